@@ -1,0 +1,293 @@
+// SPDX-License-Identifier: MIT
+/*
+ * floors [CASE]...
+ *
+ * What this machine's kernel and caches allow, with no library in the way.
+ */
+#include "measure.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <linux/futex.h>
+#include <netinet/tcp.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define DURATION 4e5
+#define MESSAGE_SIZE 64
+#define SHORT_SLICE_NS 100000
+#define TARGET_START_US 20000
+
+enum target_kind {
+	NO_TARGET,
+	SLEEPING,
+	COMPUTING,
+};
+
+struct floor_case {
+	const char *name;
+	void (*call)(void);
+	int calls;
+	enum target_kind target; /* what its main thread does */
+	void *(*echo)(void *);	 /* its second thread, on the same CPU */
+	bool wakes;		 /* the echo thread sleeps between samples */
+	bool short_slice;
+};
+
+static struct {
+	OWN_LINE atomic_uint ping;
+	OWN_LINE atomic_uint pong;
+	OWN_LINE atomic_ulong word;
+} * shared;
+
+static const struct floor_case *running;
+static char destination[MIB], source[MIB];
+static pid_t target;
+static int connection, listener;
+static unsigned int sequence;
+
+/* From Linux 6.12 a short slice lets a waking thread preempt a computing one, unprivileged. */
+static void ask_short_slice(void)
+{
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t priority;
+		uint64_t runtime, deadline, period;
+	} attr = { .size = sizeof(attr), .runtime = SHORT_SLICE_NS };
+
+	if (running->short_slice)
+		MUST(!syscall(SYS_sched_setattr, 0, &attr, 0));
+}
+
+static void set_nodelay(int fd)
+{
+	int on = 1;
+
+	MUST(!setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)));
+}
+
+static void *echo_memory(void *arg)
+{
+	bool sleeps = running->wakes;
+
+	ask_short_slice();
+	for (unsigned int last = 0;;) {
+		unsigned int seen = shared->ping;
+
+		if (seen != last)
+			shared->pong = last = seen;
+		else if (sleeps)
+			syscall(SYS_futex, &shared->ping, FUTEX_WAIT, last, NULL);
+	}
+	return arg;
+}
+
+static void *echo_tcp(void *arg)
+{
+	int fd = accept(listener, NULL, NULL), epoll_fd = epoll_create1(0);
+	struct epoll_event event = { .events = EPOLLIN };
+	char message[MESSAGE_SIZE];
+
+	ask_short_slice();
+	set_nodelay(fd);
+	MUST(!epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event));
+	for (;;) {
+		if (running->wakes)
+			epoll_wait(epoll_fd, &event, 1, -1);
+		if (recv(fd, message, sizeof(message), MSG_DONTWAIT) > 0)
+			MUST(send(fd, message, sizeof(message), 0) > 0);
+	}
+	return arg;
+}
+
+static void cpu_atomic(void)
+{
+	shared->word++;
+}
+
+static void memcpy_1m(void)
+{
+	memcpy(destination, source, MIB);
+	/* Nobody reads the copy, so the compiler would drop it. */
+	__asm__ volatile("" : : "r"(destination) : "memory");
+}
+
+static void cross_write(size_t len)
+{
+	struct iovec local = { source, len }, remote = { destination, len };
+
+	MUST(process_vm_writev(target, &local, 1, &remote, 1, 0) == (ssize_t)len);
+}
+
+static void cross_write_8(void)
+{
+	cross_write(8);
+}
+
+static void cross_write_1m(void)
+{
+	cross_write(MIB);
+}
+
+static void cross_read_then_write_8(void)
+{
+	struct iovec local = { source, 8 }, remote = { destination, 8 };
+
+	MUST(process_vm_readv(target, &local, 1, &remote, 1, 0) == 8);
+	cross_write(8);
+}
+
+static void ping_spinner(void)
+{
+	shared->ping = ++sequence;
+	while (shared->pong != sequence)
+		;
+}
+
+static void ping_sleeper(void)
+{
+	shared->ping = ++sequence;
+	syscall(SYS_futex, &shared->ping, FUTEX_WAKE, 1);
+	while (shared->pong != sequence)
+		;
+}
+
+static void ping_tcp(void)
+{
+	char message[MESSAGE_SIZE] = { 0 };
+	ssize_t received;
+
+	MUST(send(connection, message, sizeof(message), 0) > 0);
+	do
+		received = recv(connection, message, sizeof(message), MSG_DONTWAIT);
+	while (received < 0 && errno == EAGAIN);
+	MUST(received == sizeof(message));
+}
+
+static const struct floor_case cases[] = {
+	{ "cpu_atomic", cpu_atomic, 256, .target = NO_TARGET },
+	{ "memcpy_1m", memcpy_1m, 1, .target = NO_TARGET },
+	{ "cma_write_8", cross_write_8, 16, .target = COMPUTING },
+	{ "cma_read_then_write_8", cross_read_then_write_8, 16, .target = COMPUTING },
+	{ "cma_write_1m", cross_write_1m, 1, .target = COMPUTING },
+	{ "cacheline_round_trip", ping_spinner, 16, SLEEPING, .echo = echo_memory },
+	{ "tcp_round_trip_polling", ping_tcp, 1, SLEEPING, .echo = echo_tcp },
+	{ "futex_wake_computing", ping_sleeper, 1, COMPUTING, echo_memory, .wakes = true },
+	{ "tcp_wake_computing", ping_tcp, 1, COMPUTING, echo_tcp, .wakes = true },
+	{ "futex_wake_computing_short_slice", ping_sleeper, 1, COMPUTING, echo_memory,
+	  .wakes = true, .short_slice = true },
+	{ "tcp_wake_computing_short_slice", ping_tcp, 1, COMPUTING, echo_tcp, .wakes = true,
+	  .short_slice = true },
+};
+
+static void start_target(void)
+{
+	pthread_t thread;
+
+	shared->ping = shared->pong = sequence = 0;
+	target = bench_fork_target();
+	if (target) {
+		usleep(TARGET_START_US);
+		return;
+	}
+
+	memset(destination, 1, MIB);
+	if (running->echo)
+		MUST(!(errno = pthread_create(&thread, NULL, running->echo, NULL)));
+	for (volatile unsigned long steps = 0;; steps++)
+		if (running->target == SLEEPING)
+			pause();
+}
+
+static void stop_target(void)
+{
+	MUST(!kill(target, SIGKILL));
+	MUST(waitpid(target, NULL, 0) == target);
+}
+
+/* The connection waits in the backlog until the target accepts it. */
+static void connect_loopback(void)
+{
+	struct sockaddr_in addr = { .sin_family = AF_INET };
+	socklen_t len = sizeof(addr);
+
+	addr.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+	listener = socket(AF_INET, SOCK_STREAM, 0);
+	MUST(!bind(listener, (struct sockaddr *)&addr, len));
+	MUST(!listen(listener, 1));
+	MUST(!getsockname(listener, (struct sockaddr *)&addr, &len));
+	connection = socket(AF_INET, SOCK_STREAM, 0);
+	set_nodelay(connection);
+	MUST(!connect(connection, (struct sockaddr *)&addr, len));
+}
+
+static void run_case(void)
+{
+	struct bench_method method = {
+		.call = running->call,
+		.calls = running->calls,
+		.ops = 1,
+		.gap = running->wakes ? SPARSE_GAP : 0,
+		.duration = DURATION,
+	};
+
+	/* Untouched pages would all be the one zero page, which always hits the cache. */
+	memset(source, 2, MIB);
+	if (running->echo == echo_tcp)
+		connect_loopback();
+	if (running->target != NO_TARGET)
+		start_target();
+
+	bench_print(running->name, bench_measure(&method));
+	putchar('\n');
+
+	if (running->target != NO_TARGET)
+		stop_target();
+	if (running->echo == echo_tcp) {
+		close(connection);
+		close(listener);
+	}
+}
+
+static bool is_case(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+		if (!strcmp(cases[i].name, name))
+			return true;
+	return false;
+}
+
+static int usage(void)
+{
+	fputs("usage: floors [CASE]...\ncases (default: all):\n", stderr);
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+		fprintf(stderr, "  %s\n", cases[i].name);
+	return 2;
+}
+
+int main(int argc, char **argv)
+{
+	for (int i = 1; i < argc; i++)
+		if (!is_case(argv[i]))
+			return usage();
+
+	setlinebuf(stdout);
+	shared = bench_shared_alloc(sizeof(*shared));
+	bench_pin_origin();
+	for (running = cases; running < cases + ARRAY_SIZE(cases); running++)
+		if (bench_chosen(argv + 1, running->name))
+			run_case();
+	puts("verified");
+	return 0;
+}

@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: MIT
+#include "measure.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#define MAX_SAMPLES 20000
+
+static int target_cpu;
+
+void bench_fail(const char *what, const char *why)
+{
+	fflush(stdout);
+	fprintf(stderr, "%s: %s: %s\n", program_invocation_short_name, what, why);
+	/* A stuck provider could hang in its exit handlers. */
+	_exit(1);
+}
+
+void bench_fail_errno(const char *what)
+{
+	bench_fail(what, strerror(errno));
+}
+
+double bench_clock(clockid_t clock)
+{
+	struct timespec time;
+
+	clock_gettime(clock, &time);
+	return time.tv_sec * 1e6 + time.tv_nsec / 1e3;
+}
+
+double bench_now(void)
+{
+	return bench_clock(CLOCK_MONOTONIC);
+}
+
+double bench_wait_until(double when)
+{
+	double now;
+
+	while ((now = bench_now()) < when)
+		;
+	return now;
+}
+
+static int by_value(const void *left, const void *right)
+{
+	double a = *(const double *)left, b = *(const double *)right;
+
+	return (a > b) - (a < b);
+}
+
+struct bench_times bench_measure(const struct bench_method *method)
+{
+	static double samples[MAX_SAMPLES];
+	double begin = bench_now(), end = begin, sum = 0;
+	int count = 0;
+
+	do {
+		double gap = method->gap * (method->jitter ? 0.5 + drand48() : 1);
+		double start = bench_wait_until(end + gap);
+
+		for (int i = 0; i < method->calls; i++)
+			method->call();
+		end = bench_now();
+		samples[count] = (end - start) / method->calls / method->ops;
+		sum += samples[count++];
+	} while (count < MAX_SAMPLES && end - begin < method->duration);
+
+	qsort(samples, count, sizeof(samples[0]), by_value);
+	return (struct bench_times){
+		.median = samples[count / 2],
+		.mean = sum / count,
+		.p99 = samples[count * 99 / 100],
+	};
+}
+
+void bench_print(const char *name, struct bench_times times)
+{
+	printf("%-32s median %10.4f  mean %10.4f  p99 %10.4f", name, times.median, times.mean,
+	       times.p99);
+}
+
+static void pin(int cpu)
+{
+	cpu_set_t set;
+
+	CPU_ZERO(&set);
+	CPU_SET(cpu, &set);
+	MUST(!sched_setaffinity(0, sizeof(set), &set));
+}
+
+static int next_cpu(const cpu_set_t *set, int cpu)
+{
+	while (!CPU_ISSET(cpu, set))
+		cpu++;
+	return cpu;
+}
+
+void bench_pin_origin(void)
+{
+	cpu_set_t allowed;
+	int origin_cpu;
+
+	MUST(!sched_getaffinity(0, sizeof(allowed), &allowed));
+	if (CPU_COUNT(&allowed) < 2)
+		bench_fail("setup", "two CPUs are needed, for the origin and the target");
+	origin_cpu = next_cpu(&allowed, 0);
+	target_cpu = next_cpu(&allowed, origin_cpu + 1);
+	pin(origin_cpu);
+}
+
+pid_t bench_fork_target(void)
+{
+	pid_t origin = getpid(), target;
+
+	fflush(stdout);
+	target = fork();
+	MUST(target >= 0);
+	if (target)
+		return target;
+
+	MUST(!prctl(PR_SET_PDEATHSIG, SIGKILL));
+	if (getppid() != origin)
+		_exit(1);
+	pin(target_cpu);
+	return 0;
+}
+
+void *bench_shared_alloc(size_t len)
+{
+	void *memory = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	MUST(memory != MAP_FAILED);
+	return memory;
+}
+
+bool bench_chosen(char *const *names, const char *name)
+{
+	for (char *const *each = names; *each; each++)
+		if (!strcmp(*each, name))
+			return true;
+	return !*names;
+}

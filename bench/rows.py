@@ -1,0 +1,127 @@
+# SPDX-License-Identifier: MIT
+"""The speed targets, as data: run.py measures whatever ROWS asks for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One way to start a benchmark program. The wanted cases are appended to its command."""
+
+    name: str
+    command: tuple[str, ...]  # the program, in the build's bench/, and its arguments
+    env: tuple[tuple[str, str], ...] = ()
+    link: str | None = None  # ptrma only: the link that must carry every operation
+    newer_libfabric: bool = False  # run on the libfabric in PTRMA_OMPI5_PREFIX
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One number in a program's output."""
+
+    setup: Setup
+    case: str
+    field: str = "median"
+
+
+@dataclass(frozen=True)
+class Row:
+    """A target for ptrma's figure over the best of the references, or for the figure itself."""
+
+    setup: Setup
+    case: str
+    path: str | None  # the path that must carry the case
+    references: tuple[Figure, ...]
+    target: float
+    field: str = "median"
+
+    @property
+    def figure(self) -> Figure:
+        return Figure(self.setup, self.case, self.field)
+
+    @property
+    def name(self) -> str:
+        detail = "" if self.field == "median" else f".{self.field}"
+        return f"{self.setup.name}/{self.case}{detail}"
+
+    @property
+    def more_is_better(self) -> bool:
+        return self.field == "compute_kept"
+
+
+def ptrma(name: str, link: str, *arguments: str) -> Setup:
+    # Only tcp is forced: the others are measured with the default links, as users have them.
+    env = (("FI_PROVIDER", "ptrma"), ("FI_PTRMA_LINKS", "tcp" if link == "tcp" else ""))
+    return Setup(name, ("ofi", "--no-tagged", "ptrma", *arguments), env, link)
+
+
+def stock(provider: str, *arguments: str) -> tuple[Setup, ...]:
+    """A stock provider on both releases of libfabric."""
+    name = f"{provider} {arguments[0]}"
+    env = (("FI_PROVIDER", provider.split(";")[0]),)
+    return tuple(
+        Setup(name, ("ofi", provider, *arguments), env, newer_libfabric=newer)
+        for newer in (False, True)
+    )
+
+
+def best(setups: tuple[Setup, ...], case: str, field: str = "median") -> tuple[Figure, ...]:
+    return tuple(Figure(setup, case, field) for setup in setups)
+
+
+def floor(*cases: str) -> tuple[Figure, ...]:
+    # A setup for each case, so that it runs next to the row that needs it.
+    return tuple(Figure(Setup(case, ("floors",)), case) for case in cases)
+
+
+SHM_MAPPED = ptrma("shm-mapped-computing", "shm", "computing", "--mapped")
+SHM_POLLING = ptrma("shm-private-polling", "shm", "polling")
+SHM_COMPUTING = ptrma("shm-private-computing", "shm", "computing")
+TCP_POLLING = ptrma("tcp-polling", "tcp", "polling")
+TCP_COMPUTING = ptrma("tcp-computing", "tcp", "computing")
+TCP_INTERMITTENT = ptrma("tcp-intermittent", "tcp", "intermittent")
+SELF = ptrma("self", "self", "self")
+
+STOCK_SHM = stock("shm", "polling")
+STOCK_TCP = stock("tcp", "polling", "--no-atomic")
+STOCK_RXM = stock("tcp;ofi_rxm", "computing", "--auto")
+
+TCP_ROUND_TRIP = floor("tcp_round_trip_polling")
+FUTEX_WAKE = floor("futex_wake_computing", "futex_wake_computing_short_slice")
+TCP_WAKE = floor("tcp_wake_computing", "tcp_wake_computing_short_slice")
+SPARSE = "fetch_add_sparse"
+KEPT = "compute_kept"
+
+ROWS = (
+    Row(SELF, "fetch_add", "direct", best(STOCK_SHM, "fetch_add"), 0.2),
+    Row(SELF, "compare_swap", "direct", best(STOCK_SHM, "fetch_add"), 0.2),
+    Row(SHM_MAPPED, "put_8", "mapped", best(STOCK_SHM, "put_8"), 0.15),
+    Row(SHM_MAPPED, "get_8", "mapped", best(STOCK_SHM, "get_8"), 0.15),
+    Row(SHM_MAPPED, "fetch_add", "mapped", best(STOCK_SHM, "fetch_add"), 0.25),
+    Row(SHM_MAPPED, "put_1m", "mapped", floor("memcpy_1m"), 1.1),
+    Row(SHM_POLLING, "put_8", "ring", best(STOCK_SHM, "put_8"), 0.7),
+    Row(SHM_POLLING, "get_8", "ring", best(STOCK_SHM, "get_8"), 0.7),
+    Row(SHM_POLLING, "fetch_add", "ring", best(STOCK_SHM, "fetch_add"), 0.7),
+    Row(SHM_POLLING, "put_8_stream", "ring", best(STOCK_SHM, "put_8_stream"), 0.5),
+    Row(SHM_POLLING, "put_1m", "copy", best(STOCK_SHM, "put_1m"), 0.95),
+    Row(SHM_COMPUTING, "put_8", "copy", floor("cma_write_8"), 1.1),
+    Row(SHM_COMPUTING, "get_8", "copy", floor("cma_write_8"), 1.1),
+    Row(SHM_COMPUTING, "fetch_add", "copy", floor("cma_read_then_write_8"), 1.1),
+    Row(SHM_COMPUTING, SPARSE, "copy", FUTEX_WAKE, 0.35),
+    Row(SHM_COMPUTING, SPARSE, "copy", (), 97, KEPT),
+    Row(SHM_COMPUTING, "idle", None, (), 0.1, "cpu_percent"),
+    Row(TCP_POLLING, "put_8", "batched", TCP_ROUND_TRIP, 1.2),
+    Row(TCP_POLLING, "get_8", "batched", TCP_ROUND_TRIP, 1.2),
+    Row(TCP_POLLING, "fetch_add", "batched", TCP_ROUND_TRIP, 1.2),
+    Row(TCP_POLLING, "put_8_stream", "batched", best(STOCK_TCP, "put_8_stream"), 0.15),
+    Row(TCP_POLLING, "put_1m", "bulk", best(STOCK_TCP, "put_1m"), 1.0),
+    Row(TCP_COMPUTING, "put_8", "batched", best(STOCK_RXM, "put_8"), 0.5),
+    Row(TCP_COMPUTING, "get_8", "batched", best(STOCK_RXM, "get_8"), 0.5),
+    Row(TCP_COMPUTING, "fetch_add", "batched", best(STOCK_RXM, "fetch_add"), 0.5),
+    Row(TCP_COMPUTING, SPARSE, "batched", TCP_WAKE, 1.15),
+    Row(TCP_COMPUTING, SPARSE, "batched", best(STOCK_RXM, SPARSE, KEPT), 1.0, KEPT),
+    Row(TCP_COMPUTING, "idle", None, (), 0.1, "cpu_percent"),
+    Row(TCP_INTERMITTENT, SPARSE, "batched", TCP_WAKE, 2.0),
+)

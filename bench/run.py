@@ -1,0 +1,311 @@
+#!/usr/bin/env python3
+# SPDX-License-Identifier: MIT
+"""Measure ptrma against the machine's floors and the stock providers, over loopback.
+
+Machines are noisy, so each target is a ratio within one run: every round measures both sides of
+every row, and the row's ratio is the median over the rounds. Where a row has several references,
+the best counts. With PTRMA_OMPI5_PREFIX set, the stock providers also run on the libfabric there.
+The first two CPUs are used; choose others with taskset.
+
+The exit status is 1 if a program or a check failed. A missed target is only shown.
+"""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+from rows import ROWS, Figure, Row, Setup
+
+LOOPBACK = {"FI_PTRMA_IFACE": "lo", "FI_TCP_IFACE": "lo"}
+TIMEOUT_SECONDS = 30
+
+# Not all: when a polling target is preempted, its peer rightly takes another path meanwhile.
+MIN_PATH_SHARE = 0.9
+
+
+class Failure(Exception):
+    """A figure that is missing or cannot be trusted."""
+
+
+@dataclass
+class Output:
+    """What one run of a program printed."""
+
+    provider: str = ""
+    figures: dict[tuple[str, str], float] = field(default_factory=dict)  # by case and field
+    paths: dict[str, Counter[str]] = field(default_factory=dict)  # operations by case and path
+    links: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Result:
+    """A row's medians over the rounds."""
+
+    row: Row
+    ptrma: float | None = None
+    reference: float | None = None
+    ratio: float | None = None
+    ratio_min: float | None = None
+    ratio_max: float | None = None
+    reference_name: str = ""
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> str:
+        value = self.ratio if self.row.references else self.ptrma
+        if self.problems or value is None:
+            return "FAILED"
+        met = value >= self.row.target if self.row.more_is_better else value <= self.row.target
+        return "met" if met else "missed"
+
+
+def parse(text: str) -> Output:
+    """Read the lines described in measure.h and ofi.c."""
+    output = Output()
+    case = ""
+    earlier: Counter[str] = Counter()
+    for line in text.splitlines():
+        word, _, rest = line.partition(" ")
+        if word == "provider":
+            output.provider = rest
+        elif word == "stats":
+            total: Counter[str] = Counter()
+            for entry in json.loads(rest)["operations"]:
+                total[entry["path"]] += entry["count"]
+                output.links.add(entry["link"])
+            output.paths[case] = total - earlier
+            earlier = total
+        elif word != "verified":
+            case, words = word, rest.split()
+            for name, value in zip(words[::2], words[1::2]):
+                output.figures[case, name] = float(value)
+    return output
+
+
+class Bench:
+    """Runs the setups that some rows need, and keeps each round's output."""
+
+    def __init__(self, rows: list[Row], build_dir: Path, newer_lib_dir: Path | None) -> None:
+        self.build_dir = build_dir
+        self.newer_lib_dir = newer_lib_dir
+        self.outputs: dict[Setup, list[Output]] = {}
+        self.failures: dict[Setup, str] = {}
+        # In the order of first use, which puts the two sides of a row close in time.
+        self.cases: dict[Setup, set[str]] = {}
+        for row in rows:
+            for figure in (row.figure, *self.references(row)):
+                self.cases.setdefault(figure.setup, set()).add(figure.case)
+
+    def references(self, row: Row) -> list[Figure]:
+        return [f for f in row.references if self.newer_lib_dir or not f.setup.newer_libfabric]
+
+    def environment(self, setup: Setup) -> dict[str, str]:
+        env = {**os.environ, **LOOPBACK, **dict(setup.env)}
+        if setup.link:
+            env["FI_PROVIDER_PATH"] = str(self.build_dir / "prov/ptrma/.libs")
+        else:
+            env.pop("FI_PROVIDER_PATH", None)
+        if setup.newer_libfabric:
+            env["LD_LIBRARY_PATH"] = str(self.newer_lib_dir)
+        return env
+
+    def run_once(self, setup: Setup) -> Output:
+        program, *arguments = setup.command
+        command = [str(self.build_dir / "bench" / program), *arguments, *sorted(self.cases[setup])]
+        try:
+            done = subprocess.run(
+                command,
+                env=self.environment(setup),
+                capture_output=True,
+                text=True,
+                timeout=TIMEOUT_SECONDS,
+                check=False,
+            )
+            if done.returncode or not done.stdout.endswith("verified\n"):
+                # The origin and the target often fail with the same words.
+                lines = dict.fromkeys(done.stderr.splitlines()[-5:])
+                raise Failure("; ".join(lines) or f"not verified, status {done.returncode}")
+            return parse(done.stdout)
+        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+            raise Failure(str(error)) from error
+
+    def run(self, rounds: int) -> None:
+        setups = list(self.cases)
+        for number in range(1, rounds + 1):
+            for step, setup in enumerate(setups, 1):
+                if setup in self.failures:
+                    continue
+                show_progress(f"round {number}/{rounds}, {step}/{len(setups)}: {label(setup)}")
+                try:
+                    output = self.run_once(setup)
+                except Failure as failure:
+                    self.failures[setup] = f"{label(setup)}: {failure}"
+                else:
+                    self.outputs.setdefault(setup, []).append(output)
+            # Neither side always goes first, so that a drift favours neither.
+            setups.reverse()
+        show_progress("")
+
+    def values(self, figure: Figure) -> list[float]:
+        if figure.setup in self.failures:
+            raise Failure(self.failures[figure.setup])
+        return [output.figures[figure.case, figure.field] for output in self.outputs[figure.setup]]
+
+    def check_route(self, row: Row) -> None:
+        for output in self.outputs[row.setup]:
+            if output.links != {row.setup.link}:
+                links = ", ".join(sorted(output.links)) or "none"
+                raise Failure(f"{row.setup.name}: expected link {row.setup.link}, got {links}")
+            paths = output.paths[row.case]
+            if row.path and paths[row.path] <= MIN_PATH_SHARE * sum(paths.values()):
+                raise Failure(f"{row.name}: expected path {row.path}, got {dict(paths)}")
+
+    def best_reference(self, row: Row) -> Figure:
+        choose = max if row.more_is_better else min
+        return choose(self.references(row), key=lambda figure: median(self.values(figure)))
+
+    def result(self, row: Row) -> Result:
+        """Whatever was measured of a row, also when one side failed."""
+        result = Result(row)
+        ours: list[float] = []
+        theirs: list[float] = []
+        try:
+            ours = self.values(row.figure)
+            result.ptrma = median(ours)
+            self.check_route(row)
+        except Failure as failure:
+            result.problems.append(str(failure))
+        try:
+            if row.references:
+                reference = self.best_reference(row)
+                theirs = self.values(reference)
+                result.reference = median(theirs)
+                result.reference_name = self.outputs[reference.setup][0].provider or reference.case
+        except Failure as failure:
+            result.problems.append(str(failure))
+        if ratios := [mine / other for mine, other in zip(ours, theirs)]:
+            result.ratio = median(ratios)
+            result.ratio_min, result.ratio_max = min(ratios), max(ratios)
+        return result
+
+
+def label(setup: Setup) -> str:
+    if setup.link:
+        return f"ptrma {setup.name}"
+    return setup.name + (" (newer libfabric)" if setup.newer_libfabric else "")
+
+
+def show_progress(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
+    elif text:
+        print(text, file=sys.stderr, flush=True)
+
+
+def cell(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.{3 if value < 10 else 1}f}"
+
+
+def print_table(results: list[Result]) -> None:
+    width = max(len(result.row.name) for result in results)
+    layout = f"{{:<{width}}} {{:>8}} {{:>9}} {{:>7}} {{:>8}}  {{:<7}} {{}}"
+    print(layout.format("row", "ptrma", "reference", "ratio", "target", "", "against"))
+    for result in results:
+        row = result.row
+        figures = map(cell, (result.ptrma, result.reference, result.ratio))
+        target = f"{'>=' if row.more_is_better else '<='} {row.target:g}"
+        line = layout.format(row.name, *figures, target, result.verdict, result.reference_name)
+        print(line.rstrip())
+    print("\nMicroseconds an operation; compute_kept and cpu_percent are percentages.")
+    print("Without a reference, the target is for ptrma's figure itself.")
+
+
+def write_csv(results: list[Result], path: Path) -> None:
+    columns = ("ptrma", "reference", "reference_name", "ratio", "ratio_min", "ratio_max", "verdict")
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(("row", "target", *columns))
+        for result in results:
+            values = (getattr(result, column) for column in columns)
+            writer.writerow((result.row.name, result.row.target, *values))
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "patterns", nargs="*", metavar="ROW", help="only rows that match a regular expression"
+    )
+    parser.add_argument("--rounds", type=int, default=5, metavar="N", help="default: 5")
+    parser.add_argument("--csv", type=Path, metavar="FILE", help="also write the table here")
+    parser.add_argument("--list", action="store_true", help="only name the rows")
+    parser.add_argument("--build-dir", type=Path, default=Path(), metavar="DIR", help="default: .")
+    args = parser.parse_args()
+
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if args.csv and not os.access(args.csv.parent, os.W_OK):
+        parser.error(f"cannot write in {args.csv.parent}")
+    for pattern in args.patterns:
+        try:
+            if not any(re.search(pattern, row.name) for row in ROWS):
+                parser.error(f"no row matches {pattern}; --list names them")
+        except re.error as error:
+            parser.error(f"{pattern}: {error}")
+    return args
+
+
+def find_newer_libfabric() -> Path | None:
+    prefix = os.environ.get("PTRMA_OMPI5_PREFIX")
+    if not prefix:
+        return None
+    lib_dir = Path(prefix).resolve() / "lib"
+    if not (lib_dir / "libfabric.so.1").exists():
+        sys.exit(f"PTRMA_OMPI5_PREFIX: there is no libfabric.so.1 in {lib_dir}")
+    return lib_dir
+
+
+def main() -> int:
+    args = parse_arguments()
+    rows = [row for row in ROWS if any(re.search(p, row.name) for p in args.patterns or [""])]
+    if args.list:
+        print("\n".join(row.name for row in rows))
+        return 0
+
+    start = time.monotonic()
+    bench = Bench(rows, args.build_dir.resolve(), find_newer_libfabric())
+    bench.run(args.rounds)
+    results = [bench.result(row) for row in rows]
+
+    print_table(results)
+    if args.csv:
+        write_csv(results, args.csv)
+    for problem in dict.fromkeys(problem for result in results for problem in result.problems):
+        print(f"FAILED: {problem}")
+    verdicts = Counter(result.verdict for result in results)
+    print(
+        f"{verdicts['met']} met, {verdicts['missed']} missed, {verdicts['FAILED']} failed "
+        f"(rounds: {args.rounds}, {time.monotonic() - start:.0f} s)"
+    )
+    return 1 if verdicts["FAILED"] else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)
