@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: MIT
+# shellcheck shell=bash
+# An out-of-tree build of the sources in $top, in $build: PTRMA_BUILD_DIR, by default build/.
+
+build=$(realpath -m "${PTRMA_BUILD_DIR:-${top:?}/build}")
+
+# quietly LOG COMMAND...: show the output only if the command fails, and then exit.
+quietly() {
+	local log=$build/$1
+
+	shift
+	"$@" >"$log" 2>&1 && return
+	tail -n 40 "$log" >&2
+	echo "Failed: $* (all output is in $log)" >&2
+	exit 1
+}
+
+# configure_build [ARGUMENT...]: always runs configure, since packages may have arrived.
+configure_build() {
+	local stamp=$build/configure.arguments
+
+	echo "Building in $build"
+	mkdir -p "$build"
+	# Once configure exists, make keeps it up to date.
+	[ -x "$top/configure" ] || quietly autoreconf.log autoreconf -i "$top"
+	# make does not notice that the compiler's flags have changed.
+	if [ -f "$build/Makefile" ] && [ -f "$stamp" ] && [ "$(<"$stamp")" != "$*" ]; then
+		quietly make.log make -C "$build" clean
+	fi
+	echo "$*" >"$stamp"
+	quietly configure.out env -C "$build" "$top/configure" "$@"
+}
+
+# make_build [TARGET...]
+make_build() {
+	quietly make.log make -C "$build" -j"$(nproc)" "$@"
+}
