@@ -4,7 +4,11 @@
 
 # Prints the system's mpirun. On Debian the plain name may belong to MPICH.
 openmpi_mpirun() {
-	command -v mpirun.openmpi || command -v mpirun
+	local path
+
+	path=$(command -v mpirun.openmpi || command -v mpirun) || return
+	# mpirun takes its prefix from its path, and refuses the "/" that /bin would give.
+	echo "$(realpath "${path%/*}")/${path##*/}"
 }
 
 # openmpi_major MPIRUN: prints the major version; nothing for another MPI.
