@@ -123,7 +123,7 @@ static bool report(const struct tally *all, uint32_t limit, double seconds)
 		right = right && all->runs[t] == 1;
 
 	printf("tasks: %d\n", TASKS);
-	printf("draws from a busy rank: %d\n", all->draws);
+	printf("remote draws: %d\n", all->draws);
 	printf("mean wait for a task: %.1f us\n", all->draws ? 1e6 * all->waited / all->draws : 0);
 	printf("longest wait for a task: %.1f us\n", 1e6 * all->longest_wait);
 	printf("total time: %.2f s\n", seconds);
