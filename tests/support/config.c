@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: MIT */
+#include "config.h"
+
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "runner.h"
+
+#define PREFIX "FI_PTRMA_"
+
+const struct config configs[CONFIG_COUNT] = {
+	[CONFIG_SELF] = {
+		.name = "self",
+		.self = true,
+		.link = "self",
+		.paths = "direct",
+		.served_paths = "queued",
+	},
+	[CONFIG_MAPPED] = {
+		.name = "mapped",
+		.links = "shm",
+		.shm_paths = "mapped",
+		.mapped = true,
+		.link = "shm",
+		.paths = "mapped",
+		.served_paths = "doorbell",
+	},
+	[CONFIG_RING] = {
+		.name = "ring",
+		.links = "shm",
+		.shm_paths = "ring",
+		.polling = true,
+		.link = "shm",
+		/* Large operations ring, and so do all while the target has lost its CPU. */
+		.paths = "ring,doorbell",
+	},
+	[CONFIG_COPY] = {
+		.name = "copy",
+		.links = "shm",
+		.shm_paths = "copy",
+		.link = "shm",
+		.paths = "copy",
+		.served_paths = "doorbell",
+	},
+	[CONFIG_DOORBELL] = {
+		.name = "doorbell",
+		.links = "shm",
+		.shm_paths = "doorbell",
+		.link = "shm",
+		.paths = "doorbell",
+	},
+	[CONFIG_DEFAULT] = {
+		.name = "default",
+		.polling = true,
+		.link = "shm",
+		.paths = "ring,copy,doorbell",
+	},
+	[CONFIG_TCP4] = {
+		.name = "tcp4",
+		.links = "tcp",
+		.link = "tcp",
+		.paths = "batched,bulk",
+	},
+	[CONFIG_TCP6] = {
+		.name = "tcp6",
+		.links = "tcp",
+		.ipv6 = true,
+		.link = "tcp",
+		.paths = "batched,bulk",
+	},
+};
+
+const struct config *config;
+
+static bool have_ipv6_loopback(void)
+{
+	struct sockaddr_in6 addr = { .sin6_family = AF_INET6, .sin6_addr = IN6ADDR_LOOPBACK_INIT };
+	int fd = socket(AF_INET6, SOCK_STREAM, 0);
+	bool bound;
+
+	if (fd < 0)
+		return false;
+	bound = !bind(fd, (struct sockaddr *)&addr, sizeof(addr));
+	close(fd);
+	return bound;
+}
+
+static void set_or_unset(const char *name, const char *value)
+{
+	assert_int_equal(value ? setenv(name, value, 1) : unsetenv(name), 0);
+}
+
+void config_use(const struct config *next)
+{
+	if (next->ipv6 && !have_ipv6_loopback())
+		skip_test("this host has no ::1");
+	config = next;
+	set_or_unset(PREFIX "LINKS", next->links);
+	set_or_unset(PREFIX "SHM_PATHS", next->shm_paths);
+	/* Always set: no test may listen beyond loopback. */
+	set_or_unset(PREFIX "IFACE", next->ipv6 ? "::1" : "127.0.0.1");
+}
+
+void config_clear_environment(void)
+{
+	for (size_t i = 0; environ[i];) {
+		char *name = strndup(environ[i], strcspn(environ[i], "="));
+
+		if (name && !strncmp(name, PREFIX, strlen(PREFIX)) && getenv(name))
+			unsetenv(name);
+		else
+			i++;
+		free(name);
+	}
+}

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT */
+/* The ways from an origin to a target. The behaviour suite runs over each in turn. */
+#ifndef TESTS_CONFIG_H
+#define TESTS_CONFIG_H
+
+#include <stdbool.h>
+
+enum config_id {
+	CONFIG_SELF,
+	CONFIG_MAPPED,
+	CONFIG_RING,
+	CONFIG_COPY,
+	CONFIG_DOORBELL,
+	CONFIG_DEFAULT, /* nothing forced, so that consecutive operations change paths */
+	CONFIG_TCP4,
+	CONFIG_TCP6,
+	CONFIG_COUNT
+};
+
+struct config {
+	const char *name;
+
+	/* What forces it. */
+	const char *links;
+	const char *shm_paths;
+	bool ipv6;
+	bool self;    /* the target is the origin's own endpoint */
+	bool mapped;  /* regions lie in memory from fi_ptrma_mem_alloc() */
+	bool polling; /* the target polls instead of staying out of libfabric */
+
+	/* What the statistics must then show; paths are separated by commas. */
+	const char *link;
+	const char *paths;
+	const char *served_paths; /* further ones, for what the target's side has to see */
+};
+
+extern const struct config configs[CONFIG_COUNT];
+extern const struct config *config;
+
+/* Holds for domains that this process opens, and peers that it forks, from now on. */
+void config_use(const struct config *next);
+/* Keeps the user's own FI_PTRMA_ settings out of the tests. */
+void config_clear_environment(void);
+
+#endif
