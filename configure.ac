@@ -21,6 +21,8 @@ AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash.h is missing (Debian: utha
 # Only the tests and examples need these.
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
+PKG_CHECK_MODULES([JANSSON], [jansson], [have_jansson=yes], [have_jansson=no])
+AM_CONDITIONAL([HAVE_JANSSON], [test "$have_jansson" = yes])
 AC_ARG_VAR([MPICC], [MPI C compiler, for the examples and the MPI tests])
 AC_CHECK_PROGS([MPICC], [mpicc.openmpi mpicc])
 AM_CONDITIONAL([HAVE_MPI], [test -n "$MPICC"])

@@ -1,0 +1,188 @@
+/* SPDX-License-Identifier: MIT */
+/* Parameters are understood as people type them, refused when wrong, and all documented. */
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "support/pair.h"
+#include "support/process.h"
+
+#define PREFIX "FI_PTRMA_"
+
+static void sizes_in_every_form(void)
+{
+	static const char *const forms[] = { "32768",  "32k",	 "32K",	   "32 KiB",
+					     "0x8000", " 32k\r", "\"32k\"" };
+
+	for (size_t i = 0; i < COUNT_OF(forms); i++) {
+		struct node node;
+
+		setenv(PREFIX "SLOT_SIZE", forms[i], 1);
+		node_open(&node, NULL);
+		assert_int_equal(stat_of(&node, "slot_size"), 32 * KIB);
+		node_close(&node);
+	}
+}
+
+static void lists_in_every_form(void)
+{
+	static const char *const forms[] = { "TCP", " tcp , shm ", "tcp,", "'tcp'" };
+
+	config_use(&configs[CONFIG_TCP4]);
+	for (size_t i = 0; i < COUNT_OF(forms); i++) {
+		struct pair p;
+
+		setenv(PREFIX "LINKS", forms[i], 1);
+		pair_open(&p, 8, NULL);
+		assert_pair_works(&p);
+		pair_close(&p);
+	}
+}
+
+static bool is_ours(const struct fi_param *param)
+{
+	return !strncmp(param->name, PREFIX, strlen(PREFIX));
+}
+
+static void empty_means_the_default(void)
+{
+	struct fi_param *params;
+	struct pair p;
+	int count;
+
+	assert_ok(fi_getparams(&params, &count));
+	for (int i = 0; i < count; i++) {
+		/* The one that is set keeps the test on loopback. */
+		if (is_ours(&params[i]))
+			setenv(params[i].name, "", 0);
+	}
+	fi_freeparams(params);
+
+	pair_open(&p, 8, NULL);
+	assert_pair_works(&p);
+	assert_int_equal(stat_of(&p.origin, "slot_size"), 64 * KIB);
+	pair_close(&p);
+}
+
+static void wrong_values_are_refused(void)
+{
+	static const struct {
+		const char *name, *value, *allowed;
+	} cases[] = {
+		{ PREFIX "LINKS", "shm,tpc", "tcp" },
+		{ PREFIX "SHM_PATHS", "cma", "doorbell" },
+		{ PREFIX "PORT_RANGE", "50100-50000", "65535" },
+		{ PREFIX "PORT_RANGE", "65536", "65535" },
+		{ PREFIX "TIMEOUT", "0", "86400" },
+		{ PREFIX "TIMEOUT", "-1", "86400" },
+		{ PREFIX "TIMEOUT", "soon", "86400" },
+		{ PREFIX "PROGRESS_CPU", "first", "CPU" },
+		{ PREFIX "SLOT_SIZE", "16383", "16" },
+		{ PREFIX "SLOT_SIZE", "17m", "16" },
+		{ PREFIX "SLOT_SIZE", "64q", "16" },
+		/* 64k, if it were allowed to wrap. */
+		{ PREFIX "SLOT_SIZE", "18014398509482048k", "16" },
+		{ PREFIX "SLOT_COUNT", "3", "1048576" },
+		{ PREFIX "SLOT_ALIGN", "96", "power of two" },
+	};
+
+	for (size_t i = 0; i < COUNT_OF(cases); i++) {
+		struct node node;
+
+		log_forget();
+		setenv(cases[i].name, cases[i].value, 1);
+		assert_returns(node_try_open(&node, NULL), -FI_EINVAL);
+		assert_logged(cases[i].name);
+		assert_logged(cases[i].value);
+		assert_logged(cases[i].allowed);
+		unsetenv(cases[i].name);
+	}
+}
+
+static cpu_set_t cpus_of(pid_t tid)
+{
+	cpu_set_t cpus;
+
+	assert_int_equal(sched_getaffinity(tid, sizeof(cpus), &cpus), 0);
+	return cpus;
+}
+
+static void progress_thread_runs_where_it_is_told(void)
+{
+	cpu_set_t allowed = cpus_of(0), now;
+	int last = CPU_SETSIZE - 1;
+	char text[16];
+	struct pair p;
+	pid_t tid = 0;
+
+	while (!CPU_ISSET(last, &allowed))
+		last--;
+	snprintf(text, sizeof(text), "%d", last);
+	setenv(PREFIX "PROGRESS_CPU", text, 1);
+	pair_open(&p, 8, NULL);
+	assert_pair_works(&p);
+
+	assert_int_equal(named_threads(p.target.pid, &tid, 1), 1);
+	now = cpus_of(tid);
+	assert_true(CPU_COUNT(&now) == 1 && CPU_ISSET(last, &now));
+	now = cpus_of(p.target.pid);
+	assert_true(CPU_EQUAL(&now, &allowed));
+	pair_close(&p);
+}
+
+static bool is_defined(const char *name, const struct fi_param *params, int count)
+{
+	for (int i = 0; i < count; i++) {
+		if (!strcmp(params[i].name, name))
+			return params[i].help_string && *params[i].help_string;
+	}
+	return false;
+}
+
+static void manual_lists_exactly_the_parameters(void)
+{
+	const char *srcdir = getenv("srcdir"); /* from make check */
+	int count, ours = 0, listed = 0;
+	struct fi_param *params;
+	char line[PATH_MAX];
+	FILE *manual;
+
+	snprintf(line, sizeof(line), "%s/man/fi_ptrma.7", srcdir ? srcdir : ".");
+	manual = fopen(line, "re");
+	if (!manual)
+		fail_test("cannot open %s", line);
+	assert_ok(fi_getparams(&params, &count));
+	for (int i = 0; i < count; i++)
+		ours += is_ours(&params[i]);
+
+	/* A parameter's entry is a tagged paragraph with its name in bold. */
+	for (bool tag = false; fgets(line, sizeof(line), manual); tag = !strcmp(line, ".TP")) {
+		line[strcspn(line, "\n")] = '\0';
+		if (!tag || strncmp(line, ".B " PREFIX, strlen(".B " PREFIX)) != 0)
+			continue;
+		if (!is_defined(line + strlen(".B "), params, count))
+			fail_test("fi_getparams() does not explain %s", line + strlen(".B "));
+		listed++;
+	}
+	assert_true(ours > 0);
+	assert_int_equal(listed, ours);
+	fi_freeparams(params);
+	fclose(manual);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct test tests[] = {
+		TEST(sizes_in_every_form),
+		TEST(lists_in_every_form),
+		TEST(empty_means_the_default),
+		TEST(wrong_values_are_refused),
+		TEST(progress_thread_runs_where_it_is_told),
+		TEST(manual_lists_exactly_the_parameters),
+	};
+
+	return run_plain(argc, argv, tests, COUNT_OF(tests));
+}

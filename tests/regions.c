@@ -1,0 +1,283 @@
+/* SPDX-License-Identifier: MIT */
+/* Regions come and go under traffic, and keys mean what their owner last said. */
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "support/pair.h"
+
+#define IN_FLIGHT 8
+
+struct traffic {
+	struct pair *pair;
+	size_t len;
+	bool atomic;
+	sem_t flowing;
+};
+
+static void post_traffic(struct traffic *traffic, const void *buf)
+{
+	struct pair *p = traffic->pair;
+
+	if (traffic->atomic)
+		assert_ok(fi_atomic(p->ep, buf, traffic->len / 8, NULL, p->addr, 0, p->key,
+				    FI_UINT64, FI_SUM, NULL));
+	else
+		assert_ok(fi_write(p->ep, buf, traffic->len, NULL, p->addr, 0, p->key, NULL));
+}
+
+/* Keeps operations in flight until the first is refused. None after it may succeed. */
+static void *send_until_refused(void *arg)
+{
+	struct traffic *traffic = arg;
+	struct node *origin = &traffic->pair->origin;
+	uint8_t *buf = random_buffer(traffic->len);
+	struct fi_cq_err_entry entry;
+	int err;
+
+	for (int i = 0; i < IN_FLIGHT; i++)
+		post_traffic(traffic, buf);
+	for (size_t done = 1; !(err = cq_next(origin->tx_cq, &entry)); done++) {
+		post_traffic(traffic, buf);
+		if (done == IN_FLIGHT)
+			sem_post(&traffic->flowing);
+	}
+	assert_int_equal(err, FI_ENOKEY);
+	for (int i = 1; i < IN_FLIGHT; i++)
+		await_entry(origin, NULL, FI_ENOKEY);
+	free(buf);
+	return NULL;
+}
+
+/* In one step at the target, to leave a late access as little time as possible to get in first. */
+static void do_close_and_wipe(struct node *node, void *arg)
+{
+	struct region *region = arg;
+
+	assert_ok(fi_close(&region->mr->fid));
+	memset(region->base, 0, region->len);
+	region->mr = NULL;
+}
+
+static void closed_means_closed(void)
+{
+	static const size_t lens[] = { 8, 4 * KIB, 300 * KIB };
+	struct pair p;
+
+	pair_open(&p, 8, NULL);
+	p.served = true;
+	for (size_t round = 0; round < 4 * COUNT_OF(lens); round++) {
+		struct traffic traffic = { .pair = &p,
+					   .len = lens[round % COUNT_OF(lens)],
+					   .atomic = round % 2 };
+		pthread_t thread;
+
+		pair_set_region(&p, (struct region){ .len = traffic.len });
+		sem_init(&traffic.flowing, 0, 0);
+		assert_int_equal(pthread_create(&thread, NULL, send_until_refused, &traffic), 0);
+		sem_wait(&traffic.flowing);
+		peer_call(&p.target, do_close_and_wipe, &p.region, sizeof(p.region));
+		assert_int_equal(pthread_join(thread, NULL), 0);
+		sem_destroy(&traffic.flowing);
+
+		memset(p.model, 0, p.region.len);
+		assert_region(&p.region);
+	}
+	pair_close(&p);
+}
+
+/* The old memory stays in place, so an origin that remembered too much would still reach it. */
+static void reused_key_names_the_new_region(void)
+{
+	struct pair p;
+
+	pair_open(&p, 4 * KIB, NULL);
+	for (int round = 0; round < 3; round++) {
+		struct region next = { .len = 16, .keyed = true, .key = p.key };
+
+		pair_write(&p, 0, p.region.len);
+		region_withdraw(&p.region);
+		region_open(&next, &p.target);
+
+		random_fill(next.model, next.len);
+		assert_ok(fi_write(p.ep, next.model, next.len, NULL, p.addr, 0, p.key, NULL));
+		await(&p.origin, 1);
+		assert_ok(fi_write(p.ep, p.model, next.len + 1, NULL, p.addr, 0, p.key, NULL));
+		await_entry(&p.origin, NULL, FI_EFAULT);
+		assert_region(&p.region);
+
+		region_close(&next);
+		region_register(&p.region);
+	}
+	pair_close(&p);
+}
+
+static void every_key_is_valid(void)
+{
+	static const uint64_t keys[] = { 0, 1, 0x80000000000001f0, UINT64_MAX - 1 };
+	struct pair p;
+
+	pair_open(&p, 8, NULL);
+	for (size_t i = 0; i < COUNT_OF(keys); i++) {
+		pair_set_region(&p, (struct region){ .len = 8, .keyed = true, .key = keys[i] });
+		assert_int_equal(p.key, keys[i]);
+		assert_pair_works(&p);
+	}
+	pair_close(&p);
+}
+
+#define WORDS ((size_t)1000)
+
+/* A region for each word. The keys are like heap pointers, which is what Open MPI chooses. */
+struct words {
+	uint8_t *base;
+	struct fid_mr *mr[WORDS];
+};
+
+static uint64_t key_of_word(size_t word)
+{
+	return 0x55d0c0de0000 + word * 4096;
+}
+
+static void do_register_words(struct node *node, void *arg)
+{
+	struct words *words = arg;
+
+	for (size_t i = 0; i < WORDS; i++)
+		assert_ok(fi_mr_reg(node->domain, words->base + 8 * i, 8, FI_REMOTE_WRITE, 0,
+				    key_of_word(i), 0, &words->mr[i], NULL));
+}
+
+static void do_close_every_other_word(struct node *node, void *arg)
+{
+	struct words *words = arg;
+
+	for (size_t i = words->mr[0] ? 0 : 1; i < WORDS; i += 2) {
+		assert_ok(fi_close(&words->mr[i]->fid));
+		words->mr[i] = NULL;
+	}
+}
+
+static void many_overlapping_regions(void)
+{
+	static uint64_t values[WORDS];
+	static struct words words;
+	struct pair p;
+
+	pair_open(&p, 8 * WORDS, NULL);
+	p.served = true;
+	words.base = p.region.base;
+	peer_call(&p.target, do_register_words, &words, sizeof(words));
+	for (int round = 0; round < 2; round++) {
+		random_fill(values, sizeof(values));
+		for (size_t i = 0; i < WORDS; i++)
+			assert_ok(fi_write(p.ep, &values[i], 8, NULL, p.addr, 0, key_of_word(i),
+					   context_of(i)));
+		for (size_t i = 0; i < WORDS; i++) {
+			await_entry(&p.origin, context_of(i), words.mr[i] ? 0 : FI_ENOKEY);
+			if (words.mr[i])
+				memcpy(p.model + 8 * i, &values[i], 8);
+		}
+		pair_read(&p, 0, p.region.len);
+		peer_call(&p.target, do_close_every_other_word, &words, sizeof(words));
+	}
+	pair_close(&p);
+}
+
+static void basic_mode_uses_virtual_addresses(void)
+{
+	uint64_t value = random_u64(), base;
+	struct pair p;
+
+	pair_open(&p, 16, &(struct node_opts){ .mr_mode = FI_MR_BASIC });
+	base = (uintptr_t)p.region.base;
+	assert_ok(fi_write(p.ep, &value, 8, NULL, p.addr, base + 8, p.key, NULL));
+	await(&p.origin, 1);
+	memcpy(p.model + 8, &value, 8);
+
+	assert_ok(fi_write(p.ep, &value, 8, NULL, p.addr, base - 1, p.key, NULL));
+	await_entry(&p.origin, NULL, FI_EFAULT);
+	assert_ok(fi_write(p.ep, &value, 8, NULL, p.addr, 0, p.key, NULL));
+	await_entry(&p.origin, NULL, FI_EFAULT);
+	pair_close(&p);
+}
+
+struct everything {
+	struct fid_mr *mr;
+	void *forbidden;
+};
+
+static void do_register_everything(struct node *node, void *arg)
+{
+	struct everything *all = arg;
+
+	assert_ok(fi_mr_reg(node->domain, NULL, SIZE_MAX, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 0, 0,
+			    &all->mr, NULL));
+	all->forbidden = mmap(NULL, 64 * KIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	assert_true(all->forbidden != MAP_FAILED);
+}
+
+static void do_close_everything(struct node *node, void *arg)
+{
+	assert_ok(fi_close(&((struct everything *)arg)->mr->fid));
+}
+
+static void assert_faults(struct pair *p, uint64_t address)
+{
+	static uint8_t buf[64 * KIB];
+
+	for (size_t len = 8; len <= sizeof(buf); len *= 8 * KIB) {
+		assert_ok(fi_write(p->ep, buf, len, NULL, p->addr, address, 0, NULL));
+		await_entry(&p->origin, NULL, FI_EFAULT);
+		assert_ok(fi_read(p->ep, buf, len, NULL, p->addr, address, 0, NULL));
+		await_entry(&p->origin, NULL, FI_EFAULT);
+		assert_ok(fi_atomic(p->ep, buf, len, NULL, p->addr, address, 0, FI_UINT8, FI_SUM,
+				    NULL));
+		await_entry(&p->origin, NULL, FI_EFAULT);
+	}
+}
+
+static void whole_address_space(void)
+{
+	size_t len = 100 * KIB;
+	uint8_t *back = random_buffer(len);
+	struct everything all = { 0 };
+	uint64_t base, one = 1;
+	struct pair p;
+
+	pair_open(&p, len, NULL);
+	p.served = true;
+	peer_call(&p.target, do_register_everything, &all, sizeof(all));
+	assert_faults(&p, 0);
+	assert_faults(&p, (uintptr_t)all.forbidden);
+	assert_faults(&p, 1ULL << 63);
+
+	base = (uintptr_t)p.region.base;
+	random_fill(p.model, len);
+	assert_ok(fi_write(p.ep, p.model, len, NULL, p.addr, base, 0, NULL));
+	assert_ok(fi_atomic(p.ep, &one, 1, NULL, p.addr, base, 0, FI_UINT64, FI_SUM, NULL));
+	assert_ok(fi_read(p.ep, back, len, NULL, p.addr, base, 0, NULL));
+	await(&p.origin, 3);
+	add_u64(p.model, one);
+	assert_bytes(back, p.model, len);
+
+	peer_call(&p.target, do_close_everything, &all, sizeof(all));
+	free(back);
+	pair_close(&p);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct test tests[] = {
+		TEST(closed_means_closed),
+		TEST(reused_key_names_the_new_region),
+		TEST(every_key_is_valid),
+		TEST(many_overlapping_regions),
+		TEST(basic_mode_uses_virtual_addresses),
+		TEST(whole_address_space),
+	};
+
+	return run_behaviour(argc, argv, tests, COUNT_OF(tests));
+}
