@@ -7,6 +7,9 @@ AC_CONFIG_MACRO_DIR([config])
 AM_INIT_AUTOMAKE([1.14 foreign subdir-objects -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
+AC_SUBST([VERSION_MAJOR], [m4_bregexp(AC_PACKAGE_VERSION, [^\([0-9]+\)], [\1])])
+AC_SUBST([VERSION_MINOR], [m4_bregexp(AC_PACKAGE_VERSION, [\.\([0-9]+\)], [\1])])
+
 AC_PROG_CC
 AM_PROG_AR
 LT_INIT([disable-static])

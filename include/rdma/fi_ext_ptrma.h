@@ -37,7 +37,8 @@ static inline void *fi_ptrma_ops(struct fid *fid, const char *name)
 {
 	void *ops = NULL;
 
-	if (!FI_CHECK_OP(fid->ops, struct fi_ops, ops_open) || fi_open_ops(fid, name, 0, &ops, NULL))
+	if (!FI_CHECK_OP(fid->ops, struct fi_ops, ops_open) ||
+	    fi_open_ops(fid, name, 0, &ops, NULL))
 		return NULL;
 	return ops;
 }

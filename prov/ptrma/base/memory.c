@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: MIT */
+#include "base/memory.h"
+
+#include "base/fd.h"
+#include "base/log.h"
+
+#include <fcntl.h>
+#include <stdint.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
+
+size_t ptrma_page_size(void)
+{
+	return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+/* The kernel answers a file past this limit with SIGXFSZ, which would kill the application. */
+static bool within_file_limit(size_t size)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_FSIZE, &limit) || size <= limit.rlim_cur;
+}
+
+int ptrma_memfd_create(const char *name, size_t size)
+{
+	int fd;
+
+	if (!within_file_limit(size))
+		return -EFBIG;
+	fd = PTRMA_FD(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	if (fd < 0)
+		return -ptrma_errno();
+	if (ftruncate(fd, (off_t)size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL)) {
+		ptrma_fd_close(&fd);
+		return -ptrma_errno();
+	}
+	return fd;
+}
+
+int ptrma_memfd_reserve(int fd, size_t offset, size_t len)
+{
+	/* An interrupted call is undone whole, so a profiler's ticks could starve a single big one.
+	 */
+	const size_t step = (size_t)1 << 20;
+
+	if (!within_file_limit(offset + len))
+		return -EFBIG;
+	for (size_t done = 0; done < len;) {
+		size_t piece = len - done < step ? len - done : step;
+
+		if (!fallocate(fd, 0, (off_t)(offset + done), (off_t)piece))
+			done += piece;
+		else if (errno != EINTR)
+			return -ptrma_errno();
+	}
+	return 0;
+}
+
+void *ptrma_memfd_map(int fd, size_t size)
+{
+	int seals = fcntl(fd, F_GET_SEALS);
+	struct stat file;
+	void *map;
+
+	if (seals < 0 || fstat(fd, &file))
+		return NULL;
+	if (!(seals & F_SEAL_SHRINK) || (size_t)file.st_size < size) {
+		errno = EPROTO;
+		return NULL;
+	}
+	map = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	return map == MAP_FAILED ? NULL : map;
+}
+
+int ptrma_memfd_share(const char *name, size_t size, void **map)
+{
+	int fd = ptrma_memfd_create(name, size);
+	int ret = fd < 0 ? fd : ptrma_memfd_reserve(fd, 0, size);
+
+	if (!ret) {
+		*map = ptrma_memfd_map(fd, size);
+		if (*map)
+			return fd;
+		ret = -ptrma_errno();
+	}
+	ptrma_fd_close(&fd);
+	return ret;
+}
+
+bool ptrma_memory_usable(const void *addr, size_t len, bool write)
+{
+	size_t lead = (uintptr_t)addr & (ptrma_page_size() - 1);
+	int advice = write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+
+	if (!len || !madvise((char *)addr - lead, len + lead, advice))
+		return true;
+	/* EINVAL is both "no such right" and "no such advice"; an empty range tells which. */
+	return madvise(NULL, 0, advice) != 0;
+}

@@ -1,0 +1,214 @@
+/* SPDX-License-Identifier: MIT */
+#include "base/params.h"
+
+#include "base/log.h"
+#include "base/parse.h"
+#include "base/util.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+static int index_of(const char *word, const char *const *words, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (!strcasecmp(word, words[i]))
+			return (int)i;
+	}
+	return -1;
+}
+
+static bool set_links(struct ptrma_params *params, char *text)
+{
+	static const char *const names[PTRMA_LINK_COUNT] = { "self", "shm", "tcp" };
+	unsigned int seen = 1U << PTRMA_LINK_SELF;
+
+	for (const char *item; (item = ptrma_parse_item(&text));) {
+		int id = index_of(item, names, count_of(names));
+
+		if (id < 0)
+			return false;
+		if (!(seen & (1U << id)))
+			params->links[params->link_count++] = (enum ptrma_link_id)id;
+		seen |= 1U << id;
+	}
+	return true;
+}
+
+static bool set_shm_paths(struct ptrma_params *params, char *text)
+{
+	static const char *const names[] = { "mapped", "ring", "copy", "doorbell" };
+
+	for (const char *item; (item = ptrma_parse_item(&text));) {
+		int bit = index_of(item, names, count_of(names));
+
+		if (bit < 0)
+			return false;
+		params->shm_paths |= 1U << bit;
+	}
+	return true;
+}
+
+static bool set_text(char *field, size_t size, const char *text)
+{
+	return (size_t)snprintf(field, size, "%s", text) < size;
+}
+
+static bool set_iface(struct ptrma_params *params, char *text)
+{
+	return set_text(params->iface, sizeof(params->iface), text);
+}
+
+static bool set_auth_key(struct ptrma_params *params, char *text)
+{
+	return set_text(params->auth_key, sizeof(params->auth_key), text);
+}
+
+static bool set_stats(struct ptrma_params *params, char *text)
+{
+	return set_text(params->stats, sizeof(params->stats), text);
+}
+
+static bool set_port_range(struct ptrma_params *params, char *text)
+{
+	uint64_t first, last;
+
+	if (!ptrma_parse_range(text, &first, &last) || !first || last > UINT16_MAX)
+		return false;
+	params->first_port = (uint16_t)first;
+	params->last_port = (uint16_t)last;
+	return true;
+}
+
+static bool set_timeout(struct ptrma_params *params, char *text)
+{
+	uint64_t seconds;
+
+	if (!ptrma_parse_number(text, &seconds) || !seconds || seconds > 86400)
+		return false;
+	params->timeout = seconds * PTRMA_SECOND;
+	return true;
+}
+
+static bool set_progress_cpu(struct ptrma_params *params, char *text)
+{
+	return ptrma_parse_cpus(text, &params->progress_cpus);
+}
+
+static bool set_size(uint64_t *field, const char *text, uint64_t least, uint64_t most)
+{
+	return ptrma_parse_size(text, field) && *field >= least && *field <= most;
+}
+
+static bool set_slot_size(struct ptrma_params *params, char *text)
+{
+	return set_size(&params->slot_size, text, 16 * PTRMA_KIB, 16 * PTRMA_MIB);
+}
+
+static bool set_slot_count(struct ptrma_params *params, char *text)
+{
+	return set_size(&params->slot_count, text, 4, PTRMA_MIB);
+}
+
+static bool set_slot_align(struct ptrma_params *params, char *text)
+{
+	return set_size(&params->slot_align, text, 64, 2 * PTRMA_MIB) &&
+	       !(params->slot_align & (params->slot_align - 1));
+}
+
+static const struct param {
+	const char *name;
+	bool (*set)(struct ptrma_params *params, char *text);
+	const char *fallback; /* NULL: the field stays zero */
+	const char *meaning, *allowed;
+} table[] = {
+	{ "links", set_links, "shm,tcp", "The links to try for each peer, in order",
+	  "a list of shm, tcp and self" },
+	{ "shm_paths", set_shm_paths, "mapped,ring,copy,doorbell",
+	  "The shm paths that this process may take as an origin; doorbell is always the last resort",
+	  "a list of mapped, ring, copy and doorbell" },
+	{ "iface", set_iface, NULL,
+	  "Where to listen for tcp, in order of preference; unset, everywhere",
+	  "a list of interface names or IP addresses, up to 511 characters" },
+	{ "port_range", set_port_range, NULL, "The TCP ports to choose from; unset, any",
+	  "a port or FIRST-LAST, within 1-65535" },
+	{ "auth_key", set_auth_key, NULL,
+	  "The job's key, which lets other hosts and users reach an endpoint named by socket address",
+	  "text of up to 1023 characters" },
+	{ "timeout", set_timeout, "30",
+	  "How long a silent host is waited for, and how long a close waits for a peer",
+	  "1 to 86400 seconds" },
+	{ "progress_cpu", set_progress_cpu, NULL,
+	  "The CPUs for the progress thread; unset, those of the thread that opens the domain",
+	  "a list of CPU numbers such as 3 or 0,4-7" },
+	{ "slot_size", set_slot_size, "64k", "The size of a slot in the domain's buffer pool",
+	  "16k to 16m" },
+	{ "slot_count", set_slot_count, "1024", "The most slots that the pool grows to",
+	  "4 to 1048576" },
+	{ "slot_align", set_slot_align, "4096", "The alignment of a slot",
+	  "a power of two from 64 to 2m" },
+	{ "stats", set_stats, NULL,
+	  "Where each endpoint appends a JSON line of statistics as it closes", "a file's path" },
+};
+
+void ptrma_params_define(void)
+{
+	/* All are strings to libfabric, whose own parser reads "64k" as 64. */
+	for (size_t i = 0; i < count_of(table); i++)
+		fi_param_define(&ptrma_provider, table[i].name, FI_PARAM_STRING,
+				"%s: %s (default: %s)", table[i].meaning, table[i].allowed,
+				table[i].fallback ? table[i].fallback : "unset");
+}
+
+/* A value as it may appear in the log: on one line, and of modest length. */
+static const char *printable(char *buf, size_t size, const char *value)
+{
+	set_text(buf, size, value);
+	for (char *c = buf; *c; c++) {
+		if (iscntrl((unsigned char)*c))
+			*c = '?';
+	}
+	return buf;
+}
+
+static int read_one(struct ptrma_params *params, const struct param *param)
+{
+	char variable[64], copy[PATH_MAX + 16], *text;
+	const char *value;
+
+	snprintf(variable, sizeof(variable), "FI_PTRMA_%s", param->name);
+	for (char *c = variable; *c; c++)
+		*c = (char)toupper((unsigned char)*c);
+	/* Not fi_param_get(), which would write the job's key to the log. */
+	value = getenv(variable);
+	if (!value)
+		value = "";
+	if (set_text(copy, sizeof(copy), value)) {
+		text = ptrma_parse_trim(copy);
+		if (!*text && !param->fallback)
+			return 0;
+		if (!*text) {
+			set_text(copy, sizeof(copy), param->fallback);
+			text = copy;
+		}
+		if (param->set(params, text))
+			return 0;
+	}
+	return PTRMA_FAIL(FI_EINVAL, CORE, "%s=%s is refused; allowed: %s", variable,
+			  param->set == set_auth_key ? "..." : printable(copy, 128, value),
+			  param->allowed);
+}
+
+int ptrma_params_read(struct ptrma_params *params)
+{
+	int ret = 0;
+
+	memset(params, 0, sizeof(*params));
+	for (size_t i = 0; i < count_of(table); i++) {
+		if (read_one(params, &table[i]))
+			ret = -FI_EINVAL;
+	}
+	return ret;
+}

@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: MIT */
+/* The FI_PTRMA_ variables. */
+#ifndef PTRMA_BASE_PARAMS_H
+#define PTRMA_BASE_PARAMS_H
+
+#include <limits.h>
+#include <sched.h>
+#include <stdint.h>
+
+/* These cross the wire: only append. */
+enum ptrma_link_id {
+	PTRMA_LINK_SELF,
+	PTRMA_LINK_SHM,
+	PTRMA_LINK_TCP,
+	PTRMA_LINK_COUNT,
+};
+
+enum ptrma_shm_path {
+	PTRMA_SHM_MAPPED = 1 << 0,
+	PTRMA_SHM_RING = 1 << 1,
+	PTRMA_SHM_COPY = 1 << 2,
+	PTRMA_SHM_DOORBELL = 1 << 3,
+};
+
+struct ptrma_params {
+	enum ptrma_link_id links[PTRMA_LINK_COUNT]; /* in the order to try, without self */
+	unsigned int link_count;
+	unsigned int shm_paths;
+	uint16_t first_port, last_port; /* 0: any */
+	uint64_t timeout;
+	cpu_set_t progress_cpus; /* empty: inherited */
+	uint64_t slot_size, slot_count, slot_align;
+	char iface[512];
+	char auth_key[1024];
+	char stats[PATH_MAX];
+};
+
+void ptrma_params_define(void);
+
+/* -FI_EINVAL, and a log line, for a wrong value. */
+int ptrma_params_read(struct ptrma_params *params);
+
+#endif

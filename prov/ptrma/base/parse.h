@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+/* Settings as people type them. Each parser returns false for text that it does not understand. */
+#ifndef PTRMA_BASE_PARSE_H
+#define PTRMA_BASE_PARSE_H
+
+#include <sched.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Strips white space and enclosing quotes, in place. */
+char *ptrma_parse_trim(char *text);
+
+/* The next item of a list separated by commas or white space, cut out in place; NULL at the end. */
+char *ptrma_parse_item(char **rest);
+
+/* Decimal or 0x hexadecimal. A size may end in k, m or g, with or without "b" or "ib": all binary.
+ */
+bool ptrma_parse_number(const char *text, uint64_t *value);
+bool ptrma_parse_size(const char *text, uint64_t *value);
+
+/* "7" or "7-9". */
+bool ptrma_parse_range(const char *text, uint64_t *first, uint64_t *last);
+
+/* "0,4-7". */
+bool ptrma_parse_cpus(const char *text, cpu_set_t *cpus);
+
+#endif

@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: MIT */
+#include "base/stats.h"
+
+#include "base/log.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#define FORMAT_VERSION 1
+
+static const struct {
+	const char *link, *path;
+} path_names[PTRMA_PATH_COUNT] = {
+	[PTRMA_PATH_SELF_DIRECT] = { "self", "direct" },
+	[PTRMA_PATH_SELF_QUEUED] = { "self", "queued" },
+	[PTRMA_PATH_SHM_MAPPED] = { "shm", "mapped" },
+	[PTRMA_PATH_SHM_RING] = { "shm", "ring" },
+	[PTRMA_PATH_SHM_COPY] = { "shm", "copy" },
+	[PTRMA_PATH_SHM_DOORBELL] = { "shm", "doorbell" },
+	[PTRMA_PATH_TCP_BATCHED] = { "tcp", "batched" },
+	[PTRMA_PATH_TCP_BULK] = { "tcp", "bulk" },
+};
+
+const char *ptrma_kind_name(enum ptrma_kind kind)
+{
+	static const char *const names[PTRMA_KIND_COUNT] = {
+		[PTRMA_KIND_WRITE] = "write",
+		[PTRMA_KIND_READ] = "read",
+		[PTRMA_KIND_ATOMIC] = "atomic",
+		[PTRMA_KIND_FETCH_ATOMIC] = "fetch_atomic",
+		[PTRMA_KIND_COMPARE_ATOMIC] = "compare_atomic",
+	};
+
+	return names[kind];
+}
+
+/* A host name can hold any byte. */
+static void put_escaped(FILE *out, const char *text)
+{
+	for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+		if (*c < ' ' || *c > '~' || *c == '"' || *c == '\\')
+			fprintf(out, "\\u%04x", *c);
+		else
+			fputc(*c, out);
+	}
+}
+
+static void put_operations(FILE *out, const struct ptrma_stats *stats)
+{
+	const char *separator = "";
+
+	fputs(",\"operations\":[", out);
+	for (int path = 0; path < PTRMA_PATH_COUNT; path++) {
+		for (int kind = 0; kind < PTRMA_KIND_COUNT; kind++) {
+			const struct ptrma_tally *tally = &stats->operations[path][kind];
+
+			if (!tally->count)
+				continue;
+			fprintf(out,
+				"%s{\"link\":\"%s\",\"path\":\"%s\",\"kind\":\"%s\",\"count\":%" PRIu64
+				",\"bytes\":%" PRIu64 "}",
+				separator, path_names[path].link, path_names[path].path,
+				ptrma_kind_name((enum ptrma_kind)kind), tally->count, tally->bytes);
+			separator = ",";
+		}
+	}
+	fputc(']', out);
+}
+
+static void put_count(FILE *out, const char *name, uint64_t count)
+{
+	fprintf(out, ",\"%s\":%" PRIu64, name, count);
+}
+
+char *ptrma_stats_format(const struct ptrma_stats *stats, const char *endpoint, uint64_t wakeups,
+			 const struct ptrma_pool *pool)
+{
+	struct utsname system = { 0 };
+	char *json = NULL;
+	size_t len;
+	FILE *out = open_memstream(&json, &len);
+	int failed;
+
+	if (!out)
+		return NULL;
+	uname(&system);
+	fprintf(out, "{\"version\":%d,\"host\":\"", FORMAT_VERSION);
+	put_escaped(out, system.nodename);
+	fprintf(out, "\",\"pid\":%d,\"endpoint\":\"%s\"", (int)getpid(), endpoint);
+	put_operations(out, stats);
+	put_count(out, "errors", stats->errors);
+	put_count(out, "served", stats->served);
+	put_count(out, "connections", stats->connections);
+	put_count(out, "frames_sent", stats->frames_sent);
+	put_count(out, "frames_received", stats->frames_received);
+	put_count(out, "socket_writes", stats->socket_writes);
+	put_count(out, "doorbells", stats->doorbells);
+	put_count(out, "wakeups", wakeups);
+	fprintf(out, ",\"pool\":{\"slot_size\":%zu,\"slots\":%u,\"high_water\":%u}}",
+		pool->slot_size, pool->slots, pool->high_water);
+	failed = ferror(out);
+	if (fclose(out) || failed) {
+		free(json);
+		return NULL;
+	}
+	return json;
+}
+
+void ptrma_stats_append(const char *path, const char *json)
+{
+	struct iovec line[] = { { (char *)json, strlen(json) }, { "\n", 1 } };
+	int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+
+	if (fd < 0 || writev(fd, line, count_of(line)) < 0)
+		PTRMA_WARN(EP_CTRL, "cannot append to FI_PTRMA_STATS=%s: %s; the line was: %s",
+			   path, fi_strerror(errno), json);
+	if (fd >= 0)
+		close(fd);
+}

@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: MIT */
+#include "base/status.h"
+
+#include <rdma/fi_errno.h>
+
+static const struct {
+	int code;
+	const char *text;
+} statuses[PTRMA_STATUS_COUNT] = {
+	[PTRMA_OK] = { 0, "success" },
+	[PTRMA_BAD_KEY] = { FI_ENOKEY, "the key is unknown or its region is closed" },
+	[PTRMA_BAD_RANGE] = { FI_EFAULT, "the range lies outside the region" },
+	[PTRMA_NO_RIGHT] = { FI_EACCES, "the region lacks the access right" },
+	[PTRMA_UNMAPPED] = { FI_EFAULT, "the memory is not mapped, or not for this access" },
+	[PTRMA_NO_CQ] = { FI_ENOCQ, "the target has no receive CQ for the CQ data" },
+	[PTRMA_PEER_GONE] = { FI_ECONNRESET, "the peer died or closed its endpoint" },
+	[PTRMA_REFUSED] = { FI_ECONNREFUSED, "the peer is not listening on any link in use" },
+	[PTRMA_UNREACHABLE] = { FI_EHOSTUNREACH, "no link reaches the peer" },
+	[PTRMA_SILENT] = { FI_ETIMEDOUT, "the peer did not answer within FI_PTRMA_TIMEOUT" },
+	[PTRMA_BAD_SECRET] = { FI_EKEYREJECTED, "the peer has another secret or job key" },
+	[PTRMA_BAD_VERSION] = { FI_EKEYREJECTED, "the peer speaks another protocol version" },
+	[PTRMA_NEED_KEY] = { FI_EKEYREJECTED,
+			     "another host or user is reached by socket address only with a job key (FI_PTRMA_AUTH_KEY)" },
+	[PTRMA_PROTOCOL] = { FI_EIO, "the peer broke the protocol" },
+	[PTRMA_NO_MEMORY] = { FI_ENOMEM, "out of memory" },
+	[PTRMA_NO_DESCRIPTOR] = { FI_EMFILE, "out of file descriptors" },
+};
+
+int ptrma_status_code(enum ptrma_status status)
+{
+	return statuses[status].code;
+}
+
+const char *ptrma_status_text(int status)
+{
+	return status >= 0 && status < PTRMA_STATUS_COUNT ? statuses[status].text
+							  : "unknown status";
+}
+
+enum ptrma_status ptrma_status_of_errno(int code)
+{
+	switch (code) {
+	case ECONNREFUSED:
+		return PTRMA_REFUSED;
+	case ECONNRESET:
+	case ECONNABORTED:
+	case EPIPE:
+	case ESRCH:
+		return PTRMA_PEER_GONE;
+	case ETIMEDOUT:
+		return PTRMA_SILENT;
+	case EFAULT:
+		return PTRMA_UNMAPPED;
+	case ENOMEM:
+	case ENOBUFS:
+	case ENOSPC:
+		return PTRMA_NO_MEMORY;
+	case EMFILE:
+	case ENFILE:
+	case ETOOMANYREFS:
+		return PTRMA_NO_DESCRIPTOR;
+	default:
+		return PTRMA_UNREACHABLE;
+	}
+}

@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: MIT */
+/* The arithmetic of fi_atomic(3), at any alignment. The caller holds the stripes. */
+#ifndef PTRMA_ENGINE_ATOMIC_H
+#define PTRMA_ENGINE_ATOMIC_H
+
+#include <rdma/fi_domain.h>
+#include <stdbool.h>
+
+#include "base/stats.h"
+
+/* The largest element. */
+#define PTRMA_ELEMENT_MAX 32
+
+/* 0 for an unknown type. */
+size_t ptrma_datatype_size(unsigned int datatype);
+
+bool ptrma_atomic_valid(enum ptrma_kind kind, unsigned int op, unsigned int datatype);
+
+struct ptrma_operands {
+	uint8_t op, datatype;
+	const char *operand, *compare;
+	char *result; /* may be NULL, and may be either of the two above */
+};
+
+void ptrma_atomic_apply(const struct ptrma_operands *operands, char *target, size_t len);
+
+static inline bool ptrma_kind_is_atomic(enum ptrma_kind kind)
+{
+	return kind == PTRMA_KIND_ATOMIC || kind == PTRMA_KIND_FETCH_ATOMIC ||
+	       kind == PTRMA_KIND_COMPARE_ATOMIC;
+}
+
+static inline bool ptrma_kind_fetches(enum ptrma_kind kind)
+{
+	return kind == PTRMA_KIND_READ || kind == PTRMA_KIND_FETCH_ATOMIC ||
+	       kind == PTRMA_KIND_COMPARE_ATOMIC;
+}
+
+/* How many buffers of the operation's length go to the target. */
+static inline unsigned int ptrma_kind_inputs(enum ptrma_kind kind, unsigned int op)
+{
+	if (kind == PTRMA_KIND_READ || (kind == PTRMA_KIND_FETCH_ATOMIC && op == FI_ATOMIC_READ))
+		return 0;
+	return kind == PTRMA_KIND_COMPARE_ATOMIC ? 2 : 1;
+}
+
+static inline uint64_t ptrma_kind_rights(enum ptrma_kind kind, unsigned int op)
+{
+	return (ptrma_kind_fetches(kind) ? FI_REMOTE_READ : 0) |
+	       (ptrma_kind_inputs(kind, op) ? FI_REMOTE_WRITE : 0);
+}
+
+#endif

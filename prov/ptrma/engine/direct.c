@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: MIT */
+/* Operations that the origin carries out itself, in memory that a link lets it reach. */
+
+#include "engine/peer.h"
+
+/* Bytes for one hold of the domain's lock. The rest follows at the next poll, or by the thread. */
+#define BUDGET (4 * PTRMA_MIB)
+#define SMALL_BOUNCE 1024
+
+/* What moving a piece can give, beside an enum ptrma_status and PTRMA_COPY_REFUSED. */
+#define STRIPE_BUSY (-2)
+
+struct piece {
+	struct ptrma_conn *conn;
+	struct ptrma_view view;
+	struct ptrma_operands operands;
+	size_t len; /* may be shortened by whoever moves it */
+};
+
+static int copy(const struct piece *piece, const char *local, size_t offset, size_t len, bool write)
+{
+	return piece->conn->ops->direct_copy(piece->conn, (char *)local,
+					     piece->view.address + offset, len, write);
+}
+
+static int move_bytes(const struct piece *piece, bool write)
+{
+	const struct ptrma_operands *operands = &piece->operands;
+
+	if (!piece->len)
+		return PTRMA_OK;
+	if (!piece->view.local)
+		return copy(piece, write ? operands->operand : operands->result, 0, piece->len,
+			    write);
+	if (write)
+		ptrma_copy(piece->view.local, operands->operand, piece->len);
+	else
+		ptrma_copy(operands->result, piece->view.local, piece->len);
+	return PTRMA_OK;
+}
+
+/* A failed compare writes nothing. */
+static int write_changed(struct piece *piece, const char *before, const char *after)
+{
+	size_t size = ptrma_datatype_size(piece->operands.datatype);
+
+	for (size_t start = 0, end; start < piece->len; start = end + size) {
+		int ret;
+
+		for (end = start; end < piece->len && memcmp(before + end, after + end, size) != 0;)
+			end += size;
+		ret = end > start ? copy(piece, after + start, start, end - start, true) : PTRMA_OK;
+		if (ret == PTRMA_COPY_REFUSED && start) {
+			/* What is written must not be applied again; frames go on from here. */
+			piece->len = start;
+			break;
+		}
+		if (ret)
+			return ret;
+	}
+	return PTRMA_OK;
+}
+
+/* Read, compute, write. The result is given last: if the write is refused, nothing has happened. */
+static int apply_by_copy(struct piece *piece, char *bounce)
+{
+	struct ptrma_operands operands = piece->operands;
+	char *result = operands.result, *after = result ? bounce + piece->len : bounce;
+	int ret;
+
+	if (operands.op == FI_ATOMIC_READ || (operands.op == FI_ATOMIC_WRITE && !result))
+		return move_bytes(piece, !result);
+	ret = copy(piece, bounce, 0, piece->len, false);
+	if (ret)
+		return ret;
+	if (result)
+		ptrma_copy(after, bounce, piece->len);
+	operands.result = NULL;
+	ptrma_atomic_apply(&operands, after, piece->len);
+	ret = operands.compare ? write_changed(piece, bounce, after)
+			       : copy(piece, after, 0, piece->len, true);
+	if (!ret && result)
+		ptrma_copy(result, bounce, piece->len);
+	return ret;
+}
+
+static int apply_with_bounce(struct piece *piece)
+{
+	struct ptrma_pool *pool = &piece->conn->link->env->pool;
+	unsigned int halve = piece->operands.result != NULL;
+	struct ptrma_slot slot = { NULL, 0 };
+	char small[SMALL_BOUNCE];
+	size_t room = sizeof(small);
+	int ret;
+
+	if (piece->len << halve > room && !ptrma_pool_take(pool, PTRMA_SLOT_DATA, 0, &slot))
+		room = pool->slot_size;
+	piece->len = ptrma_min(piece->len, (room >> halve) & ~(size_t)(PTRMA_ELEMENT_MAX - 1));
+	ret = apply_by_copy(piece, slot.data ? slot.data : small);
+	if (slot.data)
+		ptrma_pool_give(pool, &slot);
+	return ret;
+}
+
+/* As far as the stripe goes, or one element that lies across two. */
+static int apply(struct piece *piece, uint64_t patience)
+{
+	const struct ptrma_view *view = &piece->view;
+	size_t size = ptrma_datatype_size(piece->operands.datatype);
+	size_t in_stripe = (PTRMA_STRIPE_SPAN - view->address % PTRMA_STRIPE_SPAN) & ~(size - 1);
+	size_t locked = ptrma_min(piece->len, ptrma_max(in_stripe, size));
+	int ret = PTRMA_OK;
+
+	if (!locked)
+		return PTRMA_OK;
+	if (!ptrma_stripes_lock(view->stripes, view->address, locked, view->holder, patience))
+		return STRIPE_BUSY;
+	piece->len = locked;
+	if (view->local)
+		ptrma_atomic_apply(&piece->operands, view->local, locked);
+	else
+		ret = apply_with_bounce(piece);
+	ptrma_stripes_unlock(view->stripes, view->address, locked);
+	return ret;
+}
+
+static int move_piece(struct piece *piece, const struct ptrma_op *op, size_t budget,
+		      uint64_t patience)
+{
+	const struct ptrma_segment *segment = &op->segments[op->next.segment];
+	uint64_t offset = op->next.offset;
+
+	piece->len = ptrma_min(segment->len - offset, budget);
+	piece->operands = (struct ptrma_operands){
+		op->op,
+		op->datatype,
+		segment->operand ? segment->operand + offset : NULL,
+		segment->compare ? segment->compare + offset : NULL,
+		segment->result ? segment->result + offset : NULL,
+	};
+	return ptrma_kind_is_atomic(op->kind) ? apply(piece, patience)
+					      : move_bytes(piece, op->kind == PTRMA_KIND_WRITE);
+}
+
+enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, uint64_t patience)
+{
+	struct ptrma_conn *conn = peer->conn;
+	size_t budget = BUDGET;
+	struct piece piece;
+
+	piece.conn = conn;
+	while (budget) {
+		const struct ptrma_segment *segment = &op->segments[op->next.segment];
+		const struct ptrma_access access = { segment->key, segment->addr + op->next.offset,
+						     segment->reach - op->next.offset,
+						     ptrma_kind_rights(op->kind, op->op), op->len };
+		int ret;
+
+		if (!conn->ops->direct_begin(conn, &access, &piece.view))
+			return PTRMA_STEP_FRAMES;
+		/* It must not overtake the frames before it; their answer runs the peer again. */
+		if (peer->origin.owed) {
+			conn->ops->direct_end(conn);
+			return PTRMA_STEP_WAIT;
+		}
+		ret = move_piece(&piece, op, budget, patience);
+		conn->ops->direct_end(conn);
+		if (ret == PTRMA_COPY_REFUSED)
+			return PTRMA_STEP_FRAMES;
+		if (ret == STRIPE_BUSY)
+			break;
+		peer->backoff = 0;
+		op->path = piece.view.path;
+		op->status = (enum ptrma_status)ret;
+		ptrma_cursor_advance(&op->next, op, piece.len);
+		if (op->status || ptrma_cursor_at_end(&op->next, op))
+			return PTRMA_STEP_DONE;
+		budget -= piece.len;
+	}
+	ptrma_peer_retry(peer);
+	return PTRMA_STEP_WAIT;
+}

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: MIT */
+/* An operation at its origin, from posting to completion. */
+#ifndef PTRMA_ENGINE_OP_H
+#define PTRMA_ENGINE_OP_H
+
+#include "base/status.h"
+#include "engine/atomic.h"
+
+#define PTRMA_IOV_LIMIT 4
+#define PTRMA_INJECT_SIZE 256
+/* Each cut in each of four vectors starts a segment, and one more may carry the CQ data. */
+#define PTRMA_SEGMENT_MAX (4 * (PTRMA_IOV_LIMIT - 1) + 2)
+
+/* A piece that is contiguous at the target and in each local buffer that the operation has. */
+struct ptrma_segment {
+	const char *operand, *compare;
+	char *result;
+	uint64_t key, addr, len;
+	uint64_t reach; /* from addr to the end of the remote range that this is part of */
+};
+
+struct ptrma_cursor {
+	unsigned int segment;
+	uint64_t offset;
+};
+
+struct ptrma_op {
+	struct ptrma_list node;
+	void *context;
+	uint64_t flags; /* libfabric's. The engine reads FI_FENCE, FI_INJECT and FI_REMOTE_CQ_DATA.
+			 */
+	uint64_t cq_data;
+	uint64_t len;
+	enum ptrma_kind kind;
+	uint8_t op, datatype;
+	unsigned int segment_count; /* at least one */
+
+	enum ptrma_status status;
+	enum ptrma_path path;
+	struct ptrma_cursor next;    /* what is still to be done or sent */
+	struct ptrma_cursor fetched; /* where the next reply's data belongs */
+	uint64_t frames, answered;
+
+	struct ptrma_segment segments[PTRMA_SEGMENT_MAX];
+	char injected[2 * PTRMA_INJECT_SIZE];
+};
+
+static inline void ptrma_cursor_advance(struct ptrma_cursor *cursor, const struct ptrma_op *op,
+					uint64_t len)
+{
+	cursor->offset += len;
+	if (cursor->offset == op->segments[cursor->segment].len)
+		*cursor = (struct ptrma_cursor){ cursor->segment + 1, 0 };
+}
+
+static inline bool ptrma_cursor_at_end(const struct ptrma_cursor *cursor, const struct ptrma_op *op)
+{
+	return cursor->segment == op->segment_count;
+}
+
+#endif

@@ -1,0 +1,314 @@
+/* SPDX-License-Identifier: MIT */
+#include "engine/peer.h"
+
+#include "base/log.h"
+
+#include <stdlib.h>
+
+#define RETRY_FIRST (20 * PTRMA_US)
+#define RETRY_MAX (2 * PTRMA_MS)
+
+static void on_retry(struct ptrma_timer *timer)
+{
+	ptrma_peer_wake(container_of(timer, struct ptrma_peer, retry));
+}
+
+void ptrma_peer_retry(struct ptrma_peer *peer)
+{
+	ptrma_peer_stall(peer);
+	if (ptrma_timer_running(&peer->retry))
+		return;
+	peer->backoff = ptrma_min(2 * peer->backoff + RETRY_FIRST, RETRY_MAX);
+	ptrma_timer_start(&peer->port->engine->env.loop, &peer->retry, peer->backoff);
+}
+
+static struct ptrma_peer *create(struct ptrma_port *port)
+{
+	struct ptrma_peer *peer = calloc(1, sizeof(*peer));
+
+	if (!peer)
+		return NULL;
+	peer->port = port;
+	ptrma_list_init(&peer->work);
+	ptrma_list_init(&peer->origin.ops);
+	ptrma_list_init(&peer->target.parked);
+	ptrma_timer_init(&peer->retry, on_retry);
+	ptrma_list_append(&port->peers, &peer->node);
+	return peer;
+}
+
+static struct ptrma_peer *find(struct ptrma_port *port, const struct ptrma_id *id)
+{
+	struct ptrma_peer *peer;
+
+	HASH_FIND(hh, port->by_id, id, sizeof(*id), peer);
+	return peer;
+}
+
+static bool list(struct ptrma_peer *peer, const struct ptrma_id *id)
+{
+	peer->id = *id;
+	HASH_ADD(hh, peer->port->by_id, id, sizeof(peer->id), peer);
+	peer->listed = PTRMA_HASH_ADDED(peer);
+	return peer->listed;
+}
+
+static void unlist(struct ptrma_peer *peer)
+{
+	if (peer->listed)
+		HASH_DELETE(hh, peer->port->by_id, peer);
+	peer->listed = false;
+}
+
+static void disconnect(struct ptrma_peer *peer, enum ptrma_status status)
+{
+	ptrma_origin_abort(peer, status);
+	ptrma_target_reset(peer);
+	if (peer->dial)
+		ptrma_dial_cancel(peer->dial);
+	if (peer->conn)
+		peer->conn->ops->disconnect(peer->conn);
+	ptrma_timer_stop(&peer->port->engine->env.loop, &peer->retry);
+	ptrma_list_remove(&peer->work);
+	peer->dial = NULL;
+	peer->conn = NULL;
+	peer->failure = PTRMA_OK;
+	peer->unflushed = peer->must_introduce = false;
+}
+
+void ptrma_peer_destroy(struct ptrma_peer *peer)
+{
+	disconnect(peer, PTRMA_OK);
+	unlist(peer);
+	ptrma_list_remove(&peer->node);
+	free(peer);
+}
+
+struct ptrma_peer *ptrma_peer_get(struct ptrma_port *port, const struct ptrma_name *name)
+{
+	struct ptrma_peer *peer;
+	struct ptrma_id id;
+
+	if (ptrma_station_is(&port->station, name))
+		name = &port->station.name;
+	id = ptrma_name_id(name);
+	peer = find(port, &id);
+	if (peer && !peer->name.form) {
+		/* It called us. Anyone with our name could have said that it is this peer. */
+		if (name->form == PTRMA_NAME_OPAQUE &&
+		    ptrma_session_verify(&peer->session, PTRMA_PROOF_CLAIM, name->secret,
+					 &peer->claim)) {
+			peer->must_introduce = true;
+		} else {
+			unlist(peer);
+			peer = NULL;
+		}
+	}
+	if (!peer) {
+		peer = create(port);
+		if (peer && !list(peer, &id)) {
+			ptrma_peer_destroy(peer);
+			peer = NULL;
+		}
+	}
+	if (peer) {
+		peer->name = *name;
+		peer->addresses++;
+	}
+	return peer;
+}
+
+/* A connection outlives its last address, since the other side may be using it. */
+void ptrma_peer_put(struct ptrma_peer *peer)
+{
+	if (!--peer->addresses && !peer->conn && !peer->dial)
+		ptrma_peer_destroy(peer);
+}
+
+static void attach(struct ptrma_peer *peer, struct ptrma_conn *conn, bool dialed)
+{
+	peer->conn = conn;
+	conn->owner = peer;
+	peer->dialed = peer->must_introduce = dialed;
+	peer->may_request = !dialed;
+	ptrma_peer_wake(peer);
+}
+
+void ptrma_peer_accepted(struct ptrma_station *station, struct ptrma_conn *conn,
+			 const struct ptrma_session *session)
+{
+	struct ptrma_peer *peer = create(container_of(station, struct ptrma_port, station));
+
+	if (!peer) {
+		PTRMA_WARN(EP_CTRL, "no memory to accept a peer");
+		conn->ops->disconnect(conn);
+		return;
+	}
+	peer->session = *session;
+	peer->port->stats.connections++;
+	attach(peer, conn, false);
+}
+
+static void on_dialed(void *owner, struct ptrma_conn *conn, const struct ptrma_session *session,
+		      enum ptrma_status status)
+{
+	struct ptrma_peer *peer = owner;
+
+	peer->dial = NULL;
+	if (!conn) {
+		ptrma_peer_fail(peer, status);
+		return;
+	}
+	PTRMA_INFO(EP_CTRL, "connected to %s by %s", ptrma_name_format(&peer->name).text,
+		   conn->ops->name);
+	peer->session = *session;
+	peer->port->stats.connections++;
+	attach(peer, conn, true);
+}
+
+static void connect_peer(struct ptrma_peer *peer)
+{
+	struct ptrma_station *station = &peer->port->station;
+	struct ptrma_link *self = station->env->links[PTRMA_LINK_SELF];
+	struct ptrma_conn *conn;
+
+	if (!ptrma_station_is(station, &peer->name))
+		peer->dial = ptrma_dial_start(station, &peer->name, on_dialed, peer);
+	else if (!self->ops->prepare(self, &station->conn_attr, &conn, NULL))
+		attach(peer, conn, false);
+	if (!peer->dial && !peer->conn)
+		ptrma_peer_fail(peer, PTRMA_NO_MEMORY);
+}
+
+void ptrma_peer_fail(struct ptrma_peer *peer, enum ptrma_status status)
+{
+	if (!peer->failure)
+		peer->failure = status;
+	ptrma_peer_wake(peer);
+}
+
+/* A peer that has an address is kept, and the next operation connects anew. */
+static void tear_down(struct ptrma_peer *peer)
+{
+	const char *cause = ptrma_status_text(peer->failure);
+	struct ptrma_name_text who = { "a caller" };
+
+	if (peer->name.form)
+		who = ptrma_name_format(&peer->name);
+	if (peer->failure == PTRMA_PEER_GONE && ptrma_list_empty(&peer->origin.ops))
+		PTRMA_INFO(EP_CTRL, "%s: %s", who.text, cause);
+	else
+		PTRMA_WARN(EP_DATA, "operations with %s fail: %s", who.text, cause);
+	disconnect(peer, peer->failure);
+	if (!peer->addresses)
+		ptrma_peer_destroy(peer);
+}
+
+/* Both proofs are by the caller's secret: the caller owns it, and the listener has its name. */
+static void introduce(struct ptrma_peer *peer)
+{
+	const struct ptrma_station *station = &peer->port->station;
+	struct ptrma_introduction hello = { PTRMA_FRAME_INTRODUCTION, .id = station->id };
+	char *frame = ptrma_peer_reserve(peer, sizeof(hello), PTRMA_SLOT_CONTROL);
+
+	if (!frame)
+		return;
+	hello.proof = peer->dialed ? ptrma_session_prove(&peer->session, PTRMA_PROOF_CLAIM,
+							 station->name.secret)
+				   : ptrma_session_prove(&peer->session, PTRMA_PROOF_REVERSE,
+							 peer->name.secret);
+	memcpy(frame, &hello, sizeof(hello));
+	ptrma_peer_commit(peer, sizeof(hello));
+	peer->must_introduce = false;
+}
+
+static void on_introduction(struct ptrma_peer *peer, const char *frame, size_t len)
+{
+	struct ptrma_introduction hello;
+
+	if (len != sizeof(hello) || (!peer->dialed && peer->listed)) {
+		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
+		return;
+	}
+	memcpy(&hello, frame, sizeof(hello));
+	if (peer->dialed) {
+		peer->may_request =
+			ptrma_session_verify(&peer->session, PTRMA_PROOF_REVERSE,
+					     peer->port->station.name.secret, &hello.proof);
+	} else if (!find(peer->port, &hello.id)) {
+		peer->claim = hello.proof;
+		list(peer, &hello.id);
+	}
+}
+
+void ptrma_peer_flush(struct ptrma_peer *peer)
+{
+	if (!peer->unflushed)
+		return;
+	peer->unflushed = false;
+	peer->conn->ops->flush(peer->conn, peer->origin.owed);
+}
+
+void ptrma_peer_run(struct ptrma_peer *peer)
+{
+	if (peer->failure) {
+		tear_down(peer);
+		return;
+	}
+	if (!peer->conn) {
+		if (peer->origin.unsent && !peer->dial)
+			connect_peer(peer);
+		return;
+	}
+	if (peer->must_introduce)
+		introduce(peer);
+	ptrma_target_resume(peer);
+	if (!peer->must_introduce)
+		ptrma_origin_send(peer, 0);
+	ptrma_peer_flush(peer);
+}
+
+static void on_frame(struct ptrma_conn *conn, const char *frame, size_t len)
+{
+	struct ptrma_peer *peer = conn->owner;
+	uint8_t type = len ? (uint8_t)frame[0] : 0;
+
+	if (peer->failure)
+		return;
+	conn->stats->frames_received++;
+	if (type == PTRMA_FRAME_REPLY)
+		ptrma_origin_reply(peer, frame, len);
+	else if (type == PTRMA_FRAME_INTRODUCTION)
+		on_introduction(peer, frame, len);
+	else if (peer->may_request)
+		ptrma_target_request(peer, frame, len);
+	else
+		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
+}
+
+static void on_bulk_received(struct ptrma_conn *conn)
+{
+	struct ptrma_peer *peer = conn->owner;
+
+	if (peer->origin.receiving)
+		ptrma_origin_bulk_received(peer);
+	else
+		ptrma_target_bulk_received(peer);
+}
+
+static void on_writable(struct ptrma_conn *conn)
+{
+	ptrma_peer_wake(conn->owner);
+}
+
+static void on_closed(struct ptrma_conn *conn, enum ptrma_status status)
+{
+	ptrma_peer_fail(conn->owner, status);
+}
+
+const struct ptrma_link_upcalls ptrma_peer_upcalls = {
+	.frame = on_frame,
+	.bulk_received = on_bulk_received,
+	.writable = on_writable,
+	.closed = on_closed,
+};

@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A peer: one connection, with this process as an origin and as a target on it. An endpoint sends
+ * all its requests to another over one connection, the first there is, and answers a request on the
+ * connection it came by. If both call at once there are two, and neither has to be dropped.
+ */
+#ifndef PTRMA_ENGINE_PEER_H
+#define PTRMA_ENGINE_PEER_H
+
+#include "engine/port.h"
+#include "engine/wire.h"
+#include "link/dial.h"
+
+struct ptrma_origin {
+	struct ptrma_list ops;	 /* in the order posted, until complete */
+	struct ptrma_op *unsent; /* the first with anything left to do or send */
+	size_t owed;		 /* the cost of the requests that are not yet answered */
+	bool receiving;		 /* the bulk data of a read */
+};
+
+/* A request whose data is moving as bulk. */
+struct ptrma_stream {
+	bool active;
+	struct ptrma_request request;
+	struct ptrma_region *region; /* NULL once it is closed */
+	enum ptrma_status status;
+};
+
+struct ptrma_target {
+	struct ptrma_list parked; /* requests that could not be served on arrival, in order */
+	size_t parked_cost;
+	struct ptrma_parked *filling; /* the last of them, while its bulk data arrives */
+	struct ptrma_stream in, out;
+	/* The operation whose frames are arriving. */
+	enum ptrma_status op_status;
+	uint64_t op_len;
+	/* Owed to the origin: acks, then perhaps one failure. */
+	uint32_t acks, credit;
+	enum ptrma_status failure;
+};
+
+struct ptrma_peer {
+	struct ptrma_port *port;
+	struct ptrma_conn *conn;
+	struct ptrma_origin origin;
+	struct ptrma_list work; /* in the engine's ready or stalled list */
+	bool unflushed;
+	bool must_introduce;
+	enum ptrma_status failure; /* the connection is to be torn down */
+	struct ptrma_target target;
+
+	struct ptrma_list node;
+	struct ptrma_timer retry;
+	uint64_t backoff;
+	struct ptrma_dial *dial;
+	struct ptrma_session session;
+	bool dialed;	  /* the connection is ours */
+	bool may_request; /* the other side has shown that it has our name or key */
+
+	unsigned int addresses; /* that are bound to it */
+	struct ptrma_name name; /* no form until an address is bound */
+	struct ptrma_id id;
+	struct ptrma_proof claim; /* of a caller, to be checked once we have its name */
+	bool listed;		  /* in the port's by_id */
+	UT_hash_handle hh;
+};
+
+extern const struct ptrma_link_upcalls ptrma_peer_upcalls;
+
+/* Counted references, for addresses. NULL without memory. */
+struct ptrma_peer *ptrma_peer_get(struct ptrma_port *port, const struct ptrma_name *name);
+void ptrma_peer_put(struct ptrma_peer *peer);
+void ptrma_peer_destroy(struct ptrma_peer *peer);
+void ptrma_peer_accepted(struct ptrma_station *station, struct ptrma_conn *conn,
+			 const struct ptrma_session *session);
+
+/* Does all that can be done for the peer now. Only from the ready list; may free the peer. */
+void ptrma_peer_run(struct ptrma_peer *peer);
+void ptrma_peer_fail(struct ptrma_peer *peer, enum ptrma_status status);
+void ptrma_peer_flush(struct ptrma_peer *peer);
+
+static inline void ptrma_peer_wake(struct ptrma_peer *peer)
+{
+	ptrma_list_move(&peer->port->engine->ready, &peer->work);
+}
+
+/* Runs it again at the next poll. The caller knows that there will be one. */
+static inline void ptrma_peer_stall(struct ptrma_peer *peer)
+{
+	if (!ptrma_list_linked(&peer->work))
+		ptrma_list_append(&peer->port->engine->stalled, &peer->work);
+}
+
+/* The same, with a timer in case nobody polls. It backs off until `backoff` is cleared. */
+void ptrma_peer_retry(struct ptrma_peer *peer);
+
+static inline char *ptrma_peer_reserve(struct ptrma_peer *peer, size_t len,
+				       enum ptrma_slot_class class)
+{
+	return peer->conn->ops->reserve(peer->conn, len, class);
+}
+
+static inline void ptrma_peer_commit(struct ptrma_peer *peer, size_t len)
+{
+	peer->conn->ops->commit(peer->conn, len);
+	peer->port->stats.frames_sent++;
+	peer->unflushed = true;
+}
+
+/* origin.c */
+void ptrma_origin_send(struct ptrma_peer *peer, uint64_t patience);
+void ptrma_origin_reply(struct ptrma_peer *peer, const char *frame, size_t len);
+void ptrma_origin_bulk_received(struct ptrma_peer *peer);
+/* Ends every operation: with that error, or without a completion if `status` is PTRMA_OK. */
+void ptrma_origin_abort(struct ptrma_peer *peer, enum ptrma_status status);
+
+/* direct.c */
+enum ptrma_step {
+	PTRMA_STEP_DONE,   /* perhaps with an error */
+	PTRMA_STEP_WAIT,   /* the peer will be run again */
+	PTRMA_STEP_FRAMES, /* the rest must go by frames */
+};
+
+enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, uint64_t patience);
+
+/* target.c */
+void ptrma_target_request(struct ptrma_peer *peer, const char *frame, size_t len);
+void ptrma_target_bulk_received(struct ptrma_peer *peer);
+void ptrma_target_resume(struct ptrma_peer *peer);
+void ptrma_target_cut_streams(struct ptrma_peer *peer, struct ptrma_region *region);
+void ptrma_target_reset(struct ptrma_peer *peer);
+
+#endif

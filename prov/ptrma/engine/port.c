@@ -1,0 +1,153 @@
+/* SPDX-License-Identifier: MIT */
+#include "engine/port.h"
+
+#include "base/log.h"
+#include "engine/peer.h"
+
+#include <stdlib.h>
+
+int ptrma_port_open(struct ptrma_port *port, struct ptrma_engine *engine,
+		    const struct ptrma_port_upcalls *up, const struct ptrma_station_attr *attr,
+		    size_t op_limit)
+{
+	int ret;
+
+	*port = (struct ptrma_port){ .engine = engine, .up = up, .op_limit = op_limit };
+	ret = ptrma_station_open(&port->station, &engine->env, attr);
+	if (ret)
+		return ret;
+	port->station.conn_attr.stats = &port->stats;
+	port->station.accepted = ptrma_peer_accepted;
+	ptrma_list_init(&port->peers);
+	ptrma_list_init(&port->spare_ops);
+	ptrma_cond_init(&port->injects_done);
+	ptrma_list_append(&engine->ports, &port->node);
+	return 0;
+}
+
+int ptrma_port_enable(struct ptrma_port *port, bool counts_access)
+{
+	port->station.conn_attr.counts_access = counts_access;
+	return ptrma_station_start(&port->station);
+}
+
+char *ptrma_port_format_stats(struct ptrma_port *port)
+{
+	return ptrma_stats_format(&port->stats, ptrma_id_format(&port->station.id).text,
+				  atomic_load(&port->engine->progress.wakeups),
+				  &port->engine->env.pool);
+}
+
+/* Without these, peers would see errors for operations that were applied. */
+static const struct ptrma_slot *unsent_replies(struct ptrma_port *port)
+{
+	struct ptrma_peer *peer;
+
+	ptrma_list_for_each (&port->peers, peer, node) {
+		struct ptrma_conn *conn = peer->conn;
+
+		if (conn && conn->ops->unsent && ptrma_list_empty(&peer->origin.ops) &&
+		    conn->ops->unsent(conn))
+			return conn->ops->unsent(conn);
+	}
+	return NULL;
+}
+
+void ptrma_port_finish(struct ptrma_port *port)
+{
+	struct ptrma_link_env *env = &port->engine->env;
+	struct ptrma_wait wait = { &port->injects_done, ptrma_now() + env->params.timeout, 0 };
+	const struct ptrma_slot *slot;
+	char *json;
+
+	if (port->finished)
+		return;
+	port->finished = true;
+	while (port->injects && ptrma_progress_wait(port->engine, &wait))
+		;
+	if (port->injects)
+		PTRMA_WARN(EP_CTRL, "closing with %zu injects that no peer has acknowledged",
+			   port->injects);
+	while ((slot = unsent_replies(port)) && !ptrma_pool_await(&env->pool, *slot, wait.deadline))
+		;
+	if (!*env->params.stats)
+		return;
+	json = ptrma_port_format_stats(port);
+	if (json)
+		ptrma_stats_append(env->params.stats, json);
+	else
+		PTRMA_WARN(EP_CTRL, "no memory to write the statistics");
+	free(json);
+}
+
+void ptrma_port_close(struct ptrma_port *port)
+{
+	ptrma_port_finish(port);
+	ptrma_station_close(&port->station);
+	while (!ptrma_list_empty(&port->peers))
+		ptrma_peer_destroy(ptrma_list_pop(&port->peers, struct ptrma_peer, node));
+	for (size_t page = 0; page < port->page_count; page++)
+		free(port->by_addr[page]);
+	free(port->by_addr);
+	while (!ptrma_list_empty(&port->spare_ops))
+		free(ptrma_list_pop(&port->spare_ops, struct ptrma_op, node));
+	ptrma_cond_destroy(&port->injects_done);
+	ptrma_list_remove(&port->node);
+	/* Slots that this freed may have woken other ports' peers. */
+	ptrma_engine_settle(port->engine);
+}
+
+static struct ptrma_peer **place_for(struct ptrma_port *port, fi_addr_t addr)
+{
+	size_t page = addr / PTRMA_PEERS_PER_PAGE;
+
+	if (page >= port->page_count) {
+		struct ptrma_peer ***pages = realloc(port->by_addr, (page + 1) * sizeof(*pages));
+
+		if (!pages)
+			return NULL;
+		port->by_addr = pages;
+		while (port->page_count <= page)
+			pages[port->page_count++] = NULL;
+	}
+	if (!port->by_addr[page])
+		port->by_addr[page] = calloc(PTRMA_PEERS_PER_PAGE, sizeof(struct ptrma_peer *));
+	return port->by_addr[page] ? &port->by_addr[page][addr % PTRMA_PEERS_PER_PAGE] : NULL;
+}
+
+struct ptrma_peer *ptrma_port_bind_peer(struct ptrma_port *port, fi_addr_t addr,
+					const struct ptrma_name *name)
+{
+	struct ptrma_peer **place = place_for(port, addr);
+
+	if (!place)
+		return NULL;
+	*place = ptrma_peer_get(port, name);
+	return *place;
+}
+
+void ptrma_port_unbind_peer(struct ptrma_port *port, fi_addr_t addr)
+{
+	struct ptrma_peer *peer = ptrma_port_peer(port, addr);
+
+	if (!peer)
+		return;
+	port->by_addr[addr / PTRMA_PEERS_PER_PAGE][addr % PTRMA_PEERS_PER_PAGE] = NULL;
+	ptrma_peer_put(peer);
+}
+
+int ptrma_port_add_op(struct ptrma_port *port)
+{
+	struct ptrma_op *op;
+
+	if (port->op_count == port->op_limit)
+		return -FI_EAGAIN;
+	op = malloc(sizeof(*op));
+	if (!op)
+		return port->op_count
+			       ? -FI_EAGAIN
+			       : PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for an operation");
+	ptrma_list_append(&port->spare_ops, &op->node);
+	port->op_count++;
+	return 0;
+}

@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: MIT */
+/* An endpoint as the engine sees it: a station, its peers and its operations. */
+#ifndef PTRMA_ENGINE_PORT_H
+#define PTRMA_ENGINE_PORT_H
+
+#include "engine/engine.h"
+#include "engine/op.h"
+#include "link/station.h"
+
+struct ptrma_port;
+struct ptrma_peer;
+
+/* A peer's operation that this process has applied. */
+struct ptrma_event {
+	enum ptrma_kind kind;
+	bool modifies;
+	uint64_t len;
+	bool has_cq_data;
+	uint64_t cq_data;
+	void *region_counter;
+};
+
+struct ptrma_port_upcalls {
+	/* Exactly one of these two for each operation posted; the second at close. */
+	void (*complete)(struct ptrma_port *port, const struct ptrma_op *op);
+	void (*discard)(struct ptrma_port *port, const struct ptrma_op *op);
+	/* For CQ data: 0, -FI_ENOCQ, or -FI_EAGAIN with a promise to poll once there is room. */
+	int (*event_room)(struct ptrma_port *port);
+	void (*served)(struct ptrma_port *port, const struct ptrma_event *event);
+};
+
+#define PTRMA_PEERS_PER_PAGE 512
+
+struct ptrma_port {
+	struct ptrma_engine *engine;
+	const struct ptrma_port_upcalls *up;
+	struct ptrma_list node;
+	struct ptrma_station station;
+	struct ptrma_stats stats;
+	bool finished;
+
+	struct ptrma_list peers;
+	struct ptrma_peer *by_id;
+	/* By fi_addr_t, in pages, so that an address that is never contacted costs nothing here. */
+	struct ptrma_peer ***by_addr;
+	size_t page_count;
+
+	struct ptrma_list spare_ops;
+	size_t op_count, op_limit;
+	size_t injects; /* outstanding; their owner believes them sent */
+	struct ptrma_cond injects_done;
+};
+
+int ptrma_port_open(struct ptrma_port *port, struct ptrma_engine *engine,
+		    const struct ptrma_port_upcalls *up, const struct ptrma_station_attr *attr,
+		    size_t op_limit);
+/* `counts_access`: every operation of a peer is to be reported by served(). */
+int ptrma_port_enable(struct ptrma_port *port, bool counts_access);
+/* Lets injects and replies leave, which may sleep without the lock, and writes the statistics. */
+void ptrma_port_finish(struct ptrma_port *port);
+void ptrma_port_close(struct ptrma_port *port);
+
+/* To be freed; NULL without memory. */
+char *ptrma_port_format_stats(struct ptrma_port *port);
+
+static inline struct ptrma_peer *ptrma_port_peer(const struct ptrma_port *port, fi_addr_t addr)
+{
+	struct ptrma_peer **page = addr / PTRMA_PEERS_PER_PAGE < port->page_count
+					   ? port->by_addr[addr / PTRMA_PEERS_PER_PAGE]
+					   : NULL;
+
+	return page ? page[addr % PTRMA_PEERS_PER_PAGE] : NULL;
+}
+
+/* Makes ptrma_port_peer() find the named peer from now on. NULL without memory. */
+struct ptrma_peer *ptrma_port_bind_peer(struct ptrma_port *port, fi_addr_t addr,
+					const struct ptrma_name *name);
+void ptrma_port_unbind_peer(struct ptrma_port *port, fi_addr_t addr);
+
+int ptrma_port_add_op(struct ptrma_port *port);
+
+/* An operation to fill in; it stays spare unless it is posted. -FI_EAGAIN at the limit. */
+static inline int ptrma_port_next_op(struct ptrma_port *port, struct ptrma_op **op)
+{
+	int ret = ptrma_list_empty(&port->spare_ops) ? ptrma_port_add_op(port) : 0;
+
+	*op = ptrma_list_first(&port->spare_ops, struct ptrma_op, node);
+	return ret;
+}
+
+/* Cannot fail: whatever goes wrong from here on is the operation's status. */
+void ptrma_post(struct ptrma_peer *peer, struct ptrma_op *op);
+
+#endif

@@ -1,0 +1,243 @@
+/* SPDX-License-Identifier: MIT */
+#include "engine/progress.h"
+
+#include "base/log.h"
+#include "engine/engine.h"
+
+#include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* Polls at most DENSE_GAP apart earn a lease after DENSE_FOR. A gap of LAPSE_GAP ends it. */
+#define DENSE_GAP (20 * PTRMA_US)
+#define DENSE_FOR (50 * PTRMA_US)
+#define LAPSE_GAP (60 * PTRMA_US)
+#define LEASE_CHECK_MS 1
+
+/* Requests this close together make the thread wait LINGER_GAP for another, instead of sleeping. */
+#define LINGER_AFTER (150 * PTRMA_US)
+#define LINGER_GAP (50 * PTRMA_US)
+#define LINGER_MAX PTRMA_MS
+#define LINGER_PENALTY_MAX 255
+
+/* A blocking call polls this long for answers that are due, which is less than a sleep costs. */
+#define WAIT_SPIN (25 * PTRMA_US)
+
+static uint64_t since_poll(struct ptrma_progress *progress, uint64_t now)
+{
+	uint64_t last = atomic_load_explicit(&progress->last_poll, memory_order_relaxed);
+
+	return now > last ? now - last : 0;
+}
+
+/* Arm, fence, look again: whatever a peer sent without ringing is found by this poll. */
+static void arm(struct ptrma_engine *engine)
+{
+	engine->progress.leased = false;
+	ptrma_engine_attend(engine, PTRMA_ASLEEP);
+	ptrma_engine_poll(engine, ptrma_now());
+}
+
+static void take_lease(struct ptrma_engine *engine)
+{
+	engine->progress.leased = true;
+	ptrma_engine_attend(engine, PTRMA_POLLING);
+	if (!engine->progress.checking) {
+		engine->progress.checking = true;
+		ptrma_loop_kick(&engine->env.loop);
+	}
+}
+
+void ptrma_progress_poll(struct ptrma_engine *engine)
+{
+	struct ptrma_progress *progress = &engine->progress;
+	uint64_t now = ptrma_now(), gap = since_poll(progress, now);
+	bool busy = true;
+
+	if (gap >= LAPSE_GAP)
+		progress->dense_for = 0;
+	else if (gap <= DENSE_GAP)
+		progress->dense_for += gap;
+	atomic_store_explicit(&progress->last_poll, now, memory_order_relaxed);
+	if (progress->leased && !progress->dense_for)
+		arm(engine);
+	else if (!progress->leased && progress->dense_for >= DENSE_FOR)
+		take_lease(engine);
+	else
+		busy = !ptrma_list_empty(&engine->stalled);
+	/* Time spent in here is no gap. */
+	if (ptrma_engine_poll(engine, now) || busy)
+		atomic_store_explicit(&progress->last_poll, ptrma_now(), memory_order_relaxed);
+}
+
+bool ptrma_progress_wait(struct ptrma_engine *engine, struct ptrma_wait *wait)
+{
+	uint64_t now = ptrma_now();
+
+	if (!wait->spin_end) {
+		wait->spin_end = now + WAIT_SPIN;
+		ptrma_progress_poll(engine);
+		return true;
+	}
+	if (now >= wait->deadline)
+		return false;
+	if (now < wait->spin_end && engine->outstanding) {
+		ptrma_progress_poll(engine);
+		return true;
+	}
+	engine->progress.dense_for = 0;
+	if (!engine->progress.leased)
+		return ptrma_cond_wait(wait->cond, &engine->lock, wait->deadline);
+	arm(engine);
+	return true;
+}
+
+/* Returns whether another request came. */
+static bool await_requests(struct ptrma_engine *engine, uint64_t start)
+{
+	uint64_t first = engine->requests, seen = first, last = start;
+
+	ptrma_engine_attend(engine, PTRMA_AWAKE);
+	for (uint64_t now = start; now - last < LINGER_GAP && now - start < LINGER_MAX &&
+				   !ptrma_lock_wanted(&engine->lock);) {
+		bool any = ptrma_engine_poll(engine, now);
+
+		now = ptrma_now();
+		if (engine->requests != seen)
+			last = now;
+		if (!any)
+			ptrma_cpu_relax();
+		seen = engine->requests;
+	}
+	engine->progress.last_request = last;
+	return seen != first;
+}
+
+/* Lingering in vain steals from the application, or from an origin on this very CPU: back off. */
+static void linger_if_it_pays(struct ptrma_engine *engine)
+{
+	struct ptrma_progress *progress = &engine->progress;
+	uint64_t now = ptrma_now(), gap = now - progress->last_request;
+
+	progress->last_request = now;
+	if (gap > LINGER_AFTER)
+		return;
+	if (progress->linger_skips) {
+		progress->linger_skips--;
+	} else if (await_requests(engine, now)) {
+		progress->linger_penalty = 0;
+	} else {
+		progress->linger_penalty = (unsigned int)ptrma_min(2 * progress->linger_penalty + 1,
+								   LINGER_PENALTY_MAX);
+		progress->linger_skips = progress->linger_penalty;
+	}
+}
+
+static void serve(struct ptrma_engine *engine, const struct ptrma_events *events)
+{
+	struct ptrma_progress *progress = &engine->progress;
+	uint64_t requests = engine->requests, now = ptrma_now();
+
+	if (since_poll(progress, now) >= LAPSE_GAP) {
+		progress->leased = false;
+		progress->dense_for = 0;
+	}
+	ptrma_loop_dispatch(&engine->env.loop, events);
+	ptrma_engine_poll(engine, now);
+	if (!progress->leased) {
+		if (engine->requests != requests)
+			linger_if_it_pays(engine);
+		arm(engine);
+	}
+	progress->checking = progress->leased;
+}
+
+/* From Linux 6.12, a short slice lets this thread preempt a computing one. Older ones ignore it. */
+static void ask_for_short_slice(void)
+{
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t priority;
+		uint64_t runtime, deadline, period;
+	} attr = { 0 };
+
+	if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) || attr.policy != SCHED_OTHER)
+		return;
+	attr.runtime = 100 * PTRMA_US;
+	syscall(SYS_sched_setattr, 0, &attr, 0);
+}
+
+static void *run(void *arg)
+{
+	struct ptrma_engine *engine = arg;
+	struct ptrma_progress *progress = &engine->progress;
+	struct ptrma_events events;
+	bool checking = false;
+
+	pthread_setname_np(pthread_self(), "ptrma-progress");
+	ask_for_short_slice();
+	for (int id = 0; id < PTRMA_LINK_COUNT; id++) {
+		struct ptrma_link *link = engine->env.links[id];
+
+		if (link && link->ops->thread_started)
+			link->ops->thread_started(link);
+	}
+	for (;;) {
+		ptrma_loop_wait(&engine->env.loop, &events, checking ? LEASE_CHECK_MS : -1);
+		if (atomic_load(&progress->stop))
+			return NULL;
+		atomic_fetch_add_explicit(&progress->wakeups, 1, memory_order_relaxed);
+		if (!events.count && since_poll(progress, ptrma_now()) < LAPSE_GAP)
+			continue;
+		ptrma_lock_ahead(&engine->lock);
+		serve(engine, &events);
+		checking = progress->checking;
+		ptrma_unlock(&engine->lock);
+		/* Under a flood of requests we would be back before a woken caller could run. */
+		if (ptrma_lock_wanted(&engine->lock))
+			sched_yield();
+	}
+}
+
+int ptrma_progress_start(struct ptrma_engine *engine)
+{
+	const cpu_set_t *cpus = &engine->env.params.progress_cpus;
+	sigset_t all, before;
+	pthread_attr_t attr;
+	int ret;
+
+	pthread_attr_init(&attr);
+	ret = CPU_COUNT(cpus) ? pthread_attr_setaffinity_np(&attr, sizeof(*cpus), cpus) : 0;
+	/* The mask is inherited, so the thread is never open to a signal. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	if (!ret)
+		ret = pthread_create(&engine->progress.thread, &attr, run, engine);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	pthread_attr_destroy(&attr);
+	if (ret == EINVAL && CPU_COUNT(cpus))
+		return PTRMA_FAIL(
+			FI_EINVAL, DOMAIN,
+			"FI_PTRMA_PROGRESS_CPU is refused; allowed: CPUs that this process may run on");
+	/* Not EAGAIN, which libfabric's users take as "call again". */
+	return ret ? PTRMA_FAIL(FI_ENOMEM, DOMAIN, "cannot start the progress thread: %s",
+				fi_strerror(ret))
+		   : 0;
+}
+
+void ptrma_progress_stop(struct ptrma_engine *engine, uint64_t patience)
+{
+	struct timespec until;
+
+	if (atomic_exchange(&engine->progress.stop, true))
+		return;
+	ptrma_loop_kick(&engine->env.loop);
+	if (patience == PTRMA_NEVER) {
+		pthread_join(engine->progress.thread, NULL);
+		return;
+	}
+	until = ptrma_wall_clock_in(patience);
+	pthread_timedjoin_np(engine->progress.thread, NULL, &until);
+}

@@ -1,0 +1,367 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The target's side: applies requests in order and answers them. It never stops reading, for the
+ * replies that it awaits itself come behind. A request that must wait is parked; the origin's
+ * window bounds the memory for that.
+ */
+
+#include "engine/peer.h"
+
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+struct ptrma_parked {
+	struct ptrma_list node;
+	struct ptrma_request request;
+	char payload[];
+};
+
+_Static_assert(sizeof(struct ptrma_parked) <= 2 * sizeof(struct ptrma_request), "within its cost");
+
+static size_t payload_of(const struct ptrma_request *request)
+{
+	return (size_t)request->len * ptrma_kind_inputs(request->kind, request->op);
+}
+
+static uint32_t cost_of(const struct ptrma_request *request)
+{
+	return (uint32_t)ptrma_request_cost(payload_of(request));
+}
+
+static bool is_bulk(const struct ptrma_request *request)
+{
+	return request->flags & PTRMA_REQUEST_BULK;
+}
+
+static bool well_formed(const struct ptrma_conn *conn, const struct ptrma_request *request,
+			size_t payload)
+{
+	bool atomic = ptrma_kind_is_atomic(request->kind);
+
+	if (request->kind > PTRMA_KIND_COMPARE_ATOMIC ||
+	    ((request->flags & PTRMA_REQUEST_CQ_DATA) && !(request->flags & PTRMA_REQUEST_LAST)))
+		return false;
+	if (is_bulk(request))
+		return !atomic && !payload && request->len && request->len <= conn->ops->bulk_max &&
+		       !(request->flags & PTRMA_REQUEST_CQ_DATA);
+	if (atomic && (!ptrma_atomic_valid(request->kind, request->op, request->datatype) ||
+		       (request->len & (ptrma_datatype_size(request->datatype) - 1))))
+		return false;
+	return request->len <= PTRMA_INLINE_MAX && payload == payload_of(request);
+}
+
+/* Fills a reserved frame's header, which carries all the acks so far, and commits it. */
+static void commit_reply(struct ptrma_peer *peer, char *frame, enum ptrma_outcome outcome,
+			 uint32_t len)
+{
+	struct ptrma_target *target = &peer->target;
+	const struct ptrma_reply reply = { PTRMA_FRAME_REPLY,	     (uint8_t)outcome,
+					   (uint8_t)target->failure, .acks = target->acks,
+					   .credit = target->credit, .len = len };
+
+	memcpy(frame, &reply, sizeof(reply));
+	ptrma_peer_commit(peer, sizeof(reply) + (outcome == PTRMA_OUTCOME_DATA ? len : 0));
+	target->acks = target->credit = 0;
+	target->failure = PTRMA_OK;
+}
+
+static char *reserve_reply(struct ptrma_peer *peer, size_t data)
+{
+	return ptrma_peer_reserve(peer, sizeof(struct ptrma_reply) + data, PTRMA_SLOT_CONTROL);
+}
+
+static void send_acks(struct ptrma_peer *peer)
+{
+	char *frame = peer->target.credit ? reserve_reply(peer, 0) : NULL;
+
+	if (frame)
+		commit_reply(peer, frame,
+			     peer->target.failure ? PTRMA_OUTCOME_FAILED : PTRMA_OUTCOME_NONE, 0);
+}
+
+static void report(struct ptrma_peer *peer, const struct ptrma_request *request,
+		   const struct ptrma_region *region)
+{
+	const struct ptrma_event event = {
+		request->kind,	     ptrma_kind_inputs(request->kind, request->op),
+		peer->target.op_len, request->flags & PTRMA_REQUEST_CQ_DATA,
+		request->cq_data,    region ? region->counter : NULL
+	};
+
+	peer->port->stats.served++;
+	peer->port->up->served(peer->port, &event);
+}
+
+/* `data_reply`: a reserved frame that holds what the request fetched, or NULL. */
+static void finish(struct ptrma_peer *peer, const struct ptrma_request *request,
+		   const struct ptrma_region *region, enum ptrma_status status, char *data_reply)
+{
+	struct ptrma_target *target = &peer->target;
+
+	/* The rest of a failed operation fails with it. */
+	target->op_status = status;
+	target->op_len += request->len;
+	if (request->flags & PTRMA_REQUEST_LAST) {
+		if (!status)
+			report(peer, request, region);
+		target->op_status = PTRMA_OK;
+		target->op_len = 0;
+	}
+	target->credit += cost_of(request);
+	target->failure = status;
+	if (data_reply)
+		commit_reply(peer, data_reply, PTRMA_OUTCOME_DATA, request->len);
+	else if (status)
+		send_acks(peer);
+	else
+		target->acks++;
+}
+
+/* An empty request touches nothing, so any key will do. */
+static enum ptrma_status locate(struct ptrma_peer *peer, const struct ptrma_request *request,
+				struct ptrma_region **region)
+{
+	uint64_t reach = request->len;
+
+	*region = ptrma_regions_find(&peer->port->engine->env.regions, request->key);
+	if (peer->target.op_status || !request->len)
+		return peer->target.op_status;
+	if (!*region)
+		return PTRMA_BAD_KEY;
+	if (!(request->flags & PTRMA_REQUEST_LAST) &&
+	    __builtin_add_overflow(reach, request->beyond, &reach))
+		return PTRMA_BAD_RANGE;
+	return ptrma_extent_check(&(*region)->extent, request->addr, reach,
+				  ptrma_kind_rights(request->kind, request->op));
+}
+
+static void begin_stream(struct ptrma_stream *stream, struct ptrma_bulk *bulk,
+			 const struct ptrma_request *request, struct ptrma_region *region,
+			 enum ptrma_status status)
+{
+	*stream = (struct ptrma_stream){ true, *request, status ? NULL : region, status };
+	*bulk = (struct ptrma_bulk){ .left = request->len };
+	if (stream->region) {
+		region->streams++;
+		bulk->addr = ptrma_region_at(region, request->addr);
+	}
+}
+
+static void leave_region(struct ptrma_stream *stream)
+{
+	if (stream->region)
+		stream->region->streams--;
+	stream->region = NULL;
+}
+
+static void end_stream(struct ptrma_peer *peer, struct ptrma_stream *stream,
+		       const struct ptrma_bulk *bulk)
+{
+	finish(peer, &stream->request, stream->region,
+	       !stream->status && bulk->faulted ? PTRMA_UNMAPPED : stream->status, NULL);
+	leave_region(stream);
+	stream->active = false;
+}
+
+/* These return false, having changed nothing, if the request must wait. */
+
+static bool stream_read(struct ptrma_peer *peer, const struct ptrma_request *request,
+			struct ptrma_region *region)
+{
+	char *frame = reserve_reply(peer, 0);
+
+	if (!frame)
+		return false;
+	commit_reply(peer, frame, PTRMA_OUTCOME_BULK, request->len);
+	begin_stream(&peer->target.out, &peer->conn->out, request, region, PTRMA_OK);
+	return true;
+}
+
+static bool apply(struct ptrma_peer *peer, const struct ptrma_request *request, const char *payload,
+		  const struct ptrma_region *region)
+{
+	char *memory = ptrma_region_at(region, request->addr), *frame = NULL;
+	struct ptrma_operands operands = { request->op, request->datatype, payload, NULL, NULL };
+
+	if (ptrma_kind_fetches(request->kind)) {
+		frame = reserve_reply(peer, request->len);
+		if (!frame)
+			return false;
+		operands.result = frame + sizeof(struct ptrma_reply);
+	}
+	if (request->kind == PTRMA_KIND_COMPARE_ATOMIC)
+		operands.compare = payload + request->len;
+	if (request->kind == PTRMA_KIND_WRITE)
+		ptrma_copy(memory, payload, request->len);
+	else if (request->kind == PTRMA_KIND_READ)
+		ptrma_copy(operands.result, memory, request->len);
+	else
+		ptrma_atomic_apply(&operands, memory, request->len);
+	finish(peer, request, region, PTRMA_OK, frame);
+	return true;
+}
+
+static bool apply_atomic(struct ptrma_peer *peer, const struct ptrma_request *request,
+			 const char *payload, const struct ptrma_region *region)
+{
+	struct ptrma_stripes *stripes = peer->port->engine->env.stripes;
+	uintptr_t address = (uintptr_t)ptrma_region_at(region, request->addr);
+	bool applied;
+
+	if (!ptrma_stripes_lock(stripes, address, request->len, PTRMA_HOLDER_OWNER, 0)) {
+		ptrma_peer_retry(peer);
+		return false;
+	}
+	peer->backoff = 0;
+	applied = apply(peer, request, payload, region);
+	ptrma_stripes_unlock(stripes, address, request->len);
+	return applied;
+}
+
+/* A later write must not change what a read is still sending, nor an ack pass a failure. */
+static bool held_up(const struct ptrma_target *target)
+{
+	return target->out.active || target->failure;
+}
+
+static bool serve(struct ptrma_peer *peer, const struct ptrma_request *request, const char *payload)
+{
+	struct ptrma_region *region;
+	enum ptrma_status status = locate(peer, request, &region);
+
+	if (!status && (request->flags & PTRMA_REQUEST_CQ_DATA)) {
+		int room = peer->port->up->event_room(peer->port);
+
+		if (room == -FI_EAGAIN)
+			return false;
+		status = room ? PTRMA_NO_CQ : PTRMA_OK;
+	}
+	if (!status && request->len) {
+		if (request->kind == PTRMA_KIND_READ && is_bulk(request))
+			return stream_read(peer, request, region);
+		if ((ptrma_region_unbounded(region) || is_bulk(request)) &&
+		    !ptrma_memory_usable(ptrma_region_at(region, request->addr), request->len,
+					 payload_of(request)))
+			status = PTRMA_UNMAPPED;
+		else if (ptrma_kind_is_atomic(request->kind))
+			return apply_atomic(peer, request, payload, region);
+		else
+			return apply(peer, request, payload, region);
+	}
+	finish(peer, request, region, status, NULL);
+	return true;
+}
+
+static void park(struct ptrma_peer *peer, const struct ptrma_request *request, const char *payload)
+{
+	struct ptrma_target *target = &peer->target;
+	size_t len = payload_of(request);
+	struct ptrma_parked *parked;
+
+	if (target->parked_cost + cost_of(request) > peer->conn->ops->window) {
+		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
+		return;
+	}
+	parked = malloc(sizeof(*parked) + len);
+	if (!parked) {
+		ptrma_peer_fail(peer, PTRMA_NO_MEMORY);
+		return;
+	}
+	parked->request = *request;
+	if (is_bulk(request) && len) {
+		peer->conn->in = (struct ptrma_bulk){ .addr = parked->payload, .left = len };
+		target->filling = parked;
+	} else {
+		memcpy(parked->payload, payload, len);
+	}
+	ptrma_list_append(&target->parked, &parked->node);
+	target->parked_cost += cost_of(request);
+}
+
+void ptrma_target_request(struct ptrma_peer *peer, const char *frame, size_t len)
+{
+	struct ptrma_target *target = &peer->target;
+	bool may_serve = ptrma_list_empty(&target->parked) && !held_up(target);
+	struct ptrma_request request;
+
+	/* Judge a copy: a peer can still write to a shared ring. */
+	if (len >= sizeof(request))
+		memcpy(&request, frame, sizeof(request));
+	if (len < sizeof(request) || !well_formed(peer->conn, &request, len - sizeof(request))) {
+		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
+		return;
+	}
+	peer->port->engine->requests++;
+	if (may_serve && is_bulk(&request) && request.kind == PTRMA_KIND_WRITE) {
+		struct ptrma_region *region;
+		enum ptrma_status status = locate(peer, &request, &region);
+
+		begin_stream(&target->in, &peer->conn->in, &request, region, status);
+	} else if (!may_serve || !serve(peer, &request, frame + sizeof(request))) {
+		park(peer, &request, frame + sizeof(request));
+	}
+	ptrma_peer_wake(peer);
+}
+
+void ptrma_target_bulk_received(struct ptrma_peer *peer)
+{
+	if (peer->target.in.active)
+		end_stream(peer, &peer->target.in, &peer->conn->in);
+	peer->target.filling = NULL;
+	ptrma_peer_wake(peer);
+}
+
+void ptrma_target_resume(struct ptrma_peer *peer)
+{
+	struct ptrma_target *target = &peer->target;
+
+	if (target->out.active && !peer->conn->out.left)
+		end_stream(peer, &target->out, &peer->conn->out);
+	if (target->failure)
+		send_acks(peer);
+	while (!ptrma_list_empty(&target->parked) && !held_up(target)) {
+		struct ptrma_parked *parked =
+			ptrma_list_first(&target->parked, struct ptrma_parked, node);
+
+		if (parked == target->filling)
+			break;
+		if (!serve(peer, &parked->request, parked->payload)) {
+			ptrma_peer_stall(peer);
+			break;
+		}
+		target->parked_cost -= cost_of(&parked->request);
+		free(ptrma_list_pop(&target->parked, struct ptrma_parked, node));
+	}
+	send_acks(peer);
+}
+
+static void cut_stream(struct ptrma_stream *stream, struct ptrma_bulk *bulk,
+		       struct ptrma_region *region)
+{
+	if (stream->region != region)
+		return;
+	leave_region(stream);
+	stream->status = PTRMA_BAD_KEY;
+	bulk->addr = NULL;
+}
+
+void ptrma_target_cut_streams(struct ptrma_peer *peer, struct ptrma_region *region)
+{
+	if (!peer->conn)
+		return;
+	cut_stream(&peer->target.in, &peer->conn->in, region);
+	cut_stream(&peer->target.out, &peer->conn->out, region);
+}
+
+void ptrma_target_reset(struct ptrma_peer *peer)
+{
+	struct ptrma_target *target = &peer->target;
+
+	leave_region(&target->in);
+	leave_region(&target->out);
+	while (!ptrma_list_empty(&target->parked))
+		free(ptrma_list_pop(&target->parked, struct ptrma_parked, node));
+	memset(target, 0, sizeof(*target));
+	ptrma_list_init(&target->parked);
+}

@@ -1,0 +1,236 @@
+/* SPDX-License-Identifier: MIT */
+#include "link/address.h"
+
+#include "base/log.h"
+#include "base/params.h"
+#include "base/parse.h"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+static bool is_v6(const union ptrma_address *address)
+{
+	return address->any.sa_family == AF_INET6;
+}
+
+socklen_t ptrma_address_len(const union ptrma_address *address)
+{
+	return is_v6(address) ? sizeof(address->v6) : sizeof(address->v4);
+}
+
+uint16_t ptrma_address_port(const union ptrma_address *address)
+{
+	return ntohs(is_v6(address) ? address->v6.sin6_port : address->v4.sin_port);
+}
+
+void ptrma_address_set_port(union ptrma_address *address, uint16_t port)
+{
+	*(is_v6(address) ? &address->v6.sin6_port : &address->v4.sin_port) = htons(port);
+}
+
+bool ptrma_address_is_wildcard(const union ptrma_address *address)
+{
+	return is_v6(address) ? IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr)
+			      : address->v4.sin_addr.s_addr == htonl(INADDR_ANY);
+}
+
+bool ptrma_address_is_loopback(const union ptrma_address *address)
+{
+	return is_v6(address) ? IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr)
+			      : ntohl(address->v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+}
+
+bool ptrma_address_is_local(const union ptrma_address *address)
+{
+	union ptrma_address any_port = *address;
+	int fd = socket(address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	bool local;
+
+	if (fd < 0)
+		return false;
+	ptrma_address_set_port(&any_port, 0);
+	local = !bind(fd, &any_port.any, ptrma_address_len(address));
+	close(fd);
+	return local;
+}
+
+bool ptrma_address_towards(const union ptrma_address *remote, union ptrma_address *local)
+{
+	int fd = socket(remote->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	socklen_t len = sizeof(*local);
+	bool routed;
+
+	if (fd < 0)
+		return false;
+	memset(local, 0, sizeof(*local));
+	routed = !connect(fd, &remote->any, ptrma_address_len(remote)) &&
+		 !getsockname(fd, &local->any, &len);
+	close(fd);
+	ptrma_address_set_port(local, 0);
+	return routed;
+}
+
+struct ptrma_address_text ptrma_address_format(const union ptrma_address *address)
+{
+	struct ptrma_address_text out;
+	char host[INET6_ADDRSTRLEN] = "?";
+
+	if (is_v6(address))
+		inet_ntop(AF_INET6, &address->v6.sin6_addr, host, sizeof(host));
+	else
+		inet_ntop(AF_INET, &address->v4.sin_addr, host, sizeof(host));
+	snprintf(out.text, sizeof(out.text), is_v6(address) ? "[%s]:%u" : "%s:%u", host,
+		 ptrma_address_port(address));
+	return out;
+}
+
+bool ptrma_address_import(union ptrma_address *address, const void *sockaddr, size_t len)
+{
+	memset(address, 0, sizeof(*address));
+	if (!sockaddr || len < sizeof(address->v4))
+		return false;
+	memcpy(&address->any.sa_family, sockaddr, sizeof(address->any.sa_family));
+	if ((address->any.sa_family != AF_INET && !is_v6(address)) ||
+	    len < ptrma_address_len(address))
+		return false;
+	memcpy(address, sockaddr, ptrma_address_len(address));
+	return true;
+}
+
+int ptrma_address_resolve(const char *node, const char *service, int family, bool passive,
+			  bool numeric, union ptrma_address *address)
+{
+	struct addrinfo *list, hints = {
+		.ai_family = family,
+		.ai_socktype = SOCK_STREAM,
+		.ai_flags = (passive ? AI_PASSIVE : 0) | (numeric ? AI_NUMERICHOST : 0),
+	};
+	const struct addrinfo *best;
+	int ret = getaddrinfo(node, service, &hints, &list);
+
+	if (ret)
+		return PTRMA_FAIL(FI_ENODATA, CORE, "cannot resolve %s:%s: %s", node ? node : "",
+				  service ? service : "", gai_strerror(ret));
+	/* IPv4 first, so that both ends read "localhost" alike. */
+	for (best = list; best && best->ai_family != AF_INET; best = best->ai_next)
+		;
+	if (!best)
+		best = list;
+	ret = best && ptrma_address_import(address, best->ai_addr, best->ai_addrlen) ? 0
+										     : -FI_ENODATA;
+	freeaddrinfo(list);
+	return ret;
+}
+
+/* Link-local IPv6 needs a scope, which means nothing on another host. */
+static bool usable(const struct ifaddrs *entry, int family, union ptrma_address *address)
+{
+	return (entry->ifa_flags & IFF_UP) &&
+	       ptrma_address_import(address, entry->ifa_addr, sizeof(*address)) &&
+	       (family == AF_UNSPEC || family == address->any.sa_family) &&
+	       !(is_v6(address) && IN6_IS_ADDR_LINKLOCAL(&address->v6.sin6_addr));
+}
+
+static void add(struct ptrma_addresses *found, const union ptrma_address *address)
+{
+	for (size_t i = 0; i < found->count; i++) {
+		if (!memcmp(&found->at[i], address, ptrma_address_len(address)))
+			return;
+	}
+	if (found->count < count_of(found->at))
+		found->at[found->count++] = *address;
+}
+
+enum rank {
+	RANK_V4,
+	RANK_V6,
+	RANK_DOUBTFUL,
+	RANK_LOOPBACK,
+};
+
+static enum rank rank_of(const struct ifaddrs *entry, const union ptrma_address *address)
+{
+	/* Every host has the same address on these, so it leads back to the caller. */
+	static const char *const bridges[] = { "docker", "br-", "virbr", "cni",
+					       "lxc",	 "lxd", "podman" };
+
+	if (ptrma_address_is_loopback(address))
+		return RANK_LOOPBACK;
+	for (size_t i = 0; i < count_of(bridges); i++) {
+		if (!strncmp(entry->ifa_name, bridges[i], strlen(bridges[i])))
+			return RANK_DOUBTFUL;
+	}
+	if (!(entry->ifa_flags & IFF_RUNNING))
+		return RANK_DOUBTFUL;
+	return is_v6(address) ? RANK_V6 : RANK_V4;
+}
+
+static void add_all(struct ptrma_addresses *found, const struct ifaddrs *list, int family)
+{
+	union ptrma_address address;
+
+	for (enum rank rank = RANK_V4; rank < RANK_LOOPBACK + !found->count; rank++) {
+		for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
+			if (usable(entry, family, &address) && rank_of(entry, &address) == rank)
+				add(found, &address);
+		}
+	}
+}
+
+/* False if this host has no such interface or address. */
+static bool add_named(struct ptrma_addresses *found, const struct ifaddrs *list, int family,
+		      const char *item)
+{
+	union ptrma_address v4 = { .v6 = { AF_INET } }, v6 = { .v6 = { AF_INET6 } }, address;
+	bool exists = false;
+
+	if (inet_pton(AF_INET, item, &v4.v4.sin_addr) == 1 ||
+	    inet_pton(AF_INET6, item, &v6.v6.sin6_addr) == 1) {
+		address = strchr(item, ':') ? v6 : v4;
+		exists = ptrma_address_is_local(&address) && !ptrma_address_is_wildcard(&address);
+		if (exists && (family == AF_UNSPEC || family == address.any.sa_family))
+			add(found, &address);
+		return exists;
+	}
+	for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
+		if (strcasecmp(entry->ifa_name, item))
+			continue;
+		exists = true;
+		if (usable(entry, family, &address))
+			add(found, &address);
+	}
+	return exists;
+}
+
+int ptrma_addresses_discover(const char *iface, int family, struct ptrma_addresses *found)
+{
+	char copy[sizeof(((struct ptrma_params *)NULL)->iface)], *rest = copy;
+	struct ifaddrs *list;
+
+	found->count = 0;
+	if (getifaddrs(&list))
+		return PTRMA_FAIL_ERRNO(EP_CTRL, "cannot list the network interfaces");
+	if (!*iface)
+		add_all(found, list, family);
+	snprintf(copy, sizeof(copy), "%s", iface);
+	/* One list may serve hosts that differ, so it is enough that some item exists. */
+	for (const char *item; (item = ptrma_parse_item(&rest));) {
+		if (!add_named(found, list, family, item))
+			PTRMA_WARN(EP_CTRL,
+				   "FI_PTRMA_IFACE: this host has no interface or address %s",
+				   item);
+	}
+	freeifaddrs(list);
+	if (*iface && !found->count)
+		return PTRMA_FAIL(
+			FI_EINVAL, EP_CTRL,
+			"FI_PTRMA_IFACE=%s is refused; allowed: interfaces that are up and have an address, or this host's addresses",
+			iface);
+	return 0;
+}

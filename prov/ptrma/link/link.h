@@ -1,0 +1,172 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A link moves ordered, reliable frames between two endpoints, gives the progress thread something
+ * to sleep on, and may offer direct access to a peer's regions. It knows nothing of what the frames
+ * mean. Every call in either direction is made with the domain's lock held.
+ */
+#ifndef PTRMA_LINK_LINK_H
+#define PTRMA_LINK_LINK_H
+
+#include "base/loop.h"
+#include "base/params.h"
+#include "base/region.h"
+#include "base/stats.h"
+#include "base/stripe.h"
+
+/* Every link carries frames of this size. */
+#define PTRMA_FRAME_MAX (8 * PTRMA_KIB + 128)
+
+struct ptrma_conn;
+
+/*
+ * How a link reports to the engine, from poll(), flush() and its watches and timers. The engine
+ * may reserve and commit from these, but never flushes or disconnects.
+ */
+struct ptrma_link_upcalls {
+	/* The frame is valid during the call, unaligned, and a peer might be changing it. */
+	void (*frame)(struct ptrma_conn *conn, const char *frame, size_t len);
+	void (*bulk_received)(struct ptrma_conn *conn);
+	/* After a refused reserve() or an outgoing bulk transfer. */
+	void (*writable)(struct ptrma_conn *conn);
+	/* Every frame that arrived has been reported before this. */
+	void (*closed)(struct ptrma_conn *conn, enum ptrma_status status);
+};
+
+/* What the links of a domain share. */
+struct ptrma_link_env {
+	struct ptrma_params params;
+	struct ptrma_loop loop;
+	struct ptrma_pool pool;
+	struct ptrma_heap heap;
+	struct ptrma_regions regions;
+	struct ptrma_stripes *stripes;
+	int stripes_fd;
+	const struct ptrma_link_upcalls *up;
+	struct ptrma_link *links[PTRMA_LINK_COUNT]; /* NULL unless in use */
+};
+
+struct ptrma_link {
+	const struct ptrma_link_ops *ops;
+	struct ptrma_link_env *env;
+};
+
+/*
+ * Bytes that follow a frame, moved straight from or to their final place. The engine starts one by
+ * filling this in, right after commit() or during frame(); the link advances it.
+ */
+struct ptrma_bulk {
+	char *addr; /* NULL: discard, or send zeroes. The engine may clear it at any time. */
+	size_t left;
+	bool vital; /* outgoing: a fault breaks the connection, as zeroes would do harm */
+	bool faulted;
+};
+
+struct ptrma_conn {
+	const struct ptrma_link_ops *ops;
+	struct ptrma_link *link;
+	struct ptrma_stats *stats;
+	void *owner;
+	struct ptrma_bulk in, out;
+};
+
+struct ptrma_conn_attr {
+	struct ptrma_stats *stats;
+	bool dialed;
+	bool counts_access; /* the endpoint must see every operation, so none may be direct */
+};
+
+/* What one side of a new connection tells the other, inside the handshake. */
+struct ptrma_offer {
+	unsigned char body[64];
+	int fds[4];
+	unsigned int fd_count;
+};
+
+/* A peer's memory, between direct_begin() and direct_end(). */
+struct ptrma_view {
+	enum ptrma_path path;
+	char *local;	  /* NULL: use direct_copy() */
+	uint64_t address; /* in the owner's process */
+	struct ptrma_stripes *stripes;
+	uint32_t holder;
+};
+
+struct ptrma_access {
+	uint64_t key, addr, len, rights;
+	uint64_t total; /* of the whole operation, for choosing a path */
+};
+
+/* From direct_copy(): nothing was moved, and frames must be used from now on. */
+#define PTRMA_COPY_REFUSED (-1)
+
+/* Who is looking at the domain's links. */
+enum ptrma_attention {
+	PTRMA_ASLEEP, /* nobody: the thread must be woken. The engine polls once after saying so. */
+	PTRMA_AWAKE,  /* the progress thread, briefly */
+	PTRMA_POLLING, /* the application, densely: the thread is to be left alone */
+};
+
+struct ptrma_link_ops {
+	const char *name;
+	bool same_host;	 /* peers meet on a Unix socket, not by TCP */
+	size_t bulk_max; /* 0: frames only */
+	size_t window;	 /* bytes of requests that may be unanswered */
+
+	int (*open)(struct ptrma_link_env *env, struct ptrma_link **link);
+	void (*close)(struct ptrma_link *link);
+
+	/* The offers' descriptors are borrowed. start() owns `fd` if it succeeds. Negative errno.
+	 */
+	int (*prepare)(struct ptrma_link *link, const struct ptrma_conn_attr *attr,
+		       struct ptrma_conn **conn, struct ptrma_offer *ours);
+	int (*start)(struct ptrma_conn *conn, int fd, const struct ptrma_offer *theirs);
+	void (*disconnect)(struct ptrma_conn *conn);
+
+	/* Room for a frame, or NULL until writable(). A reservation that is not committed lapses.
+	 */
+	char *(*reserve)(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class);
+	void (*commit)(struct ptrma_conn *conn, size_t len);
+	/* Makes sure that what was committed will be seen. `awaited`: the caller expects an answer.
+	 */
+	void (*flush)(struct ptrma_conn *conn, bool awaited);
+	/* For the statistics: the way that a frame would take now. */
+	enum ptrma_path (*frame_path)(struct ptrma_conn *conn, bool bulk);
+
+	/* The rest may be NULL. */
+
+	/* The slot in which committed frames still wait, if any; they would be lost by a
+	 * disconnect. */
+	const struct ptrma_slot *(*unsent)(struct ptrma_conn *conn);
+
+	/* Reports what has arrived; true if there was anything. */
+	bool (*poll)(struct ptrma_link *link, uint64_t now);
+	void (*attend)(struct ptrma_link *link, enum ptrma_attention attention);
+	/* Called once by the progress thread, which lives as long as the domain. */
+	void (*thread_started)(struct ptrma_link *link);
+
+	/* withdraw() is repeated until it returns true: no peer is in the region any more. */
+	void (*publish)(struct ptrma_link *link, struct ptrma_region *region);
+	bool (*withdraw)(struct ptrma_link *link, struct ptrma_region *region);
+
+	/* False: send frames. A wrong access is never direct, so that its target judges it. */
+	bool (*direct_begin)(struct ptrma_conn *conn, const struct ptrma_access *access,
+			     struct ptrma_view *view);
+	/* Returns an enum ptrma_status, or PTRMA_COPY_REFUSED. */
+	int (*direct_copy)(struct ptrma_conn *conn, void *local, uint64_t address, size_t len,
+			   bool write);
+	void (*direct_end)(struct ptrma_conn *conn);
+};
+
+extern const struct ptrma_link_ops ptrma_self_ops, ptrma_shm_ops, ptrma_tcp_ops;
+
+/* Opens self and the links of FI_PTRMA_LINKS. One that cannot start is left out, unless all are. */
+int ptrma_links_open(struct ptrma_link_env *env);
+void ptrma_links_close(struct ptrma_link_env *env);
+
+static inline void ptrma_conn_init(struct ptrma_conn *conn, struct ptrma_link *link,
+				   const struct ptrma_conn_attr *attr)
+{
+	*conn = (struct ptrma_conn){ .ops = link->ops, .link = link, .stats = attr->stats };
+}
+
+#endif

@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: MIT */
+#include "link/ring.h"
+
+#define LEN_BITS 16
+/* In place of a length: the rest of the ring is unused, go on at its start. */
+#define WRAP ((UINT64_C(1) << LEN_BITS) - 1)
+#define TELL_EVERY (PTRMA_RING_LINES / 4)
+#define LINES_FOR(len) ((sizeof(uint64_t) + (len) + PTRMA_CACHE_LINE - 1) / PTRMA_CACHE_LINE)
+
+_Static_assert(sizeof(struct ptrma_ring_line) == PTRMA_CACHE_LINE, "a line is a cache line");
+_Static_assert(2 * LINES_FOR(PTRMA_FRAME_MAX) + TELL_EVERY <= PTRMA_RING_LINES,
+	       "a reader that empties a full ring must reach the point where it tells the writer");
+
+static struct ptrma_ring_line *line_at(const struct ptrma_ring_end *end, uint64_t position)
+{
+	return &end->ring->line[position % PTRMA_RING_LINES];
+}
+
+static uint64_t stamp_for(uint64_t position)
+{
+	return (position + 1) << LEN_BITS;
+}
+
+static uint64_t lines_to_end(const struct ptrma_ring_end *end)
+{
+	return PTRMA_RING_LINES - end->position % PTRMA_RING_LINES;
+}
+
+static bool has_room(const struct ptrma_ring_end *writer, uint64_t lines)
+{
+	return writer->position + lines - writer->consumed <= PTRMA_RING_LINES;
+}
+
+/* Acquire: the reader has finished with the lines that it reports. */
+static uint64_t load_consumed(const struct ptrma_ring_end *writer)
+{
+	return atomic_load_explicit(&writer->ring->consumed, memory_order_acquire);
+}
+
+static bool find_room(struct ptrma_ring_end *writer, uint64_t lines)
+{
+	writer->consumed = load_consumed(writer);
+	if (has_room(writer, lines))
+		return true;
+	/* Announce, fence, look again: the mirror of tell_writer(), so one of us sees the other. */
+	atomic_store_explicit(&writer->ring->writer_waits, true, memory_order_relaxed);
+	ptrma_fence();
+	writer->consumed = load_consumed(writer);
+	return has_room(writer, lines);
+}
+
+/* Release: the frame's bytes are there before its stamp. */
+static void publish(struct ptrma_ring_end *writer, uint64_t len, uint64_t lines)
+{
+	atomic_store_explicit(&line_at(writer, writer->position)->stamp,
+			      stamp_for(writer->position) | len, memory_order_release);
+	writer->position += lines;
+}
+
+char *ptrma_ring_reserve(struct ptrma_ring_end *writer, size_t len)
+{
+	uint64_t skip = LINES_FOR(len) > lines_to_end(writer) ? lines_to_end(writer) : 0;
+
+	if (!has_room(writer, skip + LINES_FOR(len)) && !find_room(writer, skip + LINES_FOR(len)))
+		return NULL;
+	if (skip)
+		publish(writer, WRAP, skip);
+	return (char *)line_at(writer, writer->position) + sizeof(uint64_t);
+}
+
+void ptrma_ring_commit(struct ptrma_ring_end *writer, size_t len)
+{
+	publish(writer, len, LINES_FOR(len));
+}
+
+bool ptrma_ring_drained(const struct ptrma_ring_end *writer)
+{
+	return load_consumed(writer) != writer->consumed;
+}
+
+/* More than WRAP while nothing has arrived. */
+static uint64_t next_len(const struct ptrma_ring_end *reader)
+{
+	return atomic_load_explicit(&line_at(reader, reader->position)->stamp,
+				    memory_order_acquire) ^
+	       stamp_for(reader->position);
+}
+
+bool ptrma_ring_pending(const struct ptrma_ring_end *reader)
+{
+	return next_len(reader) <= WRAP;
+}
+
+static bool tell_writer(struct ptrma_ring_end *reader)
+{
+	struct ptrma_ring *ring = reader->ring;
+
+	reader->consumed = reader->position;
+	atomic_store_explicit(&ring->consumed, reader->consumed, memory_order_release);
+	ptrma_fence();
+	return atomic_load_explicit(&ring->writer_waits, memory_order_relaxed) &&
+	       atomic_exchange(&ring->writer_waits, false);
+}
+
+int ptrma_ring_deliver(struct ptrma_ring_end *reader, struct ptrma_conn *conn, bool *wake_writer)
+{
+	uint64_t stop = reader->position + PTRMA_RING_LINES, len;
+	int frames = 0;
+
+	while (reader->position < stop && (len = next_len(reader)) <= WRAP) {
+		struct ptrma_ring_line *line = line_at(reader, reader->position);
+
+		if (len == WRAP) {
+			reader->position += lines_to_end(reader);
+		} else if (len > PTRMA_FRAME_MAX || LINES_FOR(len) > lines_to_end(reader)) {
+			return -1;
+		} else {
+			conn->link->env->up->frame(conn, (const char *)line + sizeof(uint64_t),
+						   len);
+			/* Or payload could pass for a stamp on the next lap. */
+			for (uint64_t i = 1; i < LINES_FOR(len); i++)
+				atomic_store_explicit(&line[i].stamp, 0, memory_order_relaxed);
+			reader->position += LINES_FOR(len);
+			frames++;
+		}
+		if (reader->position - reader->consumed >= TELL_EVERY && tell_writer(reader))
+			*wake_writer = true;
+	}
+	return frames;
+}

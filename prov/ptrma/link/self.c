@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: MIT */
+/* An endpoint's link to itself: direct access, and a private ring for whatever raises an event. */
+
+#include "link/ring.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct self_conn {
+	struct ptrma_conn conn;
+	struct ptrma_ring_end writer, reader;
+	bool counts_access;
+	bool refused;
+	struct ptrma_ring ring;
+};
+
+static struct self_conn *self_of(struct ptrma_conn *conn)
+{
+	return container_of(conn, struct self_conn, conn);
+}
+
+static int self_open(struct ptrma_link_env *env, struct ptrma_link **link)
+{
+	*link = malloc(sizeof(**link));
+	if (!*link)
+		return -ENOMEM;
+	**link = (struct ptrma_link){ &ptrma_self_ops, env };
+	return 0;
+}
+
+static void self_close(struct ptrma_link *link)
+{
+	free(link);
+}
+
+static int self_prepare(struct ptrma_link *link, const struct ptrma_conn_attr *attr,
+			struct ptrma_conn **conn, struct ptrma_offer *ours)
+{
+	struct self_conn *self = aligned_alloc(_Alignof(struct self_conn), sizeof(*self));
+
+	if (!self)
+		return -ENOMEM;
+	memset(self, 0, sizeof(*self));
+	ptrma_conn_init(&self->conn, link, attr);
+	self->writer.ring = self->reader.ring = &self->ring;
+	self->counts_access = attr->counts_access;
+	*conn = &self->conn;
+	return 0;
+}
+
+static void self_disconnect(struct ptrma_conn *conn)
+{
+	free(self_of(conn));
+}
+
+static char *self_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class)
+{
+	struct self_conn *self = self_of(conn);
+	char *frame = ptrma_ring_reserve(&self->writer, len);
+
+	self->refused |= !frame;
+	return frame;
+}
+
+static void self_commit(struct ptrma_conn *conn, size_t len)
+{
+	ptrma_ring_commit(&self_of(conn)->writer, len);
+}
+
+/* Nobody polls this ring, so it is emptied here, of the answers too. */
+static void self_flush(struct ptrma_conn *conn, bool awaited)
+{
+	struct self_conn *self = self_of(conn);
+	bool unused = false;
+
+	while (ptrma_ring_deliver(&self->reader, conn, &unused) > 0)
+		;
+	if (self->refused) {
+		self->refused = false;
+		conn->link->env->up->writable(conn);
+	}
+}
+
+static enum ptrma_path self_frame_path(struct ptrma_conn *conn, bool bulk)
+{
+	return PTRMA_PATH_SELF_QUEUED;
+}
+
+static bool self_direct_begin(struct ptrma_conn *conn, const struct ptrma_access *access,
+			      struct ptrma_view *view)
+{
+	struct ptrma_link_env *env = conn->link->env;
+	const struct ptrma_region *region = ptrma_regions_find(&env->regions, access->key);
+
+	if (!region || region->counter || self_of(conn)->counts_access ||
+	    ptrma_region_unbounded(region) ||
+	    ptrma_extent_check(&region->extent, access->addr, access->len, access->rights))
+		return false;
+	view->path = PTRMA_PATH_SELF_DIRECT;
+	view->local = ptrma_region_at(region, access->addr);
+	view->address = (uintptr_t)view->local;
+	view->stripes = env->stripes;
+	view->holder = PTRMA_HOLDER_OWNER;
+	return true;
+}
+
+/* The domain's lock has kept the region open. */
+static void self_direct_end(struct ptrma_conn *conn)
+{
+}
+
+const struct ptrma_link_ops ptrma_self_ops = {
+	.name = "self",
+	.window = 256 * PTRMA_KIB,
+	.open = self_open,
+	.close = self_close,
+	.prepare = self_prepare,
+	.disconnect = self_disconnect,
+	.reserve = self_reserve,
+	.commit = self_commit,
+	.flush = self_flush,
+	.frame_path = self_frame_path,
+	.direct_begin = self_direct_begin,
+	.direct_end = self_direct_end,
+};

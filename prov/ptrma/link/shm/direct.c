@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: MIT */
+/* An origin's way into a peer's region: choosing the path, and keeping the region open meanwhile.
+ */
+
+#include "link/shm/shm.h"
+
+#include <sys/mman.h>
+
+/* Past this, one copy by the kernel beats two through the ring. */
+#define RING_MAX 1024
+#define HEAP_STEP (64 * PTRMA_MIB)
+
+/* The mapping may reach past the end of the file; only published ranges are touched. */
+static bool reach_heap(struct shm_conn *shm, uint64_t end)
+{
+	size_t len = ptrma_round_up(end, HEAP_STEP);
+	char *heap;
+
+	if (end <= shm->heap_len)
+		return true;
+	heap = mremap(shm->heap, shm->heap_len, len, MREMAP_MAYMOVE);
+	if (heap == MAP_FAILED)
+		return false;
+	shm->heap = heap;
+	shm->heap_len = len;
+	return true;
+}
+
+static bool choose_path(struct shm_conn *shm, const struct shm_entry *entry,
+			const struct ptrma_access *access, struct ptrma_view *view)
+{
+	unsigned int paths = shm->conn.link->env->params.shm_paths;
+	const struct ptrma_extent extent = entry->extent;
+	uint64_t heap_offset = entry->heap_offset, offset = access->addr - extent.start, end;
+
+	if (ptrma_extent_check(&extent, access->addr, access->len, access->rights))
+		return false;
+	view->address = entry->base + offset;
+	view->stripes = shm->stripes;
+	view->holder = shm->terms.holder;
+	if (heap_offset != SHM_NOT_MAPPABLE && (paths & PTRMA_SHM_MAPPED) &&
+	    !__builtin_add_overflow(heap_offset, extent.len, &end) && reach_heap(shm, end)) {
+		view->path = PTRMA_PATH_SHM_MAPPED;
+		view->local = shm->heap + heap_offset + offset;
+		return true;
+	}
+	if (access->total <= RING_MAX && (paths & PTRMA_SHM_RING) && shm_peer_polls(shm))
+		return false;
+	view->path = PTRMA_PATH_SHM_COPY;
+	view->local = NULL;
+	return (paths & PTRMA_SHM_COPY) && ptrma_shm_can_copy(shm);
+}
+
+static bool peer_is_gone(const struct shm_conn *shm)
+{
+	return atomic_load(&shm->theirs->closed) ||
+	       (atomic_load_explicit(&shm->board->life, memory_order_relaxed) & FUTEX_OWNER_DIED);
+}
+
+bool ptrma_shm_direct_begin(struct ptrma_conn *conn, const struct ptrma_access *access,
+			    struct ptrma_view *view)
+{
+	struct shm_conn *shm = shm_conn_of(conn);
+	uint32_t index = shm->terms.counts_access ? 0 : ptrma_shm_lookup(shm->board, access->key);
+	const struct shm_entry *entry = &shm->board->entries[index];
+
+	if (!index)
+		return false;
+	/*
+	 * Mark, then look. The owner withdraws or closes, then looks at the mark; all are seq_cst.
+	 * The entry may have been reused before the mark, hence the key again.
+	 */
+	atomic_store(&shm->ours->mark, index);
+	if (atomic_load(&entry->live) && !peer_is_gone(shm) &&
+	    atomic_load_explicit(&entry->key, memory_order_relaxed) == access->key &&
+	    choose_path(shm, entry, access, view))
+		return true;
+	ptrma_shm_direct_end(conn);
+	return false;
+}
+
+/* Release: our accesses are over before the owner's fi_close() returns. */
+void ptrma_shm_direct_end(struct ptrma_conn *conn)
+{
+	atomic_store_explicit(&shm_conn_of(conn)->ours->mark, 0, memory_order_release);
+}

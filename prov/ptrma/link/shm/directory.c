@@ -1,0 +1,152 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The hash table in which a domain publishes its regions. Peers read it without a lock. One that
+ * is led astray by a change simply finds nothing and sends a frame, so a miss is always safe.
+ */
+
+#include "link/shm/shm.h"
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#define ENTRIES_AT_ONCE 256
+#define MAX_CHAIN 64
+
+int ptrma_shm_directory_open(struct shm_directory *directory)
+{
+	int fd = ptrma_memfd_create("ptrma-board", sizeof(struct shm_board));
+	int ret = fd < 0 ? fd : ptrma_memfd_reserve(fd, 0, offsetof(struct shm_board, entries));
+
+	*directory = (struct shm_directory){ .fd = fd, .issued = 1 };
+	if (!ret && !(directory->board = ptrma_memfd_map(fd, sizeof(struct shm_board))))
+		ret = -ptrma_errno();
+	if (ret)
+		ptrma_fd_close(&directory->fd);
+	return ret;
+}
+
+void ptrma_shm_directory_close(struct shm_directory *directory)
+{
+	munmap(directory->board, sizeof(*directory->board));
+	ptrma_fd_close(&directory->fd);
+	free(directory->spare);
+}
+
+static _Atomic uint32_t *bucket_of(struct shm_board *board, uint64_t key)
+{
+	/* Keys are counters or pointers; multiplying by 2^64 over the golden ratio spreads both. */
+	return &board->buckets[(key * UINT64_C(0x9e3779b97f4a7c15) >> 40) % SHM_BUCKETS];
+}
+
+/* The link in the chain that leads to the key's entry, and that entry. */
+static _Atomic uint32_t *find_link(struct shm_board *board, uint64_t key, uint32_t *index)
+{
+	_Atomic uint32_t *link = bucket_of(board, key);
+
+	for (int steps = 0; steps < MAX_CHAIN; steps++) {
+		*index = atomic_load_explicit(link, memory_order_acquire);
+		if (!*index || *index >= SHM_ENTRIES)
+			break;
+		if (atomic_load_explicit(&board->entries[*index].key, memory_order_relaxed) == key)
+			return link;
+		link = &board->entries[*index].next;
+	}
+	*index = 0;
+	return link;
+}
+
+uint32_t ptrma_shm_lookup(struct shm_board *board, uint64_t key)
+{
+	uint32_t index;
+
+	find_link(board, key, &index);
+	return index;
+}
+
+static bool grow(struct shm_directory *directory)
+{
+	const size_t entry = sizeof(struct shm_entry);
+	uint32_t *spare;
+
+	if (directory->reserved == SHM_ENTRIES)
+		return false;
+	spare = realloc(directory->spare, (directory->reserved + ENTRIES_AT_ONCE) * sizeof(*spare));
+	if (!spare)
+		return false;
+	directory->spare = spare;
+	if (ptrma_memfd_reserve(directory->fd,
+				offsetof(struct shm_board, entries) + directory->reserved * entry,
+				ENTRIES_AT_ONCE * entry))
+		return false;
+	directory->reserved += ENTRIES_AT_ONCE;
+	return true;
+}
+
+static uint32_t take_entry(struct shm_directory *directory)
+{
+	if (directory->spare_count)
+		return directory->spare[--directory->spare_count];
+	if (directory->issued >= directory->reserved && !grow(directory))
+		return 0;
+	return directory->issued++;
+}
+
+/* A region that is not published is still served, by frames. */
+void ptrma_shm_publish(struct ptrma_link *link, struct ptrma_region *region)
+{
+	struct shm_directory *directory = &shm_link_of(link)->directory;
+	const struct ptrma_heap_block *block = region->block;
+	struct shm_entry *entry;
+	_Atomic uint32_t *tail;
+	uint32_t present;
+
+	if (!region->extent.rights || region->counter || ptrma_region_unbounded(region))
+		return;
+	tail = find_link(directory->board, region->key, &present);
+	if (!atomic_load_explicit(tail, memory_order_relaxed))
+		region->published = take_entry(directory);
+	if (!region->published) {
+		FI_WARN_ONCE(&ptrma_provider, FI_LOG_MR,
+			     "the shm directory is full: further regions take the doorbell path\n");
+		return;
+	}
+	entry = &directory->board->entries[region->published];
+	entry->extent = region->extent;
+	entry->base = region->base;
+	entry->heap_offset =
+		block ? block->offset + (region->base - (uintptr_t)block->base) : SHM_NOT_MAPPABLE;
+	atomic_store_explicit(&entry->key, region->key, memory_order_relaxed);
+	atomic_store_explicit(&entry->next, 0, memory_order_relaxed);
+	/* Release: whoever sees it live sees the fields above. */
+	atomic_store_explicit(&entry->live, 1, memory_order_release);
+	atomic_store_explicit(tail, region->published, memory_order_release);
+}
+
+bool ptrma_shm_withdraw(struct ptrma_link *base, struct ptrma_region *region)
+{
+	struct shm_link *link = shm_link_of(base);
+	struct shm_directory *directory = &link->directory;
+	struct shm_entry *entry = &directory->board->entries[region->published];
+	struct shm_conn *shm;
+	_Atomic uint32_t *chain;
+	uint32_t index;
+
+	if (!region->published)
+		return true;
+	chain = find_link(directory->board, region->key, &index);
+	if (index == region->published)
+		atomic_store(chain, atomic_load(&entry->next));
+	/* An origin marks, then reads `live`; both sides are seq_cst, so one sees the other. */
+	atomic_store(&entry->live, 0);
+	ptrma_list_for_each (&link->conns, shm, node) {
+		if (!shm->hung_up && atomic_load(&shm->theirs->mark) == region->published)
+			return false;
+	}
+	directory->spare[directory->spare_count++] = region->published;
+	region->published = 0;
+	return true;
+}

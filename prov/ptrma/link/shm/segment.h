@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: MIT */
+/* What processes of one host share. A change here is a change of PTRMA_PROTOCOL_VERSION. */
+#ifndef PTRMA_SHM_SEGMENT_H
+#define PTRMA_SHM_SEGMENT_H
+
+#include "link/ring.h"
+
+#define SHM_BUCKETS (1 << 16)
+#define SHM_ENTRIES (1 << 18)
+#define SHM_NOT_MAPPABLE UINT64_MAX
+
+/* A published region. Its plain fields change only while it is not live and nobody has marked it.
+ */
+struct shm_entry {
+	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t key;
+	_Atomic uint32_t next; /* in its bucket; 0 ends the chain */
+	_Atomic uint32_t live;
+	struct ptrma_extent extent;
+	uint64_t base;
+	uint64_t heap_offset;
+};
+
+_Static_assert(sizeof(struct shm_entry) == PTRMA_CACHE_LINE, "a lookup reads one line");
+
+/* One for each domain, mapped by all of its peers. Only the entries in use have pages. */
+struct shm_board {
+	/* An enum ptrma_attention in the low two bits, under a count of changes. */
+	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t attention;
+	/* A robust futex of the progress thread: the kernel marks it before the death can be seen.
+	 */
+	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t life;
+	/* A bit for each group of dormant connections in which one has frames again. */
+	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t stirred;
+	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t buckets[SHM_BUCKETS];
+	struct shm_entry entries[SHM_ENTRIES];
+};
+
+/* One end of a connection. Each field is written by this side, unless it says otherwise. */
+struct shm_side {
+	/* The entry on the other's board that this side is accessing, or 0. */
+	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t mark;
+	_Alignas(PTRMA_CACHE_LINE) atomic_bool closed;
+	atomic_bool dormant; /* it is not polling this ring; cleared by either */
+	struct ptrma_ring inbox;
+};
+
+struct shm_segment {
+	struct shm_side side[2]; /* the listener's, then the caller's */
+};
+
+/* The body of an offer. */
+struct shm_terms {
+	uint64_t guard, cookie; /* an address in the sender, and what is stored there */
+	uint32_t holder;	/* the receiver's name on the sender's stripes */
+	uint8_t group;
+	uint8_t counts_access;
+	uint8_t unused[2];
+};
+
+_Static_assert(sizeof(struct shm_terms) == 24, "wire format");
+
+/* The descriptors of an offer; only the caller sends a segment. */
+enum {
+	SHM_FD_BOARD,
+	SHM_FD_STRIPES,
+	SHM_FD_HEAP,
+	SHM_FD_SEGMENT,
+};
+
+#endif

@@ -1,0 +1,259 @@
+/* SPDX-License-Identifier: MIT */
+/* The shm link: setting up and ending connections. Nothing it makes has a name in any file system.
+ */
+
+#include "link/shm/shm.h"
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+_Static_assert(sizeof(struct shm_terms) <= sizeof(((struct ptrma_offer *)NULL)->body),
+	       "fits an offer");
+
+static void unmap(void *map, size_t len)
+{
+	if (map)
+		munmap(map, len);
+}
+
+static void free_conn(struct shm_conn *shm)
+{
+	ptrma_loop_remove(&shm->conn.link->env->loop, &shm->socket);
+	ptrma_list_remove(&shm->node);
+	ptrma_fd_close(&shm->socket.fd);
+	ptrma_fd_close(&shm->segment_fd);
+	ptrma_fd_close(&shm->mem_fd);
+	unmap(shm->segment, sizeof(*shm->segment));
+	unmap(shm->board, sizeof(*shm->board));
+	unmap(shm->stripes, sizeof(*shm->stripes));
+	unmap(shm->heap, shm->heap_len);
+	free(shm);
+}
+
+/* The peer is dead, or has let go of the connection: either way it is in no direct access. */
+static void on_hang_up(struct shm_conn *shm)
+{
+	struct ptrma_link_env *env = shm->conn.link->env;
+
+	ptrma_stripes_recover(env->stripes, shm->our_terms.holder);
+	if (shm->orphaned) {
+		free_conn(shm);
+		return;
+	}
+	ptrma_shm_receive(shm);
+	shm->hung_up = true;
+	ptrma_shm_stop_polling(shm);
+	ptrma_loop_remove(&env->loop, &shm->socket);
+	env->up->closed(&shm->conn, PTRMA_PEER_GONE);
+}
+
+/* A doorbell has done its job by waking the thread, which polls next. */
+static void on_socket_ready(struct ptrma_watch *watch)
+{
+	char doorbells[256];
+	ssize_t got = recv(watch->fd, doorbells, sizeof(doorbells), 0);
+
+	if (!got || (got < 0 && errno != EAGAIN && errno != EINTR))
+		on_hang_up(container_of(watch, struct shm_conn, socket));
+}
+
+static void shm_disconnect(struct ptrma_conn *conn)
+{
+	struct shm_conn *shm = shm_conn_of(conn);
+
+	ptrma_shm_stop_polling(shm);
+	if (shm->socket.fd >= 0 && !shm->hung_up) {
+		/* seq_cst against the peer's "mark, then look", as when a region is withdrawn. */
+		atomic_store(&shm->ours->closed, true);
+		if (atomic_load(&shm->theirs->mark)) {
+			/* It is inside a region, perhaps with a stripe: keep track until it hangs
+			 * up. */
+			shm->orphaned = true;
+			shutdown(shm->socket.fd, SHUT_WR);
+			return;
+		}
+	}
+	free_conn(shm);
+}
+
+static int shm_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *attr,
+		       struct ptrma_conn **conn, struct ptrma_offer *ours)
+{
+	struct shm_link *link = shm_link_of(base);
+	struct shm_conn *shm = calloc(1, sizeof(*shm));
+
+	if (!shm)
+		return -ENOMEM;
+	ptrma_conn_init(&shm->conn, base, attr);
+	ptrma_list_init(&shm->node);
+	ptrma_list_init(&shm->poll_node);
+	shm->socket = (struct ptrma_watch){ on_socket_ready, -1 };
+	shm->segment_fd = shm->mem_fd = -1;
+	shm->rung_for = UINT32_MAX;
+	shm->our_terms = (struct shm_terms){ .guard = (uintptr_t)link->guard,
+					     .cookie = link->guard->cookie,
+					     .holder = ptrma_stripes_new_holder(),
+					     .group = (uint8_t)(link->next_group++ % SHM_GROUPS),
+					     .counts_access = attr->counts_access };
+	memcpy(ours->body, &shm->our_terms, sizeof(shm->our_terms));
+	ours->fds[SHM_FD_BOARD] = link->directory.fd;
+	ours->fds[SHM_FD_STRIPES] = base->env->stripes_fd;
+	ours->fds[SHM_FD_HEAP] = base->env->heap.fd;
+	ours->fd_count = SHM_FD_SEGMENT;
+	if (attr->dialed) {
+		void *segment = NULL;
+		int fd = ptrma_memfd_share("ptrma-rings", sizeof(*shm->segment), &segment);
+
+		if (fd < 0) {
+			free(shm);
+			return fd;
+		}
+		shm->segment = segment;
+		ours->fds[ours->fd_count++] = shm->segment_fd = fd;
+	}
+	*conn = &shm->conn;
+	return 0;
+}
+
+static int map_offer(struct shm_conn *shm, const struct ptrma_offer *theirs)
+{
+	if (theirs->fd_count != SHM_FD_SEGMENT + (shm->segment ? 0U : 1U))
+		return -EPROTO;
+	shm->heap_len = ptrma_page_size();
+	if (!(shm->board = ptrma_memfd_map(theirs->fds[SHM_FD_BOARD], sizeof(*shm->board))) ||
+	    !(shm->stripes = ptrma_memfd_map(theirs->fds[SHM_FD_STRIPES], sizeof(*shm->stripes))) ||
+	    !(shm->heap = ptrma_memfd_map(theirs->fds[SHM_FD_HEAP], shm->heap_len)))
+		return -ptrma_errno();
+	if (!shm->segment &&
+	    !(shm->segment = ptrma_memfd_map(theirs->fds[SHM_FD_SEGMENT], sizeof(*shm->segment))))
+		return -ptrma_errno();
+	/* A core dump would otherwise hold every peer's windows. */
+	madvise(shm->heap, shm->heap_len, MADV_DONTDUMP);
+	madvise(shm->board, sizeof(*shm->board), MADV_DONTDUMP);
+	return 0;
+}
+
+static int shm_start(struct ptrma_conn *conn, int fd, const struct ptrma_offer *theirs)
+{
+	struct shm_conn *shm = shm_conn_of(conn);
+	bool dialed = shm->segment;
+	struct ucred peer = { 0 };
+	socklen_t len = sizeof(peer);
+	int ret = map_offer(shm, theirs);
+
+	if (ret)
+		return ret;
+	shm->socket.fd = fd;
+	ret = ptrma_loop_add(&conn->link->env->loop, &shm->socket, EPOLLIN);
+	if (ret) {
+		shm->socket.fd = -1;
+		return ret;
+	}
+	ptrma_fd_close(&shm->segment_fd);
+	memcpy(&shm->terms, theirs->body, sizeof(shm->terms));
+	/* As this PID namespace sees it; 0 if it cannot. */
+	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len);
+	shm->pid = peer.pid;
+	shm->ours = &shm->segment->side[dialed];
+	shm->theirs = &shm->segment->side[!dialed];
+	shm->reader.ring = &shm->ours->inbox;
+	shm->writer.ring = &shm->theirs->inbox;
+	ptrma_list_append(&shm_link_of(conn->link)->conns, &shm->node);
+	ptrma_shm_activate(shm);
+	return 0;
+}
+
+static enum ptrma_path shm_frame_path(struct ptrma_conn *conn, bool bulk)
+{
+	bool ring = conn->link->env->params.shm_paths & PTRMA_SHM_RING;
+
+	return ring && shm_peer_polls(shm_conn_of(conn)) ? PTRMA_PATH_SHM_RING
+							 : PTRMA_PATH_SHM_DOORBELL;
+}
+
+/*
+ * A hang-up takes a thread to notice, and until then a store to a dead peer's mapped memory would
+ * succeed. This replaces the C library's robust list, which the progress thread never uses.
+ */
+static void shm_thread_started(struct ptrma_link *base)
+{
+	struct shm_link *link = shm_link_of(base);
+	_Atomic uint32_t *life = &link->directory.board->life;
+
+	atomic_store(life, (uint32_t)gettid());
+	link->robust_life.next = &link->robust_head.list;
+	link->robust_head.list.next = &link->robust_life;
+	link->robust_head.futex_offset = (long)((uintptr_t)life - (uintptr_t)&link->robust_life);
+	syscall(SYS_set_robust_list, &link->robust_head, sizeof(link->robust_head));
+}
+
+static void shm_close(struct ptrma_link *base)
+{
+	struct shm_link *link = shm_link_of(base);
+
+	/* Only orphans are left, and no region for them to be in. */
+	while (!ptrma_list_empty(&link->conns))
+		free_conn(ptrma_list_pop(&link->conns, struct shm_conn, node));
+	unmap(link->guard, sizeof(*link->guard));
+	ptrma_shm_directory_close(&link->directory);
+	free(link);
+}
+
+static int shm_open_link(struct ptrma_link_env *env, struct ptrma_link **out)
+{
+	int ret = ptrma_heap_fd(&env->heap);
+	struct shm_link *link;
+
+	if (ret < 0)
+		return ret;
+	link = env->stripes_fd < 0 ? NULL : calloc(1, sizeof(*link));
+	if (!link)
+		return -ENOMEM;
+	link->link = (struct ptrma_link){ &ptrma_shm_ops, env };
+	ptrma_list_init(&link->conns);
+	ptrma_list_init(&link->active);
+	for (size_t group = 0; group < SHM_GROUPS; group++)
+		ptrma_list_init(&link->dormant[group]);
+	ret = ptrma_shm_directory_open(&link->directory);
+	if (ret) {
+		free(link);
+		return ret;
+	}
+	link->guard = ptrma_shm_guard_create();
+	if (!link->guard) {
+		shm_close(&link->link);
+		return -ENOMEM;
+	}
+	*out = &link->link;
+	return 0;
+}
+
+const struct ptrma_link_ops ptrma_shm_ops = {
+	.name = "shm",
+	.same_host = true,
+	.window = 256 * PTRMA_KIB,
+	.open = shm_open_link,
+	.close = shm_close,
+	.prepare = shm_prepare,
+	.start = shm_start,
+	.disconnect = shm_disconnect,
+	.reserve = ptrma_shm_reserve,
+	.commit = ptrma_shm_commit,
+	.flush = ptrma_shm_flush,
+	.frame_path = shm_frame_path,
+	.poll = ptrma_shm_poll,
+	.attend = ptrma_shm_attend,
+	.thread_started = shm_thread_started,
+	.publish = ptrma_shm_publish,
+	.withdraw = ptrma_shm_withdraw,
+	.direct_begin = ptrma_shm_direct_begin,
+	.direct_copy = ptrma_shm_copy,
+	.direct_end = ptrma_shm_direct_end,
+};

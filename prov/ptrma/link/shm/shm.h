@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: MIT */
+/* The shm link's insides. */
+#ifndef PTRMA_SHM_SHM_H
+#define PTRMA_SHM_SHM_H
+
+#include "link/shm/segment.h"
+
+#include <linux/futex.h>
+#include <sys/types.h>
+
+#define SHM_GROUPS 64
+
+struct shm_directory {
+	struct shm_board *board;
+	int fd;
+	uint32_t issued;   /* entries ever used, counting the unused entry 0 */
+	uint32_t reserved; /* entries that have pages */
+	uint32_t *spare, spare_count;
+};
+
+/* A page at a random address, by which a copy knows that a PID still means this process. */
+struct shm_guard {
+	uint64_t cookie;
+	char sink;
+};
+
+struct shm_link {
+	struct ptrma_link link;
+	struct shm_directory directory;
+	struct shm_guard *guard;
+	uint32_t attention;
+	struct ptrma_list conns;
+	/* Polling looks at the active ones only, so its cost does not grow with idle peers. */
+	struct ptrma_list active, dormant[SHM_GROUPS];
+	size_t active_count;
+	unsigned int next_group;
+	bool warned_of_copy;
+	struct robust_list_head robust_head;
+	struct robust_list robust_life;
+};
+
+enum shm_copy_state {
+	SHM_COPY_UNTRIED,
+	SHM_COPY_WORKS,
+	SHM_COPY_REFUSED,
+};
+
+struct shm_conn {
+	struct ptrma_conn conn;
+	struct ptrma_list node, poll_node;
+	struct ptrma_watch socket; /* doorbell and death notice */
+	struct shm_segment *segment;
+	int segment_fd;
+	struct shm_side *ours, *theirs;
+	struct ptrma_ring_end reader, writer;
+	struct shm_terms our_terms, terms;
+
+	struct shm_board *board; /* the peer's, as are the next three */
+	struct ptrma_stripes *stripes;
+	char *heap;
+	size_t heap_len;
+
+	pid_t pid;
+	int mem_fd;
+	enum shm_copy_state copy;
+
+	bool active, refused, hung_up, orphaned;
+	unsigned int idle_polls;
+	uint32_t rung_for; /* the peer's sleep in which we last rang */
+	uint64_t nudge_at; /* 0: no answer is awaited */
+};
+
+static inline struct shm_conn *shm_conn_of(struct ptrma_conn *conn)
+{
+	return container_of(conn, struct shm_conn, conn);
+}
+
+static inline struct shm_link *shm_link_of(struct ptrma_link *link)
+{
+	return container_of(link, struct shm_link, link);
+}
+
+/* Only a hint, for choosing a path: frames arrive either way. */
+static inline bool shm_peer_polls(const struct shm_conn *shm)
+{
+	return (atomic_load_explicit(&shm->board->attention, memory_order_relaxed) & 3) ==
+	       PTRMA_POLLING;
+}
+
+/* directory.c */
+int ptrma_shm_directory_open(struct shm_directory *directory);
+void ptrma_shm_directory_close(struct shm_directory *directory);
+uint32_t ptrma_shm_lookup(struct shm_board *board, uint64_t key);
+void ptrma_shm_publish(struct ptrma_link *link, struct ptrma_region *region);
+bool ptrma_shm_withdraw(struct ptrma_link *link, struct ptrma_region *region);
+
+/* frames.c */
+char *ptrma_shm_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class);
+void ptrma_shm_commit(struct ptrma_conn *conn, size_t len);
+void ptrma_shm_flush(struct ptrma_conn *conn, bool awaited);
+bool ptrma_shm_receive(struct shm_conn *shm);
+bool ptrma_shm_poll(struct ptrma_link *link, uint64_t now);
+void ptrma_shm_attend(struct ptrma_link *link, enum ptrma_attention attention);
+void ptrma_shm_activate(struct shm_conn *shm);
+void ptrma_shm_stop_polling(struct shm_conn *shm);
+
+/* direct.c */
+bool ptrma_shm_direct_begin(struct ptrma_conn *conn, const struct ptrma_access *access,
+			    struct ptrma_view *view);
+void ptrma_shm_direct_end(struct ptrma_conn *conn);
+
+/* copy.c */
+struct shm_guard *ptrma_shm_guard_create(void);
+bool ptrma_shm_can_copy(struct shm_conn *shm);
+int ptrma_shm_copy(struct ptrma_conn *conn, void *local, uint64_t address, size_t len, bool write);
+
+#endif

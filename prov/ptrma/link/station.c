@@ -1,0 +1,323 @@
+/* SPDX-License-Identifier: MIT */
+#include "link/station.h"
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "link/handshake.h"
+
+#include <sodium.h>
+#include <unistd.h>
+
+/* Past this the oldest is dropped: a member gets through in a moment, an idler never does. */
+#define MAX_STRANGERS 256
+#define ACCEPTS_AT_ONCE 32
+#define RESUME_DELAY (100 * PTRMA_MS)
+/* What SO_PEERCRED reports for a user who has no id in this user namespace. */
+#define OVERFLOW_UID 65534
+
+static struct ptrma_unix_address unix_address(const char *text)
+{
+	struct ptrma_unix_address address = { .sun.sun_family = AF_UNIX };
+	int len = snprintf(address.sun.sun_path + 1, sizeof(address.sun.sun_path) - 1, "ptrma-%s",
+			   text);
+
+	address.len = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)len);
+	return address;
+}
+
+struct ptrma_unix_address ptrma_unix_for_name(const struct ptrma_name *name)
+{
+	struct ptrma_id id = ptrma_name_id(name);
+
+	return unix_address(ptrma_id_format(&id).text);
+}
+
+struct ptrma_unix_address ptrma_unix_for_lookup(const union ptrma_address *address)
+{
+	char any[sizeof("*:65535")];
+
+	snprintf(any, sizeof(any), "*:%u", ptrma_address_port(address));
+	return unix_address(
+		ptrma_address_is_wildcard(address) ? any : ptrma_address_format(address).text);
+}
+
+static bool every_uid_is_mapped(void)
+{
+	FILE *map = fopen("/proc/self/uid_map", "re");
+	char line[64];
+	bool all = map && fgets(line, sizeof(line), map) && strstr(line, " 4294967295");
+
+	if (map)
+		fclose(map);
+	return all;
+}
+
+bool ptrma_unix_same_user(int fd)
+{
+	struct ucred peer;
+	socklen_t len = sizeof(peer);
+
+	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) && peer.uid == geteuid() &&
+	       (peer.uid != OVERFLOW_UID || every_uid_is_mapped());
+}
+
+static void forget_stranger(struct ptrma_handshake *handshake)
+{
+	handshake->station->stranger_count--;
+	ptrma_handshake_free(handshake);
+}
+
+static void drop_oldest_stranger(struct ptrma_station *station)
+{
+	forget_stranger(ptrma_list_pop(&station->strangers, struct ptrma_handshake, node));
+}
+
+static void stranger_done(struct ptrma_handshake *handshake, enum ptrma_status status)
+{
+	struct ptrma_conn *conn = ptrma_handshake_take(handshake);
+
+	if (conn)
+		handshake->station->accepted(handshake->station, conn, &handshake->session);
+	else if (status && status != PTRMA_PEER_GONE)
+		PTRMA_WARN(EP_CTRL, "turned away a connection from %s: %s", handshake->where.text,
+			   ptrma_status_text(status));
+	forget_stranger(handshake);
+}
+
+static void set_listening(struct ptrma_station *station, uint32_t events)
+{
+	for (size_t i = 0; i < station->listener_count; i++)
+		ptrma_loop_change(&station->env->loop, &station->listeners[i].watch, events);
+}
+
+static void resume_listening(struct ptrma_timer *timer)
+{
+	set_listening(container_of(timer, struct ptrma_station, resume), EPOLLIN);
+}
+
+/* The connection stays in the backlog and the listener stays readable: wait, or we would spin. */
+static void pause_listening(struct ptrma_station *station)
+{
+	FI_WARN_SPARSE(&ptrma_provider, FI_LOG_EP_CTRL, "cannot accept a connection: %s\n",
+		       fi_strerror(errno));
+	if (station->stranger_count)
+		drop_oldest_stranger(station);
+	set_listening(station, 0);
+	ptrma_timer_start(&station->env->loop, &station->resume, RESUME_DELAY);
+}
+
+static void accept_some(struct ptrma_watch *watch)
+{
+	struct ptrma_listener *listener = container_of(watch, struct ptrma_listener, watch);
+	struct ptrma_station *station = listener->station;
+
+	for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
+		int fd = PTRMA_FD(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+		struct ptrma_handshake *handshake;
+
+		if (fd < 0) {
+			enum ptrma_status why = ptrma_status_of_errno(errno);
+
+			if (why == PTRMA_NO_DESCRIPTOR || why == PTRMA_NO_MEMORY)
+				pause_listening(station);
+			return;
+		}
+		if (listener->same_host && !ptrma_unix_same_user(fd)) {
+			ptrma_fd_close(&fd);
+			continue;
+		}
+		if (station->stranger_count == MAX_STRANGERS)
+			drop_oldest_stranger(station);
+		handshake = ptrma_handshake_accept(station, fd, listener->same_host, stranger_done);
+		if (handshake) {
+			ptrma_list_append(&station->strangers, &handshake->node);
+			station->stranger_count++;
+		}
+	}
+}
+
+static int listen_at(struct ptrma_station *station, const struct sockaddr *address, socklen_t len)
+{
+	int fd =
+		PTRMA_FD(socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+	const int on = 1, off = 0;
+
+	if (fd < 0)
+		return -ptrma_errno();
+	if (address->sa_family != AF_UNIX)
+		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+	if (address->sa_family == AF_INET6)
+		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
+	if (bind(fd, address, len) || listen(fd, INT_MAX)) {
+		ptrma_fd_close(&fd);
+		return -ptrma_errno();
+	}
+	station->listeners[station->listener_count++] = (struct ptrma_listener){
+		{ accept_some, fd }, station, address->sa_family == AF_UNIX
+	};
+	return 0;
+}
+
+static int listen_on_unix(struct ptrma_station *station, struct ptrma_unix_address address)
+{
+	int ret = listen_at(station, (const struct sockaddr *)&address.sun, address.len);
+
+	return ret ? PTRMA_FAIL(-ret, EP_CTRL, "cannot listen on the Unix socket @%s: %s",
+				address.sun.sun_path + 1, fi_strerror(-ret))
+		   : 0;
+}
+
+static void close_listeners(struct ptrma_station *station)
+{
+	while (station->listener_count) {
+		struct ptrma_watch *watch = &station->listeners[--station->listener_count].watch;
+
+		ptrma_loop_remove(&station->env->loop, watch);
+		ptrma_fd_close(&watch->fd);
+	}
+}
+
+/* All addresses or none, on one port; with port 0, the one that the first gets. */
+static int listen_on_port(struct ptrma_station *station, const struct ptrma_addresses *where,
+			  uint16_t port)
+{
+	for (size_t i = 0; i < where->count; i++) {
+		union ptrma_address address = where->at[i];
+		socklen_t len = ptrma_address_len(&address);
+		int ret;
+
+		ptrma_address_set_port(&address, port);
+		ret = listen_at(station, &address.any, len);
+		if (!ret && getsockname(station->listeners[i].watch.fd, &address.any, &len))
+			ret = -ptrma_errno();
+		if (ret) {
+			close_listeners(station);
+			return ret;
+		}
+		port = ptrma_address_port(&address);
+	}
+	station->name.port = port;
+	return 0;
+}
+
+static int listen_on_inet(struct ptrma_station *station, const struct ptrma_addresses *where)
+{
+	const struct ptrma_params *params = &station->env->params;
+	uint32_t first = ptrma_address_port(&where->at[0]), span = 1, tries = 1, start;
+	int ret = -EADDRINUSE;
+
+	if (!first) {
+		first = params->first_port;
+		span = params->last_port - first + 1;
+		/* The port that the kernel picks for one address can be taken on another. */
+		tries = first ? span : 16;
+	}
+	start = randombytes_uniform(span);
+	for (uint32_t i = 0; i < tries && ret == -EADDRINUSE; i++)
+		ret = listen_on_port(station, where, (uint16_t)(first + (start + i) % span));
+	return ret ? PTRMA_FAIL(-ret, EP_CTRL,
+				"cannot listen on %s, ports %u-%u (FI_PTRMA_PORT_RANGE): %s",
+				ptrma_address_format(&where->at[0]).text, first, first + span - 1,
+				fi_strerror(-ret))
+		   : 0;
+}
+
+/* One wildcard socket serves both families if it is IPv6. */
+static void choose_wildcard(const struct ptrma_addresses *named, struct ptrma_addresses *where)
+{
+	*where = (struct ptrma_addresses){ .count = 1, .at[0].v6.sin6_family = AF_INET };
+	for (size_t i = 0; i < named->count; i++) {
+		if (named->at[i].any.sa_family == AF_INET6)
+			where->at[0].any.sa_family = AF_INET6;
+	}
+}
+
+/* Listens, and puts the addresses in the name. `asked` is the user's socket address, or NULL. */
+static int open_inet(struct ptrma_station *station, const union ptrma_address *asked)
+{
+	const char *iface = station->env->params.iface;
+	struct ptrma_addresses named = { 0 }, where;
+	int ret;
+
+	if (asked && !ptrma_address_is_wildcard(asked)) {
+		named.at[named.count++] = *asked;
+	} else {
+		ret = ptrma_addresses_discover(iface, asked ? asked->any.sa_family : AF_UNSPEC,
+					       &named);
+		if (ret)
+			return ret;
+	}
+	if (!named.count && (asked || !station->env->links[PTRMA_LINK_SHM]))
+		return PTRMA_FAIL(FI_EADDRNOTAVAIL, EP_CTRL, "no network interface is up");
+	if (!named.count)
+		return 0;
+	where = named;
+	if (!*iface && (!asked || ptrma_address_is_wildcard(asked)))
+		choose_wildcard(&named, &where);
+	ptrma_address_set_port(&where.at[0], asked ? ptrma_address_port(asked) : 0);
+	ret = listen_on_inet(station, &where);
+	if (ret)
+		return ret;
+	for (size_t i = 0; i < named.count; i++)
+		ptrma_name_add_address(&station->name, &named.at[i]);
+	if (!asked)
+		return 0;
+	ptrma_address_set_port(&named.at[0], station->name.port);
+	ptrma_address_set_port(&where.at[0], station->name.port);
+	ptrma_name_of_address(&station->alias, &named.at[0]);
+	return listen_on_unix(station, ptrma_unix_for_lookup(&where.at[0]));
+}
+
+int ptrma_station_open(struct ptrma_station *station, struct ptrma_link_env *env,
+		       const struct ptrma_station_attr *attr)
+{
+	int ret = 0;
+
+	*station = (struct ptrma_station){ .env = env, .has_job_key = attr->job_key_len };
+	ptrma_list_init(&station->strangers);
+	ptrma_timer_init(&station->resume, resume_listening);
+	if (sodium_init() < 0)
+		return PTRMA_FAIL(FI_EOTHER, EP_CTRL, "libsodium cannot start");
+	if (station->has_job_key)
+		crypto_generichash(station->job_key, sizeof(station->job_key), attr->job_key,
+				   attr->job_key_len, NULL, 0);
+	ptrma_name_create(&station->name);
+	if (attr->address || env->links[PTRMA_LINK_TCP])
+		ret = open_inet(station, attr->address);
+	station->id = ptrma_name_id(&station->name);
+	if (!ret && env->links[PTRMA_LINK_SHM])
+		ret = listen_on_unix(station, ptrma_unix_for_name(&station->name));
+	if (ret)
+		close_listeners(station);
+	return ret;
+}
+
+int ptrma_station_start(struct ptrma_station *station)
+{
+	for (size_t i = 0; i < station->listener_count; i++) {
+		int ret =
+			ptrma_loop_add(&station->env->loop, &station->listeners[i].watch, EPOLLIN);
+
+		if (ret) {
+			while (i--)
+				ptrma_loop_remove(&station->env->loop,
+						  &station->listeners[i].watch);
+			return ret;
+		}
+	}
+	return 0;
+}
+
+void ptrma_station_close(struct ptrma_station *station)
+{
+	while (!ptrma_list_empty(&station->strangers))
+		drop_oldest_stranger(station);
+	ptrma_timer_stop(&station->env->loop, &station->resume);
+	close_listeners(station);
+}
+
+bool ptrma_station_is(const struct ptrma_station *station, const struct ptrma_name *name)
+{
+	return !memcmp(name, &station->name, sizeof(*name)) ||
+	       !memcmp(name, &station->alias, sizeof(*name));
+}

@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: MIT */
+/* Where an endpoint can be reached: its name, its keys and its listening sockets. */
+#ifndef PTRMA_LINK_STATION_H
+#define PTRMA_LINK_STATION_H
+
+#include "link/link.h"
+#include "link/name.h"
+
+#include <sys/un.h>
+
+struct ptrma_session;
+
+struct ptrma_listener {
+	struct ptrma_watch watch;
+	struct ptrma_station *station;
+	bool same_host;
+};
+
+struct ptrma_station {
+	struct ptrma_link_env *env;
+	struct ptrma_name name;
+	struct ptrma_id id;
+	struct ptrma_name alias; /* the socket address that users know it by, if any */
+	uint8_t job_key[PTRMA_SECRET_SIZE];
+	bool has_job_key;
+	struct ptrma_conn_attr conn_attr;
+	void (*accepted)(struct ptrma_station *station, struct ptrma_conn *conn,
+			 const struct ptrma_session *session);
+
+	struct ptrma_listener listeners[2 + 7];
+	size_t listener_count;
+	struct ptrma_timer resume;   /* after running out of descriptors */
+	struct ptrma_list strangers; /* handshakes under way, oldest first */
+	size_t stranger_count;
+};
+
+struct ptrma_station_attr {
+	const union ptrma_address *address; /* NULL: an opaque name only */
+	const void *job_key;
+	size_t job_key_len;
+};
+
+/* Binds, so that the name is known. Nobody is accepted before ptrma_station_start(). */
+int ptrma_station_open(struct ptrma_station *station, struct ptrma_link_env *env,
+		       const struct ptrma_station_attr *attr);
+int ptrma_station_start(struct ptrma_station *station);
+void ptrma_station_close(struct ptrma_station *station);
+
+bool ptrma_station_is(const struct ptrma_station *station, const struct ptrma_name *name);
+
+/* An abstract Unix socket, which leaves no file and vanishes with its process. */
+struct ptrma_unix_address {
+	struct sockaddr_un sun;
+	socklen_t len;
+};
+
+struct ptrma_unix_address ptrma_unix_for_name(const struct ptrma_name *name);
+/* Where the endpoint with this socket address tells its full name to the same user. */
+struct ptrma_unix_address ptrma_unix_for_lookup(const union ptrma_address *address);
+
+bool ptrma_unix_same_user(int fd);
+
+#endif

@@ -1,0 +1,127 @@
+/* SPDX-License-Identifier: MIT */
+/* Cuts the stream into frames, and steers bulk bytes to their place. Input is never left waiting.
+ */
+
+#include "link/tcp/tcp.h"
+
+#include "base/memory.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+/* Then the other connections get their turn. */
+#define READS_AT_ONCE 16
+/* Bulk transfers come in runs: read little more than the next frame, or we would copy its bytes. */
+#define PEEK_AFTER_BULK 256
+#define CARRY_SIZE (sizeof(uint32_t) + PTRMA_FRAME_MAX)
+
+static void bulk_arrived(struct tcp_conn *tcp, size_t len)
+{
+	tcp_bulk_advance(&tcp->conn.in, len);
+	if (!tcp->conn.in.left)
+		tcp->conn.link->env->up->bulk_received(&tcp->conn);
+}
+
+/* The bulk bytes that came in the same read as their frame. Returns how many that was. */
+static size_t take_bulk_head(struct tcp_conn *tcp, const char *bytes, size_t len)
+{
+	struct ptrma_bulk *bulk = &tcp->conn.in;
+
+	len = ptrma_min(len, bulk->left);
+	if (bulk->addr && !ptrma_memory_usable(bulk->addr, len, true))
+		tcp_bulk_fault(bulk);
+	if (bulk->addr)
+		memcpy(bulk->addr, bytes, len);
+	bulk_arrived(tcp, len);
+	return len;
+}
+
+static void keep_partial(struct tcp_conn *tcp, const char *bytes, size_t len)
+{
+	tcp->carried = len;
+	if (!len) {
+		free(tcp->carry);
+		tcp->carry = NULL;
+	} else if (tcp->carry || (tcp->carry = malloc(CARRY_SIZE))) {
+		memcpy(tcp->carry, bytes, len);
+	} else {
+		ptrma_tcp_fail(tcp, PTRMA_NO_MEMORY);
+	}
+}
+
+static void cut_frames(struct tcp_conn *tcp, const char *bytes, size_t len)
+{
+	const char *end = bytes + len;
+	uint32_t frame_len;
+
+	while ((size_t)(end - bytes) >= sizeof(frame_len)) {
+		memcpy(&frame_len, bytes, sizeof(frame_len));
+		if (frame_len > PTRMA_FRAME_MAX) {
+			ptrma_tcp_fail(tcp, PTRMA_PROTOCOL);
+			return;
+		}
+		if ((size_t)(end - bytes) < sizeof(frame_len) + frame_len)
+			break;
+		tcp->conn.link->env->up->frame(&tcp->conn, bytes + sizeof(frame_len), frame_len);
+		bytes += sizeof(frame_len) + frame_len;
+		if (tcp->conn.in.left) {
+			tcp->expect_bulk = true;
+			bytes += take_bulk_head(tcp, bytes, (size_t)(end - bytes));
+		}
+	}
+	keep_partial(tcp, bytes, (size_t)(end - bytes));
+}
+
+/* These two return what recv() did, and set *more if it filled the room that it had. */
+static ssize_t read_frames(struct tcp_conn *tcp, char *scratch, size_t size, bool *more)
+{
+	size_t room = tcp->expect_bulk ? PEEK_AFTER_BULK : size - tcp->carried;
+	ssize_t got = recv(tcp->fd, scratch + tcp->carried, room, 0);
+
+	if (got <= 0)
+		return got;
+	*more = (size_t)got == room;
+	tcp->expect_bulk = false;
+	if (tcp->carried)
+		memcpy(scratch, tcp->carry, tcp->carried);
+	cut_frames(tcp, scratch, tcp->carried + (size_t)got);
+	return got;
+}
+
+static ssize_t read_bulk(struct tcp_conn *tcp, char *scratch, size_t size, bool *more)
+{
+	struct ptrma_bulk *bulk = &tcp->conn.in;
+	size_t room = bulk->addr ? bulk->left : ptrma_min(bulk->left, size);
+	ssize_t got = recv(tcp->fd, bulk->addr ? bulk->addr : scratch, room, 0);
+
+	if (got <= 0)
+		return got;
+	*more = (size_t)got == room;
+	bulk_arrived(tcp, (size_t)got);
+	return got;
+}
+
+bool ptrma_tcp_receive(struct tcp_conn *tcp)
+{
+	struct tcp_link *link = tcp_link_of(tcp->conn.link);
+	size_t size = link->link.env->pool.slot_size;
+	bool more = true;
+
+	for (int reads = 0; more && reads < READS_AT_ONCE && !tcp->closed; reads++) {
+		ssize_t got = tcp->conn.in.left ? read_bulk(tcp, link->scratch.data, size, &more)
+						: read_frames(tcp, link->scratch.data, size, &more);
+
+		if (got > 0)
+			continue;
+		if (got && (errno == EAGAIN || errno == EINTR))
+			return reads;
+		if (got && errno == EFAULT && tcp->conn.in.addr)
+			tcp_bulk_fault(&tcp->conn.in);
+		else if (tcp->broken)
+			ptrma_tcp_fail(tcp, tcp->broken);
+		else
+			ptrma_tcp_fail(tcp, got ? ptrma_status_of_errno(errno) : PTRMA_PEER_GONE);
+	}
+	return true;
+}

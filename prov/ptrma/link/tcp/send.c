@@ -1,0 +1,111 @@
+/* SPDX-License-Identifier: MIT */
+/* Frames gather in a slot and leave in one write, with any bulk bytes behind them. */
+
+#include "link/tcp/tcp.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+
+char *ptrma_tcp_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class)
+{
+	struct ptrma_pool *pool = &conn->link->env->pool;
+	struct tcp_conn *tcp = tcp_conn_of(conn);
+	int ret;
+
+	if (conn->out.left || tcp->filled + sizeof(uint32_t) + len > pool->slot_size) {
+		tcp->refused = true;
+		return NULL;
+	}
+	ret = tcp->slot.data ? 0 : ptrma_pool_take(pool, class, 0, &tcp->slot);
+	if (!ret)
+		return tcp->slot.data + tcp->filled + sizeof(uint32_t);
+	/* Waiting helps only if some slot other than the scratch one is to come back. */
+	if (pool->used > 1)
+		ptrma_list_move(&tcp_link_of(conn->link)->starved, &tcp->starved);
+	else
+		ptrma_tcp_fail(tcp, PTRMA_NO_MEMORY);
+	return NULL;
+}
+
+void ptrma_tcp_commit(struct ptrma_conn *conn, size_t len)
+{
+	struct tcp_conn *tcp = tcp_conn_of(conn);
+	uint32_t prefix = (uint32_t)len;
+
+	memcpy(tcp->slot.data + tcp->filled, &prefix, sizeof(prefix));
+	tcp->filled += sizeof(prefix) + len;
+}
+
+void ptrma_tcp_release_slot(struct tcp_conn *tcp)
+{
+	struct tcp_link *link = tcp_link_of(tcp->conn.link);
+	struct ptrma_link_env *env = link->link.env;
+
+	if (!tcp->slot.data)
+		return;
+	ptrma_pool_give(&env->pool, &tcp->slot);
+	tcp->sent = tcp->filled = 0;
+	while (!ptrma_list_empty(&link->starved))
+		env->up->writable(&ptrma_list_pop(&link->starved, struct tcp_conn, starved)->conn);
+}
+
+static ssize_t write_once(struct tcp_conn *tcp)
+{
+	static char zeroes[16 * PTRMA_KIB];
+	const struct ptrma_bulk *bulk = &tcp->conn.out;
+	struct iovec iov[] = {
+		{ tcp->slot.data + tcp->sent, tcp->filled - tcp->sent },
+		{ bulk->addr ? bulk->addr : zeroes,
+		  bulk->addr ? bulk->left : ptrma_min(bulk->left, sizeof(zeroes)) },
+	};
+	const struct msghdr msg = { .msg_iov = iov, .msg_iovlen = count_of(iov) };
+
+	tcp->conn.stats->socket_writes++;
+	if (!bulk->left)
+		return send(tcp->fd, iov[0].iov_base, iov[0].iov_len, MSG_NOSIGNAL);
+	return sendmsg(tcp->fd, &msg, MSG_NOSIGNAL);
+}
+
+static void on_write_error(struct tcp_conn *tcp, int code)
+{
+	struct ptrma_bulk *bulk = &tcp->conn.out;
+
+	if (code == EAGAIN) {
+		ptrma_tcp_set_socket_full(tcp, true);
+	} else if (code == EFAULT && bulk->addr && !bulk->vital) {
+		tcp_bulk_fault(bulk);
+	} else if (code != EINTR) {
+		/* Answers may still be waiting to be read; the end of input reports the failure. */
+		tcp->broken = ptrma_status_of_errno(code);
+		shutdown(tcp->fd, SHUT_RDWR);
+	}
+}
+
+void ptrma_tcp_flush(struct ptrma_conn *conn, bool awaited)
+{
+	struct tcp_conn *tcp = tcp_conn_of(conn);
+
+	tcp->refused |= conn->out.left != 0;
+	while (tcp->sent < tcp->filled || conn->out.left) {
+		ssize_t written;
+		size_t framed;
+
+		if (tcp->socket_full || tcp->broken || tcp->closed)
+			return;
+		written = write_once(tcp);
+		if (written < 0) {
+			on_write_error(tcp, errno);
+			continue;
+		}
+		framed = ptrma_min((size_t)written, tcp->filled - tcp->sent);
+		tcp->sent += framed;
+		tcp_bulk_advance(&conn->out, (size_t)written - framed);
+		if (!tcp->unconfirmed)
+			ptrma_tcp_expect_ack(tcp);
+	}
+	ptrma_tcp_release_slot(tcp);
+	if (tcp->refused) {
+		tcp->refused = false;
+		conn->link->env->up->writable(conn);
+	}
+}

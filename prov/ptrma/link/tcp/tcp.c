@@ -1,0 +1,258 @@
+/* SPDX-License-Identifier: MIT */
+/* The tcp link: its connections, polling them, and noticing a host that has gone silent. */
+
+#include "link/tcp/tcp.h"
+
+#include "base/fd.h"
+#include "base/log.h"
+
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+
+/* With so few sockets, trying each is quicker than asking epoll first. */
+#define FEW_CONNS 2
+#define KEEPALIVE_PROBES 4
+
+void ptrma_tcp_fail(struct tcp_conn *tcp, enum ptrma_status status)
+{
+	if (tcp->closed)
+		return;
+	tcp->closed = true;
+	tcp->conn.link->env->up->closed(&tcp->conn, status);
+}
+
+static int watch_socket(struct tcp_conn *tcp, int command, int fd)
+{
+	struct epoll_event event = { EPOLLIN | (tcp->socket_full ? EPOLLOUT : 0), { .ptr = tcp } };
+
+	return epoll_ctl(tcp_link_of(tcp->conn.link)->sockets.fd, command, fd, &event);
+}
+
+void ptrma_tcp_set_socket_full(struct tcp_conn *tcp, bool full)
+{
+	tcp->socket_full = full;
+	watch_socket(tcp, EPOLL_CTL_MOD, tcp->fd);
+}
+
+/*
+ * Keepalive covers only an idle connection. TCP_USER_TIMEOUT would cover the rest, but also drops
+ * a peer that is alive and not reading, as in a debugger. So look for retransmissions or window
+ * probes that the peer's kernel leaves unanswered.
+ */
+static void check_silence(struct tcp_conn *tcp, uint64_t timeout)
+{
+	struct tcp_info info;
+	socklen_t len = sizeof(info);
+	int unacknowledged = 0;
+
+	tcp->unconfirmed = false;
+	if (ioctl(tcp->fd, SIOCOUTQ, &unacknowledged) || !unacknowledged ||
+	    getsockopt(tcp->fd, IPPROTO_TCP, TCP_INFO, &info, &len))
+		return;
+	if ((info.tcpi_retransmits > 1 || info.tcpi_probes > 1) &&
+	    info.tcpi_last_ack_recv * PTRMA_MS >= timeout)
+		ptrma_tcp_fail(tcp, PTRMA_SILENT);
+	else
+		ptrma_tcp_expect_ack(tcp);
+}
+
+static void on_silence_timer(struct ptrma_timer *timer)
+{
+	struct tcp_link *link = container_of(timer, struct tcp_link, silence);
+	struct tcp_conn *tcp;
+
+	ptrma_list_for_each (&link->conns, tcp, node) {
+		if (tcp->unconfirmed)
+			check_silence(tcp, link->link.env->params.timeout);
+	}
+}
+
+void ptrma_tcp_expect_ack(struct tcp_conn *tcp)
+{
+	struct tcp_link *link = tcp_link_of(tcp->conn.link);
+	struct ptrma_link_env *env = link->link.env;
+
+	tcp->unconfirmed = true;
+	if (!ptrma_timer_running(&link->silence))
+		ptrma_timer_start(&env->loop, &link->silence, env->params.timeout / 4);
+}
+
+static void keep_alive(int fd, uint64_t timeout)
+{
+	const int on = 1, probes = KEEPALIVE_PROBES;
+	const int idle = (int)ptrma_min(ptrma_max(timeout / PTRMA_SECOND / 2, 1), INT16_MAX);
+	const int interval = (int)ptrma_max((uint64_t)idle / KEEPALIVE_PROBES, 1);
+
+	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof(idle));
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &interval, sizeof(interval));
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &probes, sizeof(probes));
+}
+
+static bool poll_by_epoll(struct tcp_link *link)
+{
+	struct epoll_event events[64];
+	int count = epoll_wait(link->sockets.fd, events, count_of(events), 0);
+
+	for (int i = 0; i < count; i++) {
+		struct tcp_conn *tcp = events[i].data.ptr;
+
+		if (events[i].events & EPOLLOUT) {
+			ptrma_tcp_set_socket_full(tcp, false);
+			ptrma_tcp_flush(&tcp->conn, false);
+		}
+		if (events[i].events & ~EPOLLOUT)
+			ptrma_tcp_receive(tcp);
+	}
+	return count > 0;
+}
+
+static bool tcp_poll(struct ptrma_link *base, uint64_t now)
+{
+	struct tcp_link *link = tcp_link_of(base);
+	struct tcp_conn *tcp;
+	bool any = false;
+
+	if (link->conn_count > FEW_CONNS)
+		return poll_by_epoll(link);
+	ptrma_list_for_each (&link->conns, tcp, node) {
+		if (tcp->socket_full)
+			return poll_by_epoll(link) || any;
+		any |= ptrma_tcp_receive(tcp);
+	}
+	return any;
+}
+
+static void tcp_attend(struct ptrma_link *base, enum ptrma_attention attention)
+{
+	struct tcp_link *link = tcp_link_of(base);
+	bool watched = attention != PTRMA_POLLING;
+
+	if (watched != link->watched)
+		ptrma_loop_change(&base->env->loop, &link->sockets, watched ? EPOLLIN : 0);
+	link->watched = watched;
+}
+
+/* The thread polls every link once it is awake. */
+static void on_sockets_ready(struct ptrma_watch *watch)
+{
+}
+
+static void tcp_close(struct ptrma_link *base)
+{
+	struct tcp_link *link = tcp_link_of(base);
+
+	if (link->scratch.data)
+		ptrma_pool_give(&base->env->pool, &link->scratch);
+	ptrma_timer_stop(&base->env->loop, &link->silence);
+	ptrma_loop_remove(&base->env->loop, &link->sockets);
+	ptrma_fd_close(&link->sockets.fd);
+	free(link);
+}
+
+static int tcp_open(struct ptrma_link_env *env, struct ptrma_link **out)
+{
+	struct tcp_link *link = malloc(sizeof(*link));
+	int ret;
+
+	if (!link)
+		return -ENOMEM;
+	*link = (struct tcp_link){ .link = { &ptrma_tcp_ops, env }, .watched = true };
+	ptrma_list_init(&link->conns);
+	ptrma_list_init(&link->starved);
+	ptrma_timer_init(&link->silence, on_silence_timer);
+	link->sockets =
+		(struct ptrma_watch){ on_sockets_ready, PTRMA_FD(epoll_create1(EPOLL_CLOEXEC)) };
+	ret = link->sockets.fd < 0 ? -ptrma_errno()
+				   : ptrma_loop_add(&env->loop, &link->sockets, EPOLLIN);
+	if (ret)
+		tcp_close(&link->link);
+	else
+		*out = &link->link;
+	return ret;
+}
+
+static int tcp_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *attr,
+		       struct ptrma_conn **conn, struct ptrma_offer *ours)
+{
+	struct tcp_link *link = tcp_link_of(base);
+	struct tcp_conn *tcp;
+
+	if (!link->scratch.data &&
+	    ptrma_pool_take(&base->env->pool, PTRMA_SLOT_CONTROL, 0, &link->scratch))
+		return -ENOMEM;
+	tcp = calloc(1, sizeof(*tcp));
+	if (!tcp)
+		return -ENOMEM;
+	ptrma_conn_init(&tcp->conn, base, attr);
+	ptrma_list_init(&tcp->node);
+	ptrma_list_init(&tcp->starved);
+	tcp->fd = -1;
+	*conn = &tcp->conn;
+	return 0;
+}
+
+static int tcp_start(struct ptrma_conn *conn, int fd, const struct ptrma_offer *theirs)
+{
+	struct tcp_link *link = tcp_link_of(conn->link);
+	struct tcp_conn *tcp = tcp_conn_of(conn);
+
+	if (watch_socket(tcp, EPOLL_CTL_ADD, fd))
+		return -ptrma_errno();
+	tcp->fd = fd;
+	keep_alive(fd, conn->link->env->params.timeout);
+	ptrma_list_append(&link->conns, &tcp->node);
+	link->conn_count++;
+	return 0;
+}
+
+static void tcp_disconnect(struct ptrma_conn *conn)
+{
+	struct tcp_link *link = tcp_link_of(conn->link);
+	struct tcp_conn *tcp = tcp_conn_of(conn);
+
+	ptrma_list_remove(&tcp->starved);
+	ptrma_tcp_release_slot(tcp);
+	if (tcp->fd >= 0) {
+		watch_socket(tcp, EPOLL_CTL_DEL, tcp->fd);
+		ptrma_fd_close(&tcp->fd);
+		ptrma_list_remove(&tcp->node);
+		if (!--link->conn_count)
+			ptrma_timer_stop(&conn->link->env->loop, &link->silence);
+	}
+	free(tcp->carry);
+	free(tcp);
+}
+
+static enum ptrma_path tcp_frame_path(struct ptrma_conn *conn, bool bulk)
+{
+	return bulk ? PTRMA_PATH_TCP_BULK : PTRMA_PATH_TCP_BATCHED;
+}
+
+static const struct ptrma_slot *tcp_unsent(struct ptrma_conn *conn)
+{
+	const struct tcp_conn *tcp = tcp_conn_of(conn);
+
+	return tcp->filled ? &tcp->slot : NULL;
+}
+
+const struct ptrma_link_ops ptrma_tcp_ops = {
+	.name = "tcp",
+	.bulk_max = PTRMA_MIB,
+	.window = 4 * PTRMA_MIB + 64 * PTRMA_KIB,
+	.open = tcp_open,
+	.close = tcp_close,
+	.prepare = tcp_prepare,
+	.start = tcp_start,
+	.disconnect = tcp_disconnect,
+	.reserve = ptrma_tcp_reserve,
+	.commit = ptrma_tcp_commit,
+	.flush = ptrma_tcp_flush,
+	.frame_path = tcp_frame_path,
+	.unsent = tcp_unsent,
+	.poll = tcp_poll,
+	.attend = tcp_attend,
+};

@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: MIT */
+/* The tcp link's insides. On the wire a frame follows its 32-bit length. */
+#ifndef PTRMA_TCP_TCP_H
+#define PTRMA_TCP_TCP_H
+
+#include "link/link.h"
+
+struct tcp_link {
+	struct ptrma_link link;
+	/* An epoll of the sockets, inside the thread's own: one call takes them all off the thread.
+	 */
+	struct ptrma_watch sockets;
+	bool watched;
+	struct ptrma_list conns;
+	size_t conn_count;
+	struct ptrma_list starved; /* connections that wait for a slot */
+	struct ptrma_slot scratch; /* where every connection receives */
+	struct ptrma_timer silence;
+};
+
+struct tcp_conn {
+	struct ptrma_conn conn;
+	struct ptrma_list node, starved;
+	int fd;
+	enum ptrma_status broken; /* why sending failed; told once the rest has been read */
+	bool closed;
+	bool unconfirmed; /* sent something that the peer's kernel may not have acknowledged */
+
+	struct ptrma_slot slot; /* held only while frames are unsent */
+	size_t sent, filled;
+	bool socket_full, refused;
+
+	char *carry; /* the start of a frame whose end has not arrived */
+	size_t carried;
+	bool expect_bulk;
+};
+
+static inline struct tcp_conn *tcp_conn_of(struct ptrma_conn *conn)
+{
+	return container_of(conn, struct tcp_conn, conn);
+}
+
+static inline struct tcp_link *tcp_link_of(struct ptrma_link *link)
+{
+	return container_of(link, struct tcp_link, link);
+}
+
+char *ptrma_tcp_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class);
+void ptrma_tcp_commit(struct ptrma_conn *conn, size_t len);
+void ptrma_tcp_flush(struct ptrma_conn *conn, bool awaited);
+void ptrma_tcp_release_slot(struct tcp_conn *tcp);
+bool ptrma_tcp_receive(struct tcp_conn *tcp);
+
+void ptrma_tcp_set_socket_full(struct tcp_conn *tcp, bool full);
+void ptrma_tcp_expect_ack(struct tcp_conn *tcp);
+void ptrma_tcp_fail(struct tcp_conn *tcp, enum ptrma_status status);
+
+static inline void tcp_bulk_advance(struct ptrma_bulk *bulk, size_t len)
+{
+	bulk->left -= len;
+	if (bulk->addr)
+		bulk->addr += len;
+}
+
+static inline void tcp_bulk_fault(struct ptrma_bulk *bulk)
+{
+	bulk->addr = NULL;
+	bulk->faulted = true;
+}
+
+#endif

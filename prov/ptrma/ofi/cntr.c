@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: MIT */
+#include "ofi/cntr.h"
+
+#include "ofi/unsupported.h"
+
+#include <stdlib.h>
+
+static uint64_t read_field(struct fid_cntr *fid, bool errors)
+{
+	struct ptrma_cntr *cntr = ptrma_cntr_of(&fid->fid);
+	uint64_t value;
+
+	ptrma_domain_lock(cntr->domain);
+	ptrma_progress_poll(&cntr->domain->engine);
+	value = errors ? cntr->errors : cntr->value;
+	ptrma_domain_unlock(cntr->domain);
+	return value;
+}
+
+static int change_field(struct fid_cntr *fid, bool errors, bool add, uint64_t value)
+{
+	struct ptrma_cntr *cntr = ptrma_cntr_of(&fid->fid);
+	uint64_t *field = errors ? &cntr->errors : &cntr->value;
+
+	ptrma_domain_lock(cntr->domain);
+	*field = add ? *field + value : value;
+	ptrma_cond_wake(&cntr->changed);
+	ptrma_domain_unlock(cntr->domain);
+	return 0;
+}
+
+static uint64_t cntr_read(struct fid_cntr *fid)
+{
+	return read_field(fid, false);
+}
+
+static uint64_t cntr_readerr(struct fid_cntr *fid)
+{
+	return read_field(fid, true);
+}
+
+static int cntr_add(struct fid_cntr *fid, uint64_t value)
+{
+	return change_field(fid, false, true, value);
+}
+
+static int cntr_set(struct fid_cntr *fid, uint64_t value)
+{
+	return change_field(fid, false, false, value);
+}
+
+static int cntr_adderr(struct fid_cntr *fid, uint64_t value)
+{
+	return change_field(fid, true, true, value);
+}
+
+static int cntr_seterr(struct fid_cntr *fid, uint64_t value)
+{
+	return change_field(fid, true, false, value);
+}
+
+static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
+{
+	struct ptrma_cntr *cntr = ptrma_cntr_of(&fid->fid);
+	struct ptrma_wait wait = { &cntr->changed, ptrma_deadline(timeout), 0 };
+	uint64_t errors;
+	int ret = 0;
+
+	ptrma_domain_lock(cntr->domain);
+	errors = cntr->errors;
+	while (!ret && cntr->value < threshold) {
+		if (cntr->errors != errors)
+			ret = -FI_EAVAIL;
+		else if (!ptrma_progress_wait(&cntr->domain->engine, &wait))
+			ret = -FI_ETIMEDOUT;
+	}
+	ptrma_domain_unlock(cntr->domain);
+	return ret;
+}
+
+static int cntr_close(struct fid *fid)
+{
+	struct ptrma_cntr *cntr = ptrma_cntr_of(fid);
+	int ret = ptrma_domain_release(cntr->domain, &cntr->bindings, "counter");
+
+	if (ret <= 0)
+		return ret;
+	ptrma_cond_destroy(&cntr->changed);
+	free(cntr);
+	return 0;
+}
+
+static struct fi_ops cntr_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = cntr_close,
+	.bind = ptrma_no_bind,
+	.control = ptrma_no_control,
+	.ops_open = ptrma_no_ops_open,
+};
+
+static struct fi_ops_cntr cntr_ops = {
+	.size = sizeof(struct fi_ops_cntr),
+	.read = cntr_read,
+	.readerr = cntr_readerr,
+	.add = cntr_add,
+	.set = cntr_set,
+	.wait = cntr_wait,
+	.adderr = cntr_adderr,
+	.seterr = cntr_seterr,
+};
+
+int ptrma_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **out,
+		    void *context)
+{
+	struct ptrma_cntr *cntr;
+	int ret;
+
+	if (!attr || attr->events != FI_CNTR_EVENTS_COMP || attr->flags)
+		return PTRMA_FAIL(FI_EINVAL, CNTR,
+				  "a counter counts completions, and takes no flags");
+	ret = ptrma_check_wait_obj(attr->wait_obj);
+	if (ret)
+		return ret;
+	cntr = calloc(1, sizeof(*cntr));
+	if (!cntr)
+		return -FI_ENOMEM;
+	cntr->cntr = (struct fid_cntr){ { FI_CLASS_CNTR, context, &cntr_fid_ops }, &cntr_ops };
+	cntr->domain = ptrma_domain_of(&domain->fid);
+	ptrma_cond_init(&cntr->changed);
+	ptrma_domain_adopt(cntr->domain);
+	*out = &cntr->cntr;
+	return 0;
+}

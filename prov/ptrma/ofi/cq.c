@@ -1,0 +1,213 @@
+/* SPDX-License-Identifier: MIT */
+#include "ofi/cq.h"
+
+#include "ofi/unsupported.h"
+
+#include <stdlib.h>
+
+#define MIN_CAPACITY 4096
+#define MAX_CAPACITY (16 * PTRMA_MIB)
+
+static struct ptrma_cq *cq_of(struct fid *fid)
+{
+	return container_of(fid, struct ptrma_cq, cq.fid);
+}
+
+static void drop_first(struct ptrma_cq *cq)
+{
+	/* Starting over keeps a queue that is read promptly in one cache line. */
+	cq->head = --cq->count ? (cq->head + 1) & (cq->capacity - 1) : 0;
+}
+
+static void after_reading(struct ptrma_cq *cq)
+{
+	if (cq->wanted) {
+		cq->wanted = false;
+		ptrma_progress_poll(&cq->domain->engine);
+	}
+}
+
+static ssize_t take(struct ptrma_cq *cq, char *buf, size_t count, fi_addr_t *sources)
+{
+	size_t taken = 0;
+
+	if (!cq->count)
+		return -FI_EAGAIN;
+	if (cq->ring[cq->head].status)
+		return -FI_EAVAIL;
+	for (; taken < count && cq->count && !cq->ring[cq->head].status; taken++) {
+		ptrma_copy(buf + taken * cq->entry_size, &cq->ring[cq->head].entry, cq->entry_size);
+		if (sources)
+			sources[taken] = FI_ADDR_NOTAVAIL;
+		drop_first(cq);
+	}
+	after_reading(cq);
+	return (ssize_t)taken;
+}
+
+static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
+{
+	struct ptrma_cq *cq = cq_of(&fid->fid);
+	ssize_t ret;
+
+	ptrma_domain_lock(cq->domain);
+	/* With entries at hand the links can wait: if no poll follows, the thread takes over. */
+	if (!cq->count || !count)
+		ptrma_progress_poll(&cq->domain->engine);
+	ret = take(cq, buf, count, sources);
+	ptrma_domain_unlock(cq->domain);
+	return ret;
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
+{
+	return cq_readfrom(fid, buf, count, NULL);
+}
+
+/* A threshold is only a hint. */
+static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources,
+			    const void *cond, int timeout)
+{
+	struct ptrma_cq *cq = cq_of(&fid->fid);
+	struct ptrma_wait wait = { &cq->changed, ptrma_deadline(timeout), 0 };
+	ssize_t ret;
+
+	ptrma_domain_lock(cq->domain);
+	while (!cq->count && !cq->signalled && ptrma_progress_wait(&cq->domain->engine, &wait))
+		;
+	if (!cq->count)
+		cq->signalled = false;
+	ret = take(cq, buf, count, sources);
+	ptrma_domain_unlock(cq->domain);
+	return ret;
+}
+
+static ssize_t cq_sread(struct fid_cq *fid, void *buf, size_t count, const void *cond, int timeout)
+{
+	return cq_sreadfrom(fid, buf, count, NULL, cond, timeout);
+}
+
+static int cq_signal(struct fid_cq *fid)
+{
+	struct ptrma_cq *cq = cq_of(&fid->fid);
+
+	ptrma_domain_lock(cq->domain);
+	cq->signalled = true;
+	ptrma_cond_wake(&cq->changed);
+	ptrma_domain_unlock(cq->domain);
+	return 0;
+}
+
+/* Field by field: the caller's structure is longer or shorter than ours, by its libfabric. */
+static void fill_error(const struct ptrma_cq *cq, struct fi_cq_err_entry *error,
+		       const struct ptrma_completion *completion)
+{
+	bool has_size = FI_VERSION_GE(cq->domain->fabric->fabric.api_version, FI_VERSION(1, 5));
+
+	memcpy(error, &completion->entry, sizeof(completion->entry));
+	error->olen = 0;
+	error->err = ptrma_status_code(completion->status);
+	error->prov_errno = (int)completion->status;
+	if (!has_size || !error->err_data_size)
+		error->err_data = NULL;
+	if (has_size)
+		error->err_data_size = 0;
+}
+
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *error, uint64_t flags)
+{
+	struct ptrma_cq *cq = cq_of(&fid->fid);
+	ssize_t ret = -FI_EAGAIN;
+
+	ptrma_domain_lock(cq->domain);
+	if (cq->count && cq->ring[cq->head].status) {
+		fill_error(cq, error, &cq->ring[cq->head]);
+		drop_first(cq);
+		after_reading(cq);
+		ret = 1;
+	}
+	ptrma_domain_unlock(cq->domain);
+	return ret;
+}
+
+static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *err_data, char *buf,
+			       size_t len)
+{
+	if (!buf || !len)
+		return ptrma_status_text(prov_errno);
+	snprintf(buf, len, "%s", ptrma_status_text(prov_errno));
+	return buf;
+}
+
+static int cq_close(struct fid *fid)
+{
+	struct ptrma_cq *cq = cq_of(fid);
+	int ret = ptrma_domain_release(cq->domain, &cq->bindings, "completion queue");
+
+	if (ret <= 0)
+		return ret;
+	ptrma_cond_destroy(&cq->changed);
+	free(cq->ring);
+	free(cq);
+	return 0;
+}
+
+static struct fi_ops cq_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = cq_close,
+	.bind = ptrma_no_bind,
+	.control = ptrma_no_control,
+	.ops_open = ptrma_no_ops_open,
+};
+
+static struct fi_ops_cq cq_ops = {
+	.size = sizeof(struct fi_ops_cq),
+	.read = cq_read,
+	.readfrom = cq_readfrom,
+	.readerr = cq_readerr,
+	.sread = cq_sread,
+	.sreadfrom = cq_sreadfrom,
+	.signal = cq_signal,
+	.strerror = cq_strerror,
+};
+
+int ptrma_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **out,
+		  void *context)
+{
+	static const size_t entry_sizes[] = {
+		[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+		[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+		[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+	};
+	struct ptrma_cq *cq;
+	int ret;
+
+	if (!attr || attr->format > FI_CQ_FORMAT_TAGGED || attr->size > MAX_CAPACITY)
+		return PTRMA_FAIL(FI_EINVAL, CQ, "unknown CQ format, or more than %zu entries",
+				  MAX_CAPACITY);
+	if (attr->flags & ~FI_AFFINITY)
+		return PTRMA_FAIL(FI_EBADFLAGS, CQ, "fi_cq_open takes only FI_AFFINITY");
+	ret = ptrma_check_wait_obj(attr->wait_obj);
+	if (ret)
+		return ret;
+	cq = calloc(1, sizeof(*cq));
+	if (!cq)
+		return -FI_ENOMEM;
+	for (cq->capacity = MIN_CAPACITY; cq->capacity < attr->size;)
+		cq->capacity *= 2;
+	cq->ring = malloc(cq->capacity * sizeof(*cq->ring));
+	if (!cq->ring) {
+		free(cq);
+		return -FI_ENOMEM;
+	}
+	if (attr->format == FI_CQ_FORMAT_UNSPEC)
+		attr->format = FI_CQ_FORMAT_CONTEXT;
+	cq->cq = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq_ops };
+	cq->domain = ptrma_domain_of(&domain->fid);
+	cq->entry_size = entry_sizes[attr->format];
+	ptrma_cond_init(&cq->changed);
+	ptrma_domain_adopt(cq->domain);
+	*out = &cq->cq;
+	return 0;
+}

@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: MIT */
+/* Completion queues. Room is reserved when an operation is posted, so none ever overruns. */
+#ifndef PTRMA_OFI_CQ_H
+#define PTRMA_OFI_CQ_H
+
+#include "ofi/domain.h"
+
+struct ptrma_completion {
+	struct fi_cq_tagged_entry entry; /* every other format is the start of this one */
+	enum ptrma_status status;
+};
+
+struct ptrma_cq {
+	struct fid_cq cq;
+	struct ptrma_domain *domain;
+	struct ptrma_completion *ring;
+	size_t capacity; /* a power of two */
+	size_t head, count, reserved;
+	size_t entry_size;
+	bool wanted; /* a peer's operation waits for room */
+	bool signalled;
+	struct ptrma_cond changed;
+	size_t bindings;
+};
+
+static inline bool ptrma_cq_has_room(const struct ptrma_cq *cq)
+{
+	return cq->count + cq->reserved < cq->capacity;
+}
+
+/* The entry to fill in. The caller knows that there is room. */
+static inline struct ptrma_completion *ptrma_cq_add(struct ptrma_cq *cq)
+{
+	ptrma_cond_wake(&cq->changed);
+	return &cq->ring[(cq->head + cq->count++) & (cq->capacity - 1)];
+}
+
+#endif

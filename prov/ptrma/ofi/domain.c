@@ -1,0 +1,181 @@
+/* SPDX-License-Identifier: MIT */
+#include "ofi/domain.h"
+
+#include "ofi/info.h"
+#include "ofi/unsupported.h"
+
+#include <rdma/fi_ext_ptrma.h>
+#include <stdlib.h>
+
+void ptrma_domain_adopt(struct ptrma_domain *domain)
+{
+	ptrma_domain_lock(domain);
+	domain->children++;
+	ptrma_domain_unlock(domain);
+}
+
+int ptrma_domain_release(struct ptrma_domain *domain, const size_t *bindings, const char *what)
+{
+	bool busy;
+
+	if (ptrma_engine_inherited(&domain->engine))
+		return 0;
+	ptrma_domain_lock(domain);
+	busy = *bindings;
+	domain->children -= !busy;
+	ptrma_domain_unlock(domain);
+	return busy ? PTRMA_FAIL(FI_EBUSY, DOMAIN, "the %s is still bound to an open object", what)
+		    : 1;
+}
+
+int ptrma_check_wait_obj(enum fi_wait_obj wait_obj)
+{
+	if (wait_obj == FI_WAIT_NONE || wait_obj == FI_WAIT_UNSPEC || wait_obj == FI_WAIT_YIELD)
+		return 0;
+	return PTRMA_FAIL(FI_ENOSYS, DOMAIN, "wait object %d is not supported", wait_obj);
+}
+
+static int mem_alloc(struct fid_domain *fid, size_t len, void **base)
+{
+	struct ptrma_domain *domain = ptrma_domain_of(&fid->fid);
+	int ret;
+
+	if (!base)
+		return PTRMA_FAIL(FI_EINVAL, MR,
+				  "fi_ptrma_mem_alloc needs a place for the address");
+	ptrma_domain_lock(domain);
+	ret = ptrma_heap_alloc(&domain->engine.env.heap, len, base);
+	ptrma_domain_unlock(domain);
+	return ret;
+}
+
+static int mem_free(struct fid_domain *fid, void *base)
+{
+	struct ptrma_domain *domain = ptrma_domain_of(&fid->fid);
+	int ret;
+
+	/* The pages are the parent's too. */
+	if (ptrma_engine_inherited(&domain->engine))
+		return 0;
+	ptrma_domain_lock(domain);
+	ret = ptrma_heap_free(&domain->engine.env.heap, base);
+	ptrma_domain_unlock(domain);
+	return ret;
+}
+
+static int domain_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
+			   void *context)
+{
+	static struct fi_ptrma_ops_domain extension = { sizeof(extension), mem_alloc, mem_free };
+
+	if (strcmp(name, FI_PTRMA_DOMAIN_OPS) != 0)
+		return -FI_ENOSYS;
+	*ops = &extension;
+	return 0;
+}
+
+/* fi_tostr(domain, FI_TYPE_FID) dumps the slot pool. */
+static int domain_tostr(const struct fid *fid, char *buf, size_t len)
+{
+	struct ptrma_domain *domain = ptrma_domain_of((struct fid *)fid);
+	FILE *out = fmemopen(buf, len, "w");
+
+	if (!out)
+		return -FI_ENOMEM;
+	ptrma_domain_lock(domain);
+	ptrma_pool_dump(&domain->engine.env.pool, out);
+	ptrma_domain_unlock(domain);
+	fclose(out);
+	return 0;
+}
+
+static int domain_close(struct fid *fid)
+{
+	struct ptrma_domain *domain = ptrma_domain_of(fid);
+
+	if (ptrma_engine_inherited(&domain->engine)) {
+		atomic_fetch_sub(&domain->fabric->children, 1);
+		return 0;
+	}
+	if (domain->children)
+		return PTRMA_FAIL(FI_EBUSY, DOMAIN, "the domain still has %zu open objects",
+				  domain->children);
+	ptrma_engine_close(&domain->engine);
+	atomic_fetch_sub(&domain->fabric->children, 1);
+	free(domain->auth_key);
+	free(domain);
+	return 0;
+}
+
+static int domain_endpoint2(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+			    uint64_t flags, void *context)
+{
+	return flags ? -FI_EBADFLAGS : ptrma_ep_open(domain, info, ep, context);
+}
+
+static struct fi_ops domain_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = domain_close,
+	.bind = ptrma_no_bind,
+	.control = ptrma_no_control,
+	.ops_open = domain_ops_open,
+	.tostr = domain_tostr,
+};
+
+static struct fi_ops_domain domain_ops = {
+	.size = sizeof(struct fi_ops_domain),
+	.av_open = ptrma_av_open,
+	.cq_open = ptrma_cq_open,
+	.endpoint = ptrma_ep_open,
+	PTRMA_NOSYS(fi_ops_domain, scalable_ep),
+	.cntr_open = ptrma_cntr_open,
+	PTRMA_NOSYS(fi_ops_domain, poll_open),
+	PTRMA_NOSYS(fi_ops_domain, stx_ctx),
+	PTRMA_NOSYS(fi_ops_domain, srx_ctx),
+	.query_atomic = ptrma_query_atomic,
+	PTRMA_NOSYS(fi_ops_domain, query_collective),
+	.endpoint2 = domain_endpoint2,
+};
+
+static int take_attributes(struct ptrma_domain *domain, const struct fi_domain_attr *attr)
+{
+	domain->virtual_addresses = attr->mr_mode & (FI_MR_BASIC | FI_MR_VIRT_ADDR);
+	domain->provider_keys = attr->mr_mode & (FI_MR_BASIC | FI_MR_PROV_KEY);
+	if (!attr->auth_key || !attr->auth_key_size)
+		return 0;
+	domain->auth_key = malloc(attr->auth_key_size);
+	if (!domain->auth_key)
+		return -FI_ENOMEM;
+	memcpy(domain->auth_key, attr->auth_key, attr->auth_key_size);
+	domain->auth_key_size = attr->auth_key_size;
+	return 0;
+}
+
+int ptrma_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **out,
+		      void *context)
+{
+	struct ptrma_domain *domain;
+	int ret;
+
+	if (!info || !info->domain_attr || ptrma_format_family(info->addr_format) < 0)
+		return PTRMA_FAIL(FI_EINVAL, DOMAIN, "the fi_info is not one of ptrma's");
+	domain = calloc(1, sizeof(*domain));
+	if (!domain)
+		return -FI_ENOMEM;
+	ret = take_attributes(domain, info->domain_attr);
+	if (!ret)
+		ret = ptrma_engine_open(&domain->engine);
+	if (ret) {
+		free(domain->auth_key);
+		free(domain);
+		return ret;
+	}
+	domain->domain = (struct fid_domain){ { FI_CLASS_DOMAIN, context, &domain_fid_ops },
+					      &domain_ops,
+					      &ptrma_mr_ops };
+	domain->fabric = container_of(fabric, struct ptrma_fabric, fabric);
+	domain->addr_format = info->addr_format;
+	atomic_fetch_add(&domain->fabric->children, 1);
+	*out = &domain->domain;
+	return 0;
+}

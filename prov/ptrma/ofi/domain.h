@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: MIT */
+/* The domain object, and what its children share. */
+#ifndef PTRMA_OFI_DOMAIN_H
+#define PTRMA_OFI_DOMAIN_H
+
+#include "base/log.h"
+#include "engine/engine.h"
+
+#include <rdma/fi_atomic.h>
+
+struct ptrma_fabric {
+	struct fid_fabric fabric;
+	atomic_uint children;
+};
+
+struct ptrma_domain {
+	struct fid_domain domain;
+	struct ptrma_fabric *fabric;
+	uint32_t addr_format;
+	bool virtual_addresses, provider_keys;
+	uint64_t next_key;
+	uint8_t *auth_key;
+	size_t auth_key_size;
+	size_t children;
+	struct ptrma_engine engine;
+};
+
+static inline struct ptrma_domain *ptrma_domain_of(struct fid *fid)
+{
+	return container_of(fid, struct ptrma_domain, domain.fid);
+}
+
+static inline void ptrma_domain_lock(struct ptrma_domain *domain)
+{
+	ptrma_lock(&domain->engine.lock);
+}
+
+static inline void ptrma_domain_unlock(struct ptrma_domain *domain)
+{
+	ptrma_unlock(&domain->engine.lock);
+}
+
+void ptrma_domain_adopt(struct ptrma_domain *domain);
+
+/*
+ * Lets go of a child, unless `*bindings`, which is read under the lock, says that it is in use.
+ * Returns 1 if the child is to be freed, and otherwise what fi_close() returns.
+ */
+int ptrma_domain_release(struct ptrma_domain *domain, const size_t *bindings, const char *what);
+
+int ptrma_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
+		      void *context);
+int ptrma_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
+		  void *context);
+int ptrma_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
+		  void *context);
+int ptrma_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **cntr,
+		    void *context);
+int ptrma_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+		  void *context);
+int ptrma_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
+		       struct fi_atomic_attr *attr, uint64_t flags);
+
+extern struct fi_ops_mr ptrma_mr_ops;
+
+/* 0 for the wait objects that a blocking call can serve by itself. */
+int ptrma_check_wait_obj(enum fi_wait_obj wait_obj);
+
+#endif

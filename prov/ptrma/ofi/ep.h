@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: MIT */
+/* RDM endpoints. */
+#ifndef PTRMA_OFI_EP_H
+#define PTRMA_OFI_EP_H
+
+#include "engine/port.h"
+#include "ofi/av.h"
+#include "ofi/cntr.h"
+#include "ofi/cq.h"
+
+enum ptrma_counted {
+	PTRMA_COUNT_SEND,
+	PTRMA_COUNT_RECV,
+	PTRMA_COUNT_READ,
+	PTRMA_COUNT_WRITE,
+	PTRMA_COUNT_REMOTE_READ,
+	PTRMA_COUNT_REMOTE_WRITE,
+	PTRMA_COUNTED,
+};
+
+/* One direction of an endpoint. */
+struct ptrma_side {
+	struct ptrma_cq *cq;
+	uint64_t op_flags;
+	uint64_t forced_flags; /* FI_COMPLETION, unless completion is selective */
+};
+
+struct ptrma_ep {
+	struct fid_ep ep;
+	struct ptrma_domain *domain;
+	uint64_t caps;
+	bool enabled;
+	struct ptrma_side tx, rx;
+	struct ptrma_cntr *counters[PTRMA_COUNTED];
+	struct ptrma_av *av;
+	struct ptrma_list av_node;
+	struct ptrma_port port;
+};
+
+static inline struct ptrma_ep *ptrma_ep_of(struct fid *fid)
+{
+	return container_of(fid, struct ptrma_ep, ep.fid);
+}
+
+int ptrma_ep_find_peer(struct ptrma_ep *ep, fi_addr_t addr, struct ptrma_peer **peer);
+
+/* Finds the peer, an operation and room in the CQ. On success the caller must post the operation.
+ */
+static inline int ptrma_ep_begin(struct ptrma_ep *ep, fi_addr_t addr, struct ptrma_peer **peer,
+				 struct ptrma_op **op)
+{
+	struct ptrma_cq *cq = ep->tx.cq;
+	int ret;
+
+	*peer = ptrma_port_peer(&ep->port, addr);
+	ret = *peer ? 0 : ptrma_ep_find_peer(ep, addr, peer);
+	if (!ret)
+		ret = cq && !ptrma_cq_has_room(cq) ? -FI_EAGAIN : ptrma_port_next_op(&ep->port, op);
+	if (!ret && cq)
+		cq->reserved++;
+	/* Some callers only retry. */
+	if (ret == -FI_EAGAIN)
+		ptrma_progress_poll(&ep->domain->engine);
+	return ret;
+}
+
+extern struct fi_ops_rma ptrma_rma_ops;
+extern struct fi_ops_atomic ptrma_atomic_ops;
+extern const struct ptrma_port_upcalls ptrma_ep_upcalls;
+
+#endif

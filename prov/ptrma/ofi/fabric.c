@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: MIT */
+/* The provider's entry point, and the fabric object. */
+
+#include "ofi/domain.h"
+#include "ofi/info.h"
+#include "ofi/unsupported.h"
+
+#include <stdlib.h>
+
+static int fabric_close(struct fid *fid)
+{
+	struct ptrma_fabric *fabric = container_of(fid, struct ptrma_fabric, fabric.fid);
+
+	if (atomic_load(&fabric->children))
+		return PTRMA_FAIL(FI_EBUSY, FABRIC, "the fabric still has open domains");
+	free(fabric);
+	return 0;
+}
+
+static int fabric_domain2(struct fid_fabric *fabric, struct fi_info *info,
+			  struct fid_domain **domain, uint64_t flags, void *context)
+{
+	return flags ? -FI_EBADFLAGS : ptrma_domain_open(fabric, info, domain, context);
+}
+
+static struct fi_ops fabric_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = fabric_close,
+	.bind = ptrma_no_bind,
+	.control = ptrma_no_control,
+	.ops_open = ptrma_no_ops_open,
+};
+
+static struct fi_ops_fabric fabric_ops = {
+	.size = sizeof(struct fi_ops_fabric),
+	.domain = ptrma_domain_open,
+	PTRMA_NOSYS(fi_ops_fabric, passive_ep),
+	PTRMA_NOSYS(fi_ops_fabric, eq_open),
+	PTRMA_NOSYS(fi_ops_fabric, wait_open),
+	PTRMA_NOSYS(fi_ops_fabric, trywait),
+	.domain2 = fabric_domain2,
+};
+
+static int fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **out, void *context)
+{
+	struct ptrma_fabric *fabric = calloc(1, sizeof(*fabric));
+
+	if (!fabric)
+		return -FI_ENOMEM;
+	fabric->fabric.fid = (struct fid){ FI_CLASS_FABRIC, context, &fabric_fid_ops };
+	fabric->fabric.ops = &fabric_ops;
+	*out = &fabric->fabric;
+	return 0;
+}
+
+struct fi_provider *fi_prov_ini(void);
+
+FI_EXT_INI
+{
+	ptrma_provider.version = FI_VERSION(PTRMA_VERSION_MAJOR, PTRMA_VERSION_MINOR);
+	/* The running core's, not our headers': a core skips providers older than the caller asks.
+	 */
+	ptrma_provider.fi_version = fi_version();
+	ptrma_provider.getinfo = ptrma_getinfo;
+	ptrma_provider.fabric = fabric_open;
+	ptrma_provider.cleanup = ptrma_engines_abandon;
+	ptrma_params_define();
+	return &ptrma_provider;
+}

@@ -1,0 +1,101 @@
+/* SPDX-License-Identifier: MIT */
+/* libfabric's core matches only the provider's name; everything else in the hints is checked here.
+ */
+
+#include "ofi/info.h"
+
+#include "base/log.h"
+
+#include <inttypes.h>
+#include <strings.h>
+
+static bool unmet(const char *what, uint64_t asked, uint64_t offered)
+{
+	PTRMA_INFO(CORE, "hint not met: %s is %#" PRIx64 ", and ptrma offers %#" PRIx64, what,
+		   asked, offered);
+	return false;
+}
+
+static bool subset(const char *what, uint64_t asked, uint64_t offered)
+{
+	return !(asked & ~offered) || unmet(what, asked, offered);
+}
+
+static bool at_most(const char *what, uint64_t asked, uint64_t offered)
+{
+	return asked <= offered || unmet(what, asked, offered);
+}
+
+static bool same_if_set(const char *what, uint64_t asked, uint64_t offered)
+{
+	return !asked || asked == offered || unmet(what, asked, offered);
+}
+
+static bool same_name(const char *what, const char *asked, const char *offered)
+{
+	if (!asked || !strcasecmp(asked, offered))
+		return true;
+	PTRMA_INFO(CORE, "hint not met: the %s name is not %s", what, offered);
+	return false;
+}
+
+#define SUBSET(field) subset(#field, hint->field, offer->field)
+#define AT_MOST(field) at_most(#field, hint->field, offer->field)
+#define SAME_IF_SET(field) same_if_set(#field, hint->field, offer->field)
+
+/* Callers often copy the same capabilities to both sides, so each side is lenient. */
+static bool tx_met(const struct fi_tx_attr *hint, const struct fi_tx_attr *offer)
+{
+	return !hint ||
+	       (subset("tx caps", hint->caps, PTRMA_CAPS) &&
+		subset("tx op_flags", hint->op_flags, PTRMA_TX_OP_FLAGS) && SUBSET(msg_order) &&
+		SUBSET(comp_order) && AT_MOST(inject_size) && AT_MOST(iov_limit) &&
+		AT_MOST(rma_iov_limit) && at_most("tx size", hint->size, PTRMA_QUEUE_SIZE_MAX));
+}
+
+static bool rx_met(const struct fi_rx_attr *hint, const struct fi_rx_attr *offer)
+{
+	return !hint || (subset("rx caps", hint->caps, PTRMA_CAPS) &&
+			 subset("rx op_flags", hint->op_flags, PTRMA_RX_OP_FLAGS) &&
+			 SUBSET(msg_order) && SUBSET(comp_order) && AT_MOST(iov_limit) &&
+			 at_most("rx size", hint->size, PTRMA_QUEUE_SIZE_MAX));
+}
+
+static bool ep_met(const struct fi_ep_attr *hint, const struct fi_ep_attr *offer)
+{
+	return !hint || (SAME_IF_SET(type) && SAME_IF_SET(protocol) && AT_MOST(protocol_version) &&
+			 AT_MOST(max_msg_size) && AT_MOST(max_order_raw_size) &&
+			 AT_MOST(max_order_war_size) && AT_MOST(max_order_waw_size) &&
+			 AT_MOST(tx_ctx_cnt) && AT_MOST(rx_ctx_cnt));
+}
+
+static bool domain_met(const struct fi_domain_attr *hint, const struct fi_domain_attr *offer)
+{
+	/* FI_PROGRESS_CONTROL_UNIFIED, from libfabric 2.0, only relaxes the rules. */
+	const uint64_t last_control_progress = FI_PROGRESS_MANUAL + 1;
+
+	return !hint ||
+	       (same_name("domain", hint->name, offer->name) &&
+		at_most("threading", hint->threading, FI_THREAD_ENDPOINT) &&
+		at_most("control_progress", hint->control_progress, last_control_progress) &&
+		at_most("data_progress", hint->data_progress, FI_PROGRESS_MANUAL) &&
+		at_most("resource_mgmt", hint->resource_mgmt, FI_RM_ENABLED) &&
+		at_most("av_type", hint->av_type, FI_AV_TABLE) && SUBSET(caps) &&
+		AT_MOST(mr_key_size) && AT_MOST(cq_data_size) && AT_MOST(cq_cnt) &&
+		AT_MOST(ep_cnt) && AT_MOST(tx_ctx_cnt) && AT_MOST(rx_ctx_cnt) &&
+		AT_MOST(max_ep_tx_ctx) && AT_MOST(max_ep_rx_ctx) && AT_MOST(max_ep_stx_ctx) &&
+		AT_MOST(max_ep_srx_ctx) && AT_MOST(cntr_cnt) && AT_MOST(mr_iov_limit) &&
+		AT_MOST(mr_cnt));
+}
+
+bool ptrma_hints_met(const struct fi_info *hint, const struct fi_info *offer)
+{
+	return SUBSET(caps) &&
+	       (ptrma_format_family(hint->addr_format) >= 0 ||
+		unmet("addr_format", hint->addr_format, FI_SOCKADDR)) &&
+	       ep_met(hint->ep_attr, offer->ep_attr) && tx_met(hint->tx_attr, offer->tx_attr) &&
+	       rx_met(hint->rx_attr, offer->rx_attr) &&
+	       domain_met(hint->domain_attr, offer->domain_attr) &&
+	       (!hint->fabric_attr ||
+		same_name("fabric", hint->fabric_attr->name, offer->fabric_attr->name));
+}

@@ -1,0 +1,282 @@
+/* SPDX-License-Identifier: MIT */
+#include "ofi/info.h"
+
+#include "base/log.h"
+#include "engine/op.h"
+#include "link/handshake.h"
+
+#include <stdlib.h>
+
+#define ALL_ORDERS                                                                            \
+	(FI_ORDER_STRICT | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR |           \
+	 FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | \
+	 FI_ORDER_ATOMIC_WAW)
+
+static const struct fi_tx_attr tx_offer = {
+	.caps = PTRMA_TX_CAPS,
+	.msg_order = ALL_ORDERS,
+	.inject_size = PTRMA_INJECT_SIZE,
+	.size = PTRMA_QUEUE_SIZE,
+	.iov_limit = PTRMA_IOV_LIMIT,
+	.rma_iov_limit = PTRMA_IOV_LIMIT,
+};
+
+static const struct fi_rx_attr rx_offer = {
+	.caps = PTRMA_RX_CAPS,
+	.msg_order = ALL_ORDERS,
+	.size = PTRMA_QUEUE_SIZE,
+	.iov_limit = PTRMA_IOV_LIMIT,
+};
+
+static const struct fi_ep_attr ep_offer = {
+	.type = FI_EP_RDM,
+	.protocol = FI_PROV_SPECIFIC | 0x7074,
+	.protocol_version = PTRMA_PROTOCOL_VERSION,
+	.max_msg_size = PTRMA_MAX_MSG_SIZE,
+	.max_order_raw_size = PTRMA_MAX_MSG_SIZE,
+	.max_order_war_size = PTRMA_MAX_MSG_SIZE,
+	.max_order_waw_size = PTRMA_MAX_MSG_SIZE,
+	.mem_tag_format = UINT64_C(0xaaaaaaaaaaaaaaaa),
+	.tx_ctx_cnt = 1,
+	.rx_ctx_cnt = 1,
+};
+
+static const struct fi_domain_attr domain_offer = {
+	.threading = FI_THREAD_SAFE,
+	.control_progress = FI_PROGRESS_AUTO,
+	.data_progress = FI_PROGRESS_AUTO,
+	.resource_mgmt = FI_RM_ENABLED,
+	.av_type = FI_AV_UNSPEC,
+	.mr_key_size = sizeof(uint64_t),
+	.cq_data_size = sizeof(uint64_t),
+	.cq_cnt = 1024,
+	.ep_cnt = 1024,
+	.tx_ctx_cnt = 1024,
+	.rx_ctx_cnt = 1024,
+	.max_ep_tx_ctx = 1,
+	.max_ep_rx_ctx = 1,
+	.cntr_cnt = 65536,
+	.mr_iov_limit = 1,
+	.caps = PTRMA_DOMAIN_CAPS,
+	.mr_cnt = UINT32_MAX,
+};
+
+uint64_t ptrma_caps_complete(uint64_t caps)
+{
+	const uint64_t modifiers = PTRMA_TX_MODIFIERS | PTRMA_RX_MODIFIERS;
+
+	if (!(caps & PTRMA_PRIMARY_CAPS))
+		caps |= PTRMA_PRIMARY_CAPS;
+	return caps & modifiers ? caps : caps | modifiers;
+}
+
+int ptrma_format_family(uint32_t addr_format)
+{
+	switch (addr_format) {
+	case FI_FORMAT_UNSPEC:
+	case FI_SOCKADDR:
+		return AF_UNSPEC;
+	case FI_SOCKADDR_IN:
+		return AF_INET;
+	case FI_SOCKADDR_IN6:
+		return AF_INET6;
+	default:
+		return -1;
+	}
+}
+
+static bool duplicate(void *field, const void *bytes, size_t len)
+{
+	void *copy = malloc(len);
+
+	if (copy)
+		memcpy(copy, bytes, len);
+	memcpy(field, &copy, sizeof(copy));
+	return copy;
+}
+
+/* The core allocates it, as a newer core's structures are longer than ours. */
+static struct fi_info *make_offer(uint32_t version)
+{
+	struct fi_info *info = fi_allocinfo();
+
+	if (!info)
+		return NULL;
+	info->caps = PTRMA_CAPS;
+	*info->tx_attr = tx_offer;
+	*info->rx_attr = rx_offer;
+	*info->ep_attr = ep_offer;
+	*info->domain_attr = domain_offer;
+	if (FI_VERSION_LT(version, FI_VERSION(1, 5)))
+		info->domain_attr->mr_mode = FI_MR_SCALABLE;
+	info->domain_attr->name = strdup(PTRMA_NAME);
+	info->fabric_attr->name = strdup(PTRMA_NAME);
+	if (info->domain_attr->name && info->fabric_attr->name)
+		return info;
+	fi_freeinfo(info);
+	return NULL;
+}
+
+static void narrow_caps(struct fi_info *info, const struct fi_info *hints)
+{
+	uint64_t tx = hints->tx_attr ? hints->tx_attr->caps : 0;
+	uint64_t rx = hints->rx_attr ? hints->rx_attr->caps : 0;
+
+	if (hints->caps)
+		info->caps =
+			ptrma_caps_complete(hints->caps) | tx | rx | PTRMA_DOMAIN_CAPS | FI_FENCE;
+	info->tx_attr->caps = info->caps & PTRMA_TX_CAPS;
+	info->rx_attr->caps = info->caps & PTRMA_RX_CAPS;
+	if (tx)
+		info->tx_attr->caps &= ptrma_caps_complete(tx) | FI_FENCE;
+	if (rx)
+		info->rx_attr->caps &= ptrma_caps_complete(rx) | FI_RMA_EVENT;
+}
+
+#define TAKE_IF_SET(field) (attr->field = hint->field ? hint->field : attr->field)
+
+static bool narrow_domain(struct fi_domain_attr *attr, const struct fi_domain_attr *hint)
+{
+	TAKE_IF_SET(threading);
+	TAKE_IF_SET(control_progress);
+	TAKE_IF_SET(data_progress);
+	TAKE_IF_SET(resource_mgmt);
+	TAKE_IF_SET(av_type);
+	TAKE_IF_SET(tclass);
+	if (hint->mr_mode == FI_MR_BASIC || hint->mr_mode == FI_MR_SCALABLE)
+		attr->mr_mode = hint->mr_mode;
+	else if (hint->mr_mode == (FI_MR_BASIC | FI_MR_LOCAL))
+		attr->mr_mode = FI_MR_BASIC;
+	attr->auth_key_size = hint->auth_key ? hint->auth_key_size : 0;
+	return !attr->auth_key_size ||
+	       duplicate(&attr->auth_key, hint->auth_key, hint->auth_key_size);
+}
+
+static bool narrow_ep(struct fi_ep_attr *attr, const struct fi_ep_attr *hint)
+{
+	TAKE_IF_SET(mem_tag_format);
+	attr->auth_key_size = hint->auth_key ? hint->auth_key_size : 0;
+	return !attr->auth_key_size ||
+	       duplicate(&attr->auth_key, hint->auth_key, hint->auth_key_size);
+}
+
+/* Never by copying the hints: a caller that finds its own open domain in the answer reuses it. */
+static int narrow(struct fi_info *info, const struct fi_info *hints)
+{
+	narrow_caps(info, hints);
+	info->addr_format = hints->addr_format;
+	if (hints->tx_attr) {
+		info->tx_attr->op_flags = hints->tx_attr->op_flags;
+		info->tx_attr->size = ptrma_max(info->tx_attr->size, hints->tx_attr->size);
+		info->tx_attr->tclass = hints->tx_attr->tclass;
+	}
+	if (hints->rx_attr) {
+		info->rx_attr->op_flags = hints->rx_attr->op_flags;
+		info->rx_attr->size = ptrma_max(info->rx_attr->size, hints->rx_attr->size);
+	}
+	if ((hints->domain_attr && !narrow_domain(info->domain_attr, hints->domain_attr)) ||
+	    (hints->ep_attr && !narrow_ep(info->ep_attr, hints->ep_attr)))
+		return -FI_ENOMEM;
+	return 0;
+}
+
+/* An address that is not known has no family. */
+struct ends {
+	union ptrma_address source, destination;
+};
+
+static bool known(const union ptrma_address *address)
+{
+	return address->any.sa_family != AF_UNSPEC;
+}
+
+static int find_ends(const char *node, const char *service, uint64_t flags,
+		     const struct fi_info *hints, int family, struct ends *ends)
+{
+	bool named_source = (node || service) && (flags & FI_SOURCE);
+
+	memset(ends, 0, sizeof(*ends));
+	if (hints && hints->src_addr && !named_source &&
+	    !ptrma_address_import(&ends->source, hints->src_addr, hints->src_addrlen))
+		return -FI_ENODATA;
+	if (hints && hints->dest_addr && (named_source || (!node && !service)) &&
+	    !ptrma_address_import(&ends->destination, hints->dest_addr, hints->dest_addrlen))
+		return -FI_ENODATA;
+	if (!node && !service)
+		return 0;
+	if (family == AF_UNSPEC)
+		family = (named_source ? ends->destination : ends->source).any.sa_family;
+	return ptrma_address_resolve(node, service, family, named_source, flags & FI_NUMERICHOST,
+				     named_source ? &ends->source : &ends->destination);
+}
+
+static int choose_source(int family, struct ends *ends)
+{
+	struct ptrma_params params;
+	struct ptrma_addresses ours;
+
+	if (ptrma_params_read(&params))
+		return -FI_ENODATA;
+
+	if (known(&ends->destination)) {
+		family = ends->destination.any.sa_family;
+		if (!*params.iface && ptrma_address_towards(&ends->destination, &ends->source))
+			return 0;
+	}
+	if (ptrma_addresses_discover(params.iface, family, &ours) || !ours.count)
+		return -FI_ENODATA;
+	ends->source = ours.at[0];
+	return 0;
+}
+
+/* Names are opaque unless the caller has spoken of a socket address in some way. */
+static int set_addresses(struct fi_info *info, const char *node, const char *service,
+			 uint64_t flags, const struct fi_info *hints)
+{
+	int family = ptrma_format_family(info->addr_format), ret;
+	struct ends ends;
+
+	ret = find_ends(node, service, flags, hints, family, &ends);
+	if (ret || (!info->addr_format && !known(&ends.source) && !known(&ends.destination)))
+		return ret;
+	if (!known(&ends.source))
+		ret = choose_source(family, &ends);
+	else if (!ptrma_address_is_local(&ends.source))
+		ret = PTRMA_FAIL(FI_ENODATA, CORE, "%s is no address of this host",
+				 ptrma_address_format(&ends.source).text);
+	if (ret)
+		return ret;
+	if (family == AF_UNSPEC)
+		family = ends.source.any.sa_family;
+	if (ends.source.any.sa_family != family ||
+	    (known(&ends.destination) && ends.destination.any.sa_family != family))
+		return -FI_ENODATA;
+	if (info->addr_format != FI_SOCKADDR)
+		info->addr_format = family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
+	info->src_addrlen = ptrma_address_len(&ends.source);
+	info->dest_addrlen = known(&ends.destination) ? info->src_addrlen : 0;
+	if (!duplicate(&info->src_addr, &ends.source, info->src_addrlen) ||
+	    (info->dest_addrlen &&
+	     !duplicate(&info->dest_addr, &ends.destination, info->dest_addrlen)))
+		return -FI_ENOMEM;
+	return 0;
+}
+
+int ptrma_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		  const struct fi_info *hints, struct fi_info **out)
+{
+	struct fi_info *info = make_offer(version);
+	int ret = 0;
+
+	if (!info)
+		return -FI_ENOMEM;
+	if (hints)
+		ret = ptrma_hints_met(hints, info) ? narrow(info, hints) : -FI_ENODATA;
+	if (!ret)
+		ret = set_addresses(info, node, service, flags, hints);
+	if (ret)
+		fi_freeinfo(info);
+	else
+		*out = info;
+	return ret;
+}

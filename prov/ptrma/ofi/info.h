@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/* What ptrma offers, and fi_getinfo(). */
+#ifndef PTRMA_OFI_INFO_H
+#define PTRMA_OFI_INFO_H
+
+#include <rdma/fabric.h>
+#include <stdbool.h>
+
+#define PTRMA_NAME "ptrma"
+
+#define PTRMA_PRIMARY_CAPS (FI_RMA | FI_ATOMIC)
+#define PTRMA_TX_MODIFIERS (FI_READ | FI_WRITE)
+#define PTRMA_RX_MODIFIERS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define PTRMA_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+#define PTRMA_TX_CAPS (PTRMA_PRIMARY_CAPS | PTRMA_TX_MODIFIERS | FI_FENCE)
+#define PTRMA_RX_CAPS (PTRMA_PRIMARY_CAPS | PTRMA_RX_MODIFIERS | FI_RMA_EVENT)
+#define PTRMA_CAPS (PTRMA_TX_CAPS | PTRMA_RX_CAPS | PTRMA_DOMAIN_CAPS)
+
+/* Every completion level is met by delivery. */
+#define PTRMA_TX_OP_FLAGS                                                        \
+	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
+	 FI_DELIVERY_COMPLETE)
+#define PTRMA_RX_OP_FLAGS FI_COMPLETION
+
+#define PTRMA_MAX_MSG_SIZE ((size_t)1 << 62)
+#define PTRMA_QUEUE_SIZE 1024
+#define PTRMA_QUEUE_SIZE_MAX 65536
+
+int ptrma_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		  const struct fi_info *hints, struct fi_info **info);
+
+/* Adds the modifiers that a primary capability implies when none is named. */
+uint64_t ptrma_caps_complete(uint64_t caps);
+
+/* The address family of a format that ptrma takes, AF_UNSPEC for either or opaque; else -1. */
+int ptrma_format_family(uint32_t addr_format);
+
+/* hints.c: whether `offer` can be narrowed to meet the hints. Logs the first that it cannot meet.
+ */
+bool ptrma_hints_met(const struct fi_info *hints, const struct fi_info *offer);
+
+#endif

@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: MIT */
+/* Memory regions. Registering neither touches nor pins the memory. */
+
+#include "ofi/cntr.h"
+#include "ofi/unsupported.h"
+
+#include <stdlib.h>
+
+#define ACCESS_FLAGS \
+	(FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_COLLECTIVE)
+
+struct ptrma_mr {
+	struct fid_mr mr;
+	struct ptrma_domain *domain;
+	struct ptrma_region region;
+};
+
+static struct ptrma_mr *mr_of(struct fid *fid)
+{
+	return container_of(fid, struct ptrma_mr, mr.fid);
+}
+
+static int mr_close(struct fid *fid)
+{
+	struct ptrma_mr *mr = mr_of(fid);
+	struct ptrma_cntr *cntr = mr->region.counter;
+	int ret;
+
+	if (ptrma_engine_inherited(&mr->domain->engine))
+		return 0;
+	ptrma_domain_lock(mr->domain);
+	ret = ptrma_engine_remove_region(&mr->domain->engine, &mr->region);
+	if (!ret) {
+		mr->domain->children--;
+		if (cntr)
+			cntr->bindings--;
+	}
+	ptrma_domain_unlock(mr->domain);
+	if (!ret)
+		free(mr);
+	return ret;
+}
+
+static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ptrma_mr *mr = mr_of(fid);
+	int ret;
+
+	/* Every endpoint of the domain reaches the region already. */
+	if (other->fclass == FI_CLASS_EP)
+		return 0;
+	if (other->fclass != FI_CLASS_CNTR || ptrma_cntr_of(other)->domain != mr->domain ||
+	    flags != FI_REMOTE_WRITE || mr->region.counter)
+		return PTRMA_FAIL(FI_EINVAL, MR,
+				  "a region takes one counter of its domain, for FI_REMOTE_WRITE");
+	ptrma_domain_lock(mr->domain);
+	ret = ptrma_engine_count_region(&mr->domain->engine, &mr->region, ptrma_cntr_of(other));
+	ptrma_cntr_of(other)->bindings += !ret;
+	ptrma_domain_unlock(mr->domain);
+	return ret;
+}
+
+static int mr_control(struct fid *fid, int command, void *arg)
+{
+	return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
+}
+
+static struct fi_ops mr_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = mr_close,
+	.bind = mr_bind,
+	.control = mr_control,
+	.ops_open = ptrma_no_ops_open,
+};
+
+static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access, uint64_t offset,
+		  uint64_t key, uint64_t flags, struct fid_mr **out, void *context)
+{
+	struct ptrma_domain *domain = ptrma_domain_of(fid);
+	struct ptrma_mr *mr;
+	int ret;
+
+	if (flags & ~FI_RMA_EVENT)
+		return PTRMA_FAIL(FI_EBADFLAGS, MR, "registration takes only FI_RMA_EVENT");
+	if ((access & ~ACCESS_FLAGS) || offset || len > UINTPTR_MAX - (uintptr_t)buf)
+		return PTRMA_FAIL(FI_EINVAL, MR,
+				  "unknown access bits, an offset, or a range that wraps around");
+	mr = calloc(1, sizeof(*mr));
+	if (!mr)
+		return -FI_ENOMEM;
+	mr->domain = domain;
+	mr->region.base = (uintptr_t)buf;
+	mr->region.extent =
+		(struct ptrma_extent){ domain->virtual_addresses ? (uintptr_t)buf : 0, len,
+				       access & (FI_REMOTE_READ | FI_REMOTE_WRITE) };
+	ptrma_domain_lock(domain);
+	mr->region.key = domain->provider_keys ? ++domain->next_key : key;
+	mr->mr = (struct fid_mr){ { FI_CLASS_MR, context, &mr_fid_ops }, NULL, mr->region.key };
+	ret = ptrma_engine_add_region(&domain->engine, &mr->region);
+	domain->children += !ret;
+	ptrma_domain_unlock(domain);
+	if (ret)
+		free(mr);
+	else
+		*out = &mr->mr;
+	return ret;
+}
+
+static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,
+		   uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **mr, void *context)
+{
+	if (flags & ~FI_RMA_EVENT)
+		return PTRMA_FAIL(FI_EBADFLAGS, MR, "registration takes only FI_RMA_EVENT");
+	if (count != 1 || !iov)
+		return PTRMA_FAIL(FI_EINVAL, MR, "a region is one range, not %zu", count);
+	return mr_reg(fid, iov->iov_base, iov->iov_len, access, offset, key, flags, mr, context);
+}
+
+static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
+		      struct fid_mr **mr)
+{
+	/* An older caller's structure ends before this field. */
+	uint32_t version = ptrma_domain_of(fid)->fabric->fabric.api_version;
+
+	if (FI_VERSION_GE(version, FI_VERSION(1, 10)) && attr->iface != FI_HMEM_SYSTEM)
+		return PTRMA_FAIL(FI_ENOSYS, MR, "device memory is not supported");
+	return mr_regv(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
+		       attr->requested_key, flags, mr, attr->context);
+}
+
+struct fi_ops_mr ptrma_mr_ops = {
+	.size = sizeof(struct fi_ops_mr),
+	.reg = mr_reg,
+	.regv = mr_regv,
+	.regattr = mr_regattr,
+};

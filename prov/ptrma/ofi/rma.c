@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: MIT */
+/* fi_rma(3). */
+
+#include "ofi/transfer.h"
+
+static ssize_t post(struct fid_ep *ep, enum ptrma_kind kind, struct ptrma_vector local,
+		    fi_addr_t peer, uint64_t addr, uint64_t key, uint64_t flags, uint64_t data,
+		    void *context)
+{
+	struct ptrma_transfer transfer = { .kind = kind,
+					   .addr = addr,
+					   .key = key,
+					   .peer = peer,
+					   .context = context,
+					   .flags = flags,
+					   .cq_data = data };
+
+	*(kind == PTRMA_KIND_READ ? &transfer.result : &transfer.operand) = local;
+	return ptrma_transfer(ep, &transfer);
+}
+
+static ssize_t post_msg(struct fid_ep *ep, enum ptrma_kind kind, const struct fi_msg_rma *msg,
+			uint64_t flags)
+{
+	struct ptrma_transfer transfer = { .kind = kind,
+					   .peer = msg->addr,
+					   .context = msg->context,
+					   .flags = ptrma_msg_flags(ep, flags),
+					   .cq_data = msg->data };
+
+	ptrma_transfer_set_remote(&transfer, msg->rma_iov, msg->rma_iov_count);
+	*(kind == PTRMA_KIND_READ ? &transfer.result : &transfer.operand) =
+		(struct ptrma_vector){ msg->msg_iov, msg->iov_count };
+	return ptrma_transfer(ep, &transfer);
+}
+
+static ssize_t rma_read(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t peer,
+			uint64_t addr, uint64_t key, void *context)
+{
+	return post(ep, PTRMA_KIND_READ, PTRMA_ONE(buf, len), peer, addr, key,
+		    ptrma_default_flags(ep), 0, context);
+}
+
+static ssize_t rma_readv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
+			 fi_addr_t peer, uint64_t addr, uint64_t key, void *context)
+{
+	return post(ep, PTRMA_KIND_READ, (struct ptrma_vector){ iov, count }, peer, addr, key,
+		    ptrma_default_flags(ep), 0, context);
+}
+
+static ssize_t rma_readmsg(struct fid_ep *ep, const struct fi_msg_rma *msg, uint64_t flags)
+{
+	return post_msg(ep, PTRMA_KIND_READ, msg, flags);
+}
+
+static ssize_t rma_write(struct fid_ep *ep, const void *buf, size_t len, void *desc, fi_addr_t peer,
+			 uint64_t addr, uint64_t key, void *context)
+{
+	return post(ep, PTRMA_KIND_WRITE, PTRMA_ONE(buf, len), peer, addr, key,
+		    ptrma_default_flags(ep), 0, context);
+}
+
+static ssize_t rma_writev(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
+			  fi_addr_t peer, uint64_t addr, uint64_t key, void *context)
+{
+	return post(ep, PTRMA_KIND_WRITE, (struct ptrma_vector){ iov, count }, peer, addr, key,
+		    ptrma_default_flags(ep), 0, context);
+}
+
+static ssize_t rma_writemsg(struct fid_ep *ep, const struct fi_msg_rma *msg, uint64_t flags)
+{
+	return post_msg(ep, PTRMA_KIND_WRITE, msg, flags);
+}
+
+static ssize_t rma_inject(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t peer,
+			  uint64_t addr, uint64_t key)
+{
+	return post(ep, PTRMA_KIND_WRITE, PTRMA_ONE(buf, len), peer, addr, key, FI_INJECT, 0, NULL);
+}
+
+static ssize_t rma_writedata(struct fid_ep *ep, const void *buf, size_t len, void *desc,
+			     uint64_t data, fi_addr_t peer, uint64_t addr, uint64_t key,
+			     void *context)
+{
+	return post(ep, PTRMA_KIND_WRITE, PTRMA_ONE(buf, len), peer, addr, key,
+		    ptrma_default_flags(ep) | FI_REMOTE_CQ_DATA, data, context);
+}
+
+static ssize_t rma_injectdata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data,
+			      fi_addr_t peer, uint64_t addr, uint64_t key)
+{
+	return post(ep, PTRMA_KIND_WRITE, PTRMA_ONE(buf, len), peer, addr, key,
+		    FI_INJECT | FI_REMOTE_CQ_DATA, data, NULL);
+}
+
+struct fi_ops_rma ptrma_rma_ops = {
+	.size = sizeof(struct fi_ops_rma),
+	.read = rma_read,
+	.readv = rma_readv,
+	.readmsg = rma_readmsg,
+	.write = rma_write,
+	.writev = rma_writev,
+	.writemsg = rma_writemsg,
+	.inject = rma_inject,
+	.writedata = rma_writedata,
+	.injectdata = rma_injectdata,
+};

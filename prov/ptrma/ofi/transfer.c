@@ -1,0 +1,212 @@
+/* SPDX-License-Identifier: MIT */
+#include "ofi/transfer.h"
+
+#include "ofi/info.h"
+
+#include <inttypes.h>
+
+#define ALLOWED_FLAGS (PTRMA_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE)
+
+_Static_assert(sizeof(struct iovec) == sizeof(struct fi_ioc) &&
+		       offsetof(struct iovec, iov_len) == offsetof(struct fi_ioc, count) &&
+		       sizeof(struct fi_rma_iov) == sizeof(struct fi_rma_ioc) &&
+		       offsetof(struct fi_rma_iov, key) == offsetof(struct fi_rma_ioc, key),
+	       "vectors of elements are read as vectors of bytes");
+
+/* A position in a local vector. One that the operation lacks is never the shortest. */
+struct walk {
+	const struct iovec *next;
+	char *at;
+	size_t left;
+};
+
+static struct walk walk_from(const struct ptrma_vector *vector)
+{
+	return (struct walk){ vector->count ? vector->iov : NULL, NULL,
+			      vector->count ? 0 : SIZE_MAX };
+}
+
+static size_t contiguous(struct walk *walk, int shift)
+{
+	for (; !walk->left; walk->next++) {
+		walk->at = walk->next->iov_base;
+		walk->left = walk->next->iov_len << shift;
+	}
+	return walk->left;
+}
+
+static char *step(struct walk *walk, size_t len)
+{
+	char *at = walk->at;
+
+	if (walk->next) {
+		walk->at += len;
+		walk->left -= len;
+	}
+	return at;
+}
+
+/* Cuts wherever any of the vectors has a gap. They are known to be of one length. */
+static void cut(struct ptrma_op *op, const struct ptrma_transfer *transfer,
+		const struct fi_rma_iov *remote, size_t remote_count, int shift)
+{
+	struct walk operand = walk_from(&transfer->operand),
+		    compare = walk_from(&transfer->compare), result = walk_from(&transfer->result);
+
+	op->segment_count = 0;
+	for (const struct fi_rma_iov *range = remote; range < remote + remote_count; range++) {
+		uint64_t addr = range->addr;
+
+		for (size_t left = range->len << shift, len; left; left -= len, addr += len) {
+			len = ptrma_min(
+				ptrma_min(left, contiguous(&operand, shift)),
+				ptrma_min(contiguous(&compare, shift), contiguous(&result, shift)));
+			op->segments[op->segment_count++] =
+				(struct ptrma_segment){ step(&operand, len),
+							step(&compare, len),
+							step(&result, len),
+							range->key,
+							addr,
+							len,
+							left };
+		}
+	}
+	if (!op->segment_count)
+		op->segments[op->segment_count++] =
+			(struct ptrma_segment){ .key = remote_count ? remote->key : 0 };
+}
+
+/* In the vector's own units; it saturates just past any legal length. */
+static int measure(const struct ptrma_vector *vector, size_t *units)
+{
+	*units = 0;
+	if (vector->count > PTRMA_IOV_LIMIT)
+		return PTRMA_FAIL(FI_EINVAL, EP_DATA,
+				  "a vector of %zu elements passes iov_limit, %d", vector->count,
+				  PTRMA_IOV_LIMIT);
+	for (size_t i = 0; i < vector->count; i++) {
+		if (!vector->iov || (vector->iov[i].iov_len && !vector->iov[i].iov_base))
+			return PTRMA_FAIL(FI_EINVAL, EP_DATA, "a local buffer is NULL");
+		*units = ptrma_min(
+			*units + ptrma_min(vector->iov[i].iov_len, PTRMA_MAX_MSG_SIZE + 1),
+			PTRMA_MAX_MSG_SIZE + 1);
+	}
+	return 0;
+}
+
+static int lengths_differ(void)
+{
+	return PTRMA_FAIL(FI_EINVAL, EP_DATA,
+			  "the local and remote lengths of the operation differ");
+}
+
+static int measure_local(const struct ptrma_transfer *transfer, size_t *units)
+{
+	unsigned int inputs = ptrma_kind_inputs(transfer->kind, transfer->op);
+	size_t compared, fetched;
+	int ret = measure(inputs ? &transfer->operand : &transfer->result, units);
+
+	compared = fetched = *units;
+	if (!ret && inputs == 2)
+		ret = measure(&transfer->compare, &compared);
+	if (!ret && inputs && ptrma_kind_fetches(transfer->kind))
+		ret = measure(&transfer->result, &fetched);
+	return ret || (compared == *units && fetched == *units) ? ret : lengths_differ();
+}
+
+static int check_remote(const struct ptrma_transfer *transfer, size_t units)
+{
+	if (transfer->remote_count > PTRMA_IOV_LIMIT)
+		return PTRMA_FAIL(FI_EINVAL, EP_DATA, "%zu remote ranges pass rma_iov_limit, %d",
+				  transfer->remote_count, PTRMA_IOV_LIMIT);
+	for (size_t i = 0; i < transfer->remote_count; i++) {
+		if (transfer->remote[i].len > units)
+			return lengths_differ();
+		units -= transfer->remote[i].len;
+	}
+	return units ? lengths_differ() : 0;
+}
+
+static int check_call(const struct ptrma_ep *ep, const struct ptrma_transfer *transfer)
+{
+	bool atomic = ptrma_kind_is_atomic(transfer->kind);
+	uint64_t needed =
+		atomic ? FI_ATOMIC
+		       : FI_RMA | (transfer->kind == PTRMA_KIND_READ ? FI_READ : FI_WRITE);
+
+	if (!ep->enabled)
+		return PTRMA_FAIL(FI_EOPBADSTATE, EP_DATA, "the endpoint is not enabled");
+	if (transfer->flags & ~ALLOWED_FLAGS)
+		return PTRMA_FAIL(FI_EBADFLAGS, EP_DATA, "unknown flags %#llx",
+				  transfer->flags & ~ALLOWED_FLAGS);
+	if ((needed & ~ep->caps) || !(ep->caps & PTRMA_TX_MODIFIERS))
+		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
+				  "the endpoint lacks the capability for %s",
+				  ptrma_kind_name(transfer->kind));
+	if (atomic && !ptrma_atomic_valid(transfer->kind, transfer->op, transfer->datatype))
+		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
+				  "operation %u on datatype %u is undefined for %s", transfer->op,
+				  transfer->datatype, ptrma_kind_name(transfer->kind));
+	return 0;
+}
+
+static int check_size(const struct ptrma_transfer *transfer, uint64_t flags, size_t units,
+		      int shift)
+{
+	if (units > PTRMA_MAX_MSG_SIZE >> shift)
+		return PTRMA_FAIL(FI_EMSGSIZE, EP_DATA, "the length passes max_msg_size");
+	if ((flags & FI_INJECT) && units << shift > PTRMA_INJECT_SIZE)
+		return PTRMA_FAIL(FI_EMSGSIZE, EP_DATA, "%zu bytes pass inject_size, %d",
+				  units << shift, PTRMA_INJECT_SIZE);
+	return transfer->remote ? check_remote(transfer, units) : 0;
+}
+
+int ptrma_ep_find_peer(struct ptrma_ep *ep, fi_addr_t addr, struct ptrma_peer **peer)
+{
+	const struct ptrma_name *name = ptrma_av_name(ep->av, addr);
+
+	if (!name)
+		return PTRMA_FAIL(FI_EADDRNOTAVAIL, EP_DATA,
+				  "address %" PRIu64 " is not in the address vector", addr);
+	*peer = ptrma_port_bind_peer(&ep->port, addr, name);
+	return *peer ? 0 : PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a new peer");
+}
+
+ssize_t ptrma_transfer(struct fid_ep *fid, const struct ptrma_transfer *transfer)
+{
+	struct ptrma_ep *ep = ptrma_ep_of(&fid->fid);
+	uint64_t flags = transfer->flags;
+	struct ptrma_peer *peer;
+	struct ptrma_op *op;
+	int shift = 0, ret = check_call(ep, transfer);
+	size_t units = 0;
+
+	if (!ret && ptrma_kind_is_atomic(transfer->kind))
+		shift = __builtin_ctzl(ptrma_datatype_size(transfer->datatype));
+	if (!ptrma_kind_inputs(transfer->kind, transfer->op))
+		flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
+	if (ret || (ret = measure_local(transfer, &units)) ||
+	    (ret = check_size(transfer, flags, units, shift)))
+		return ret;
+
+	ptrma_domain_lock(ep->domain);
+	ret = ptrma_ep_begin(ep, transfer->peer, &peer, &op);
+	if (!ret) {
+		const struct fi_rma_iov whole = { transfer->addr, units, transfer->key };
+
+		op->context = transfer->context;
+		op->flags = flags;
+		op->cq_data = transfer->cq_data;
+		op->len = units << shift;
+		op->kind = transfer->kind;
+		op->op = (uint8_t)transfer->op;
+		op->datatype = (uint8_t)transfer->datatype;
+		if (transfer->remote)
+			cut(op, transfer, transfer->remote, transfer->remote_count, shift);
+		else
+			cut(op, transfer, &whole, 1, shift);
+		ptrma_post(peer, op);
+	}
+	ptrma_domain_unlock(ep->domain);
+	return ret;
+}

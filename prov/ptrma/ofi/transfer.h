@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: MIT */
+/* What every RMA and atomic call comes down to. */
+#ifndef PTRMA_OFI_TRANSFER_H
+#define PTRMA_OFI_TRANSFER_H
+
+#include "ofi/ep.h"
+
+/* A user's vector, in bytes or in elements: struct iovec and struct fi_ioc have one layout. */
+struct ptrma_vector {
+	const struct iovec *iov;
+	size_t count;
+};
+
+struct ptrma_transfer {
+	enum ptrma_kind kind;
+	unsigned int op, datatype;
+	struct ptrma_vector operand, compare, result;
+	const struct fi_rma_iov *remote; /* NULL: one range, as long as the local buffers */
+	size_t remote_count;
+	uint64_t addr, key;
+	fi_addr_t peer;
+	void *context;
+	uint64_t flags, cq_data;
+};
+
+#define PTRMA_ONE(buf, len) \
+	((struct ptrma_vector){ &(const struct iovec){ (void *)(buf), (len) }, 1 })
+
+/* For the msg calls, where no array means no range. */
+static inline void ptrma_transfer_set_remote(struct ptrma_transfer *transfer,
+					     const struct fi_rma_iov *remote, size_t count)
+{
+	static const struct fi_rma_iov none;
+
+	transfer->remote = remote ? remote : &none;
+	transfer->remote_count = remote ? count : 0;
+}
+
+/* For a call that has no flags argument. */
+static inline uint64_t ptrma_default_flags(struct fid_ep *fid)
+{
+	const struct ptrma_side *tx = &ptrma_ep_of(&fid->fid)->tx;
+
+	return tx->op_flags | tx->forced_flags;
+}
+
+static inline uint64_t ptrma_msg_flags(struct fid_ep *fid, uint64_t flags)
+{
+	return flags | ptrma_ep_of(&fid->fid)->tx.forced_flags;
+}
+
+ssize_t ptrma_transfer(struct fid_ep *fid, const struct ptrma_transfer *transfer);
+
+#endif
