@@ -245,9 +245,6 @@ static void assert_kept_out(struct pair *p, const char *cause)
 
 static void do_become_nobody(struct node *node, void *done)
 {
-	/* The provider is loaded first, as that user may be unable to read the build directory. */
-	node_open(node, NULL);
-	node_close(node);
 	*(bool *)done = !setgid(NOBODY) && !setuid(NOBODY);
 	prctl(PR_SET_DUMPABLE, 1);
 	prctl(PR_SET_PDEATHSIG, SIGKILL);

@@ -136,18 +136,20 @@ static void read_settings(struct settings *settings)
 	settings->dumpable = prctl(PR_GET_DUMPABLE);
 }
 
+/* From before the provider was loaded. */
+static struct settings at_start;
+
 static void settings_of_the_process_are_left_alone(void)
 {
-	struct settings before, now;
 	struct pair pairs[ROUTES];
+	struct settings now;
 
-	read_settings(&before);
 	open_every_route(pairs);
 	read_settings(&now);
-	assert_bytes(&now, &before, sizeof(now));
+	assert_bytes(&now, &at_start, sizeof(now));
 	close_every_route(pairs);
 	read_settings(&now);
-	assert_bytes(&now, &before, sizeof(now));
+	assert_bytes(&now, &at_start, sizeof(now));
 	assert_int_equal(log_count(""), 0);
 }
 
@@ -185,13 +187,10 @@ static void assert_descriptors_are_private(const bool *inherited, int count)
 
 static void everything_is_given_back(void)
 {
-	size_t descriptors, shared = mapping_count("memfd:");
+	size_t descriptors = descriptor_count(), shared = mapping_count("memfd:");
 	struct pair pairs[ROUTES];
 	bool inherited[256];
 
-	/* libfabric itself may open things when it is first called. */
-	fi_freeinfo(node_hints(NULL));
-	descriptors = descriptor_count();
 	for (size_t fd = 0; fd < COUNT_OF(inherited); fd++)
 		inherited[fd] = fcntl((int)fd, F_GETFD) >= 0;
 
@@ -334,5 +333,6 @@ int main(int argc, char **argv)
 		TEST(exit_with_everything_open),
 	};
 
+	read_settings(&at_start);
 	return run_plain(argc, argv, tests, COUNT_OF(tests));
 }

@@ -240,6 +240,9 @@ static void run_job(void **state)
 
 static void prepare(void)
 {
+	struct fi_param *params;
+	int count;
+
 	runner_pid = getpid();
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	for (size_t i = 0; i < COUNT_OF(fault_signals); i++)
@@ -248,6 +251,10 @@ static void prepare(void)
 	config_clear_environment();
 	setenv("FI_PROVIDER", "ptrma", 1);
 	setenv("FI_LOG_LEVEL", "warn", 0);
+
+	/* libfabric takes 150 ms to start. Done here, every fork inherits the result. */
+	if (!fi_getparams(&params, &count))
+		fi_freeparams(params);
 }
 
 static int run_matrix(int argc, char **argv, const struct test *tests, size_t test_count,
