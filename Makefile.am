@@ -20,5 +20,6 @@ include prov/ptrma/Makefile.include
 include examples/Makefile.include
 include tests/Makefile.include
 include tests/unit/Makefile.include
+include tests/model/Makefile.include
 include tests/mpi/Makefile.include
 include bench/Makefile.include

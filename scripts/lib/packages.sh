@@ -24,6 +24,7 @@ package_table() {
 		test   iproute2        command:ip            iproute2
 		test   util-linux      command:setpriv       util-linux (unshare, nsenter, setpriv)
 		test   mount           command:mount         mount
+		test   spin            command:spin          the Spin model checker
 		lint   git             command:git           git
 		lint   clang-format    command:clang-format  clang-format
 		lint   clang-tidy      command:clang-tidy    clang-tidy

@@ -1,0 +1,204 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * No frame is left in an shm ring while its reader sleeps, and an idle reader ends up with no
+ * timer. Follows link/shm/frames.c and engine/progress.c, and uses their names.
+ *
+ * Each statement is at most one access to shared memory. They take effect in order, as the fences
+ * in the code ensure; the fences themselves, and waiting for room in the ring, are not modelled.
+ */
+
+#define FRAMES 2
+#define CALLS 2
+
+mtype = { ASLEEP, AWAKE, POLLING };
+
+/* Shared by the two processes. */
+byte published;
+bool dormant, stirred, doorbell;
+mtype attention = ASLEEP;
+byte changes;		/* in one word with `attention` */
+
+/* The reader's own. */
+bool locked, kick, leased, checking;
+bool listed = true;	/* the connection is on the active list */
+bool recent;		/* the last poll is less than LAPSE_GAP ago */
+byte delivered;
+
+inline lock()
+{
+	atomic { !locked -> locked = true }
+}
+
+inline activate()
+{
+	dormant = false;
+	listed = true
+}
+
+inline doze()
+{
+	listed = false;
+	dormant = true;
+#ifndef WITHOUT_LOOK_AFTER_DOZING
+	if
+	:: delivered < published -> activate(); delivered = published
+	:: else
+	fi
+#endif
+}
+
+inline poll()
+{
+	if
+	:: stirred ->
+		stirred = false;
+		if
+		:: !listed && !dormant -> activate()
+		:: else
+		fi
+	:: else
+	fi;
+	if
+	:: listed && delivered < published -> delivered = published
+	:: listed && delivered == published -> if :: doze() :: skip fi
+	:: else
+	fi
+}
+
+inline attend(how)
+{
+	d_step {
+		attention = how;
+#ifndef WITHOUT_COUNT_OF_CHANGES
+		changes++
+#endif
+	}
+}
+
+inline arm()
+{
+	leased = false;
+	attend(ASLEEP);
+#ifndef WITHOUT_LOOK_AFTER_ARMING
+	poll()
+#endif
+}
+
+inline take_lease()
+{
+	leased = true;
+	attend(POLLING);
+	if
+	:: !checking ->
+		checking = true;
+#ifndef WITHOUT_KICK_FOR_LEASE
+		kick = true
+#endif
+	:: else
+	fi
+}
+
+inline notify()
+{
+	if
+	:: dormant ->
+		dormant = false;
+#ifndef WITHOUT_STIRRING
+		stirred = true
+#endif
+	:: else
+	fi;
+	if
+	:: atomic { attention == ASLEEP && changes != rung_for -> rung_for = changes };
+		doorbell = true
+	:: else
+	fi
+}
+
+/* It may stop after any frame, so that a later one cannot make up for a lost wake-up. */
+active proctype writer()
+{
+	byte rung_for = 255;
+
+	do
+	:: published < FRAMES -> published++; notify()
+	:: break
+	od;
+	if
+	:: attention == POLLING -> doorbell = true	/* nudge_if_late() */
+	:: skip
+	fi
+}
+
+/* After any call it may compute for ever. Whether its polls count as dense is left open. */
+active proctype application()
+{
+	byte calls;
+
+	do
+	:: calls < CALLS ->
+		calls++;
+		lock();
+		if
+		:: recent = true;	/* ptrma_progress_poll() */
+			if
+			:: leased -> arm()
+			:: !leased -> take_lease()
+			:: skip
+			fi;
+			poll()
+		:: leased -> arm()	/* ptrma_progress_wait(), before it sleeps */
+		fi;
+		locked = false
+	:: break
+	od
+}
+
+active proctype clock()
+{
+end:	do
+	:: atomic { recent -> recent = false }
+	od
+}
+
+active proctype thread()
+{
+	bool timed, rung, kicked;
+
+	/* A timeout that finds a recent poll changes nothing, and is left out. */
+end:	do
+	:: atomic { doorbell || kick || (timed && !recent) -> rung = doorbell; kicked = kick };
+		lock();
+		if
+		:: !recent -> leased = false
+		:: else
+		fi;
+		d_step {
+			doorbell = doorbell && !rung;
+			kick = kick && !kicked;
+			rung = false;
+			kicked = false
+		};
+		poll();
+		if
+		:: !leased ->
+			if
+			:: attend(AWAKE); poll()	/* lingering */
+			:: skip
+			fi;
+			arm()
+		:: else
+		fi;
+		checking = leased;
+		timed = checking;
+		locked = false
+	od
+}
+
+/* Runs once nothing else can. */
+active proctype verdict()
+{
+	timeout;
+	assert(delivered == published);
+	assert(attention == ASLEEP && !checking)
+}
