@@ -245,7 +245,7 @@ static void assert_kept_out(struct pair *p, const char *cause)
 
 static void do_become_nobody(struct node *node, void *done)
 {
-	*(bool *)done = !setgid(NOBODY) && !setuid(NOBODY);
+	*(bool *)done = getuid() != NOBODY && !setgid(NOBODY) && !setuid(NOBODY);
 	prctl(PR_SET_DUMPABLE, 1);
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 }

@@ -104,6 +104,16 @@ void log_forget(void)
 	log_start = log_end();
 }
 
+/* A process that a test kills never gets to report by its exit status. */
+static bool log_has_sanitizer_report(void)
+{
+	char *log = log_text(0);
+	bool found = strstr(log, "WARNING: ThreadSanitizer") || strstr(log, ": runtime error: ");
+
+	free(log);
+	return found;
+}
+
 static void log_show(void)
 {
 	off_t end = log_end();
@@ -223,6 +233,8 @@ static void run_job(void **state)
 		run_in_child(*state);
 
 	waitpid(pid, &status, 0);
+	if (!status && log_has_sanitizer_report())
+		status = W_EXITCODE(EXIT_FAILURE, 0);
 	skipped = WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SKIP;
 	if (status && !skipped)
 		log_show();
