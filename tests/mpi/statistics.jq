@@ -25,9 +25,8 @@ def on_each_host(checks):
 if $hosts == "twohosts" then
 	on_each_host(
 		moves_data("tcp"), uses("tcp"; "atomic", "fetch_atomic", "compare_atomic"),
-		# Open MPI keeps lock words at a host's first rank, and lets ptrma update them all.
-		uses("shm"; "atomic", "compare_atomic"),
-		(select($flavour != "allocate") | moves_data("shm")))
+		# In a window across hosts, Open MPI uses the provider for neighbours too.
+		moves_data("shm"), uses("shm"; "atomic", "fetch_atomic", "compare_atomic"))
 elif $flavour == "allocate" then
 	# Plain shared memory, as the manual says.
 	avoids("shm", "tcp")
