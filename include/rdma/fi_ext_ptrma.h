@@ -12,6 +12,7 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -20,6 +21,80 @@ extern "C" {
 /* Names for fi_open_ops(). */
 #define FI_PTRMA_DOMAIN_OPS "ptrma_domain_ops_1"
 #define FI_PTRMA_EP_OPS "ptrma_ep_ops_1"
+
+/* Flags of the synchronization calls. They are a namespace of their own. */
+#define FI_PTRMA_SHARED (1ULL << 0)
+#define FI_PTRMA_EXCLUSIVE (1ULL << 1)
+#define FI_PTRMA_NOCHECK (1ULL << 2)
+#define FI_PTRMA_TRY (1ULL << 3)
+#define FI_PTRMA_RECOVER (1ULL << 4)
+#define FI_PTRMA_NOPRECEDE (1ULL << 5)
+#define FI_PTRMA_NOSUCCEED (1ULL << 6)
+#define FI_PTRMA_ASYNC (1ULL << 7)
+
+/* In the flags of the CQ entry that an FI_PTRMA_ASYNC call writes. */
+#define FI_PTRMA_SYNC_EVENT (1ULL << 60)
+
+/* An exclusive holder of the lock died, and the data may be half written. Linux's EOWNERDEAD. */
+#define FI_PTRMA_EOWNERDEAD 130
+
+#define FI_PTRMA_CLASS_WIN (FI_PROV_SPECIFIC | 0x7077U)
+
+/* Zero is the default of every field but size. */
+struct fi_ptrma_win_attr {
+	size_t size;  /* sizeof this struct, so that it can grow */
+	uint64_t key; /* RMA key and window name: the same on every member */
+	void *base;   /* NULL: ptrma allocates */
+	size_t len;
+	struct fid_mr *mr;	  /* or adopt this region, with its key and range */
+	const fi_addr_t *members; /* copied; includes the caller; NULL: 0..count-1 */
+	size_t count;		  /* 0: the whole address vector */
+	uint64_t access;	  /* 0: FI_REMOTE_READ | FI_REMOTE_WRITE */
+	uint64_t flags;		  /* none yet */
+	int timeout_ms;		  /* for blocking calls; 0 or less: none */
+};
+
+struct fi_ptrma_lock_state {
+	size_t size;   /* sizeof this struct, set by the caller */
+	uint64_t mode; /* FI_PTRMA_SHARED, FI_PTRMA_EXCLUSIVE, or 0 while it is free */
+	size_t holders;
+	size_t waiters;
+	fi_addr_t holder; /* one of the holders, or FI_ADDR_NOTAVAIL */
+	int owner_dead;	  /* requests fail until one passes FI_PTRMA_RECOVER */
+};
+
+struct fid_ptrma_win;
+
+struct fi_ptrma_ops_win {
+	size_t size;
+	void *(*base)(struct fid_ptrma_win *win);
+	int (*lock)(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags, void *context);
+	int (*unlock)(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags, void *context);
+	int (*flush)(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags, void *context);
+	int (*flush_local)(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags,
+			   void *context);
+	int (*lock_all)(struct fid_ptrma_win *win, uint64_t flags, void *context);
+	int (*unlock_all)(struct fid_ptrma_win *win, uint64_t flags, void *context);
+	int (*flush_all)(struct fid_ptrma_win *win, uint64_t flags, void *context);
+	int (*flush_local_all)(struct fid_ptrma_win *win, uint64_t flags, void *context);
+	int (*fence)(struct fid_ptrma_win *win, uint64_t flags, void *context);
+	int (*post)(struct fid_ptrma_win *win, const fi_addr_t *group, size_t count, uint64_t flags,
+		    void *context);
+	int (*start)(struct fid_ptrma_win *win, const fi_addr_t *group, size_t count,
+		     uint64_t flags, void *context);
+	int (*complete)(struct fid_ptrma_win *win, uint64_t flags, void *context);
+	int (*wait)(struct fid_ptrma_win *win, uint64_t flags, void *context);
+	int (*test)(struct fid_ptrma_win *win);
+	int (*sync)(struct fid_ptrma_win *win);
+	int (*lock_query)(struct fid_ptrma_win *win, fi_addr_t target,
+			  struct fi_ptrma_lock_state *state);
+};
+
+/* Close with fi_close(&win->fid). */
+struct fid_ptrma_win {
+	struct fid fid;
+	const struct fi_ptrma_ops_win *ops;
+};
 
 struct fi_ptrma_ops_domain {
 	size_t size;
@@ -30,6 +105,8 @@ struct fi_ptrma_ops_domain {
 struct fi_ptrma_ops_ep {
 	size_t size;
 	int (*stats)(struct fid_ep *ep, char *buf, size_t *len);
+	int (*win_open)(struct fid_ep *ep, const struct fi_ptrma_win_attr *attr,
+			struct fid_ptrma_win **win, void *context);
 };
 
 /* The named table of an object, or NULL if the object is not ptrma's. */
@@ -71,6 +148,116 @@ static inline int fi_ptrma_stats(struct fid_ep *ep, char *buf, size_t *len)
 		(const struct fi_ptrma_ops_ep *)fi_ptrma_ops(&ep->fid, FI_PTRMA_EP_OPS);
 
 	return ops ? ops->stats(ep, buf, len) : -FI_ENOSYS;
+}
+
+/* Local: the members synchronize after opening a window and before closing it. */
+static inline int fi_ptrma_win_open(struct fid_ep *ep, const struct fi_ptrma_win_attr *attr,
+				    struct fid_ptrma_win **win, void *context)
+{
+	const struct fi_ptrma_ops_ep *ops =
+		(const struct fi_ptrma_ops_ep *)fi_ptrma_ops(&ep->fid, FI_PTRMA_EP_OPS);
+
+	return FI_CHECK_OP(ops, struct fi_ptrma_ops_ep, win_open)
+		       ? ops->win_open(ep, attr, win, context)
+		       : -FI_ENOSYS;
+}
+
+static inline void *fi_ptrma_win_base(struct fid_ptrma_win *win)
+{
+	return win->ops->base(win);
+}
+
+/*
+ * The calls below block. With FI_PTRMA_ASYNC they return at once and, if they return 0, write one
+ * entry with `context` to the transmit CQ; fi_cancel() on the endpoint withdraws the wait.
+ */
+
+static inline int fi_ptrma_lock(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags,
+				void *context)
+{
+	return win->ops->lock(win, target, flags, context);
+}
+
+static inline int fi_ptrma_unlock(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags,
+				  void *context)
+{
+	return win->ops->unlock(win, target, flags, context);
+}
+
+static inline int fi_ptrma_flush(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags,
+				 void *context)
+{
+	return win->ops->flush(win, target, flags, context);
+}
+
+static inline int fi_ptrma_flush_local(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags,
+				       void *context)
+{
+	return win->ops->flush_local(win, target, flags, context);
+}
+
+static inline int fi_ptrma_lock_all(struct fid_ptrma_win *win, uint64_t flags, void *context)
+{
+	return win->ops->lock_all(win, flags, context);
+}
+
+static inline int fi_ptrma_unlock_all(struct fid_ptrma_win *win, uint64_t flags, void *context)
+{
+	return win->ops->unlock_all(win, flags, context);
+}
+
+static inline int fi_ptrma_flush_all(struct fid_ptrma_win *win, uint64_t flags, void *context)
+{
+	return win->ops->flush_all(win, flags, context);
+}
+
+static inline int fi_ptrma_flush_local_all(struct fid_ptrma_win *win, uint64_t flags, void *context)
+{
+	return win->ops->flush_local_all(win, flags, context);
+}
+
+static inline int fi_ptrma_fence(struct fid_ptrma_win *win, uint64_t flags, void *context)
+{
+	return win->ops->fence(win, flags, context);
+}
+
+static inline int fi_ptrma_post(struct fid_ptrma_win *win, const fi_addr_t *group, size_t count,
+				uint64_t flags, void *context)
+{
+	return win->ops->post(win, group, count, flags, context);
+}
+
+static inline int fi_ptrma_start(struct fid_ptrma_win *win, const fi_addr_t *group, size_t count,
+				 uint64_t flags, void *context)
+{
+	return win->ops->start(win, group, count, flags, context);
+}
+
+static inline int fi_ptrma_complete(struct fid_ptrma_win *win, uint64_t flags, void *context)
+{
+	return win->ops->complete(win, flags, context);
+}
+
+static inline int fi_ptrma_wait(struct fid_ptrma_win *win, uint64_t flags, void *context)
+{
+	return win->ops->wait(win, flags, context);
+}
+
+/* As fi_ptrma_wait(), or -FI_EAGAIN at once. */
+static inline int fi_ptrma_test(struct fid_ptrma_win *win)
+{
+	return win->ops->test(win);
+}
+
+static inline int fi_ptrma_sync(struct fid_ptrma_win *win)
+{
+	return win->ops->sync(win);
+}
+
+static inline int fi_ptrma_lock_query(struct fid_ptrma_win *win, fi_addr_t target,
+				      struct fi_ptrma_lock_state *state)
+{
+	return win->ops->lock_query(win, target, state);
 }
 
 #ifdef __cplusplus

@@ -92,6 +92,16 @@ static bool set_timeout(struct ptrma_params *params, char *text)
 	return true;
 }
 
+static bool set_flush_delay(struct ptrma_params *params, char *text)
+{
+	uint64_t microseconds;
+
+	if (!ptrma_parse_number(text, &microseconds) || microseconds > 10000000)
+		return false;
+	params->flush_delay = microseconds * PTRMA_US;
+	return true;
+}
+
 static bool set_progress_cpu(struct ptrma_params *params, char *text)
 {
 	return ptrma_parse_cpus(text, &params->progress_cpus);
@@ -140,6 +150,9 @@ static const struct param {
 	{ "timeout", set_timeout, "30",
 	  "How long a silent host is waited for, and how long a close waits for a peer",
 	  "1 to 86400 seconds" },
+	{ "flush_delay", set_flush_delay, "100",
+	  "How long a lock request waits for operations and the unlock to share its frame",
+	  "0 to 10000000 microseconds" },
 	{ "progress_cpu", set_progress_cpu, NULL,
 	  "The CPUs for the progress thread; unset, those of the thread that opens the domain",
 	  "a list of CPU numbers such as 3 or 0,4-7" },

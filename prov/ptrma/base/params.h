@@ -27,7 +27,7 @@ struct ptrma_params {
 	unsigned int link_count;
 	unsigned int shm_paths;
 	uint16_t first_port, last_port; /* 0: any */
-	uint64_t timeout;
+	uint64_t timeout, flush_delay;
 	cpu_set_t progress_cpus; /* empty: inherited */
 	uint64_t slot_size, slot_count, slot_align;
 	char iface[512];

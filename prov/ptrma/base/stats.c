@@ -99,6 +99,10 @@ char *ptrma_stats_format(const struct ptrma_stats *stats, const char *endpoint, 
 	put_count(out, "frames_received", stats->frames_received);
 	put_count(out, "socket_writes", stats->socket_writes);
 	put_count(out, "doorbells", stats->doorbells);
+	fprintf(out, ",\"locks\":{\"direct\":%" PRIu64, stats->direct_locks);
+	put_count(out, "queued", stats->queued_locks);
+	put_count(out, "bundled_operations", stats->bundled_operations);
+	fputc('}', out);
 	put_count(out, "wakeups", wakeups);
 	fprintf(out, ",\"pool\":{\"slot_size\":%zu,\"slots\":%u,\"high_water\":%u}}",
 		pool->slot_size, pool->slots, pool->high_water);

@@ -32,6 +32,7 @@ struct ptrma_stats {
 	} operations[PTRMA_PATH_COUNT][PTRMA_KIND_COUNT];
 	uint64_t errors, served, connections;
 	uint64_t frames_sent, frames_received, socket_writes, doorbells;
+	uint64_t direct_locks, queued_locks, bundled_operations;
 };
 
 const char *ptrma_kind_name(enum ptrma_kind kind);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "base/status.h"
 
-#include <rdma/fi_errno.h>
+#include <rdma/fi_ext_ptrma.h>
 
 static const struct {
 	int code;
@@ -24,6 +24,14 @@ static const struct {
 	[PTRMA_PROTOCOL] = { FI_EIO, "the peer broke the protocol" },
 	[PTRMA_NO_MEMORY] = { FI_ENOMEM, "out of memory" },
 	[PTRMA_NO_DESCRIPTOR] = { FI_EMFILE, "out of file descriptors" },
+	[PTRMA_CANCELED] = { FI_ECANCELED, "canceled" },
+	[PTRMA_NO_WINDOW] = { FI_ENOKEY, "the target has no open window with this key" },
+	[PTRMA_LOCK_BUSY] = { FI_EBUSY, "the lock is held or awaited" },
+	[PTRMA_OWNER_DEAD] = { FI_PTRMA_EOWNERDEAD,
+			       "an exclusive holder of the lock died; repair the data under FI_PTRMA_RECOVER" },
+	[PTRMA_TIMED_OUT] = { FI_ETIMEDOUT, "the window's timeout has passed" },
+	[PTRMA_OTHER_MEMBERS] = { FI_EINVAL,
+				  "the target's window has other members, or another order of them" },
 };
 
 int ptrma_status_code(enum ptrma_status status)

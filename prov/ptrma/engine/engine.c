@@ -20,7 +20,7 @@ static void set_listed(struct ptrma_engine *engine, bool listed)
 	ptrma_fd_allow_forks();
 }
 
-int ptrma_engine_open(struct ptrma_engine *engine)
+int ptrma_engine_open(struct ptrma_engine *engine, struct ptrma_control_upcalls *control)
 {
 	struct ptrma_link_env *env = &engine->env;
 	int ret;
@@ -33,6 +33,7 @@ int ptrma_engine_open(struct ptrma_engine *engine)
 		ret = ptrma_loop_open(&env->loop);
 	if (ret)
 		return ret;
+	engine->control = control;
 	engine->generation = ptrma_fork_generation();
 	ptrma_lock_init(&engine->lock);
 	ptrma_list_init(&engine->ports);

@@ -3,6 +3,7 @@
 #ifndef PTRMA_ENGINE_ENGINE_H
 #define PTRMA_ENGINE_ENGINE_H
 
+#include "engine/control.h"
 #include "engine/progress.h"
 #include "link/link.h"
 
@@ -10,6 +11,7 @@ struct ptrma_engine {
 	struct ptrma_lock lock;
 	struct ptrma_link_env env;
 	struct ptrma_progress progress;
+	struct ptrma_control_upcalls *control;
 	struct ptrma_list ports;
 	struct ptrma_list ready;   /* peers with something to do; empty whenever the lock is free */
 	struct ptrma_list stalled; /* peers to try again at the next poll */
@@ -20,7 +22,7 @@ struct ptrma_engine {
 };
 
 /* These three without the lock. */
-int ptrma_engine_open(struct ptrma_engine *engine);
+int ptrma_engine_open(struct ptrma_engine *engine, struct ptrma_control_upcalls *control);
 void ptrma_engine_close(struct ptrma_engine *engine);
 /* At exit: stops the threads of domains that are still open, and writes their statistics. */
 void ptrma_engines_abandon(void);

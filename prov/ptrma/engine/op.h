@@ -40,6 +40,9 @@ struct ptrma_op {
 	struct ptrma_cursor next;    /* what is still to be done or sent */
 	struct ptrma_cursor fetched; /* where the next reply's data belongs */
 	uint64_t frames, answered;
+	bool held;   /* it has waited for an epoch, and takes no place in the transmit queue */
+	void *epoch; /* the upper layer's, as is the ticket */
+	uint64_t ticket;
 
 	struct ptrma_segment segments[PTRMA_SEGMENT_MAX];
 	char injected[2 * PTRMA_INJECT_SIZE];

@@ -3,9 +3,7 @@
 
 #include "engine/peer.h"
 
-#include "base/log.h"
-
-#include <inttypes.h>
+#include "engine/request.h"
 
 /* How long a caller sleeps for a stripe. The progress thread and a poller only try. */
 #define CALLER_PATIENCE (500 * PTRMA_US)
@@ -17,90 +15,28 @@ static struct ptrma_op *oldest(struct ptrma_origin *origin)
 		       : ptrma_list_first(&origin->ops, struct ptrma_op, node);
 }
 
-static void retire(struct ptrma_port *port, struct ptrma_op *op)
-{
-	port->engine->outstanding--;
-	if ((op->flags & FI_INJECT) && !--port->injects)
-		ptrma_cond_wake(&port->injects_done);
-	/* At the front, so that the next operation finds it in the cache. */
-	ptrma_list_remove(&op->node);
-	ptrma_list_append(port->spare_ops.next, &op->node);
-}
-
-static void complete(struct ptrma_port *port, struct ptrma_op *op)
-{
-	if (op->status) {
-		port->stats.errors++;
-	} else {
-		port->stats.operations[op->path][op->kind].count++;
-		port->stats.operations[op->path][op->kind].bytes += op->len;
-	}
-	port->up->complete(port, op);
-	retire(port, op);
-}
-
 static void conclude(struct ptrma_peer *peer, struct ptrma_op *op)
 {
 	if (op->status)
-		PTRMA_WARN(EP_DATA,
-			   "%s of %" PRIu64 " bytes at %#" PRIx64 ", key %#" PRIx64
-			   ", on %s failed: %s",
-			   ptrma_kind_name(op->kind), op->len, op->segments[0].addr,
-			   op->segments[0].key, ptrma_name_format(&peer->name).text,
-			   ptrma_status_text(op->status));
-	complete(peer->port, op);
+		ptrma_op_log_failure(op, ptrma_name_format(&peer->name).text);
+	ptrma_op_complete(peer->port, op);
 }
 
-void ptrma_origin_abort(struct ptrma_peer *peer, enum ptrma_status status)
+void ptrma_origin_reset(struct ptrma_peer *peer, struct ptrma_list *ops)
 {
-	for (struct ptrma_op *op; (op = oldest(&peer->origin));) {
-		op->status = status;
-		if (status) {
-			complete(peer->port, op);
-		} else {
-			peer->port->up->discard(peer->port, op);
-			retire(peer->port, op);
-		}
-	}
-	peer->origin.unsent = NULL;
-	peer->origin.owed = 0;
-	peer->origin.receiving = false;
-}
-
-static struct ptrma_request next_request(const struct ptrma_op *op, size_t bulk_max)
-{
-	const struct ptrma_segment *segment = &op->segments[op->next.segment];
-	bool bulk = bulk_max && !ptrma_kind_is_atomic(op->kind) && segment->len > PTRMA_INLINE_MAX;
-	size_t most = bulk ? bulk_max : PTRMA_INLINE_MAX >> (op->kind == PTRMA_KIND_COMPARE_ATOMIC);
-	uint64_t left = segment->len - op->next.offset;
-	struct ptrma_request request = {
-		.kind = (uint8_t)op->kind,
-		.flags = bulk ? PTRMA_REQUEST_BULK : 0,
-		.op = op->op,
-		.datatype = op->datatype,
-		.len = (uint32_t)ptrma_min(left, most),
-		.key = segment->key,
-		.addr = segment->addr + op->next.offset,
-	};
-
-	request.beyond = segment->reach - op->next.offset - request.len;
-	if (request.len == left && op->next.segment + 1 == op->segment_count) {
-		request.flags |= PTRMA_REQUEST_LAST;
-		if (op->flags & FI_REMOTE_CQ_DATA) {
-			request.flags |= PTRMA_REQUEST_CQ_DATA;
-			request.cq_data = op->cq_data;
-		}
-	}
-	return request;
+	while (!ptrma_list_empty(&peer->origin.ops))
+		ptrma_list_append(ops, ptrma_list_shift(&peer->origin.ops));
+	memset(&peer->origin, 0, sizeof(peer->origin));
+	ptrma_list_init(&peer->origin.ops);
 }
 
 static bool send_request(struct ptrma_peer *peer, struct ptrma_op *op)
 {
 	struct ptrma_conn *conn = peer->conn;
 	const struct ptrma_segment *segment = &op->segments[op->next.segment];
-	const struct ptrma_request request = next_request(op, conn->ops->bulk_max);
-	size_t payload = (size_t)request.len * ptrma_kind_inputs(op->kind, op->op);
-	bool bulk = request.flags & PTRMA_REQUEST_BULK;
+	const struct ptrma_request request = ptrma_request_next(op, conn->ops->bulk_max);
+	size_t payload = ptrma_request_payload(&request);
+	bool bulk = ptrma_request_is_bulk(&request);
 	size_t len = sizeof(request) + (bulk ? 0 : payload);
 	char *frame;
 
@@ -109,13 +45,7 @@ static bool send_request(struct ptrma_peer *peer, struct ptrma_op *op)
 	frame = ptrma_peer_reserve(peer, len, PTRMA_SLOT_DATA);
 	if (!frame)
 		return false;
-	memcpy(frame, &request, sizeof(request));
-	if (payload && !bulk)
-		ptrma_copy(frame + sizeof(request), segment->operand + op->next.offset,
-			   request.len);
-	if (payload > request.len)
-		ptrma_copy(frame + sizeof(request) + request.len,
-			   segment->compare + op->next.offset, request.len);
+	ptrma_request_write(&request, op, frame);
 	ptrma_peer_commit(peer, len);
 	if (payload && bulk)
 		conn->out = (struct ptrma_bulk){ (char *)segment->operand + op->next.offset,
@@ -124,6 +54,7 @@ static bool send_request(struct ptrma_peer *peer, struct ptrma_op *op)
 		op->fetched = op->next;
 	if (op->frames == 1 || bulk)
 		op->path = conn->ops->frame_path(conn, bulk);
+	peer->origin.sent++;
 	peer->origin.owed += ptrma_request_cost(payload);
 	ptrma_cursor_advance(&op->next, op, request.len);
 	return true;
@@ -159,38 +90,12 @@ void ptrma_origin_send(struct ptrma_peer *peer, uint64_t patience)
 	}
 }
 
-static const char *keep(char **room, const char *bytes, size_t len)
+void ptrma_post_later(struct ptrma_peer *peer, struct ptrma_op *op)
 {
-	char *copy = *room;
-
-	if (!bytes)
-		return NULL;
-	ptrma_copy(copy, bytes, len);
-	*room += len;
-	return copy;
-}
-
-static void prepare(struct ptrma_port *port, struct ptrma_op *op)
-{
-	const struct ptrma_segment *last = &op->segments[op->segment_count - 1];
-
-	op->status = PTRMA_OK;
-	op->next = (struct ptrma_cursor){ 0, 0 };
-	op->frames = op->answered = 0;
-	port->engine->outstanding++;
-	if (op->flags & FI_INJECT) {
-		char *room = op->injected;
-
-		for (struct ptrma_segment *segment = op->segments; segment <= last; segment++) {
-			segment->operand = keep(&room, segment->operand, segment->len);
-			segment->compare = keep(&room, segment->compare, segment->len);
-		}
-		port->injects++;
-	}
-	/* The target may have to wait for room in its CQ, and cannot hold bulk data back meanwhile.
-	 */
-	if ((op->flags & FI_REMOTE_CQ_DATA) && last->len > PTRMA_INLINE_MAX)
-		op->segments[op->segment_count++] = (struct ptrma_segment){ .key = last->key };
+	ptrma_list_move(&peer->origin.ops, &op->node);
+	if (!peer->origin.unsent)
+		peer->origin.unsent = op;
+	ptrma_peer_wake(peer);
 }
 
 void ptrma_post(struct ptrma_peer *peer, struct ptrma_op *op)
@@ -198,8 +103,7 @@ void ptrma_post(struct ptrma_peer *peer, struct ptrma_op *op)
 	struct ptrma_origin *origin = &peer->origin;
 	bool answer_due = origin->owed;
 
-	prepare(peer->port, op);
-	ptrma_list_move(&origin->ops, &op->node);
+	ptrma_list_append(&origin->ops, &op->node);
 	if (origin->unsent)
 		return;
 	origin->unsent = op;

@@ -32,6 +32,7 @@ static struct ptrma_peer *create(struct ptrma_port *port)
 	ptrma_list_init(&peer->work);
 	ptrma_list_init(&peer->origin.ops);
 	ptrma_list_init(&peer->target.parked);
+	ptrma_control_init(&peer->control);
 	ptrma_timer_init(&peer->retry, on_retry);
 	ptrma_list_append(&port->peers, &peer->node);
 	return peer;
@@ -60,25 +61,42 @@ static void unlist(struct ptrma_peer *peer)
 	peer->listed = false;
 }
 
+/* The peer is as new before anybody is told, since they may answer with more work for it. */
 static void disconnect(struct ptrma_peer *peer, enum ptrma_status status)
 {
-	ptrma_origin_abort(peer, status);
+	struct ptrma_engine *engine = peer->port->engine;
+	unsigned int seat = peer->conn ? peer->conn->seat : PTRMA_NO_SEAT;
+	struct ptrma_list ops, calls;
+
+	ptrma_list_init(&ops);
+	ptrma_list_init(&calls);
+	ptrma_origin_reset(peer, &ops);
 	ptrma_target_reset(peer);
+	ptrma_control_reset(peer, &calls);
 	if (peer->dial)
 		ptrma_dial_cancel(peer->dial);
 	if (peer->conn)
 		peer->conn->ops->disconnect(peer->conn);
-	ptrma_timer_stop(&peer->port->engine->env.loop, &peer->retry);
-	ptrma_list_remove(&peer->work);
+	ptrma_timer_stop(&engine->env.loop, &peer->retry);
 	peer->dial = NULL;
 	peer->conn = NULL;
 	peer->failure = PTRMA_OK;
-	peer->unflushed = peer->must_introduce = false;
+	peer->unflushed = peer->must_introduce = peer->wanted = false;
+
+	engine->control->peer_lost(engine->control, peer, status, seat);
+	ptrma_control_fail(&calls, status);
+	while (!ptrma_list_empty(&ops)) {
+		struct ptrma_op *op = ptrma_list_pop(&ops, struct ptrma_op, node);
+
+		op->status = status;
+		ptrma_op_complete(peer->port, op);
+	}
 }
 
 void ptrma_peer_destroy(struct ptrma_peer *peer)
 {
-	disconnect(peer, PTRMA_OK);
+	disconnect(peer, PTRMA_CANCELED);
+	ptrma_list_remove(&peer->work);
 	unlist(peer);
 	ptrma_list_remove(&peer->node);
 	free(peer);
@@ -246,7 +264,8 @@ void ptrma_peer_flush(struct ptrma_peer *peer)
 	if (!peer->unflushed)
 		return;
 	peer->unflushed = false;
-	peer->conn->ops->flush(peer->conn, peer->origin.owed);
+	peer->conn->ops->flush(peer->conn,
+			       peer->origin.owed || !ptrma_list_empty(&peer->control.awaited));
 }
 
 void ptrma_peer_run(struct ptrma_peer *peer)
@@ -256,13 +275,15 @@ void ptrma_peer_run(struct ptrma_peer *peer)
 		return;
 	}
 	if (!peer->conn) {
-		if (peer->origin.unsent && !peer->dial)
+		if (!peer->dial && (peer->origin.unsent || peer->wanted ||
+				    !ptrma_list_empty(&peer->control.unsent)))
 			connect_peer(peer);
 		return;
 	}
 	if (peer->must_introduce)
 		introduce(peer);
 	ptrma_target_resume(peer);
+	ptrma_control_run(peer);
 	if (!peer->must_introduce)
 		ptrma_origin_send(peer, 0);
 	ptrma_peer_flush(peer);
@@ -280,6 +301,8 @@ static void on_frame(struct ptrma_conn *conn, const char *frame, size_t len)
 		ptrma_origin_reply(peer, frame, len);
 	else if (type == PTRMA_FRAME_INTRODUCTION)
 		on_introduction(peer, frame, len);
+	else if (type == PTRMA_FRAME_CALL || type == PTRMA_FRAME_ANSWER)
+		ptrma_control_receive(peer, frame, len);
 	else if (peer->may_request)
 		ptrma_target_request(peer, frame, len);
 	else

@@ -7,6 +7,7 @@
 #ifndef PTRMA_ENGINE_PEER_H
 #define PTRMA_ENGINE_PEER_H
 
+#include "engine/control.h"
 #include "engine/port.h"
 #include "engine/wire.h"
 #include "link/dial.h"
@@ -15,6 +16,7 @@ struct ptrma_origin {
 	struct ptrma_list ops;	 /* in the order posted, until complete */
 	struct ptrma_op *unsent; /* the first with anything left to do or send */
 	size_t owed;		 /* the cost of the requests that are not yet answered */
+	uint64_t sent;		 /* requests, on this connection */
 	bool receiving;		 /* the bulk data of a read */
 };
 
@@ -31,6 +33,7 @@ struct ptrma_target {
 	size_t parked_cost;
 	struct ptrma_parked *filling; /* the last of them, while its bulk data arrives */
 	struct ptrma_stream in, out;
+	uint64_t finished; /* requests, on this connection */
 	/* The operation whose frames are arriving. */
 	enum ptrma_status op_status;
 	uint64_t op_len;
@@ -48,6 +51,8 @@ struct ptrma_peer {
 	bool must_introduce;
 	enum ptrma_status failure; /* the connection is to be torn down */
 	struct ptrma_target target;
+	struct ptrma_control control;
+	bool wanted; /* to be connected even with nothing to send, so that its death is noticed */
 
 	struct ptrma_list node;
 	struct ptrma_timer retry;
@@ -111,8 +116,8 @@ static inline void ptrma_peer_commit(struct ptrma_peer *peer, size_t len)
 void ptrma_origin_send(struct ptrma_peer *peer, uint64_t patience);
 void ptrma_origin_reply(struct ptrma_peer *peer, const char *frame, size_t len);
 void ptrma_origin_bulk_received(struct ptrma_peer *peer);
-/* Ends every operation: with that error, or without a completion if `status` is PTRMA_OK. */
-void ptrma_origin_abort(struct ptrma_peer *peer, enum ptrma_status status);
+/* Forgets the connection, and moves every operation to `ops`. */
+void ptrma_origin_reset(struct ptrma_peer *peer, struct ptrma_list *ops);
 
 /* direct.c */
 enum ptrma_step {
@@ -126,6 +131,8 @@ enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, u
 /* target.c */
 void ptrma_target_request(struct ptrma_peer *peer, const char *frame, size_t len);
 void ptrma_target_bulk_received(struct ptrma_peer *peer);
+void ptrma_target_report(struct ptrma_peer *peer, const struct ptrma_request *request,
+			 const struct ptrma_region *region, uint64_t len);
 void ptrma_target_resume(struct ptrma_peer *peer);
 void ptrma_target_cut_streams(struct ptrma_peer *peer, struct ptrma_region *region);
 void ptrma_target_reset(struct ptrma_peer *peer);

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "engine/peer.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 int ptrma_port_open(struct ptrma_port *port, struct ptrma_engine *engine,
@@ -56,7 +57,8 @@ static const struct ptrma_slot *unsent_replies(struct ptrma_port *port)
 void ptrma_port_finish(struct ptrma_port *port)
 {
 	struct ptrma_link_env *env = &port->engine->env;
-	struct ptrma_wait wait = { &port->injects_done, ptrma_now() + env->params.timeout, 0 };
+	struct ptrma_wait wait = { .cond = &port->injects_done,
+				   .deadline = ptrma_now() + env->params.timeout };
 	const struct ptrma_slot *slot;
 	char *json;
 
@@ -84,10 +86,12 @@ void ptrma_port_close(struct ptrma_port *port)
 {
 	ptrma_port_finish(port);
 	ptrma_station_close(&port->station);
+	port->closing = true;
+	/* First, so that nothing which ends below can find a peer that is gone. */
+	for (; port->page_count; port->page_count--)
+		free(port->by_addr[port->page_count - 1]);
 	while (!ptrma_list_empty(&port->peers))
 		ptrma_peer_destroy(ptrma_list_pop(&port->peers, struct ptrma_peer, node));
-	for (size_t page = 0; page < port->page_count; page++)
-		free(port->by_addr[page]);
 	free(port->by_addr);
 	while (!ptrma_list_empty(&port->spare_ops))
 		free(ptrma_list_pop(&port->spare_ops, struct ptrma_op, node));
@@ -115,15 +119,19 @@ static struct ptrma_peer **place_for(struct ptrma_port *port, fi_addr_t addr)
 	return port->by_addr[page] ? &port->by_addr[page][addr % PTRMA_PEERS_PER_PAGE] : NULL;
 }
 
-struct ptrma_peer *ptrma_port_bind_peer(struct ptrma_port *port, fi_addr_t addr,
-					const struct ptrma_name *name)
+int ptrma_port_bind_peer(struct ptrma_port *port, fi_addr_t addr, struct ptrma_peer **peer)
 {
-	struct ptrma_peer **place = place_for(port, addr);
+	const struct ptrma_name *name = port->up->name_of(port, addr);
+	struct ptrma_peer **place;
 
-	if (!place)
-		return NULL;
-	*place = ptrma_peer_get(port, name);
-	return *place;
+	if (!name)
+		return PTRMA_FAIL(FI_EADDRNOTAVAIL, EP_DATA,
+				  "address %" PRIu64 " is not in the address vector", addr);
+	place = place_for(port, addr);
+	*peer = place ? *place = ptrma_peer_get(port, name) : NULL;
+	if (!*peer)
+		return PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a new peer");
+	return 0;
 }
 
 void ptrma_port_unbind_peer(struct ptrma_port *port, fi_addr_t addr)
@@ -138,16 +146,12 @@ void ptrma_port_unbind_peer(struct ptrma_port *port, fi_addr_t addr)
 
 int ptrma_port_add_op(struct ptrma_port *port)
 {
-	struct ptrma_op *op;
+	struct ptrma_op *op = malloc(sizeof(*op));
 
-	if (port->op_count == port->op_limit)
-		return -FI_EAGAIN;
-	op = malloc(sizeof(*op));
 	if (!op)
-		return port->op_count
+		return port->queued_ops
 			       ? -FI_EAGAIN
 			       : PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for an operation");
 	ptrma_list_append(&port->spare_ops, &op->node);
-	port->op_count++;
 	return 0;
 }

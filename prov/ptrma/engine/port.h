@@ -24,6 +24,8 @@ struct ptrma_port_upcalls {
 	/* Exactly one of these two for each operation posted; the second at close. */
 	void (*complete)(struct ptrma_port *port, const struct ptrma_op *op);
 	void (*discard)(struct ptrma_port *port, const struct ptrma_op *op);
+	/* The name at an address, or NULL. */
+	const struct ptrma_name *(*name_of)(struct ptrma_port *port, fi_addr_t addr);
 	/* For CQ data: 0, -FI_ENOCQ, or -FI_EAGAIN with a promise to poll once there is room. */
 	int (*event_room)(struct ptrma_port *port);
 	void (*served)(struct ptrma_port *port, const struct ptrma_event *event);
@@ -37,7 +39,7 @@ struct ptrma_port {
 	struct ptrma_list node;
 	struct ptrma_station station;
 	struct ptrma_stats stats;
-	bool finished;
+	bool finished, closing;
 
 	struct ptrma_list peers;
 	struct ptrma_peer *by_id;
@@ -46,7 +48,8 @@ struct ptrma_port {
 	size_t page_count;
 
 	struct ptrma_list spare_ops;
-	size_t op_count, op_limit;
+	size_t queued_ops, held_ops, op_limit;
+	uint64_t last_call;
 	size_t injects; /* outstanding; their owner believes them sent */
 	struct ptrma_cond injects_done;
 };
@@ -72,22 +75,42 @@ static inline struct ptrma_peer *ptrma_port_peer(const struct ptrma_port *port, 
 	return page ? page[addr % PTRMA_PEERS_PER_PAGE] : NULL;
 }
 
-/* Makes ptrma_port_peer() find the named peer from now on. NULL without memory. */
-struct ptrma_peer *ptrma_port_bind_peer(struct ptrma_port *port, fi_addr_t addr,
-					const struct ptrma_name *name);
+int ptrma_port_bind_peer(struct ptrma_port *port, fi_addr_t addr, struct ptrma_peer **peer);
+
+/* As ptrma_port_peer(), but also on the address's first use. */
+static inline int ptrma_port_reach(struct ptrma_port *port, fi_addr_t addr,
+				   struct ptrma_peer **peer)
+{
+	*peer = ptrma_port_peer(port, addr);
+	return *peer ? 0 : ptrma_port_bind_peer(port, addr, peer);
+}
+
 void ptrma_port_unbind_peer(struct ptrma_port *port, fi_addr_t addr);
 
 int ptrma_port_add_op(struct ptrma_port *port);
 
-/* An operation to fill in; it stays spare unless it is posted. -FI_EAGAIN at the limit. */
+/* An operation to fill in; it stays spare until it begins. -FI_EAGAIN at the limit. */
 static inline int ptrma_port_next_op(struct ptrma_port *port, struct ptrma_op **op)
 {
-	int ret = ptrma_list_empty(&port->spare_ops) ? ptrma_port_add_op(port) : 0;
+	int ret = 0;
+
+	if (port->queued_ops >= port->op_limit)
+		return -FI_EAGAIN;
+	if (ptrma_list_empty(&port->spare_ops))
+		ret = ptrma_port_add_op(port);
 
 	*op = ptrma_list_first(&port->spare_ops, struct ptrma_op, node);
 	return ret;
 }
 
+/* An operation that has begun must be posted or completed. */
+void ptrma_op_begin(struct ptrma_port *port, struct ptrma_op *op);
+void ptrma_op_hold(struct ptrma_port *port, struct ptrma_op *op);
+void ptrma_op_complete(struct ptrma_port *port, struct ptrma_op *op);
+void ptrma_op_log_failure(const struct ptrma_op *op, const char *where);
+
+/* Only queues, so it is safe in any upcall. */
+void ptrma_post_later(struct ptrma_peer *peer, struct ptrma_op *op);
 /* Cannot fail: whatever goes wrong from here on is the operation's status. */
 void ptrma_post(struct ptrma_peer *peer, struct ptrma_op *op);
 

@@ -21,7 +21,7 @@
 #define LINGER_PENALTY_MAX 255
 
 /* A blocking call polls this long for answers that are due, which is less than a sleep costs. */
-#define WAIT_SPIN (25 * PTRMA_US)
+#define WAIT_SPIN (40 * PTRMA_US)
 
 static uint64_t since_poll(struct ptrma_progress *progress, uint64_t now)
 {
@@ -30,12 +30,53 @@ static uint64_t since_poll(struct ptrma_progress *progress, uint64_t now)
 	return now > last ? now - last : 0;
 }
 
+static void run_delayed(struct ptrma_engine *engine, uint64_t now)
+{
+	struct ptrma_progress *progress = &engine->progress;
+
+	while (!ptrma_list_empty(&progress->delayed)) {
+		struct ptrma_delayed *first =
+			ptrma_list_first(&progress->delayed, struct ptrma_delayed, node);
+
+		if (first->due > now) {
+			if (!ptrma_timer_running(&progress->delay_timer))
+				ptrma_timer_start(&engine->env.loop, &progress->delay_timer,
+						  first->due - now);
+			return;
+		}
+		ptrma_list_shift(&progress->delayed);
+		first->run(first);
+	}
+	ptrma_timer_stop(&engine->env.loop, &progress->delay_timer);
+}
+
+static void on_delay_timer(struct ptrma_timer *timer)
+{
+	run_delayed(container_of(timer, struct ptrma_engine, progress.delay_timer), ptrma_now());
+}
+
+void ptrma_progress_delay(struct ptrma_engine *engine, struct ptrma_delayed *delayed)
+{
+	struct ptrma_progress *progress = &engine->progress;
+
+	if (ptrma_list_linked(&delayed->node))
+		return;
+	delayed->due = ptrma_now() + engine->env.params.flush_delay;
+	ptrma_list_append(&progress->delayed, &delayed->node);
+	if (!progress->leased && !ptrma_timer_running(&progress->delay_timer))
+		ptrma_timer_start(&engine->env.loop, &progress->delay_timer,
+				  engine->env.params.flush_delay);
+}
+
 /* Arm, fence, look again: whatever a peer sent without ringing is found by this poll. */
 static void arm(struct ptrma_engine *engine)
 {
+	uint64_t now = ptrma_now();
+
 	engine->progress.leased = false;
 	ptrma_engine_attend(engine, PTRMA_ASLEEP);
-	ptrma_engine_poll(engine, ptrma_now());
+	run_delayed(engine, now);
+	ptrma_engine_poll(engine, now);
 }
 
 static void take_lease(struct ptrma_engine *engine)
@@ -65,6 +106,10 @@ void ptrma_progress_poll(struct ptrma_engine *engine)
 		take_lease(engine);
 	else
 		busy = !ptrma_list_empty(&engine->stalled);
+	if (!ptrma_list_empty(&progress->delayed)) {
+		run_delayed(engine, PTRMA_NEVER);
+		busy = true;
+	}
 	/* Time spent in here is no gap. */
 	if (ptrma_engine_poll(engine, now) || busy)
 		atomic_store_explicit(&progress->last_poll, ptrma_now(), memory_order_relaxed);
@@ -81,7 +126,8 @@ bool ptrma_progress_wait(struct ptrma_engine *engine, struct ptrma_wait *wait)
 	}
 	if (now >= wait->deadline)
 		return false;
-	if (now < wait->spin_end && engine->outstanding) {
+	if (now < wait->spin_end && (engine->outstanding || wait->expects) &&
+	    !ptrma_lock_wanted(&engine->lock)) {
 		ptrma_progress_poll(engine);
 		return true;
 	}
@@ -208,6 +254,8 @@ int ptrma_progress_start(struct ptrma_engine *engine)
 	pthread_attr_t attr;
 	int ret;
 
+	ptrma_list_init(&engine->progress.delayed);
+	ptrma_timer_init(&engine->progress.delay_timer, on_delay_timer);
 	pthread_attr_init(&attr);
 	ret = CPU_COUNT(cpus) ? pthread_attr_setaffinity_np(&attr, sizeof(*cpus), cpus) : 0;
 	/* The mask is inherited, so the thread is never open to a signal. */

@@ -8,8 +8,16 @@
 #define PTRMA_ENGINE_PROGRESS_H
 
 #include "base/lock.h"
+#include "base/loop.h"
 
 struct ptrma_engine;
+
+/* Work that is held back in the hope of company. */
+struct ptrma_delayed {
+	void (*run)(struct ptrma_delayed *delayed);
+	struct ptrma_list node;
+	uint64_t due;
+};
 
 struct ptrma_progress {
 	pthread_t thread;
@@ -21,6 +29,8 @@ struct ptrma_progress {
 	uint64_t dense_for;
 	bool leased;
 	bool checking; /* the thread's present sleep ends in time to check a lease */
+	struct ptrma_list delayed;
+	struct ptrma_timer delay_timer; /* off under a lease, whose end is soon enough */
 	uint64_t last_request;
 	unsigned int linger_skips, linger_penalty;
 };
@@ -32,9 +42,14 @@ void ptrma_progress_stop(struct ptrma_engine *engine, uint64_t patience);
 /* An application's poll. */
 void ptrma_progress_poll(struct ptrma_engine *engine);
 
+/* Runs it at the application's next poll, or after FI_PTRMA_FLUSH_DELAY. Harmless if it waits
+ * already. */
+void ptrma_progress_delay(struct ptrma_engine *engine, struct ptrma_delayed *delayed);
+
 struct ptrma_wait {
 	struct ptrma_cond *cond;
 	uint64_t deadline;
+	bool expects;	   /* an answer soon, although no operation is outstanding */
 	uint64_t spin_end; /* 0 at first */
 };
 

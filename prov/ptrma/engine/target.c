@@ -7,7 +7,7 @@
 
 #include "engine/peer.h"
 
-#include "base/memory.h"
+#include "engine/request.h"
 
 #include <stdlib.h>
 
@@ -19,36 +19,9 @@ struct ptrma_parked {
 
 _Static_assert(sizeof(struct ptrma_parked) <= 2 * sizeof(struct ptrma_request), "within its cost");
 
-static size_t payload_of(const struct ptrma_request *request)
-{
-	return (size_t)request->len * ptrma_kind_inputs(request->kind, request->op);
-}
-
 static uint32_t cost_of(const struct ptrma_request *request)
 {
-	return (uint32_t)ptrma_request_cost(payload_of(request));
-}
-
-static bool is_bulk(const struct ptrma_request *request)
-{
-	return request->flags & PTRMA_REQUEST_BULK;
-}
-
-static bool well_formed(const struct ptrma_conn *conn, const struct ptrma_request *request,
-			size_t payload)
-{
-	bool atomic = ptrma_kind_is_atomic(request->kind);
-
-	if (request->kind > PTRMA_KIND_COMPARE_ATOMIC ||
-	    ((request->flags & PTRMA_REQUEST_CQ_DATA) && !(request->flags & PTRMA_REQUEST_LAST)))
-		return false;
-	if (is_bulk(request))
-		return !atomic && !payload && request->len && request->len <= conn->ops->bulk_max &&
-		       !(request->flags & PTRMA_REQUEST_CQ_DATA);
-	if (atomic && (!ptrma_atomic_valid(request->kind, request->op, request->datatype) ||
-		       (request->len & (ptrma_datatype_size(request->datatype) - 1))))
-		return false;
-	return request->len <= PTRMA_INLINE_MAX && payload == payload_of(request);
+	return (uint32_t)ptrma_request_cost(ptrma_request_payload(request));
 }
 
 /* Fills a reserved frame's header, which carries all the acks so far, and commits it. */
@@ -80,14 +53,15 @@ static void send_acks(struct ptrma_peer *peer)
 			     peer->target.failure ? PTRMA_OUTCOME_FAILED : PTRMA_OUTCOME_NONE, 0);
 }
 
-static void report(struct ptrma_peer *peer, const struct ptrma_request *request,
-		   const struct ptrma_region *region)
+void ptrma_target_report(struct ptrma_peer *peer, const struct ptrma_request *request,
+			 const struct ptrma_region *region, uint64_t len)
 {
-	const struct ptrma_event event = {
-		request->kind,	     ptrma_kind_inputs(request->kind, request->op),
-		peer->target.op_len, request->flags & PTRMA_REQUEST_CQ_DATA,
-		request->cq_data,    region ? region->counter : NULL
-	};
+	const struct ptrma_event event = { request->kind,
+					   ptrma_kind_inputs(request->kind, request->op),
+					   len,
+					   request->flags & PTRMA_REQUEST_CQ_DATA,
+					   request->cq_data,
+					   region ? region->counter : NULL };
 
 	peer->port->stats.served++;
 	peer->port->up->served(peer->port, &event);
@@ -104,10 +78,11 @@ static void finish(struct ptrma_peer *peer, const struct ptrma_request *request,
 	target->op_len += request->len;
 	if (request->flags & PTRMA_REQUEST_LAST) {
 		if (!status)
-			report(peer, request, region);
+			ptrma_target_report(peer, request, region, target->op_len);
 		target->op_status = PTRMA_OK;
 		target->op_len = 0;
 	}
+	target->finished++;
 	target->credit += cost_of(request);
 	target->failure = status;
 	if (data_reply)
@@ -118,22 +93,12 @@ static void finish(struct ptrma_peer *peer, const struct ptrma_request *request,
 		target->acks++;
 }
 
-/* An empty request touches nothing, so any key will do. */
 static enum ptrma_status locate(struct ptrma_peer *peer, const struct ptrma_request *request,
 				struct ptrma_region **region)
 {
-	uint64_t reach = request->len;
+	enum ptrma_status status = ptrma_request_locate(peer->port->engine, request, region);
 
-	*region = ptrma_regions_find(&peer->port->engine->env.regions, request->key);
-	if (peer->target.op_status || !request->len)
-		return peer->target.op_status;
-	if (!*region)
-		return PTRMA_BAD_KEY;
-	if (!(request->flags & PTRMA_REQUEST_LAST) &&
-	    __builtin_add_overflow(reach, request->beyond, &reach))
-		return PTRMA_BAD_RANGE;
-	return ptrma_extent_check(&(*region)->extent, request->addr, reach,
-				  ptrma_kind_rights(request->kind, request->op));
+	return peer->target.op_status ? peer->target.op_status : status;
 }
 
 static void begin_stream(struct ptrma_stream *stream, struct ptrma_bulk *bulk,
@@ -181,42 +146,24 @@ static bool stream_read(struct ptrma_peer *peer, const struct ptrma_request *req
 static bool apply(struct ptrma_peer *peer, const struct ptrma_request *request, const char *payload,
 		  const struct ptrma_region *region)
 {
-	char *memory = ptrma_region_at(region, request->addr), *frame = NULL;
-	struct ptrma_operands operands = { request->op, request->datatype, payload, NULL, NULL };
+	struct ptrma_engine *engine = peer->port->engine;
+	bool fetches = ptrma_kind_fetches(request->kind);
+	char *frame;
 
-	if (ptrma_kind_fetches(request->kind)) {
-		frame = reserve_reply(peer, request->len);
-		if (!frame)
-			return false;
-		operands.result = frame + sizeof(struct ptrma_reply);
-	}
-	if (request->kind == PTRMA_KIND_COMPARE_ATOMIC)
-		operands.compare = payload + request->len;
-	if (request->kind == PTRMA_KIND_WRITE)
-		ptrma_copy(memory, payload, request->len);
-	else if (request->kind == PTRMA_KIND_READ)
-		ptrma_copy(operands.result, memory, request->len);
-	else
-		ptrma_atomic_apply(&operands, memory, request->len);
-	finish(peer, request, region, PTRMA_OK, frame);
-	return true;
-}
-
-static bool apply_atomic(struct ptrma_peer *peer, const struct ptrma_request *request,
-			 const char *payload, const struct ptrma_region *region)
-{
-	struct ptrma_stripes *stripes = peer->port->engine->env.stripes;
-	uintptr_t address = (uintptr_t)ptrma_region_at(region, request->addr);
-	bool applied;
-
-	if (!ptrma_stripes_lock(stripes, address, request->len, PTRMA_HOLDER_OWNER, 0)) {
+	if (!ptrma_request_hold(engine, request, region)) {
 		ptrma_peer_retry(peer);
 		return false;
 	}
 	peer->backoff = 0;
-	applied = apply(peer, request, payload, region);
-	ptrma_stripes_unlock(stripes, address, request->len);
-	return applied;
+	frame = fetches ? reserve_reply(peer, request->len) : NULL;
+	if (frame || !fetches)
+		ptrma_request_apply(request, region, payload,
+				    frame ? frame + sizeof(struct ptrma_reply) : NULL);
+	ptrma_request_release(engine, request, region);
+	if (fetches && !frame)
+		return false;
+	finish(peer, request, region, PTRMA_OK, frame);
+	return true;
 }
 
 /* A later write must not change what a read is still sending, nor an ack pass a failure. */
@@ -238,15 +185,10 @@ static bool serve(struct ptrma_peer *peer, const struct ptrma_request *request, 
 		status = room ? PTRMA_NO_CQ : PTRMA_OK;
 	}
 	if (!status && request->len) {
-		if (request->kind == PTRMA_KIND_READ && is_bulk(request))
+		if (request->kind == PTRMA_KIND_READ && ptrma_request_is_bulk(request))
 			return stream_read(peer, request, region);
-		if ((ptrma_region_unbounded(region) || is_bulk(request)) &&
-		    !ptrma_memory_usable(ptrma_region_at(region, request->addr), request->len,
-					 payload_of(request)))
-			status = PTRMA_UNMAPPED;
-		else if (ptrma_kind_is_atomic(request->kind))
-			return apply_atomic(peer, request, payload, region);
-		else
+		status = ptrma_request_probe(request, region);
+		if (!status)
 			return apply(peer, request, payload, region);
 	}
 	finish(peer, request, region, status, NULL);
@@ -256,7 +198,7 @@ static bool serve(struct ptrma_peer *peer, const struct ptrma_request *request, 
 static void park(struct ptrma_peer *peer, const struct ptrma_request *request, const char *payload)
 {
 	struct ptrma_target *target = &peer->target;
-	size_t len = payload_of(request);
+	size_t len = ptrma_request_payload(request);
 	struct ptrma_parked *parked;
 
 	if (target->parked_cost + cost_of(request) > peer->conn->ops->window) {
@@ -269,7 +211,7 @@ static void park(struct ptrma_peer *peer, const struct ptrma_request *request, c
 		return;
 	}
 	parked->request = *request;
-	if (is_bulk(request) && len) {
+	if (ptrma_request_is_bulk(request) && len) {
 		peer->conn->in = (struct ptrma_bulk){ .addr = parked->payload, .left = len };
 		target->filling = parked;
 	} else {
@@ -288,12 +230,13 @@ void ptrma_target_request(struct ptrma_peer *peer, const char *frame, size_t len
 	/* Judge a copy: a peer can still write to a shared ring. */
 	if (len >= sizeof(request))
 		memcpy(&request, frame, sizeof(request));
-	if (len < sizeof(request) || !well_formed(peer->conn, &request, len - sizeof(request))) {
+	if (len < sizeof(request) ||
+	    !ptrma_request_valid(&request, len - sizeof(request), peer->conn->ops->bulk_max)) {
 		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
 		return;
 	}
 	peer->port->engine->requests++;
-	if (may_serve && is_bulk(&request) && request.kind == PTRMA_KIND_WRITE) {
+	if (may_serve && ptrma_request_is_bulk(&request) && request.kind == PTRMA_KIND_WRITE) {
 		struct ptrma_region *region;
 		enum ptrma_status status = locate(peer, &request, &region);
 

@@ -15,6 +15,8 @@
 enum ptrma_frame_type {
 	PTRMA_FRAME_REPLY = 0x40,
 	PTRMA_FRAME_INTRODUCTION,
+	PTRMA_FRAME_CALL,
+	PTRMA_FRAME_ANSWER,
 };
 
 enum ptrma_request_flag {
@@ -62,6 +64,14 @@ struct ptrma_introduction {
 	struct ptrma_proof proof;
 };
 
+/* Begins a call or an answer of the control channel; see control.h. */
+struct ptrma_control_header {
+	uint8_t type, status, unused[6];
+	uint64_t id; /* chosen by the caller, and never used twice */
+	uint64_t after;
+};
+
+_Static_assert(sizeof(struct ptrma_control_header) == 24, "wire format");
 _Static_assert(sizeof(struct ptrma_request) == 32, "wire format");
 _Static_assert(sizeof(struct ptrma_reply) == 16, "wire format");
 _Static_assert(sizeof(struct ptrma_introduction) == 40, "wire format");

@@ -7,6 +7,7 @@
 #ifndef PTRMA_LINK_LINK_H
 #define PTRMA_LINK_LINK_H
 
+#include "base/latch.h"
 #include "base/loop.h"
 #include "base/params.h"
 #include "base/region.h"
@@ -67,6 +68,7 @@ struct ptrma_conn {
 	struct ptrma_stats *stats;
 	void *owner;
 	struct ptrma_bulk in, out;
+	unsigned int seat; /* the peer's, on this domain's latches */
 };
 
 struct ptrma_conn_attr {
@@ -89,6 +91,13 @@ struct ptrma_view {
 	uint64_t address; /* in the owner's process */
 	struct ptrma_stripes *stripes;
 	uint32_t holder;
+};
+
+/* A peer's latch, between latch_begin() and direct_end(). */
+struct ptrma_latch_view {
+	struct ptrma_latch *latch;
+	unsigned int seat;
+	uint32_t generation; /* differs for a later window with the same key */
 };
 
 struct ptrma_access {
@@ -155,6 +164,15 @@ struct ptrma_link_ops {
 	int (*direct_copy)(struct ptrma_conn *conn, void *local, uint64_t address, size_t len,
 			   bool write);
 	void (*direct_end)(struct ptrma_conn *conn);
+
+	/* A latch that peers can reach, or NULL. After close_latch() it must not be touched. */
+	struct ptrma_latch *(*open_latch)(struct ptrma_link *link, uint64_t key);
+	void (*close_latch)(struct ptrma_link *link, struct ptrma_latch *latch);
+	bool (*latch_begin)(struct ptrma_conn *conn, uint64_t key, struct ptrma_latch_view *view);
+
+	/* Whether the kernel knows already that the peer is gone, although closed() is yet to come.
+	 */
+	bool (*hung_up)(struct ptrma_conn *conn);
 };
 
 extern const struct ptrma_link_ops ptrma_self_ops, ptrma_shm_ops, ptrma_tcp_ops;
@@ -166,7 +184,9 @@ void ptrma_links_close(struct ptrma_link_env *env);
 static inline void ptrma_conn_init(struct ptrma_conn *conn, struct ptrma_link *link,
 				   const struct ptrma_conn_attr *attr)
 {
-	*conn = (struct ptrma_conn){ .ops = link->ops, .link = link, .stats = attr->stats };
+	*conn = (struct ptrma_conn){
+		.ops = link->ops, .link = link, .stats = attr->stats, .seat = PTRMA_NO_SEAT
+	};
 }
 
 #endif

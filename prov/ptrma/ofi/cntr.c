@@ -62,7 +62,7 @@ static int cntr_seterr(struct fid_cntr *fid, uint64_t value)
 static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
 	struct ptrma_cntr *cntr = ptrma_cntr_of(&fid->fid);
-	struct ptrma_wait wait = { &cntr->changed, ptrma_deadline(timeout), 0 };
+	struct ptrma_wait wait = { .cond = &cntr->changed, .deadline = ptrma_deadline(timeout) };
 	uint64_t errors;
 	int ret = 0;
 

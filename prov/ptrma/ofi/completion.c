@@ -36,6 +36,11 @@ static void on_complete(struct ptrma_port *port, const struct ptrma_op *op)
 	ptrma_cntr_tick(ep->counters[fetches ? PTRMA_COUNT_READ : PTRMA_COUNT_WRITE], op->status);
 }
 
+static const struct ptrma_name *name_of(struct ptrma_port *port, fi_addr_t addr)
+{
+	return ptrma_av_name(ep_of(port)->av, addr);
+}
+
 static int event_room(struct ptrma_port *port)
 {
 	struct ptrma_cq *cq = ep_of(port)->rx.cq;
@@ -69,6 +74,7 @@ static void on_served(struct ptrma_port *port, const struct ptrma_event *event)
 const struct ptrma_port_upcalls ptrma_ep_upcalls = {
 	.complete = on_complete,
 	.discard = on_discard,
+	.name_of = name_of,
 	.event_room = event_room,
 	.served = on_served,
 };

@@ -69,7 +69,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 			    const void *cond, int timeout)
 {
 	struct ptrma_cq *cq = cq_of(&fid->fid);
-	struct ptrma_wait wait = { &cq->changed, ptrma_deadline(timeout), 0 };
+	struct ptrma_wait wait = { .cond = &cq->changed, .deadline = ptrma_deadline(timeout) };
 	ssize_t ret;
 
 	ptrma_domain_lock(cq->domain);

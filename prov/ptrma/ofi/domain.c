@@ -162,9 +162,10 @@ int ptrma_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return -FI_ENOMEM;
+	ptrma_windows_init(&domain->windows);
 	ret = take_attributes(domain, info->domain_attr);
 	if (!ret)
-		ret = ptrma_engine_open(&domain->engine);
+		ret = ptrma_engine_open(&domain->engine, &domain->windows.up);
 	if (ret) {
 		free(domain->auth_key);
 		free(domain);

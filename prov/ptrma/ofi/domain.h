@@ -4,7 +4,7 @@
 #define PTRMA_OFI_DOMAIN_H
 
 #include "base/log.h"
-#include "engine/engine.h"
+#include "sync/window.h"
 
 #include <rdma/fi_atomic.h>
 
@@ -18,10 +18,11 @@ struct ptrma_domain {
 	struct ptrma_fabric *fabric;
 	uint32_t addr_format;
 	bool virtual_addresses, provider_keys;
-	uint64_t next_key;
+	_Atomic uint64_t next_key;
 	uint8_t *auth_key;
 	size_t auth_key_size;
 	size_t children;
+	struct ptrma_windows windows;
 	struct ptrma_engine engine;
 };
 

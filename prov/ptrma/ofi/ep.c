@@ -3,6 +3,7 @@
 
 #include "ofi/info.h"
 #include "ofi/unsupported.h"
+#include "ofi/win.h"
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_ext_ptrma.h>
@@ -160,6 +161,10 @@ static int ep_close(struct fid *fid)
 	if (ptrma_engine_inherited(&ep->domain->engine))
 		return 0;
 	ptrma_domain_lock(ep->domain);
+	if (ep->windows) {
+		ptrma_domain_unlock(ep->domain);
+		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "the endpoint still has open windows");
+	}
 	ptrma_port_close(&ep->port);
 	if (ep->av) {
 		ptrma_list_remove(&ep->av_node);
@@ -199,7 +204,7 @@ static int ep_stats(struct fid_ep *fid, char *buf, size_t *len)
 
 static int ep_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)
 {
-	static struct fi_ptrma_ops_ep extension = { sizeof(extension), ep_stats };
+	static struct fi_ptrma_ops_ep extension = { sizeof(extension), ep_stats, ptrma_win_open };
 
 	if (strcmp(name, FI_PTRMA_EP_OPS) != 0)
 		return -FI_ENOSYS;
@@ -219,7 +224,13 @@ static int ep_getname(fid_t fid, void *addr, size_t *len)
 /* RMA and atomics cannot be called back. */
 static ssize_t ep_cancel(fid_t fid, void *context)
 {
-	return -FI_ENOENT;
+	struct ptrma_ep *ep = ptrma_ep_of(fid);
+	bool found;
+
+	ptrma_domain_lock(ep->domain);
+	found = ptrma_win_cancel(ep, context);
+	ptrma_domain_unlock(ep->domain);
+	return found ? 0 : -FI_ENOENT;
 }
 
 static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *len)
@@ -316,6 +327,8 @@ int ptrma_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
 				  &ptrma_atomic_ops,
 				  &ptrma_no_collective_ops };
 	ep->domain = ptrma_domain_of(&domain->fid);
+	ptrma_agenda_init(&ep->agenda);
+	ptrma_list_init(&ep->async_calls);
 	ep->caps = ptrma_caps_complete(info->caps & PTRMA_CAPS);
 	ep->tx.op_flags = info->tx_attr ? info->tx_attr->op_flags & PTRMA_TX_OP_FLAGS : 0;
 	ep->rx.op_flags = info->rx_attr ? info->rx_attr->op_flags & PTRMA_RX_OP_FLAGS : 0;

@@ -34,6 +34,9 @@ struct ptrma_ep {
 	struct ptrma_cntr *counters[PTRMA_COUNTED];
 	struct ptrma_av *av;
 	struct ptrma_list av_node;
+	size_t windows;
+	struct ptrma_agenda agenda;
+	struct ptrma_list async_calls;
 	struct ptrma_port port;
 };
 
@@ -42,25 +45,18 @@ static inline struct ptrma_ep *ptrma_ep_of(struct fid *fid)
 	return container_of(fid, struct ptrma_ep, ep.fid);
 }
 
-int ptrma_ep_find_peer(struct ptrma_ep *ep, fi_addr_t addr, struct ptrma_peer **peer);
-
 /* Finds the peer, an operation and room in the CQ. On success the caller must post the operation.
  */
 static inline int ptrma_ep_begin(struct ptrma_ep *ep, fi_addr_t addr, struct ptrma_peer **peer,
 				 struct ptrma_op **op)
 {
 	struct ptrma_cq *cq = ep->tx.cq;
-	int ret;
+	int ret = ptrma_port_reach(&ep->port, addr, peer);
 
-	*peer = ptrma_port_peer(&ep->port, addr);
-	ret = *peer ? 0 : ptrma_ep_find_peer(ep, addr, peer);
 	if (!ret)
 		ret = cq && !ptrma_cq_has_room(cq) ? -FI_EAGAIN : ptrma_port_next_op(&ep->port, op);
 	if (!ret && cq)
 		cq->reserved++;
-	/* Some callers only retry. */
-	if (ret == -FI_EAGAIN)
-		ptrma_progress_poll(&ep->domain->engine);
 	return ret;
 }
 

@@ -1,19 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-/* Memory regions. Registering neither touches nor pins the memory. */
+#include "ofi/mr.h"
 
 #include "ofi/cntr.h"
 #include "ofi/unsupported.h"
 
 #include <stdlib.h>
 
+/* Clear of the keys that callers are likely to give their windows. */
+#define FIRST_PROVIDER_KEY (UINT64_C(1) << 56)
+
 #define ACCESS_FLAGS \
 	(FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_COLLECTIVE)
-
-struct ptrma_mr {
-	struct fid_mr mr;
-	struct ptrma_domain *domain;
-	struct ptrma_region region;
-};
 
 static struct ptrma_mr *mr_of(struct fid *fid)
 {
@@ -29,7 +26,10 @@ static int mr_close(struct fid *fid)
 	if (ptrma_engine_inherited(&mr->domain->engine))
 		return 0;
 	ptrma_domain_lock(mr->domain);
-	ret = ptrma_engine_remove_region(&mr->domain->engine, &mr->region);
+	if (mr->windows)
+		ret = PTRMA_FAIL(FI_EBUSY, MR, "a window is open on the region");
+	else
+		ret = ptrma_engine_remove_region(&mr->domain->engine, &mr->region);
 	if (!ret) {
 		mr->domain->children--;
 		if (cntr)
@@ -73,18 +73,15 @@ static struct fi_ops mr_fid_ops = {
 	.ops_open = ptrma_no_ops_open,
 };
 
-static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access, uint64_t offset,
-		  uint64_t key, uint64_t flags, struct fid_mr **out, void *context)
+int ptrma_mr_open(struct ptrma_domain *domain, const void *buf, size_t len, uint64_t access,
+		  uint64_t key, struct fid_mr **out, void *context)
 {
-	struct ptrma_domain *domain = ptrma_domain_of(fid);
 	struct ptrma_mr *mr;
 	int ret;
 
-	if (flags & ~FI_RMA_EVENT)
-		return PTRMA_FAIL(FI_EBADFLAGS, MR, "registration takes only FI_RMA_EVENT");
-	if ((access & ~ACCESS_FLAGS) || offset || len > UINTPTR_MAX - (uintptr_t)buf)
+	if ((access & ~ACCESS_FLAGS) || len > UINTPTR_MAX - (uintptr_t)buf)
 		return PTRMA_FAIL(FI_EINVAL, MR,
-				  "unknown access bits, an offset, or a range that wraps around");
+				  "unknown access bits, or a range that wraps around");
 	mr = calloc(1, sizeof(*mr));
 	if (!mr)
 		return -FI_ENOMEM;
@@ -93,9 +90,9 @@ static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
 	mr->region.extent =
 		(struct ptrma_extent){ domain->virtual_addresses ? (uintptr_t)buf : 0, len,
 				       access & (FI_REMOTE_READ | FI_REMOTE_WRITE) };
-	ptrma_domain_lock(domain);
-	mr->region.key = domain->provider_keys ? ++domain->next_key : key;
+	mr->region.key = key;
 	mr->mr = (struct fid_mr){ { FI_CLASS_MR, context, &mr_fid_ops }, NULL, mr->region.key };
+	ptrma_domain_lock(domain);
 	ret = ptrma_engine_add_region(&domain->engine, &mr->region);
 	domain->children += !ret;
 	ptrma_domain_unlock(domain);
@@ -109,11 +106,24 @@ static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
 static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,
 		   uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **mr, void *context)
 {
+	struct ptrma_domain *domain = ptrma_domain_of(fid);
+
 	if (flags & ~FI_RMA_EVENT)
 		return PTRMA_FAIL(FI_EBADFLAGS, MR, "registration takes only FI_RMA_EVENT");
 	if (count != 1 || !iov)
 		return PTRMA_FAIL(FI_EINVAL, MR, "a region is one range, not %zu", count);
-	return mr_reg(fid, iov->iov_base, iov->iov_len, access, offset, key, flags, mr, context);
+	if (offset)
+		return PTRMA_FAIL(FI_EINVAL, MR, "the offset of a region must be 0");
+	if (domain->provider_keys)
+		key = atomic_fetch_add(&domain->next_key, 1) + FIRST_PROVIDER_KEY;
+	return ptrma_mr_open(domain, iov->iov_base, iov->iov_len, access, key, mr, context);
+}
+
+static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access, uint64_t offset,
+		  uint64_t key, uint64_t flags, struct fid_mr **mr, void *context)
+{
+	return mr_regv(fid, &(struct iovec){ (void *)buf, len }, 1, access, offset, key, flags, mr,
+		       context);
 }
 
 static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,

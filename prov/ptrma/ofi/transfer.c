@@ -3,8 +3,6 @@
 
 #include "ofi/info.h"
 
-#include <inttypes.h>
-
 #define ALLOWED_FLAGS (PTRMA_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE)
 
 _Static_assert(sizeof(struct iovec) == sizeof(struct fi_ioc) &&
@@ -161,23 +159,13 @@ static int check_size(const struct ptrma_transfer *transfer, uint64_t flags, siz
 	return transfer->remote ? check_remote(transfer, units) : 0;
 }
 
-int ptrma_ep_find_peer(struct ptrma_ep *ep, fi_addr_t addr, struct ptrma_peer **peer)
-{
-	const struct ptrma_name *name = ptrma_av_name(ep->av, addr);
-
-	if (!name)
-		return PTRMA_FAIL(FI_EADDRNOTAVAIL, EP_DATA,
-				  "address %" PRIu64 " is not in the address vector", addr);
-	*peer = ptrma_port_bind_peer(&ep->port, addr, name);
-	return *peer ? 0 : PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a new peer");
-}
-
 ssize_t ptrma_transfer(struct fid_ep *fid, const struct ptrma_transfer *transfer)
 {
 	struct ptrma_ep *ep = ptrma_ep_of(&fid->fid);
 	uint64_t flags = transfer->flags;
-	struct ptrma_peer *peer;
-	struct ptrma_op *op;
+	struct ptrma_epoch *epoch = NULL;
+	struct ptrma_peer *peer = NULL;
+	struct ptrma_op *op = NULL;
 	int shift = 0, ret = check_call(ep, transfer);
 	size_t units = 0;
 
@@ -190,7 +178,12 @@ ssize_t ptrma_transfer(struct fid_ep *fid, const struct ptrma_transfer *transfer
 		return ret;
 
 	ptrma_domain_lock(ep->domain);
-	ret = ptrma_ep_begin(ep, transfer->peer, &peer, &op);
+	if (ep->windows)
+		ret = ptrma_window_admit(&ep->domain->windows, &ep->port, transfer->peer,
+					 transfer->remote ? transfer->remote->key : transfer->key,
+					 &epoch);
+	if (!ret)
+		ret = ptrma_ep_begin(ep, transfer->peer, &peer, &op);
 	if (!ret) {
 		const struct fi_rma_iov whole = { transfer->addr, units, transfer->key };
 
@@ -205,7 +198,14 @@ ssize_t ptrma_transfer(struct fid_ep *fid, const struct ptrma_transfer *transfer
 			cut(op, transfer, transfer->remote, transfer->remote_count, shift);
 		else
 			cut(op, transfer, &whole, 1, shift);
-		ptrma_post(peer, op);
+		ptrma_op_begin(&ep->port, op);
+		if (epoch)
+			ptrma_window_post(epoch, peer, op);
+		else
+			ptrma_post(peer, op);
+	} else if (ret == -FI_EAGAIN) {
+		/* Some callers only retry. */
+		ptrma_progress_poll(&ep->domain->engine);
 	}
 	ptrma_domain_unlock(ep->domain);
 	return ret;

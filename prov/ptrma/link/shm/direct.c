@@ -51,32 +51,58 @@ static bool choose_path(struct shm_conn *shm, const struct shm_entry *entry,
 	return (paths & PTRMA_SHM_COPY) && ptrma_shm_can_copy(shm);
 }
 
-static bool peer_is_gone(const struct shm_conn *shm)
+bool ptrma_shm_hung_up(struct ptrma_conn *conn)
 {
+	const struct shm_conn *shm = shm_conn_of(conn);
+
 	return atomic_load(&shm->theirs->closed) ||
 	       (atomic_load_explicit(&shm->board->life, memory_order_relaxed) & FUTEX_OWNER_DIED);
+}
+
+/* Finds and marks an entry, and gives its `live`. NULL leaves no mark. */
+static struct shm_entry *enter(struct shm_conn *shm, uint64_t key, bool latch, uint32_t *live)
+{
+	uint32_t index = ptrma_shm_lookup(shm->board, key, latch);
+	struct shm_entry *entry = &shm->board->entries[index];
+
+	if (!index)
+		return NULL;
+	/*
+	 * Mark, then look. The owner withdraws or closes, then looks at the mark; all are seq_cst.
+	 * The entry may have been reused before the mark, hence the key again.
+	 */
+	atomic_store(&shm->ours->mark, index);
+	*live = atomic_load(&entry->live);
+	if (*live && (*live > SHM_LIVE_REGION) == latch && !ptrma_shm_hung_up(&shm->conn) &&
+	    atomic_load_explicit(&entry->key, memory_order_relaxed) == key)
+		return entry;
+	ptrma_shm_direct_end(&shm->conn);
+	return NULL;
 }
 
 bool ptrma_shm_direct_begin(struct ptrma_conn *conn, const struct ptrma_access *access,
 			    struct ptrma_view *view)
 {
 	struct shm_conn *shm = shm_conn_of(conn);
-	uint32_t index = shm->terms.counts_access ? 0 : ptrma_shm_lookup(shm->board, access->key);
-	const struct shm_entry *entry = &shm->board->entries[index];
+	uint32_t live;
+	const struct shm_entry *entry =
+		shm->terms.counts_access ? NULL : enter(shm, access->key, false, &live);
 
-	if (!index)
-		return false;
-	/*
-	 * Mark, then look. The owner withdraws or closes, then looks at the mark; all are seq_cst.
-	 * The entry may have been reused before the mark, hence the key again.
-	 */
-	atomic_store(&shm->ours->mark, index);
-	if (atomic_load(&entry->live) && !peer_is_gone(shm) &&
-	    atomic_load_explicit(&entry->key, memory_order_relaxed) == access->key &&
-	    choose_path(shm, entry, access, view))
+	if (entry && choose_path(shm, entry, access, view))
 		return true;
 	ptrma_shm_direct_end(conn);
 	return false;
+}
+
+bool ptrma_shm_latch_begin(struct ptrma_conn *conn, uint64_t key, struct ptrma_latch_view *view)
+{
+	struct shm_conn *shm = shm_conn_of(conn);
+	struct shm_entry *entry =
+		shm->terms.seat < PTRMA_SEATS ? enter(shm, key, true, &view->generation) : NULL;
+
+	view->latch = entry ? &entry->latch : NULL;
+	view->seat = shm->terms.seat;
+	return entry;
 }
 
 /* Release: our accesses are over before the owner's fi_close() returns. */

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The hash table in which a domain publishes its regions. Peers read it without a lock. One that
- * is led astray by a change simply finds nothing and sends a frame, so a miss is always safe.
+ * The hash table in which a domain publishes its regions and latches. Peers read it without a lock.
+ * One that is led astray by a change simply finds nothing and sends a frame, so a miss is always
+ * safe.
  */
 
 #include "link/shm/shm.h"
@@ -43,27 +44,33 @@ static _Atomic uint32_t *bucket_of(struct shm_board *board, uint64_t key)
 }
 
 /* The link in the chain that leads to the key's entry, and that entry. */
-static _Atomic uint32_t *find_link(struct shm_board *board, uint64_t key, uint32_t *index)
+static _Atomic uint32_t *find_link(struct shm_board *board, uint64_t key, bool latch,
+				   uint32_t *index)
 {
 	_Atomic uint32_t *link = bucket_of(board, key);
 
 	for (int steps = 0; steps < MAX_CHAIN; steps++) {
+		struct shm_entry *entry;
+
 		*index = atomic_load_explicit(link, memory_order_acquire);
 		if (!*index || *index >= SHM_ENTRIES)
 			break;
-		if (atomic_load_explicit(&board->entries[*index].key, memory_order_relaxed) == key)
+		entry = &board->entries[*index];
+		if (atomic_load_explicit(&entry->key, memory_order_relaxed) == key &&
+		    (atomic_load_explicit(&entry->live, memory_order_relaxed) > SHM_LIVE_REGION) ==
+			    latch)
 			return link;
-		link = &board->entries[*index].next;
+		link = &entry->next;
 	}
 	*index = 0;
 	return link;
 }
 
-uint32_t ptrma_shm_lookup(struct shm_board *board, uint64_t key)
+uint32_t ptrma_shm_lookup(struct shm_board *board, uint64_t key, bool latch)
 {
 	uint32_t index;
 
-	find_link(board, key, &index);
+	find_link(board, key, latch, &index);
 	return index;
 }
 
@@ -95,6 +102,57 @@ static uint32_t take_entry(struct shm_directory *directory)
 	return directory->issued++;
 }
 
+/* An entry for the key, and where make_live() will link it; 0 if there is no room. */
+static uint32_t add_entry(struct shm_directory *directory, uint64_t key, bool latch,
+			  _Atomic uint32_t **tail)
+{
+	uint32_t index;
+
+	*tail = find_link(directory->board, key, latch, &index);
+	index = atomic_load_explicit(*tail, memory_order_relaxed) ? 0 : take_entry(directory);
+	if (!index)
+		FI_WARN_ONCE(
+			&ptrma_provider, FI_LOG_MR,
+			"the shm directory is full: further regions and locks take the doorbell path\n");
+	else
+		atomic_store_explicit(&directory->board->entries[index].key, key,
+				      memory_order_relaxed);
+	return index;
+}
+
+/* Release: whoever finds it, or sees it live, sees its fields. */
+static void make_live(struct shm_directory *directory, uint32_t index, uint32_t live,
+		      _Atomic uint32_t *tail)
+{
+	struct shm_entry *entry = &directory->board->entries[index];
+
+	atomic_store_explicit(&entry->next, 0, memory_order_relaxed);
+	atomic_store_explicit(&entry->live, live, memory_order_release);
+	atomic_store_explicit(tail, index, memory_order_release);
+}
+
+/* False while a peer has it marked; it is out of reach all the same. */
+static bool remove_entry(struct shm_link *link, uint32_t index, bool latch)
+{
+	struct shm_directory *directory = &link->directory;
+	struct shm_entry *entry = &directory->board->entries[index];
+	uint32_t found;
+	_Atomic uint32_t *chain =
+		find_link(directory->board, atomic_load(&entry->key), latch, &found);
+	struct shm_conn *shm;
+
+	if (found == index)
+		atomic_store(chain, atomic_load(&entry->next));
+	/* An origin marks, then reads `live`; both sides are seq_cst, so one sees the other. */
+	atomic_store(&entry->live, 0);
+	ptrma_list_for_each (&link->conns, shm, node) {
+		if (!shm->hung_up && atomic_load(&shm->theirs->mark) == index)
+			return false;
+	}
+	directory->spare[directory->spare_count++] = index;
+	return true;
+}
+
 /* A region that is not published is still served, by frames. */
 void ptrma_shm_publish(struct ptrma_link *link, struct ptrma_region *region)
 {
@@ -102,51 +160,48 @@ void ptrma_shm_publish(struct ptrma_link *link, struct ptrma_region *region)
 	const struct ptrma_heap_block *block = region->block;
 	struct shm_entry *entry;
 	_Atomic uint32_t *tail;
-	uint32_t present;
 
 	if (!region->extent.rights || region->counter || ptrma_region_unbounded(region))
 		return;
-	tail = find_link(directory->board, region->key, &present);
-	if (!atomic_load_explicit(tail, memory_order_relaxed))
-		region->published = take_entry(directory);
-	if (!region->published) {
-		FI_WARN_ONCE(&ptrma_provider, FI_LOG_MR,
-			     "the shm directory is full: further regions take the doorbell path\n");
+	region->published = add_entry(directory, region->key, false, &tail);
+	if (!region->published)
 		return;
-	}
 	entry = &directory->board->entries[region->published];
 	entry->extent = region->extent;
 	entry->base = region->base;
 	entry->heap_offset =
 		block ? block->offset + (region->base - (uintptr_t)block->base) : SHM_NOT_MAPPABLE;
-	atomic_store_explicit(&entry->key, region->key, memory_order_relaxed);
-	atomic_store_explicit(&entry->next, 0, memory_order_relaxed);
-	/* Release: whoever sees it live sees the fields above. */
-	atomic_store_explicit(&entry->live, 1, memory_order_release);
-	atomic_store_explicit(tail, region->published, memory_order_release);
+	make_live(directory, region->published, SHM_LIVE_REGION, tail);
 }
 
-bool ptrma_shm_withdraw(struct ptrma_link *base, struct ptrma_region *region)
+bool ptrma_shm_withdraw(struct ptrma_link *link, struct ptrma_region *region)
+{
+	if (region->published && remove_entry(shm_link_of(link), region->published, false))
+		region->published = 0;
+	return !region->published;
+}
+
+struct ptrma_latch *ptrma_shm_open_latch(struct ptrma_link *link, uint64_t key)
+{
+	struct shm_directory *directory = &shm_link_of(link)->directory;
+	_Atomic uint32_t *tail;
+	uint32_t index = add_entry(directory, key, true, &tail);
+	struct ptrma_latch *latch = &directory->board->entries[index].latch;
+
+	if (!index)
+		return NULL;
+	memset(latch, 0, sizeof(*latch));
+	make_live(directory, index, SHM_LIVE_REGION + 1 + directory->latches++ % INT32_MAX, tail);
+	return latch;
+}
+
+/* An entry that a peer has marked just now is given up for good: it is one cache line. */
+void ptrma_shm_close_latch(struct ptrma_link *base, struct ptrma_latch *latch)
 {
 	struct shm_link *link = shm_link_of(base);
-	struct shm_directory *directory = &link->directory;
-	struct shm_entry *entry = &directory->board->entries[region->published];
-	struct shm_conn *shm;
-	_Atomic uint32_t *chain;
-	uint32_t index;
 
-	if (!region->published)
-		return true;
-	chain = find_link(directory->board, region->key, &index);
-	if (index == region->published)
-		atomic_store(chain, atomic_load(&entry->next));
-	/* An origin marks, then reads `live`; both sides are seq_cst, so one sees the other. */
-	atomic_store(&entry->live, 0);
-	ptrma_list_for_each (&link->conns, shm, node) {
-		if (!shm->hung_up && atomic_load(&shm->theirs->mark) == region->published)
-			return false;
-	}
-	directory->spare[directory->spare_count++] = region->published;
-	region->published = 0;
-	return true;
+	remove_entry(link,
+		     (uint32_t)(container_of(latch, struct shm_entry, latch) -
+				link->directory.board->entries),
+		     true);
 }

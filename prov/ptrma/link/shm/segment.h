@@ -8,16 +8,23 @@
 #define SHM_BUCKETS (1 << 16)
 #define SHM_ENTRIES (1 << 18)
 #define SHM_NOT_MAPPABLE UINT64_MAX
+#define SHM_LIVE_REGION 1
 
-/* A published region. Its plain fields change only while it is not live and nobody has marked it.
+/* A published region or latch. Its plain fields change only while it is not live and nobody has
+ * marked it.
  */
 struct shm_entry {
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t key;
 	_Atomic uint32_t next; /* in its bucket; 0 ends the chain */
-	_Atomic uint32_t live;
-	struct ptrma_extent extent;
-	uint64_t base;
-	uint64_t heap_offset;
+	_Atomic uint32_t live; /* 0, SHM_LIVE_REGION, or above that a latch's generation */
+	union {
+		struct {
+			struct ptrma_extent extent;
+			uint64_t base;
+			uint64_t heap_offset;
+		};
+		struct ptrma_latch latch;
+	};
 };
 
 _Static_assert(sizeof(struct shm_entry) == PTRMA_CACHE_LINE, "a lookup reads one line");
@@ -54,7 +61,7 @@ struct shm_terms {
 	uint32_t holder;	/* the receiver's name on the sender's stripes */
 	uint8_t group;
 	uint8_t counts_access;
-	uint8_t unused[2];
+	uint16_t seat; /* the receiver's, on the sender's latches */
 };
 
 _Static_assert(sizeof(struct shm_terms) == 24, "wire format");

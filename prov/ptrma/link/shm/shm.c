@@ -23,8 +23,22 @@ static void unmap(void *map, size_t len)
 		munmap(map, len);
 }
 
+/* Past the last seat a peer's locks go by frames. */
+static unsigned int take_seat(struct shm_link *link)
+{
+	for (unsigned int seat = 0; seat < PTRMA_SEATS; seat++) {
+		if (!link->seat_taken[seat]) {
+			link->seat_taken[seat] = true;
+			return seat;
+		}
+	}
+	return PTRMA_NO_SEAT;
+}
+
 static void free_conn(struct shm_conn *shm)
 {
+	if (shm->conn.seat != PTRMA_NO_SEAT)
+		shm_link_of(shm->conn.link)->seat_taken[shm->conn.seat] = false;
 	ptrma_loop_remove(&shm->conn.link->env->loop, &shm->socket);
 	ptrma_list_remove(&shm->node);
 	ptrma_fd_close(&shm->socket.fd);
@@ -97,11 +111,13 @@ static int shm_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *at
 	shm->socket = (struct ptrma_watch){ on_socket_ready, -1 };
 	shm->segment_fd = shm->mem_fd = -1;
 	shm->rung_for = UINT32_MAX;
+	shm->conn.seat = take_seat(link);
 	shm->our_terms = (struct shm_terms){ .guard = (uintptr_t)link->guard,
 					     .cookie = link->guard->cookie,
 					     .holder = ptrma_stripes_new_holder(),
 					     .group = (uint8_t)(link->next_group++ % SHM_GROUPS),
-					     .counts_access = attr->counts_access };
+					     .counts_access = attr->counts_access,
+					     .seat = (uint16_t)shm->conn.seat };
 	memcpy(ours->body, &shm->our_terms, sizeof(shm->our_terms));
 	ours->fds[SHM_FD_BOARD] = link->directory.fd;
 	ours->fds[SHM_FD_STRIPES] = base->env->stripes_fd;
@@ -112,7 +128,7 @@ static int shm_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *at
 		int fd = ptrma_memfd_share("ptrma-rings", sizeof(*shm->segment), &segment);
 
 		if (fd < 0) {
-			free(shm);
+			free_conn(shm);
 			return fd;
 		}
 		shm->segment = segment;
@@ -256,4 +272,8 @@ const struct ptrma_link_ops ptrma_shm_ops = {
 	.direct_begin = ptrma_shm_direct_begin,
 	.direct_copy = ptrma_shm_copy,
 	.direct_end = ptrma_shm_direct_end,
+	.open_latch = ptrma_shm_open_latch,
+	.close_latch = ptrma_shm_close_latch,
+	.latch_begin = ptrma_shm_latch_begin,
+	.hung_up = ptrma_shm_hung_up,
 };

@@ -16,6 +16,7 @@ struct shm_directory {
 	uint32_t issued;   /* entries ever used, counting the unused entry 0 */
 	uint32_t reserved; /* entries that have pages */
 	uint32_t *spare, spare_count;
+	uint32_t latches; /* ever opened */
 };
 
 /* A page at a random address, by which a copy knows that a PID still means this process. */
@@ -34,6 +35,7 @@ struct shm_link {
 	struct ptrma_list active, dormant[SHM_GROUPS];
 	size_t active_count;
 	unsigned int next_group;
+	bool seat_taken[PTRMA_SEATS];
 	bool warned_of_copy;
 	struct robust_list_head robust_head;
 	struct robust_list robust_life;
@@ -90,7 +92,9 @@ static inline bool shm_peer_polls(const struct shm_conn *shm)
 /* directory.c */
 int ptrma_shm_directory_open(struct shm_directory *directory);
 void ptrma_shm_directory_close(struct shm_directory *directory);
-uint32_t ptrma_shm_lookup(struct shm_board *board, uint64_t key);
+uint32_t ptrma_shm_lookup(struct shm_board *board, uint64_t key, bool latch);
+struct ptrma_latch *ptrma_shm_open_latch(struct ptrma_link *link, uint64_t key);
+void ptrma_shm_close_latch(struct ptrma_link *link, struct ptrma_latch *latch);
 void ptrma_shm_publish(struct ptrma_link *link, struct ptrma_region *region);
 bool ptrma_shm_withdraw(struct ptrma_link *link, struct ptrma_region *region);
 
@@ -107,6 +111,8 @@ void ptrma_shm_stop_polling(struct shm_conn *shm);
 /* direct.c */
 bool ptrma_shm_direct_begin(struct ptrma_conn *conn, const struct ptrma_access *access,
 			    struct ptrma_view *view);
+bool ptrma_shm_latch_begin(struct ptrma_conn *conn, uint64_t key, struct ptrma_latch_view *view);
+bool ptrma_shm_hung_up(struct ptrma_conn *conn);
 void ptrma_shm_direct_end(struct ptrma_conn *conn);
 
 /* copy.c */

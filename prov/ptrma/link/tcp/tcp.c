@@ -9,6 +9,7 @@
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
@@ -239,6 +240,13 @@ static const struct ptrma_slot *tcp_unsent(struct ptrma_conn *conn)
 	return tcp->filled ? &tcp->slot : NULL;
 }
 
+static bool tcp_hung_up(struct ptrma_conn *conn)
+{
+	struct pollfd socket = { .fd = tcp_conn_of(conn)->fd, .events = POLLRDHUP };
+
+	return poll(&socket, 1, 0) > 0;
+}
+
 const struct ptrma_link_ops ptrma_tcp_ops = {
 	.name = "tcp",
 	.bulk_max = PTRMA_MIB,
@@ -255,4 +263,5 @@ const struct ptrma_link_ops ptrma_tcp_ops = {
 	.unsent = tcp_unsent,
 	.poll = tcp_poll,
 	.attend = tcp_attend,
+	.hung_up = tcp_hung_up,
 };

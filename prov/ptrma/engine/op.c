@@ -1,0 +1,85 @@
+/* SPDX-License-Identifier: MIT */
+/* The beginning and the end of an operation, whichever way it goes in between. */
+
+#include "base/log.h"
+#include "engine/port.h"
+#include "engine/wire.h"
+
+#include <inttypes.h>
+
+static const char *keep(char **room, const char *bytes, size_t len)
+{
+	char *copy = *room;
+
+	if (!bytes)
+		return NULL;
+	ptrma_copy(copy, bytes, len);
+	*room += len;
+	return copy;
+}
+
+void ptrma_op_begin(struct ptrma_port *port, struct ptrma_op *op)
+{
+	const struct ptrma_segment *last = &op->segments[op->segment_count - 1];
+
+	ptrma_list_remove(&op->node);
+	op->status = PTRMA_OK;
+	op->next = (struct ptrma_cursor){ 0, 0 };
+	op->frames = op->answered = 0;
+	op->epoch = NULL;
+	op->held = false;
+	port->queued_ops++;
+	port->engine->outstanding++;
+	if (op->flags & FI_INJECT) {
+		char *room = op->injected;
+
+		for (struct ptrma_segment *segment = op->segments; segment <= last; segment++) {
+			segment->operand = keep(&room, segment->operand, segment->len);
+			segment->compare = keep(&room, segment->compare, segment->len);
+		}
+		port->injects++;
+	}
+	/* The target may have to wait for room in its CQ, and cannot hold bulk data back meanwhile.
+	 */
+	if ((op->flags & FI_REMOTE_CQ_DATA) && last->len > PTRMA_INLINE_MAX)
+		op->segments[op->segment_count++] = (struct ptrma_segment){ .key = last->key };
+}
+
+void ptrma_op_hold(struct ptrma_port *port, struct ptrma_op *op)
+{
+	op->held = true;
+	port->queued_ops--;
+	port->held_ops++;
+}
+
+void ptrma_op_log_failure(const struct ptrma_op *op, const char *where)
+{
+	PTRMA_WARN(EP_DATA,
+		   "%s of %" PRIu64 " bytes at %#" PRIx64 ", key %#" PRIx64 ", on %s failed: %s",
+		   ptrma_kind_name(op->kind), op->len, op->segments[0].addr, op->segments[0].key,
+		   where, ptrma_status_text(op->status));
+}
+
+void ptrma_op_complete(struct ptrma_port *port, struct ptrma_op *op)
+{
+	ptrma_list_remove(&op->node);
+	if (port->closing) {
+		port->up->discard(port, op);
+	} else {
+		if (op->status) {
+			port->stats.errors++;
+		} else {
+			port->stats.operations[op->path][op->kind].count++;
+			port->stats.operations[op->path][op->kind].bytes += op->len;
+		}
+		port->up->complete(port, op);
+	}
+	port->engine->outstanding--;
+	--*(op->held ? &port->held_ops : &port->queued_ops);
+	if ((op->flags & FI_INJECT) && !--port->injects)
+		ptrma_cond_wake(&port->injects_done);
+	/* At the front, so that the next operation finds it in the cache. */
+	ptrma_list_append(port->spare_ops.next, &op->node);
+	if (op->epoch)
+		port->engine->control->op_done(op);
+}

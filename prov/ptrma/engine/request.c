@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: MIT */
+#include "engine/request.h"
+
+#include "base/memory.h"
+
+struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_max)
+{
+	const struct ptrma_segment *segment = &op->segments[op->next.segment];
+	bool bulk = bulk_max && !ptrma_kind_is_atomic(op->kind) && segment->len > PTRMA_INLINE_MAX;
+	size_t most = bulk ? bulk_max : PTRMA_INLINE_MAX >> (op->kind == PTRMA_KIND_COMPARE_ATOMIC);
+	uint64_t left = segment->len - op->next.offset;
+	struct ptrma_request request = {
+		.kind = (uint8_t)op->kind,
+		.flags = bulk ? PTRMA_REQUEST_BULK : 0,
+		.op = op->op,
+		.datatype = op->datatype,
+		.len = (uint32_t)ptrma_min(left, most),
+		.key = segment->key,
+		.addr = segment->addr + op->next.offset,
+	};
+
+	request.beyond = segment->reach - op->next.offset - request.len;
+	if (request.len == left && op->next.segment + 1 == op->segment_count) {
+		request.flags |= PTRMA_REQUEST_LAST;
+		if (op->flags & FI_REMOTE_CQ_DATA) {
+			request.flags |= PTRMA_REQUEST_CQ_DATA;
+			request.cq_data = op->cq_data;
+		}
+	}
+	return request;
+}
+
+void ptrma_request_write(const struct ptrma_request *request, const struct ptrma_op *op,
+			 char *frame)
+{
+	const struct ptrma_segment *segment = &op->segments[op->next.segment];
+	char *payload = frame + sizeof(*request);
+
+	memcpy(frame, request, sizeof(*request));
+	if (ptrma_request_is_bulk(request) || !ptrma_request_payload(request))
+		return;
+	ptrma_copy(payload, segment->operand + op->next.offset, request->len);
+	if (op->kind == PTRMA_KIND_COMPARE_ATOMIC)
+		ptrma_copy(payload + request->len, segment->compare + op->next.offset,
+			   request->len);
+}
+
+bool ptrma_request_valid(const struct ptrma_request *request, size_t payload, size_t bulk_max)
+{
+	bool atomic = ptrma_kind_is_atomic(request->kind);
+
+	if (request->kind > PTRMA_KIND_COMPARE_ATOMIC ||
+	    ((request->flags & PTRMA_REQUEST_CQ_DATA) && !(request->flags & PTRMA_REQUEST_LAST)))
+		return false;
+	if (ptrma_request_is_bulk(request))
+		return !atomic && !payload && request->len && request->len <= bulk_max &&
+		       !(request->flags & PTRMA_REQUEST_CQ_DATA);
+	if (atomic && (!ptrma_atomic_valid(request->kind, request->op, request->datatype) ||
+		       (request->len & (ptrma_datatype_size(request->datatype) - 1))))
+		return false;
+	return request->len <= PTRMA_INLINE_MAX && payload == ptrma_request_payload(request);
+}
+
+enum ptrma_status ptrma_request_locate(struct ptrma_engine *engine,
+				       const struct ptrma_request *request,
+				       struct ptrma_region **region)
+{
+	uint64_t reach = request->len;
+
+	*region = ptrma_regions_find(&engine->env.regions, request->key);
+	if (!request->len)
+		return PTRMA_OK;
+	if (!*region)
+		return PTRMA_BAD_KEY;
+	if (!(request->flags & PTRMA_REQUEST_LAST) &&
+	    __builtin_add_overflow(reach, request->beyond, &reach))
+		return PTRMA_BAD_RANGE;
+	return ptrma_extent_check(&(*region)->extent, request->addr, reach,
+				  ptrma_kind_rights(request->kind, request->op));
+}
+
+enum ptrma_status ptrma_request_probe(const struct ptrma_request *request,
+				      const struct ptrma_region *region)
+{
+	if (!request->len || !(ptrma_region_unbounded(region) || ptrma_request_is_bulk(request)))
+		return PTRMA_OK;
+	return ptrma_memory_usable(ptrma_region_at(region, request->addr), request->len,
+				   ptrma_request_payload(request))
+		       ? PTRMA_OK
+		       : PTRMA_UNMAPPED;
+}
+
+bool ptrma_request_hold(struct ptrma_engine *engine, const struct ptrma_request *request,
+			const struct ptrma_region *region)
+{
+	return !ptrma_kind_is_atomic(request->kind) ||
+	       ptrma_stripes_lock(engine->env.stripes,
+				  (uintptr_t)ptrma_region_at(region, request->addr), request->len,
+				  PTRMA_HOLDER_OWNER, 0);
+}
+
+void ptrma_request_release(struct ptrma_engine *engine, const struct ptrma_request *request,
+			   const struct ptrma_region *region)
+{
+	if (ptrma_kind_is_atomic(request->kind))
+		ptrma_stripes_unlock(engine->env.stripes,
+				     (uintptr_t)ptrma_region_at(region, request->addr),
+				     request->len);
+}
+
+void ptrma_request_apply(const struct ptrma_request *request, const struct ptrma_region *region,
+			 const char *payload, char *result)
+{
+	char *memory = ptrma_region_at(region, request->addr);
+	const struct ptrma_operands operands = {
+		request->op,
+		request->datatype,
+		payload,
+		request->kind == PTRMA_KIND_COMPARE_ATOMIC ? payload + request->len : NULL,
+		result,
+	};
+
+	if (request->kind == PTRMA_KIND_WRITE)
+		ptrma_copy(memory, payload, request->len);
+	else if (request->kind == PTRMA_KIND_READ)
+		ptrma_copy(result, memory, request->len);
+	else
+		ptrma_atomic_apply(&operands, memory, request->len);
+}

@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: MIT */
+/* Memory regions. Registering neither touches nor pins the memory. */
+#ifndef PTRMA_OFI_MR_H
+#define PTRMA_OFI_MR_H
+
+#include "ofi/domain.h"
+
+struct ptrma_mr {
+	struct fid_mr mr;
+	struct ptrma_domain *domain;
+	struct ptrma_region region;
+	size_t windows;
+};
+
+/* As fi_mr_reg(), but with this key also in a domain whose keys the provider chooses. */
+int ptrma_mr_open(struct ptrma_domain *domain, const void *buf, size_t len, uint64_t access,
+		  uint64_t key, struct fid_mr **mr, void *context);
+
+#endif

@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: MIT */
+#include "ofi/win.h"
+
+#include "ofi/unsupported.h"
+
+#include <stdlib.h>
+
+/* -FI_EBUSY if a stopped peer is inside the region. */
+static int release_memory(struct ptrma_win *win)
+{
+	int ret = win->owns_mr ? fi_close(&win->mr->mr.fid) : 0;
+
+	if (ret)
+		return ret;
+	win->owns_mr = false;
+	return win->allocation ? fi_ptrma_mem_free(&win->ep->domain->domain, win->allocation) : 0;
+}
+
+static int win_close(struct fid *fid)
+{
+	struct ptrma_win *win = ptrma_win_of(fid);
+	struct ptrma_domain *domain = win->ep->domain;
+	int ret;
+
+	if (ptrma_engine_inherited(&domain->engine))
+		return 0;
+	ptrma_domain_lock(domain);
+	ret = win->window ? ptrma_sync_may_close(&win->window->sync) : 0;
+	if (!ret && win->window) {
+		ptrma_window_close(win->window);
+		win->window = NULL;
+		win->mr->windows--;
+	}
+	ptrma_domain_unlock(domain);
+	if (ret || (ret = release_memory(win)))
+		return ret;
+	ptrma_domain_lock(domain);
+	win->ep->windows--;
+	ptrma_domain_unlock(domain);
+	ptrma_cond_destroy(&win->changed);
+	free(win);
+	return 0;
+}
+
+static struct fi_ops win_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = win_close,
+	.bind = ptrma_no_bind,
+	.control = ptrma_no_control,
+	.ops_open = ptrma_no_ops_open,
+};
+
+/* A newer caller's structure may be longer, as long as it asks for nothing that we lack. */
+static int check_attr(const struct fi_ptrma_win_attr *attr)
+{
+	if (!attr || attr->size < sizeof(*attr))
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
+				  "attr->size must be sizeof(struct fi_ptrma_win_attr)");
+	for (size_t i = sizeof(*attr); i < attr->size; i++) {
+		if (((const char *)attr)[i])
+			return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "the window needs a newer ptrma");
+	}
+	if (attr->flags || (attr->members && !attr->count))
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
+				  "a window takes no flags, and a member list needs a count");
+	return 0;
+}
+
+static int acquire_memory(struct ptrma_win *win, const struct fi_ptrma_win_attr *attr)
+{
+	struct ptrma_domain *domain = win->ep->domain;
+	struct fid_mr *mr = attr->mr;
+	int ret = 0;
+
+	if (!mr && !attr->base && attr->len)
+		ret = fi_ptrma_mem_alloc(&domain->domain, attr->len, &win->allocation);
+	if (!mr && !ret) {
+		ret = ptrma_mr_open(domain, attr->base ? attr->base : win->allocation, attr->len,
+				    attr->access ? attr->access : FI_REMOTE_READ | FI_REMOTE_WRITE,
+				    attr->key, &mr, NULL);
+		win->owns_mr = !ret;
+	}
+	if (ret)
+		return ret;
+	win->mr = container_of(mr, struct ptrma_mr, mr);
+	if (win->mr->domain != domain)
+		return PTRMA_FAIL(FI_EDOMAIN, EP_CTRL, "the region belongs to another domain");
+	win->base = (void *)win->mr->region.base;
+	return 0;
+}
+
+static int open_window(struct ptrma_win *win, const struct fi_ptrma_win_attr *attr)
+{
+	struct ptrma_ep *ep = win->ep;
+	struct ptrma_window_attr window_attr = { win->mr->region.key, attr->members, attr->count };
+	int ret;
+
+	ptrma_domain_lock(ep->domain);
+	if (!window_attr.count)
+		window_attr.count = ep->av->count;
+	ret = ptrma_window_open(&ep->domain->windows, &ep->port, &ep->agenda, &window_attr,
+				&win->window);
+	ep->windows += !ret;
+	win->mr->windows += !ret;
+	ptrma_domain_unlock(ep->domain);
+	return ret;
+}
+
+int ptrma_win_open(struct fid_ep *fid, const struct fi_ptrma_win_attr *attr,
+		   struct fid_ptrma_win **out, void *context)
+{
+	struct ptrma_ep *ep = ptrma_ep_of(&fid->fid);
+	struct ptrma_win *win;
+	int ret = check_attr(attr);
+
+	if (ret)
+		return ret;
+	if (!ep->enabled)
+		return PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the endpoint is not enabled");
+	win = malloc(sizeof(*win));
+	if (!win)
+		return -FI_ENOMEM;
+	*win = (struct ptrma_win){ .win = { { FI_PTRMA_CLASS_WIN, context, &win_fid_ops },
+					    &ptrma_win_ops },
+				   .ep = ep,
+				   .timeout_ms = attr->timeout_ms > 0 ? attr->timeout_ms : -1 };
+	ret = acquire_memory(win, attr);
+	if (!ret)
+		ret = open_window(win, attr);
+	if (ret) {
+		release_memory(win);
+		free(win);
+		return ret;
+	}
+	ptrma_cond_init(&win->changed);
+	*out = &win->win;
+	return 0;
+}

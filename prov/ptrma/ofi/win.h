@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/* The window object of fi_ext_ptrma.h. */
+#ifndef PTRMA_OFI_WIN_H
+#define PTRMA_OFI_WIN_H
+
+#include "ofi/ep.h"
+#include "ofi/mr.h"
+
+struct ptrma_win {
+	struct fid_ptrma_win win;
+	struct ptrma_ep *ep;
+	struct ptrma_window *window; /* NULL once a close has begun */
+	struct ptrma_mr *mr;
+	bool owns_mr;
+	void *base, *allocation;
+	int timeout_ms;
+	struct ptrma_cond changed;
+};
+
+static inline struct ptrma_win *ptrma_win_of(struct fid *fid)
+{
+	return container_of(fid, struct ptrma_win, win.fid);
+}
+
+extern const struct fi_ptrma_ops_win ptrma_win_ops;
+
+int ptrma_win_open(struct fid_ep *ep, const struct fi_ptrma_win_attr *attr,
+		   struct fid_ptrma_win **win, void *context);
+
+/* With the lock. False if no asynchronous call with this context is pending. */
+bool ptrma_win_cancel(struct ptrma_ep *ep, void *context);
+
+#endif

@@ -1,0 +1,439 @@
+/* SPDX-License-Identifier: MIT */
+/* A window's synchronization calls: their arguments, and blocking or reporting to the CQ. */
+
+#include "ofi/win.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define LOCK_OPTIONS (FI_PTRMA_NOCHECK | FI_PTRMA_TRY | FI_PTRMA_RECOVER)
+
+enum verb {
+	LOCK,
+	UNLOCK,
+	FLUSH,
+	FLUSH_LOCAL,
+	LOCK_ALL,
+	UNLOCK_ALL,
+	FLUSH_ALL,
+	FLUSH_LOCAL_ALL,
+	FENCE,
+	POST,
+	START,
+	COMPLETE,
+	WAIT,
+	TEST,
+};
+
+static const struct {
+	const char *name;
+	uint64_t flags;
+} verbs[] = {
+	[LOCK] = { "lock", FI_PTRMA_SHARED | FI_PTRMA_EXCLUSIVE | LOCK_OPTIONS },
+	[UNLOCK] = { "unlock", 0 },
+	[FLUSH] = { "flush", 0 },
+	[FLUSH_LOCAL] = { "flush_local", 0 },
+	[LOCK_ALL] = { "lock_all", FI_PTRMA_SHARED | LOCK_OPTIONS },
+	[UNLOCK_ALL] = { "unlock_all", 0 },
+	[FLUSH_ALL] = { "flush_all", 0 },
+	[FLUSH_LOCAL_ALL] = { "flush_local_all", 0 },
+	[FENCE] = { "fence", FI_PTRMA_NOPRECEDE | FI_PTRMA_NOSUCCEED },
+	[POST] = { "post", FI_PTRMA_NOCHECK },
+	[START] = { "start", FI_PTRMA_NOCHECK },
+	[COMPLETE] = { "complete", 0 },
+	[WAIT] = { "wait", 0 },
+	[TEST] = { "test", 0 },
+};
+
+struct request {
+	enum verb verb;
+	uint64_t flags;
+	void *context;
+	const fi_addr_t *addrs; /* the target, or the group */
+	size_t count;
+	uint32_t *ranks;
+};
+
+struct pending {
+	struct ptrma_sync_wait wait;
+	struct ptrma_win *win;
+	enum verb verb;
+	bool over;
+	/* Only if it is asynchronous. */
+	struct ptrma_list node;
+	void *context;
+};
+
+static int find_ranks(const struct ptrma_win *win, const struct request *request)
+{
+	if (!win->window)
+		return PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the window is being closed");
+	for (size_t i = 0; i < request->count; i++) {
+		request->ranks[i] = ptrma_window_rank(win->window, request->addrs[i]);
+		if (request->ranks[i] == PTRMA_NO_RANK)
+			return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
+					  "address %" PRIu64 " is not a member of the window",
+					  request->addrs[i]);
+	}
+	return 0;
+}
+
+static int submit(struct ptrma_sync *sync, const struct request *request,
+		  struct ptrma_sync_wait *wait)
+{
+	enum verb verb = request->verb;
+
+	switch (verb) {
+	case LOCK:
+		return ptrma_sync_lock(sync, request->ranks[0], request->flags,
+				       (uintptr_t)pthread_self(), wait);
+	case UNLOCK:
+		return ptrma_sync_unlock(sync, request->ranks[0], wait);
+	case FLUSH:
+	case FLUSH_LOCAL:
+		return ptrma_sync_flush(sync, request->ranks[0], verb == FLUSH_LOCAL, wait);
+	case LOCK_ALL:
+		return ptrma_sync_lock_all(sync, request->flags, (uintptr_t)pthread_self(), wait);
+	case UNLOCK_ALL:
+		return ptrma_sync_unlock_all(sync, wait);
+	case FLUSH_ALL:
+	case FLUSH_LOCAL_ALL:
+		return ptrma_sync_flush_all(sync, verb == FLUSH_LOCAL_ALL, wait);
+	case FENCE:
+		return ptrma_sync_fence(sync, request->flags, wait);
+	case POST:
+		return ptrma_sync_post(sync, request->ranks, request->count, request->flags, wait);
+	case START:
+		return ptrma_sync_start(sync, request->ranks, request->count, request->flags, wait);
+	case COMPLETE:
+		return ptrma_sync_complete(sync, wait);
+	default:
+		return ptrma_sync_wait_for_origins(sync, verb == TEST, wait);
+	}
+}
+
+static void log_failure(const struct pending *pending)
+{
+	enum ptrma_status status = pending->wait.status;
+
+	if (status && status != PTRMA_LOCK_BUSY && status != PTRMA_CANCELED)
+		PTRMA_WARN(EP_CTRL, "%s on window %#" PRIx64 " failed: %s",
+			   verbs[pending->verb].name, pending->win->mr->region.key,
+			   ptrma_status_text(status));
+}
+
+static void wake_caller(struct ptrma_sync_wait *wait)
+{
+	struct pending *pending = container_of(wait, struct pending, wait);
+
+	pending->over = true;
+	ptrma_cond_wake(&pending->win->changed);
+}
+
+/* False at the window's timeout. */
+static bool block_until(struct ptrma_win *win, const bool *over)
+{
+	struct ptrma_engine *engine = &win->ep->domain->engine;
+	struct ptrma_wait wait = { .cond = &win->changed, .expects = true };
+
+	ptrma_engine_settle(engine);
+	if (*over)
+		return true;
+	wait.deadline = ptrma_deadline(win->timeout_ms);
+	while (!*over && ptrma_progress_wait(engine, &wait))
+		;
+	return *over;
+}
+
+static int call_blocking(struct ptrma_win *win, const struct request *request)
+{
+	struct pending pending = { .wait.done = wake_caller, .win = win, .verb = request->verb };
+	int ret = submit(&win->window->sync, request, &pending.wait);
+
+	if (ret)
+		return ret;
+	if (!block_until(win, &pending.over))
+		ptrma_sync_give_up(&win->window->sync, &pending.wait, PTRMA_TIMED_OUT);
+	log_failure(&pending);
+	return -ptrma_status_code(pending.wait.status);
+}
+
+static void write_entry(struct ptrma_sync_wait *wait)
+{
+	struct pending *pending = container_of(wait, struct pending, wait);
+	struct ptrma_cq *cq = pending->win->ep->tx.cq;
+
+	log_failure(pending);
+	cq->reserved--;
+	*ptrma_cq_add(cq) =
+		(struct ptrma_completion){ .entry = { pending->context, FI_PTRMA_SYNC_EVENT },
+					   .status = wait->status };
+	ptrma_list_remove(&pending->node);
+	free(pending);
+}
+
+static int call_async(struct ptrma_win *win, const struct request *request)
+{
+	struct ptrma_cq *cq = win->ep->tx.cq;
+	struct pending *pending;
+	int ret;
+
+	if (!cq)
+		return PTRMA_FAIL(FI_ENOCQ, EP_CTRL, "FI_PTRMA_ASYNC needs a transmit CQ");
+	if (!ptrma_cq_has_room(cq))
+		return -FI_EAGAIN;
+	pending = malloc(sizeof(*pending));
+	if (!pending)
+		return PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for an asynchronous call");
+	*pending = (struct pending){ .wait.done = write_entry,
+				     .win = win,
+				     .verb = request->verb,
+				     .context = request->context };
+	cq->reserved++;
+	ptrma_list_append(&win->ep->async_calls, &pending->node);
+	ret = submit(&win->window->sync, request, &pending->wait);
+	if (ret) {
+		cq->reserved--;
+		ptrma_list_remove(&pending->node);
+		free(pending);
+	}
+	return ret;
+}
+
+bool ptrma_win_cancel(struct ptrma_ep *ep, void *context)
+{
+	struct pending *pending;
+
+	ptrma_list_for_each (&ep->async_calls, pending, node) {
+		if (pending->context == context) {
+			ptrma_sync_give_up(&pending->win->window->sync, &pending->wait,
+					   PTRMA_CANCELED);
+			ptrma_engine_settle(&ep->domain->engine);
+			return true;
+		}
+	}
+	return false;
+}
+
+static int call(struct fid_ptrma_win *fid, const struct request *request)
+{
+	struct ptrma_win *win = ptrma_win_of(&fid->fid);
+	struct ptrma_domain *domain = win->ep->domain;
+	uint64_t unknown = request->flags & ~(verbs[request->verb].flags | FI_PTRMA_ASYNC);
+	int ret;
+
+	if (unknown)
+		return PTRMA_FAIL(FI_EBADFLAGS, EP_CTRL, "%s does not take the flags %#" PRIx64,
+				  verbs[request->verb].name, unknown);
+	ptrma_domain_lock(domain);
+	if (request->verb == TEST)
+		ptrma_progress_poll(&domain->engine);
+	ret = find_ranks(win, request);
+	if (!ret)
+		ret = request->flags & FI_PTRMA_ASYNC ? call_async(win, request)
+						      : call_blocking(win, request);
+	ptrma_engine_settle(&domain->engine);
+	ptrma_domain_unlock(domain);
+	return ret;
+}
+
+static int call_on_target(struct fid_ptrma_win *win, enum verb verb, fi_addr_t target,
+			  uint64_t flags, void *context)
+{
+	uint32_t rank = 0;
+
+	return call(win, &(struct request){ verb, flags, context, &target, 1, &rank });
+}
+
+static int call_on_window(struct fid_ptrma_win *win, enum verb verb, uint64_t flags, void *context)
+{
+	uint32_t no_rank = 0;
+
+	return call(win, &(struct request){ verb, flags, context, NULL, 0, &no_rank });
+}
+
+static int call_on_group(struct fid_ptrma_win *win, enum verb verb, const fi_addr_t *group,
+			 size_t count, uint64_t flags, void *context)
+{
+	uint32_t few[64], *ranks = few;
+	int ret;
+
+	if (count && !group)
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "%s: the group is NULL", verbs[verb].name);
+	if (count > count_of(few) && !(ranks = calloc(count, sizeof(*ranks))))
+		return PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for a group of %zu", count);
+	ret = call(win, &(struct request){ verb, flags, context, group, count, ranks });
+	if (ranks != few)
+		free(ranks);
+	return ret;
+}
+
+static int win_lock(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags, void *context)
+{
+	if (!(flags & FI_PTRMA_SHARED) == !(flags & FI_PTRMA_EXCLUSIVE))
+		return PTRMA_FAIL(FI_EBADFLAGS, EP_CTRL,
+				  "a lock is either FI_PTRMA_SHARED or FI_PTRMA_EXCLUSIVE");
+	return call_on_target(win, LOCK, target, flags, context);
+}
+
+static int win_unlock(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags, void *context)
+{
+	return call_on_target(win, UNLOCK, target, flags, context);
+}
+
+static int win_flush(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags, void *context)
+{
+	return call_on_target(win, FLUSH, target, flags, context);
+}
+
+static int win_flush_local(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags,
+			   void *context)
+{
+	return call_on_target(win, FLUSH_LOCAL, target, flags, context);
+}
+
+static int win_lock_all(struct fid_ptrma_win *win, uint64_t flags, void *context)
+{
+	return call_on_window(win, LOCK_ALL, flags, context);
+}
+
+static int win_unlock_all(struct fid_ptrma_win *win, uint64_t flags, void *context)
+{
+	return call_on_window(win, UNLOCK_ALL, flags, context);
+}
+
+static int win_flush_all(struct fid_ptrma_win *win, uint64_t flags, void *context)
+{
+	return call_on_window(win, FLUSH_ALL, flags, context);
+}
+
+static int win_flush_local_all(struct fid_ptrma_win *win, uint64_t flags, void *context)
+{
+	return call_on_window(win, FLUSH_LOCAL_ALL, flags, context);
+}
+
+static int win_fence(struct fid_ptrma_win *win, uint64_t flags, void *context)
+{
+	return call_on_window(win, FENCE, flags, context);
+}
+
+static int win_complete(struct fid_ptrma_win *win, uint64_t flags, void *context)
+{
+	return call_on_window(win, COMPLETE, flags, context);
+}
+
+static int win_wait(struct fid_ptrma_win *win, uint64_t flags, void *context)
+{
+	return call_on_window(win, WAIT, flags, context);
+}
+
+static int win_post(struct fid_ptrma_win *win, const fi_addr_t *group, size_t count, uint64_t flags,
+		    void *context)
+{
+	return call_on_group(win, POST, group, count, flags, context);
+}
+
+static int win_start(struct fid_ptrma_win *win, const fi_addr_t *group, size_t count,
+		     uint64_t flags, void *context)
+{
+	return call_on_group(win, START, group, count, flags, context);
+}
+
+static int win_test(struct fid_ptrma_win *win)
+{
+	return call_on_window(win, TEST, 0, NULL);
+}
+
+static void *win_base(struct fid_ptrma_win *win)
+{
+	return ptrma_win_of(&win->fid)->base;
+}
+
+/* The lock orders what the progress thread wrote; the fence, what peers write directly. */
+static int win_sync(struct fid_ptrma_win *win)
+{
+	struct ptrma_domain *domain = ptrma_win_of(&win->fid)->ep->domain;
+
+	ptrma_domain_lock(domain);
+	ptrma_fence();
+	ptrma_domain_unlock(domain);
+	return 0;
+}
+
+struct pending_query {
+	struct ptrma_query query;
+	struct ptrma_win *win;
+	bool over;
+};
+
+static void wake_asker(struct ptrma_query *query)
+{
+	struct pending_query *pending = container_of(query, struct pending_query, query);
+
+	pending->over = true;
+	ptrma_cond_wake(&pending->win->changed);
+}
+
+static int ask_state(struct ptrma_win *win, uint32_t rank, struct fi_ptrma_lock_state *state)
+{
+	struct pending_query pending = { .query.done = wake_asker, .win = win };
+	const struct ptrma_lock_report *report = &pending.query.report;
+
+	ptrma_window_query(win->window, rank, &pending.query);
+	if (!block_until(win, &pending.over)) {
+		ptrma_window_forget_query(&pending.query);
+		pending.query.status = PTRMA_TIMED_OUT;
+	}
+	if (pending.query.status)
+		return PTRMA_FAIL(ptrma_status_code(pending.query.status), EP_CTRL,
+				  "lock_query failed: %s", ptrma_status_text(pending.query.status));
+	state->mode = 0;
+	if (report->holders)
+		state->mode = report->exclusive ? FI_PTRMA_EXCLUSIVE : FI_PTRMA_SHARED;
+	state->holders = report->holders;
+	state->waiters = report->waiters;
+	state->holder = report->holder < win->window->sync.count
+				? ptrma_window_addr(win->window, report->holder)
+				: FI_ADDR_NOTAVAIL;
+	state->owner_dead = report->owner_dead;
+	return 0;
+}
+
+static int win_lock_query(struct fid_ptrma_win *fid, fi_addr_t target,
+			  struct fi_ptrma_lock_state *state)
+{
+	struct ptrma_win *win = ptrma_win_of(&fid->fid);
+	uint32_t rank = 0;
+	int ret;
+
+	if (!state || state->size < sizeof(*state))
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
+				  "state->size must be sizeof(struct fi_ptrma_lock_state)");
+	ptrma_domain_lock(win->ep->domain);
+	ret = find_ranks(win, &(struct request){ .addrs = &target, .count = 1, .ranks = &rank });
+	if (!ret)
+		ret = ask_state(win, rank, state);
+	ptrma_domain_unlock(win->ep->domain);
+	return ret;
+}
+
+const struct fi_ptrma_ops_win ptrma_win_ops = {
+	.size = sizeof(struct fi_ptrma_ops_win),
+	.base = win_base,
+	.lock = win_lock,
+	.unlock = win_unlock,
+	.flush = win_flush,
+	.flush_local = win_flush_local,
+	.lock_all = win_lock_all,
+	.unlock_all = win_unlock_all,
+	.flush_all = win_flush_all,
+	.flush_local_all = win_flush_local_all,
+	.fence = win_fence,
+	.post = win_post,
+	.start = win_start,
+	.complete = win_complete,
+	.wait = win_wait,
+	.test = win_test,
+	.sync = win_sync,
+	.lock_query = win_lock_query,
+};

@@ -1,0 +1,275 @@
+/* SPDX-License-Identifier: MIT */
+/* The life of one epoch on one target, and the order in which a thread's locks are asked for. */
+
+#include "sync/parts.h"
+
+#include <stdlib.h>
+
+/* More than a program has open at once is returned to the C library. */
+#define SPARE_MAX 64
+
+int ptrma_epochs_reserve(struct ptrma_sync *sync, size_t count)
+{
+	for (; sync->spare_count < count; sync->spare_count++) {
+		struct ptrma_epoch *epoch = malloc(sizeof(*epoch));
+
+		if (!epoch)
+			return PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for an epoch");
+		ptrma_list_append(&sync->spare, &epoch->node);
+	}
+	return 0;
+}
+
+struct ptrma_epoch *ptrma_epoch_open(struct ptrma_sync *sync, struct ptrma_member *member,
+				     enum ptrma_epoch_kind kind, uint64_t flags)
+{
+	struct ptrma_epoch *epoch = ptrma_list_pop(&sync->spare, struct ptrma_epoch, node);
+
+	sync->spare_count--;
+	*epoch = (struct ptrma_epoch){
+		.sync = sync, .member = member, .kind = kind, .flags = flags
+	};
+	ptrma_list_init(&epoch->due);
+	ptrma_list_init(&epoch->turn.node);
+	ptrma_list_init(&epoch->held);
+	ptrma_list_init(&epoch->bundled);
+	ptrma_list_append(kind == PTRMA_EPOCH_SHARE ? &sync->others : &sync->open, &epoch->node);
+	if (kind != PTRMA_EPOCH_SHARE)
+		member->epoch = epoch;
+	sync->ungranted += kind == PTRMA_EPOCH_LOCK;
+	ptrma_epoch_touch(epoch);
+	return epoch;
+}
+
+void ptrma_epoch_close(struct ptrma_epoch *epoch, struct ptrma_sync_wait *closer)
+{
+	struct ptrma_sync *sync = epoch->sync;
+
+	if (epoch->member->epoch == epoch)
+		epoch->member->epoch = NULL;
+	ptrma_list_move(&sync->others, &epoch->node);
+	if (sync->mode == PTRMA_MODE_LOCKS && ptrma_list_empty(&sync->open))
+		sync->mode = PTRMA_MODE_NONE;
+	epoch->closed_at = ++sync->clock;
+	epoch->closer = closer;
+	if (closer)
+		closer->remaining++;
+	epoch->urgent = true;
+	ptrma_epoch_touch(epoch);
+}
+
+void ptrma_epoch_hurry(struct ptrma_epoch *epoch)
+{
+	if (epoch->urgent)
+		return;
+	epoch->urgent = true;
+	ptrma_epoch_touch(epoch);
+}
+
+void ptrma_turn_join(struct ptrma_turn *turn, struct ptrma_sync *sync, struct ptrma_epoch *epoch,
+		     uintptr_t thread)
+{
+	*turn = (struct ptrma_turn){ .thread = thread, .sync = sync, .epoch = epoch };
+	ptrma_list_append(&sync->agenda->turns, &turn->node);
+}
+
+static struct ptrma_turn *oldest_turn(struct ptrma_agenda *agenda, uintptr_t thread)
+{
+	struct ptrma_turn *turn;
+
+	ptrma_list_for_each (&agenda->turns, turn, node) {
+		if (turn->thread == thread)
+			return turn;
+	}
+	return NULL;
+}
+
+bool ptrma_turn_has_come(struct ptrma_turn *turn)
+{
+	for (struct ptrma_list *node = turn->node.prev; node != &turn->sync->agenda->turns;
+	     node = node->prev) {
+		struct ptrma_turn *earlier = container_of(node, struct ptrma_turn, node);
+
+		if (earlier->thread != turn->thread)
+			continue;
+		/* It has done the same for the one before it. */
+		if (earlier->epoch)
+			ptrma_epoch_hurry(earlier->epoch);
+		return false;
+	}
+	return true;
+}
+
+void ptrma_turn_leave(struct ptrma_turn *turn)
+{
+	struct ptrma_turn *next;
+
+	ptrma_list_remove(&turn->node);
+	next = oldest_turn(turn->sync->agenda, turn->thread);
+	if (next && next->epoch)
+		ptrma_epoch_touch(next->epoch);
+	else if (next)
+		ptrma_sync_touch(next->sync);
+}
+
+static void stop_waiting(struct ptrma_epoch *epoch)
+{
+	struct ptrma_sync *sync = epoch->sync;
+	struct ptrma_list *starting = &epoch->member->starting;
+
+	if (epoch->kind == PTRMA_EPOCH_LOCK) {
+		ptrma_turn_leave(&epoch->turn);
+		sync->ungranted--;
+	} else if (epoch->kind == PTRMA_EPOCH_START) {
+		ptrma_list_remove(&epoch->turn.node);
+		if (!ptrma_list_empty(starting))
+			ptrma_epoch_touch(
+				ptrma_list_first(starting, struct ptrma_epoch, turn.node));
+	} else if (epoch->kind == PTRMA_EPOCH_SHARE && !epoch->closed_at) {
+		sync->all.undecided--;
+	}
+}
+
+/* To GRANTED or ENDED. */
+static void decide(struct ptrma_epoch *epoch, enum ptrma_epoch_state state)
+{
+	struct ptrma_sync *sync = epoch->sync;
+
+	if (!ptrma_epoch_decided(epoch))
+		stop_waiting(epoch);
+	epoch->state = state;
+	if (epoch->kind == PTRMA_EPOCH_SHARE && !epoch->closed_at &&
+	    epoch->failure != PTRMA_LOCK_BUSY)
+		ptrma_status_merge(&sync->all.failure, epoch->failure);
+	if (epoch->ops)
+		sync->actions->gate(epoch, epoch->failure);
+	ptrma_sync_touch(sync);
+}
+
+static void request_lock(struct ptrma_epoch *epoch)
+{
+	const struct ptrma_sync_actions *actions = epoch->sync->actions;
+
+	if (epoch->kind == PTRMA_EPOCH_LOCK && !ptrma_turn_has_come(&epoch->turn))
+		return;
+	if (!epoch->tried) {
+		enum ptrma_grab grab = actions->grab(epoch);
+
+		epoch->tried = true;
+		epoch->direct = grab == PTRMA_GRAB_TAKEN;
+		epoch->urgent |= grab == PTRMA_GRAB_CONTENDED;
+	}
+	if (epoch->direct) {
+		decide(epoch, PTRMA_EPOCH_GRANTED);
+	} else if (epoch->urgent) {
+		epoch->state = PTRMA_EPOCH_ASKED;
+		epoch->calls++;
+		epoch->unlock_asked = actions->ask(epoch, epoch->closed_at);
+	} else {
+		actions->linger(epoch->sync);
+	}
+}
+
+static void await_post(struct ptrma_epoch *epoch)
+{
+	struct ptrma_member *member = epoch->member;
+
+	if (epoch->flags & FI_PTRMA_NOCHECK) {
+		decide(epoch, PTRMA_EPOCH_GRANTED);
+	} else if (member->posts && member->starting.next == &epoch->turn.node) {
+		member->posts--;
+		decide(epoch, PTRMA_EPOCH_GRANTED);
+	} else if (!epoch->tried) {
+		epoch->tried = true;
+		epoch->sync->actions->watch(epoch->sync, member->rank);
+	}
+}
+
+static void advance_waiting(struct ptrma_epoch *epoch)
+{
+	const struct ptrma_sync *sync = epoch->sync;
+
+	if (epoch->kind == PTRMA_EPOCH_START)
+		await_post(epoch);
+	else if (epoch->kind != PTRMA_EPOCH_FREE)
+		request_lock(epoch);
+	else if (!sync->all.pending && !sync->fence.running)
+		decide(epoch, PTRMA_EPOCH_GRANTED);
+}
+
+static void release(struct ptrma_epoch *epoch)
+{
+	const struct ptrma_signal complete = { .type = PTRMA_NOTE_COMPLETE };
+	const struct ptrma_sync_actions *actions = epoch->sync->actions;
+	bool by_note = epoch->kind != PTRMA_EPOCH_FREE && !epoch->direct;
+
+	if (epoch->ops && by_note && !actions->can_follow(epoch))
+		return;
+	if (epoch->ops && epoch->direct)
+		return;
+	epoch->state = PTRMA_EPOCH_ENDED;
+	epoch->calls += by_note;
+	if (epoch->direct)
+		epoch->failure = actions->drop(epoch);
+	else if (epoch->kind == PTRMA_EPOCH_START)
+		actions->tell(epoch->sync, epoch->member->rank, &complete, epoch);
+	else if (by_note)
+		actions->release(epoch);
+}
+
+static void abandon(struct ptrma_epoch *epoch)
+{
+	bool asked = epoch->state == PTRMA_EPOCH_ASKED;
+
+	epoch->failure = PTRMA_CANCELED;
+	decide(epoch, PTRMA_EPOCH_ENDED);
+	if (asked) {
+		epoch->calls++;
+		epoch->sync->actions->release(epoch);
+	}
+}
+
+static void finish(struct ptrma_epoch *epoch)
+{
+	struct ptrma_sync *sync = epoch->sync;
+
+	if (epoch->closer) {
+		if (!epoch->abandoned)
+			ptrma_status_merge(&epoch->closer->status,
+					   epoch->failure ? epoch->failure : epoch->error);
+		epoch->closer->remaining--;
+	}
+	if (epoch->then)
+		ptrma_epoch_close(epoch->then, epoch->closer);
+	epoch->closer = NULL;
+	epoch->then = NULL;
+	ptrma_sync_touch(sync);
+	if (epoch->watchers)
+		return;
+	ptrma_list_remove(&epoch->due);
+	ptrma_list_remove(&epoch->node);
+	if (sync->spare_count >= SPARE_MAX) {
+		free(epoch);
+		return;
+	}
+	ptrma_list_append(sync->spare.next, &epoch->node);
+	sync->spare_count++;
+}
+
+void ptrma_epoch_advance(struct ptrma_epoch *epoch)
+{
+	if (epoch->failure && epoch->state != PTRMA_EPOCH_ENDED)
+		decide(epoch, PTRMA_EPOCH_ENDED);
+	else if (epoch->state == PTRMA_EPOCH_ASKED && epoch->answered)
+		decide(epoch, epoch->unlock_asked ? PTRMA_EPOCH_ENDED : PTRMA_EPOCH_GRANTED);
+	else if (epoch->abandoned && !ptrma_epoch_decided(epoch))
+		abandon(epoch);
+	else if (epoch->state == PTRMA_EPOCH_WAITING)
+		advance_waiting(epoch);
+	if (!epoch->closed_at)
+		return;
+	if (epoch->state == PTRMA_EPOCH_GRANTED && !epoch->failure)
+		release(epoch);
+	if (epoch->state == PTRMA_EPOCH_ENDED && !epoch->ops && !epoch->calls)
+		finish(epoch);
+}

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT */
+/* lock, unlock and the flushes. */
+
+#include "sync/parts.h"
+
+static int check_lock(struct ptrma_sync *sync, uint32_t rank)
+{
+	const struct ptrma_member *member = ptrma_member_find(sync, rank);
+
+	if (sync->mode == PTRMA_MODE_LOCK_ALL)
+		return PTRMA_MISUSE("lock within lock_all");
+	if (sync->mode != PTRMA_MODE_LOCKS &&
+	    (ptrma_sync_binding_mode(sync) || sync->fence.running))
+		return PTRMA_MISUSE("lock within an active epoch");
+	if (sync->exposure.open && rank == sync->rank)
+		return PTRMA_MISUSE("lock on oneself within an active epoch: the window is posted");
+	if (member && member->epoch && !member->epoch->reported)
+		return PTRMA_MISUSE("a second lock on the same target, member %u", rank);
+	return 0;
+}
+
+int ptrma_sync_lock(struct ptrma_sync *sync, uint32_t rank, uint64_t flags, uintptr_t thread,
+		    struct ptrma_sync_wait *wait)
+{
+	bool needs_grant = rank == sync->rank || (flags & (FI_PTRMA_TRY | FI_PTRMA_ASYNC));
+	struct ptrma_member *member;
+	struct ptrma_epoch *epoch;
+	int ret = check_lock(sync, rank);
+
+	if (ret)
+		return ret;
+	member = ptrma_member_get(sync, rank);
+	if (!member || ptrma_epochs_reserve(sync, 1))
+		return -FI_ENOMEM;
+	if (member->epoch)
+		ptrma_epoch_close(member->epoch, NULL);
+	sync->mode = PTRMA_MODE_LOCKS;
+	epoch = ptrma_epoch_open(sync, member,
+				 flags & FI_PTRMA_NOCHECK ? PTRMA_EPOCH_FREE : PTRMA_EPOCH_LOCK,
+				 flags);
+	epoch->urgent = needs_grant;
+	if (epoch->kind == PTRMA_EPOCH_LOCK)
+		ptrma_turn_join(&epoch->turn, sync, epoch, thread);
+	ptrma_wait_add(sync, wait, needs_grant ? PTRMA_GOAL_GRANT : PTRMA_GOAL_NONE,
+		       needs_grant ? epoch : NULL);
+	ptrma_agenda_run(sync->agenda);
+	return 0;
+}
+
+static struct ptrma_epoch *open_epoch(struct ptrma_sync *sync, uint32_t rank)
+{
+	const struct ptrma_member *member = ptrma_member_find(sync, rank);
+
+	return member ? member->epoch : NULL;
+}
+
+int ptrma_sync_unlock(struct ptrma_sync *sync, uint32_t rank, struct ptrma_sync_wait *wait)
+{
+	struct ptrma_epoch *epoch = open_epoch(sync, rank);
+
+	if (sync->mode == PTRMA_MODE_LOCK_ALL)
+		return PTRMA_MISUSE("unlock of one target within lock_all");
+	if (sync->mode != PTRMA_MODE_LOCKS || !epoch)
+		return PTRMA_MISUSE("unlock without a lock on member %u", rank);
+	ptrma_wait_add(sync, wait, PTRMA_GOAL_CLOSE, NULL);
+	ptrma_epoch_close(epoch, wait);
+	ptrma_agenda_run(sync->agenda);
+	return 0;
+}
+
+static void include(struct ptrma_sync_wait *wait, struct ptrma_epoch *epoch)
+{
+	size_t ops = wait->local ? epoch->borrowing_ops : epoch->ops;
+
+	wait->remaining += ops;
+	if (ops || !wait->local)
+		ptrma_epoch_hurry(epoch);
+}
+
+int ptrma_sync_flush(struct ptrma_sync *sync, uint32_t rank, bool local,
+		     struct ptrma_sync_wait *wait)
+{
+	struct ptrma_epoch *epoch = open_epoch(sync, rank);
+
+	if (sync->mode != PTRMA_MODE_LOCK_ALL && (sync->mode != PTRMA_MODE_LOCKS || !epoch))
+		return PTRMA_MISUSE("flush without a lock on member %u", rank);
+	if (!epoch && ptrma_sync_epoch_for(sync, rank, &epoch))
+		return -FI_ENOMEM;
+	ptrma_wait_add(sync, wait, PTRMA_GOAL_FLUSH, epoch);
+	wait->local = local;
+	include(wait, epoch);
+	ptrma_agenda_run(sync->agenda);
+	return 0;
+}
+
+int ptrma_sync_flush_all(struct ptrma_sync *sync, bool local, struct ptrma_sync_wait *wait)
+{
+	struct ptrma_epoch *epoch;
+
+	if (sync->mode != PTRMA_MODE_LOCK_ALL && sync->mode != PTRMA_MODE_LOCKS)
+		return PTRMA_MISUSE("flush without a lock on any member");
+	ptrma_wait_add(sync, wait, PTRMA_GOAL_FLUSH, NULL);
+	wait->local = local;
+	ptrma_list_for_each (&sync->open, epoch, node)
+		include(wait, epoch);
+	ptrma_agenda_run(sync->agenda);
+	return 0;
+}

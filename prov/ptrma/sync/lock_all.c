@@ -1,0 +1,146 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * lock_all tries every member at once. At the first that is busy it gives back those beyond, queues
+ * for that one, and tries the rest again: so it only ever waits as if it had locked them in order.
+ */
+
+#include "sync/parts.h"
+
+#include <stdlib.h>
+
+int ptrma_sync_lock_all(struct ptrma_sync *sync, uint64_t flags, uintptr_t thread,
+			struct ptrma_sync_wait *wait)
+{
+	enum ptrma_mode mode = ptrma_sync_binding_mode(sync);
+	struct ptrma_lock_all *all = &sync->all;
+	struct ptrma_epoch **shares = NULL;
+
+	if (mode == PTRMA_MODE_LOCKS || mode == PTRMA_MODE_LOCK_ALL)
+		return PTRMA_MISUSE("lock_all within a lock or lock_all");
+	if (mode || sync->fence.running || sync->exposure.open)
+		return PTRMA_MISUSE("lock_all within an active epoch");
+	if (!(flags & FI_PTRMA_NOCHECK) &&
+	    !(shares = calloc(sync->count, sizeof(struct ptrma_epoch *))))
+		return PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for lock_all");
+	ptrma_sync_switch(sync, PTRMA_MODE_LOCK_ALL, NULL);
+	ptrma_wait_add(sync, wait, PTRMA_GOAL_LOCK_ALL, NULL);
+	if (shares) {
+		*all = (struct ptrma_lock_all){
+			.pending = true, .flags = flags, .shares = shares, .wait = wait
+		};
+		ptrma_turn_join(&all->turn, sync, NULL, thread);
+	}
+	ptrma_agenda_run(sync->agenda);
+	return 0;
+}
+
+static void give_back(struct ptrma_sync *sync, uint32_t from, struct ptrma_sync_wait *closer)
+{
+	for (uint32_t rank = from; rank < sync->count; rank++) {
+		struct ptrma_epoch *share = sync->all.shares[rank];
+
+		if (!share)
+			continue;
+		share->abandoned = true;
+		ptrma_epoch_close(share, closer);
+		sync->all.shares[rank] = NULL;
+	}
+}
+
+static void conclude(struct ptrma_sync *sync)
+{
+	sync->all.pending = false;
+	sync->all.wait = NULL;
+	ptrma_turn_leave(&sync->all.turn);
+	ptrma_sync_touch_open(sync);
+	ptrma_sync_touch(sync);
+}
+
+static void forget_shares(struct ptrma_sync *sync)
+{
+	free(sync->all.shares);
+	sync->all.shares = NULL;
+}
+
+void ptrma_lock_all_fail(struct ptrma_sync *sync, enum ptrma_status status)
+{
+	struct ptrma_epoch *epoch;
+
+	sync->all.wait->status = status;
+	give_back(sync, 0, sync->all.wait);
+	forget_shares(sync);
+	ptrma_list_for_each (&sync->open, epoch, node)
+		epoch->failure = status == PTRMA_TIMED_OUT ? PTRMA_CANCELED : status;
+	ptrma_sync_switch(sync, PTRMA_MODE_NONE, NULL);
+	conclude(sync);
+}
+
+static bool request(struct ptrma_sync *sync, uint32_t from, uint32_t to, uint64_t flags)
+{
+	for (uint32_t rank = from; rank < to; rank++) {
+		struct ptrma_member *member = ptrma_member_get(sync, rank);
+
+		if (!member || ptrma_epochs_reserve(sync, 1))
+			return false;
+		sync->all.shares[rank] = ptrma_epoch_open(
+			sync, member, PTRMA_EPOCH_SHARE,
+			flags | FI_PTRMA_SHARED | (sync->all.flags & FI_PTRMA_RECOVER));
+		sync->all.shares[rank]->urgent = true;
+		sync->all.undecided++;
+	}
+	return true;
+}
+
+static enum ptrma_status next_step(struct ptrma_sync *sync)
+{
+	struct ptrma_lock_all *all = &sync->all;
+	bool requested;
+
+	while (all->held < sync->count && all->shares[all->held] &&
+	       !all->shares[all->held]->failure)
+		all->held++;
+	if (all->held == sync->count) {
+		conclude(sync);
+		return PTRMA_OK;
+	}
+	if (!all->shares[all->held]) {
+		requested = request(sync, all->held, sync->count, FI_PTRMA_TRY);
+	} else if (all->flags & FI_PTRMA_TRY) {
+		return PTRMA_LOCK_BUSY;
+	} else {
+		give_back(sync, all->held, NULL);
+		requested = request(sync, all->held, all->held + 1, 0);
+	}
+	return requested ? PTRMA_OK : PTRMA_NO_MEMORY;
+}
+
+void ptrma_lock_all_advance(struct ptrma_sync *sync)
+{
+	struct ptrma_lock_all *all = &sync->all;
+
+	if (!all->failure && !all->undecided && ptrma_turn_has_come(&all->turn))
+		all->failure = next_step(sync);
+	if (all->failure)
+		ptrma_lock_all_fail(sync, all->failure);
+}
+
+int ptrma_sync_unlock_all(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
+{
+	if (sync->mode != PTRMA_MODE_LOCK_ALL)
+		return PTRMA_MISUSE("unlock_all without lock_all");
+	if (sync->all.pending)
+		return PTRMA_MISUSE("unlock_all before lock_all has completed");
+	ptrma_wait_add(sync, wait, PTRMA_GOAL_CLOSE, NULL);
+	for (uint32_t rank = 0; sync->all.shares && rank < sync->count; rank++) {
+		struct ptrma_epoch *share = sync->all.shares[rank];
+
+		if (share->member->epoch)
+			share->member->epoch->then = share;
+		else
+			ptrma_epoch_close(share, wait);
+	}
+	forget_shares(sync);
+	ptrma_sync_switch(sync, PTRMA_MODE_NONE, wait);
+	ptrma_agenda_run(sync->agenda);
+	return 0;
+}

@@ -1,0 +1,255 @@
+/* SPDX-License-Identifier: MIT */
+/* The machine as a whole: its members, its agenda, and the events that come from outside. */
+
+#include "sync/parts.h"
+
+#include <stdlib.h>
+
+void ptrma_agenda_init(struct ptrma_agenda *agenda)
+{
+	ptrma_list_init(&agenda->turns);
+	ptrma_list_init(&agenda->epochs);
+	ptrma_list_init(&agenda->syncs);
+	agenda->running = false;
+}
+
+void ptrma_sync_init(struct ptrma_sync *sync, const struct ptrma_sync_actions *actions,
+		     struct ptrma_agenda *agenda, uint32_t rank, uint32_t count)
+{
+	*sync = (struct ptrma_sync){
+		.actions = actions, .agenda = agenda, .rank = rank, .count = count
+	};
+	ptrma_list_init(&sync->open);
+	ptrma_list_init(&sync->others);
+	ptrma_list_init(&sync->spare);
+	ptrma_list_init(&sync->waits);
+	ptrma_list_init(&sync->due);
+	ptrma_list_init(&sync->all.turn.node);
+}
+
+static void destroy(struct ptrma_sync *sync)
+{
+	struct ptrma_member *member = sync->members;
+
+	HASH_CLEAR(hh, sync->members);
+	for (struct ptrma_member *next; member; member = next) {
+		next = member->hh.next;
+		free(member);
+	}
+	while (!ptrma_list_empty(&sync->spare))
+		free(ptrma_list_pop(&sync->spare, struct ptrma_epoch, node));
+	ptrma_list_remove(&sync->due);
+	sync->actions->closed(sync);
+}
+
+static void advance(struct ptrma_sync *sync)
+{
+	if (sync->all.pending)
+		ptrma_lock_all_advance(sync);
+	if (sync->fence.running)
+		ptrma_fence_advance(sync);
+	ptrma_waits_advance(sync);
+	if (sync->closed && !sync->calls && ptrma_list_empty(&sync->others))
+		destroy(sync);
+}
+
+void ptrma_agenda_run(struct ptrma_agenda *agenda)
+{
+	if (agenda->running)
+		return;
+	agenda->running = true;
+	for (;;) {
+		if (!ptrma_list_empty(&agenda->epochs))
+			ptrma_epoch_advance(
+				ptrma_list_pop(&agenda->epochs, struct ptrma_epoch, due));
+		else if (!ptrma_list_empty(&agenda->syncs))
+			advance(ptrma_list_pop(&agenda->syncs, struct ptrma_sync, due));
+		else
+			break;
+	}
+	agenda->running = false;
+}
+
+struct ptrma_member *ptrma_member_find(struct ptrma_sync *sync, uint32_t rank)
+{
+	if (!sync->last_member || sync->last_member->rank != rank)
+		HASH_FIND(hh, sync->members, &rank, sizeof(rank), sync->last_member);
+	return sync->last_member;
+}
+
+struct ptrma_member *ptrma_member_get(struct ptrma_sync *sync, uint32_t rank)
+{
+	struct ptrma_member *member = ptrma_member_find(sync, rank);
+
+	if (member)
+		return member;
+	member = calloc(1, sizeof(*member));
+	if (member) {
+		member->rank = rank;
+		ptrma_list_init(&member->starting);
+		HASH_ADD(hh, sync->members, rank, sizeof(member->rank), member);
+		if (PTRMA_HASH_ADDED(member))
+			return member;
+		free(member);
+	}
+	PTRMA_WARN(EP_CTRL, "no memory for a member of the window");
+	return NULL;
+}
+
+enum ptrma_mode ptrma_sync_binding_mode(struct ptrma_sync *sync)
+{
+	struct ptrma_epoch *epoch;
+
+	if (sync->mode != PTRMA_MODE_LOCKS && sync->mode != PTRMA_MODE_FENCE)
+		return sync->mode;
+	ptrma_list_for_each (&sync->open, epoch, node) {
+		if (!epoch->reported)
+			return sync->mode;
+	}
+	return PTRMA_MODE_NONE;
+}
+
+void ptrma_sync_switch(struct ptrma_sync *sync, enum ptrma_mode mode, struct ptrma_sync_wait *wait)
+{
+	while (!ptrma_list_empty(&sync->open)) {
+		struct ptrma_epoch *epoch = ptrma_list_first(&sync->open, struct ptrma_epoch, node);
+
+		ptrma_epoch_close(epoch, epoch->reported ? NULL : wait);
+	}
+	sync->mode = mode;
+}
+
+void ptrma_sync_touch_open(struct ptrma_sync *sync)
+{
+	struct ptrma_epoch *epoch;
+
+	ptrma_list_for_each (&sync->open, epoch, node)
+		ptrma_epoch_touch(epoch);
+}
+
+int ptrma_sync_may_close(struct ptrma_sync *sync)
+{
+	if (!ptrma_list_empty(&sync->waits))
+		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
+				  "closing a window while a call on it is pending");
+	if (sync->exposure.open || (ptrma_sync_binding_mode(sync) && !sync->fence.unclaimed))
+		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "closing a window in an open epoch");
+	return 0;
+}
+
+void ptrma_sync_close(struct ptrma_sync *sync)
+{
+	struct ptrma_epoch *epoch;
+
+	ptrma_sync_switch(sync, PTRMA_MODE_NONE, NULL);
+	/* What they wait for will not be delivered to a closed window. */
+	ptrma_list_for_each (&sync->others, epoch, node) {
+		epoch->abandoned |= !ptrma_epoch_decided(epoch);
+		ptrma_epoch_touch(epoch);
+	}
+	sync->fence.running = false;
+	sync->closed = true;
+	ptrma_sync_touch(sync);
+	ptrma_agenda_run(sync->agenda);
+}
+
+int ptrma_sync_epoch_for(struct ptrma_sync *sync, uint32_t rank, struct ptrma_epoch **epoch)
+{
+	struct ptrma_member *member = sync->mode ? ptrma_member_find(sync, rank) : NULL;
+
+	*epoch = member ? member->epoch : NULL;
+	if (*epoch || (sync->mode != PTRMA_MODE_LOCK_ALL && sync->mode != PTRMA_MODE_FENCE))
+		return 0;
+	member = ptrma_member_get(sync, rank);
+	if (!member || ptrma_epochs_reserve(sync, 1))
+		return -FI_ENOMEM;
+	*epoch = ptrma_epoch_open(sync, member, PTRMA_EPOCH_FREE, 0);
+	if (sync->all.shares && !sync->all.pending)
+		(*epoch)->failure = sync->all.shares[rank]->failure;
+	ptrma_agenda_run(sync->agenda);
+	return 0;
+}
+
+void ptrma_sync_answered(struct ptrma_sync *sync, struct ptrma_epoch *epoch, uint32_t rank,
+			 enum ptrma_note_type type, enum ptrma_status status)
+{
+	if (epoch) {
+		epoch->calls--;
+		epoch->answered = true;
+		ptrma_status_merge(&epoch->failure, status);
+		ptrma_epoch_touch(epoch);
+	} else {
+		sync->calls--;
+		if (type == PTRMA_NOTE_FENCE) {
+			sync->fence.calls--;
+			ptrma_status_merge(&sync->fence.failure, status);
+		} else if (status) {
+			ptrma_exposure_lose(sync, ptrma_member_find(sync, rank), status);
+		}
+		ptrma_sync_touch(sync);
+	}
+	ptrma_agenda_run(sync->agenda);
+}
+
+enum ptrma_status ptrma_sync_signalled(struct ptrma_sync *sync, uint32_t rank,
+				       const struct ptrma_signal *signal)
+{
+	enum ptrma_status status = signal->type == PTRMA_NOTE_FENCE
+					   ? ptrma_fence_signalled(sync, rank, signal)
+					   : ptrma_pscw_signalled(sync, rank, signal->type);
+
+	ptrma_sync_touch(sync);
+	ptrma_agenda_run(sync->agenda);
+	return status;
+}
+
+void ptrma_sync_hurry(struct ptrma_sync *sync)
+{
+	struct ptrma_turn *turn;
+
+	ptrma_list_for_each (&sync->agenda->turns, turn, node) {
+		if (turn->sync == sync && turn->epoch)
+			ptrma_epoch_hurry(turn->epoch);
+	}
+	ptrma_agenda_run(sync->agenda);
+}
+
+/* The target has let go of a lost connection's locks, so what relied on them must not go on. */
+static bool relies_on_connection(const struct ptrma_epoch *epoch)
+{
+	if (epoch->kind == PTRMA_EPOCH_START)
+		return epoch->state == PTRMA_EPOCH_WAITING;
+	return epoch->state == PTRMA_EPOCH_GRANTED &&
+	       (epoch->kind != PTRMA_EPOCH_FREE || epoch->sync->all.shares);
+}
+
+void ptrma_sync_lost(struct ptrma_sync *sync,
+		     bool (*is_lost)(struct ptrma_sync *sync, uint32_t rank, void *arg), void *arg,
+		     enum ptrma_status status)
+{
+	struct ptrma_list *lists[] = { &sync->open, &sync->others };
+	struct ptrma_fence *fence = &sync->fence;
+	struct ptrma_epoch *epoch;
+
+	for (size_t i = 0; i < count_of(lists); i++) {
+		ptrma_list_for_each (lists[i], epoch, node) {
+			if (relies_on_connection(epoch) &&
+			    is_lost(sync, epoch->member->rank, arg)) {
+				ptrma_status_merge(&epoch->failure, status);
+				ptrma_epoch_touch(epoch);
+			}
+		}
+	}
+	for (struct ptrma_member *member = sync->members; member && sync->exposure.missing;
+	     member = member->hh.next) {
+		if (member->exposed && is_lost(sync, member->rank, arg))
+			ptrma_exposure_lose(sync, member, status);
+	}
+	if (fence->running && fence->sent && !fence->arrived[fence->round] &&
+	    is_lost(sync, ptrma_fence_source(sync), arg)) {
+		fence->lost = true;
+		ptrma_status_merge(&fence->failure, status);
+	}
+	ptrma_sync_touch(sync);
+	ptrma_agenda_run(sync->agenda);
+}

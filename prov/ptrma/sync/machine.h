@@ -1,0 +1,262 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * One member's epochs on one window, after MPI-3's one-sided chapter. Events go in and actions come
+ * out; nothing here does I/O. An event only records what happened and then runs the agenda, so an
+ * action may raise further events at once. Members are named by rank.
+ */
+#ifndef PTRMA_SYNC_MACHINE_H
+#define PTRMA_SYNC_MACHINE_H
+
+#include "base/hash.h"
+#include "base/list.h"
+#include "base/status.h"
+
+#include <rdma/fi_ext_ptrma.h>
+
+struct ptrma_sync;
+
+/* These cross the wire: only append. */
+enum ptrma_note_type {
+	PTRMA_NOTE_LOCK,
+	PTRMA_NOTE_UNLOCK,
+	PTRMA_NOTE_LATCH_DROPPED,
+	PTRMA_NOTE_QUERY,
+	PTRMA_NOTE_POST,
+	PTRMA_NOTE_COMPLETE,
+	PTRMA_NOTE_FENCE,
+};
+
+/* What members tell each other in active-target epochs. */
+struct ptrma_signal {
+	enum ptrma_note_type type;
+	unsigned int round; /* of a fence, as is the failure that it passes on */
+	enum ptrma_status status;
+};
+
+/* Shared by the windows of an endpoint, since a thread's locks are ordered across all of them. */
+struct ptrma_agenda {
+	struct ptrma_list turns;	 /* locks not yet granted, oldest first */
+	struct ptrma_list epochs, syncs; /* to be advanced */
+	bool running;
+};
+
+struct ptrma_turn {
+	struct ptrma_list node;
+	uintptr_t thread;
+	struct ptrma_sync *sync;
+	struct ptrma_epoch *epoch; /* NULL: the window's lock_all */
+};
+
+enum ptrma_epoch_kind {
+	PTRMA_EPOCH_LOCK,
+	PTRMA_EPOCH_SHARE, /* lock_all's lock on one member; operations go in a free epoch */
+	PTRMA_EPOCH_FREE, /* needs nothing from the target: NOCHECK, or under lock_all or a fence */
+	PTRMA_EPOCH_START,
+};
+
+enum ptrma_epoch_state {
+	PTRMA_EPOCH_WAITING, /* for its turn, for company, for a post, for lock_all or a fence */
+	PTRMA_EPOCH_ASKED,
+	PTRMA_EPOCH_GRANTED,
+	PTRMA_EPOCH_ENDED,
+};
+
+/* Access to one target. It outlives its unlock until all that it has under way has ended. */
+struct ptrma_epoch {
+	struct ptrma_sync *sync;
+	struct ptrma_member *member;
+	struct ptrma_list node, due;
+	struct ptrma_turn turn; /* a start uses the node for its place in the member's `starting` */
+	enum ptrma_epoch_kind kind;
+	enum ptrma_epoch_state state;
+	uint64_t flags;
+	bool urgent;	    /* somebody waits: stop hoping for company */
+	bool tried, direct; /* the latch; for a start, `tried` is having asked to watch */
+	bool unlock_asked;  /* with the request */
+	bool answered, abandoned, reported;
+	enum ptrma_status failure; /* of the epoch itself */
+	enum ptrma_status error;   /* the first of its operations' that nobody has been told */
+	size_t ops, borrowing_ops; /* outstanding; the second still use the caller's buffers */
+	size_t calls, watchers;
+	uint64_t closed_at; /* on the window's clock; 0 while open */
+	struct ptrma_sync_wait *closer;
+	struct ptrma_epoch *then; /* the share to release after this */
+
+	/* The actions' own. */
+	struct ptrma_list held, bundled;
+	uint64_t token, after;
+};
+
+/* Made when first needed, so a member that is never touched costs nothing. */
+struct ptrma_member {
+	uint32_t rank;
+	struct ptrma_epoch *epoch;  /* that is open on it */
+	struct ptrma_list starting; /* epochs that wait for its posts, oldest first */
+	size_t posts, completes;    /* arrived and not yet used */
+	bool exposed;		    /* our post waits for its complete */
+	uint64_t stamp;
+	UT_hash_handle hh;
+};
+
+enum ptrma_goal {
+	PTRMA_GOAL_NONE,
+	PTRMA_GOAL_GRANT,
+	PTRMA_GOAL_LOCK_ALL,
+	PTRMA_GOAL_FLUSH,
+	PTRMA_GOAL_CLOSE,
+	PTRMA_GOAL_FENCE,
+	PTRMA_GOAL_EXPOSURE,
+};
+
+/* The caller sets `done`, which is called once, perhaps before the call that took it returns. */
+struct ptrma_sync_wait {
+	void (*done)(struct ptrma_sync_wait *wait);
+	enum ptrma_status status;
+
+	struct ptrma_list node;
+	enum ptrma_goal goal;
+	struct ptrma_epoch *epoch; /* NULL: all */
+	bool local;
+	uint64_t ticket; /* a flush is for the operations before it */
+	size_t remaining;
+};
+
+enum ptrma_grab {
+	PTRMA_GRAB_TAKEN,
+	PTRMA_GRAB_CONTENDED, /* ask at once */
+	PTRMA_GRAB_IMPOSSIBLE,
+};
+
+/* ask(), release() and tell() are each followed by exactly one ptrma_sync_answered(). */
+struct ptrma_sync_actions {
+	enum ptrma_grab (*grab)(struct ptrma_epoch *epoch);
+	enum ptrma_status (*drop)(struct ptrma_epoch *epoch);
+	/* To be followed by ptrma_sync_hurry() before long. */
+	void (*linger)(struct ptrma_sync *sync);
+	/* Takes along what held operations it can. Returns whether it took the unlock too. */
+	bool (*ask)(struct ptrma_epoch *epoch, bool and_unlock);
+	/* Whether a note sent now would be seen only after the epoch's outstanding operations. */
+	bool (*can_follow)(struct ptrma_epoch *epoch);
+	/* Withdraws the request if it is still queued. */
+	void (*release)(struct ptrma_epoch *epoch);
+	/* `epoch` is that of a complete, and otherwise NULL. */
+	void (*tell)(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_signal *signal,
+		     struct ptrma_epoch *epoch);
+	/* From now on the member's death must lead to ptrma_sync_lost(). */
+	void (*watch)(struct ptrma_sync *sync, uint32_t rank);
+	/* Sends the held operations on their way, or fails them. */
+	void (*gate)(struct ptrma_epoch *epoch, enum ptrma_status status);
+	/* After ptrma_sync_close(), when nothing refers to the machine any more. */
+	void (*closed)(struct ptrma_sync *sync);
+};
+
+enum ptrma_mode {
+	PTRMA_MODE_NONE,
+	PTRMA_MODE_LOCKS,
+	PTRMA_MODE_LOCK_ALL,
+	PTRMA_MODE_START,
+	PTRMA_MODE_FENCE,
+};
+
+struct ptrma_lock_all {
+	bool pending;
+	uint64_t flags;
+	struct ptrma_turn turn;
+	struct ptrma_epoch **shares; /* by rank; NULL under NOCHECK */
+	uint32_t held;		     /* so many from rank 0 on */
+	size_t undecided;
+	enum ptrma_status failure;
+	struct ptrma_sync_wait *wait;
+};
+
+#define PTRMA_FENCE_ROUNDS 32
+
+struct ptrma_fence {
+	bool running, awaited;
+	bool unclaimed;	 /* it timed out; the next call is for the same one */
+	bool sent, lost; /* in this round */
+	unsigned int round;
+	size_t calls;
+	enum ptrma_status failure;
+	struct ptrma_sync_wait drain;
+	/* A neighbour can be one fence ahead, so two can wait for each round. */
+	uint8_t arrived[PTRMA_FENCE_ROUNDS];
+	uint8_t arrivals[PTRMA_FENCE_ROUNDS][2];
+};
+
+struct ptrma_exposure {
+	bool open, awaited;
+	size_t missing;
+	enum ptrma_status failure;
+};
+
+struct ptrma_sync {
+	const struct ptrma_sync_actions *actions;
+	struct ptrma_agenda *agenda;
+	uint32_t rank, count;
+	enum ptrma_mode mode;
+	struct ptrma_member *members, *last_member;
+	struct ptrma_list open, others, spare; /* epochs */
+	size_t spare_count, ungranted;
+	struct ptrma_list waits;
+	struct ptrma_list due;
+	uint64_t clock;
+	size_t calls;
+	bool closed;
+	struct ptrma_lock_all all;
+	struct ptrma_fence fence;
+	struct ptrma_exposure exposure;
+};
+
+void ptrma_agenda_init(struct ptrma_agenda *agenda);
+void ptrma_sync_init(struct ptrma_sync *sync, const struct ptrma_sync_actions *actions,
+		     struct ptrma_agenda *agenda, uint32_t rank, uint32_t count);
+/* -FI_EBUSY in an open epoch or with a wait pending. */
+int ptrma_sync_may_close(struct ptrma_sync *sync);
+void ptrma_sync_close(struct ptrma_sync *sync);
+
+/*
+ * The user's calls. An error is misuse or lack of memory: it is logged, nothing has changed, and
+ * the wait is not taken. Without FI_PTRMA_ASYNC a lock on another member need not wait for its
+ * grant.
+ */
+int ptrma_sync_lock(struct ptrma_sync *sync, uint32_t rank, uint64_t flags, uintptr_t thread,
+		    struct ptrma_sync_wait *wait);
+int ptrma_sync_unlock(struct ptrma_sync *sync, uint32_t rank, struct ptrma_sync_wait *wait);
+int ptrma_sync_flush(struct ptrma_sync *sync, uint32_t rank, bool local,
+		     struct ptrma_sync_wait *wait);
+int ptrma_sync_lock_all(struct ptrma_sync *sync, uint64_t flags, uintptr_t thread,
+			struct ptrma_sync_wait *wait);
+int ptrma_sync_unlock_all(struct ptrma_sync *sync, struct ptrma_sync_wait *wait);
+int ptrma_sync_flush_all(struct ptrma_sync *sync, bool local, struct ptrma_sync_wait *wait);
+int ptrma_sync_fence(struct ptrma_sync *sync, uint64_t flags, struct ptrma_sync_wait *wait);
+int ptrma_sync_post(struct ptrma_sync *sync, const uint32_t *group, size_t count, uint64_t flags,
+		    struct ptrma_sync_wait *wait);
+int ptrma_sync_start(struct ptrma_sync *sync, const uint32_t *group, size_t count, uint64_t flags,
+		     struct ptrma_sync_wait *wait);
+int ptrma_sync_complete(struct ptrma_sync *sync, struct ptrma_sync_wait *wait);
+/* With `test`, -FI_EAGAIN if it would have to wait. */
+int ptrma_sync_wait_for_origins(struct ptrma_sync *sync, bool test, struct ptrma_sync_wait *wait);
+/* Ends a wait early, with this status. */
+void ptrma_sync_give_up(struct ptrma_sync *sync, struct ptrma_sync_wait *wait,
+			enum ptrma_status status);
+
+/* The epoch that an operation on `rank` would belong to; NULL if none. -FI_ENOMEM. */
+int ptrma_sync_epoch_for(struct ptrma_sync *sync, uint32_t rank, struct ptrma_epoch **epoch);
+/* Returns its ticket. Unless the epoch is granted, the caller holds it for gate(), or fails it. */
+uint64_t ptrma_sync_op_posted(struct ptrma_epoch *epoch, bool borrows);
+void ptrma_sync_op_done(struct ptrma_epoch *epoch, uint64_t ticket, bool borrows,
+			enum ptrma_status status);
+
+void ptrma_sync_answered(struct ptrma_sync *sync, struct ptrma_epoch *epoch, uint32_t rank,
+			 enum ptrma_note_type type, enum ptrma_status status);
+/* Returns the answer for the sender. */
+enum ptrma_status ptrma_sync_signalled(struct ptrma_sync *sync, uint32_t rank,
+				       const struct ptrma_signal *signal);
+void ptrma_sync_hurry(struct ptrma_sync *sync);
+/* The connection to each member for which `is_lost` holds has ended. */
+void ptrma_sync_lost(struct ptrma_sync *sync,
+		     bool (*is_lost)(struct ptrma_sync *sync, uint32_t rank, void *arg), void *arg,
+		     enum ptrma_status status);
+
+#endif

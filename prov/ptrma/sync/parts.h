@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: MIT */
+/* What the files of the state machine share. */
+#ifndef PTRMA_SYNC_PARTS_H
+#define PTRMA_SYNC_PARTS_H
+
+#include "base/log.h"
+#include "sync/machine.h"
+
+#define PTRMA_MISUSE(...) PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, __VA_ARGS__)
+
+static inline void ptrma_epoch_touch(struct ptrma_epoch *epoch)
+{
+	if (!ptrma_list_linked(&epoch->due))
+		ptrma_list_append(&epoch->sync->agenda->epochs, &epoch->due);
+}
+
+static inline void ptrma_sync_touch(struct ptrma_sync *sync)
+{
+	if (!ptrma_list_linked(&sync->due))
+		ptrma_list_append(&sync->agenda->syncs, &sync->due);
+}
+
+static inline void ptrma_status_merge(enum ptrma_status *first, enum ptrma_status status)
+{
+	if (!*first)
+		*first = status;
+}
+
+static inline bool ptrma_epoch_decided(const struct ptrma_epoch *epoch)
+{
+	return epoch->state >= PTRMA_EPOCH_GRANTED;
+}
+
+/* machine.c */
+void ptrma_agenda_run(struct ptrma_agenda *agenda);
+struct ptrma_member *ptrma_member_find(struct ptrma_sync *sync, uint32_t rank);
+/* NULL, and a log line, without memory. */
+struct ptrma_member *ptrma_member_get(struct ptrma_sync *sync, uint32_t rank);
+/* The mode, but none for a fence epoch without operations or locks that are known to have failed.
+ */
+enum ptrma_mode ptrma_sync_binding_mode(struct ptrma_sync *sync);
+/* Closes the open epochs for `wait`, which may be NULL, and enters the mode. */
+void ptrma_sync_switch(struct ptrma_sync *sync, enum ptrma_mode mode, struct ptrma_sync_wait *wait);
+void ptrma_sync_touch_open(struct ptrma_sync *sync);
+
+/* wait.c */
+void ptrma_wait_add(struct ptrma_sync *sync, struct ptrma_sync_wait *wait, enum ptrma_goal goal,
+		    struct ptrma_epoch *epoch);
+void ptrma_waits_advance(struct ptrma_sync *sync);
+
+/* epoch.c */
+int ptrma_epochs_reserve(struct ptrma_sync *sync, size_t count);
+/* From the reserve. All but a share become the member's open epoch. */
+struct ptrma_epoch *ptrma_epoch_open(struct ptrma_sync *sync, struct ptrma_member *member,
+				     enum ptrma_epoch_kind kind, uint64_t flags);
+void ptrma_epoch_close(struct ptrma_epoch *epoch, struct ptrma_sync_wait *closer);
+void ptrma_epoch_advance(struct ptrma_epoch *epoch);
+void ptrma_epoch_hurry(struct ptrma_epoch *epoch);
+void ptrma_turn_join(struct ptrma_turn *turn, struct ptrma_sync *sync, struct ptrma_epoch *epoch,
+		     uintptr_t thread);
+/* If it has not, the thread's earlier requests are forced out. */
+bool ptrma_turn_has_come(struct ptrma_turn *turn);
+void ptrma_turn_leave(struct ptrma_turn *turn);
+
+/* lock_all.c */
+void ptrma_lock_all_advance(struct ptrma_sync *sync);
+void ptrma_lock_all_fail(struct ptrma_sync *sync, enum ptrma_status status);
+
+/* fence.c */
+void ptrma_fence_advance(struct ptrma_sync *sync);
+enum ptrma_status ptrma_fence_signalled(struct ptrma_sync *sync, uint32_t rank,
+					const struct ptrma_signal *signal);
+/* The member whose signal the present round waits for. */
+uint32_t ptrma_fence_source(const struct ptrma_sync *sync);
+
+/* pscw.c */
+enum ptrma_status ptrma_pscw_signalled(struct ptrma_sync *sync, uint32_t rank,
+				       enum ptrma_note_type type);
+void ptrma_exposure_lose(struct ptrma_sync *sync, struct ptrma_member *member,
+			 enum ptrma_status status);
+
+#endif

@@ -1,0 +1,154 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * post, start, complete and wait. Posts and completes are counted for each member, so one that
+ * comes early, or belongs to a later epoch, waits for its own epoch.
+ */
+
+#include "sync/parts.h"
+
+/* Afterwards every member of the group exists. */
+static int check_group(struct ptrma_sync *sync, const uint32_t *group, size_t count)
+{
+	uint64_t stamp = ++sync->clock;
+
+	for (size_t i = 0; i < count; i++) {
+		struct ptrma_member *member = ptrma_member_get(sync, group[i]);
+
+		if (!member)
+			return -FI_ENOMEM;
+		if (member->stamp == stamp)
+			return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "member %u is in the group twice",
+					  group[i]);
+		member->stamp = stamp;
+	}
+	return 0;
+}
+
+static int check_post(struct ptrma_sync *sync)
+{
+	const struct ptrma_member *self = ptrma_member_find(sync, sync->rank);
+	enum ptrma_mode mode = ptrma_sync_binding_mode(sync);
+
+	if (sync->exposure.open)
+		return PTRMA_MISUSE("a second post before wait");
+	if (mode == PTRMA_MODE_FENCE || sync->fence.running)
+		return PTRMA_MISUSE("post within a fence epoch");
+	if (mode == PTRMA_MODE_LOCK_ALL || (mode == PTRMA_MODE_LOCKS && self && self->epoch))
+		return PTRMA_MISUSE("post within a lock on one's own window");
+	return 0;
+}
+
+int ptrma_sync_post(struct ptrma_sync *sync, const uint32_t *group, size_t count, uint64_t flags,
+		    struct ptrma_sync_wait *wait)
+{
+	const struct ptrma_signal signal = { .type = PTRMA_NOTE_POST };
+	int ret = check_post(sync);
+
+	if (ret || (ret = check_group(sync, group, count)))
+		return ret;
+	if (sync->mode == PTRMA_MODE_FENCE)
+		sync->mode = PTRMA_MODE_NONE;
+	sync->exposure.open = true;
+	for (size_t i = 0; i < count; i++) {
+		struct ptrma_member *member = ptrma_member_find(sync, group[i]);
+
+		if (member->completes) {
+			member->completes--;
+		} else {
+			member->exposed = true;
+			sync->exposure.missing++;
+		}
+		if (flags & FI_PTRMA_NOCHECK) {
+			sync->actions->watch(sync, group[i]);
+		} else {
+			sync->calls++;
+			sync->actions->tell(sync, group[i], &signal, NULL);
+		}
+	}
+	ptrma_wait_add(sync, wait, PTRMA_GOAL_NONE, NULL);
+	ptrma_agenda_run(sync->agenda);
+	return 0;
+}
+
+int ptrma_sync_start(struct ptrma_sync *sync, const uint32_t *group, size_t count, uint64_t flags,
+		     struct ptrma_sync_wait *wait)
+{
+	enum ptrma_mode mode = ptrma_sync_binding_mode(sync);
+	int ret;
+
+	if (mode == PTRMA_MODE_START)
+		return PTRMA_MISUSE("a second start before complete");
+	if (mode == PTRMA_MODE_FENCE || sync->fence.running)
+		return PTRMA_MISUSE("start within a fence epoch");
+	if (mode)
+		return PTRMA_MISUSE("start within a lock");
+	ret = check_group(sync, group, count);
+	if (ret || (ret = ptrma_epochs_reserve(sync, count)))
+		return ret;
+	ptrma_sync_switch(sync, PTRMA_MODE_START, NULL);
+	for (size_t i = 0; i < count; i++) {
+		struct ptrma_member *member = ptrma_member_find(sync, group[i]);
+		struct ptrma_epoch *epoch =
+			ptrma_epoch_open(sync, member, PTRMA_EPOCH_START, flags);
+
+		ptrma_list_append(&member->starting, &epoch->turn.node);
+	}
+	ptrma_wait_add(sync, wait, PTRMA_GOAL_NONE, NULL);
+	ptrma_agenda_run(sync->agenda);
+	return 0;
+}
+
+int ptrma_sync_complete(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
+{
+	if (sync->mode != PTRMA_MODE_START)
+		return PTRMA_MISUSE("complete without start");
+	ptrma_wait_add(sync, wait, PTRMA_GOAL_CLOSE, NULL);
+	ptrma_sync_switch(sync, PTRMA_MODE_NONE, wait);
+	ptrma_agenda_run(sync->agenda);
+	return 0;
+}
+
+int ptrma_sync_wait_for_origins(struct ptrma_sync *sync, bool test, struct ptrma_sync_wait *wait)
+{
+	if (!sync->exposure.open)
+		return PTRMA_MISUSE("%s without post", test ? "test" : "wait");
+	if (sync->exposure.awaited)
+		return PTRMA_MISUSE("%s while another wait is pending", test ? "test" : "wait");
+	if (test && sync->exposure.missing)
+		return -FI_EAGAIN;
+	sync->exposure.awaited = true;
+	ptrma_wait_add(sync, wait, PTRMA_GOAL_EXPOSURE, NULL);
+	ptrma_agenda_run(sync->agenda);
+	return 0;
+}
+
+void ptrma_exposure_lose(struct ptrma_sync *sync, struct ptrma_member *member,
+			 enum ptrma_status status)
+{
+	if (!member->exposed)
+		return;
+	member->exposed = false;
+	sync->exposure.missing--;
+	ptrma_status_merge(&sync->exposure.failure, status);
+}
+
+enum ptrma_status ptrma_pscw_signalled(struct ptrma_sync *sync, uint32_t rank,
+				       enum ptrma_note_type type)
+{
+	struct ptrma_member *member = ptrma_member_get(sync, rank);
+
+	if (!member)
+		return PTRMA_NO_MEMORY;
+	if (type == PTRMA_NOTE_POST) {
+		member->posts++;
+		if (!ptrma_list_empty(&member->starting))
+			ptrma_epoch_touch(
+				ptrma_list_first(&member->starting, struct ptrma_epoch, turn.node));
+	} else if (member->exposed) {
+		member->exposed = false;
+		sync->exposure.missing--;
+	} else {
+		member->completes++;
+	}
+	return PTRMA_OK;
+}

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A window's lock at its owner: first come, first served; a run of readers is granted together; a
+ * reader never passes a waiting writer. While anybody is queued the latch is barred, so those who
+ * take it directly do not pass either.
+ */
+#ifndef PTRMA_SYNC_QUEUE_H
+#define PTRMA_SYNC_QUEUE_H
+
+#include "base/latch.h"
+#include "base/list.h"
+#include "base/status.h"
+
+struct ptrma_claim {
+	struct ptrma_list node;
+	bool exclusive, try_only, recover;
+	bool granted;
+	bool recovered; /* its grant cleared a dead owner */
+};
+
+struct ptrma_queue {
+	struct ptrma_latch *latch;
+	struct ptrma_list waiting, holding;
+	size_t waiters, holders;
+	bool exclusive; /* of the holders */
+	bool owner_dead;
+};
+
+enum ptrma_parting {
+	PTRMA_PARTING_UNLOCK,
+	PTRMA_PARTING_UNUSED, /* if it was granted, its owner never learnt so */
+	PTRMA_PARTING_DEATH,
+};
+
+void ptrma_queue_init(struct ptrma_queue *queue, struct ptrma_latch *latch);
+
+/* After each of these three, and when a latch holder says so, call ptrma_queue_next() until NULL.
+ */
+void ptrma_queue_join(struct ptrma_queue *queue, struct ptrma_claim *claim);
+void ptrma_queue_leave(struct ptrma_queue *queue, struct ptrma_claim *claim,
+		       enum ptrma_parting why);
+void ptrma_queue_seat_died(struct ptrma_queue *queue, unsigned int seat);
+
+/* The next claim to be decided. Unless *verdict is PTRMA_OK it has left the queue. */
+struct ptrma_claim *ptrma_queue_next(struct ptrma_queue *queue, enum ptrma_status *verdict);
+
+#endif

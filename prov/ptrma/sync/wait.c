@@ -1,0 +1,171 @@
+/* SPDX-License-Identifier: MIT */
+/* Calls that are waiting for something, and the operations that flushes wait for. */
+
+#include "sync/parts.h"
+
+void ptrma_wait_add(struct ptrma_sync *sync, struct ptrma_sync_wait *wait, enum ptrma_goal goal,
+		    struct ptrma_epoch *epoch)
+{
+	*wait = (struct ptrma_sync_wait){
+		.done = wait->done, .goal = goal, .epoch = epoch, .ticket = ++sync->clock
+	};
+	if (epoch)
+		epoch->watchers++;
+	ptrma_list_append(&sync->waits, &wait->node);
+	ptrma_sync_touch(sync);
+}
+
+uint64_t ptrma_sync_op_posted(struct ptrma_epoch *epoch, bool borrows)
+{
+	epoch->ops++;
+	epoch->borrowing_ops += borrows;
+	return ++epoch->sync->clock;
+}
+
+/* Whether the epoch is one of those that a flush is for. */
+static bool covers(const struct ptrma_sync_wait *wait, const struct ptrma_epoch *epoch)
+{
+	if (wait->goal != PTRMA_GOAL_FLUSH)
+		return false;
+	return wait->epoch ? wait->epoch == epoch
+			   : !epoch->closed_at || epoch->closed_at > wait->ticket;
+}
+
+void ptrma_sync_op_done(struct ptrma_epoch *epoch, uint64_t ticket, bool borrows,
+			enum ptrma_status status)
+{
+	struct ptrma_sync *sync = epoch->sync;
+	struct ptrma_sync_wait *wait;
+
+	epoch->ops--;
+	epoch->borrowing_ops -= borrows;
+	ptrma_status_merge(&epoch->error, status);
+	if (!epoch->closed_at && ptrma_list_empty(&sync->waits))
+		return;
+	ptrma_list_for_each (&sync->waits, wait, node) {
+		if (ticket < wait->ticket && (borrows || !wait->local) && covers(wait, epoch)) {
+			ptrma_status_merge(&wait->status, status);
+			if (!--wait->remaining)
+				ptrma_sync_touch(sync);
+		}
+	}
+	if (epoch->closed_at)
+		ptrma_epoch_touch(epoch);
+	ptrma_agenda_run(sync->agenda);
+}
+
+static bool flushed(const struct ptrma_sync *sync, const struct ptrma_sync_wait *wait)
+{
+	if (wait->remaining || wait->local)
+		return !wait->remaining;
+	return !sync->all.pending &&
+	       (wait->epoch ? ptrma_epoch_decided(wait->epoch) : !sync->ungranted);
+}
+
+static bool reached(const struct ptrma_sync *sync, const struct ptrma_sync_wait *wait)
+{
+	switch (wait->goal) {
+	case PTRMA_GOAL_GRANT:
+		return ptrma_epoch_decided(wait->epoch);
+	case PTRMA_GOAL_LOCK_ALL:
+		return sync->all.wait != wait && !wait->remaining;
+	case PTRMA_GOAL_FLUSH:
+		return flushed(sync, wait);
+	case PTRMA_GOAL_FENCE:
+		return !sync->fence.running;
+	case PTRMA_GOAL_EXPOSURE:
+		return !sync->exposure.missing;
+	default:
+		return !wait->remaining;
+	}
+}
+
+static void report(struct ptrma_sync_wait *wait, struct ptrma_epoch *epoch)
+{
+	ptrma_status_merge(&wait->status, epoch->failure ? epoch->failure : epoch->error);
+	epoch->error = PTRMA_OK;
+	epoch->reported = epoch->failure && epoch->kind == PTRMA_EPOCH_LOCK;
+}
+
+/* A lock that fails, or is given up, leaves no epoch open. */
+static void drop_lock(struct ptrma_epoch *epoch)
+{
+	if (!epoch->closed_at)
+		ptrma_epoch_close(epoch, NULL);
+}
+
+static void collect(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
+{
+	struct ptrma_epoch *epoch;
+
+	if (wait->goal == PTRMA_GOAL_GRANT && wait->epoch->failure) {
+		wait->status = wait->epoch->failure;
+		drop_lock(wait->epoch);
+	} else if (wait->goal == PTRMA_GOAL_FLUSH && wait->epoch) {
+		report(wait, wait->epoch);
+	} else if (wait->goal == PTRMA_GOAL_FLUSH) {
+		ptrma_list_for_each (&sync->open, epoch, node)
+			report(wait, epoch);
+	} else if (wait->goal == PTRMA_GOAL_FENCE) {
+		wait->status = sync->fence.failure ? sync->fence.failure : sync->fence.drain.status;
+		sync->fence.awaited = sync->fence.unclaimed = false;
+	} else if (wait->goal == PTRMA_GOAL_EXPOSURE) {
+		wait->status = sync->exposure.failure;
+		sync->exposure = (struct ptrma_exposure){ .open = false };
+	}
+}
+
+static void end(struct ptrma_sync_wait *wait)
+{
+	ptrma_list_remove(&wait->node);
+	if (wait->epoch && !--wait->epoch->watchers && wait->epoch->closed_at)
+		ptrma_epoch_touch(wait->epoch);
+	wait->done(wait);
+}
+
+void ptrma_waits_advance(struct ptrma_sync *sync)
+{
+	struct ptrma_sync_wait *wait;
+
+	ptrma_list_for_each (&sync->waits, wait, node) {
+		if (reached(sync, wait)) {
+			collect(sync, wait);
+			end(wait);
+		}
+	}
+}
+
+/* They go on without it. A lock that was never granted is withdrawn; a start keeps its place. */
+static void leave_closing_epochs(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
+{
+	struct ptrma_epoch *epoch;
+
+	ptrma_list_for_each (&sync->others, epoch, node) {
+		if (epoch->closer != wait)
+			continue;
+		epoch->closer = NULL;
+		epoch->abandoned |= epoch->kind == PTRMA_EPOCH_LOCK && !ptrma_epoch_decided(epoch);
+		ptrma_epoch_touch(epoch);
+	}
+}
+
+void ptrma_sync_give_up(struct ptrma_sync *sync, struct ptrma_sync_wait *wait,
+			enum ptrma_status status)
+{
+	if (wait->goal == PTRMA_GOAL_GRANT) {
+		wait->epoch->abandoned = true;
+		drop_lock(wait->epoch);
+		ptrma_epoch_touch(wait->epoch);
+	} else if (wait == sync->all.wait) {
+		ptrma_lock_all_fail(sync, status);
+	} else if (wait->goal == PTRMA_GOAL_FENCE) {
+		sync->fence.awaited = false;
+		sync->fence.unclaimed = true;
+	} else if (wait->goal == PTRMA_GOAL_EXPOSURE) {
+		sync->exposure.awaited = false;
+	}
+	leave_closing_epochs(sync, wait);
+	wait->status = status;
+	end(wait);
+	ptrma_agenda_run(sync->agenda);
+}

@@ -1,0 +1,165 @@
+/* SPDX-License-Identifier: MIT */
+/* Opening and closing windows, and their members' ranks. */
+
+#include "sync/window.h"
+
+#include "base/log.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static bool is_peer(struct ptrma_sync *sync, uint32_t rank, void *peer)
+{
+	const struct ptrma_window *window = container_of(sync, struct ptrma_window, sync);
+
+	return ptrma_port_peer(window->port, ptrma_window_addr(window, rank)) == peer;
+}
+
+static void on_peer_lost(struct ptrma_control_upcalls *up, struct ptrma_peer *peer,
+			 enum ptrma_status status, unsigned int seat)
+{
+	struct ptrma_windows *windows = container_of(up, struct ptrma_windows, up);
+	struct ptrma_window *window;
+
+	ptrma_service_peer_lost(windows, peer, seat);
+	ptrma_list_for_each (&windows->all, window, node) {
+		if (window->port == peer->port)
+			ptrma_sync_lost(&window->sync, is_peer, peer, status);
+	}
+}
+
+void ptrma_windows_init(struct ptrma_windows *windows)
+{
+	*windows = (struct ptrma_windows){ .up = { ptrma_service_called, on_peer_lost,
+						   ptrma_window_op_done } };
+	ptrma_list_init(&windows->all);
+}
+
+static int by_address(const void *a, const void *b)
+{
+	const struct ptrma_rank_entry *x = a, *y = b;
+
+	return (x->addr > y->addr) - (x->addr < y->addr);
+}
+
+uint32_t ptrma_window_rank(const struct ptrma_window *window, fi_addr_t addr)
+{
+	const struct ptrma_rank_entry wanted = { addr, 0 }, *entry;
+
+	if (!window->addrs)
+		return addr < window->sync.count ? (uint32_t)addr : PTRMA_NO_RANK;
+	entry = bsearch(&wanted, window->ranks, window->sync.count, sizeof(wanted), by_address);
+	return entry ? entry->rank : PTRMA_NO_RANK;
+}
+
+static int copy_members(struct ptrma_window *window, const fi_addr_t *members, size_t count)
+{
+	size_t in_place = 0;
+
+	while (members && in_place < count && members[in_place] == in_place)
+		in_place++;
+	if (!members || in_place == count)
+		return 0;
+	window->addrs = malloc(count * sizeof(*window->addrs));
+	window->ranks = malloc(count * sizeof(*window->ranks));
+	if (!window->addrs || !window->ranks)
+		return PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for %zu members", count);
+	for (uint32_t rank = 0; rank < count; rank++) {
+		window->addrs[rank] = members[rank];
+		window->ranks[rank] = (struct ptrma_rank_entry){ members[rank], rank };
+	}
+	qsort(window->ranks, count, sizeof(*window->ranks), by_address);
+	for (size_t i = 1; i < count; i++) {
+		if (window->ranks[i].addr == window->ranks[i - 1].addr)
+			return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
+					  "address %" PRIu64 " is a member twice",
+					  window->ranks[i].addr);
+	}
+	return 0;
+}
+
+static int find_own_rank(struct ptrma_port *port, const struct ptrma_window_attr *attr,
+			 uint32_t *own)
+{
+	*own = PTRMA_NO_RANK;
+	if (attr->count >= PTRMA_NO_RANK)
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "a window has fewer than 2^32 members");
+	for (uint32_t rank = 0; rank < attr->count; rank++) {
+		fi_addr_t addr = attr->members ? attr->members[rank] : rank;
+		const struct ptrma_name *name = port->up->name_of(port, addr);
+
+		if (!name)
+			return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
+					  "member %u, address %" PRIu64
+					  ", is not in the address vector",
+					  rank, addr);
+		if (*own == PTRMA_NO_RANK && ptrma_station_is(&port->station, name))
+			*own = rank;
+	}
+	if (*own == PTRMA_NO_RANK)
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "the members do not include the caller");
+	return 0;
+}
+
+static void stop_lingering(struct ptrma_delayed *delayed)
+{
+	ptrma_sync_hurry(&container_of(delayed, struct ptrma_window, lingering)->sync);
+}
+
+void ptrma_window_free(struct ptrma_window *window)
+{
+	ptrma_list_remove(&window->lingering.node);
+	ptrma_list_remove(&window->node);
+	free(window->addrs);
+	free(window->ranks);
+	free(window);
+}
+
+int ptrma_window_open(struct ptrma_windows *windows, struct ptrma_port *port,
+		      struct ptrma_agenda *agenda, const struct ptrma_window_attr *attr,
+		      struct ptrma_window **out)
+{
+	struct ptrma_window *window;
+	uint32_t rank;
+	int ret = find_own_rank(port, attr, &rank);
+
+	if (ret)
+		return ret;
+	if (ptrma_window_find(windows, attr->key))
+		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
+				  "the region with key %#" PRIx64 " has a window already",
+				  attr->key);
+	window = malloc(sizeof(*window));
+	if (!window)
+		return PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for a window");
+	*window = (struct ptrma_window){
+		.key = attr->key, .windows = windows, .port = port, .lingering.run = stop_lingering
+	};
+	ptrma_list_init(&window->lingering.node);
+	ptrma_list_append(&windows->all, &window->node);
+	ret = copy_members(window, attr->members, attr->count);
+	if (!ret) {
+		HASH_ADD(hh, windows->by_key, key, sizeof(window->key), window);
+		if (!PTRMA_HASH_ADDED(window))
+			ret = PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for the table of windows");
+	}
+	if (ret) {
+		ptrma_window_free(window);
+		return ret;
+	}
+	ptrma_sync_init(&window->sync, &ptrma_window_actions, agenda, rank, (uint32_t)attr->count);
+	ptrma_service_open(window);
+	*out = window;
+	return 0;
+}
+
+void ptrma_window_close(struct ptrma_window *window)
+{
+	struct ptrma_engine *engine = window->port->engine;
+
+	HASH_DELETE(hh, window->windows->by_key, window);
+	window->windows->last = NULL;
+	ptrma_service_close(window);
+	ptrma_sync_close(&window->sync);
+	ptrma_engine_settle(engine);
+}

@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: MIT */
+/* A window: the state machines of this directory, joined to the engine's control channel. */
+#ifndef PTRMA_SYNC_WINDOW_H
+#define PTRMA_SYNC_WINDOW_H
+
+#include "engine/bundle.h"
+#include "sync/machine.h"
+#include "sync/queue.h"
+
+enum ptrma_note_flag {
+	PTRMA_NOTE_EXCLUSIVE = 1 << 0,
+	PTRMA_NOTE_TRY = 1 << 1,
+	PTRMA_NOTE_RECOVER = 1 << 2,
+	PTRMA_NOTE_AND_UNLOCK = 1 << 3,
+	PTRMA_NOTE_UNUSED = 1 << 4, /* of an unlock: the request is withdrawn */
+};
+
+/* The body of a call. A lock request's is followed by a bundle. */
+struct ptrma_note {
+	uint8_t type, flags, round, status;
+	uint32_t rank; /* the sender's */
+	uint64_t key;
+	uint64_t lock; /* for an unlock, the id of the call that asked */
+};
+
+#define PTRMA_NO_RANK UINT32_MAX
+
+/* The answer to a query. */
+struct ptrma_lock_report {
+	uint32_t holders, waiters;
+	uint32_t holder; /* a rank */
+	uint8_t exclusive, owner_dead, unused[2];
+};
+
+_Static_assert(sizeof(struct ptrma_note) == 24 && sizeof(struct ptrma_lock_report) == 16,
+	       "wire format");
+
+/* A domain's windows. */
+struct ptrma_windows {
+	struct ptrma_control_upcalls up;
+	struct ptrma_window *by_key; /* the open ones */
+	struct ptrma_window *last;
+	struct ptrma_list all; /* also those that are closed but still have something under way */
+};
+
+struct ptrma_rank_entry {
+	fi_addr_t addr;
+	uint32_t rank;
+};
+
+struct ptrma_window {
+	uint64_t key;
+	struct ptrma_windows *windows;
+	struct ptrma_port *port;
+	struct ptrma_sync sync;
+	fi_addr_t *addrs;		/* by rank; NULL if each is its rank */
+	struct ptrma_rank_entry *ranks; /* sorted by address */
+	struct ptrma_delayed lingering;
+
+	struct ptrma_queue queue;
+	struct ptrma_link *latch_link; /* NULL: the latch is the private one */
+	struct ptrma_latch private_latch;
+	struct ptrma_timer retry; /* for bundles that met a held stripe */
+
+	struct ptrma_list node;
+	UT_hash_handle hh;
+};
+
+void ptrma_windows_init(struct ptrma_windows *windows);
+
+static inline struct ptrma_window *ptrma_window_find(struct ptrma_windows *windows, uint64_t key)
+{
+	if (!windows->last || windows->last->key != key)
+		HASH_FIND(hh, windows->by_key, &key, sizeof(key), windows->last);
+	return windows->last;
+}
+
+struct ptrma_window_attr {
+	uint64_t key;
+	const fi_addr_t *members;
+	size_t count;
+};
+
+int ptrma_window_open(struct ptrma_windows *windows, struct ptrma_port *port,
+		      struct ptrma_agenda *agenda, const struct ptrma_window_attr *attr,
+		      struct ptrma_window **window);
+/* After ptrma_sync_may_close(). It frees itself when what it still has under way has ended. */
+void ptrma_window_close(struct ptrma_window *window);
+
+/* PTRMA_NO_RANK for an address that is no member. */
+uint32_t ptrma_window_rank(const struct ptrma_window *window, fi_addr_t addr);
+
+static inline fi_addr_t ptrma_window_addr(const struct ptrma_window *window, uint32_t rank)
+{
+	return window->addrs ? window->addrs[rank] : rank;
+}
+
+/* actions.c */
+extern const struct ptrma_sync_actions ptrma_window_actions;
+void ptrma_window_free(struct ptrma_window *window);
+void ptrma_window_op_done(const struct ptrma_op *op);
+
+/* The epoch of an operation that is about to be posted; NULL if none. -FI_EAGAIN if too many wait.
+ */
+int ptrma_window_admit(struct ptrma_windows *windows, struct ptrma_port *port, fi_addr_t addr,
+		       uint64_t key, struct ptrma_epoch **epoch);
+/* In place of ptrma_post(). */
+void ptrma_window_post(struct ptrma_epoch *epoch, struct ptrma_peer *peer, struct ptrma_op *op);
+
+/* `done` is called once, unless the query is forgotten first. */
+struct ptrma_query {
+	void (*done)(struct ptrma_query *query);
+	enum ptrma_status status;
+	struct ptrma_lock_report report;
+	struct ptrma_message *call;
+};
+
+void ptrma_window_query(struct ptrma_window *window, uint32_t rank, struct ptrma_query *query);
+void ptrma_window_forget_query(struct ptrma_query *query);
+
+/* service.c */
+void ptrma_service_open(struct ptrma_window *window);
+void ptrma_service_close(struct ptrma_window *window);
+void ptrma_service_called(struct ptrma_control_upcalls *up, struct ptrma_message *call);
+void ptrma_service_peer_lost(struct ptrma_windows *windows, struct ptrma_peer *peer,
+			     unsigned int seat);
+
+#endif
