@@ -14,6 +14,7 @@
 void ptrma_heap_init(struct ptrma_heap *heap)
 {
 	heap->fd = -1;
+	heap->lock = NULL;
 	ptrma_list_init(&heap->blocks);
 }
 
@@ -30,6 +31,12 @@ int ptrma_heap_fd(struct ptrma_heap *heap)
 	return heap->fd;
 }
 
+static void set_locked(struct ptrma_heap *heap, bool locked)
+{
+	if (heap->lock)
+		(locked ? ptrma_lock : ptrma_unlock)(heap->lock);
+}
+
 /* Frees the pages although peers still map them, and leaves zeroes for the next user. */
 static void punch(struct ptrma_heap *heap, size_t offset, size_t len)
 {
@@ -43,13 +50,17 @@ static void release(struct ptrma_heap *heap, struct ptrma_heap_block *block)
 {
 	munmap(block->base, block->len);
 	punch(heap, block->offset, block->len);
-	free(block);
 }
 
 void ptrma_heap_destroy(struct ptrma_heap *heap)
 {
-	while (!ptrma_list_empty(&heap->blocks))
-		release(heap, ptrma_list_pop(&heap->blocks, struct ptrma_heap_block, node));
+	while (!ptrma_list_empty(&heap->blocks)) {
+		struct ptrma_heap_block *block =
+			ptrma_list_pop(&heap->blocks, struct ptrma_heap_block, node);
+
+		release(heap, block);
+		free(block);
+	}
 	ptrma_fd_close(&heap->fd);
 }
 
@@ -103,16 +114,17 @@ int ptrma_heap_alloc(struct ptrma_heap *heap, size_t len, void **base)
 		ret = -ENOMEM;
 	}
 	if (block) {
-		struct ptrma_list *next;
-
 		block->len = ptrma_round_up(len, ptrma_page_size());
-		next = find_gap(heap, block->len, &block->offset);
+		ptrma_list_append(find_gap(heap, block->len, &block->offset), &block->node);
+		set_locked(heap, false);
 		ret = back_and_map(heap, block);
+		set_locked(heap, true);
 		if (!ret) {
-			ptrma_list_append(next, &block->node);
+			block->usable = true;
 			*base = block->base;
 			return 0;
 		}
+		ptrma_list_remove(&block->node);
 		free(block);
 	}
 	return PTRMA_FAIL(ret == -EMFILE ? FI_EMFILE : FI_ENOMEM, MR,
@@ -124,7 +136,8 @@ struct ptrma_heap_block *ptrma_heap_find(struct ptrma_heap *heap, const void *ba
 	struct ptrma_heap_block *block;
 
 	ptrma_list_for_each (&heap->blocks, block, node) {
-		uintptr_t offset = (uintptr_t)base - (uintptr_t)block->base;
+		uintptr_t offset =
+			block->usable ? (uintptr_t)base - (uintptr_t)block->base : UINTPTR_MAX;
 
 		if (offset < block->len)
 			return len <= block->len - offset ? block : NULL;
@@ -142,7 +155,11 @@ int ptrma_heap_free(struct ptrma_heap *heap, void *base)
 	if (block->regions)
 		return PTRMA_FAIL(FI_EBUSY, MR, "%zu regions are still registered on %p",
 				  block->regions, base);
-	ptrma_list_remove(&block->node);
+	block->usable = false;
+	set_locked(heap, false);
 	release(heap, block);
+	set_locked(heap, true);
+	ptrma_list_remove(&block->node);
+	free(block);
 	return 0;
 }

@@ -7,16 +7,19 @@
 #define PTRMA_BASE_HEAP_H
 
 #include "base/list.h"
+#include "base/lock.h"
 
 struct ptrma_heap_block {
 	struct ptrma_list node;
 	char *base;
 	size_t offset, len;
+	bool usable;	/* not while its pages are being taken or given back */
 	size_t regions; /* registered on it */
 };
 
 struct ptrma_heap {
 	int fd;			  /* -1 until needed */
+	struct ptrma_lock *lock;  /* if set, let go while the kernel works: that can take seconds */
 	struct ptrma_list blocks; /* by offset */
 };
 

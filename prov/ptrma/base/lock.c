@@ -59,6 +59,7 @@ void ptrma_cond_init(struct ptrma_cond *cond)
 	pthread_cond_init(&cond->cond, &attr);
 	pthread_condattr_destroy(&attr);
 	cond->waiters = 0;
+	cond->woken = false;
 }
 
 void ptrma_cond_destroy(struct ptrma_cond *cond)
@@ -73,10 +74,14 @@ bool ptrma_cond_wait(struct ptrma_cond *cond, struct ptrma_lock *lock, uint64_t 
 	if (ptrma_now() >= deadline)
 		return false;
 	cond->waiters++;
+	cond->lock = lock;
 	if (deadline == PTRMA_NEVER)
 		pthread_cond_wait(&cond->cond, &lock->mutex);
 	else
 		pthread_cond_timedwait(&cond->cond, &lock->mutex, &until);
 	cond->waiters--;
+	if (cond->woken)
+		atomic_fetch_sub_explicit(&lock->callers_waiting, 1, memory_order_relaxed);
+	cond->woken = false;
 	return true;
 }

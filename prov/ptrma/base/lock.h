@@ -56,6 +56,8 @@ static inline bool ptrma_lock_wanted(struct ptrma_lock *lock)
 struct ptrma_cond {
 	pthread_cond_t cond;
 	unsigned int waiters;
+	struct ptrma_lock *lock;
+	bool woken; /* and counted as a caller that waits for the lock */
 };
 
 void ptrma_cond_init(struct ptrma_cond *cond);
@@ -66,8 +68,12 @@ bool ptrma_cond_wait(struct ptrma_cond *cond, struct ptrma_lock *lock, uint64_t 
 
 static inline void ptrma_cond_wake(struct ptrma_cond *cond)
 {
-	if (cond->waiters)
-		pthread_cond_broadcast(&cond->cond);
+	if (!cond->waiters)
+		return;
+	if (!cond->woken)
+		atomic_fetch_add_explicit(&cond->lock->callers_waiting, 1, memory_order_relaxed);
+	cond->woken = true;
+	pthread_cond_broadcast(&cond->cond);
 }
 
 #endif

@@ -19,6 +19,7 @@ static struct {
 	struct ptrma_stripes *stripes;
 	int fd;
 	unsigned int generation;
+	size_t users;
 } own;
 
 static int create_own(struct ptrma_stripes **stripes, int *fd)
@@ -47,9 +48,11 @@ static struct ptrma_stripes *adopt(struct ptrma_stripes *candidate, int candidat
 	if (!own.stripes || own.generation != ptrma_fork_generation()) {
 		own.stripes = candidate;
 		own.fd = candidate_fd;
+		own.users = 0;
 		own.generation = ptrma_fork_generation();
 	}
 	stripes = own.stripes;
+	own.users += stripes != NULL;
 	*fd = own.fd;
 	ptrma_fd_allow_forks();
 	return stripes;
@@ -72,6 +75,23 @@ int ptrma_stripes_own(struct ptrma_stripes **stripes, int *fd)
 		ptrma_fd_close(&candidate_fd);
 	}
 	return 0;
+}
+
+void ptrma_stripes_release(void)
+{
+	struct ptrma_stripes *unused = NULL;
+	int fd = -1;
+
+	ptrma_fd_hold_forks();
+	if (!--own.users) {
+		unused = own.stripes;
+		fd = own.fd;
+		own.stripes = NULL;
+	}
+	ptrma_fd_allow_forks();
+	if (unused)
+		munmap(unused, sizeof(*unused));
+	ptrma_fd_close(&fd);
 }
 
 uint32_t ptrma_stripes_new_holder(void)

@@ -25,9 +25,11 @@ struct ptrma_stripes {
 	} stripe[PTRMA_STRIPE_COUNT];
 };
 
-/* This process's stripes, for as long as it lives. *fd is -1 if they could not be made shareable.
+/* This process's stripes, until the last user releases them. *fd is -1 if they could not be made
+ * shareable.
  */
 int ptrma_stripes_own(struct ptrma_stripes **stripes, int *fd);
+void ptrma_stripes_release(void);
 
 /* A holder for one peer. */
 uint32_t ptrma_stripes_new_holder(void);

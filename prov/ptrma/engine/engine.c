@@ -29,10 +29,11 @@ int ptrma_engine_open(struct ptrma_engine *engine, struct ptrma_control_upcalls 
 	ret = ptrma_params_read(&env->params);
 	if (!ret)
 		ret = ptrma_stripes_own(&env->stripes, &env->stripes_fd);
-	if (!ret)
-		ret = ptrma_loop_open(&env->loop);
 	if (ret)
 		return ret;
+	ret = ptrma_loop_open(&env->loop);
+	if (ret)
+		goto release_stripes;
 	engine->control = control;
 	engine->generation = ptrma_fork_generation();
 	ptrma_lock_init(&engine->lock);
@@ -40,6 +41,7 @@ int ptrma_engine_open(struct ptrma_engine *engine, struct ptrma_control_upcalls 
 	ptrma_list_init(&engine->ready);
 	ptrma_list_init(&engine->stalled);
 	ptrma_heap_init(&env->heap);
+	env->heap.lock = &engine->lock;
 	ptrma_pool_init(&env->pool, &engine->lock);
 	ptrma_pool_tune(&env->pool, env->params.slot_size, (uint32_t)env->params.slot_count,
 			env->params.slot_align);
@@ -60,6 +62,8 @@ free_base:
 	ptrma_heap_destroy(&env->heap);
 	ptrma_lock_destroy(&engine->lock);
 	ptrma_loop_close(&env->loop);
+release_stripes:
+	ptrma_stripes_release();
 	return ret;
 }
 
@@ -72,6 +76,7 @@ void ptrma_engine_close(struct ptrma_engine *engine)
 	ptrma_heap_destroy(&engine->env.heap);
 	ptrma_lock_destroy(&engine->lock);
 	ptrma_loop_close(&engine->env.loop);
+	ptrma_stripes_release();
 }
 
 static struct ptrma_engine *unlist_any(void)
@@ -86,16 +91,26 @@ static struct ptrma_engine *unlist_any(void)
 	return engine;
 }
 
+static struct ptrma_port *unfinished_port(struct ptrma_engine *engine)
+{
+	struct ptrma_port *port;
+
+	ptrma_list_for_each (&engine->ports, port, node) {
+		if (!port->finished)
+			return port;
+	}
+	return NULL;
+}
+
 /* exit() may have been called by a signal handler that interrupted us, so no wait is unbounded. */
 void ptrma_engines_abandon(void)
 {
 	for (struct ptrma_engine *engine; (engine = unlist_any());) {
-		struct ptrma_port *port;
-
 		if (ptrma_engine_inherited(engine))
 			continue;
 		if (ptrma_lock_within(&engine->lock.mutex, PTRMA_SECOND)) {
-			ptrma_list_for_each (&engine->ports, port, node)
+			/* Each lets go of the lock, so the list can change. */
+			for (struct ptrma_port *port; (port = unfinished_port(engine));)
 				ptrma_port_finish(port);
 			ptrma_unlock(&engine->lock);
 		}

@@ -41,7 +41,8 @@ void ptrma_op_begin(struct ptrma_port *port, struct ptrma_op *op)
 	}
 	/* The target may have to wait for room in its CQ, and cannot hold bulk data back meanwhile.
 	 */
-	if ((op->flags & FI_REMOTE_CQ_DATA) && last->len > PTRMA_INLINE_MAX)
+	if (op->kind == PTRMA_KIND_WRITE && (op->flags & FI_REMOTE_CQ_DATA) &&
+	    last->len > PTRMA_INLINE_MAX)
 		op->segments[op->segment_count++] = (struct ptrma_segment){ .key = last->key };
 }
 

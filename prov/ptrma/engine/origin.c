@@ -47,9 +47,11 @@ static bool send_request(struct ptrma_peer *peer, struct ptrma_op *op)
 		return false;
 	ptrma_request_write(&request, op, frame);
 	ptrma_peer_commit(peer, len);
-	if (payload && bulk)
+	if (payload && bulk) {
 		conn->out = (struct ptrma_bulk){ (char *)segment->operand + op->next.offset,
 						 payload, .vital = true };
+		peer->origin.in_bulk = op;
+	}
 	if (!op->frames++)
 		op->fetched = op->next;
 	if (op->frames == 1 || bulk)

@@ -66,6 +66,7 @@ static void disconnect(struct ptrma_peer *peer, enum ptrma_status status)
 {
 	struct ptrma_engine *engine = peer->port->engine;
 	unsigned int seat = peer->conn ? peer->conn->seat : PTRMA_NO_SEAT;
+	const struct ptrma_op *in_bulk = peer->origin.in_bulk;
 	struct ptrma_list ops, calls;
 
 	ptrma_list_init(&ops);
@@ -88,7 +89,8 @@ static void disconnect(struct ptrma_peer *peer, enum ptrma_status status)
 	while (!ptrma_list_empty(&ops)) {
 		struct ptrma_op *op = ptrma_list_pop(&ops, struct ptrma_op, node);
 
-		op->status = status;
+		/* A fault in one operation's buffer is not the others' fault. */
+		op->status = status == PTRMA_UNMAPPED && op != in_bulk ? PTRMA_PEER_GONE : status;
 		ptrma_op_complete(peer->port, op);
 	}
 }
@@ -259,13 +261,25 @@ static void on_introduction(struct ptrma_peer *peer, const char *frame, size_t l
 	}
 }
 
+static void note_awaited(struct ptrma_peer *peer)
+{
+	peer->conn->awaited = peer->origin.owed || !ptrma_list_empty(&peer->control.awaited);
+}
+
 void ptrma_peer_flush(struct ptrma_peer *peer)
 {
 	if (!peer->unflushed)
 		return;
 	peer->unflushed = false;
-	peer->conn->ops->flush(peer->conn,
-			       peer->origin.owed || !ptrma_list_empty(&peer->control.awaited));
+	note_awaited(peer);
+	peer->conn->ops->flush(peer->conn);
+}
+
+static void send_own(struct ptrma_peer *peer)
+{
+	ptrma_control_run(peer);
+	if (!peer->must_introduce)
+		ptrma_origin_send(peer, 0);
 }
 
 void ptrma_peer_run(struct ptrma_peer *peer)
@@ -282,10 +296,11 @@ void ptrma_peer_run(struct ptrma_peer *peer)
 	}
 	if (peer->must_introduce)
 		introduce(peer);
+	/* The two roles take turns, or a run of bulk reads would keep our own requests in. */
+	if (ptrma_target_end_read(peer))
+		send_own(peer);
 	ptrma_target_resume(peer);
-	ptrma_control_run(peer);
-	if (!peer->must_introduce)
-		ptrma_origin_send(peer, 0);
+	send_own(peer);
 	ptrma_peer_flush(peer);
 }
 
@@ -307,6 +322,7 @@ static void on_frame(struct ptrma_conn *conn, const char *frame, size_t len)
 		ptrma_target_request(peer, frame, len);
 	else
 		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
+	note_awaited(peer);
 }
 
 static void on_bulk_received(struct ptrma_conn *conn)

@@ -13,11 +13,12 @@
 #include "link/dial.h"
 
 struct ptrma_origin {
-	struct ptrma_list ops;	 /* in the order posted, until complete */
-	struct ptrma_op *unsent; /* the first with anything left to do or send */
-	size_t owed;		 /* the cost of the requests that are not yet answered */
-	uint64_t sent;		 /* requests, on this connection */
-	bool receiving;		 /* the bulk data of a read */
+	struct ptrma_list ops;		/* in the order posted, until complete */
+	struct ptrma_op *unsent;	/* the first with anything left to do or send */
+	const struct ptrma_op *in_bulk; /* the last to send bulk data; only for comparing */
+	size_t owed;			/* the cost of the requests that are not yet answered */
+	uint64_t sent;			/* requests, on this connection */
+	bool receiving;			/* the bulk data of a read */
 };
 
 /* A request whose data is moving as bulk. */
@@ -131,8 +132,11 @@ enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, u
 /* target.c */
 void ptrma_target_request(struct ptrma_peer *peer, const char *frame, size_t len);
 void ptrma_target_bulk_received(struct ptrma_peer *peer);
+/* For each request that was applied. `len`: of its operation so far. */
 void ptrma_target_report(struct ptrma_peer *peer, const struct ptrma_request *request,
 			 const struct ptrma_region *region, uint64_t len);
+/* True if the data of a read has just finished leaving. */
+bool ptrma_target_end_read(struct ptrma_peer *peer);
 void ptrma_target_resume(struct ptrma_peer *peer);
 void ptrma_target_cut_streams(struct ptrma_peer *peer, struct ptrma_region *region);
 void ptrma_target_reset(struct ptrma_peer *peer);

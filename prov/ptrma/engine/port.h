@@ -13,11 +13,9 @@ struct ptrma_peer;
 /* A peer's operation that this process has applied. */
 struct ptrma_event {
 	enum ptrma_kind kind;
-	bool modifies;
 	uint64_t len;
 	bool has_cq_data;
 	uint64_t cq_data;
-	void *region_counter;
 };
 
 struct ptrma_port_upcalls {
@@ -29,6 +27,7 @@ struct ptrma_port_upcalls {
 	/* For CQ data: 0, -FI_ENOCQ, or -FI_EAGAIN with a promise to poll once there is room. */
 	int (*event_room)(struct ptrma_port *port);
 	void (*served)(struct ptrma_port *port, const struct ptrma_event *event);
+	void (*region_written)(void *counter);
 };
 
 #define PTRMA_PEERS_PER_PAGE 512

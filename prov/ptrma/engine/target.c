@@ -56,13 +56,16 @@ static void send_acks(struct ptrma_peer *peer)
 void ptrma_target_report(struct ptrma_peer *peer, const struct ptrma_request *request,
 			 const struct ptrma_region *region, uint64_t len)
 {
-	const struct ptrma_event event = { request->kind,
-					   ptrma_kind_inputs(request->kind, request->op),
-					   len,
+	const struct ptrma_event event = { request->kind, len,
 					   request->flags & PTRMA_REQUEST_CQ_DATA,
-					   request->cq_data,
-					   region ? region->counter : NULL };
+					   request->cq_data };
+	bool last = request->flags & PTRMA_REQUEST_LAST;
 
+	/* A region counts each range that is written in it. */
+	if (ptrma_request_payload(request) && region->counter && (last || !request->beyond))
+		peer->port->up->region_written(region->counter);
+	if (!last)
+		return;
 	peer->port->stats.served++;
 	peer->port->up->served(peer->port, &event);
 }
@@ -76,9 +79,9 @@ static void finish(struct ptrma_peer *peer, const struct ptrma_request *request,
 	/* The rest of a failed operation fails with it. */
 	target->op_status = status;
 	target->op_len += request->len;
+	if (!status)
+		ptrma_target_report(peer, request, region, target->op_len);
 	if (request->flags & PTRMA_REQUEST_LAST) {
-		if (!status)
-			ptrma_target_report(peer, request, region, target->op_len);
 		target->op_status = PTRMA_OK;
 		target->op_len = 0;
 	}
@@ -110,6 +113,8 @@ static void begin_stream(struct ptrma_stream *stream, struct ptrma_bulk *bulk,
 	if (stream->region) {
 		region->streams++;
 		bulk->addr = ptrma_region_at(region, request->addr);
+		/* Address 0 of a whole address space, which the link takes for "discard". */
+		bulk->faulted = !bulk->addr;
 	}
 }
 
@@ -255,12 +260,19 @@ void ptrma_target_bulk_received(struct ptrma_peer *peer)
 	ptrma_peer_wake(peer);
 }
 
+bool ptrma_target_end_read(struct ptrma_peer *peer)
+{
+	if (!peer->target.out.active || peer->conn->out.left)
+		return false;
+	end_stream(peer, &peer->target.out, &peer->conn->out);
+	send_acks(peer);
+	return true;
+}
+
 void ptrma_target_resume(struct ptrma_peer *peer)
 {
 	struct ptrma_target *target = &peer->target;
 
-	if (target->out.active && !peer->conn->out.left)
-		end_stream(peer, &target->out, &peer->conn->out);
 	if (target->failure)
 		send_acks(peer);
 	while (!ptrma_list_empty(&target->parked) && !held_up(target)) {

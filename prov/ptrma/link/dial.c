@@ -21,6 +21,7 @@ struct ptrma_dial {
 	struct ptrma_list attempts;
 	struct ptrma_timer timer;
 	bool looked_up, dropped;
+	bool nobody_there; /* the lookup found no endpoint at this host's address */
 	unsigned int link, address, retries;
 	enum ptrma_status status; /* the most telling failure so far */
 };
@@ -65,7 +66,7 @@ static int attempt(struct ptrma_dial *dial, const struct sockaddr *address, sock
 	if (fd < 0 || (connect(fd, address, len) && errno != EINPROGRESS))
 		ret = -ptrma_errno();
 	else if (!call->address && !ptrma_unix_same_user(fd))
-		ret = -ECONNREFUSED;
+		ret = call->credential == PTRMA_BY_USER ? -EACCES : -ECONNREFUSED;
 	if (ret) {
 		ptrma_fd_close(&fd);
 		return ret;
@@ -115,10 +116,8 @@ static bool next_address(struct ptrma_dial *dial, struct ptrma_call call)
 		call.secret = dial->station->job_key;
 	}
 	if (!opaque && !dial->station->has_job_key) {
-		/* At an address of this host, nobody of ours listening is the likelier cause. */
 		note_failure(dial, "its address",
-			     ptrma_address_is_local(&dial->addresses.at[0]) ? PTRMA_REFUSED
-									    : PTRMA_NEED_KEY);
+			     dial->nobody_there ? PTRMA_REFUSED : PTRMA_NEED_KEY);
 		return false;
 	}
 	while (dial->address < dial->addresses.count) {
@@ -171,6 +170,7 @@ static void advance(struct ptrma_dial *dial)
 		int ret = look_up(dial);
 
 		dial->looked_up = ret != -EAGAIN;
+		dial->nobody_there = ret == -ECONNREFUSED;
 		if (ret == -EAGAIN)
 			ptrma_timer_start(&env->loop, &dial->timer, RETRY_DELAY);
 		if (!ret || ret == -EAGAIN)

@@ -68,6 +68,7 @@ struct ptrma_conn {
 	struct ptrma_stats *stats;
 	void *owner;
 	struct ptrma_bulk in, out;
+	bool awaited;	   /* the engine expects an answer from the peer */
 	unsigned int seat; /* the peer's, on this domain's latches */
 };
 
@@ -135,9 +136,8 @@ struct ptrma_link_ops {
 	 */
 	char *(*reserve)(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class);
 	void (*commit)(struct ptrma_conn *conn, size_t len);
-	/* Makes sure that what was committed will be seen. `awaited`: the caller expects an answer.
-	 */
-	void (*flush)(struct ptrma_conn *conn, bool awaited);
+	/* Makes sure that what was committed will be seen. */
+	void (*flush)(struct ptrma_conn *conn);
 	/* For the statistics: the way that a frame would take now. */
 	enum ptrma_path (*frame_path)(struct ptrma_conn *conn, bool bulk);
 

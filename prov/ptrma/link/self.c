@@ -68,7 +68,7 @@ static void self_commit(struct ptrma_conn *conn, size_t len)
 }
 
 /* Nobody polls this ring, so it is emptied here, of the answers too. */
-static void self_flush(struct ptrma_conn *conn, bool awaited)
+static void self_flush(struct ptrma_conn *conn)
 {
 	struct self_conn *self = self_of(conn);
 	bool unused = false;

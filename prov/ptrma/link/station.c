@@ -6,6 +6,7 @@
 #include "link/handshake.h"
 
 #include <sodium.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 /* Past this the oldest is dropped: a member gets through in a moment, an idler never does. */
@@ -95,13 +96,26 @@ static void resume_listening(struct ptrma_timer *timer)
 	set_listening(container_of(timer, struct ptrma_station, resume), EPOLLIN);
 }
 
-/* The connection stays in the backlog and the listener stays readable: wait, or we would spin. */
-static void pause_listening(struct ptrma_station *station)
+/* The caller would wait in the backlog without end, and the readable listener would make us spin.
+ */
+static void pause_listening(struct ptrma_station *station, int listener)
 {
 	FI_WARN_SPARSE(&ptrma_provider, FI_LOG_EP_CTRL, "cannot accept a connection: %s\n",
 		       fi_strerror(errno));
-	if (station->stranger_count)
+	if (station->stranger_count) {
 		drop_oldest_stranger(station);
+	} else {
+		int fd;
+
+		ptrma_fd_close(&station->spare_fd);
+		for (int i = 0;
+		     i < ACCEPTS_AT_ONCE &&
+		     (fd = PTRMA_FD(accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK))) >=
+			     0;
+		     i++)
+			ptrma_fd_close(&fd);
+		station->spare_fd = PTRMA_FD(eventfd(0, EFD_CLOEXEC));
+	}
 	set_listening(station, 0);
 	ptrma_timer_start(&station->env->loop, &station->resume, RESUME_DELAY);
 }
@@ -119,7 +133,7 @@ static void accept_some(struct ptrma_watch *watch)
 			enum ptrma_status why = ptrma_status_of_errno(errno);
 
 			if (why == PTRMA_NO_DESCRIPTOR || why == PTRMA_NO_MEMORY)
-				pause_listening(station);
+				pause_listening(station, watch->fd);
 			return;
 		}
 		if (listener->same_host && !ptrma_unix_same_user(fd)) {
@@ -289,6 +303,8 @@ int ptrma_station_open(struct ptrma_station *station, struct ptrma_link_env *env
 		ret = listen_on_unix(station, ptrma_unix_for_name(&station->name));
 	if (ret)
 		close_listeners(station);
+	else
+		station->spare_fd = PTRMA_FD(eventfd(0, EFD_CLOEXEC));
 	return ret;
 }
 
@@ -314,6 +330,7 @@ void ptrma_station_close(struct ptrma_station *station)
 		drop_oldest_stranger(station);
 	ptrma_timer_stop(&station->env->loop, &station->resume);
 	close_listeners(station);
+	ptrma_fd_close(&station->spare_fd);
 }
 
 bool ptrma_station_is(const struct ptrma_station *station, const struct ptrma_name *name)

@@ -29,6 +29,7 @@ struct ptrma_station {
 
 	struct ptrma_listener listeners[2 + 7];
 	size_t listener_count;
+	int spare_fd; /* given up for a moment, to turn a caller away when there is no other */
 	struct ptrma_timer resume;   /* after running out of descriptors */
 	struct ptrma_list strangers; /* handshakes under way, oldest first */
 	size_t stranger_count;

@@ -13,6 +13,8 @@ static uint64_t read_field(struct fid_cntr *fid, bool errors)
 	ptrma_domain_lock(cntr->domain);
 	ptrma_progress_poll(&cntr->domain->engine);
 	value = errors ? cntr->errors : cntr->value;
+	if (errors)
+		cntr->errors_known = value;
 	ptrma_domain_unlock(cntr->domain);
 	return value;
 }
@@ -24,6 +26,8 @@ static int change_field(struct fid_cntr *fid, bool errors, bool add, uint64_t va
 
 	ptrma_domain_lock(cntr->domain);
 	*field = add ? *field + value : value;
+	if (errors)
+		cntr->errors_known = *field;
 	ptrma_cond_wake(&cntr->changed);
 	ptrma_domain_unlock(cntr->domain);
 	return 0;
@@ -67,13 +71,16 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	int ret = 0;
 
 	ptrma_domain_lock(cntr->domain);
-	errors = cntr->errors;
+	/* Progress is automatic, so the operation may have failed before this call. */
+	errors = cntr->errors_known;
 	while (!ret && cntr->value < threshold) {
 		if (cntr->errors != errors)
 			ret = -FI_EAVAIL;
 		else if (!ptrma_progress_wait(&cntr->domain->engine, &wait))
 			ret = -FI_ETIMEDOUT;
 	}
+	if (ret == -FI_EAVAIL)
+		cntr->errors_known = cntr->errors;
 	ptrma_domain_unlock(cntr->domain);
 	return ret;
 }

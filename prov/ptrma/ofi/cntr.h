@@ -9,6 +9,7 @@ struct ptrma_cntr {
 	struct fid_cntr cntr;
 	struct ptrma_domain *domain;
 	uint64_t value, errors;
+	uint64_t errors_known; /* to the application */
 	struct ptrma_cond changed;
 	size_t bindings;
 };

@@ -67,8 +67,11 @@ static void on_served(struct ptrma_port *port, const struct ptrma_event *event)
 		};
 	ptrma_cntr_tick(ep->counters[fetches ? PTRMA_COUNT_REMOTE_READ : PTRMA_COUNT_REMOTE_WRITE],
 			false);
-	if (event->modifies)
-		ptrma_cntr_tick(event->region_counter, false);
+}
+
+static void on_region_written(void *counter)
+{
+	ptrma_cntr_tick(counter, false);
 }
 
 const struct ptrma_port_upcalls ptrma_ep_upcalls = {
@@ -77,4 +80,5 @@ const struct ptrma_port_upcalls ptrma_ep_upcalls = {
 	.name_of = name_of,
 	.event_room = event_room,
 	.served = on_served,
+	.region_written = on_region_written,
 };

@@ -5,12 +5,28 @@
 
 #include <stdlib.h>
 
-#define MIN_CAPACITY 4096
-#define MAX_CAPACITY (16 * PTRMA_MIB)
+#define FIRST_CAPACITY 64
+#define MIN_LIMIT 4096
+#define MAX_LIMIT (16 * PTRMA_MIB)
 
 static struct ptrma_cq *cq_of(struct fid *fid)
 {
 	return container_of(fid, struct ptrma_cq, cq.fid);
+}
+
+bool ptrma_cq_grow(struct ptrma_cq *cq)
+{
+	struct ptrma_completion *ring = malloc(2 * cq->capacity * sizeof(*ring));
+
+	if (!ring)
+		return false;
+	for (size_t i = 0; i < cq->count; i++)
+		ring[i] = cq->ring[(cq->head + i) & (cq->capacity - 1)];
+	free(cq->ring);
+	cq->ring = ring;
+	cq->head = 0;
+	cq->capacity *= 2;
+	return true;
 }
 
 static void drop_first(struct ptrma_cq *cq)
@@ -70,10 +86,14 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 {
 	struct ptrma_cq *cq = cq_of(&fid->fid);
 	struct ptrma_wait wait = { .cond = &cq->changed, .deadline = ptrma_deadline(timeout) };
+	unsigned int signals;
 	ssize_t ret;
 
 	ptrma_domain_lock(cq->domain);
-	while (!cq->count && !cq->signalled && ptrma_progress_wait(&cq->domain->engine, &wait))
+	/* A signal ends every wait that is under way, or else the next one. */
+	signals = cq->signals;
+	while (!cq->count && !cq->signalled && cq->signals == signals &&
+	       ptrma_progress_wait(&cq->domain->engine, &wait))
 		;
 	if (!cq->count)
 		cq->signalled = false;
@@ -93,6 +113,7 @@ static int cq_signal(struct fid_cq *fid)
 
 	ptrma_domain_lock(cq->domain);
 	cq->signalled = true;
+	cq->signals++;
 	ptrma_cond_wake(&cq->changed);
 	ptrma_domain_unlock(cq->domain);
 	return 0;
@@ -183,9 +204,9 @@ int ptrma_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 	struct ptrma_cq *cq;
 	int ret;
 
-	if (!attr || attr->format > FI_CQ_FORMAT_TAGGED || attr->size > MAX_CAPACITY)
+	if (!attr || attr->format > FI_CQ_FORMAT_TAGGED || attr->size > MAX_LIMIT)
 		return PTRMA_FAIL(FI_EINVAL, CQ, "unknown CQ format, or more than %zu entries",
-				  MAX_CAPACITY);
+				  MAX_LIMIT);
 	if (attr->flags & ~FI_AFFINITY)
 		return PTRMA_FAIL(FI_EBADFLAGS, CQ, "fi_cq_open takes only FI_AFFINITY");
 	ret = ptrma_check_wait_obj(attr->wait_obj);
@@ -194,8 +215,8 @@ int ptrma_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 	cq = calloc(1, sizeof(*cq));
 	if (!cq)
 		return -FI_ENOMEM;
-	for (cq->capacity = MIN_CAPACITY; cq->capacity < attr->size;)
-		cq->capacity *= 2;
+	cq->capacity = FIRST_CAPACITY;
+	cq->limit = ptrma_max(attr->size, MIN_LIMIT);
 	cq->ring = malloc(cq->capacity * sizeof(*cq->ring));
 	if (!cq->ring) {
 		free(cq);

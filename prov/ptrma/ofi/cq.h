@@ -16,16 +16,22 @@ struct ptrma_cq {
 	struct ptrma_completion *ring;
 	size_t capacity; /* a power of two */
 	size_t head, count, reserved;
+	size_t limit; /* of unread entries. Reservations do not count, or they could starve peers.
+		       */
 	size_t entry_size;
-	bool wanted; /* a peer's operation waits for room */
-	bool signalled;
+	bool wanted;	/* a peer's operation waits for room */
+	bool signalled; /* and no reader has returned for it yet */
+	unsigned int signals;
 	struct ptrma_cond changed;
 	size_t bindings;
 };
 
-static inline bool ptrma_cq_has_room(const struct ptrma_cq *cq)
+bool ptrma_cq_grow(struct ptrma_cq *cq);
+
+static inline bool ptrma_cq_has_room(struct ptrma_cq *cq)
 {
-	return cq->count + cq->reserved < cq->capacity;
+	return cq->count < cq->limit &&
+	       (cq->count + cq->reserved < cq->capacity || ptrma_cq_grow(cq));
 }
 
 /* The entry to fill in. The caller knows that there is room. */

@@ -3,7 +3,7 @@
 
 #include "ofi/info.h"
 
-#define ALLOWED_FLAGS (PTRMA_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE)
+#define ALLOWED_FLAGS (PTRMA_TX_OP_FLAGS | FI_MORE | FI_FENCE)
 
 _Static_assert(sizeof(struct iovec) == sizeof(struct fi_ioc) &&
 		       offsetof(struct iovec, iov_len) == offsetof(struct fi_ioc, count) &&
@@ -128,15 +128,18 @@ static int check_remote(const struct ptrma_transfer *transfer, size_t units)
 static int check_call(const struct ptrma_ep *ep, const struct ptrma_transfer *transfer)
 {
 	bool atomic = ptrma_kind_is_atomic(transfer->kind);
+	unsigned long long unknown =
+		transfer->flags &
+		~(ALLOWED_FLAGS | (transfer->kind == PTRMA_KIND_READ ? 0 : FI_REMOTE_CQ_DATA));
 	uint64_t needed =
 		atomic ? FI_ATOMIC
 		       : FI_RMA | (transfer->kind == PTRMA_KIND_READ ? FI_READ : FI_WRITE);
 
 	if (!ep->enabled)
 		return PTRMA_FAIL(FI_EOPBADSTATE, EP_DATA, "the endpoint is not enabled");
-	if (transfer->flags & ~ALLOWED_FLAGS)
-		return PTRMA_FAIL(FI_EBADFLAGS, EP_DATA, "unknown flags %#llx",
-				  transfer->flags & ~ALLOWED_FLAGS);
+	if (unknown)
+		return PTRMA_FAIL(FI_EBADFLAGS, EP_DATA, "%s does not take the flags %#llx",
+				  ptrma_kind_name(transfer->kind), unknown);
 	if ((needed & ~ep->caps) || !(ep->caps & PTRMA_TX_MODIFIERS))
 		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
 				  "the endpoint lacks the capability for %s",
@@ -172,7 +175,7 @@ ssize_t ptrma_transfer(struct fid_ep *fid, const struct ptrma_transfer *transfer
 	if (!ret && ptrma_kind_is_atomic(transfer->kind))
 		shift = __builtin_ctzl(ptrma_datatype_size(transfer->datatype));
 	if (!ptrma_kind_inputs(transfer->kind, transfer->op))
-		flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
+		flags &= ~FI_INJECT;
 	if (ret || (ret = measure_local(transfer, &units)) ||
 	    (ret = check_size(transfer, flags, units, shift)))
 		return ret;

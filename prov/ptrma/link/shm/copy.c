@@ -122,8 +122,13 @@ int ptrma_shm_copy(struct ptrma_conn *conn, void *local, uint64_t address, size_
 
 	if (!code)
 		return PTRMA_OK;
-	if (code == EFAULT || code == ESRCH || code == ENOMEM)
+	if (code == EFAULT || code == ENOMEM)
 		return ptrma_status_of_errno(code);
-	refuse(shm, code);
+	/* The peer is dead, which frames will show; or only its main thread is, and frames will
+	 * work. */
+	if (code == ESRCH)
+		shm->copy = SHM_COPY_REFUSED;
+	else
+		refuse(shm, code);
 	return PTRMA_COPY_REFUSED;
 }

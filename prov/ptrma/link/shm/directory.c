@@ -40,7 +40,7 @@ void ptrma_shm_directory_close(struct shm_directory *directory)
 static _Atomic uint32_t *bucket_of(struct shm_board *board, uint64_t key)
 {
 	/* Keys are counters or pointers; multiplying by 2^64 over the golden ratio spreads both. */
-	return &board->buckets[(key * UINT64_C(0x9e3779b97f4a7c15) >> 40) % SHM_BUCKETS];
+	return &board->buckets[(key * UINT64_C(0x9e3779b97f4a7c15) >> 48) % SHM_BUCKETS];
 }
 
 /* The link in the chain that leads to the key's entry, and that entry. */
@@ -49,7 +49,7 @@ static _Atomic uint32_t *find_link(struct shm_board *board, uint64_t key, bool l
 {
 	_Atomic uint32_t *link = bucket_of(board, key);
 
-	for (int steps = 0; steps < MAX_CHAIN; steps++) {
+	for (int steps = 0; steps <= MAX_CHAIN; steps++) {
 		struct shm_entry *entry;
 
 		*index = atomic_load_explicit(link, memory_order_acquire);
@@ -60,7 +60,9 @@ static _Atomic uint32_t *find_link(struct shm_board *board, uint64_t key, bool l
 		    (atomic_load_explicit(&entry->live, memory_order_relaxed) > SHM_LIVE_REGION) ==
 			    latch)
 			return link;
-		link = &entry->next;
+		/* The last entry that a search reaches stays the last. */
+		if (steps < MAX_CHAIN)
+			link = &entry->next;
 	}
 	*index = 0;
 	return link;

@@ -82,6 +82,10 @@ char *ptrma_shm_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_cla
 	if (!frame) {
 		shm->refused = true;
 		ptrma_shm_activate(shm);
+	} else if (shm->refused) {
+		/* This call has used up the news of room that the poll was waiting for. */
+		shm->refused = false;
+		conn->link->env->up->writable(conn);
 	}
 	return frame;
 }
@@ -91,12 +95,12 @@ void ptrma_shm_commit(struct ptrma_conn *conn, size_t len)
 	ptrma_ring_commit(&shm_conn_of(conn)->writer, len);
 }
 
-void ptrma_shm_flush(struct ptrma_conn *conn, bool awaited)
+void ptrma_shm_flush(struct ptrma_conn *conn)
 {
 	struct shm_conn *shm = shm_conn_of(conn);
 
 	notify(shm);
-	if (awaited && !shm->nudge_at) {
+	if (conn->awaited && !shm->nudge_at) {
 		shm->nudge_at = NUDGE_UNTIMED;
 		ptrma_shm_activate(shm);
 	}
@@ -113,7 +117,7 @@ bool ptrma_shm_receive(struct shm_conn *shm)
 		notify(shm);
 	if (frames) {
 		shm->idle_polls = 0;
-		shm->nudge_at = 0;
+		shm->nudge_at = shm->conn.awaited ? NUDGE_UNTIMED : 0;
 	}
 	return frames;
 }

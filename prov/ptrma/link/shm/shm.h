@@ -101,7 +101,7 @@ bool ptrma_shm_withdraw(struct ptrma_link *link, struct ptrma_region *region);
 /* frames.c */
 char *ptrma_shm_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class);
 void ptrma_shm_commit(struct ptrma_conn *conn, size_t len);
-void ptrma_shm_flush(struct ptrma_conn *conn, bool awaited);
+void ptrma_shm_flush(struct ptrma_conn *conn);
 bool ptrma_shm_receive(struct shm_conn *shm);
 bool ptrma_shm_poll(struct ptrma_link *link, uint64_t now);
 void ptrma_shm_attend(struct ptrma_link *link, enum ptrma_attention attention);

@@ -81,7 +81,7 @@ static void on_write_error(struct tcp_conn *tcp, int code)
 	}
 }
 
-void ptrma_tcp_flush(struct ptrma_conn *conn, bool awaited)
+void ptrma_tcp_flush(struct ptrma_conn *conn)
 {
 	struct tcp_conn *tcp = tcp_conn_of(conn);
 

@@ -103,7 +103,7 @@ static bool poll_by_epoll(struct tcp_link *link)
 
 		if (events[i].events & EPOLLOUT) {
 			ptrma_tcp_set_socket_full(tcp, false);
-			ptrma_tcp_flush(&tcp->conn, false);
+			ptrma_tcp_flush(&tcp->conn);
 		}
 		if (events[i].events & ~EPOLLOUT)
 			ptrma_tcp_receive(tcp);

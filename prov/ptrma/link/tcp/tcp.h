@@ -47,7 +47,7 @@ static inline struct tcp_link *tcp_link_of(struct ptrma_link *link)
 
 char *ptrma_tcp_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class);
 void ptrma_tcp_commit(struct ptrma_conn *conn, size_t len);
-void ptrma_tcp_flush(struct ptrma_conn *conn, bool awaited);
+void ptrma_tcp_flush(struct ptrma_conn *conn);
 void ptrma_tcp_release_slot(struct tcp_conn *tcp);
 bool ptrma_tcp_receive(struct tcp_conn *tcp);
 
