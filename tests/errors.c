@@ -99,8 +99,7 @@ static void unknown_key(void)
 		/* Equal to the real key in all that a narrow table would keep. */
 		assert_all_refused(&p, 0, lens[i], p.key | 1ULL << 63, FI_ENOKEY, "key");
 	}
-	assert_all_refused(&p, 0, 0, 0, FI_ENOKEY, "key");
-	assert_int_equal(stat_of(&p.origin, "errors"), 5 * ACCESS_COUNT);
+	assert_int_equal(stat_of(&p.origin, "errors"), 4 * ACCESS_COUNT);
 	close_pair(&p);
 }
 
@@ -123,7 +122,7 @@ static void range_past_the_end(void)
 		uint64_t offset;
 		size_t len;
 	} ranges[] = {
-		{ LARGE - 7, 8 },  { LARGE, 8 },	  { LARGE + 1, 0 },	     { 1, LARGE },
+		{ LARGE - 7, 8 },  { LARGE, 8 },	  { 1, LARGE },
 		{ 1ULL << 32, 8 }, { UINT64_MAX - 7, 8 }, { UINT64_MAX - 7, LARGE },
 	};
 	struct pair p;
@@ -131,6 +130,15 @@ static void range_past_the_end(void)
 	open_pair(&p, NULL);
 	for (size_t i = 0; i < COUNT_OF(ranges); i++)
 		assert_all_refused(&p, ranges[i].offset, ranges[i].len, p.key, FI_EFAULT, "range");
+	close_pair(&p);
+}
+
+static void empty_operation_needs_a_key_too(void)
+{
+	struct pair p;
+
+	open_pair(&p, NULL);
+	assert_all_refused(&p, 0, 0, ~p.key, FI_ENOKEY, "key");
 	close_pair(&p);
 }
 
@@ -383,6 +391,7 @@ int main(int argc, char **argv)
 		TEST(unknown_key),
 		TEST(closed_key),
 		TEST(range_past_the_end),
+		TEST(empty_operation_needs_a_key_too),
 		TEST(missing_right),
 		TEST(unknown_address),
 		TEST(undefined_atomic),

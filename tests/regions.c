@@ -88,6 +88,166 @@ static void closed_means_closed(void)
 	pair_close(&p);
 }
 
+/* More than a new socket or a ring holds. */
+#define TRANSFER_LEN (6 * MIB)
+#define TRANSFER_BYTE 0x5a
+
+/* The work of an origin that is a process of its own, so that it can be stopped. */
+struct transfer {
+	struct name to;
+	uint64_t key;
+	bool write;
+
+	fi_addr_t addr;
+	uint8_t *buf;
+};
+
+static void do_connect(struct node *node, void *arg)
+{
+	struct transfer *t = arg;
+
+	t->addr = node_insert(node, &t->to);
+	t->buf = malloc(TRANSFER_LEN);
+	memset(t->buf, t->write ? TRANSFER_BYTE : 0, TRANSFER_LEN);
+	assert_ok(fi_write(node->ep, NULL, 0, NULL, t->addr, 0, t->key, NULL));
+	await(node, 1);
+}
+
+static void do_post(struct node *node, void *arg)
+{
+	struct transfer *t = arg;
+
+	if (t->write)
+		assert_ok(fi_write(node->ep, t->buf, TRANSFER_LEN, NULL, t->addr, 0, t->key, NULL));
+	else
+		assert_ok(fi_read(node->ep, t->buf, TRANSFER_LEN, NULL, t->addr, 0, t->key, NULL));
+}
+
+static void do_conclude(struct node *node, void *arg)
+{
+	struct fi_cq_err_entry entry;
+	struct transfer *t = arg;
+
+	if (cq_next(node->tx_cq, &entry))
+		assert_int_equal(entry.err, FI_ENOKEY);
+	/* Whatever the outcome, a read has seen nothing of what was stored after the close. */
+	assert_null(memchr(t->buf, ~TRANSFER_BYTE, TRANSFER_LEN));
+	if (!entry.err)
+		assert_null(memchr(t->buf, 0, TRANSFER_LEN));
+	free(t->buf);
+}
+
+static void do_repeat_until_refused(struct node *node, void *arg)
+{
+	struct fi_cq_err_entry entry;
+
+	do
+		do_post(node, arg);
+	while (!cq_next(node->tx_cq, &entry));
+	assert_int_equal(entry.err, FI_ENOKEY);
+	free(((struct transfer *)arg)->buf);
+}
+
+static void fill(struct region *region, int byte)
+{
+	memset(region->model, byte, region->len);
+	region_store(region);
+}
+
+static void open_for_transfer(struct pair *p, struct peer *origin, struct transfer *t)
+{
+	peer_fork(origin);
+	pair_open(p, TRANSFER_LEN, NULL);
+	pair_read(p, 0, 8);
+	fill(&p->region, t->write ? 0 : TRANSFER_BYTE);
+	peer_open(origin, NULL);
+	t->to = p->target.name;
+	t->key = p->key;
+	peer_call(origin, do_connect, t, sizeof(*t));
+}
+
+/* The two sides never run together, so a transfer that needs both is half done at the close. */
+static void close_in_mid_transfer(bool write)
+{
+	struct transfer t = { .write = write };
+	struct peer origin;
+	uint64_t frames;
+	struct pair p;
+
+	open_for_transfer(&p, &origin, &t);
+	frames = stat_of_peer(&p.target, "frames_received");
+	peer_stop(&p.target);
+	peer_call(&origin, do_post, &t, sizeof(t));
+	peer_stop(&origin);
+	peer_continue(&p.target);
+	while (stat_of_peer(&p.target, "frames_received") == frames)
+		sleep_ms(1);
+
+	region_withdraw(&p.region);
+	fill(&p.region, ~TRANSFER_BYTE);
+	peer_continue(&origin);
+	peer_call(&origin, do_conclude, &t, sizeof(t));
+	peer_exit(&origin);
+	pair_close(&p);
+}
+
+struct closing {
+	struct fid_mr *mr;
+	int ret;
+};
+
+static void do_try_close(struct node *node, void *arg)
+{
+	struct closing *closing = arg;
+
+	closing->ret = fi_close(&closing->mr->fid);
+}
+
+/* The origin spends nearly all its time inside the memory, and is most likely stopped there. */
+static void close_in_mid_access(void)
+{
+	struct transfer t = { .write = true };
+	struct closing closing;
+	struct peer origin;
+	uint8_t first = 0;
+	struct pair p;
+
+	setenv("FI_PTRMA_TIMEOUT", "1", 1);
+	open_for_transfer(&p, &origin, &t);
+	peer_start(&origin, do_repeat_until_refused, &t, sizeof(t));
+	while (!first) {
+		sleep_ms(1);
+		peer_read(&p.target, &first, p.region.base, 1);
+	}
+	peer_stop(&origin);
+
+	closing = (struct closing){ .mr = p.region.mr };
+	peer_call(&p.target, do_try_close, &closing, sizeof(closing));
+	p.region.mr = closing.ret ? p.region.mr : NULL;
+	if (closing.ret) {
+		assert_returns(closing.ret, -FI_EBUSY);
+		assert_logged("stopped");
+		peer_continue(&origin);
+		region_withdraw(&p.region);
+	}
+	fill(&p.region, ~TRANSFER_BYTE);
+	if (!closing.ret)
+		peer_continue(&origin);
+	peer_finish(&origin, &t, sizeof(t));
+	peer_exit(&origin);
+	pair_close(&p);
+}
+
+static void closed_means_closed_to_a_stopped_origin(void)
+{
+	if (strstr(config->paths, "mapped") || strstr(config->paths, "copy")) {
+		close_in_mid_access();
+		return;
+	}
+	close_in_mid_transfer(true);
+	close_in_mid_transfer(false);
+}
+
 /* The old memory stays in place, so an origin that remembered too much would still reach it. */
 static void reused_key_names_the_new_region(void)
 {
@@ -272,6 +432,7 @@ int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
 		TEST(closed_means_closed),
+		REMOTE_TEST(closed_means_closed_to_a_stopped_origin),
 		TEST(reused_key_names_the_new_region),
 		TEST(every_key_is_valid),
 		TEST(many_overlapping_regions),
