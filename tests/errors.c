@@ -133,12 +133,18 @@ static void range_past_the_end(void)
 	close_pair(&p);
 }
 
-static void empty_operation_needs_a_key_too(void)
+static void empty_operation_is_not_checked(void)
 {
 	struct pair p;
 
 	open_pair(&p, NULL);
-	assert_all_refused(&p, 0, 0, ~p.key, FI_ENOKEY, "key");
+	p.served = true;
+	for (enum access access = 0; access < ACCESS_COUNT; access++) {
+		assert_ok(post(&p, access, 0, 0, ~p.key));
+		assert_ok(post(&p, access, LARGE + 1, 0, p.key));
+		await(&p.origin, 2);
+	}
+	assert_int_equal(log_count(""), 0);
 	close_pair(&p);
 }
 
@@ -391,7 +397,7 @@ int main(int argc, char **argv)
 		TEST(unknown_key),
 		TEST(closed_key),
 		TEST(range_past_the_end),
-		TEST(empty_operation_needs_a_key_too),
+		TEST(empty_operation_is_not_checked),
 		TEST(missing_right),
 		TEST(unknown_address),
 		TEST(undefined_atomic),
