@@ -14,7 +14,19 @@ EXTRA_DIST = LICENSE README.md docs scripts
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_ptrma.h
-dist_man_MANS = man/fi_ptrma.7 man/fi_ptrma_mem_alloc.3 man/fi_ptrma_mem_free.3 man/fi_ptrma_stats.3
+dist_man_MANS = \
+	man/fi_ptrma.7 \
+	man/fi_ptrma_mem_alloc.3 man/fi_ptrma_mem_free.3 \
+	man/fi_ptrma_stats.3 \
+	man/fi_ptrma_win_open.3 man/fi_ptrma_win_base.3 \
+	man/fi_ptrma_lock.3 man/fi_ptrma_unlock.3 \
+	man/fi_ptrma_lock_all.3 man/fi_ptrma_unlock_all.3 \
+	man/fi_ptrma_lock_query.3 \
+	man/fi_ptrma_flush.3 man/fi_ptrma_flush_all.3 \
+	man/fi_ptrma_flush_local.3 man/fi_ptrma_flush_local_all.3 man/fi_ptrma_sync.3 \
+	man/fi_ptrma_fence.3 \
+	man/fi_ptrma_post.3 man/fi_ptrma_start.3 man/fi_ptrma_complete.3 \
+	man/fi_ptrma_wait.3 man/fi_ptrma_test.3
 
 include prov/ptrma/Makefile.include
 include examples/Makefile.include
