@@ -31,6 +31,7 @@ dist_man_MANS = \
 include prov/ptrma/Makefile.include
 include examples/Makefile.include
 include tests/Makefile.include
+include tests/sync/Makefile.include
 include tests/unit/Makefile.include
 include tests/model/Makefile.include
 include tests/mpi/Makefile.include
