@@ -128,6 +128,16 @@ static bool set_slot_align(struct ptrma_params *params, char *text)
 	       !(params->slot_align & (params->slot_align - 1));
 }
 
+static bool set_unexpected_size(struct ptrma_params *params, char *text)
+{
+	return set_size(&params->unexpected_size, text, 0, PTRMA_MIB * PTRMA_MIB);
+}
+
+static bool set_unexpected_count(struct ptrma_params *params, char *text)
+{
+	return set_size(&params->unexpected_count, text, 1, PTRMA_KIB * PTRMA_MIB);
+}
+
 static const struct param {
 	const char *name;
 	bool (*set)(struct ptrma_params *params, char *text);
@@ -162,6 +172,12 @@ static const struct param {
 	  "4 to 1048576" },
 	{ "slot_align", set_slot_align, "4096", "The alignment of a slot",
 	  "a power of two from 64 to 2m" },
+	{ "unexpected_size", set_unexpected_size, "64m",
+	  "The memory for an endpoint's unexpected messages past which their senders keep the data",
+	  "0 to 1024g" },
+	{ "unexpected_count", set_unexpected_count, "1000000",
+	  "The number of an endpoint's unexpected messages past which sends to it fail",
+	  "1 to 1g" },
 	{ "stats", set_stats, NULL,
 	  "Where each endpoint appends a JSON line of statistics as it closes", "a file's path" },
 };

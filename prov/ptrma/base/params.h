@@ -30,6 +30,7 @@ struct ptrma_params {
 	uint64_t timeout, flush_delay;
 	cpu_set_t progress_cpus; /* empty: inherited */
 	uint64_t slot_size, slot_count, slot_align;
+	uint64_t unexpected_size, unexpected_count;
 	char iface[512];
 	char auth_key[1024];
 	char stats[PATH_MAX];

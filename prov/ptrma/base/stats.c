@@ -33,6 +33,8 @@ const char *ptrma_kind_name(enum ptrma_kind kind)
 		[PTRMA_KIND_ATOMIC] = "atomic",
 		[PTRMA_KIND_FETCH_ATOMIC] = "fetch_atomic",
 		[PTRMA_KIND_COMPARE_ATOMIC] = "compare_atomic",
+		[PTRMA_KIND_SEND] = "send",
+		[PTRMA_KIND_TAGGED_SEND] = "tagged_send",
 	};
 
 	return names[kind];
@@ -102,6 +104,11 @@ char *ptrma_stats_format(const struct ptrma_stats *stats, const char *endpoint, 
 	fprintf(out, ",\"locks\":{\"direct\":%" PRIu64, stats->direct_locks);
 	put_count(out, "queued", stats->queued_locks);
 	put_count(out, "bundled_operations", stats->bundled_operations);
+	fputc('}', out);
+	fprintf(out, ",\"messages\":{\"received\":%" PRIu64, stats->messages_received);
+	put_count(out, "rendezvous", stats->messages_lent);
+	put_count(out, "unexpected", stats->messages_unexpected);
+	put_count(out, "unexpected_high_water", stats->unexpected_high_water);
 	fputc('}', out);
 	put_count(out, "wakeups", wakeups);
 	fprintf(out, ",\"pool\":{\"slot_size\":%zu,\"slots\":%u,\"high_water\":%u}}",

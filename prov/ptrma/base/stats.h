@@ -23,6 +23,8 @@ enum ptrma_kind {
 	PTRMA_KIND_ATOMIC,
 	PTRMA_KIND_FETCH_ATOMIC,
 	PTRMA_KIND_COMPARE_ATOMIC,
+	PTRMA_KIND_SEND,
+	PTRMA_KIND_TAGGED_SEND,
 	PTRMA_KIND_COUNT,
 };
 
@@ -33,6 +35,7 @@ struct ptrma_stats {
 	uint64_t errors, served, connections;
 	uint64_t frames_sent, frames_received, socket_writes, doorbells;
 	uint64_t direct_locks, queued_locks, bundled_operations;
+	uint64_t messages_received, messages_unexpected, messages_lent, unexpected_high_water;
 };
 
 const char *ptrma_kind_name(enum ptrma_kind kind);

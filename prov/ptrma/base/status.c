@@ -32,6 +32,11 @@ static const struct {
 	[PTRMA_TIMED_OUT] = { FI_ETIMEDOUT, "the window's timeout has passed" },
 	[PTRMA_OTHER_MEMBERS] = { FI_EINVAL,
 				  "the target's window has other members, or another order of them" },
+	[PTRMA_TRUNCATED] = { FI_ETRUNC, "the message is longer than the receive buffer" },
+	[PTRMA_NO_MESSAGE] = { FI_ENOMSG, "no message matches" },
+	[PTRMA_FLOODED] = { FI_ENOBUFS,
+			    "the receiver holds FI_PTRMA_UNEXPECTED_COUNT messages that it has no receive for" },
+	[PTRMA_UNKNOWN_SOURCE] = { FI_EADDRNOTAVAIL, "the sender is not in the address vector" },
 };
 
 int ptrma_status_code(enum ptrma_status status)

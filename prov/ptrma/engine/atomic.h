@@ -30,6 +30,11 @@ static inline bool ptrma_kind_is_atomic(enum ptrma_kind kind)
 	       kind == PTRMA_KIND_COMPARE_ATOMIC;
 }
 
+static inline bool ptrma_kind_is_message(enum ptrma_kind kind)
+{
+	return kind == PTRMA_KIND_SEND || kind == PTRMA_KIND_TAGGED_SEND;
+}
+
 static inline bool ptrma_kind_fetches(enum ptrma_kind kind)
 {
 	return kind == PTRMA_KIND_READ || kind == PTRMA_KIND_FETCH_ATOMIC ||

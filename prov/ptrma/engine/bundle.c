@@ -81,8 +81,8 @@ ssize_t ptrma_bundle_check(const char *body, size_t len)
 			return -1;
 		memcpy(&request, body, sizeof(request));
 		payload = ptrma_request_payload(&request);
-		if (request.flags != PTRMA_REQUEST_LAST || payload > len - sizeof(request) ||
-		    !ptrma_request_valid(&request, payload, 0))
+		if (request.flags != PTRMA_REQUEST_LAST || ptrma_kind_is_message(request.kind) ||
+		    payload > len - sizeof(request) || !ptrma_request_valid(&request, payload, 0))
 			return -1;
 		back += answer_len(request.kind, request.len);
 		body += sizeof(request) + payload;
@@ -100,7 +100,8 @@ bool ptrma_bundle_apply(struct ptrma_peer *peer, struct ptrma_bundle_run *run)
 		enum ptrma_status status;
 
 		memcpy(&request, run->next, sizeof(request));
-		status = ptrma_request_locate(engine, &request, &region);
+		region = ptrma_regions_find(&engine->env.regions, request.key);
+		status = ptrma_request_check(&request, region);
 		if (!status)
 			status = ptrma_request_probe(&request, region);
 		if (!status && request.len) {

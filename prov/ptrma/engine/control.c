@@ -25,8 +25,10 @@ void ptrma_control_init(struct ptrma_control *control)
 	ptrma_list_init(&control->claims);
 }
 
-static void queue(struct ptrma_peer *peer, struct ptrma_message *message)
+static void queue(struct ptrma_peer *peer, struct ptrma_message *message,
+		  enum ptrma_frame_type type)
 {
+	message->type = (uint8_t)type;
 	ptrma_list_append(&peer->control.unsent, &message->node);
 	ptrma_peer_wake(peer);
 }
@@ -34,8 +36,8 @@ static void queue(struct ptrma_peer *peer, struct ptrma_message *message)
 void ptrma_control_call(struct ptrma_peer *peer, struct ptrma_message *call)
 {
 	call->peer = peer;
-	call->id = ++peer->port->last_call;
-	queue(peer, call);
+	call->id = ++peer->port->last_handle;
+	queue(peer, call, PTRMA_FRAME_CALL);
 }
 
 void ptrma_control_answer(const struct ptrma_message *call, struct ptrma_message *answer,
@@ -43,14 +45,30 @@ void ptrma_control_answer(const struct ptrma_message *call, struct ptrma_message
 {
 	answer->id = call->id;
 	answer->status = status;
-	queue(call->peer, answer);
+	queue(call->peer, answer, PTRMA_FRAME_ANSWER);
+}
+
+void ptrma_control_return_loan(struct ptrma_message *note, enum ptrma_path path)
+{
+	note->path = (uint8_t)path;
+	note->peer->port->obligations++;
+	queue(note->peer, note, PTRMA_FRAME_RETURN);
+}
+
+/* For one that is no call. */
+static void dispose(struct ptrma_peer *peer, struct ptrma_message *message)
+{
+	if (message->type == PTRMA_FRAME_RETURN)
+		ptrma_port_discharge(peer->port);
+	else
+		peer->control.unanswered--;
+	free(message);
 }
 
 static bool send_message(struct ptrma_peer *peer, const struct ptrma_message *message)
 {
-	const struct ptrma_control_header header = { message->answered ? PTRMA_FRAME_CALL
-								       : PTRMA_FRAME_ANSWER,
-						     (uint8_t)message->status, .id = message->id,
+	const struct ptrma_control_header header = { message->type, (uint8_t)message->status,
+						     message->path, .id = message->id,
 						     .after = message->after };
 	char *frame = ptrma_peer_reserve(peer, sizeof(header) + message->len, PTRMA_SLOT_CONTROL);
 
@@ -85,12 +103,10 @@ void ptrma_control_run(struct ptrma_peer *peer)
 		if ((message->answered && peer->must_introduce) || !send_message(peer, message))
 			break;
 		ptrma_list_remove(&message->node);
-		if (message->answered) {
+		if (message->answered)
 			ptrma_list_append(&control->awaited, &message->node);
-		} else {
-			control->unanswered--;
-			free(message);
-		}
+		else
+			dispose(peer, message);
 	}
 }
 
@@ -162,7 +178,7 @@ void ptrma_control_reset(struct ptrma_peer *peer, struct ptrma_list *calls)
 		if (message->answered)
 			ptrma_list_append(calls, &message->node);
 		else
-			free(message);
+			dispose(peer, message);
 	}
 	control->unanswered = 0;
 }

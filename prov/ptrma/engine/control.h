@@ -7,6 +7,7 @@
 #define PTRMA_ENGINE_CONTROL_H
 
 #include "base/list.h"
+#include "base/stats.h"
 #include "base/status.h"
 
 #include <stdint.h>
@@ -20,7 +21,8 @@ struct ptrma_message {
 	uint64_t id;
 	/* A call is delivered only when so many requests of its connection have been applied. */
 	uint64_t after;
-	enum ptrma_status status; /* of an answer */
+	enum ptrma_status status; /* of an answer or a return */
+	uint8_t type, path;	  /* for the wire */
 	/* For a call of ours: told once, with a failure if the connection ends. The engine frees
 	 * it. */
 	void (*answered)(struct ptrma_message *call, enum ptrma_status status, const char *body,
@@ -57,6 +59,9 @@ void ptrma_control_call(struct ptrma_peer *peer, struct ptrma_message *call);
 /* `answer` may be the call itself, with its body replaced. */
 void ptrma_control_answer(const struct ptrma_message *call, struct ptrma_message *answer,
 			  enum ptrma_status status);
+
+/* `note` has the lender, the loan's handle as its id, and a status. */
+void ptrma_control_return_loan(struct ptrma_message *note, enum ptrma_path path);
 
 /* For peer.c. */
 void ptrma_control_init(struct ptrma_control *control);

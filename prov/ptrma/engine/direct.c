@@ -142,6 +142,17 @@ static int move_piece(struct piece *piece, const struct ptrma_op *op, size_t bud
 					      : move_bytes(piece, op->kind == PTRMA_KIND_WRITE);
 }
 
+/* Returns whether the operation is over. */
+static bool account(struct ptrma_peer *peer, struct ptrma_op *op, enum ptrma_path path, int status,
+		    size_t len)
+{
+	peer->backoff = 0;
+	op->path = path;
+	op->status = (enum ptrma_status)status;
+	ptrma_cursor_advance(&op->next, op, len);
+	return op->status || ptrma_cursor_at_end(&op->next, op);
+}
+
 enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, uint64_t patience)
 {
 	struct ptrma_conn *conn = peer->conn;
@@ -169,13 +180,31 @@ enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, u
 			return PTRMA_STEP_FRAMES;
 		if (ret == STRIPE_BUSY)
 			break;
-		peer->backoff = 0;
-		op->path = piece.view.path;
-		op->status = (enum ptrma_status)ret;
-		ptrma_cursor_advance(&op->next, op, piece.len);
-		if (op->status || ptrma_cursor_at_end(&op->next, op))
+		if (account(peer, op, piece.view.path, ret, piece.len))
 			return PTRMA_STEP_DONE;
 		budget -= piece.len;
+	}
+	ptrma_peer_retry(peer);
+	return PTRMA_STEP_WAIT;
+}
+
+/* A loan is not in the order of operations, so this need not wait for earlier frames. */
+enum ptrma_step ptrma_direct_pull(struct ptrma_peer *peer, struct ptrma_op *op)
+{
+	struct ptrma_conn *conn = peer->conn;
+
+	for (size_t budget = BUDGET, len; budget; budget -= len) {
+		const struct ptrma_segment *segment = &op->segments[op->next.segment];
+		int ret = PTRMA_COPY_REFUSED;
+
+		len = ptrma_min(segment->len - op->next.offset, budget);
+		if (conn->ops->pull)
+			ret = conn->ops->pull(conn, segment->result + op->next.offset,
+					      segment->addr + op->next.offset, len);
+		if (ret == PTRMA_COPY_REFUSED)
+			return PTRMA_STEP_FRAMES;
+		if (account(peer, op, conn->ops->pull_path, ret, len))
+			return PTRMA_STEP_DONE;
 	}
 	ptrma_peer_retry(peer);
 	return PTRMA_STEP_WAIT;

@@ -5,6 +5,7 @@
 
 #include "engine/control.h"
 #include "engine/progress.h"
+#include "engine/source.h"
 #include "link/link.h"
 
 struct ptrma_engine {
@@ -12,6 +13,7 @@ struct ptrma_engine {
 	struct ptrma_link_env env;
 	struct ptrma_progress progress;
 	struct ptrma_control_upcalls *control;
+	struct ptrma_sources sources;
 	struct ptrma_list ports;
 	struct ptrma_list ready;   /* peers with something to do; empty whenever the lock is free */
 	struct ptrma_list stalled; /* peers to try again at the next poll */

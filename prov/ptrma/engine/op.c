@@ -27,6 +27,8 @@ void ptrma_op_begin(struct ptrma_port *port, struct ptrma_op *op)
 	op->next = (struct ptrma_cursor){ 0, 0 };
 	op->frames = op->answered = 0;
 	op->epoch = NULL;
+	op->loan = 0;
+	op->pull = NULL;
 	op->held = false;
 	port->queued_ops++;
 	port->engine->outstanding++;
@@ -37,7 +39,7 @@ void ptrma_op_begin(struct ptrma_port *port, struct ptrma_op *op)
 			segment->operand = keep(&room, segment->operand, segment->len);
 			segment->compare = keep(&room, segment->compare, segment->len);
 		}
-		port->injects++;
+		port->obligations++;
 	}
 	/* The target may have to wait for room in its CQ, and cannot hold bulk data back meanwhile.
 	 */
@@ -50,7 +52,7 @@ void ptrma_op_hold(struct ptrma_port *port, struct ptrma_op *op)
 {
 	op->held = true;
 	port->queued_ops--;
-	port->held_ops++;
+	port->held_ops += !op->pull;
 }
 
 void ptrma_op_log_failure(const struct ptrma_op *op, const char *where)
@@ -61,24 +63,33 @@ void ptrma_op_log_failure(const struct ptrma_op *op, const char *where)
 		   where, ptrma_status_text(op->status));
 }
 
+void ptrma_op_report(struct ptrma_port *port, const struct ptrma_op *op)
+{
+	if (port->closing) {
+		port->up->discard(port, op);
+		return;
+	}
+	if (op->status) {
+		port->stats.errors++;
+	} else {
+		port->stats.operations[op->path][op->kind].count++;
+		port->stats.operations[op->path][op->kind].bytes += op->len;
+	}
+	port->up->complete(port, op);
+}
+
 void ptrma_op_complete(struct ptrma_port *port, struct ptrma_op *op)
 {
 	ptrma_list_remove(&op->node);
-	if (port->closing) {
-		port->up->discard(port, op);
-	} else {
-		if (op->status) {
-			port->stats.errors++;
-		} else {
-			port->stats.operations[op->path][op->kind].count++;
-			port->stats.operations[op->path][op->kind].bytes += op->len;
-		}
-		port->up->complete(port, op);
-	}
+	if (op->pull)
+		ptrma_inbox_pulled(op);
+	else if (!op->loan)
+		ptrma_op_report(port, op);
 	port->engine->outstanding--;
-	--*(op->held ? &port->held_ops : &port->queued_ops);
-	if ((op->flags & FI_INJECT) && !--port->injects)
-		ptrma_cond_wake(&port->injects_done);
+	if (!op->pull)
+		--*(op->held ? &port->held_ops : &port->queued_ops);
+	if (op->flags & FI_INJECT)
+		ptrma_port_discharge(port);
 	/* At the front, so that the next operation finds it in the cache. */
 	ptrma_list_append(port->spare_ops.next, &op->node);
 	if (op->epoch)

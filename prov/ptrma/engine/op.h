@@ -27,12 +27,12 @@ struct ptrma_cursor {
 struct ptrma_op {
 	struct ptrma_list node;
 	void *context;
-	uint64_t flags; /* libfabric's. The engine reads FI_FENCE, FI_INJECT and FI_REMOTE_CQ_DATA.
-			 */
+	uint64_t flags; /* libfabric's */
 	uint64_t cq_data;
 	uint64_t len;
 	enum ptrma_kind kind;
 	uint8_t op, datatype;
+	bool awaited;		    /* of a message: its success will be reported */
 	unsigned int segment_count; /* at least one */
 
 	enum ptrma_status status;
@@ -40,9 +40,11 @@ struct ptrma_op {
 	struct ptrma_cursor next;    /* what is still to be done or sent */
 	struct ptrma_cursor fetched; /* where the next reply's data belongs */
 	uint64_t frames, answered;
-	bool held;   /* it has waited for an epoch, and takes no place in the transmit queue */
+	bool held;   /* it takes no place in the transmit queue */
 	void *epoch; /* the upper layer's, as is the ticket */
 	uint64_t ticket;
+	uint64_t loan;		 /* a message that was lent: the loan completes, in its place */
+	struct ptrma_pull *pull; /* the engine's own read of a loan */
 
 	struct ptrma_segment segments[PTRMA_SEGMENT_MAX];
 	char injected[2 * PTRMA_INJECT_SIZE];

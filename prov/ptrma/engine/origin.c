@@ -18,7 +18,10 @@ static struct ptrma_op *oldest(struct ptrma_origin *origin)
 static void conclude(struct ptrma_peer *peer, struct ptrma_op *op)
 {
 	if (op->status)
-		ptrma_op_log_failure(op, ptrma_name_format(&peer->name).text);
+		ptrma_op_log_failure(op, peer->name.form ? ptrma_name_format(&peer->name).text
+							 : "a caller");
+	if (op->status && op->loan)
+		ptrma_loan_refused(peer, op);
 	ptrma_op_complete(peer->port, op);
 }
 
@@ -30,42 +33,62 @@ void ptrma_origin_reset(struct ptrma_peer *peer, struct ptrma_list *ops)
 	ptrma_list_init(&peer->origin.ops);
 }
 
-static bool send_request(struct ptrma_peer *peer, struct ptrma_op *op)
+static size_t frame_len(const struct ptrma_request *request)
 {
-	struct ptrma_conn *conn = peer->conn;
-	const struct ptrma_segment *segment = &op->segments[op->next.segment];
-	const struct ptrma_request request = ptrma_request_next(op, conn->ops->bulk_max);
-	size_t payload = ptrma_request_payload(&request);
-	bool bulk = ptrma_request_is_bulk(&request);
-	size_t len = sizeof(request) + (bulk ? 0 : payload);
-	char *frame;
+	return sizeof(*request) +
+	       (ptrma_request_is_bulk(request) ? 0 : ptrma_request_payload(request));
+}
 
-	if (peer->origin.owed + ptrma_request_cost(payload) > conn->ops->window)
-		return false;
-	frame = ptrma_peer_reserve(peer, len, PTRMA_SLOT_DATA);
-	if (!frame)
-		return false;
-	ptrma_request_write(&request, op, frame);
-	ptrma_peer_commit(peer, len);
-	if (payload && bulk) {
-		conn->out = (struct ptrma_bulk){ (char *)segment->operand + op->next.offset,
-						 payload, .vital = true };
-		peer->origin.in_bulk = op;
-	}
+char *ptrma_origin_reserve(struct ptrma_peer *peer, const struct ptrma_request *request)
+{
+	if (peer->origin.owed + ptrma_request_cost(ptrma_request_payload(request)) >
+	    peer->conn->ops->window)
+		return NULL;
+	return ptrma_peer_reserve(peer, frame_len(request), PTRMA_SLOT_DATA);
+}
+
+void ptrma_origin_commit(struct ptrma_peer *peer, struct ptrma_op *op,
+			 const struct ptrma_request *request)
+{
+	bool bulk = ptrma_request_is_bulk(request);
+
+	ptrma_peer_commit(peer, frame_len(request));
 	if (!op->frames++)
 		op->fetched = op->next;
 	if (op->frames == 1 || bulk)
-		op->path = conn->ops->frame_path(conn, bulk);
+		op->path = peer->conn->ops->frame_path(peer->conn, bulk);
 	peer->origin.sent++;
-	peer->origin.owed += ptrma_request_cost(payload);
+	peer->origin.owed += ptrma_request_cost(ptrma_request_payload(request));
+	peer->origin.prompt = !(request->flags & PTRMA_REQUEST_UNHURRIED);
+}
+
+static bool send_request(struct ptrma_peer *peer, struct ptrma_op *op)
+{
+	const struct ptrma_segment *segment = &op->segments[op->next.segment];
+	const struct ptrma_request request = ptrma_request_next(op, peer->conn->ops->bulk_max);
+	char *frame = ptrma_origin_reserve(peer, &request);
+
+	if (!frame)
+		return false;
+	ptrma_request_write(&request, op, frame);
+	ptrma_origin_commit(peer, op, &request);
+	if (ptrma_request_is_bulk(&request) && op->kind == PTRMA_KIND_WRITE) {
+		peer->conn->out = (struct ptrma_bulk){ (char *)segment->operand + op->next.offset,
+						       request.len, .vital = true };
+		peer->origin.in_bulk = op;
+	}
 	ptrma_cursor_advance(&op->next, op, request.len);
 	return true;
 }
 
 static enum ptrma_step begin(struct ptrma_peer *peer, struct ptrma_op *op, uint64_t patience)
 {
-	if ((op->flags & FI_FENCE) && peer->origin.owed)
+	if ((op->flags & FI_FENCE) && (peer->origin.owed || peer->loans))
 		return PTRMA_STEP_WAIT;
+	if (ptrma_kind_is_message(op->kind))
+		return ptrma_send_message(peer, op);
+	if (op->pull)
+		return ptrma_direct_pull(peer, op);
 	if (!peer->conn->ops->direct_begin || (op->flags & FI_REMOTE_CQ_DATA))
 		return PTRMA_STEP_FRAMES;
 	return ptrma_direct_run(peer, op, patience);
@@ -100,10 +123,31 @@ void ptrma_post_later(struct ptrma_peer *peer, struct ptrma_op *op)
 	ptrma_peer_wake(peer);
 }
 
+void ptrma_post_pull(struct ptrma_peer *peer, struct ptrma_op *op)
+{
+	struct ptrma_origin *origin = &peer->origin;
+	struct ptrma_list *next = &origin->ops;
+
+	/* From the end, back past every user's operation that has sent nothing yet. */
+	while (origin->unsent && next != &origin->unsent->node) {
+		const struct ptrma_op *before = container_of(next->prev, struct ptrma_op, node);
+
+		if (before->pull || before->frames)
+			break;
+		next = next->prev;
+	}
+	ptrma_list_append(next, &op->node);
+	if (!origin->unsent || next == &origin->unsent->node)
+		origin->unsent = op;
+	ptrma_peer_wake(peer);
+}
+
 void ptrma_post(struct ptrma_peer *peer, struct ptrma_op *op)
 {
 	struct ptrma_origin *origin = &peer->origin;
-	bool answer_due = origin->owed;
+	/* Somebody is probably waiting for a message, and its sender need not call again. */
+	bool may_gather = origin->owed && origin->prompt &&
+			  (!ptrma_kind_is_message(op->kind) || (op->flags & FI_MORE));
 
 	ptrma_list_append(&origin->ops, &op->node);
 	if (origin->unsent)
@@ -115,7 +159,7 @@ void ptrma_post(struct ptrma_peer *peer, struct ptrma_op *op)
 		ptrma_origin_send(peer, CALLER_PATIENCE);
 		/* While an answer is due, small requests gather: it, or the next poll, sends them.
 		 */
-		if (!answer_due || origin->unsent || peer->conn->out.left)
+		if (!may_gather || origin->unsent || peer->conn->out.left)
 			ptrma_peer_flush(peer);
 		else if (peer->unflushed)
 			ptrma_peer_stall(peer);
@@ -202,6 +246,7 @@ static bool take_reply(struct ptrma_peer *peer, const char *frame, size_t len)
 	    reply.credit > peer->origin.owed)
 		return false;
 	peer->origin.owed -= reply.credit;
+	peer->origin.crowded = reply.crowded;
 	for (; reply.acks; reply.acks--) {
 		if (!answer(peer, PTRMA_OK))
 			return false;

@@ -31,7 +31,8 @@ static struct ptrma_peer *create(struct ptrma_port *port)
 	peer->port = port;
 	ptrma_list_init(&peer->work);
 	ptrma_list_init(&peer->origin.ops);
-	ptrma_list_init(&peer->target.parked);
+	ptrma_list_init(&peer->borrowed);
+	ptrma_target_init(&peer->target);
 	ptrma_control_init(&peer->control);
 	ptrma_timer_init(&peer->retry, on_retry);
 	ptrma_list_append(&port->peers, &peer->node);
@@ -84,6 +85,8 @@ static void disconnect(struct ptrma_peer *peer, enum ptrma_status status)
 	peer->failure = PTRMA_OK;
 	peer->unflushed = peer->must_introduce = peer->wanted = false;
 
+	ptrma_inbox_lender_lost(peer, status);
+	ptrma_loans_fail(peer, status);
 	engine->control->peer_lost(engine->control, peer, status, seat);
 	ptrma_control_fail(&calls, status);
 	while (!ptrma_list_empty(&ops)) {
@@ -100,6 +103,7 @@ void ptrma_peer_destroy(struct ptrma_peer *peer)
 	disconnect(peer, PTRMA_CANCELED);
 	ptrma_list_remove(&peer->work);
 	unlist(peer);
+	ptrma_source_put(&peer->port->engine->sources, peer->source);
 	ptrma_list_remove(&peer->node);
 	free(peer);
 }
@@ -110,7 +114,7 @@ struct ptrma_peer *ptrma_peer_get(struct ptrma_port *port, const struct ptrma_na
 	struct ptrma_id id;
 
 	if (ptrma_station_is(&port->station, name))
-		name = &port->station.name;
+		name = ptrma_station_public_name(&port->station);
 	id = ptrma_name_id(name);
 	peer = find(port, &id);
 	if (peer && !peer->name.form) {
@@ -126,7 +130,9 @@ struct ptrma_peer *ptrma_peer_get(struct ptrma_port *port, const struct ptrma_na
 	}
 	if (!peer) {
 		peer = create(port);
-		if (peer && !list(peer, &id)) {
+		if (peer)
+			peer->source = ptrma_source_get(&port->engine->sources, &id, name);
+		if (peer && (!peer->source || !list(peer, &id))) {
 			ptrma_peer_destroy(peer);
 			peer = NULL;
 		}
@@ -215,7 +221,7 @@ static void tear_down(struct ptrma_peer *peer)
 
 	if (peer->name.form)
 		who = ptrma_name_format(&peer->name);
-	if (peer->failure == PTRMA_PEER_GONE && ptrma_list_empty(&peer->origin.ops))
+	if (peer->failure == PTRMA_PEER_GONE && ptrma_list_empty(&peer->origin.ops) && !peer->loans)
 		PTRMA_INFO(EP_CTRL, "%s: %s", who.text, cause);
 	else
 		PTRMA_WARN(EP_DATA, "operations with %s fail: %s", who.text, cause);
@@ -228,7 +234,8 @@ static void tear_down(struct ptrma_peer *peer)
 static void introduce(struct ptrma_peer *peer)
 {
 	const struct ptrma_station *station = &peer->port->station;
-	struct ptrma_introduction hello = { PTRMA_FRAME_INTRODUCTION, .id = station->id };
+	struct ptrma_introduction hello = { PTRMA_FRAME_INTRODUCTION, .id = station->id,
+					    .name = *ptrma_station_public_name(station) };
 	char *frame = ptrma_peer_reserve(peer, sizeof(hello), PTRMA_SLOT_CONTROL);
 
 	if (!frame)
@@ -237,6 +244,9 @@ static void introduce(struct ptrma_peer *peer)
 							 station->name.secret)
 				   : ptrma_session_prove(&peer->session, PTRMA_PROOF_REVERSE,
 							 peer->name.secret);
+	hello.source = ptrma_name_id(&hello.name);
+	if (!peer->dialed || !peer->session.name_asked || !station->tells_name)
+		memset(hello.name.secret, 0, sizeof(hello.name.secret));
 	memcpy(frame, &hello, sizeof(hello));
 	ptrma_peer_commit(peer, sizeof(hello));
 	peer->must_introduce = false;
@@ -246,7 +256,7 @@ static void on_introduction(struct ptrma_peer *peer, const char *frame, size_t l
 {
 	struct ptrma_introduction hello;
 
-	if (len != sizeof(hello) || (!peer->dialed && peer->listed)) {
+	if (len != sizeof(hello) || (!peer->dialed && peer->source)) {
 		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
 		return;
 	}
@@ -255,6 +265,15 @@ static void on_introduction(struct ptrma_peer *peer, const char *frame, size_t l
 		peer->may_request =
 			ptrma_session_verify(&peer->session, PTRMA_PROOF_REVERSE,
 					     peer->port->station.name.secret, &hello.proof);
+		return;
+	}
+	if (!ptrma_name_valid(&hello.name)) {
+		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
+		return;
+	}
+	peer->source = ptrma_source_get(&peer->port->engine->sources, &hello.source, &hello.name);
+	if (!peer->source) {
+		ptrma_peer_fail(peer, PTRMA_NO_MEMORY);
 	} else if (!find(peer->port, &hello.id)) {
 		peer->claim = hello.proof;
 		list(peer, &hello.id);
@@ -270,6 +289,7 @@ void ptrma_peer_flush(struct ptrma_peer *peer)
 {
 	if (!peer->unflushed)
 		return;
+	ptrma_target_send_acks(peer);
 	peer->unflushed = false;
 	note_awaited(peer);
 	peer->conn->ops->flush(peer->conn);
@@ -318,10 +338,10 @@ static void on_frame(struct ptrma_conn *conn, const char *frame, size_t len)
 		on_introduction(peer, frame, len);
 	else if (type == PTRMA_FRAME_CALL || type == PTRMA_FRAME_ANSWER)
 		ptrma_control_receive(peer, frame, len);
-	else if (peer->may_request)
-		ptrma_target_request(peer, frame, len);
+	else if (type == PTRMA_FRAME_RETURN)
+		ptrma_loan_returned(peer, frame, len);
 	else
-		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
+		ptrma_target_request(peer, frame, len);
 	note_awaited(peer);
 }
 

@@ -18,7 +18,9 @@ struct ptrma_origin {
 	const struct ptrma_op *in_bulk; /* the last to send bulk data; only for comparing */
 	size_t owed;			/* the cost of the requests that are not yet answered */
 	uint64_t sent;			/* requests, on this connection */
-	bool receiving;			/* the bulk data of a read */
+	bool prompt;			/* the last request will be answered at once */
+	bool crowded;
+	bool receiving; /* the bulk data of a read */
 };
 
 /* A request whose data is moving as bulk. */
@@ -41,6 +43,8 @@ struct ptrma_target {
 	/* Owed to the origin: acks, then perhaps one failure. */
 	uint32_t acks, credit;
 	enum ptrma_status failure;
+	bool hurried; /* somebody waits for them */
+	struct ptrma_delayed unhurried;
 };
 
 struct ptrma_peer {
@@ -53,6 +57,9 @@ struct ptrma_peer {
 	enum ptrma_status failure; /* the connection is to be torn down */
 	struct ptrma_target target;
 	struct ptrma_control control;
+	struct ptrma_source *source; /* NULL until a caller has introduced itself */
+	struct ptrma_loan *loans;    /* to it, by handle */
+	struct ptrma_list borrowed;  /* its loans among the unexpected messages */
 	bool wanted; /* to be connected even with nothing to send, so that its death is noticed */
 
 	struct ptrma_list node;
@@ -115,6 +122,12 @@ static inline void ptrma_peer_commit(struct ptrma_peer *peer, size_t len)
 
 /* origin.c */
 void ptrma_origin_send(struct ptrma_peer *peer, uint64_t patience);
+/* A frame for the request if the window and the link have room; then commit it, once filled. */
+char *ptrma_origin_reserve(struct ptrma_peer *peer, const struct ptrma_request *request);
+void ptrma_origin_commit(struct ptrma_peer *peer, struct ptrma_op *op,
+			 const struct ptrma_request *request);
+/* As ptrma_post_later(), but ahead of the user's operations, which may be waiting for the peer. */
+void ptrma_post_pull(struct ptrma_peer *peer, struct ptrma_op *op);
 void ptrma_origin_reply(struct ptrma_peer *peer, const char *frame, size_t len);
 void ptrma_origin_bulk_received(struct ptrma_peer *peer);
 /* Forgets the connection, and moves every operation to `ops`. */
@@ -128,8 +141,18 @@ enum ptrma_step {
 };
 
 enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, uint64_t patience);
+enum ptrma_step ptrma_direct_pull(struct ptrma_peer *peer, struct ptrma_op *op);
+
+/* send.c. PTRMA_STEP_FRAMES means sent. */
+enum ptrma_step ptrma_send_message(struct ptrma_peer *peer, struct ptrma_op *op);
+struct ptrma_region *ptrma_loan_span(struct ptrma_peer *peer, uint64_t key);
+void ptrma_loan_refused(struct ptrma_peer *peer, const struct ptrma_op *op);
+void ptrma_loan_returned(struct ptrma_peer *peer, const char *frame, size_t len);
+void ptrma_loans_fail(struct ptrma_peer *peer, enum ptrma_status status);
 
 /* target.c */
+void ptrma_target_init(struct ptrma_target *target);
+void ptrma_target_send_acks(struct ptrma_peer *peer);
 void ptrma_target_request(struct ptrma_peer *peer, const char *frame, size_t len);
 void ptrma_target_bulk_received(struct ptrma_peer *peer);
 /* For each request that was applied. `len`: of its operation so far. */

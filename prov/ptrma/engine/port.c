@@ -21,13 +21,14 @@ int ptrma_port_open(struct ptrma_port *port, struct ptrma_engine *engine,
 	port->station.accepted = ptrma_peer_accepted;
 	ptrma_list_init(&port->peers);
 	ptrma_list_init(&port->spare_ops);
-	ptrma_cond_init(&port->injects_done);
+	ptrma_cond_init(&port->discharged);
 	ptrma_list_append(&engine->ports, &port->node);
 	return 0;
 }
 
-int ptrma_port_enable(struct ptrma_port *port, bool counts_access)
+int ptrma_port_enable(struct ptrma_port *port, struct ptrma_inbox *inbox, bool counts_access)
 {
+	port->inbox = inbox;
 	port->station.conn_attr.counts_access = counts_access;
 	return ptrma_station_start(&port->station);
 }
@@ -57,7 +58,7 @@ static const struct ptrma_slot *unsent_replies(struct ptrma_port *port)
 void ptrma_port_finish(struct ptrma_port *port)
 {
 	struct ptrma_link_env *env = &port->engine->env;
-	struct ptrma_wait wait = { .cond = &port->injects_done,
+	struct ptrma_wait wait = { .cond = &port->discharged,
 				   .deadline = ptrma_now() + env->params.timeout };
 	const struct ptrma_slot *slot;
 	char *json;
@@ -65,11 +66,13 @@ void ptrma_port_finish(struct ptrma_port *port)
 	if (port->finished)
 		return;
 	port->finished = true;
-	while (port->injects && ptrma_progress_wait(port->engine, &wait))
+	/* Sends the acks that were waiting for company. */
+	ptrma_progress_poll(port->engine);
+	while (port->obligations && ptrma_progress_wait(port->engine, &wait))
 		;
-	if (port->injects)
+	if (port->obligations)
 		PTRMA_WARN(EP_CTRL, "closing with %zu injects that no peer has acknowledged",
-			   port->injects);
+			   port->obligations);
 	while ((slot = unsent_replies(port)) && !ptrma_pool_await(&env->pool, *slot, wait.deadline))
 		;
 	if (!*env->params.stats)
@@ -95,7 +98,7 @@ void ptrma_port_close(struct ptrma_port *port)
 	free(port->by_addr);
 	while (!ptrma_list_empty(&port->spare_ops))
 		free(ptrma_list_pop(&port->spare_ops, struct ptrma_op, node));
-	ptrma_cond_destroy(&port->injects_done);
+	ptrma_cond_destroy(&port->discharged);
 	ptrma_list_remove(&port->node);
 	/* Slots that this freed may have woken other ports' peers. */
 	ptrma_engine_settle(port->engine);
@@ -132,6 +135,16 @@ int ptrma_port_bind_peer(struct ptrma_port *port, fi_addr_t addr, struct ptrma_p
 	if (!*peer)
 		return PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a new peer");
 	return 0;
+}
+
+int ptrma_port_source(struct ptrma_port *port, fi_addr_t addr, struct ptrma_source **source)
+{
+	struct ptrma_peer *peer = NULL;
+	int ret = ptrma_port_reach(port, addr, &peer);
+
+	if (!ret)
+		*source = peer->source;
+	return ret;
 }
 
 void ptrma_port_unbind_peer(struct ptrma_port *port, fi_addr_t addr)

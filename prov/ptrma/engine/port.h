@@ -4,7 +4,7 @@
 #define PTRMA_ENGINE_PORT_H
 
 #include "engine/engine.h"
-#include "engine/op.h"
+#include "engine/inbox.h"
 #include "link/station.h"
 
 struct ptrma_port;
@@ -16,6 +16,7 @@ struct ptrma_event {
 	uint64_t len;
 	bool has_cq_data;
 	uint64_t cq_data;
+	struct ptrma_source *source;
 };
 
 struct ptrma_port_upcalls {
@@ -48,19 +49,27 @@ struct ptrma_port {
 
 	struct ptrma_list spare_ops;
 	size_t queued_ops, held_ops, op_limit;
-	uint64_t last_call;
-	size_t injects; /* outstanding; their owner believes them sent */
-	struct ptrma_cond injects_done;
+	uint64_t last_handle; /* of a call or a loan */
+	struct ptrma_inbox *inbox;
+	/* Injects, and the returns of loans: the application believes them done. */
+	size_t obligations;
+	struct ptrma_cond discharged;
 };
 
 int ptrma_port_open(struct ptrma_port *port, struct ptrma_engine *engine,
 		    const struct ptrma_port_upcalls *up, const struct ptrma_station_attr *attr,
 		    size_t op_limit);
 /* `counts_access`: every operation of a peer is to be reported by served(). */
-int ptrma_port_enable(struct ptrma_port *port, bool counts_access);
+int ptrma_port_enable(struct ptrma_port *port, struct ptrma_inbox *inbox, bool counts_access);
 /* Lets injects and replies leave, which may sleep without the lock, and writes the statistics. */
 void ptrma_port_finish(struct ptrma_port *port);
 void ptrma_port_close(struct ptrma_port *port);
+
+static inline void ptrma_port_discharge(struct ptrma_port *port)
+{
+	if (!--port->obligations)
+		ptrma_cond_wake(&port->discharged);
+}
 
 /* To be freed; NULL without memory. */
 char *ptrma_port_format_stats(struct ptrma_port *port);
@@ -84,6 +93,7 @@ static inline int ptrma_port_reach(struct ptrma_port *port, fi_addr_t addr,
 	return *peer ? 0 : ptrma_port_bind_peer(port, addr, peer);
 }
 
+int ptrma_port_source(struct ptrma_port *port, fi_addr_t addr, struct ptrma_source **source);
 void ptrma_port_unbind_peer(struct ptrma_port *port, fi_addr_t addr);
 
 int ptrma_port_add_op(struct ptrma_port *port);
@@ -106,6 +116,8 @@ static inline int ptrma_port_next_op(struct ptrma_port *port, struct ptrma_op **
 void ptrma_op_begin(struct ptrma_port *port, struct ptrma_op *op);
 void ptrma_op_hold(struct ptrma_port *port, struct ptrma_op *op);
 void ptrma_op_complete(struct ptrma_port *port, struct ptrma_op *op);
+/* Tells the upper layer. Reads only kind, flags, context, len, status and path. */
+void ptrma_op_report(struct ptrma_port *port, const struct ptrma_op *op);
 void ptrma_op_log_failure(const struct ptrma_op *op, const char *where);
 
 /* Only queues, so it is safe in any upcall. */

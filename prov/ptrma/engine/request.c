@@ -11,7 +11,7 @@ struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_m
 	uint64_t left = segment->len - op->next.offset;
 	struct ptrma_request request = {
 		.kind = (uint8_t)op->kind,
-		.flags = bulk ? PTRMA_REQUEST_BULK : 0,
+		.flags = (bulk ? PTRMA_REQUEST_BULK : 0) | (op->pull ? PTRMA_REQUEST_LOAN : 0),
 		.op = op->op,
 		.datatype = op->datatype,
 		.len = (uint32_t)ptrma_min(left, most),
@@ -49,7 +49,13 @@ bool ptrma_request_valid(const struct ptrma_request *request, size_t payload, si
 {
 	bool atomic = ptrma_kind_is_atomic(request->kind);
 
+	if (ptrma_kind_is_message(request->kind))
+		return (request->flags & (PTRMA_REQUEST_LAST | PTRMA_REQUEST_BULK)) ==
+			       PTRMA_REQUEST_LAST &&
+		       payload == request->len;
 	if (request->kind > PTRMA_KIND_COMPARE_ATOMIC ||
+	    ((request->flags & PTRMA_REQUEST_LOAN) &&
+	     (request->kind != PTRMA_KIND_READ || (request->flags & PTRMA_REQUEST_CQ_DATA))) ||
 	    ((request->flags & PTRMA_REQUEST_CQ_DATA) && !(request->flags & PTRMA_REQUEST_LAST)))
 		return false;
 	if (ptrma_request_is_bulk(request))
@@ -61,21 +67,19 @@ bool ptrma_request_valid(const struct ptrma_request *request, size_t payload, si
 	return request->len <= PTRMA_INLINE_MAX && payload == ptrma_request_payload(request);
 }
 
-enum ptrma_status ptrma_request_locate(struct ptrma_engine *engine,
-				       const struct ptrma_request *request,
-				       struct ptrma_region **region)
+enum ptrma_status ptrma_request_check(const struct ptrma_request *request,
+				      const struct ptrma_region *region)
 {
 	uint64_t reach = request->len;
 
-	*region = ptrma_regions_find(&engine->env.regions, request->key);
 	if (!request->len)
 		return PTRMA_OK;
-	if (!*region)
+	if (!region)
 		return PTRMA_BAD_KEY;
 	if (!(request->flags & PTRMA_REQUEST_LAST) &&
 	    __builtin_add_overflow(reach, request->beyond, &reach))
 		return PTRMA_BAD_RANGE;
-	return ptrma_extent_check(&(*region)->extent, request->addr, reach,
+	return ptrma_extent_check(&region->extent, request->addr, reach,
 				  ptrma_kind_rights(request->kind, request->op));
 }
 

@@ -27,10 +27,9 @@ static inline bool ptrma_request_is_bulk(const struct ptrma_request *request)
 /* `payload`: the bytes that came with it. */
 bool ptrma_request_valid(const struct ptrma_request *request, size_t payload, size_t bulk_max);
 
-/* An empty request touches nothing, so it passes with any key, and *region may be NULL. */
-enum ptrma_status ptrma_request_locate(struct ptrma_engine *engine,
-				       const struct ptrma_request *request,
-				       struct ptrma_region **region);
+/* An empty request touches nothing, so it passes even with no region. */
+enum ptrma_status ptrma_request_check(const struct ptrma_request *request,
+				      const struct ptrma_region *region);
 /* For memory that this process is to touch itself, and that may well not be there. */
 enum ptrma_status ptrma_request_probe(const struct ptrma_request *request,
 				      const struct ptrma_region *region);

@@ -11,6 +11,8 @@
 
 #include <stdlib.h>
 
+#define UNHURRIED_ACKS 64
+
 struct ptrma_parked {
 	struct ptrma_list node;
 	struct ptrma_request request;
@@ -29,13 +31,19 @@ static void commit_reply(struct ptrma_peer *peer, char *frame, enum ptrma_outcom
 			 uint32_t len)
 {
 	struct ptrma_target *target = &peer->target;
-	const struct ptrma_reply reply = { PTRMA_FRAME_REPLY,	     (uint8_t)outcome,
-					   (uint8_t)target->failure, .acks = target->acks,
-					   .credit = target->credit, .len = len };
+	const struct ptrma_reply reply = { PTRMA_FRAME_REPLY,
+					   (uint8_t)outcome,
+					   (uint8_t)target->failure,
+					   ptrma_inbox_crowded(peer->port->inbox, peer->source),
+					   .acks = target->acks,
+					   .credit = target->credit,
+					   .len = len };
 
 	memcpy(frame, &reply, sizeof(reply));
 	ptrma_peer_commit(peer, sizeof(reply) + (outcome == PTRMA_OUTCOME_DATA ? len : 0));
 	target->acks = target->credit = 0;
+	target->hurried = false;
+	ptrma_list_remove(&target->unhurried.node);
 	target->failure = PTRMA_OK;
 }
 
@@ -44,7 +52,7 @@ static char *reserve_reply(struct ptrma_peer *peer, size_t data)
 	return ptrma_peer_reserve(peer, sizeof(struct ptrma_reply) + data, PTRMA_SLOT_CONTROL);
 }
 
-static void send_acks(struct ptrma_peer *peer)
+void ptrma_target_send_acks(struct ptrma_peer *peer)
 {
 	char *frame = peer->target.credit ? reserve_reply(peer, 0) : NULL;
 
@@ -57,8 +65,8 @@ void ptrma_target_report(struct ptrma_peer *peer, const struct ptrma_request *re
 			 const struct ptrma_region *region, uint64_t len)
 {
 	const struct ptrma_event event = { request->kind, len,
-					   request->flags & PTRMA_REQUEST_CQ_DATA,
-					   request->cq_data };
+					   request->flags & PTRMA_REQUEST_CQ_DATA, request->cq_data,
+					   peer->source };
 	bool last = request->flags & PTRMA_REQUEST_LAST;
 
 	/* A region counts each range that is written in it. */
@@ -79,7 +87,8 @@ static void finish(struct ptrma_peer *peer, const struct ptrma_request *request,
 	/* The rest of a failed operation fails with it. */
 	target->op_status = status;
 	target->op_len += request->len;
-	if (!status)
+	if (!status && !ptrma_kind_is_message(request->kind) &&
+	    !(request->flags & PTRMA_REQUEST_LOAN))
 		ptrma_target_report(peer, request, region, target->op_len);
 	if (request->flags & PTRMA_REQUEST_LAST) {
 		target->op_status = PTRMA_OK;
@@ -88,10 +97,11 @@ static void finish(struct ptrma_peer *peer, const struct ptrma_request *request,
 	target->finished++;
 	target->credit += cost_of(request);
 	target->failure = status;
+	target->hurried |= !(request->flags & PTRMA_REQUEST_UNHURRIED);
 	if (data_reply)
 		commit_reply(peer, data_reply, PTRMA_OUTCOME_DATA, request->len);
 	else if (status)
-		send_acks(peer);
+		ptrma_target_send_acks(peer);
 	else
 		target->acks++;
 }
@@ -99,9 +109,11 @@ static void finish(struct ptrma_peer *peer, const struct ptrma_request *request,
 static enum ptrma_status locate(struct ptrma_peer *peer, const struct ptrma_request *request,
 				struct ptrma_region **region)
 {
-	enum ptrma_status status = ptrma_request_locate(peer->port->engine, request, region);
-
-	return peer->target.op_status ? peer->target.op_status : status;
+	*region = request->flags & PTRMA_REQUEST_LOAN
+			  ? ptrma_loan_span(peer, request->key)
+			  : ptrma_regions_find(&peer->port->engine->env.regions, request->key);
+	return peer->target.op_status ? peer->target.op_status
+				      : ptrma_request_check(request, *region);
 }
 
 static void begin_stream(struct ptrma_stream *stream, struct ptrma_bulk *bulk,
@@ -180,8 +192,14 @@ static bool held_up(const struct ptrma_target *target)
 static bool serve(struct ptrma_peer *peer, const struct ptrma_request *request, const char *payload)
 {
 	struct ptrma_region *region;
-	enum ptrma_status status = locate(peer, request, &region);
+	enum ptrma_status status;
 
+	if (ptrma_kind_is_message(request->kind)) {
+		finish(peer, request, NULL,
+		       ptrma_inbox_arrive(peer->port->inbox, peer, request, payload), NULL);
+		return true;
+	}
+	status = locate(peer, request, &region);
 	if (!status && (request->flags & PTRMA_REQUEST_CQ_DATA)) {
 		int room = peer->port->up->event_room(peer->port);
 
@@ -240,6 +258,12 @@ void ptrma_target_request(struct ptrma_peer *peer, const char *frame, size_t len
 		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
 		return;
 	}
+	/* A loan is the peer's to read, whether or not it has our name. */
+	if (!peer->may_request &&
+	    !(request.kind == PTRMA_KIND_READ && (request.flags & PTRMA_REQUEST_LOAN))) {
+		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
+		return;
+	}
 	peer->port->engine->requests++;
 	if (may_serve && ptrma_request_is_bulk(&request) && request.kind == PTRMA_KIND_WRITE) {
 		struct ptrma_region *region;
@@ -265,8 +289,34 @@ bool ptrma_target_end_read(struct ptrma_peer *peer)
 	if (!peer->target.out.active || peer->conn->out.left)
 		return false;
 	end_stream(peer, &peer->target.out, &peer->conn->out);
-	send_acks(peer);
+	ptrma_target_send_acks(peer);
 	return true;
+}
+
+/* A polling application may be about to answer a message, and then the ack costs no write. */
+static bool acks_can_wait(const struct ptrma_peer *peer)
+{
+	const struct ptrma_target *target = &peer->target;
+	const struct ptrma_link_ops *link = peer->conn->ops;
+
+	return target->credit && link->costly_flush && peer->port->engine->progress.leased &&
+	       !peer->port->finished && !target->hurried && !target->failure &&
+	       target->acks < UNHURRIED_ACKS && target->credit < link->window / 4;
+}
+
+static void stop_waiting(struct ptrma_delayed *delayed)
+{
+	struct ptrma_peer *peer = container_of(delayed, struct ptrma_peer, target.unhurried);
+
+	peer->target.hurried = true;
+	ptrma_peer_wake(peer);
+}
+
+void ptrma_target_init(struct ptrma_target *target)
+{
+	*target = (struct ptrma_target){ .unhurried.run = stop_waiting };
+	ptrma_list_init(&target->parked);
+	ptrma_list_init(&target->unhurried.node);
 }
 
 void ptrma_target_resume(struct ptrma_peer *peer)
@@ -274,7 +324,7 @@ void ptrma_target_resume(struct ptrma_peer *peer)
 	struct ptrma_target *target = &peer->target;
 
 	if (target->failure)
-		send_acks(peer);
+		ptrma_target_send_acks(peer);
 	while (!ptrma_list_empty(&target->parked) && !held_up(target)) {
 		struct ptrma_parked *parked =
 			ptrma_list_first(&target->parked, struct ptrma_parked, node);
@@ -288,7 +338,10 @@ void ptrma_target_resume(struct ptrma_peer *peer)
 		target->parked_cost -= cost_of(&parked->request);
 		free(ptrma_list_pop(&target->parked, struct ptrma_parked, node));
 	}
-	send_acks(peer);
+	if (acks_can_wait(peer))
+		ptrma_progress_delay(peer->port->engine, &target->unhurried);
+	else
+		ptrma_target_send_acks(peer);
 }
 
 static void cut_stream(struct ptrma_stream *stream, struct ptrma_bulk *bulk,
@@ -317,6 +370,6 @@ void ptrma_target_reset(struct ptrma_peer *peer)
 	leave_region(&target->out);
 	while (!ptrma_list_empty(&target->parked))
 		free(ptrma_list_pop(&target->parked, struct ptrma_parked, node));
-	memset(target, 0, sizeof(*target));
-	ptrma_list_init(&target->parked);
+	ptrma_list_remove(&target->unhurried.node);
+	ptrma_target_init(target);
 }

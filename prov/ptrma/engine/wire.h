@@ -17,15 +17,21 @@ enum ptrma_frame_type {
 	PTRMA_FRAME_INTRODUCTION,
 	PTRMA_FRAME_CALL,
 	PTRMA_FRAME_ANSWER,
+	PTRMA_FRAME_RETURN, /* of a loan; a bare control header */
 };
 
 enum ptrma_request_flag {
 	PTRMA_REQUEST_LAST = 1 << 0, /* of its operation */
 	PTRMA_REQUEST_BULK = 1 << 1, /* the data, either way, goes as bulk */
 	PTRMA_REQUEST_CQ_DATA = 1 << 2,
+	PTRMA_REQUEST_LOAN = 1 << 3,	  /* a message that is lent, or a read of one */
+	PTRMA_REQUEST_UNHURRIED = 1 << 4, /* nobody waits for its ack */
 };
 
-/* Followed by a write's data, or an atomic's operands and then its compare values. */
+/*
+ * Followed by the data of a write or a message, an atomic's operands and then its compare values,
+ * or a loan's spans. A message's tag is in `key`, and a loan's handle in `addr`.
+ */
 struct ptrma_request {
 	uint8_t kind, flags;
 	uint8_t op, datatype;
@@ -38,6 +44,10 @@ struct ptrma_request {
 	};
 };
 
+struct ptrma_span {
+	uint64_t address, len; /* at the sender, who checks every read against its own record */
+};
+
 /* What a reply says about the request after those that it acknowledges. */
 enum ptrma_outcome {
 	PTRMA_OUTCOME_NONE,
@@ -48,7 +58,8 @@ enum ptrma_outcome {
 
 /* Requests are answered in order, so a reply needs no handle. */
 struct ptrma_reply {
-	uint8_t type, outcome, status, unused;
+	uint8_t type, outcome, status;
+	uint8_t crowded; /* with unexpected messages: lend, whatever the size */
 	uint32_t acks;	 /* so many of the oldest requests have been applied */
 	uint32_t credit; /* the cost of those answered */
 	uint32_t len;
@@ -62,11 +73,16 @@ struct ptrma_introduction {
 	uint8_t type, unused[7];
 	struct ptrma_id id;
 	struct ptrma_proof proof;
+	struct ptrma_id source; /* of the name by which users know it */
+	struct ptrma_name name; /* that one; its secret is blank unless it was asked for */
+	uint8_t padding[4];
 };
 
 /* Begins a call or an answer of the control channel; see control.h. */
 struct ptrma_control_header {
-	uint8_t type, status, unused[6];
+	uint8_t type, status;
+	uint8_t path; /* by which a loan was read, for the statistics */
+	uint8_t unused[5];
 	uint64_t id; /* chosen by the caller, and never used twice */
 	uint64_t after;
 };
@@ -74,7 +90,7 @@ struct ptrma_control_header {
 _Static_assert(sizeof(struct ptrma_control_header) == 24, "wire format");
 _Static_assert(sizeof(struct ptrma_request) == 32, "wire format");
 _Static_assert(sizeof(struct ptrma_reply) == 16, "wire format");
-_Static_assert(sizeof(struct ptrma_introduction) == 40, "wire format");
+_Static_assert(sizeof(struct ptrma_introduction) == 120, "wire format");
 _Static_assert(sizeof(struct ptrma_request) + PTRMA_INLINE_MAX <= PTRMA_FRAME_MAX,
 	       "fits every link");
 

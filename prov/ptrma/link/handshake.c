@@ -51,6 +51,7 @@ static void begin_session(struct ptrma_handshake *hs, const struct ptrma_greetin
 
 	crypto_generichash(hs->session.transcript, sizeof(hs->session.transcript),
 			   (const uint8_t *)both, sizeof(both), NULL, 0);
+	hs->session.name_asked = challenge->asks_name;
 }
 
 static struct ptrma_greeting greeting(enum step step)
@@ -190,6 +191,7 @@ static enum ptrma_status on_hello(struct ptrma_handshake *hs)
 		memcpy(hs->secret, station->job_key, sizeof(hs->secret));
 	else
 		return PTRMA_BAD_SECRET;
+	out.asks_name = station->asks_names;
 	randombytes_buf(out.nonce, sizeof(out.nonce));
 	begin_session(hs, &out);
 	hs->awaited = STEP_PROOF;

@@ -17,6 +17,7 @@ struct ptrma_proof {
 /* Unique to one connection, so that a proof is of no use on another. */
 struct ptrma_session {
 	uint8_t transcript[32];
+	bool name_asked; /* by the listener */
 };
 
 enum ptrma_proof_purpose {
@@ -41,7 +42,8 @@ struct ptrma_greeting {
 	uint32_t magic; /* these two stay put in every version */
 	uint16_t version;
 	uint8_t step, link, credential, status;
-	uint8_t unused[6];
+	uint8_t asks_name;
+	uint8_t unused[5];
 	uint8_t nonce[16];
 	struct ptrma_proof proof;
 	uint8_t body[64];

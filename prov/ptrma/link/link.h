@@ -118,9 +118,10 @@ enum ptrma_attention {
 
 struct ptrma_link_ops {
 	const char *name;
-	bool same_host;	 /* peers meet on a Unix socket, not by TCP */
-	size_t bulk_max; /* 0: frames only */
-	size_t window;	 /* bytes of requests that may be unanswered */
+	bool same_host;	   /* peers meet on a Unix socket, not by TCP */
+	bool costly_flush; /* so an ack that is in no hurry should wait for company */
+	size_t bulk_max;   /* 0: frames only */
+	size_t window;	   /* bytes of requests that may be unanswered */
 
 	int (*open)(struct ptrma_link_env *env, struct ptrma_link **link);
 	void (*close)(struct ptrma_link *link);
@@ -164,6 +165,10 @@ struct ptrma_link_ops {
 	int (*direct_copy)(struct ptrma_conn *conn, void *local, uint64_t address, size_t len,
 			   bool write);
 	void (*direct_end)(struct ptrma_conn *conn);
+
+	/* Reads memory that the peer has named in a frame. Returns as direct_copy(). */
+	int (*pull)(struct ptrma_conn *conn, void *local, uint64_t address, size_t len);
+	enum ptrma_path pull_path;
 
 	/* A latch that peers can reach, or NULL. After close_latch() it must not be touched. */
 	struct ptrma_latch *(*open_latch)(struct ptrma_link *link, uint64_t key);

@@ -109,6 +109,12 @@ static void self_direct_end(struct ptrma_conn *conn)
 {
 }
 
+static int self_pull(struct ptrma_conn *conn, void *local, uint64_t address, size_t len)
+{
+	memmove(local, (const void *)address, len);
+	return PTRMA_OK;
+}
+
 const struct ptrma_link_ops ptrma_self_ops = {
 	.name = "self",
 	.window = 256 * PTRMA_KIB,
@@ -122,4 +128,6 @@ const struct ptrma_link_ops ptrma_self_ops = {
 	.frame_path = self_frame_path,
 	.direct_begin = self_direct_begin,
 	.direct_end = self_direct_end,
+	.pull = self_pull,
+	.pull_path = PTRMA_PATH_SELF_DIRECT,
 };

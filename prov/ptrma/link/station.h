@@ -23,6 +23,8 @@ struct ptrma_station {
 	struct ptrma_name alias; /* the socket address that users know it by, if any */
 	uint8_t job_key[PTRMA_SECRET_SIZE];
 	bool has_job_key;
+	bool asks_names,
+		tells_name; /* for FI_SOURCE_ERR, which reports a stranger by its whole name */
 	struct ptrma_conn_attr conn_attr;
 	void (*accepted)(struct ptrma_station *station, struct ptrma_conn *conn,
 			 const struct ptrma_session *session);
@@ -46,6 +48,12 @@ int ptrma_station_open(struct ptrma_station *station, struct ptrma_link_env *env
 		       const struct ptrma_station_attr *attr);
 int ptrma_station_start(struct ptrma_station *station);
 void ptrma_station_close(struct ptrma_station *station);
+
+static inline const struct ptrma_name *
+ptrma_station_public_name(const struct ptrma_station *station)
+{
+	return station->alias.form ? &station->alias : &station->name;
+}
 
 bool ptrma_station_is(const struct ptrma_station *station, const struct ptrma_name *name);
 

@@ -29,6 +29,28 @@ void ptrma_name_export(const struct ptrma_name *name, void *addr, size_t *len)
 	*len = size;
 }
 
+fi_addr_t ptrma_av_find(const struct ptrma_av *av, struct ptrma_source *source)
+{
+	const struct ptrma_name *known = ptrma_av_name(av, source->addr);
+
+	if (source->looked_up_in == av->version)
+		return source->addr;
+	source->looked_up_in = av->version;
+	if (known && ptrma_source_has_name(source, known))
+		return source->addr;
+	for (source->addr = 0; source->addr < av->count; source->addr++) {
+		if (ptrma_source_has_name(source, &av->names[source->addr]))
+			return source->addr;
+	}
+	source->addr = FI_ADDR_NOTAVAIL;
+	return source->addr;
+}
+
+static void note_change(struct ptrma_av *av)
+{
+	av->version = ++av->domain->av_changes;
+}
+
 /* Sets *size to the distance to the next address in an array, also when this one is wrong. */
 static bool import_name(const struct ptrma_av *av, const void *addr, struct ptrma_name *name,
 			size_t *size)
@@ -65,6 +87,7 @@ static int add_name(struct ptrma_av *av, const struct ptrma_name *name, fi_addr_
 	}
 	*addr = av->first_free++;
 	av->names[*addr] = *name;
+	note_change(av);
 	av->count = ptrma_max(av->count, av->first_free);
 	return 0;
 }
@@ -123,6 +146,7 @@ static int av_remove(struct fid_av *fid, fi_addr_t *fi_addr, size_t count, uint6
 		ptrma_list_for_each (&av->endpoints, ep, av_node)
 			ptrma_port_unbind_peer(&ep->port, fi_addr[i]);
 		av->names[fi_addr[i]].form = PTRMA_NAME_NONE;
+		note_change(av);
 		av->first_free = ptrma_min(av->first_free, fi_addr[i]);
 	}
 	ptrma_domain_unlock(av->domain);
@@ -205,6 +229,7 @@ int ptrma_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid
 		attr->type = FI_AV_TABLE;
 	av->av = (struct fid_av){ { FI_CLASS_AV, context, &av_fid_ops }, &av_ops };
 	av->domain = ptrma_domain_of(&domain->fid);
+	av->version = UINT64_MAX;
 	ptrma_list_init(&av->endpoints);
 	ptrma_domain_adopt(av->domain);
 	*out = &av->av;

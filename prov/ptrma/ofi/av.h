@@ -12,6 +12,7 @@ struct ptrma_av {
 	struct ptrma_name *names; /* a free entry has no form */
 	size_t count, capacity;
 	size_t first_free; /* none below it is free */
+	uint64_t version;  /* changes with the contents, and is that of no other in the domain */
 	struct ptrma_list endpoints;
 	size_t bindings;
 };
@@ -20,6 +21,9 @@ static inline const struct ptrma_name *ptrma_av_name(const struct ptrma_av *av, 
 {
 	return addr < av->count && av->names[addr].form ? &av->names[addr] : NULL;
 }
+
+/* FI_ADDR_NOTAVAIL if it is not there. A search is remembered until the next change. */
+fi_addr_t ptrma_av_find(const struct ptrma_av *av, struct ptrma_source *source);
 
 /* Writes a name as users know it, cut to *len, and sets *len to its full length. */
 void ptrma_name_export(const struct ptrma_name *name, void *addr, size_t *len);

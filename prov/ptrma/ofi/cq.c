@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/cq.h"
 
+#include "ofi/av.h"
 #include "ofi/unsupported.h"
 
 #include <stdlib.h>
@@ -54,7 +55,7 @@ static ssize_t take(struct ptrma_cq *cq, char *buf, size_t count, fi_addr_t *sou
 	for (; taken < count && cq->count && !cq->ring[cq->head].status; taken++) {
 		ptrma_copy(buf + taken * cq->entry_size, &cq->ring[cq->head].entry, cq->entry_size);
 		if (sources)
-			sources[taken] = FI_ADDR_NOTAVAIL;
+			sources[taken] = cq->ring[cq->head].source;
 		drop_first(cq);
 	}
 	after_reading(cq);
@@ -120,19 +121,27 @@ static int cq_signal(struct fid_cq *fid)
 }
 
 /* Field by field: the caller's structure is longer or shorter than ours, by its libfabric. */
-static void fill_error(const struct ptrma_cq *cq, struct fi_cq_err_entry *error,
+static void fill_error(struct ptrma_cq *cq, struct fi_cq_err_entry *error,
 		       const struct ptrma_completion *completion)
 {
 	bool has_size = FI_VERSION_GE(cq->domain->fabric->fabric.api_version, FI_VERSION(1, 5));
+	size_t room = has_size && error->err_data ? error->err_data_size : 0, len = 0;
 
 	memcpy(error, &completion->entry, sizeof(completion->entry));
-	error->olen = 0;
+	error->olen = completion->overflow;
 	error->err = ptrma_status_code(completion->status);
 	error->prov_errno = (int)completion->status;
-	if (!has_size || !error->err_data_size)
-		error->err_data = NULL;
+	if (!room) {
+		error->err_data = completion->stranger ? cq->err_data : NULL;
+		room = sizeof(cq->err_data);
+	}
+	if (completion->stranger) {
+		len = room;
+		ptrma_name_export(completion->stranger, error->err_data, &len);
+		free(completion->stranger);
+	}
 	if (has_size)
-		error->err_data_size = 0;
+		error->err_data_size = ptrma_min(len, room);
 }
 
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *error, uint64_t flags)
@@ -167,6 +176,8 @@ static int cq_close(struct fid *fid)
 
 	if (ret <= 0)
 		return ret;
+	for (; cq->count; drop_first(cq))
+		free(cq->ring[cq->head].stranger);
 	ptrma_cond_destroy(&cq->changed);
 	free(cq->ring);
 	free(cq);

@@ -8,6 +8,9 @@
 struct ptrma_completion {
 	struct fi_cq_tagged_entry entry; /* every other format is the start of this one */
 	enum ptrma_status status;
+	fi_addr_t source;
+	size_t overflow;
+	struct ptrma_name *stranger; /* for FI_SOURCE_ERR; the entry owns it */
 };
 
 struct ptrma_cq {
@@ -24,14 +27,19 @@ struct ptrma_cq {
 	unsigned int signals;
 	struct ptrma_cond changed;
 	size_t bindings;
+	char err_data[sizeof(struct ptrma_name)]; /* for a reader that brings no buffer */
 };
 
 bool ptrma_cq_grow(struct ptrma_cq *cq);
 
+static inline bool ptrma_cq_make_room(struct ptrma_cq *cq)
+{
+	return cq->count + cq->reserved < cq->capacity || ptrma_cq_grow(cq);
+}
+
 static inline bool ptrma_cq_has_room(struct ptrma_cq *cq)
 {
-	return cq->count < cq->limit &&
-	       (cq->count + cq->reserved < cq->capacity || ptrma_cq_grow(cq));
+	return cq->count < cq->limit && ptrma_cq_make_room(cq);
 }
 
 /* The entry to fill in. The caller knows that there is room. */

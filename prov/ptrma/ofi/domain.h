@@ -21,6 +21,7 @@ struct ptrma_domain {
 	_Atomic uint64_t next_key;
 	uint8_t *auth_key;
 	size_t auth_key_size;
+	uint64_t av_changes;
 	size_t children;
 	struct ptrma_windows windows;
 	struct ptrma_engine engine;

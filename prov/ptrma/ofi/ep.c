@@ -116,8 +116,11 @@ static int enable(struct ptrma_ep *ep)
 	    !ep->counters[PTRMA_COUNT_WRITE] && !ep->counters[PTRMA_COUNT_SEND])
 		return PTRMA_FAIL(FI_ENOCQ, EP_CTRL,
 				  "the endpoint has neither a transmit CQ nor a counter");
-	ret = ptrma_port_enable(&ep->port, ep->counters[PTRMA_COUNT_REMOTE_READ] ||
-						   ep->counters[PTRMA_COUNT_REMOTE_WRITE]);
+	ep->port.station.asks_names = ep->caps & FI_SOURCE_ERR;
+	ep->port.station.tells_name = ep->caps & FI_SEND;
+	ret = ptrma_port_enable(&ep->port, &ep->inbox,
+				ep->counters[PTRMA_COUNT_REMOTE_READ] ||
+					ep->counters[PTRMA_COUNT_REMOTE_WRITE]);
 	ep->enabled = !ret;
 	return ret;
 }
@@ -165,7 +168,10 @@ static int ep_close(struct fid *fid)
 		ptrma_domain_unlock(ep->domain);
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "the endpoint still has open windows");
 	}
+	ptrma_port_finish(&ep->port);
+	ep->inbox.closing = true;
 	ptrma_port_close(&ep->port);
+	ptrma_inbox_destroy(&ep->inbox);
 	if (ep->av) {
 		ptrma_list_remove(&ep->av_node);
 		ep->av->bindings--;
@@ -217,30 +223,50 @@ static int ep_getname(fid_t fid, void *addr, size_t *len)
 	const struct ptrma_station *station = &ptrma_ep_of(fid)->port.station;
 	size_t room = addr ? *len : 0;
 
-	ptrma_name_export(station->alias.form ? &station->alias : &station->name, addr, len);
+	ptrma_name_export(ptrma_station_public_name(station), addr, len);
 	return *len <= room ? 0 : -FI_ETOOSMALL;
 }
 
-/* RMA and atomics cannot be called back. */
+/* Sends, RMA and atomics cannot be called back. */
 static ssize_t ep_cancel(fid_t fid, void *context)
 {
 	struct ptrma_ep *ep = ptrma_ep_of(fid);
 	bool found;
 
 	ptrma_domain_lock(ep->domain);
-	found = ptrma_win_cancel(ep, context);
+	found = ptrma_inbox_cancel(&ep->inbox, context) || ptrma_win_cancel(ep, context);
 	ptrma_domain_unlock(ep->domain);
 	return found ? 0 : -FI_ENOENT;
 }
 
 static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *len)
 {
-	return -FI_ENOPROTOOPT;
+	struct ptrma_ep *ep = ptrma_ep_of(fid);
+	size_t room = *len;
+
+	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
+		return -FI_ENOPROTOOPT;
+	*len = sizeof(size_t);
+	if (room < *len)
+		return -FI_ETOOSMALL;
+	ptrma_domain_lock(ep->domain);
+	memcpy(value, &ep->inbox.min_multi_recv, *len);
+	ptrma_domain_unlock(ep->domain);
+	return 0;
 }
 
 static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t len)
 {
-	return -FI_ENOPROTOOPT;
+	struct ptrma_ep *ep = ptrma_ep_of(fid);
+
+	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
+		return -FI_ENOPROTOOPT;
+	if (len != sizeof(size_t))
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "FI_OPT_MIN_MULTI_RECV is a size_t");
+	ptrma_domain_lock(ep->domain);
+	memcpy(&ep->inbox.min_multi_recv, value, len);
+	ptrma_domain_unlock(ep->domain);
+	return 0;
 }
 
 static struct fi_ops ep_fid_ops = {
@@ -321,12 +347,13 @@ int ptrma_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
 	ep->ep = (struct fid_ep){ { FI_CLASS_EP, context, &ep_fid_ops },
 				  &ep_ops,
 				  &cm_ops,
-				  &ptrma_no_msg_ops,
+				  &ptrma_msg_ops,
 				  &ptrma_rma_ops,
-				  &ptrma_no_tagged_ops,
+				  &ptrma_tagged_ops,
 				  &ptrma_atomic_ops,
 				  &ptrma_no_collective_ops };
 	ep->domain = ptrma_domain_of(&domain->fid);
+	ptrma_inbox_init(&ep->inbox, &ep->domain->engine, &ep->port.stats, &ptrma_ep_inbox_upcalls);
 	ptrma_agenda_init(&ep->agenda);
 	ptrma_list_init(&ep->async_calls);
 	ep->caps = ptrma_caps_complete(info->caps & PTRMA_CAPS);

@@ -37,6 +37,7 @@ struct ptrma_ep {
 	size_t windows;
 	struct ptrma_agenda agenda;
 	struct ptrma_list async_calls;
+	struct ptrma_inbox inbox;
 	struct ptrma_port port;
 };
 
@@ -60,8 +61,27 @@ static inline int ptrma_ep_begin(struct ptrma_ep *ep, fi_addr_t addr, struct ptr
 	return ret;
 }
 
+/* The flags of its completion, which are also the capabilities that it needs. */
+static inline uint64_t ptrma_kind_flags(enum ptrma_kind kind)
+{
+	static const uint64_t flags[PTRMA_KIND_COUNT] = {
+		[PTRMA_KIND_WRITE] = FI_RMA | FI_WRITE,
+		[PTRMA_KIND_READ] = FI_RMA | FI_READ,
+		[PTRMA_KIND_ATOMIC] = FI_ATOMIC | FI_WRITE,
+		[PTRMA_KIND_FETCH_ATOMIC] = FI_ATOMIC | FI_READ,
+		[PTRMA_KIND_COMPARE_ATOMIC] = FI_ATOMIC | FI_READ,
+		[PTRMA_KIND_SEND] = FI_MSG | FI_SEND,
+		[PTRMA_KIND_TAGGED_SEND] = FI_TAGGED | FI_SEND,
+	};
+
+	return flags[kind];
+}
+
+extern struct fi_ops_msg ptrma_msg_ops;
+extern struct fi_ops_tagged ptrma_tagged_ops;
 extern struct fi_ops_rma ptrma_rma_ops;
 extern struct fi_ops_atomic ptrma_atomic_ops;
 extern const struct ptrma_port_upcalls ptrma_ep_upcalls;
+extern const struct ptrma_inbox_upcalls ptrma_ep_inbox_upcalls;
 
 #endif

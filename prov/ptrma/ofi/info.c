@@ -63,11 +63,22 @@ static const struct fi_domain_attr domain_offer = {
 
 uint64_t ptrma_caps_complete(uint64_t caps)
 {
-	const uint64_t modifiers = PTRMA_TX_MODIFIERS | PTRMA_RX_MODIFIERS;
+	static const struct {
+		uint64_t primaries, modifiers;
+	} groups[] = {
+		{ FI_MSG | FI_TAGGED, FI_SEND | FI_RECV },
+		{ FI_RMA | FI_ATOMIC, FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE },
+	};
+	bool any_primary = caps & PTRMA_PRIMARY_CAPS,
+	     any_modifier = caps & (PTRMA_TX_MODIFIERS | PTRMA_RX_MODIFIERS);
 
-	if (!(caps & PTRMA_PRIMARY_CAPS))
-		caps |= PTRMA_PRIMARY_CAPS;
-	return caps & modifiers ? caps : caps | modifiers;
+	for (size_t i = 0; i < count_of(groups); i++) {
+		if (!any_primary && (!any_modifier || (caps & groups[i].modifiers)))
+			caps |= groups[i].primaries;
+		if ((caps & groups[i].primaries) && !(caps & groups[i].modifiers))
+			caps |= groups[i].modifiers;
+	}
+	return caps;
 }
 
 int ptrma_format_family(uint32_t addr_format)
@@ -119,18 +130,20 @@ static struct fi_info *make_offer(uint32_t version)
 
 static void narrow_caps(struct fi_info *info, const struct fi_info *hints)
 {
-	uint64_t tx = hints->tx_attr ? hints->tx_attr->caps : 0;
-	uint64_t rx = hints->rx_attr ? hints->rx_attr->caps : 0;
+	uint64_t tx = hints && hints->tx_attr ? hints->tx_attr->caps : 0;
+	uint64_t rx = hints && hints->rx_attr ? hints->rx_attr->caps : 0;
 
-	if (hints->caps)
-		info->caps =
-			ptrma_caps_complete(hints->caps) | tx | rx | PTRMA_DOMAIN_CAPS | FI_FENCE;
+	/* These two change what a completion is, and MPICH asks for whatever it is offered. */
+	info->caps &= ~(FI_SOURCE | FI_SOURCE_ERR);
+	if (hints && hints->caps)
+		info->caps = ptrma_caps_complete(hints->caps) | PTRMA_DOMAIN_CAPS | FI_FENCE;
+	info->caps |= tx | rx;
 	info->tx_attr->caps = info->caps & PTRMA_TX_CAPS;
 	info->rx_attr->caps = info->caps & PTRMA_RX_CAPS;
 	if (tx)
 		info->tx_attr->caps &= ptrma_caps_complete(tx) | FI_FENCE;
 	if (rx)
-		info->rx_attr->caps &= ptrma_caps_complete(rx) | FI_RMA_EVENT;
+		info->rx_attr->caps &= ptrma_caps_complete(rx) | PTRMA_RX_OPTIONS;
 }
 
 #define TAKE_IF_SET(field) (attr->field = hint->field ? hint->field : attr->field)
@@ -154,6 +167,8 @@ static bool narrow_domain(struct fi_domain_attr *attr, const struct fi_domain_at
 
 static bool narrow_ep(struct fi_ep_attr *attr, const struct fi_ep_attr *hint)
 {
+	/* All 64 bits match. From libfabric 2.0, 1 and 2 name layouts, and are echoed like any
+	 * other. */
 	TAKE_IF_SET(mem_tag_format);
 	attr->auth_key_size = hint->auth_key ? hint->auth_key_size : 0;
 	return !attr->auth_key_size ||
@@ -272,6 +287,8 @@ int ptrma_getinfo(uint32_t version, const char *node, const char *service, uint6
 		return -FI_ENOMEM;
 	if (hints)
 		ret = ptrma_hints_met(hints, info) ? narrow(info, hints) : -FI_ENODATA;
+	else
+		narrow_caps(info, NULL);
 	if (!ret)
 		ret = set_addresses(info, node, service, flags, hints);
 	if (ret)

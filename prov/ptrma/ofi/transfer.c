@@ -74,8 +74,7 @@ static void cut(struct ptrma_op *op, const struct ptrma_transfer *transfer,
 			(struct ptrma_segment){ .key = remote_count ? remote->key : 0 };
 }
 
-/* In the vector's own units; it saturates just past any legal length. */
-static int measure(const struct ptrma_vector *vector, size_t *units)
+int ptrma_vector_measure(const struct ptrma_vector *vector, size_t *units)
 {
 	*units = 0;
 	if (vector->count > PTRMA_IOV_LIMIT)
@@ -102,13 +101,13 @@ static int measure_local(const struct ptrma_transfer *transfer, size_t *units)
 {
 	unsigned int inputs = ptrma_kind_inputs(transfer->kind, transfer->op);
 	size_t compared, fetched;
-	int ret = measure(inputs ? &transfer->operand : &transfer->result, units);
+	int ret = ptrma_vector_measure(inputs ? &transfer->operand : &transfer->result, units);
 
 	compared = fetched = *units;
 	if (!ret && inputs == 2)
-		ret = measure(&transfer->compare, &compared);
+		ret = ptrma_vector_measure(&transfer->compare, &compared);
 	if (!ret && inputs && ptrma_kind_fetches(transfer->kind))
-		ret = measure(&transfer->result, &fetched);
+		ret = ptrma_vector_measure(&transfer->result, &fetched);
 	return ret || (compared == *units && fetched == *units) ? ret : lengths_differ();
 }
 
@@ -131,16 +130,14 @@ static int check_call(const struct ptrma_ep *ep, const struct ptrma_transfer *tr
 	unsigned long long unknown =
 		transfer->flags &
 		~(ALLOWED_FLAGS | (transfer->kind == PTRMA_KIND_READ ? 0 : FI_REMOTE_CQ_DATA));
-	uint64_t needed =
-		atomic ? FI_ATOMIC
-		       : FI_RMA | (transfer->kind == PTRMA_KIND_READ ? FI_READ : FI_WRITE);
+	uint64_t needed = atomic ? FI_ATOMIC : ptrma_kind_flags(transfer->kind);
 
 	if (!ep->enabled)
 		return PTRMA_FAIL(FI_EOPBADSTATE, EP_DATA, "the endpoint is not enabled");
 	if (unknown)
 		return PTRMA_FAIL(FI_EBADFLAGS, EP_DATA, "%s does not take the flags %#llx",
 				  ptrma_kind_name(transfer->kind), unknown);
-	if ((needed & ~ep->caps) || !(ep->caps & PTRMA_TX_MODIFIERS))
+	if ((needed & ~ep->caps) || (atomic && !(ep->caps & (FI_READ | FI_WRITE))))
 		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
 				  "the endpoint lacks the capability for %s",
 				  ptrma_kind_name(transfer->kind));
@@ -156,6 +153,10 @@ static int check_size(const struct ptrma_transfer *transfer, uint64_t flags, siz
 {
 	if (units > PTRMA_MAX_MSG_SIZE >> shift)
 		return PTRMA_FAIL(FI_EMSGSIZE, EP_DATA, "the length passes max_msg_size");
+	if ((flags & FI_INJECT) && (flags & FI_MATCH_COMPLETE) &&
+	    ptrma_kind_is_message(transfer->kind))
+		return PTRMA_FAIL(FI_EBADFLAGS, EP_DATA,
+				  "an injected message cannot wait for its match");
 	if ((flags & FI_INJECT) && units << shift > PTRMA_INJECT_SIZE)
 		return PTRMA_FAIL(FI_EMSGSIZE, EP_DATA, "%zu bytes pass inject_size, %d",
 				  units << shift, PTRMA_INJECT_SIZE);
@@ -181,7 +182,7 @@ ssize_t ptrma_transfer(struct fid_ep *fid, const struct ptrma_transfer *transfer
 		return ret;
 
 	ptrma_domain_lock(ep->domain);
-	if (ep->windows)
+	if (ep->windows && !ptrma_kind_is_message(transfer->kind))
 		ret = ptrma_window_admit(&ep->domain->windows, &ep->port, transfer->peer,
 					 transfer->remote ? transfer->remote->key : transfer->key,
 					 &epoch);
@@ -195,6 +196,7 @@ ssize_t ptrma_transfer(struct fid_ep *fid, const struct ptrma_transfer *transfer
 		op->cq_data = transfer->cq_data;
 		op->len = units << shift;
 		op->kind = transfer->kind;
+		op->awaited = (flags & FI_COMPLETION) || ep->counters[PTRMA_COUNT_SEND];
 		op->op = (uint8_t)transfer->op;
 		op->datatype = (uint8_t)transfer->datatype;
 		if (transfer->remote)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What every RMA and atomic call comes down to. */
+/* What every send, RMA and atomic call comes down to. */
 #ifndef PTRMA_OFI_TRANSFER_H
 #define PTRMA_OFI_TRANSFER_H
 
@@ -17,7 +17,7 @@ struct ptrma_transfer {
 	struct ptrma_vector operand, compare, result;
 	const struct fi_rma_iov *remote; /* NULL: one range, as long as the local buffers */
 	size_t remote_count;
-	uint64_t addr, key;
+	uint64_t addr, key; /* a message has its tag as the key */
 	fi_addr_t peer;
 	void *context;
 	uint64_t flags, cq_data;
@@ -48,6 +48,9 @@ static inline uint64_t ptrma_msg_flags(struct fid_ep *fid, uint64_t flags)
 {
 	return flags | ptrma_ep_of(&fid->fid)->tx.forced_flags;
 }
+
+/* In the vector's own units; it saturates just past any legal length. */
+int ptrma_vector_measure(const struct ptrma_vector *vector, size_t *units);
 
 ssize_t ptrma_transfer(struct fid_ep *fid, const struct ptrma_transfer *transfer);
 

@@ -4,14 +4,11 @@
 #define PTRMA_OFI_UNSUPPORTED_H
 
 #include <rdma/fi_collective.h>
-#include <rdma/fi_tagged.h>
 
 int ptrma_no_bind(struct fid *fid, struct fid *other, uint64_t flags);
 int ptrma_no_control(struct fid *fid, int command, void *arg);
 int ptrma_no_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context);
 
-extern struct fi_ops_msg ptrma_no_msg_ops;
-extern struct fi_ops_tagged ptrma_no_tagged_ops;
 extern struct fi_ops_collective ptrma_no_collective_ops;
 
 /*

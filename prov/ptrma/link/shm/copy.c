@@ -132,3 +132,16 @@ int ptrma_shm_copy(struct ptrma_conn *conn, void *local, uint64_t address, size_
 		refuse(shm, code);
 	return PTRMA_COPY_REFUSED;
 }
+
+int ptrma_shm_pull(struct ptrma_conn *conn, void *local, uint64_t address, size_t len)
+{
+	int ret;
+
+	if (!(conn->link->env->params.shm_paths & PTRMA_SHM_COPY) || ptrma_shm_hung_up(conn) ||
+	    !ptrma_shm_can_copy(shm_conn_of(conn)))
+		return PTRMA_COPY_REFUSED;
+	ret = ptrma_shm_copy(conn, local, address, len, false);
+	/* A sender that has closed may have reused the memory: the copy, then this look. */
+	ptrma_fence();
+	return ptrma_shm_hung_up(conn) ? PTRMA_PEER_GONE : ret;
+}

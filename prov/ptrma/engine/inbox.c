@@ -1,0 +1,288 @@
+/* SPDX-License-Identifier: MIT */
+#include "engine/inbox.h"
+
+#include "base/log.h"
+#include "engine/peer.h"
+#include "engine/receive.h"
+
+#include <stdlib.h>
+
+#define DEFAULT_MIN_MULTI_RECV 64
+/* A sender with less than this waiting here is not the one who floods. */
+#define FAIR_SHARE (64 * PTRMA_KIB)
+
+/* On the heap, so that its frame and its credit are free at once. */
+struct unexpected {
+	struct ptrma_arrived arrived; /* once claimed, `order` links it in the claimed list */
+	struct ptrma_envelope envelope;
+	struct ptrma_list lent; /* among its lender's */
+	void *claimant;
+	char payload[];
+};
+
+void ptrma_inbox_init(struct ptrma_inbox *inbox, struct ptrma_engine *engine,
+		      struct ptrma_stats *stats, const struct ptrma_inbox_upcalls *up)
+{
+	*inbox = (struct ptrma_inbox){
+		.engine = engine, .stats = stats, .up = up, .min_multi_recv = DEFAULT_MIN_MULTI_RECV
+	};
+	for (size_t i = 0; i < count_of(inbox->matchers); i++)
+		ptrma_matcher_init(&inbox->matchers[i]);
+	ptrma_list_init(&inbox->claimed);
+	ptrma_list_init(&inbox->spare);
+}
+
+static size_t size_of(const struct unexpected *message)
+{
+	return sizeof(*message) + message->envelope.payload_len;
+}
+
+static void forget(struct ptrma_inbox *inbox, struct unexpected *message)
+{
+	inbox->unexpected_count--;
+	inbox->unexpected_bytes -= size_of(message);
+	message->envelope.source->unexpected_bytes -= size_of(message);
+	ptrma_source_put(&inbox->engine->sources, message->envelope.source);
+	ptrma_list_remove(&message->lent);
+	free(message);
+}
+
+static void forget_all(struct ptrma_inbox *inbox, struct ptrma_list *messages)
+{
+	while (!ptrma_list_empty(messages))
+		forget(inbox, ptrma_list_pop(messages, struct unexpected, arrived.order));
+}
+
+void ptrma_inbox_destroy(struct ptrma_inbox *inbox)
+{
+	inbox->closing = true;
+	for (size_t i = 0; i < count_of(inbox->matchers); i++) {
+		struct ptrma_matcher *matcher = &inbox->matchers[i];
+
+		while (!ptrma_list_empty(&matcher->wanted))
+			ptrma_receive_retire(ptrma_list_first(&matcher->wanted,
+							      struct ptrma_receive, wanted.order),
+					     PTRMA_CANCELED);
+		forget_all(inbox, &matcher->arrived);
+		ptrma_matcher_destroy(matcher);
+	}
+	forget_all(inbox, &inbox->claimed);
+	while (!ptrma_list_empty(&inbox->spare))
+		free(ptrma_list_pop(&inbox->spare, struct ptrma_receive, wanted.order));
+}
+
+static enum ptrma_status keep(struct ptrma_inbox *inbox, struct ptrma_matcher *matcher,
+			      const struct ptrma_envelope *envelope)
+{
+	struct unexpected *message;
+
+	if (inbox->unexpected_count >= inbox->engine->env.params.unexpected_count)
+		return PTRMA_FLOODED;
+	message = malloc(sizeof(*message) + envelope->payload_len);
+	if (!message)
+		return PTRMA_NO_MEMORY;
+	message->arrived.tag = envelope->tag;
+	message->arrived.source = envelope->source;
+	message->envelope = *envelope;
+	message->envelope.payload = message->payload;
+	ptrma_copy(message->payload, envelope->payload, envelope->payload_len);
+	ptrma_list_init(&message->lent);
+	if (envelope->lender)
+		ptrma_list_append(&envelope->lender->borrowed, &message->lent);
+	ptrma_matcher_add_arrived(matcher, &message->arrived);
+	envelope->source->references++;
+	envelope->source->unexpected_bytes += size_of(message);
+	inbox->unexpected_count++;
+	inbox->unexpected_bytes += size_of(message);
+	inbox->stats->messages_unexpected++;
+	inbox->stats->unexpected_high_water =
+		ptrma_max(inbox->stats->unexpected_high_water, inbox->unexpected_bytes);
+	return PTRMA_OK;
+}
+
+/* `spans` is room for a copy, as a peer can still write to a shared ring. */
+static bool read_loan(struct ptrma_envelope *envelope, struct ptrma_span *spans)
+{
+	size_t count = envelope->payload_len / sizeof(*spans);
+
+	if (count > PTRMA_IOV_LIMIT || envelope->payload_len % sizeof(*spans))
+		return false;
+	memcpy(spans, envelope->payload, envelope->payload_len);
+	envelope->payload = (const char *)spans;
+	envelope->len = 0;
+	for (size_t i = 0; i < count; i++) {
+		if (__builtin_add_overflow(envelope->len, spans[i].len, &envelope->len))
+			return false;
+	}
+	return true;
+}
+
+enum ptrma_status ptrma_inbox_arrive(struct ptrma_inbox *inbox, struct ptrma_peer *peer,
+				     const struct ptrma_request *request, const char *payload)
+{
+	struct ptrma_matcher *matcher = &inbox->matchers[request->kind == PTRMA_KIND_TAGGED_SEND];
+	struct ptrma_span spans[PTRMA_IOV_LIMIT];
+	struct ptrma_envelope envelope = {
+		.source = peer->source,
+		.tag = request->key,
+		.len = request->len,
+		.cq_data = request->cq_data,
+		.has_cq_data = request->flags & PTRMA_REQUEST_CQ_DATA,
+		.lender = request->flags & PTRMA_REQUEST_LOAN ? peer : NULL,
+		.loan = request->addr,
+		.payload = payload,
+		.payload_len = request->len,
+	};
+
+	if (!envelope.source || (envelope.lender && !read_loan(&envelope, spans)))
+		return PTRMA_PROTOCOL;
+	for (struct ptrma_wanted *wanted;
+	     (wanted = ptrma_matcher_find_wanted(matcher, envelope.tag, envelope.source));) {
+		struct ptrma_receive *receive = container_of(wanted, struct ptrma_receive, wanted);
+
+		if (ptrma_receive_admit(receive, &envelope)) {
+			ptrma_receive_fill(receive, &envelope);
+			return PTRMA_OK;
+		}
+	}
+	return keep(inbox, matcher, &envelope);
+}
+
+bool ptrma_inbox_crowded(const struct ptrma_inbox *inbox, const struct ptrma_source *source)
+{
+	uint64_t cap = inbox->engine->env.params.unexpected_size;
+
+	return inbox->unexpected_bytes > cap && source &&
+	       source->unexpected_bytes > ptrma_min(FAIR_SHARE, cap / 2);
+}
+
+void ptrma_inbox_lender_lost(struct ptrma_peer *peer, enum ptrma_status status)
+{
+	while (!ptrma_list_empty(&peer->borrowed)) {
+		struct unexpected *message =
+			ptrma_list_pop(&peer->borrowed, struct unexpected, lent);
+
+		message->envelope.lender = NULL;
+		message->envelope.status = status;
+	}
+}
+
+static struct unexpected *find_unexpected(struct ptrma_matcher *matcher,
+					  const struct ptrma_wanted *wanted)
+{
+	struct ptrma_arrived *arrived = ptrma_matcher_find_arrived(matcher, wanted);
+
+	return arrived ? container_of(arrived, struct unexpected, arrived) : NULL;
+}
+
+/* Tells of a message, or that there is none, without moving data. */
+static void describe(struct ptrma_inbox *inbox, const struct ptrma_receive_attr *attr,
+		     const struct unexpected *message)
+{
+	struct ptrma_receipt receipt = { .status = PTRMA_NO_MESSAGE, .tag = attr->tag };
+
+	if (message)
+		receipt = ptrma_envelope_receipt(&message->envelope);
+	receipt.context = attr->context;
+	receipt.flags = attr->flags;
+	receipt.tagged = attr->tagged;
+	inbox->up->received(inbox, &receipt);
+}
+
+static void discard(struct ptrma_inbox *inbox, struct unexpected *message)
+{
+	ptrma_envelope_discard(&message->envelope);
+	forget(inbox, message);
+}
+
+static void peek(struct ptrma_inbox *inbox, const struct ptrma_receive_attr *attr)
+{
+	const struct ptrma_wanted wanted = { .tag = attr->tag,
+					     .ignore = attr->ignore,
+					     .source = attr->source };
+	struct ptrma_matcher *matcher = &inbox->matchers[attr->tagged];
+	struct unexpected *message = find_unexpected(matcher, &wanted);
+
+	describe(inbox, attr, message);
+	if (!message || !(attr->flags & (FI_CLAIM | FI_DISCARD)))
+		return;
+	ptrma_matcher_remove_arrived(matcher, &message->arrived);
+	if (attr->flags & FI_DISCARD) {
+		discard(inbox, message);
+	} else {
+		message->claimant = attr->context;
+		ptrma_list_append(&inbox->claimed, &message->arrived.order);
+	}
+}
+
+static int no_memory(void)
+{
+	return PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a receive");
+}
+
+static int take_claimed(struct ptrma_inbox *inbox, const struct ptrma_receive_attr *attr)
+{
+	struct ptrma_receive *receive;
+	struct unexpected *message;
+
+	ptrma_list_for_each (&inbox->claimed, message, arrived.order) {
+		if (message->claimant != attr->context)
+			continue;
+		if (attr->flags & FI_DISCARD) {
+			describe(inbox, attr, message);
+			ptrma_envelope_discard(&message->envelope);
+		} else if ((receive = ptrma_receive_new(inbox, attr))) {
+			ptrma_receive_fill(receive, &message->envelope);
+		} else {
+			return no_memory();
+		}
+		ptrma_list_remove(&message->arrived.order);
+		forget(inbox, message);
+		return 0;
+	}
+	return PTRMA_FAIL(FI_EINVAL, EP_DATA, "no message was claimed with this context");
+}
+
+int ptrma_inbox_post(struct ptrma_inbox *inbox, const struct ptrma_receive_attr *attr)
+{
+	struct ptrma_matcher *matcher = &inbox->matchers[attr->tagged];
+	struct ptrma_receive *receive;
+
+	if (attr->flags & FI_PEEK) {
+		peek(inbox, attr);
+		return 0;
+	}
+	if (attr->flags & FI_CLAIM)
+		return take_claimed(inbox, attr);
+	receive = ptrma_receive_new(inbox, attr);
+	if (!receive)
+		return no_memory();
+	for (struct unexpected *message; (message = find_unexpected(matcher, &receive->wanted));) {
+		bool takes_more;
+
+		if (!ptrma_receive_admit(receive, &message->envelope))
+			return 0;
+		ptrma_matcher_remove_arrived(matcher, &message->arrived);
+		takes_more = ptrma_receive_fill(receive, &message->envelope);
+		forget(inbox, message);
+		if (!takes_more)
+			return 0;
+	}
+	ptrma_matcher_add_wanted(matcher, &receive->wanted);
+	return 0;
+}
+
+bool ptrma_inbox_cancel(struct ptrma_inbox *inbox, void *context)
+{
+	struct ptrma_receive *receive;
+
+	for (size_t i = 0; i < count_of(inbox->matchers); i++) {
+		ptrma_list_for_each (&inbox->matchers[i].wanted, receive, wanted.order) {
+			if (receive->context == context) {
+				ptrma_receive_retire(receive, PTRMA_CANCELED);
+				return true;
+			}
+		}
+	}
+	return false;
+}

@@ -1,0 +1,245 @@
+/* SPDX-License-Identifier: MIT */
+/* fi_msg(3) and fi_tagged(3). */
+
+#include "ofi/info.h"
+#include "ofi/transfer.h"
+
+#include <rdma/fi_tagged.h>
+
+#define PROBE_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
+/* Callers pass a send's flags to receives too, and every completion level is met. */
+#define RECV_FLAGS                                                                \
+	(PTRMA_RX_OP_FLAGS | FI_MORE | FI_REMOTE_CQ_DATA | FI_TRANSMIT_COMPLETE | \
+	 FI_DELIVERY_COMPLETE)
+
+static ssize_t post_send(struct fid_ep *ep, enum ptrma_kind kind, struct ptrma_vector data,
+			 fi_addr_t peer, uint64_t tag, uint64_t flags, uint64_t cq_data,
+			 void *context)
+{
+	return ptrma_transfer(ep, &(struct ptrma_transfer){ .kind = kind,
+							    .operand = data,
+							    .key = tag,
+							    .peer = peer,
+							    .context = context,
+							    .flags = flags,
+							    .cq_data = cq_data });
+}
+
+static int check_receive(const struct ptrma_ep *ep, struct ptrma_receive_attr *attr)
+{
+	uint64_t needed = FI_RECV | (attr->tagged ? FI_TAGGED : FI_MSG);
+	uint64_t probe = attr->flags & PROBE_FLAGS;
+	int ret;
+
+	if (!ep->enabled)
+		return PTRMA_FAIL(FI_EOPBADSTATE, EP_DATA, "the endpoint is not enabled");
+	if (needed & ~ep->caps)
+		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
+				  "the endpoint lacks the capability for this receive");
+	if ((attr->flags & ~(RECV_FLAGS | PROBE_FLAGS)) || probe == FI_DISCARD ||
+	    (probe && (!attr->tagged || (attr->flags & FI_MULTI_RECV))))
+		return PTRMA_FAIL(FI_EBADFLAGS, EP_DATA, "a receive does not take the flags %#llx",
+				  (unsigned long long)attr->flags);
+	if (probe & (FI_PEEK | FI_DISCARD))
+		attr->iov_count = 0;
+	ret = ptrma_vector_measure(&(struct ptrma_vector){ attr->iov, attr->iov_count },
+				   &attr->len);
+	if (!ret && (attr->flags & FI_MULTI_RECV) && attr->iov_count != 1)
+		return PTRMA_FAIL(FI_EINVAL, EP_DATA, "a multi-receive buffer is one range");
+	return ret;
+}
+
+static int queue_receive(struct ptrma_ep *ep, struct ptrma_receive_attr *attr, fi_addr_t source)
+{
+	/* Taking a claimed message ignores the address. */
+	bool directed = (ep->caps & FI_DIRECTED_RECV) && source != FI_ADDR_UNSPEC &&
+			(attr->flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM;
+	struct ptrma_cq *cq = ep->rx.cq;
+	int ret = directed ? ptrma_port_source(&ep->port, source, &attr->source) : 0;
+
+	if (ret)
+		return ret;
+	if (attr->flags & FI_PEEK)
+		ptrma_progress_poll(&ep->domain->engine);
+	if (cq && !ptrma_cq_has_room(cq))
+		return -FI_EAGAIN;
+	if (cq)
+		cq->reserved++;
+	ret = ptrma_inbox_post(&ep->inbox, attr);
+	if (ret && cq)
+		cq->reserved--;
+	ptrma_engine_settle(&ep->domain->engine);
+	return ret;
+}
+
+static ssize_t post_receive(struct fid_ep *fid, struct ptrma_receive_attr attr, fi_addr_t source)
+{
+	struct ptrma_ep *ep = ptrma_ep_of(&fid->fid);
+	int ret = check_receive(ep, &attr);
+
+	if (ret)
+		return ret;
+	attr.flags |= ep->rx.forced_flags;
+	ptrma_domain_lock(ep->domain);
+	ret = queue_receive(ep, &attr, source);
+	ptrma_domain_unlock(ep->domain);
+	return ret;
+}
+
+static ssize_t msg_recvmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
+{
+	return post_receive(ep,
+			    (struct ptrma_receive_attr){ .iov = msg->msg_iov,
+							 .iov_count = msg->iov_count,
+							 .flags = flags,
+							 .context = msg->context },
+			    msg->addr);
+}
+
+static ssize_t msg_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
+			 fi_addr_t source, void *context)
+{
+	return msg_recvmsg(ep, &(struct fi_msg){ iov, desc, count, source, context, 0 },
+			   ptrma_ep_of(&ep->fid)->rx.op_flags);
+}
+
+static ssize_t msg_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t source,
+			void *context)
+{
+	return msg_recvv(ep, &(struct iovec){ buf, len }, NULL, 1, source, context);
+}
+
+static ssize_t tagged_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flags)
+{
+	return post_receive(ep,
+			    (struct ptrma_receive_attr){ .iov = msg->msg_iov,
+							 .iov_count = msg->iov_count,
+							 .tagged = true,
+							 .tag = msg->tag,
+							 .ignore = msg->ignore,
+							 .flags = flags,
+							 .context = msg->context },
+			    msg->addr);
+}
+
+/* A default of FI_MULTI_RECV is meant for the untagged receives. */
+static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
+			    fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
+{
+	return tagged_recvmsg(
+		ep, &(struct fi_msg_tagged){ iov, desc, count, source, tag, ignore, context, 0 },
+		ptrma_ep_of(&ep->fid)->rx.op_flags & ~FI_MULTI_RECV);
+}
+
+static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t source,
+			   uint64_t tag, uint64_t ignore, void *context)
+{
+	return tagged_recvv(ep, &(struct iovec){ buf, len }, NULL, 1, source, tag, ignore, context);
+}
+
+static ssize_t msg_send(struct fid_ep *ep, const void *buf, size_t len, void *desc, fi_addr_t peer,
+			void *context)
+{
+	return post_send(ep, PTRMA_KIND_SEND, PTRMA_ONE(buf, len), peer, 0, ptrma_default_flags(ep),
+			 0, context);
+}
+
+static ssize_t msg_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
+			 fi_addr_t peer, void *context)
+{
+	return post_send(ep, PTRMA_KIND_SEND, (struct ptrma_vector){ iov, count }, peer, 0,
+			 ptrma_default_flags(ep), 0, context);
+}
+
+static ssize_t msg_sendmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
+{
+	return post_send(ep, PTRMA_KIND_SEND, (struct ptrma_vector){ msg->msg_iov, msg->iov_count },
+			 msg->addr, 0, ptrma_msg_flags(ep, flags), msg->data, msg->context);
+}
+
+static ssize_t msg_inject(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t peer)
+{
+	return post_send(ep, PTRMA_KIND_SEND, PTRMA_ONE(buf, len), peer, 0, FI_INJECT, 0, NULL);
+}
+
+static ssize_t msg_senddata(struct fid_ep *ep, const void *buf, size_t len, void *desc,
+			    uint64_t data, fi_addr_t peer, void *context)
+{
+	return post_send(ep, PTRMA_KIND_SEND, PTRMA_ONE(buf, len), peer, 0,
+			 ptrma_default_flags(ep) | FI_REMOTE_CQ_DATA, data, context);
+}
+
+static ssize_t msg_injectdata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data,
+			      fi_addr_t peer)
+{
+	return post_send(ep, PTRMA_KIND_SEND, PTRMA_ONE(buf, len), peer, 0,
+			 FI_INJECT | FI_REMOTE_CQ_DATA, data, NULL);
+}
+
+struct fi_ops_msg ptrma_msg_ops = {
+	.size = sizeof(struct fi_ops_msg),
+	.recv = msg_recv,
+	.recvv = msg_recvv,
+	.recvmsg = msg_recvmsg,
+	.send = msg_send,
+	.sendv = msg_sendv,
+	.sendmsg = msg_sendmsg,
+	.inject = msg_inject,
+	.senddata = msg_senddata,
+	.injectdata = msg_injectdata,
+};
+
+static ssize_t tagged_send(struct fid_ep *ep, const void *buf, size_t len, void *desc,
+			   fi_addr_t peer, uint64_t tag, void *context)
+{
+	return post_send(ep, PTRMA_KIND_TAGGED_SEND, PTRMA_ONE(buf, len), peer, tag,
+			 ptrma_default_flags(ep), 0, context);
+}
+
+static ssize_t tagged_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
+			    fi_addr_t peer, uint64_t tag, void *context)
+{
+	return post_send(ep, PTRMA_KIND_TAGGED_SEND, (struct ptrma_vector){ iov, count }, peer, tag,
+			 ptrma_default_flags(ep), 0, context);
+}
+
+static ssize_t tagged_sendmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flags)
+{
+	return post_send(ep, PTRMA_KIND_TAGGED_SEND,
+			 (struct ptrma_vector){ msg->msg_iov, msg->iov_count }, msg->addr, msg->tag,
+			 ptrma_msg_flags(ep, flags), msg->data, msg->context);
+}
+
+static ssize_t tagged_inject(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t peer,
+			     uint64_t tag)
+{
+	return post_send(ep, PTRMA_KIND_TAGGED_SEND, PTRMA_ONE(buf, len), peer, tag, FI_INJECT, 0,
+			 NULL);
+}
+
+static ssize_t tagged_senddata(struct fid_ep *ep, const void *buf, size_t len, void *desc,
+			       uint64_t data, fi_addr_t peer, uint64_t tag, void *context)
+{
+	return post_send(ep, PTRMA_KIND_TAGGED_SEND, PTRMA_ONE(buf, len), peer, tag,
+			 ptrma_default_flags(ep) | FI_REMOTE_CQ_DATA, data, context);
+}
+
+static ssize_t tagged_injectdata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data,
+				 fi_addr_t peer, uint64_t tag)
+{
+	return post_send(ep, PTRMA_KIND_TAGGED_SEND, PTRMA_ONE(buf, len), peer, tag,
+			 FI_INJECT | FI_REMOTE_CQ_DATA, data, NULL);
+}
+
+struct fi_ops_tagged ptrma_tagged_ops = {
+	.size = sizeof(struct fi_ops_tagged),
+	.recv = tagged_recv,
+	.recvv = tagged_recvv,
+	.recvmsg = tagged_recvmsg,
+	.send = tagged_send,
+	.sendv = tagged_sendv,
+	.sendmsg = tagged_sendmsg,
+	.inject = tagged_inject,
+	.senddata = tagged_senddata,
+	.injectdata = tagged_injectdata,
+};
