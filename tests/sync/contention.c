@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Exclusion and progress with everyone at it at once, and a target that never calls in. */
 #include <pthread.h>
+#include <unistd.h>
 
 #include "calls.h"
 
@@ -29,6 +30,13 @@ static void unlock(fi_addr_t owner)
 	assert_ok(fi_ptrma_unlock(WIN, owner, 0, NULL));
 }
 
+/* Direct epochs are so short that on few cores they would hardly ever overlap without this. */
+static void step_aside(size_t round, size_t every)
+{
+	if (round % every == 0)
+		usleep(50);
+}
+
 /* Within an epoch: not atomic at all, unless the lock makes it so. */
 static void increment(fi_addr_t owner)
 {
@@ -36,6 +44,7 @@ static void increment(fi_addr_t owner)
 
 	get_words(owner, 0, &value, 1);
 	flush(owner);
+	step_aside(value, 16);
 	put_word(owner, 0, value + 1);
 }
 
@@ -82,10 +91,14 @@ static void update_or_check(void)
 				put_words(target, first + at, words + at, half);
 			else
 				get_words(target, first + at, words + at, half);
-			if (!at && round % 3 == 0)
+			if (!at && round % 3 == 0) {
 				flush(target);
+				step_aside(round, 1);
+			}
 		}
 		unlock(target);
+		/* Lets the queue drain, so that the lock is also taken directly. */
+		step_aside(round + me.rank, 2);
 		for (size_t i = 1; i < count; i++)
 			assert_int_equal(words[i], words[0]);
 	}
