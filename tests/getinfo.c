@@ -104,17 +104,63 @@ static void without_hints_at_every_version(void)
 	}
 }
 
-/* The only test that has to change when messages arrive. */
-static void messages_are_not_claimed(void)
+static void assert_message_contract(const struct fi_info *info, uint64_t caps)
 {
+	caps |= FI_SEND | FI_RECV | REACH;
+	assert_int_equal(info->caps & caps, caps);
+	assert_true(info->tx_attr->caps & FI_SEND);
+	assert_true(info->rx_attr->caps & FI_RECV);
+	assert_true(info->tx_attr->msg_order & info->rx_attr->msg_order & FI_ORDER_SAS);
+	assert_int_equal(info->mode | info->tx_attr->mode | info->rx_attr->mode, 0);
+	assert_int_equal(info->rx_attr->iov_limit, IOV_LIMIT);
+	assert_int_equal(info->domain_attr->mr_mode, 0);
+	assert_int_equal(info->domain_attr->cq_data_size, 8);
+	/* Leading zeros would cost Open MPI bits of its communicator numbers. */
+	assert_true(info->ep_attr->mem_tag_format >> 63);
+}
+
+static void messages_are_offered(void)
+{
+	uint64_t sources = FI_SOURCE | FI_SOURCE_ERR;
 	struct fi_info *info = answer(API_VERSION, NULL);
 
-	assert_int_equal(info->caps & (FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_MULTI_RECV |
-				       FI_DIRECTED_RECV),
-			 0);
+	assert_message_contract(info, FI_MSG | FI_TAGGED | FI_MULTI_RECV | FI_DIRECTED_RECV);
+	/* MPICH would ask for them, and then get errors for messages from strangers. */
+	assert_int_equal(info->caps & sources, 0);
 	fi_freeinfo(info);
-	assert_refuses(caps, FI_RMA | FI_ATOMIC | FI_MSG);
-	assert_refuses(caps, FI_TAGGED);
+
+	info = answer(API_VERSION, node_hints(&(struct node_opts){ .caps = FI_MSG | sources }));
+	assert_message_contract(info, FI_MSG | sources);
+	assert_int_equal(info->caps & (FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV), 0);
+	fi_freeinfo(info);
+	assert_refuses(caps, FI_TAGGED | FI_HMEM);
+	assert_refuses(rx_attr->iov_limit, IOV_LIMIT + 1);
+	assert_grants(ep_attr->mem_tag_format, ==, 0x00c000007fffffff);
+}
+
+static void hints_of_open_mpi_for_messages(void)
+{
+	for (int major = 4; major <= 5; major++) {
+		uint64_t caps = FI_TAGGED | FI_DIRECTED_RECV | REACH | (major == 5 ? FI_MSG : 0);
+		struct fi_info *info = node_hints(&(struct node_opts){
+			.caps = caps,
+			.op_flags = FI_COMPLETION,
+			.mr_mode = major == 5 ? FI_MR_ALLOCATED : 0,
+			.threading = FI_THREAD_DOMAIN,
+			.av_type = FI_AV_MAP,
+		});
+
+		info->mode = FI_CONTEXT | FI_CONTEXT2;
+		info->domain_attr->resource_mgmt = FI_RM_ENABLED;
+		info->domain_attr->cq_data_size = 4;
+		info->tx_attr->msg_order = info->rx_attr->msg_order = FI_ORDER_SAS;
+		info->rx_attr->op_flags = FI_COMPLETION;
+		info = answer(major == 4 ? FI_VERSION(1, 5) : fi_version(), info);
+		assert_message_contract(info, caps);
+		assert_int_equal(info->tx_attr->op_flags, FI_COMPLETION);
+		assert_int_equal(info->rx_attr->op_flags, FI_COMPLETION);
+		fi_freeinfo(info);
+	}
 }
 
 static void hints_of_open_mpi(void)
@@ -318,7 +364,8 @@ int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
 		TEST(without_hints_at_every_version),
-		TEST(messages_are_not_claimed),
+		TEST(messages_are_offered),
+		TEST(hints_of_open_mpi_for_messages),
 		TEST(hints_of_open_mpi),
 		TEST(hints_of_mpich),
 		TEST(hints_without_attributes),
