@@ -234,9 +234,8 @@ static void finish(struct ptrma_epoch *epoch)
 	struct ptrma_sync *sync = epoch->sync;
 
 	if (epoch->closer) {
-		if (!epoch->abandoned)
-			ptrma_status_merge(&epoch->closer->status,
-					   epoch->failure ? epoch->failure : epoch->error);
+		ptrma_status_merge(&epoch->closer->status,
+				   epoch->failure ? epoch->failure : epoch->error);
 		epoch->closer->remaining--;
 	}
 	if (epoch->then)
