@@ -210,7 +210,8 @@ static void tell(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sign
 {
 	const struct ptrma_note note = { .type = (uint8_t)signal->type,
 					 .round = (uint8_t)signal->round,
-					 .status = (uint8_t)signal->status };
+					 .status = (uint8_t)signal->status,
+					 .fence = signal->number };
 
 	send_note(sync, rank, note, epoch);
 }

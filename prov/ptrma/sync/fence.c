@@ -34,6 +34,7 @@ int ptrma_sync_fence(struct ptrma_sync *sync, uint64_t flags, struct ptrma_sync_
 		return ret;
 	if (!fence->unclaimed) {
 		fence->running = (flags & neither) != neither;
+		fence->number += fence->running;
 		fence->round = 0;
 		fence->failure = fence->drain.status = PTRMA_OK;
 		ptrma_sync_switch(sync,
@@ -58,52 +59,76 @@ static bool is_round(const struct ptrma_sync *sync, unsigned int round)
 	return round < PTRMA_FENCE_ROUNDS && UINT64_C(1) << round < sync->count;
 }
 
-uint32_t ptrma_fence_source(const struct ptrma_sync *sync)
+bool ptrma_fence_awaits(const struct ptrma_sync *sync, uint32_t *source)
 {
-	return neighbour(sync, sync->fence.round, false);
+	const struct ptrma_fence *fence = &sync->fence;
+
+	*source = neighbour(sync, fence->round, false);
+	return fence->running && fence->sent && fence->rounds[fence->round].heard < fence->number;
 }
 
 enum ptrma_status ptrma_fence_signalled(struct ptrma_sync *sync, uint32_t rank,
 					const struct ptrma_signal *signal)
 {
-	struct ptrma_fence *fence = &sync->fence;
-	unsigned int round = signal->round;
+	struct ptrma_fence_round *round;
 
-	if (!is_round(sync, round) || rank != neighbour(sync, round, false))
+	if (!is_round(sync, signal->round) || rank != neighbour(sync, signal->round, false))
 		return PTRMA_OTHER_MEMBERS;
-	/* Only when fences fail at once does a neighbour get further ahead. */
-	if (fence->arrived[round] == count_of(fence->arrivals[round]))
-		return signal->status ? signal->status : PTRMA_PROTOCOL;
-	fence->arrivals[round][fence->arrived[round]++] = (uint8_t)signal->status;
+	round = &sync->fence.rounds[signal->round];
+	if (signal->number <= round->heard)
+		return PTRMA_OK;
+	round->heard = signal->number;
+	if (signal->status)
+		round->failure = signal->status;
+	else
+		round->sound = signal->number;
 	return PTRMA_OK;
+}
+
+static void signal_onward(struct ptrma_sync *sync, unsigned int round)
+{
+	struct ptrma_fence *fence = &sync->fence;
+	const struct ptrma_signal signal = { PTRMA_NOTE_FENCE, round, fence->failure,
+					     fence->number };
+
+	fence->calls++;
+	sync->calls++;
+	sync->actions->tell(sync, neighbour(sync, round, true), &signal, NULL);
 }
 
 /* False while the round's signal has not come. */
 static bool play_round(struct ptrma_sync *sync)
 {
 	struct ptrma_fence *fence = &sync->fence;
-	uint8_t *arrivals = fence->arrivals[fence->round];
+	const struct ptrma_fence_round *round = &fence->rounds[fence->round];
+	uint32_t source;
 
 	if (!fence->sent) {
-		const struct ptrma_signal signal = { PTRMA_NOTE_FENCE, fence->round,
-						     fence->failure };
-
 		fence->sent = true;
-		fence->calls++;
-		sync->calls++;
-		sync->actions->tell(sync, neighbour(sync, fence->round, true), &signal, NULL);
-		if (!fence->arrived[fence->round])
-			sync->actions->watch(sync, ptrma_fence_source(sync));
+		signal_onward(sync, fence->round);
+		if (ptrma_fence_awaits(sync, &source))
+			sync->actions->watch(sync, source);
 	}
-	if (fence->arrived[fence->round]) {
-		ptrma_status_merge(&fence->failure, (enum ptrma_status)arrivals[0]);
-		arrivals[0] = arrivals[1];
-		fence->arrived[fence->round]--;
-	} else if (!fence->lost) {
+	if (round->heard < fence->number && !fence->lost)
 		return false;
-	}
+	/* A sound signal of a later fence shows as well that all behind it have reached ours. */
+	if (round->sound < fence->number)
+		ptrma_status_merge(&fence->failure, round->failure);
 	fence->sent = fence->lost = false;
 	return true;
+}
+
+/* No connection ends with a window, so nothing else would tell those who wait for our signals. */
+void ptrma_fence_abandon(struct ptrma_sync *sync)
+{
+	struct ptrma_fence *fence = &sync->fence;
+
+	if (!fence->running)
+		return;
+	fence->running = false;
+	ptrma_status_merge(&fence->failure, PTRMA_NO_WINDOW);
+	for (unsigned int round = fence->round + fence->sent; is_round(sync, round); round++)
+		signal_onward(sync, round);
 }
 
 void ptrma_fence_advance(struct ptrma_sync *sync)

@@ -10,7 +10,7 @@ static int check_lock(struct ptrma_sync *sync, uint32_t rank)
 	if (sync->mode == PTRMA_MODE_LOCK_ALL)
 		return PTRMA_MISUSE("lock within lock_all");
 	if (sync->mode != PTRMA_MODE_LOCKS &&
-	    (ptrma_sync_binding_mode(sync) || sync->fence.running))
+	    (ptrma_sync_binding_mode(sync) || ptrma_fence_under_way(sync)))
 		return PTRMA_MISUSE("lock within an active epoch");
 	if (sync->exposure.open && rank == sync->rank)
 		return PTRMA_MISUSE("lock on oneself within an active epoch: the window is posted");

@@ -17,7 +17,7 @@ int ptrma_sync_lock_all(struct ptrma_sync *sync, uint64_t flags, uintptr_t threa
 
 	if (mode == PTRMA_MODE_LOCKS || mode == PTRMA_MODE_LOCK_ALL)
 		return PTRMA_MISUSE("lock_all within a lock or lock_all");
-	if (mode || sync->fence.running || sync->exposure.open)
+	if (mode || ptrma_fence_under_way(sync) || sync->exposure.open)
 		return PTRMA_MISUSE("lock_all within an active epoch");
 	if (!(flags & FI_PTRMA_NOCHECK) &&
 	    !(shares = calloc(sync->count, sizeof(struct ptrma_epoch *))))

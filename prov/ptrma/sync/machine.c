@@ -147,7 +147,7 @@ void ptrma_sync_close(struct ptrma_sync *sync)
 		epoch->abandoned |= !ptrma_epoch_decided(epoch);
 		ptrma_epoch_touch(epoch);
 	}
-	sync->fence.running = false;
+	ptrma_fence_abandon(sync);
 	sync->closed = true;
 	ptrma_sync_touch(sync);
 	ptrma_agenda_run(sync->agenda);
@@ -230,6 +230,7 @@ void ptrma_sync_lost(struct ptrma_sync *sync,
 	struct ptrma_list *lists[] = { &sync->open, &sync->others };
 	struct ptrma_fence *fence = &sync->fence;
 	struct ptrma_epoch *epoch;
+	uint32_t source;
 
 	for (size_t i = 0; i < count_of(lists); i++) {
 		ptrma_list_for_each (lists[i], epoch, node) {
@@ -245,8 +246,7 @@ void ptrma_sync_lost(struct ptrma_sync *sync,
 		if (member->exposed && is_lost(sync, member->rank, arg))
 			ptrma_exposure_lose(sync, member, status);
 	}
-	if (fence->running && fence->sent && !fence->arrived[fence->round] &&
-	    is_lost(sync, ptrma_fence_source(sync), arg)) {
+	if (ptrma_fence_awaits(sync, &source) && is_lost(sync, source, arg)) {
 		fence->lost = true;
 		ptrma_status_merge(&fence->failure, status);
 	}

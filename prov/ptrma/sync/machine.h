@@ -29,8 +29,9 @@ enum ptrma_note_type {
 /* What members tell each other in active-target epochs. */
 struct ptrma_signal {
 	enum ptrma_note_type type;
-	unsigned int round; /* of a fence, as is the failure that it passes on */
+	unsigned int round; /* of a fence, as are the failure that it passes on and the number */
 	enum ptrma_status status;
+	uint64_t number;
 };
 
 /* Shared by the windows of an endpoint, since a thread's locks are ordered across all of them. */
@@ -171,7 +172,15 @@ struct ptrma_lock_all {
 
 #define PTRMA_FENCE_ROUNDS 32
 
+/* What one round's source has said. It can be a fence ahead, or any number if they fail. */
+struct ptrma_fence_round {
+	uint64_t heard; /* the number of its latest fence */
+	uint64_t sound; /* and of the latest in which it knew of no failure */
+	enum ptrma_status failure;
+};
+
 struct ptrma_fence {
+	uint64_t number; /* from 1, and the same on every member */
 	bool running, awaited;
 	bool unclaimed;	 /* it timed out; the next call is for the same one */
 	bool sent, lost; /* in this round */
@@ -179,9 +188,7 @@ struct ptrma_fence {
 	size_t calls;
 	enum ptrma_status failure;
 	struct ptrma_sync_wait drain;
-	/* A neighbour can be one fence ahead, so two can wait for each round. */
-	uint8_t arrived[PTRMA_FENCE_ROUNDS];
-	uint8_t arrivals[PTRMA_FENCE_ROUNDS][2];
+	struct ptrma_fence_round rounds[PTRMA_FENCE_ROUNDS];
 };
 
 struct ptrma_exposure {

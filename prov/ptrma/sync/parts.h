@@ -31,6 +31,12 @@ static inline bool ptrma_epoch_decided(const struct ptrma_epoch *epoch)
 	return epoch->state >= PTRMA_EPOCH_GRANTED;
 }
 
+/* One that was given up counts until it is resumed: its caller cannot know when it ends. */
+static inline bool ptrma_fence_under_way(const struct ptrma_sync *sync)
+{
+	return sync->fence.running || sync->fence.unclaimed;
+}
+
 /* machine.c */
 void ptrma_agenda_run(struct ptrma_agenda *agenda);
 struct ptrma_member *ptrma_member_find(struct ptrma_sync *sync, uint32_t rank);
@@ -70,8 +76,10 @@ void ptrma_lock_all_fail(struct ptrma_sync *sync, enum ptrma_status status);
 void ptrma_fence_advance(struct ptrma_sync *sync);
 enum ptrma_status ptrma_fence_signalled(struct ptrma_sync *sync, uint32_t rank,
 					const struct ptrma_signal *signal);
-/* The member whose signal the present round waits for. */
-uint32_t ptrma_fence_source(const struct ptrma_sync *sync);
+/* Whether the present round waits for a signal, and from whom. */
+bool ptrma_fence_awaits(const struct ptrma_sync *sync, uint32_t *source);
+/* For a window that closes. */
+void ptrma_fence_abandon(struct ptrma_sync *sync);
 
 /* pscw.c */
 enum ptrma_status ptrma_pscw_signalled(struct ptrma_sync *sync, uint32_t rank,

@@ -31,7 +31,7 @@ static int check_post(struct ptrma_sync *sync)
 
 	if (sync->exposure.open)
 		return PTRMA_MISUSE("a second post before wait");
-	if (mode == PTRMA_MODE_FENCE || sync->fence.running)
+	if (mode == PTRMA_MODE_FENCE || ptrma_fence_under_way(sync))
 		return PTRMA_MISUSE("post within a fence epoch");
 	if (mode == PTRMA_MODE_LOCK_ALL || (mode == PTRMA_MODE_LOCKS && self && self->epoch))
 		return PTRMA_MISUSE("post within a lock on one's own window");
@@ -78,7 +78,7 @@ int ptrma_sync_start(struct ptrma_sync *sync, const uint32_t *group, size_t coun
 
 	if (mode == PTRMA_MODE_START)
 		return PTRMA_MISUSE("a second start before complete");
-	if (mode == PTRMA_MODE_FENCE || sync->fence.running)
+	if (mode == PTRMA_MODE_FENCE || ptrma_fence_under_way(sync))
 		return PTRMA_MISUSE("start within a fence epoch");
 	if (mode)
 		return PTRMA_MISUSE("start within a lock");

@@ -221,7 +221,7 @@ void ptrma_service_called(struct ptrma_control_upcalls *up, struct ptrma_message
 		on_query(window, call);
 	} else {
 		const struct ptrma_signal signal = { (enum ptrma_note_type)note.type, note.round,
-						     (enum ptrma_status)note.status };
+						     (enum ptrma_status)note.status, note.fence };
 
 		answer_plainly(call, ptrma_sync_signalled(&window->sync, note.rank, &signal));
 	}

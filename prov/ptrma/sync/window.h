@@ -20,7 +20,10 @@ struct ptrma_note {
 	uint8_t type, flags, round, status;
 	uint32_t rank; /* the sender's */
 	uint64_t key;
-	uint64_t lock; /* for an unlock, the id of the call that asked */
+	union {
+		uint64_t lock;	/* for an unlock, the id of the call that asked */
+		uint64_t fence; /* its number */
+	};
 };
 
 #define PTRMA_NO_RANK UINT32_MAX
