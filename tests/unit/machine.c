@@ -1,0 +1,427 @@
+/* SPDX-License-Identifier: MIT */
+/* The epoch state machine, one situation a test. Nothing travels until sim_run(). */
+
+#include "sim/sim.h"
+
+#include <rdma/fi_errno.h>
+
+#define SHARED FI_PTRMA_SHARED
+#define EXCLUSIVE FI_PTRMA_EXCLUSIVE
+#define ASYNC FI_PTRMA_ASYNC
+
+/* A call that is still waiting has this for its outcome. */
+#define PENDING PTRMA_STATUS_COUNT
+
+static struct sim_call calls[4096];
+static size_t call_count;
+static struct sim_tally tally;
+
+static void begin(uint32_t count)
+{
+	sim_begin((struct sim_config){ .count = count, .steady = true });
+	call_count = 0;
+	tally = (struct sim_tally){ 0 };
+}
+
+static struct ptrma_sync *at(uint32_t rank)
+{
+	return sim.nodes[rank].sync;
+}
+
+static struct ptrma_sync_wait *fresh(void)
+{
+	assert_true(call_count < sizeof(calls) / sizeof(*calls));
+	return sim_wait(&calls[call_count++]);
+}
+
+static struct sim_call *accepted(int ret)
+{
+	assert_int_equal(ret, 0);
+	return &calls[call_count - 1];
+}
+
+/* These call a function of the machine on a member, with a new wait for the last argument. */
+#define CALL(verb, ...) accepted(ptrma_sync_##verb(__VA_ARGS__, fresh()))
+#define assert_misuse(verb, ...) \
+	assert_int_equal(ptrma_sync_##verb(__VA_ARGS__, fresh()), -FI_EOPBADSTATE)
+
+static enum ptrma_status outcome(const struct sim_call *call)
+{
+	sim_run();
+	return call->over ? call->wait.status : PENDING;
+}
+
+#define assert_outcome(call, status) assert_int_equal(outcome(call), status)
+#define assert_ok(call) assert_outcome(call, PTRMA_OK)
+
+static void give_up(uint32_t rank, struct sim_call *call)
+{
+	assert_outcome(call, PENDING);
+	ptrma_sync_give_up(at(rank), &call->wait, PTRMA_TIMED_OUT);
+	assert_outcome(call, PTRMA_TIMED_OUT);
+}
+
+static bool anywhere(const struct sim_op *op)
+{
+	return true;
+}
+
+static void put(uint32_t origin, uint32_t target, bool borrows)
+{
+	sim_post(&sim.nodes[origin], &sim.nodes[target],
+		 (struct sim_op){ .within_epoch = anywhere, .tally = &tally, .borrows = borrows });
+}
+
+static void hold(uint32_t rank, uint32_t target, uint64_t mode)
+{
+	assert_ok(CALL(lock, at(rank), target, mode | ASYNC, 1));
+}
+
+static void a_small_epoch_is_one_note(void **state)
+{
+	begin(2);
+	assert_true(CALL(lock, at(0), 1, EXCLUSIVE, 1)->over);
+	put(0, 1, true);
+	put(0, 1, true);
+	assert_int_equal(sim.nodes[0].notes, 0);
+	assert_ok(CALL(unlock, at(0), 1));
+	assert_int_equal(sim.nodes[0].notes, 1);
+	assert_int_equal(tally.applied, 2);
+	sim_end();
+}
+
+static void a_lock_that_lingers_leaves_by_itself(void **state)
+{
+	begin(2);
+	assert_ok(CALL(lock, at(0), 1, EXCLUSIVE, 1));
+	assert_int_equal(sim.nodes[1].writers, 1);
+	assert_ok(CALL(unlock, at(0), 1));
+	sim_end();
+}
+
+static void only_the_same_thread_waits_for_its_earlier_lock(void **state)
+{
+	struct sim_call *same, *other;
+
+	begin(4);
+	hold(1, 1, EXCLUSIVE);
+	CALL(lock, at(0), 1, SHARED, 1);
+	same = CALL(lock, at(0), 2, SHARED | ASYNC, 1);
+	other = CALL(lock, at(0), 3, SHARED | ASYNC, 2);
+	assert_outcome(same, PENDING);
+	assert_ok(other);
+	CALL(unlock, at(1), 1);
+	assert_ok(same);
+	for (uint32_t target = 1; target < 4; target++)
+		assert_ok(CALL(unlock, at(0), target));
+	sim_end();
+}
+
+static void flush_local_waits_only_for_borrowed_buffers(void **state)
+{
+	struct sim_call *flush;
+
+	begin(2);
+	hold(1, 1, EXCLUSIVE);
+	CALL(lock, at(0), 1, SHARED, 1);
+	put(0, 1, false);
+	assert_ok(CALL(flush, at(0), 1, true));
+	give_up(0, CALL(flush, at(0), 1, false));
+	give_up(0, CALL(flush_all, at(0), false));
+	put(0, 1, true);
+	flush = CALL(flush, at(0), 1, true);
+	assert_outcome(flush, PENDING);
+	CALL(unlock, at(1), 1);
+	assert_ok(flush);
+	assert_ok(CALL(unlock, at(0), 1));
+	assert_int_equal(tally.applied, 2);
+	sim_end();
+}
+
+static void an_unlock_that_is_given_up_withdraws_the_request(void **state)
+{
+	begin(2);
+	hold(1, 1, EXCLUSIVE);
+	CALL(lock, at(0), 1, SHARED, 1);
+	put(0, 1, true);
+	give_up(0, CALL(unlock, at(0), 1));
+	assert_int_equal(sim.nodes[1].queue.waiters, 0);
+	assert_ok(CALL(unlock, at(1), 1));
+	assert_true(tally.failed == 1 && !tally.applied);
+	sim_end();
+}
+
+static void an_unlock_tells_that_its_lock_was_canceled(void **state)
+{
+	struct sim_call *lock, *unlock;
+
+	begin(2);
+	hold(1, 1, EXCLUSIVE);
+	lock = CALL(lock, at(0), 1, SHARED | ASYNC, 1);
+	put(0, 1, true);
+	unlock = CALL(unlock, at(0), 1);
+	give_up(0, lock);
+	assert_outcome(unlock, PTRMA_CANCELED);
+	assert_int_equal(tally.failed, 1);
+	assert_ok(CALL(unlock, at(1), 1));
+	sim_end();
+}
+
+static void a_new_lock_may_replace_one_whose_failure_is_known(void **state)
+{
+	begin(3);
+	hold(2, 1, EXCLUSIVE);
+	sim_kill(&sim.nodes[2]);
+	assert_ok(CALL(lock, at(0), 1, SHARED, 1));
+	put(0, 1, true);
+	assert_true(tally.failed == 1 && !tally.applied);
+	assert_misuse(lock, at(0), 1, SHARED, 1);
+	assert_outcome(CALL(flush, at(0), 1, false), PTRMA_OWNER_DEAD);
+	hold(0, 1, EXCLUSIVE | FI_PTRMA_RECOVER);
+	assert_ok(CALL(unlock, at(0), 1));
+	assert_false(sim.nodes[1].queue.owner_dead);
+	sim_end();
+}
+
+static void lock_all_holds_nothing_beyond_the_member_it_waits_for(void **state)
+{
+	struct sim_call *lock;
+
+	begin(4);
+	hold(1, 1, EXCLUSIVE);
+	assert_outcome(CALL(lock_all, at(0), FI_PTRMA_TRY, 1), PTRMA_LOCK_BUSY);
+	lock = CALL(lock_all, at(0), 0, 1);
+	assert_outcome(lock, PENDING);
+	assert_misuse(unlock_all, at(0));
+	for (uint32_t rank = 0; rank < 4; rank++)
+		assert_int_equal(sim.nodes[rank].readers, rank < 1);
+	CALL(unlock, at(1), 1);
+	assert_ok(lock);
+	for (uint32_t rank = 0; rank < 4; rank++)
+		assert_int_equal(sim.nodes[rank].readers, 1);
+	assert_ok(CALL(unlock_all, at(0)));
+	sim_end();
+}
+
+static void nocheck_sends_no_note(void **state)
+{
+	begin(1000);
+	assert_ok(CALL(lock_all, at(0), FI_PTRMA_NOCHECK, 1));
+	put(0, 7, true);
+	assert_ok(CALL(unlock_all, at(0)));
+	assert_int_equal(HASH_COUNT(at(0)->members), 1);
+	hold(0, 8, EXCLUSIVE | FI_PTRMA_NOCHECK);
+	put(0, 8, true);
+	assert_ok(CALL(unlock, at(0), 8));
+	assert_true(tally.applied == 2 && !sim.nodes[0].notes);
+	sim_end();
+}
+
+static void a_fence_takes_log_n_rounds(void **state)
+{
+	static const struct {
+		uint32_t count, rounds;
+	} cases[] = { { 1, 0 }, { 2, 1 }, { 3, 2 }, { 4, 2 }, { 5, 3 }, { 64, 6 }, { 1000, 10 } };
+
+	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
+		begin(cases[i].count);
+		for (uint32_t rank = 0; rank < cases[i].count; rank++)
+			CALL(fence, at(rank), 0);
+		for (uint32_t rank = 0; rank < cases[i].count; rank++) {
+			assert_ok(&calls[rank]);
+			assert_int_equal(sim.nodes[rank].notes, cases[i].rounds);
+		}
+		/* In ticks, each one hop; the last is the final acknowledgement's. */
+		assert_true(sim.now <= cases[i].rounds + 1);
+		sim_end();
+	}
+}
+
+static void a_fence_signal_from_the_wrong_place_is_refused(void **state)
+{
+	struct ptrma_signal signal = { .type = PTRMA_NOTE_FENCE };
+
+	begin(4);
+	assert_int_equal(ptrma_sync_signalled(at(0), 2, &signal), PTRMA_OTHER_MEMBERS);
+	for (signal.round = 2; signal.round < 256; signal.round++)
+		assert_int_equal(ptrma_sync_signalled(at(0), 0, &signal), PTRMA_OTHER_MEMBERS);
+	sim_end();
+}
+
+/* Member 0 hears only from the dead, so nothing holds it back. */
+static void failing_fences_may_run_far_ahead(void **state)
+{
+	begin(4);
+	sim_kill(&sim.nodes[2]);
+	sim_kill(&sim.nodes[3]);
+	for (uint32_t rank = 0; rank < 2; rank++) {
+		for (int i = 0; i < 5; i++)
+			assert_outcome(CALL(fence, at(rank), 0), PTRMA_PEER_GONE);
+	}
+	sim_end();
+}
+
+static void a_late_signal_does_not_count_for_the_next_fence(void **state)
+{
+	struct sim_call *fence;
+
+	begin(2);
+	fence = CALL(fence, at(0), 0);
+	sim_lose(&sim.nodes[0], &sim.nodes[1]);
+	assert_outcome(fence, PTRMA_PEER_GONE);
+	assert_ok(CALL(fence, at(1), 0));
+	fence = CALL(fence, at(0), 0);
+	assert_outcome(fence, PENDING);
+	assert_ok(CALL(fence, at(1), 0));
+	assert_ok(fence);
+	sim_end();
+}
+
+static void a_fence_that_was_given_up_must_be_resumed(void **state)
+{
+	begin(2);
+	give_up(0, CALL(fence, at(0), 0));
+	assert_ok(CALL(fence, at(1), 0));
+	/* It has ended in the background, which the caller cannot know. */
+	assert_misuse(lock, at(0), 1, SHARED, 1);
+	assert_misuse(lock_all, at(0), 0, 1);
+	assert_misuse(post, at(0), NULL, 0, 0);
+	assert_misuse(start, at(0), NULL, 0, 0);
+	assert_ok(CALL(fence, at(0), 0));
+	assert_int_equal(sim.nodes[0].fence_signals, 1);
+	put(0, 1, true);
+	CALL(fence, at(0), FI_PTRMA_NOSUCCEED);
+	assert_ok(CALL(fence, at(1), FI_PTRMA_NOSUCCEED));
+	sim_end();
+}
+
+static void closing_in_a_fence_fails_it_for_the_others(void **state)
+{
+	struct sim_call *first, *second;
+
+	begin(3);
+	give_up(0, CALL(fence, at(0), 0));
+	sim_close(&sim.nodes[0]);
+	first = CALL(fence, at(1), 0);
+	second = CALL(fence, at(2), 0);
+	assert_outcome(first, PTRMA_NO_WINDOW);
+	assert_outcome(second, PTRMA_NO_WINDOW);
+	sim_end();
+}
+
+static void each_start_uses_one_post(void **state)
+{
+	const uint32_t origin = 0, target = 1;
+	struct sim_call *complete;
+
+	begin(2);
+	assert_ok(CALL(post, at(1), &origin, 1, 0));
+	assert_int_equal(ptrma_sync_wait_for_origins(at(1), true, fresh()), -FI_EAGAIN);
+	CALL(start, at(0), &target, 1, 0);
+	assert_ok(CALL(complete, at(0)));
+	CALL(start, at(0), &target, 1, 0);
+	put(0, 1, true);
+	complete = CALL(complete, at(0));
+	assert_ok(CALL(wait_for_origins, at(1), true));
+	assert_outcome(complete, PENDING);
+	assert_int_equal(tally.applied, 0);
+	CALL(post, at(1), &origin, 1, 0);
+	assert_ok(CALL(wait_for_origins, at(1), false));
+	assert_ok(complete);
+	assert_int_equal(tally.applied, 1);
+	sim_end();
+}
+
+static void a_post_with_nocheck_still_notices_death(void **state)
+{
+	const uint32_t origin = 0;
+	struct sim_call *wait;
+
+	begin(2);
+	CALL(post, at(1), &origin, 1, FI_PTRMA_NOCHECK);
+	wait = CALL(wait_for_origins, at(1), false);
+	assert_outcome(wait, PENDING);
+	assert_int_equal(sim.nodes[1].notes, 0);
+	sim_kill(&sim.nodes[0]);
+	assert_outcome(wait, PTRMA_PEER_GONE);
+	sim_end();
+}
+
+static void misuse_of_locks_changes_nothing(void **state)
+{
+	begin(3);
+	assert_misuse(unlock, at(0), 1);
+	assert_misuse(flush, at(0), 1, false);
+	assert_misuse(flush_all, at(0), false);
+	assert_misuse(unlock_all, at(0));
+	hold(0, 1, SHARED);
+	assert_misuse(lock, at(0), 1, SHARED, 2);
+	assert_misuse(unlock, at(0), 2);
+	assert_misuse(flush, at(0), 2, true);
+	assert_misuse(lock_all, at(0), 0, 1);
+	assert_misuse(fence, at(0), 0);
+	assert_misuse(start, at(0), NULL, 0, 0);
+	assert_int_equal(ptrma_sync_may_close(at(0)), -FI_EBUSY);
+	assert_ok(CALL(unlock, at(0), 1));
+	assert_ok(CALL(lock_all, at(0), 0, 1));
+	assert_misuse(lock, at(0), 1, SHARED, 1);
+	assert_misuse(unlock, at(0), 1);
+	assert_misuse(post, at(0), NULL, 0, 0);
+	assert_ok(CALL(unlock_all, at(0)));
+	sim_end();
+}
+
+static void misuse_of_active_epochs_changes_nothing(void **state)
+{
+	const uint32_t twice[] = { 0, 0 };
+
+	begin(1);
+	assert_misuse(complete, at(0));
+	assert_misuse(wait_for_origins, at(0), false);
+	assert_int_equal(ptrma_sync_post(at(0), twice, 2, 0, fresh()), -FI_EINVAL);
+	assert_int_equal(ptrma_sync_start(at(0), twice, 2, 0, fresh()), -FI_EINVAL);
+	CALL(post, at(0), twice, 1, 0);
+	assert_misuse(post, at(0), twice, 1, 0);
+	assert_misuse(lock, at(0), 0, SHARED, 1);
+	assert_misuse(fence, at(0), 0);
+	assert_int_equal(ptrma_sync_may_close(at(0)), -FI_EBUSY);
+	CALL(start, at(0), twice, 1, 0);
+	assert_misuse(start, at(0), twice, 1, 0);
+	assert_ok(CALL(complete, at(0)));
+	assert_ok(CALL(wait_for_origins, at(0), false));
+	assert_ok(CALL(fence, at(0), 0));
+	assert_int_equal(ptrma_sync_may_close(at(0)), 0);
+	put(0, 0, true);
+	assert_int_equal(ptrma_sync_may_close(at(0)), -FI_EBUSY);
+	assert_misuse(lock, at(0), 0, SHARED, 1);
+	assert_misuse(fence, at(0), FI_PTRMA_NOPRECEDE);
+	assert_ok(CALL(fence, at(0), FI_PTRMA_NOSUCCEED));
+	sim_end();
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_small_epoch_is_one_note),
+		cmocka_unit_test(a_lock_that_lingers_leaves_by_itself),
+		cmocka_unit_test(only_the_same_thread_waits_for_its_earlier_lock),
+		cmocka_unit_test(flush_local_waits_only_for_borrowed_buffers),
+		cmocka_unit_test(an_unlock_that_is_given_up_withdraws_the_request),
+		cmocka_unit_test(an_unlock_tells_that_its_lock_was_canceled),
+		cmocka_unit_test(a_new_lock_may_replace_one_whose_failure_is_known),
+		cmocka_unit_test(lock_all_holds_nothing_beyond_the_member_it_waits_for),
+		cmocka_unit_test(nocheck_sends_no_note),
+		cmocka_unit_test(a_fence_takes_log_n_rounds),
+		cmocka_unit_test(a_fence_signal_from_the_wrong_place_is_refused),
+		cmocka_unit_test(failing_fences_may_run_far_ahead),
+		cmocka_unit_test(a_late_signal_does_not_count_for_the_next_fence),
+		cmocka_unit_test(a_fence_that_was_given_up_must_be_resumed),
+		cmocka_unit_test(closing_in_a_fence_fails_it_for_the_others),
+		cmocka_unit_test(each_start_uses_one_post),
+		cmocka_unit_test(a_post_with_nocheck_still_notices_death),
+		cmocka_unit_test(misuse_of_locks_changes_nothing),
+		cmocka_unit_test(misuse_of_active_epochs_changes_nothing),
+	};
+
+	return run_unit_tests(tests);
+}

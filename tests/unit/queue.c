@@ -1,0 +1,200 @@
+/* SPDX-License-Identifier: MIT */
+/* A lock's queue at its owner, and the latch that it shares with peers on the same host. */
+
+#include "sync/queue.h"
+#include "unit.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#define LAST_SEAT (PTRMA_SEATS - 1)
+
+static struct ptrma_latch latch;
+static struct ptrma_queue queue;
+/* By letter. A capital is a writer. */
+static struct ptrma_claim claims[128];
+
+static int set_up(void **state)
+{
+	memset(&latch, 0, sizeof(latch));
+	memset(claims, 0, sizeof(claims));
+	ptrma_queue_init(&queue, &latch);
+	return 0;
+}
+
+/* The letters of those that are decided now, each followed by - if busy or ! for a dead owner. */
+static const char *serve(void)
+{
+	static char decided[32];
+	char *end = decided;
+	enum ptrma_status verdict;
+
+	for (struct ptrma_claim *claim; (claim = ptrma_queue_next(&queue, &verdict));) {
+		*end++ = (char)(claim - claims);
+		if (verdict)
+			*end++ = verdict == PTRMA_OWNER_DEAD ? '!' : '-';
+	}
+	*end = '\0';
+	return decided;
+}
+
+static const char *join(const char *letters)
+{
+	for (; *letters; letters++) {
+		claims[(int)*letters].exclusive = isupper(*letters);
+		ptrma_queue_join(&queue, &claims[(int)*letters]);
+	}
+	return serve();
+}
+
+static const char *part(int letter, enum ptrma_parting why)
+{
+	ptrma_queue_leave(&queue, &claims[letter], why);
+	return serve();
+}
+
+static const char *unlock(int letter)
+{
+	return part(letter, PTRMA_PARTING_UNLOCK);
+}
+
+static bool could_take(bool exclusive)
+{
+	if (!ptrma_latch_take(&latch, 9, exclusive))
+		return false;
+	ptrma_latch_drop(&latch, 9, exclusive);
+	return true;
+}
+
+static void readers_go_in_runs_and_pass_no_writer(void **state)
+{
+	assert_string_equal(join("abCdeFGh"), "ab");
+	assert_string_equal(unlock('b'), "");
+	assert_string_equal(unlock('a'), "C");
+	assert_string_equal(unlock('C'), "de");
+	assert_string_equal(unlock('d'), "");
+	assert_string_equal(unlock('e'), "F");
+	assert_string_equal(unlock('F'), "G");
+	assert_string_equal(unlock('G'), "h");
+	assert_string_equal(join("i"), "i");
+}
+
+static void a_writer_that_leaves_the_line_lets_readers_join(void **state)
+{
+	assert_string_equal(join("aBcDe"), "a");
+	assert_string_equal(part('B', PTRMA_PARTING_UNUSED), "c");
+	assert_string_equal(part('D', PTRMA_PARTING_DEATH), "e");
+	assert_false(queue.owner_dead);
+}
+
+static void a_try_neither_waits_nor_passes(void **state)
+{
+	claims['t'].try_only = claims['T'].try_only = true;
+	assert_string_equal(join("a"), "a");
+	assert_string_equal(join("T"), "T-");
+	assert_string_equal(join("t"), "t");
+	assert_string_equal(unlock('t'), "");
+	assert_string_equal(join("B"), "");
+	assert_string_equal(join("t"), "t-");
+	assert_string_equal(unlock('a'), "B");
+}
+
+static void a_dead_writer_is_reported_until_one_recovers(void **state)
+{
+	claims['R'].recover = true;
+	assert_string_equal(join("aBcD"), "a");
+	assert_string_equal(part('a', PTRMA_PARTING_DEATH), "B");
+	assert_string_equal(part('B', PTRMA_PARTING_DEATH), "c!D!");
+	assert_false(could_take(false));
+	assert_string_equal(join("eRf"), "e!R");
+	assert_string_equal(unlock('R'), "f");
+}
+
+static void a_recovery_counts_only_if_it_ends_in_an_unlock(void **state)
+{
+	claims['r'].recover = true;
+	assert_string_equal(join("A"), "A");
+	assert_string_equal(part('A', PTRMA_PARTING_UNUSED), "");
+	assert_string_equal(join("A"), "A");
+	part('A', PTRMA_PARTING_DEATH);
+	for (int why = PTRMA_PARTING_UNUSED; why <= PTRMA_PARTING_DEATH; why++) {
+		assert_string_equal(join("r"), "r");
+		part('r', (enum ptrma_parting)why);
+		assert_string_equal(join("b"), "b!");
+	}
+}
+
+static void latch_takers_exclude_each_other(void **state)
+{
+	assert_true(ptrma_latch_take(&latch, LAST_SEAT, false));
+	assert_false(ptrma_latch_take(&latch, LAST_SEAT, false));
+	assert_true(could_take(false) && !could_take(true));
+	assert_int_equal(ptrma_latch_readers(&latch), 1);
+	assert_int_equal(ptrma_latch_writer(&latch), PTRMA_NO_SEAT);
+	assert_false(ptrma_latch_drop(&latch, LAST_SEAT, false));
+	assert_true(ptrma_latch_take(&latch, 0, true));
+	assert_true(!could_take(false) && !could_take(true));
+	assert_int_equal(ptrma_latch_readers(&latch), 0);
+	assert_int_equal(ptrma_latch_writer(&latch), 0);
+	assert_false(ptrma_latch_drop(&latch, 0, true));
+}
+
+static void the_latch_admits_what_the_queue_would(void **state)
+{
+	join("a");
+	assert_true(could_take(false) && !could_take(true));
+	join("B");
+	assert_false(could_take(false));
+	unlock('a');
+	assert_false(could_take(false));
+	unlock('B');
+	assert_true(could_take(true));
+}
+
+static void a_latch_holder_hands_over_to_the_queue(void **state)
+{
+	for (int exclusive = 0; exclusive < 2; exclusive++) {
+		assert_true(ptrma_latch_take(&latch, LAST_SEAT, exclusive));
+		assert_string_equal(join("A"), "");
+		assert_true(ptrma_latch_drop(&latch, LAST_SEAT, exclusive));
+		assert_false(could_take(false));
+		assert_string_equal(serve(), "A");
+		unlock('A');
+	}
+}
+
+static void a_death_clears_its_own_seat_alone(void **state)
+{
+	assert_true(ptrma_latch_take(&latch, 1, false) && ptrma_latch_take(&latch, 65, false));
+	assert_string_equal(join("A"), "");
+	ptrma_queue_seat_died(&queue, 1);
+	assert_string_equal(serve(), "");
+	ptrma_queue_seat_died(&queue, 65);
+	assert_string_equal(serve(), "A");
+	unlock('A');
+	assert_true(ptrma_latch_take(&latch, 2, true));
+	ptrma_queue_seat_died(&queue, 1);
+	assert_int_equal(ptrma_latch_writer(&latch), 2);
+	ptrma_queue_seat_died(&queue, 2);
+	assert_false(could_take(false));
+	assert_string_equal(join("b"), "b!");
+}
+
+#define TEST(name) cmocka_unit_test_setup(name, set_up)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		TEST(readers_go_in_runs_and_pass_no_writer),
+		TEST(a_writer_that_leaves_the_line_lets_readers_join),
+		TEST(a_try_neither_waits_nor_passes),
+		TEST(a_dead_writer_is_reported_until_one_recovers),
+		TEST(a_recovery_counts_only_if_it_ends_in_an_unlock),
+		TEST(latch_takers_exclude_each_other),
+		TEST(the_latch_admits_what_the_queue_would),
+		TEST(a_latch_holder_hands_over_to_the_queue),
+		TEST(a_death_clears_its_own_seat_alone),
+	};
+
+	return run_unit_tests(tests);
+}

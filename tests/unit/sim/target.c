@@ -1,0 +1,229 @@
+/* SPDX-License-Identifier: MIT */
+/* A simulated member as a target: stands for sync/service.c, and keeps the ledger of holders. */
+
+#include "sim.h"
+
+#include <stdlib.h>
+
+struct request {
+	struct ptrma_claim claim;
+	struct ptrma_list node;
+	struct sim_node *origin;
+	struct sim_note *note; /* NULL once it is answered */
+	uint64_t lock;
+	bool holds, cleansed;
+};
+
+static bool conflicts(const struct sim_node *target, bool exclusive)
+{
+	return target->writers || (exclusive && target->readers);
+}
+
+static void book(struct sim_node *origin, struct sim_node *target, bool exclusive, int change)
+{
+	struct sim_pair *pair = sim_pair(origin, target);
+
+	sim_check(change < 0 || (!conflicts(target, exclusive) && !target->tainted));
+	*(exclusive ? &target->writers : &target->readers) += change;
+	*(exclusive ? &pair->exclusive : &pair->shared) += change;
+}
+
+static struct request *first_waiter(struct sim_node *target)
+{
+	struct request *request;
+
+	ptrma_list_for_each (&target->requests, request, node) {
+		if (!request->holds)
+			return request;
+	}
+	return NULL;
+}
+
+bool sim_take_latch(struct sim_node *origin, struct sim_node *target, bool exclusive)
+{
+	if (!ptrma_latch_take(&target->latch, origin->rank, exclusive)) {
+		sim_check(target->readers || target->writers || target->tainted ||
+			  first_waiter(target));
+		return false;
+	}
+	sim_check(!first_waiter(target));
+	book(origin, target, exclusive, 1);
+	sim_coverage.direct++;
+	return true;
+}
+
+bool sim_drop_latch(struct sim_node *origin, struct sim_node *target, bool exclusive)
+{
+	book(origin, target, exclusive, -1);
+	return ptrma_latch_drop(&target->latch, origin->rank, exclusive);
+}
+
+bool sim_under_exclusive_lock(const struct sim_op *op)
+{
+	return sim_pair(op->event.from, op->event.to)->exclusive;
+}
+
+bool sim_under_lock(const struct sim_op *op)
+{
+	return sim_pair(op->event.from, op->event.to)->shared || sim_under_exclusive_lock(op);
+}
+
+void sim_apply(struct sim_op *op)
+{
+	sim_check(op->within_epoch(op));
+	op->tally->applied++;
+}
+
+static void forget(struct request *request, enum ptrma_status status)
+{
+	if (request->note)
+		sim_answer(request->note, status);
+	ptrma_list_remove(&request->node);
+	free(request);
+}
+
+static void dismiss(struct sim_node *target, struct request *request, enum ptrma_parting why)
+{
+	bool exclusive = request->claim.exclusive;
+
+	if (request->holds) {
+		book(request->origin, target, exclusive, -1);
+		target->tainted |= why == PTRMA_PARTING_DEATH && exclusive;
+		target->tainted |= why != PTRMA_PARTING_UNLOCK && request->cleansed;
+	}
+	ptrma_queue_leave(&target->queue, &request->claim, why);
+	forget(request, PTRMA_CANCELED);
+}
+
+static void grant(struct sim_node *target, struct request *request)
+{
+	struct sim_note *note = request->note;
+	struct sim_op *op;
+
+	sim_check(request == first_waiter(target));
+	request->cleansed = target->tainted && request->claim.recover;
+	target->tainted &= !request->cleansed;
+	sim_coverage.queued++;
+	sim_coverage.joined_readers += target->readers != 0;
+	book(request->origin, target, request->claim.exclusive, 1);
+	request->holds = true;
+	ptrma_list_for_each (&note->epoch->bundled, op, node) {
+		sim_apply(op);
+		sim_coverage.bundled++;
+	}
+	request->note = NULL;
+	sim_answer(note, PTRMA_OK);
+	if (note->and_unlock)
+		dismiss(target, request, PTRMA_PARTING_UNLOCK);
+}
+
+static void refuse(struct sim_node *target, struct request *request, enum ptrma_status verdict)
+{
+	if (verdict == PTRMA_OWNER_DEAD) {
+		sim_check(target->tainted && !request->claim.recover);
+		sim_coverage.owner_dead++;
+	} else {
+		sim_check(verdict == PTRMA_LOCK_BUSY && request->claim.try_only);
+		sim_check(conflicts(target, request->claim.exclusive) ||
+			  first_waiter(target) != request);
+		sim_coverage.busy++;
+	}
+	forget(request, verdict);
+}
+
+static void serve_queue(struct sim_node *target)
+{
+	const struct request *waiter;
+	enum ptrma_status verdict;
+
+	for (struct ptrma_claim *claim; (claim = ptrma_queue_next(&target->queue, &verdict));) {
+		if (verdict)
+			refuse(target, container_of(claim, struct request, claim), verdict);
+		else
+			grant(target, container_of(claim, struct request, claim));
+	}
+	/* Nobody waits without need, so a run of readers has been granted whole. */
+	waiter = first_waiter(target);
+	sim_check(!waiter ||
+		  (!waiter->claim.try_only && conflicts(target, waiter->claim.exclusive)));
+}
+
+static void on_lock(struct sim_node *target, struct sim_note *note)
+{
+	struct request *request = sim_alloc(sizeof(*request));
+
+	*request = (struct request){ .claim = { .exclusive = note->flags & FI_PTRMA_EXCLUSIVE,
+						.try_only = note->flags & FI_PTRMA_TRY,
+						.recover = note->flags & FI_PTRMA_RECOVER },
+				     .origin = note->event.from,
+				     .note = note,
+				     .lock = note->lock };
+	ptrma_list_append(&target->requests, &request->node);
+	ptrma_queue_join(&target->queue, &request->claim);
+}
+
+static void on_unlock(struct sim_node *target, const struct sim_note *note)
+{
+	struct request *request;
+
+	ptrma_list_for_each (&target->requests, request, node) {
+		if (request->lock != note->lock)
+			continue;
+		sim_check(request->holds || note->unused);
+		sim_coverage.withdrawn += !request->holds;
+		dismiss(target, request,
+			note->unused ? PTRMA_PARTING_UNUSED : PTRMA_PARTING_UNLOCK);
+		return;
+	}
+	sim_check(note->unused);
+}
+
+void sim_serve(struct sim_event *event)
+{
+	struct sim_note *note = container_of(event, struct sim_note, event);
+	struct sim_node *origin = event->from, *target = event->to;
+
+	if (target->closed) {
+		if (target->dead)
+			sim_send_obituary(target, origin);
+		sim_answer(note, target->dead ? PTRMA_PEER_GONE : PTRMA_NO_WINDOW);
+		return;
+	}
+	if (note->signal.type == PTRMA_NOTE_LOCK) {
+		on_lock(target, note);
+	} else if (note->signal.type == PTRMA_NOTE_UNLOCK) {
+		on_unlock(target, note);
+		sim_answer(note, PTRMA_OK);
+	} else if (note->signal.type == PTRMA_NOTE_LATCH_DROPPED) {
+		sim_coverage.notices++;
+		sim_answer(note, PTRMA_OK);
+	} else {
+		sim_answer(note, ptrma_sync_signalled(target->sync, origin->rank, &note->signal));
+	}
+	serve_queue(target);
+}
+
+void sim_bury(struct sim_node *target, struct sim_node *dead)
+{
+	struct sim_pair *pair = sim_pair(dead, target);
+	struct request *request;
+
+	ptrma_list_for_each (&target->requests, request, node) {
+		if (request->origin == dead)
+			dismiss(target, request, PTRMA_PARTING_DEATH);
+	}
+	/* What it still holds, it took directly. */
+	target->tainted |= pair->exclusive != 0;
+	target->writers -= pair->exclusive;
+	target->readers -= pair->shared;
+	pair->exclusive = pair->shared = 0;
+	if (dead->near)
+		ptrma_queue_seat_died(&target->queue, dead->rank);
+	serve_queue(target);
+}
+
+void sim_dismiss_all(struct sim_node *target, enum ptrma_status status)
+{
+	while (!ptrma_list_empty(&target->requests))
+		forget(ptrma_list_pop(&target->requests, struct request, node), status);
+}
