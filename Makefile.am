@@ -36,3 +36,4 @@ include tests/unit/Makefile.include
 include tests/model/Makefile.include
 include tests/mpi/Makefile.include
 include bench/Makefile.include
+include fabtests/Makefile.include
