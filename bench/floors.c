@@ -22,7 +22,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define DURATION 4e5
 #define MESSAGE_SIZE 64
 #define SHORT_SLICE_NS 100000
 #define TARGET_START_US 20000

@@ -88,6 +88,46 @@ void bench_print(const char *name, struct bench_times times)
 	       times.p99);
 }
 
+struct bench_turns bench_contend(double start, void (*acquire)(void), void (*release)(void))
+{
+	struct bench_turns turns = { 0 };
+	double asked = bench_now();
+
+	/* Asleep, since there may be more contenders than CPUs. */
+	if (asked < start)
+		usleep(start - asked);
+	asked = bench_now();
+	do {
+		double wait;
+
+		acquire();
+		wait = bench_now() - asked;
+		release();
+		if (wait > turns.worst_wait)
+			turns.worst_wait = wait;
+		turns.count++;
+		asked = bench_now();
+	} while (asked < start + DURATION);
+	turns.elapsed = asked - start;
+	return turns;
+}
+
+uint64_t bench_print_turns(const char *name, const struct bench_turns *turns, size_t contenders)
+{
+	struct bench_turns all = { 0 };
+
+	for (const struct bench_turns *each = turns; each < turns + contenders; each++) {
+		all.count += each->count;
+		if (each->worst_wait > all.worst_wait)
+			all.worst_wait = each->worst_wait;
+		if (each->elapsed > all.elapsed)
+			all.elapsed = each->elapsed;
+	}
+	printf("%-32s per_ms %10.4f  worst_wait %10.4f\n", name, 1e3 * all.count / all.elapsed,
+	       all.worst_wait);
+	return all.count;
+}
+
 static void pin(int cpu)
 {
 	cpu_set_t set;
@@ -117,6 +157,11 @@ void bench_pin_origin(void)
 	pin(origin_cpu);
 }
 
+void bench_pin_target(void)
+{
+	pin(target_cpu);
+}
+
 pid_t bench_fork_target(void)
 {
 	pid_t origin = getpid(), target;
@@ -130,7 +175,7 @@ pid_t bench_fork_target(void)
 	MUST(!prctl(PR_SET_PDEATHSIG, SIGKILL));
 	if (getppid() != origin)
 		_exit(1);
-	pin(target_cpu);
+	bench_pin_target();
 	return 0;
 }
 

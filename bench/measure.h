@@ -9,6 +9,7 @@
 #define BENCH_MEASURE_H
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 #include <time.h>
 
@@ -17,6 +18,10 @@
 
 /* Twice a cache line, because CPUs prefetch lines in pairs. */
 #define OWN_LINE _Alignas(128)
+
+/* Of one case, and of the pause in which the other processes get ready for it. */
+#define DURATION 2e5
+#define SETTLE_US 2e4
 
 /* Long enough for a sleeping thread to be really asleep. */
 #define SPARSE_GAP 500
@@ -40,6 +45,18 @@ struct bench_times bench_measure(const struct bench_method *method);
 /* Begins a case's line; the caller may add fields, and ends it. */
 void bench_print(const char *name, struct bench_times times);
 
+/* One process's share of a contended lock. */
+struct bench_turns {
+	uint64_t count;
+	double worst_wait, elapsed;
+};
+
+/* Takes turns from `start`, which all contenders share. A wait is the time in acquire(). */
+struct bench_turns bench_contend(double start, void (*acquire)(void), void (*release)(void));
+
+/* Prints a case's whole line. Returns the number of turns. */
+uint64_t bench_print_turns(const char *name, const struct bench_turns *turns, size_t contenders);
+
 double bench_clock(clockid_t clock);
 double bench_now(void);
 
@@ -48,6 +65,9 @@ double bench_wait_until(double when);
 
 /* The origin has the first CPU that we may use; the target and all its threads the second. */
 void bench_pin_origin(void);
+
+/* For a target that is not forked, after bench_pin_origin(). */
+void bench_pin_target(void);
 
 /* Like fork(), after bench_pin_origin(). The child ends with its parent. */
 pid_t bench_fork_target(void);

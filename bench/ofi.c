@@ -6,6 +6,7 @@
  * line follows the first contact and each case, so that a reader can tell what carried it.
  */
 #include "measure.h"
+#include "stats.h"
 
 #include <getopt.h>
 #include <rdma/fi_atomic.h>
@@ -20,12 +21,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define DURATION 3e5
-#define SETTLE_US 2e4
 #define STALL_US 2e6
 #define INTERMITTENT_US 500
 #define DEPTH 64
 #define TAG 7
+#define MAX_QUEUED 10000
 
 #define OK(call) check(#call, call)
 
@@ -78,6 +78,7 @@ struct window {
 	_Alignas(64) uint64_t operand;
 	uint64_t fetched, compare;
 	OWN_LINE uint64_t message;
+	OWN_LINE uint64_t mail[MAX_QUEUED]; /* by tag */
 };
 
 struct contact {
@@ -97,6 +98,8 @@ struct ofi_case {
 	void (*call)(void);
 	int calls, ops;
 	size_t words_written;
+	size_t queued; /* receives, or messages, among which each one is matched */
+	bool locks;
 	uint64_t caps;
 	unsigned int not_for; /* a bit for each target_kind on which the case means nothing */
 };
@@ -115,10 +118,10 @@ static struct {
 static struct {
 	const char *provider;
 	enum target_kind target;
-	bool mapped, auto_progress;
+	bool mapped, locks, auto_progress;
 	uint64_t caps;
 	char **cases;
-} options = { .caps = FI_RMA | FI_ATOMIC | FI_TAGGED };
+} options = { .provider = "", .caps = FI_RMA | FI_ATOMIC | FI_TAGGED };
 
 static struct fi_info *info;
 static struct fid_fabric *fabric;
@@ -127,13 +130,15 @@ static struct fid_av *av;
 static struct fid_cq *cq;
 static struct fid_ep *ep;
 static struct fid_mr *mr;
-static struct fi_context2 contexts[DEPTH];
+static struct fid_ptrma_win *win;
+static struct fi_context2 contexts[DEPTH], mail_contexts[MAX_QUEUED];
 static struct window *window;
 static void *desc;
 static fi_addr_t peer;
 static struct contact remote;
 static struct expectation expected;
 static long posted, completed;
+static size_t queued;
 static bool is_target;
 
 static void check(const char *what, long ret)
@@ -237,6 +242,8 @@ static void open_endpoint(void)
 /* The shm provider leaves a file behind unless its endpoint is closed. */
 static void close_endpoint(void)
 {
+	if (win)
+		OK(fi_close(&win->fid));
 	OK(fi_close(&ep->fid));
 	OK(fi_close(&mr->fid));
 	if (options.mapped)
@@ -265,6 +272,23 @@ static void meet_peer(void)
 		;
 	remote = board->contact[other];
 	require(fi_av_insert(av, remote.name, 1, &peer, 0, NULL) == 1, "fi_av_insert");
+}
+
+/* The first change of phase tells the origin that the target has done this too. */
+static void open_locks(void)
+{
+	fi_addr_t members[2];
+	const struct fi_ptrma_win_attr attr = { .size = sizeof(attr),
+						.mr = mr,
+						.members = members,
+						.count = ARRAY_SIZE(members),
+						.timeout_ms = STALL_US / 1000 };
+
+	members[!is_target] = peer;
+	require(fi_av_insert(av, board->contact[is_target].name, 1, &members[is_target], 0, NULL) ==
+			1,
+		"fi_av_insert");
+	OK(fi_ptrma_win_open(ep, &attr, &win, NULL));
 }
 
 /* Operations */
@@ -318,6 +342,15 @@ static void compare_swap(void)
 	require(window->fetched == expected.counter++, "compare-swap");
 }
 
+/* An inject, since MPI_Put has no completion of its own either: the unlock waits for it. */
+static void lock_put_unlock(void)
+{
+	OK(fi_ptrma_lock(win, peer, FI_PTRMA_EXCLUSIVE, NULL));
+	expected.counter++;
+	SUBMIT(fi_inject_write(ep, &expected.counter, 8, REMOTE(counter)));
+	OK(fi_ptrma_unlock(win, peer, 0, NULL));
+}
+
 static void post_receive(void)
 {
 	POST(fi_trecv(ep, &window->message, 8, desc, FI_ADDR_UNSPEC, TAG, 0, contexts));
@@ -336,6 +369,51 @@ static void tagged_round_trip(void)
 	inject();
 	drain();
 	require(window->message == expected.pattern, "tagged round trip");
+}
+
+static void receive_mail(uint64_t tag)
+{
+	window->mail[tag] = 0;
+	SUBMIT(fi_trecv(ep, &window->mail[tag], 8, desc, FI_ADDR_UNSPEC, tag, 0,
+			&mail_contexts[tag]));
+}
+
+static void send_mail(uint64_t tag)
+{
+	uint64_t content = ~tag;
+
+	SUBMIT(fi_tinject(ep, &content, 8, peer, tag));
+}
+
+static void await_mail(uint64_t tag)
+{
+	posted++;
+	drain();
+	require(window->mail[tag] == ~tag, "matching");
+}
+
+/* At random: in any fixed order, the entry wanted would soon be the oldest. */
+static uint64_t any_tag(void)
+{
+	return lrand48() % queued;
+}
+
+static void match_posted(void)
+{
+	uint64_t tag = any_tag();
+
+	send_mail(tag);
+	await_mail(tag);
+	receive_mail(tag);
+}
+
+static void match_unexpected(void)
+{
+	uint64_t tag = any_tag();
+
+	receive_mail(tag);
+	await_mail(tag);
+	send_mail(tag);
 }
 
 /* The target */
@@ -435,17 +513,6 @@ static void verify(void)
 		enter(VERIFY);
 }
 
-static void print_stats(void)
-{
-	static char json[16384];
-	size_t len = sizeof(json);
-
-	if (strcmp(info->fabric_attr->prov_name, "ptrma"))
-		return;
-	OK(fi_ptrma_stats(ep, json, &len));
-	printf("stats %.*s\n", (int)strcspn(json, "\n"), json);
-}
-
 static struct bench_times measure(const struct ofi_case *test, double gap)
 {
 	struct bench_method method = {
@@ -473,6 +540,30 @@ static void run_echo(const struct ofi_case *test)
 	bench_print(test->name, measure(test, 0));
 }
 
+/* Each call takes one entry out of the queue and puts it back, so the length stays. */
+static void run_matching(const struct ofi_case *test, void (*queue)(uint64_t tag),
+			 void (*match)(uint64_t tag))
+{
+	queued = test->queued;
+	for (uint64_t tag = 0; tag < queued; tag++)
+		queue(tag);
+	bench_print(test->name, measure(test, 0));
+	for (uint64_t tag = 0; tag < queued; tag++) {
+		match(tag);
+		await_mail(tag);
+	}
+}
+
+static void run_posted(const struct ofi_case *test)
+{
+	run_matching(test, receive_mail, send_mail);
+}
+
+static void run_unexpected(const struct ofi_case *test)
+{
+	run_matching(test, send_mail, receive_mail);
+}
+
 /* compute_kept is the percentage of its undisturbed speed that the target keeps meanwhile. */
 static void run_sparse(const struct ofi_case *test)
 {
@@ -498,6 +589,13 @@ static void run_idle(const struct ofi_case *test)
 	printf("%-32s cpu_percent %.4f", test->name, board->idle_cpu);
 }
 
+/* To oneself, where no link hides the cost. */
+#define MATCHING(kind, length)                                                        \
+	{                                                                             \
+		"match_" #kind "_" #length, run_##kind, match_##kind, 8, 1,           \
+			.queued = length, .caps = FI_TAGGED, .not_for = ~(1u << SELF) \
+	}
+
 static const struct ofi_case cases[] = {
 	{ "put_8", run_dense, put_8, 8, 1, .words_written = 1 },
 	{ "get_8", run_dense, get_8, 8, 1, .caps = FI_RMA },
@@ -507,6 +605,11 @@ static const struct ofi_case cases[] = {
 	  .not_for = 1 << POLLING | 1 << SELF },
 	{ "put_8_stream", run_dense, put_stream, 1, DEPTH, .words_written = DEPTH },
 	{ "put_1m", run_dense, put_1m, 1, 1, .words_written = MIB / 8 },
+	{ "lock_put_unlock", run_dense, lock_put_unlock, 8, 1, .locks = true },
+	MATCHING(posted, 10),
+	MATCHING(posted, 10000),
+	MATCHING(unexpected, 10),
+	MATCHING(unexpected, 10000),
 	{ "idle", run_idle, .not_for = 1 << SELF },
 	/* Last, because it leaves a receive posted at the target. */
 	{ "tagged_round_trip", run_echo, tagged_round_trip, 8, 1, .caps = FI_TAGGED,
@@ -516,6 +619,8 @@ static const struct ofi_case cases[] = {
 static bool applies(const struct ofi_case *test)
 {
 	if (test->caps & ~options.caps || test->not_for & 1 << options.target)
+		return false;
+	if (test->locks && !options.locks)
 		return false;
 	/* A put to oneself would copy the data onto itself. */
 	return options.target != SELF || !test->words_written;
@@ -528,7 +633,7 @@ static void first_contact(void)
 	enter(POLL);
 	if (options.target != SELF)
 		put_8();
-	print_stats();
+	bench_print_stats(ep);
 }
 
 static void run_cases(void)
@@ -544,7 +649,7 @@ static void run_cases(void)
 		test->run(test);
 		putchar('\n');
 		verify();
-		print_stats();
+		bench_print_stats(ep);
 	}
 	board->phase = QUIT;
 }
@@ -559,6 +664,7 @@ static _Noreturn void usage(void)
 	      "  self          is the origin's own endpoint\n"
 	      "options:\n"
 	      "  --mapped      take the window from fi_ptrma_mem_alloc\n"
+	      "  --locks       make it a window of ptrma's extension, for lock_put_unlock\n"
 	      "  --auto        ask for FI_PROGRESS_AUTO\n"
 	      "  --no-atomic   do not ask for FI_ATOMIC\n"
 	      "  --no-tagged   do not ask for FI_TAGGED\n"
@@ -592,16 +698,16 @@ static const struct ofi_case *find_case(const char *name)
 static void parse_options(int argc, char **argv)
 {
 	static const struct option known[] = {
-		{ "mapped", no_argument, NULL, 'm' },
-		{ "auto", no_argument, NULL, 'p' },
-		{ "no-atomic", no_argument, NULL, 'a' },
-		{ "no-tagged", no_argument, NULL, 't' },
-		{ 0 },
+		{ "mapped", no_argument, NULL, 'm' },	 { "locks", no_argument, NULL, 'l' },
+		{ "auto", no_argument, NULL, 'p' },	 { "no-atomic", no_argument, NULL, 'a' },
+		{ "no-tagged", no_argument, NULL, 't' }, { 0 },
 	};
 
 	for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
 		if (option == 'm')
 			options.mapped = true;
+		else if (option == 'l')
+			options.locks = true;
 		else if (option == 'p')
 			options.auto_progress = true;
 		else if (option == 'a')
@@ -616,6 +722,8 @@ static void parse_options(int argc, char **argv)
 	options.provider = argv[optind];
 	options.target = find_target(argv[optind + 1]);
 	options.cases = argv + optind + 2;
+	if (options.locks && options.target == SELF)
+		bench_fail("--locks", "needs another process as the target");
 	for (char **name = options.cases; *name; name++)
 		if (!applies(find_case(*name)))
 			bench_fail(*name, "does not apply to this target and these options");
@@ -637,6 +745,8 @@ int main(int argc, char **argv)
 
 	open_endpoint();
 	meet_peer();
+	if (options.locks)
+		open_locks();
 	if (is_target)
 		serve();
 	else

@@ -15,6 +15,7 @@ class Setup:
     env: tuple[tuple[str, str], ...] = ()
     link: str | None = None  # ptrma only: the link that must carry every operation
     newer_libfabric: bool = False  # run on the libfabric in PTRMA_OMPI5_PREFIX
+    mpi_ranks: int = 0  # start it with Open MPI
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,9 @@ class Row:
     case: str
     path: str | None  # the path that must carry the case
     references: tuple[Figure, ...]
-    target: float
+    target: float | None  # None: only shown
     field: str = "median"
+    counter: str | None = None  # a statistic that must also count the case's operations
 
     @property
     def figure(self) -> Figure:
@@ -48,13 +50,16 @@ class Row:
 
     @property
     def more_is_better(self) -> bool:
-        return self.field == "compute_kept"
+        return self.field in ("compute_kept", "per_ms")
+
+
+def ptrma_env(link: str) -> tuple[tuple[str, str], ...]:
+    # Only tcp is forced: the others are measured with the default links, as users have them.
+    return (("FI_PROVIDER", "ptrma"), ("FI_PTRMA_LINKS", "tcp" if link == "tcp" else ""))
 
 
 def ptrma(name: str, link: str, *arguments: str) -> Setup:
-    # Only tcp is forced: the others are measured with the default links, as users have them.
-    env = (("FI_PROVIDER", "ptrma"), ("FI_PTRMA_LINKS", "tcp" if link == "tcp" else ""))
-    return Setup(name, ("ofi", "--no-tagged", "ptrma", *arguments), env, link)
+    return Setup(name, ("ofi", "ptrma", *arguments), ptrma_env(link), link)
 
 
 def stock(provider: str, *arguments: str) -> tuple[Setup, ...]:
@@ -76,6 +81,24 @@ def floor(*cases: str) -> tuple[Figure, ...]:
     return tuple(Figure(Setup(case, ("floors",)), case) for case in cases)
 
 
+def open_mpi(ranks: int, case: str, field: str = "median") -> tuple[Figure, ...]:
+    setup = Setup(f"Open MPI {case}, {ranks} ranks", ("mpi",), mpi_ranks=ranks)
+    return (Figure(setup, case, field),)
+
+
+def matching(kind: str, counter: str) -> Row:
+    """Flat cost: a search that grew with the queue would give a ratio in the hundreds."""
+    few = (Figure(SELF, f"match_{kind}_10"),)
+    return Row(SELF, f"match_{kind}_10000", "queued", few, 1.5, counter=counter)
+
+
+def contended(ranks: int, field: str) -> Row:
+    """Both sides let the library allocate the window."""
+    setup = Setup(f"shm-mapped-{ranks}-processes", ("contend", str(ranks)), ptrma_env("shm"), "shm")
+    case = "contended_lock"
+    return Row(setup, case, "mapped", open_mpi(ranks, case, field), None, field)
+
+
 SHM_MAPPED = ptrma("shm-mapped-computing", "shm", "computing", "--mapped")
 SHM_POLLING = ptrma("shm-private-polling", "shm", "polling")
 SHM_COMPUTING = ptrma("shm-private-computing", "shm", "computing")
@@ -83,6 +106,9 @@ TCP_POLLING = ptrma("tcp-polling", "tcp", "polling")
 TCP_COMPUTING = ptrma("tcp-computing", "tcp", "computing")
 TCP_INTERMITTENT = ptrma("tcp-intermittent", "tcp", "intermittent")
 SELF = ptrma("self", "self", "self")
+# Apart, because an open window adds a look-up to every operation.
+SHM_LOCKS = ptrma(SHM_MAPPED.name, "shm", "computing", "--mapped", "--locks")
+TCP_LOCKS = ptrma(TCP_POLLING.name, "tcp", "polling", "--locks")
 
 STOCK_SHM = stock("shm", "polling")
 STOCK_TCP = stock("tcp", "polling", "--no-atomic")
@@ -93,19 +119,25 @@ FUTEX_WAKE = floor("futex_wake_computing", "futex_wake_computing_short_slice")
 TCP_WAKE = floor("tcp_wake_computing", "tcp_wake_computing_short_slice")
 SPARSE = "fetch_add_sparse"
 KEPT = "compute_kept"
+EPOCH = "lock_put_unlock"
+TAGGED = "tagged_round_trip"
 
 ROWS = (
     Row(SELF, "fetch_add", "direct", best(STOCK_SHM, "fetch_add"), 0.2),
     Row(SELF, "compare_swap", "direct", best(STOCK_SHM, "fetch_add"), 0.2),
+    matching("posted", "messages.received"),
+    matching("unexpected", "messages.unexpected"),
     Row(SHM_MAPPED, "put_8", "mapped", best(STOCK_SHM, "put_8"), 0.15),
     Row(SHM_MAPPED, "get_8", "mapped", best(STOCK_SHM, "get_8"), 0.15),
     Row(SHM_MAPPED, "fetch_add", "mapped", best(STOCK_SHM, "fetch_add"), 0.25),
     Row(SHM_MAPPED, "put_1m", "mapped", floor("memcpy_1m"), 1.1),
+    Row(SHM_LOCKS, EPOCH, "mapped", open_mpi(2, EPOCH), 1.5, counter="locks.direct"),
     Row(SHM_POLLING, "put_8", "ring", best(STOCK_SHM, "put_8"), 0.7),
     Row(SHM_POLLING, "get_8", "ring", best(STOCK_SHM, "get_8"), 0.7),
     Row(SHM_POLLING, "fetch_add", "ring", best(STOCK_SHM, "fetch_add"), 0.7),
     Row(SHM_POLLING, "put_8_stream", "ring", best(STOCK_SHM, "put_8_stream"), 0.5),
     Row(SHM_POLLING, "put_1m", "copy", best(STOCK_SHM, "put_1m"), 0.95),
+    Row(SHM_POLLING, TAGGED, "ring", best(STOCK_SHM, TAGGED), 0.95),
     Row(SHM_COMPUTING, "put_8", "copy", floor("cma_write_8"), 1.1),
     Row(SHM_COMPUTING, "get_8", "copy", floor("cma_write_8"), 1.1),
     Row(SHM_COMPUTING, "fetch_add", "copy", floor("cma_read_then_write_8"), 1.1),
@@ -115,6 +147,8 @@ ROWS = (
     Row(TCP_POLLING, "put_8", "batched", TCP_ROUND_TRIP, 1.2),
     Row(TCP_POLLING, "get_8", "batched", TCP_ROUND_TRIP, 1.2),
     Row(TCP_POLLING, "fetch_add", "batched", TCP_ROUND_TRIP, 1.2),
+    Row(TCP_POLLING, TAGGED, "batched", TCP_ROUND_TRIP, 1.2),
+    Row(TCP_LOCKS, EPOCH, "batched", TCP_ROUND_TRIP, 1.3, counter="locks.bundled_operations"),
     Row(TCP_POLLING, "put_8_stream", "batched", best(STOCK_TCP, "put_8_stream"), 0.15),
     Row(TCP_POLLING, "put_1m", "bulk", best(STOCK_TCP, "put_1m"), 1.0),
     Row(TCP_COMPUTING, "put_8", "batched", best(STOCK_RXM, "put_8"), 0.5),
@@ -124,4 +158,5 @@ ROWS = (
     Row(TCP_COMPUTING, SPARSE, "batched", best(STOCK_RXM, SPARSE, KEPT), 1.0, KEPT),
     Row(TCP_COMPUTING, "idle", None, (), 0.1, "cpu_percent"),
     Row(TCP_INTERMITTENT, SPARSE, "batched", TCP_WAKE, 2.0),
+    *(contended(ranks, field) for ranks in (2, 4, 8, 16) for field in ("per_ms", "worst_wait")),
 )

@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: MIT
-"""Measure ptrma against the machine's floors and the stock providers, over loopback.
+"""Measure ptrma against the machine's floors, the stock providers and Open MPI, over loopback.
 
 Machines are noisy, so each target is a ratio within one run: every round measures both sides of
 every row, and the row's ratio is the median over the rounds. Where a row has several references,
-the best counts. With PTRMA_OMPI5_PREFIX set, the stock providers also run on the libfabric there.
-The first two CPUs are used; choose others with taskset.
+the best counts. With PTRMA_OMPI5_PREFIX set, the stock providers also run on the libfabric there,
+and its Open MPI 5 takes the place of the system's. The contended lock uses every CPU and the other
+rows the first two; choose them with taskset.
 
 The exit status is 1 if a program or a check failed. A missed target is only shown.
 """
@@ -29,6 +30,7 @@ from rows import ROWS, Figure, Row, Setup
 
 LOOPBACK = {"FI_PTRMA_IFACE": "lo", "FI_TCP_IFACE": "lo"}
 TIMEOUT_SECONDS = 30
+OPEN_MPI = Path(__file__).resolve().with_name("openmpi")
 
 # Not all: when a polling target is preempted, its peer rightly takes another path meanwhile.
 MIN_PATH_SHARE = 0.9
@@ -45,6 +47,7 @@ class Output:
     provider: str = ""
     figures: dict[tuple[str, str], float] = field(default_factory=dict)  # by case and field
     paths: dict[str, Counter[str]] = field(default_factory=dict)  # operations by case and path
+    counters: dict[str, Counter[str]] = field(default_factory=dict)  # by case and statistic
     links: set[str] = field(default_factory=set)
 
 
@@ -66,6 +69,8 @@ class Result:
         value = self.ratio if self.row.references else self.ptrma
         if self.problems or value is None:
             return "FAILED"
+        if self.row.target is None:
+            return "shown"
         met = value >= self.row.target if self.row.more_is_better else value <= self.row.target
         return "met" if met else "missed"
 
@@ -75,17 +80,23 @@ def parse(text: str) -> Output:
     output = Output()
     case = ""
     earlier: Counter[str] = Counter()
+    earlier_counts: Counter[str] = Counter()
     for line in text.splitlines():
         word, _, rest = line.partition(" ")
         if word == "provider":
             output.provider = rest
         elif word == "stats":
+            stats = json.loads(rest)
             total: Counter[str] = Counter()
-            for entry in json.loads(rest)["operations"]:
+            for entry in stats["operations"]:
                 total[entry["path"]] += entry["count"]
                 output.links.add(entry["link"])
             output.paths[case] = total - earlier
             earlier = total
+            groups = ("locks", "messages")
+            counts = Counter({f"{g}.{name}": n for g in groups for name, n in stats[g].items()})
+            output.counters[case] = counts - earlier_counts
+            earlier_counts = counts
         elif word != "verified":
             case, words = word, rest.split()
             for name, value in zip(words[::2], words[1::2]):
@@ -123,6 +134,8 @@ class Bench:
     def run_once(self, setup: Setup) -> Output:
         program, *arguments = setup.command
         command = [str(self.build_dir / "bench" / program), *arguments, *sorted(self.cases[setup])]
+        if setup.mpi_ranks:
+            command = [str(OPEN_MPI), "run", str(setup.mpi_ranks), *command]
         try:
             done = subprocess.run(
                 command,
@@ -170,6 +183,9 @@ class Bench:
             paths = output.paths[row.case]
             if row.path and paths[row.path] <= MIN_PATH_SHARE * sum(paths.values()):
                 raise Failure(f"{row.name}: expected path {row.path}, got {dict(paths)}")
+            count = output.counters[row.case][row.counter or ""]
+            if row.counter and count <= MIN_PATH_SHARE * sum(paths.values()):
+                raise Failure(f"{row.name}: {row.counter} is only {count}, for {dict(paths)}")
 
     def best_reference(self, row: Row) -> Figure:
         choose = max if row.more_is_better else min
@@ -191,7 +207,9 @@ class Bench:
                 reference = self.best_reference(row)
                 theirs = self.values(reference)
                 result.reference = median(theirs)
-                result.reference_name = self.outputs[reference.setup][0].provider or reference.case
+                provider = self.outputs[reference.setup][0].provider
+                named = provider and reference.setup != row.setup
+                result.reference_name = provider if named else reference.case
         except Failure as failure:
             result.problems.append(str(failure))
         if ratios := [mine / other for mine, other in zip(ours, theirs)]:
@@ -226,10 +244,12 @@ def print_table(results: list[Result]) -> None:
     for result in results:
         row = result.row
         figures = map(cell, (result.ptrma, result.reference, result.ratio))
-        target = f"{'>=' if row.more_is_better else '<='} {row.target:g}"
+        sign = ">=" if row.more_is_better else "<="
+        target = "-" if row.target is None else f"{sign} {row.target:g}"
         line = layout.format(row.name, *figures, target, result.verdict, result.reference_name)
         print(line.rstrip())
     print("\nMicroseconds an operation; compute_kept and cpu_percent are percentages.")
+    print("per_ms is increments a millisecond, by all processes together.")
     print("Without a reference, the target is for ptrma's figure itself.")
 
 
@@ -298,7 +318,8 @@ def main() -> int:
         print(f"FAILED: {problem}")
     verdicts = Counter(result.verdict for result in results)
     print(
-        f"{verdicts['met']} met, {verdicts['missed']} missed, {verdicts['FAILED']} failed "
+        f"{verdicts['met']} met, {verdicts['missed']} missed, "
+        f"{verdicts['shown']} without a target, {verdicts['FAILED']} failed "
         f"(rounds: {args.rounds}, {time.monotonic() - start:.0f} s)"
     )
     return 1 if verdicts["FAILED"] else 0
