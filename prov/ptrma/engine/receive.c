@@ -53,7 +53,7 @@ struct ptrma_receive *ptrma_receive_new(struct ptrma_inbox *inbox,
 static void hand_up(struct ptrma_receive *receive, struct ptrma_receipt *receipt)
 {
 	struct ptrma_inbox *inbox = receive->inbox;
-	bool last = !receive->posted && !receive->pulls;
+	bool last = !receive->posted && !receive->pulls && !receive->ending;
 
 	receipt->context = receive->context;
 	receipt->flags = receive->flags;
@@ -78,12 +78,19 @@ static void unpost(struct ptrma_receive *receive)
 	receive->posted = false;
 }
 
+static void end(struct ptrma_receive *receive, enum ptrma_status status)
+{
+	receive->ending = PTRMA_OK;
+	hand_up(receive, &(struct ptrma_receipt){ .status = status, .tag = receive->wanted.tag });
+}
+
 void ptrma_receive_retire(struct ptrma_receive *receive, enum ptrma_status status)
 {
 	unpost(receive);
-	if (!receive->pulls)
-		hand_up(receive,
-			&(struct ptrma_receipt){ .status = status, .tag = receive->wanted.tag });
+	if (receive->pulls)
+		receive->ending = status;
+	else
+		end(receive, status);
 }
 
 bool ptrma_receive_admit(struct ptrma_receive *receive, const struct ptrma_envelope *envelope)
@@ -243,7 +250,9 @@ bool ptrma_receive_fill(struct ptrma_receive *receive, const struct ptrma_envelo
 void ptrma_inbox_pulled(const struct ptrma_op *op)
 {
 	struct ptrma_pull *pull = op->pull;
-	struct ptrma_sources *sources = sources_of(pull->receive);
+	struct ptrma_receive *receive = pull->receive;
+	struct ptrma_sources *sources = sources_of(receive);
+	enum ptrma_status ending = receive->pulls == 1 ? receive->ending : PTRMA_OK;
 
 	pull->note->status = op->status;
 	/* Without a connection the loan has ended at the sender too. */
@@ -254,8 +263,10 @@ void ptrma_inbox_pulled(const struct ptrma_op *op)
 		free(pull->note);
 	if (op->status)
 		pull->receipt.status = op->status;
-	pull->receive->pulls--;
-	hand_up(pull->receive, &pull->receipt);
+	receive->pulls--;
+	hand_up(receive, &pull->receipt);
+	if (ending)
+		end(receive, ending);
 	ptrma_source_put(sources, pull->receipt.source);
 	free(pull);
 }

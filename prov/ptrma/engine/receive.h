@@ -24,8 +24,9 @@ struct ptrma_receive {
 	void *context;
 	uint64_t flags;
 	bool tagged;
-	bool posted;  /* it takes further messages */
-	size_t pulls; /* under way into it */
+	bool posted;		  /* it takes further messages */
+	size_t pulls;		  /* under way into it */
+	enum ptrma_status ending; /* a failure to report after them */
 	size_t len, used, min_room;
 	size_t iov_count;
 	struct iovec iov[PTRMA_IOV_LIMIT];
