@@ -37,12 +37,54 @@ static size_t size_of(const struct unexpected *message)
 	return sizeof(*message) + message->envelope.payload_len;
 }
 
+static uint64_t fair_share(const struct ptrma_engine *engine)
+{
+	return ptrma_min(FAIR_SHARE, engine->env.params.unexpected_size / 2);
+}
+
+static void relieve_peer(struct ptrma_peer *peer)
+{
+	struct ptrma_message *note = ptrma_message_new(0);
+
+	/* Then the answer to its next message tells it. */
+	if (!note)
+		return;
+	note->peer = peer;
+	note->id = PTRMA_LOAN_RELIEF;
+	ptrma_control_return_loan(note, PTRMA_PATH_SELF_QUEUED);
+}
+
+/*
+ * A sender would hear that its backlog is gone only after lending one more message, and a program
+ * that relies on a small send to complete by itself would hang on that one.
+ */
+static void relieve(struct ptrma_engine *engine, struct ptrma_source *source)
+{
+	struct ptrma_port *port;
+	struct ptrma_peer *peer;
+
+	source->backlogged = false;
+	ptrma_list_for_each (&engine->ports, port, node) {
+		if (port->stats.unexpected_high_water <= engine->env.params.unexpected_size)
+			continue;
+		ptrma_list_for_each (&port->peers, peer, node) {
+			if (peer->source == source && peer->conn)
+				relieve_peer(peer);
+		}
+	}
+}
+
 static void forget(struct ptrma_inbox *inbox, struct unexpected *message)
 {
+	struct ptrma_source *source = message->envelope.source;
+
 	inbox->unexpected_count--;
 	inbox->unexpected_bytes -= size_of(message);
-	message->envelope.source->unexpected_bytes -= size_of(message);
-	ptrma_source_put(&inbox->engine->sources, message->envelope.source);
+	source->unexpected_bytes -= size_of(message);
+	if (source->backlogged && source->unexpected_bytes <= fair_share(inbox->engine) / 2 &&
+	    !inbox->closing)
+		relieve(inbox->engine, source);
+	ptrma_source_put(&inbox->engine->sources, source);
 	ptrma_list_remove(&message->lent);
 	free(message);
 }
@@ -92,6 +134,8 @@ static enum ptrma_status keep(struct ptrma_inbox *inbox, struct ptrma_matcher *m
 	ptrma_matcher_add_arrived(matcher, &message->arrived);
 	envelope->source->references++;
 	envelope->source->unexpected_bytes += size_of(message);
+	if (envelope->source->unexpected_bytes > fair_share(inbox->engine))
+		envelope->source->backlogged = true;
 	inbox->unexpected_count++;
 	inbox->unexpected_bytes += size_of(message);
 	inbox->stats->messages_unexpected++;
@@ -150,10 +194,8 @@ enum ptrma_status ptrma_inbox_arrive(struct ptrma_inbox *inbox, struct ptrma_pee
 
 bool ptrma_inbox_crowded(const struct ptrma_inbox *inbox, const struct ptrma_source *source)
 {
-	uint64_t cap = inbox->engine->env.params.unexpected_size;
-
-	return inbox->unexpected_bytes > cap && source &&
-	       source->unexpected_bytes > ptrma_min(FAIR_SHARE, cap / 2);
+	return inbox->unexpected_bytes > inbox->engine->env.params.unexpected_size && source &&
+	       source->unexpected_bytes > fair_share(inbox->engine);
 }
 
 void ptrma_inbox_lender_lost(struct ptrma_peer *peer, enum ptrma_status status)

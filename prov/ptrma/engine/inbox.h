@@ -8,6 +8,9 @@
 #include "engine/source.h"
 #include "engine/wire.h"
 
+/* The return of this loan, which never exists, says that the receiver is no longer crowded. */
+#define PTRMA_LOAN_RELIEF 0
+
 struct ptrma_engine;
 struct ptrma_inbox;
 struct ptrma_peer;

@@ -103,6 +103,10 @@ void ptrma_loan_returned(struct ptrma_peer *peer, const char *frame, size_t len)
 
 	if (len == sizeof(header)) {
 		memcpy(&header, frame, sizeof(header));
+		if (header.id == PTRMA_LOAN_RELIEF) {
+			peer->origin.crowded = false;
+			return;
+		}
 		loan = find_loan(peer, header.id);
 	}
 	if (!loan || header.status >= PTRMA_STATUS_COUNT || header.path >= PTRMA_PATH_COUNT) {

@@ -13,6 +13,7 @@ struct ptrma_source {
 	struct ptrma_name name; /* with a blank secret, unless it told us that */
 	size_t references;
 	size_t unexpected_bytes;
+	bool backlogged; /* it may have been told that the receiver is crowded */
 	/* The upper layer's memo of its address. */
 	uint64_t looked_up_in;
 	fi_addr_t addr;
