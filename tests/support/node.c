@@ -90,6 +90,7 @@ static struct fid_cq *bind_cq(struct node *node, const struct node_opts *opts, u
 static int open_endpoint(struct node *node, const struct node_opts *opts)
 {
 	struct fi_av_attr av_attr = { .type = opts->av_type ? opts->av_type : FI_AV_TABLE };
+	uint64_t rx_flags = FI_RECV | (opts->rx_selective ? FI_SELECTIVE_COMPLETION : 0);
 	int ret = fi_endpoint(node->domain, node->info, &node->ep, NULL);
 
 	if (ret)
@@ -98,8 +99,14 @@ static int open_endpoint(struct node *node, const struct node_opts *opts)
 	assert_ok(fi_ep_bind(node->ep, &node->av->fid, 0));
 	node->tx_cq =
 		bind_cq(node, opts, FI_TRANSMIT | (opts->selective ? FI_SELECTIVE_COMPLETION : 0));
-	if (!opts->no_rx_cq)
-		node->rx_cq = bind_cq(node, opts, FI_RECV);
+	if (opts->one_cq) {
+		node->rx_cq = node->tx_cq;
+		assert_ok(fi_ep_bind(node->ep, &node->rx_cq->fid, rx_flags));
+	} else if (!opts->no_rx_cq) {
+		node->rx_cq = bind_cq(node, opts, rx_flags);
+	}
+	node->sends = bind_counter(node, opts, FI_SEND);
+	node->receives = bind_counter(node, opts, FI_RECV);
 	node->reads = bind_counter(node, opts, FI_READ);
 	node->writes = bind_counter(node, opts, FI_WRITE);
 	node->remote_reads = bind_counter(node, opts, FI_REMOTE_READ);
@@ -137,12 +144,15 @@ void node_open(struct node *node, const struct node_opts *opts)
 void node_close(struct node *node)
 {
 	CLOSE(node->ep);
+	CLOSE(node->sends);
+	CLOSE(node->receives);
 	CLOSE(node->reads);
 	CLOSE(node->writes);
 	CLOSE(node->remote_reads);
 	CLOSE(node->remote_writes);
 	CLOSE(node->tx_cq);
-	CLOSE(node->rx_cq);
+	if (node->rx_cq != node->tx_cq)
+		CLOSE(node->rx_cq);
 	CLOSE(node->av);
 	CLOSE(node->domain);
 	CLOSE(node->fabric);

@@ -25,7 +25,7 @@
 struct node_opts {
 	uint64_t caps; /* FI_RMA | FI_ATOMIC */
 	uint64_t op_flags;
-	uint64_t counters; /* a counter each for FI_READ, FI_WRITE, FI_REMOTE_READ, _WRITE */
+	uint64_t counters; /* one each for FI_SEND, _RECV, _READ, _WRITE, _REMOTE_READ, _WRITE */
 	size_t tx_size;
 	int mr_mode;
 	enum fi_threading threading;
@@ -34,7 +34,9 @@ struct node_opts {
 	enum fi_cq_format cq_format; /* FI_CQ_FORMAT_DATA */
 	enum fi_wait_obj wait_obj;   /* FI_WAIT_NONE, on which ptrma sleeps too */
 	bool selective;
+	bool rx_selective;
 	bool no_rx_cq;
+	bool one_cq; /* rx_cq is tx_cq */
 
 	uint32_t addr_format;
 	char host[48];
@@ -53,7 +55,7 @@ struct node {
 	struct fid_domain *domain;
 	struct fid_av *av;
 	struct fid_cq *tx_cq, *rx_cq;
-	struct fid_cntr *reads, *writes, *remote_reads, *remote_writes;
+	struct fid_cntr *sends, *receives, *reads, *writes, *remote_reads, *remote_writes;
 	struct fid_ep *ep;
 	struct name name;
 };
