@@ -35,6 +35,8 @@ static struct ptrma_list *bucket(const struct ptrma_pattern *pattern,
 	uint64_t key =
 		(tag & ~pattern->ignore) + (pattern->directed ? (uintptr_t)source * golden : 0);
 
+	/* One round leaves tags that differ by some powers of two in clusters. */
+	key = (key ^ key >> 32) * golden;
 	return &buckets->heads[((key ^ key >> 32) * golden) >> (64 - buckets->bits)];
 }
 
