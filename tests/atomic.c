@@ -360,6 +360,33 @@ static void cq_data_reaches_the_target(void)
 	pair_close(&p);
 }
 
+/* It takes several frames, and only the last may raise the event. */
+static void long_fetch_with_cq_data(void)
+{
+	static uint64_t operands[2 * KIB], results[2 * KIB];
+	struct fi_ioc local = { operands, COUNT_OF(operands) }, result = { results, local.count };
+	struct fi_rma_ioc remote = { 0, local.count, 0 };
+	struct fi_msg_atomic msg = { &local, NULL, 1, 0, &remote, 1, FI_UINT64, FI_SUM, NULL, 77 };
+	struct fi_cq_err_entry entry;
+	struct pair p;
+
+	pair_open(&p, sizeof(operands), NULL);
+	p.served = true;
+	msg.addr = p.addr;
+	remote.key = p.key;
+	random_fill(operands, sizeof(operands));
+	assert_ok(fi_fetch_atomicmsg(p.ep, &msg, &result, NULL, 1, FI_REMOTE_CQ_DATA));
+	await(&p.origin, 1);
+	assert_bytes(results, p.model, sizeof(results));
+	for (size_t i = 0; i < COUNT_OF(operands); i++)
+		add_u64(p.model + 8 * i, operands[i]);
+
+	entry = pair_remote_entry(&p);
+	assert_int_equal(entry.data, 77);
+	assert_int_equal(entry.len, sizeof(operands));
+	pair_close(&p);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
@@ -372,6 +399,7 @@ int main(int argc, char **argv)
 		TEST(long_arrays),
 		TEST(elements_across_an_address_boundary),
 		TEST(cq_data_reaches_the_target),
+		TEST(long_fetch_with_cq_data),
 	};
 
 	return run_behaviour(argc, argv, tests, COUNT_OF(tests));

@@ -3,8 +3,10 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "support/pair.h"
+#include "support/process.h"
 
 #define LOCAL_COUNTERS (FI_READ | FI_WRITE)
 #define REMOTE_COUNTERS (FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -197,6 +199,36 @@ static void region_counts_what_changes_it(void)
 	pair_close(&p);
 }
 
+/* Not only the range that comes last. An empty write is not checked, and so cannot count. */
+static void region_counts_each_range(void)
+{
+	struct region other = { .len = 8 };
+	uint8_t *buf = random_buffer(16);
+	struct fi_rma_iov ranges[2];
+	struct pair p;
+
+	pair_open(&p, 8, &(struct node_opts){ .caps = EVENT_CAPS });
+	p.served = true;
+	pair_set_region(&p, (struct region){ .len = 8, .counted = true });
+	region_open(&other, &p.target);
+	ranges[0] = (struct fi_rma_iov){ 0, 8, p.key };
+	ranges[1] = (struct fi_rma_iov){ 0, 8, other.key };
+
+	assert_ok(fi_writemsg(p.ep,
+			      &(struct fi_msg_rma){ &(struct iovec){ buf, 16 }, NULL, 1, p.addr,
+						    ranges, 2, NULL, 0 },
+			      0));
+	await(&p.origin, 1);
+	memcpy(p.model, buf, 8);
+	memcpy(other.model, buf + 8, 8);
+	assert_count(&p, (struct count){ .cntr = p.region.cntr, .value = 1 });
+	pair_write(&p, 0, 0);
+	assert_count(&p, (struct count){ .cntr = p.region.cntr, .value = 1 });
+	free(buf);
+	region_close(&other);
+	pair_close(&p);
+}
+
 struct drain {
 	uint64_t first, end;
 };
@@ -313,6 +345,60 @@ static void waits_end_by_timeout_or_signal(void)
 	pair_close(&p);
 }
 
+struct reader {
+	pthread_t thread;
+	_Atomic pid_t tid;
+	struct fid_cq *cq;
+};
+
+static void *note_and_read(void *arg)
+{
+	struct reader *reader = arg;
+
+	reader->tid = gettid();
+	return read_until_signalled(reader->cq);
+}
+
+static void await_sleep(const struct reader *reader)
+{
+	while (!reader->tid || !thread_sleeps(reader->tid))
+		sleep_ms(1);
+}
+
+static void signal_ends_every_wait(void)
+{
+	struct reader readers[3] = { 0 };
+	struct pair p;
+
+	pair_open(&p, 8, NULL);
+	assert_pair_works(&p);
+	for (size_t i = 0; i < COUNT_OF(readers); i++) {
+		readers[i].cq = p.origin.tx_cq;
+		assert_int_equal(
+			pthread_create(&readers[i].thread, NULL, note_and_read, &readers[i]), 0);
+		await_sleep(&readers[i]);
+	}
+	assert_ok(fi_cq_signal(p.origin.tx_cq));
+	for (size_t i = 0; i < COUNT_OF(readers); i++)
+		assert_int_equal(pthread_join(readers[i].thread, NULL), 0);
+	pair_close(&p);
+}
+
+/* With automatic progress the failure is often there before the wait begins. */
+static void counter_wait_reports_an_earlier_failure_once(void)
+{
+	struct pair p;
+
+	pair_open(&p, 8, &(struct node_opts){ .counters = FI_WRITE });
+	assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, ~p.key, &p));
+	await_entry(&p.origin, &p, FI_ENOKEY);
+	assert_returns(fi_cntr_wait(p.origin.writes, 1, -1), -FI_EAVAIL);
+	assert_returns(fi_cntr_wait(p.origin.writes, 1, 0), -FI_ETIMEDOUT);
+	pair_write(&p, 0, 8);
+	assert_ok(fi_cntr_wait(p.origin.writes, 1, -1));
+	pair_close(&p);
+}
+
 static void manual_progress_is_automatic_too(void)
 {
 	struct pair p;
@@ -335,9 +421,12 @@ int main(int argc, char **argv)
 		TEST(counter_alone_drives_many_operations),
 		TEST(endpoint_counts_remote_accesses),
 		TEST(region_counts_what_changes_it),
+		TEST(region_counts_each_range),
 		TEST(full_target_cq_loses_nothing),
 		REMOTE_TEST(sleeping_target_is_woken),
 		TEST(waits_end_by_timeout_or_signal),
+		TEST(signal_ends_every_wait),
+		TEST(counter_wait_reports_an_earlier_failure_once),
 		TEST(manual_progress_is_automatic_too),
 	};
 

@@ -2,9 +2,11 @@
 #include "process.h"
 
 #include <dirent.h>
+#include <linux/futex.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 #include "runner.h"
 
@@ -137,4 +139,20 @@ uint64_t thread_status(pid_t tid, const char *field, int base)
 	if (!status_line(tid, field, line, sizeof(line)))
 		fail_test("thread %d has no %s", tid, field);
 	return strtoull(line + strlen(field) + 1, NULL, base);
+}
+
+bool thread_sleeps(pid_t tid)
+{
+	char line[256] = "", *rest;
+	FILE *file;
+
+	snprintf(line, sizeof(line), "/proc/self/task/%d/syscall", tid);
+	file = fopen(line, "re");
+	if (!file || !fgets(line, sizeof(line), file))
+		skip_test("this kernel does not show a thread's system call");
+	fclose(file);
+	/* The call's number, then the futex's address and the operation. */
+	if (strtol(line, &rest, 10) != SYS_futex || !strtoull(rest, &rest, 16))
+		return false;
+	return (strtol(rest, NULL, 16) & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET;
 }

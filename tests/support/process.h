@@ -38,5 +38,7 @@ size_t mapping_count(const char *text);
 size_t named_threads(pid_t pid, pid_t *tids, size_t room);
 /* A number from /proc/TID/status, such as "SigBlk" in base 16. */
 uint64_t thread_status(pid_t tid, const char *field, int base);
+/* Asleep on a condition variable, as opposed to running or waiting for a mutex. */
+bool thread_sleeps(pid_t tid);
 
 #endif
