@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: MIT */
+/* A writer that a full shm ring has refused is told of room, whoever comes to see it first. */
+#include "link/shm/shm.h"
+
+#include "unit.h"
+
+static unsigned int told;
+
+static void on_frame(struct ptrma_conn *conn, const char *frame, size_t len)
+{
+}
+
+static void on_writable(struct ptrma_conn *conn)
+{
+	told++;
+}
+
+static bool write_frame(struct shm_conn *shm)
+{
+	if (!ptrma_shm_reserve(&shm->conn, 8, PTRMA_SLOT_CONTROL))
+		return false;
+	ptrma_shm_commit(&shm->conn, 8);
+	return true;
+}
+
+static void check_told_of_room(bool other_frame_first)
+{
+	static const struct ptrma_link_upcalls up = { .frame = on_frame, .writable = on_writable };
+	static struct ptrma_link_env env = { .up = &up };
+	static struct ptrma_ring out, in;
+	static struct shm_board board;
+	static struct shm_side side;
+	struct shm_link link = { .link.env = &env, .directory.board = &board };
+	struct shm_conn shm = {
+		.conn.link = &link.link, .ours = &side, .reader.ring = &in, .writer.ring = &out
+	};
+	struct ptrma_ring_end reader = { .ring = &out };
+	bool wake_writer = false;
+
+	memset(&out, 0, sizeof(out));
+	ptrma_list_init(&link.active);
+	ptrma_list_init(&shm.poll_node);
+	told = 0;
+	while (write_frame(&shm))
+		;
+	ptrma_shm_poll(&link.link, 0);
+	assert_int_equal(told, 0);
+
+	assert_true(ptrma_ring_deliver(&reader, &shm.conn, &wake_writer) > 0);
+	assert_true(wake_writer);
+	if (other_frame_first)
+		assert_true(write_frame(&shm));
+	ptrma_shm_poll(&link.link, 0);
+	assert_int_equal(told, 1);
+}
+
+static void poll_sees_the_room(void **state)
+{
+	check_told_of_room(false);
+}
+
+static void another_frame_sees_the_room_first(void **state)
+{
+	check_told_of_room(true);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(poll_sees_the_room),
+		cmocka_unit_test(another_frame_sees_the_room_first),
+	};
+
+	return run_unit_tests(tests);
+}
