@@ -36,5 +36,5 @@ openmpi_allow_anywhere() {
 # Keeps the traffic of a one-host job on the loopback interface.
 openmpi_use_loopback() {
 	export OMPI_MCA_oob_tcp_if_include=lo
-	export OMPI_MCA_btl_tcp_if_include=lo FI_PTRMA_IFACE=lo FI_SOCKETS_IFACE=lo
+	export OMPI_MCA_btl_tcp_if_include=lo FI_PTRMA_IFACE=lo FI_SOCKETS_IFACE=lo FI_TCP_IFACE=lo
 }

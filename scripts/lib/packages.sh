@@ -18,13 +18,15 @@ package_table() {
 		mpi    openmpi-bin     command:ompi_info     Open MPI 4.1 or later, built with libfabric
 		mpi    libopenmpi-dev  command:mpicc         Open MPI's mpicc and headers
 		mpi    jq              command:jq            jq
+		python python3-mpi4py  python:mpi4py         mpi4py, for /usr/bin/python3
 		test   libcmocka-dev   module:cmocka         cmocka, with headers
 		test   libjansson-dev  module:jansson        jansson, with headers
-		test   libfabric-bin   command:fi_info       libfabric's fi_info
+		test   libfabric-bin   command:fi_info       libfabric's fi_info and fi_pingpong
 		test   iproute2        command:ip            iproute2
 		test   util-linux      command:setpriv       util-linux (unshare, nsenter, setpriv)
 		test   mount           command:mount         mount
 		test   spin            command:spin          the Spin model checker
+		suites libcoarrays-openmpi-dev  command:cafrun  OpenCoarrays for Open MPI, with its tests
 		lint   git             command:git           git
 		lint   clang-format    command:clang-format  clang-format
 		lint   clang-tidy      command:clang-tidy    clang-tidy
@@ -51,6 +53,7 @@ is_installed() {
 	case $2 in
 	command:*) command -v "$name" ;;
 	module:*) pkg-config --exists "$name" ;;
+	python:*) /usr/bin/python3 -c "import $name" ;;
 	header:*) cc -E -include "$name" -xc /dev/null ;;
 	esac >/dev/null 2>&1
 }

@@ -1,17 +1,14 @@
 // SPDX-License-Identifier: MIT
 /*
- * usage: epochs FLAVOUR [CASE TO LEAVE OUT...]
- *
  * Every operation under every kind of synchronization, from every rank to every rank, itself
  * included. After each round all that was fetched is checked, and every word of every window.
- * A case is the name of an operation, of a synchronization, or SYNC/OPERATION.
+ * A case is the name of an operation, of a synchronization, or SYNC/OPERATION; "nocheck" is the
+ * use of MPI_MODE_NOCHECK.
  */
 #include <stdio.h>
 #include <string.h>
 
 #include "window.h"
-
-#define ARRAY_SIZE(a) ((int)(sizeof(a) / sizeof((a)[0])))
 
 /* Each origin has a slot in each window. */
 #define SLOT 20000
@@ -213,7 +210,7 @@ static void by_lock_all(const struct operation *op)
 /* Checks while the epoch is open, so the flush alone must have made the data visible. */
 static void by_flush(const struct operation *op)
 {
-	MPI_Win_lock_all(MPI_MODE_NOCHECK, w.win);
+	MPI_Win_lock_all(is_left_out("nocheck") ? 0 : MPI_MODE_NOCHECK, w.win);
 	for (int target = 0; target < RANKS; target++) {
 		op->issue(target);
 		MPI_Win_flush(target, w.win);
@@ -301,20 +298,12 @@ static void start_round(void)
 	MPI_Barrier(MPI_COMM_WORLD);
 }
 
-static bool is_listed(const char *name, char **list)
-{
-	while (*list && strcmp(*list, name) != 0)
-		list++;
-	return *list;
-}
-
-static void run_case(const struct sync *sync, const struct operation *op, char **left_out)
+static void run_case(const struct sync *sync, const struct operation *op)
 {
 	char name[64];
 
 	snprintf(name, sizeof(name), "%s/%s", sync->name, op->name);
-	if (is_listed(name, left_out) || is_listed(sync->name, left_out) ||
-	    is_listed(op->name, left_out))
+	if (is_left_out(name) || is_left_out(sync->name) || is_left_out(op->name))
 		return;
 	for (int i = 0; i < (op->takes_count ? ARRAY_SIZE(counts) : 1); i++) {
 		count = counts[i];
@@ -325,20 +314,15 @@ static void run_case(const struct sync *sync, const struct operation *op, char *
 	}
 }
 
-int main(int argc, char **argv)
+void test_epochs(const char *flavour)
 {
 	const struct operation increments = { "increment", increment, increment_effect, false };
 	const struct sync contended = { "contended_lock", by_contended_lock };
 
-	MPI_Init(&argc, &argv);
-	if (argc < 2)
-		fail("usage: %s FLAVOUR [CASE TO LEAVE OUT...]", argv[0]);
-	window_open(&w, argv[1], WORDS);
+	window_open(&w, flavour, WORDS, MPI_INFO_NULL);
 	for (int s = 0; s < ARRAY_SIZE(syncs); s++)
 		for (int o = 0; o < ARRAY_SIZE(operations); o++)
-			run_case(&syncs[s], &operations[o], argv + 2);
-	run_case(&contended, &increments, argv + 2);
+			run_case(&syncs[s], &operations[o]);
+	run_case(&contended, &increments);
 	window_close(&w);
-	MPI_Finalize();
-	return 0;
 }

@@ -1,15 +1,12 @@
 // SPDX-License-Identifier: MIT
 /*
- * usage: passive FLAVOUR, in an empty directory that the ranks share
- *
  * The even ranks leave MPI, and stay out until the odd ones say by a file that they have locked,
  * put, got, accumulated, fetched and swapped on each of them. There is no clock: a job that needs
  * its targets never ends. On two hosts each origin has one target at home and one away.
+ *
+ * Without the case "locks" the epochs have MPI_MODE_NOCHECK, which is safe as no two origins put to
+ * the same words. Without "default_info" the window promises one operation for each word.
  */
-#include <stdio.h>
-#include <time.h>
-#include <unistd.h>
-
 #include "window.h"
 
 #define BLOCK 20000
@@ -27,27 +24,8 @@ enum {
 #define INITIAL RANKS
 
 static struct window w;
-
-static void signal_file(int rank)
-{
-	char name[32];
-	FILE *file;
-
-	snprintf(name, sizeof(name), "signal.%d", rank);
-	file = fopen(name, "wx");
-	if (!file || fclose(file))
-		fail("cannot create %s", name);
-}
-
-static void await_file(int rank)
-{
-	const struct timespec nap = { .tv_nsec = 1000000 };
-	char name[32];
-
-	snprintf(name, sizeof(name), "signal.%d", rank);
-	while (access(name, F_OK))
-		nanosleep(&nap, NULL);
-}
+static const char *signal_name;
+static int lock_mode;
 
 static void get_then_put(int target)
 {
@@ -55,7 +33,7 @@ static void get_then_put(int target)
 	int first = BLOCKS + w.rank * BLOCK;
 	MPI_Aint disp = window_disp(&w, target, first);
 
-	MPI_Win_lock(MPI_LOCK_EXCLUSIVE, target, 0, w.win);
+	MPI_Win_lock(MPI_LOCK_EXCLUSIVE, target, lock_mode, w.win);
 	MPI_Get(block, BLOCK, MPI_INT64_T, target, disp, BLOCK, MPI_INT64_T, w.win);
 	MPI_Win_flush(target, w.win);
 	for (int i = 0; i < BLOCK; i++) {
@@ -73,7 +51,7 @@ static void atomics(int target)
 	const int64_t new = pattern(w.rank, target, SWAPPED + w.rank);
 	int64_t ticket, swapped;
 
-	MPI_Win_lock_all(0, w.win);
+	MPI_Win_lock_all(lock_mode, w.win);
 	MPI_Accumulate(&addend, 1, MPI_INT64_T, target, window_disp(&w, target, SUM), 1,
 		       MPI_INT64_T, MPI_SUM, w.win);
 	MPI_Fetch_and_op(&one, &ticket, MPI_INT64_T, target, window_disp(&w, target, TICKETS),
@@ -91,21 +69,21 @@ static void atomics(int target)
 static void be_origin(void)
 {
 	for (int target = 0; target < RANKS; target += 2)
-		await_file(target);
+		await_file(signal_name, target);
 	for (int target = 0; target < RANKS; target += 2) {
 		get_then_put(target);
 		atomics(target);
 	}
-	signal_file(w.rank);
+	signal_file(signal_name, w.rank);
 }
 
 static void be_target(void)
 {
 	static int64_t model[WORDS];
 
-	signal_file(w.rank);
+	signal_file(signal_name, w.rank);
 	for (int origin = 1; origin < RANKS; origin += 2)
-		await_file(origin);
+		await_file(signal_name, origin);
 
 	for (int i = 0; i < WORDS; i++)
 		model[i] = pattern(INITIAL, w.rank, i);
@@ -121,12 +99,17 @@ static void be_target(void)
 		expect("window word", i, w.words[i], model[i]);
 }
 
-int main(int argc, char **argv)
+void test_passive(const char *flavour)
 {
-	MPI_Init(&argc, &argv);
-	if (argc != 2)
-		fail("usage: %s FLAVOUR", argv[0]);
-	window_open(&w, argv[1], WORDS);
+	MPI_Info info;
+
+	signal_name = flavour;
+	lock_mode = is_left_out("locks") ? MPI_MODE_NOCHECK : 0;
+	MPI_Info_create(&info);
+	if (is_left_out("default_info"))
+		MPI_Info_set(info, "accumulate_ops", "same_op");
+	window_open(&w, flavour, WORDS, info);
+	MPI_Info_free(&info);
 	/* No lock: that would make contact with other ranks while they still call MPI. */
 	for (int i = 0; i < WORDS; i++)
 		w.words[i] = pattern(INITIAL, w.rank, i);
@@ -138,6 +121,4 @@ int main(int argc, char **argv)
 		be_target();
 
 	window_close(&w);
-	MPI_Finalize();
-	return 0;
 }

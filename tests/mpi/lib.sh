@@ -1,0 +1,162 @@
+# SPDX-License-Identifier: MIT
+# shellcheck shell=bash
+# shellcheck disable=SC2034 # the scripts that read this file use what it sets
+# How the tests start each MPI. They run in the build directory, and $here is this one.
+
+# shellcheck source=scripts/lib/openmpi.sh
+. "${here:?}/../../scripts/lib/openmpi.sh"
+
+provider=${PTRMA_MPI_PROVIDER:-ptrma}
+# The user's tuning would change which links carry the operations.
+unset "${!FI_PTRMA_@}"
+export FI_PROVIDER=$provider
+
+die() {
+	echo "$*" >&2
+	exit 1
+}
+
+skip() {
+	echo "skipped: $*"
+	exit 77
+}
+
+lacks() {
+	[ "${CI-}" != true ] || die "CI must provide $*"
+	skip "needs $*"
+}
+
+# Each use_MPI sets mpirun, mpicc, options, and one_host and two_hosts, the options for those.
+# It also sets what must reach the provider: messages (true or false), and in windows, the name of
+# the MPI's way with them. tests/mpi/statistics.jq knows these.
+use_openmpi() {
+	[ "$(openmpi_major "$mpirun")" = "$1" ] && command -v "$mpicc" >/dev/null || return
+	# Four ranks may have two cores, and Open MPI cannot tell when they are on two hosts.
+	one_host=(--bind-to none)
+	export OMPI_MCA_mpi_yield_when_idle=1
+	[ "$provider" = ptrma ] || export OMPI_MCA_opal_common_ofi_provider_include=$provider
+	openmpi_allow_anywhere
+	read -ra options < <(openmpi_ofi_options "$1")
+	two_hosts=(--bind-to none --host "na:2,nb:2" "${@:2}" "$here/agent" -x FI_PROVIDER_PATH)
+	messages=false windows=osc/rdma
+}
+
+use_ompi4() {
+	mpirun=$(openmpi_mpirun) || true
+	mpicc=${mpirun%mpirun*}mpicc${mpirun##*mpirun}
+	use_openmpi 4 --mca plm_rsh_agent ||
+		lacks "Open MPI 4 (Debian: openmpi-bin libopenmpi-dev)"
+}
+
+use_ompi4pt2pt() {
+	use_ompi4
+	options=(--mca pml cm --mca mtl ofi --mca osc pt2pt)
+	messages=true windows=messages
+}
+
+use_ompi4rdma() {
+	use_ompi4
+	options=(--mca pml cm --mca mtl ofi --mca btl "self,ofi" --mca osc "sm,rdma"
+		--mca osc_rdma_btls ofi --mca osc_rdma_priority 90)
+	messages=true
+}
+
+use_ompi5() {
+	[ -n "${PTRMA_OMPI5_PREFIX-}" ] || lacks "Open MPI 5, named by PTRMA_OMPI5_PREFIX"
+	mpirun=$PTRMA_OMPI5_PREFIX/bin/mpirun
+	mpicc=$PTRMA_OMPI5_PREFIX/bin/mpicc
+	# conda-forge's wrapper names a compiler that its package does not bring.
+	export OMPI_CC=${OMPI_CC:-cc}
+	use_openmpi 5 --prtemca plm_ssh_agent ||
+		die "PTRMA_OMPI5_PREFIX: $PTRMA_OMPI5_PREFIX holds no Open MPI 5"
+}
+
+# Nothing but FI_PROVIDER_PATH speaks for ptrma.
+use_ompi5auto() {
+	use_ompi5
+	if [ "$provider" = ptrma ]; then
+		options=()
+		unset FI_PROVIDER
+	else
+		options=(--mca pml cm --mca mtl ofi)
+	fi
+	messages=true
+}
+
+use_mpich() {
+	[ -n "${PTRMA_MPICH_PREFIX-}" ] || lacks "MPICH, named by PTRMA_MPICH_PREFIX"
+	mpirun=$PTRMA_MPICH_PREFIX/bin/mpiexec.hydra
+	mpicc=$PTRMA_MPICH_PREFIX/bin/mpicc
+	[ -x "$mpirun" ] || die "PTRMA_MPICH_PREFIX: $PTRMA_MPICH_PREFIX holds no MPICH"
+	export MPICH_CC=${MPICH_CC:-cc} MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1
+	# conda-forge's wrapper leaves no library path in the program.
+	options=(-genv LD_LIBRARY_PATH "$PTRMA_MPICH_PREFIX/lib")
+	one_host=(-launcher fork -hosts 127.0.0.1)
+	two_hosts=(-launcher ssh -launcher-exec "$here/agent" -hosts "na:2,nb:2")
+	messages=true windows=mpich
+}
+
+# Each place_HOSTS sets launcher, the command before the job's options.
+place_onehost() {
+	openmpi_use_loopback
+	launcher=("$mpirun" "${one_host[@]}")
+}
+
+place_twohosts() {
+	PATH=$PATH:/usr/sbin:/sbin command -v ip >/dev/null || lacks "ip (Debian: iproute2)"
+	launcher=("$here/two-hosts" "$mpirun" "${two_hosts[@]}")
+}
+
+# Makes $work, with copies of all that ranks need: without capabilities, root cannot read a user's
+# tree.
+make_work_directory() {
+	command -v jq >/dev/null || lacks jq
+	work=$(mktemp -d)
+	trap 'rm -rf "$work"' EXIT
+	cp "$here/powerless" "$work"
+	[ "$provider" != ptrma ] || cp prov/ptrma/.libs/libptrma-fi.so "$work"
+	export FI_PROVIDER_PATH=$work FI_PTRMA_STATS=$work/stats TMPDIR=$work
+}
+
+# watch SECONDS COMMAND...: most faults show as a hang.
+watch() {
+	echo "${*:2}"
+	timeout --foreground --verbose --kill-after=5 "$@" </dev/null
+}
+
+# check_statistics EXPRESSION: of tests/mpi/statistics.jq's checks, on the file $FI_PTRMA_STATS.
+check_statistics() {
+	local complaints
+
+	[ "$provider" = ptrma ] || return 0
+	[ -s "$FI_PTRMA_STATS" ] || die "the job did not use ptrma: it wrote no statistics"
+	cat "$FI_PTRMA_STATS"
+	complaints=$(jq -rs -L "$here" "include \"statistics\"; $1" "$FI_PTRMA_STATS") ||
+		die "the statistics cannot be read"
+	[ -z "$complaints" ] || die "$complaints"
+}
+
+# each_at_once JOBS FUNCTION NAME...: calls FUNCTION NAME for each name, in an empty directory and
+# with a statistics file of its own. Prints the output of those that fail, and fails if any did.
+each_at_once() {
+	local jobs=$1 function=$2 name running=0 failed=0
+
+	shift 2
+	for name; do
+		((++running <= jobs)) || wait -n || true
+		mkdir "$work/run.$name"
+		(
+			cd "$work/run.$name" || exit
+			FI_PTRMA_STATS=$PWD/stats TMPDIR=$PWD "$function" "$name" >log 2>&1
+			touch finished
+		) &
+	done
+	wait
+	for name; do
+		[ ! -f "$work/run.$name/finished" ] || continue
+		echo "FAILED: $name"
+		sed 's/^/    /' "$work/run.$name/log"
+		failed=$((failed + 1))
+	done
+	[ "$failed" = 0 ] || die "$failed of $# failed"
+}
