@@ -39,6 +39,7 @@ int ptrma_engine_open(struct ptrma_engine *engine, struct ptrma_control_upcalls 
 	ptrma_lock_init(&engine->lock);
 	ptrma_list_init(&engine->ports);
 	ptrma_list_init(&engine->ready);
+	ptrma_list_init(&engine->chores);
 	ptrma_list_init(&engine->stalled);
 	ptrma_heap_init(&env->heap);
 	env->heap.lock = &engine->lock;
@@ -125,8 +126,18 @@ bool ptrma_engine_inherited(const struct ptrma_engine *engine)
 
 void ptrma_engine_run_ready(struct ptrma_engine *engine)
 {
-	while (!ptrma_list_empty(&engine->ready))
-		ptrma_peer_run(ptrma_list_pop(&engine->ready, struct ptrma_peer, work));
+	for (;;) {
+		if (!ptrma_list_empty(&engine->ready)) {
+			ptrma_peer_run(ptrma_list_pop(&engine->ready, struct ptrma_peer, work));
+		} else if (!ptrma_list_empty(&engine->chores)) {
+			struct ptrma_delayed *chore =
+				ptrma_list_pop(&engine->chores, struct ptrma_delayed, node);
+
+			chore->run(chore);
+		} else {
+			return;
+		}
+	}
 }
 
 bool ptrma_engine_poll(struct ptrma_engine *engine, uint64_t now)

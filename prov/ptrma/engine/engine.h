@@ -16,6 +16,7 @@ struct ptrma_engine {
 	struct ptrma_sources sources;
 	struct ptrma_list ports;
 	struct ptrma_list ready;   /* peers with something to do; empty whenever the lock is free */
+	struct ptrma_list chores;  /* the upper layer's struct ptrma_delayed, run with those */
 	struct ptrma_list stalled; /* peers to try again at the next poll */
 	size_t outstanding;	   /* operations posted and not complete */
 	uint64_t requests;	   /* ever received */
@@ -40,7 +41,7 @@ void ptrma_engine_run_ready(struct ptrma_engine *engine);
 
 static inline void ptrma_engine_settle(struct ptrma_engine *engine)
 {
-	if (!ptrma_list_empty(&engine->ready))
+	if (!ptrma_list_empty(&engine->ready) || !ptrma_list_empty(&engine->chores))
 		ptrma_engine_run_ready(engine);
 }
 

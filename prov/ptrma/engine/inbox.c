@@ -21,11 +21,11 @@ struct unexpected {
 };
 
 void ptrma_inbox_init(struct ptrma_inbox *inbox, struct ptrma_engine *engine,
-		      struct ptrma_stats *stats, const struct ptrma_inbox_upcalls *up)
+		      const struct ptrma_inbox_upcalls *up)
 {
-	*inbox = (struct ptrma_inbox){
-		.engine = engine, .stats = stats, .up = up, .min_multi_recv = DEFAULT_MIN_MULTI_RECV
-	};
+	*inbox = (struct ptrma_inbox){ .engine = engine,
+				       .up = up,
+				       .min_multi_recv = DEFAULT_MIN_MULTI_RECV };
 	for (size_t i = 0; i < count_of(inbox->matchers); i++)
 		ptrma_matcher_init(&inbox->matchers[i]);
 	ptrma_list_init(&inbox->claimed);
@@ -46,6 +46,7 @@ static void relieve_peer(struct ptrma_peer *peer)
 {
 	struct ptrma_message *note = ptrma_message_new(0);
 
+	peer->target.crowded = false;
 	/* Then the answer to its next message tells it. */
 	if (!note)
 		return;
@@ -89,15 +90,36 @@ static void forget(struct ptrma_inbox *inbox, struct unexpected *message)
 	free(message);
 }
 
-static void forget_all(struct ptrma_inbox *inbox, struct ptrma_list *messages)
+static void discard(struct ptrma_inbox *inbox, struct unexpected *message)
 {
-	while (!ptrma_list_empty(messages))
-		forget(inbox, ptrma_list_pop(messages, struct unexpected, arrived.order));
+	ptrma_envelope_discard(&message->envelope);
+	forget(inbox, message);
+}
+
+void ptrma_inbox_forget_port(struct ptrma_inbox *inbox, const struct ptrma_port *port)
+{
+	struct unexpected *message;
+
+	for (size_t i = 0; i < count_of(inbox->matchers); i++) {
+		ptrma_list_for_each (&inbox->matchers[i].arrived, message, arrived.order) {
+			if (port && message->envelope.port != port)
+				continue;
+			ptrma_matcher_remove_arrived(&inbox->matchers[i], &message->arrived);
+			discard(inbox, message);
+		}
+	}
+	ptrma_list_for_each (&inbox->claimed, message, arrived.order) {
+		if (port && message->envelope.port != port)
+			continue;
+		ptrma_list_remove(&message->arrived.order);
+		discard(inbox, message);
+	}
 }
 
 void ptrma_inbox_destroy(struct ptrma_inbox *inbox)
 {
 	inbox->closing = true;
+	ptrma_inbox_forget_port(inbox, NULL);
 	for (size_t i = 0; i < count_of(inbox->matchers); i++) {
 		struct ptrma_matcher *matcher = &inbox->matchers[i];
 
@@ -105,10 +127,8 @@ void ptrma_inbox_destroy(struct ptrma_inbox *inbox)
 			ptrma_receive_retire(ptrma_list_first(&matcher->wanted,
 							      struct ptrma_receive, wanted.order),
 					     PTRMA_CANCELED);
-		forget_all(inbox, &matcher->arrived);
 		ptrma_matcher_destroy(matcher);
 	}
-	forget_all(inbox, &inbox->claimed);
 	while (!ptrma_list_empty(&inbox->spare))
 		free(ptrma_list_pop(&inbox->spare, struct ptrma_receive, wanted.order));
 }
@@ -138,9 +158,9 @@ static enum ptrma_status keep(struct ptrma_inbox *inbox, struct ptrma_matcher *m
 		envelope->source->backlogged = true;
 	inbox->unexpected_count++;
 	inbox->unexpected_bytes += size_of(message);
-	inbox->stats->messages_unexpected++;
-	inbox->stats->unexpected_high_water =
-		ptrma_max(inbox->stats->unexpected_high_water, inbox->unexpected_bytes);
+	envelope->port->stats.messages_unexpected++;
+	envelope->port->stats.unexpected_high_water =
+		ptrma_max(envelope->port->stats.unexpected_high_water, inbox->unexpected_bytes);
 	return PTRMA_OK;
 }
 
@@ -167,6 +187,7 @@ enum ptrma_status ptrma_inbox_arrive(struct ptrma_inbox *inbox, struct ptrma_pee
 	struct ptrma_matcher *matcher = &inbox->matchers[request->kind == PTRMA_KIND_TAGGED_SEND];
 	struct ptrma_span spans[PTRMA_IOV_LIMIT];
 	struct ptrma_envelope envelope = {
+		.port = peer->port,
 		.source = peer->source,
 		.tag = request->key,
 		.len = request->len,
@@ -229,12 +250,6 @@ static void describe(struct ptrma_inbox *inbox, const struct ptrma_receive_attr 
 	receipt.flags = attr->flags;
 	receipt.tagged = attr->tagged;
 	inbox->up->received(inbox, &receipt);
-}
-
-static void discard(struct ptrma_inbox *inbox, struct unexpected *message)
-{
-	ptrma_envelope_discard(&message->envelope);
-	forget(inbox, message);
 }
 
 static void peek(struct ptrma_inbox *inbox, const struct ptrma_receive_attr *attr)

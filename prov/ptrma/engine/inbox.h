@@ -14,6 +14,7 @@
 struct ptrma_engine;
 struct ptrma_inbox;
 struct ptrma_peer;
+struct ptrma_port;
 
 /* How a receive, or one message of a multi-receive buffer, has ended. */
 struct ptrma_receipt {
@@ -27,6 +28,7 @@ struct ptrma_receipt {
 	void *buf;
 	uint64_t len, overflow, tag, cq_data;
 	struct ptrma_source *source;
+	struct ptrma_port *port; /* at which the message arrived */
 };
 
 struct ptrma_inbox_upcalls {
@@ -39,12 +41,12 @@ struct ptrma_inbox_upcalls {
 
 struct ptrma_inbox {
 	struct ptrma_engine *engine;
-	struct ptrma_stats *stats;
 	const struct ptrma_inbox_upcalls *up;
 	struct ptrma_matcher matchers[2]; /* untagged, tagged */
 	struct ptrma_list claimed;
 	struct ptrma_list spare;
 	size_t unexpected_count, unexpected_bytes;
+	size_t pulls; /* loans being read */
 	size_t min_multi_recv;
 	bool closing;
 };
@@ -60,9 +62,12 @@ struct ptrma_receive_attr {
 };
 
 void ptrma_inbox_init(struct ptrma_inbox *inbox, struct ptrma_engine *engine,
-		      struct ptrma_stats *stats, const struct ptrma_inbox_upcalls *up);
-/* After the peers that feed it. */
+		      const struct ptrma_inbox_upcalls *up);
+/* With no pull under way. Loans that it holds go back unread. */
 void ptrma_inbox_destroy(struct ptrma_inbox *inbox);
+
+/* For a shared inbox, after closing one of its ports: drops the messages that came by it. */
+void ptrma_inbox_forget_port(struct ptrma_inbox *inbox, const struct ptrma_port *port);
 
 /* On an error the reservation is still the caller's. ptrma_engine_settle() must follow. */
 int ptrma_inbox_post(struct ptrma_inbox *inbox, const struct ptrma_receive_attr *attr);

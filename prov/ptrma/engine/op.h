@@ -26,12 +26,13 @@ struct ptrma_cursor {
 
 struct ptrma_op {
 	struct ptrma_list node;
-	void *context;
-	uint64_t flags; /* libfabric's */
+	void *owner, *context; /* the upper layer's */
+	uint64_t flags;	       /* libfabric's */
 	uint64_t cq_data;
 	uint64_t len;
 	enum ptrma_kind kind;
 	uint8_t op, datatype;
+	uint8_t rx_context;
 	bool awaited;		    /* of a message: its success will be reported */
 	unsigned int segment_count; /* at least one */
 

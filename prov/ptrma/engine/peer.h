@@ -43,6 +43,7 @@ struct ptrma_target {
 	/* Owed to the origin: acks, then perhaps one failure. */
 	uint32_t acks, credit;
 	enum ptrma_status failure;
+	bool crowded; /* as of its last message */
 	bool hurried; /* somebody waits for them */
 	struct ptrma_delayed unhurried;
 };

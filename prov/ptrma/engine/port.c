@@ -26,9 +26,8 @@ int ptrma_port_open(struct ptrma_port *port, struct ptrma_engine *engine,
 	return 0;
 }
 
-int ptrma_port_enable(struct ptrma_port *port, struct ptrma_inbox *inbox, bool counts_access)
+int ptrma_port_enable(struct ptrma_port *port, bool counts_access)
 {
-	port->inbox = inbox;
 	port->station.conn_attr.counts_access = counts_access;
 	return ptrma_station_start(&port->station);
 }
@@ -155,6 +154,17 @@ void ptrma_port_unbind_peer(struct ptrma_port *port, fi_addr_t addr)
 		return;
 	port->by_addr[addr / PTRMA_PEERS_PER_PAGE][addr % PTRMA_PEERS_PER_PAGE] = NULL;
 	ptrma_peer_put(peer);
+}
+
+void ptrma_port_recheck_peers(struct ptrma_port *port)
+{
+	for (fi_addr_t addr = 0; addr < port->page_count * PTRMA_PEERS_PER_PAGE; addr++) {
+		const struct ptrma_peer *peer = ptrma_port_peer(port, addr);
+		const struct ptrma_name *name = peer ? port->up->name_of(port, addr) : NULL;
+
+		if (peer && (!name || memcmp(name, &peer->name, sizeof(*name)) != 0))
+			ptrma_port_unbind_peer(port, addr);
+	}
 }
 
 int ptrma_port_add_op(struct ptrma_port *port)

@@ -13,6 +13,7 @@ struct ptrma_peer;
 /* A peer's operation that this process has applied. */
 struct ptrma_event {
 	enum ptrma_kind kind;
+	unsigned int context;
 	uint64_t len;
 	bool has_cq_data;
 	uint64_t cq_data;
@@ -25,8 +26,10 @@ struct ptrma_port_upcalls {
 	void (*discard)(struct ptrma_port *port, const struct ptrma_op *op);
 	/* The name at an address, or NULL. */
 	const struct ptrma_name *(*name_of)(struct ptrma_port *port, fi_addr_t addr);
+	/* NULL if there is no such receive context. */
+	struct ptrma_inbox *(*inbox_at)(struct ptrma_port *port, unsigned int context);
 	/* For CQ data: 0, -FI_ENOCQ, or -FI_EAGAIN with a promise to poll once there is room. */
-	int (*event_room)(struct ptrma_port *port);
+	int (*event_room)(struct ptrma_port *port, unsigned int context);
 	void (*served)(struct ptrma_port *port, const struct ptrma_event *event);
 	void (*region_written)(void *counter);
 };
@@ -50,7 +53,6 @@ struct ptrma_port {
 	struct ptrma_list spare_ops;
 	size_t queued_ops, held_ops, op_limit;
 	uint64_t last_handle; /* of a call or a loan */
-	struct ptrma_inbox *inbox;
 	/* Injects, and the returns of loans: the application believes them done. */
 	size_t obligations;
 	struct ptrma_cond discharged;
@@ -60,7 +62,7 @@ int ptrma_port_open(struct ptrma_port *port, struct ptrma_engine *engine,
 		    const struct ptrma_port_upcalls *up, const struct ptrma_station_attr *attr,
 		    size_t op_limit);
 /* `counts_access`: every operation of a peer is to be reported by served(). */
-int ptrma_port_enable(struct ptrma_port *port, struct ptrma_inbox *inbox, bool counts_access);
+int ptrma_port_enable(struct ptrma_port *port, bool counts_access);
 /* Lets injects and replies leave, which may sleep without the lock, and writes the statistics. */
 void ptrma_port_finish(struct ptrma_port *port);
 void ptrma_port_close(struct ptrma_port *port);
@@ -95,15 +97,17 @@ static inline int ptrma_port_reach(struct ptrma_port *port, fi_addr_t addr,
 
 int ptrma_port_source(struct ptrma_port *port, fi_addr_t addr, struct ptrma_source **source);
 void ptrma_port_unbind_peer(struct ptrma_port *port, fi_addr_t addr);
+/* Unbinds each address that no longer has the name that it was bound with. */
+void ptrma_port_recheck_peers(struct ptrma_port *port);
 
 int ptrma_port_add_op(struct ptrma_port *port);
 
 /* An operation to fill in; it stays spare until it begins. -FI_EAGAIN at the limit. */
-static inline int ptrma_port_next_op(struct ptrma_port *port, struct ptrma_op **op)
+static inline int ptrma_port_next_op(struct ptrma_port *port, bool past_limit, struct ptrma_op **op)
 {
 	int ret = 0;
 
-	if (port->queued_ops >= port->op_limit)
+	if (port->queued_ops >= port->op_limit && !past_limit)
 		return -FI_EAGAIN;
 	if (ptrma_list_empty(&port->spare_ops))
 		ret = ptrma_port_add_op(port);
@@ -116,7 +120,7 @@ static inline int ptrma_port_next_op(struct ptrma_port *port, struct ptrma_op **
 void ptrma_op_begin(struct ptrma_port *port, struct ptrma_op *op);
 void ptrma_op_hold(struct ptrma_port *port, struct ptrma_op *op);
 void ptrma_op_complete(struct ptrma_port *port, struct ptrma_op *op);
-/* Tells the upper layer. Reads only kind, flags, context, len, status and path. */
+/* Tells the upper layer. Reads only owner, kind, flags, context, len, status and path. */
 void ptrma_op_report(struct ptrma_port *port, const struct ptrma_op *op);
 void ptrma_op_log_failure(const struct ptrma_op *op, const char *where);
 

@@ -2,9 +2,9 @@
 #include "engine/progress.h"
 
 #include "base/log.h"
+#include "base/thread.h"
 #include "engine/engine.h"
 
-#include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -113,6 +113,17 @@ void ptrma_progress_poll(struct ptrma_engine *engine)
 	/* Time spent in here is no gap. */
 	if (ptrma_engine_poll(engine, now) || busy)
 		atomic_store_explicit(&progress->last_poll, ptrma_now(), memory_order_relaxed);
+}
+
+void ptrma_progress_hand_over(struct ptrma_engine *engine)
+{
+	engine->progress.dense_for = 0;
+	run_delayed(engine, PTRMA_NEVER);
+	if (engine->progress.leased)
+		arm(engine);
+	else if (!ptrma_list_empty(&engine->stalled))
+		ptrma_engine_poll(engine, ptrma_now());
+	ptrma_engine_settle(engine);
 }
 
 bool ptrma_progress_wait(struct ptrma_engine *engine, struct ptrma_wait *wait)
@@ -250,21 +261,12 @@ static void *run(void *arg)
 int ptrma_progress_start(struct ptrma_engine *engine)
 {
 	const cpu_set_t *cpus = &engine->env.params.progress_cpus;
-	sigset_t all, before;
-	pthread_attr_t attr;
 	int ret;
 
 	ptrma_list_init(&engine->progress.delayed);
 	ptrma_timer_init(&engine->progress.delay_timer, on_delay_timer);
-	pthread_attr_init(&attr);
-	ret = CPU_COUNT(cpus) ? pthread_attr_setaffinity_np(&attr, sizeof(*cpus), cpus) : 0;
-	/* The mask is inherited, so the thread is never open to a signal. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	if (!ret)
-		ret = pthread_create(&engine->progress.thread, &attr, run, engine);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	pthread_attr_destroy(&attr);
+	ret = ptrma_thread_start(&engine->progress.thread, CPU_COUNT(cpus) ? cpus : NULL, run,
+				 engine);
 	if (ret == EINVAL && CPU_COUNT(cpus))
 		return PTRMA_FAIL(
 			FI_EINVAL, DOMAIN,

@@ -46,6 +46,10 @@ void ptrma_progress_poll(struct ptrma_engine *engine);
  * already. */
 void ptrma_progress_delay(struct ptrma_engine *engine, struct ptrma_delayed *delayed);
 
+/* The caller is about to sleep by its own means: what was held back leaves, and the thread takes
+ * over. */
+void ptrma_progress_hand_over(struct ptrma_engine *engine);
+
 struct ptrma_wait {
 	struct ptrma_cond *cond;
 	uint64_t deadline;

@@ -112,7 +112,8 @@ struct ptrma_receipt ptrma_envelope_receipt(const struct ptrma_envelope *envelop
 				       .len = envelope->len,
 				       .tag = envelope->tag,
 				       .cq_data = envelope->cq_data,
-				       .source = envelope->source };
+				       .source = envelope->source,
+				       .port = envelope->port };
 }
 
 /* The contiguous room at an offset that lies within the receive. */
@@ -189,9 +190,9 @@ static bool start_pull(struct ptrma_receive *receive, size_t offset,
 	struct ptrma_port *port = envelope->lender->port;
 	struct ptrma_pull *pull = malloc(sizeof(*pull));
 	struct ptrma_message *note = pull ? return_note(envelope) : NULL;
-	struct ptrma_op *op;
+	struct ptrma_op *op = NULL;
 
-	if (!note || (ptrma_list_empty(&port->spare_ops) && ptrma_port_add_op(port))) {
+	if (!note || ptrma_port_next_op(port, true, &op)) {
 		ptrma_peer_fail(envelope->lender, PTRMA_NO_MEMORY);
 		free(note);
 		free(pull);
@@ -200,9 +201,9 @@ static bool start_pull(struct ptrma_receive *receive, size_t offset,
 	*pull = (struct ptrma_pull){ receive, *receipt, note };
 	receipt->source->references++;
 	receive->pulls++;
-	op = ptrma_list_first(&port->spare_ops, struct ptrma_op, node);
+	receive->inbox->pulls++;
 	op->kind = PTRMA_KIND_READ;
-	op->op = op->datatype = 0;
+	op->op = op->datatype = op->rx_context = 0;
 	op->flags = 0;
 	op->len = receipt->len;
 	plan_pull(op, receive, offset, envelope);
@@ -231,8 +232,8 @@ bool ptrma_receive_fill(struct ptrma_receive *receive, const struct ptrma_envelo
 	posted = multi && room && room >= receive->min_room;
 	if (!posted)
 		unpost(receive);
-	receive->inbox->stats->messages_received++;
-	receive->inbox->stats->messages_lent += envelope->lender != NULL;
+	envelope->port->stats.messages_received++;
+	envelope->port->stats.messages_lent += envelope->lender != NULL;
 
 	if (envelope->lender && receipt.len) {
 		if (start_pull(receive, offset, envelope, &receipt))
@@ -264,6 +265,7 @@ void ptrma_inbox_pulled(const struct ptrma_op *op)
 	if (op->status)
 		pull->receipt.status = op->status;
 	receive->pulls--;
+	receive->inbox->pulls--;
 	hand_up(receive, &pull->receipt);
 	if (ending)
 		end(receive, ending);

@@ -7,6 +7,7 @@
 
 /* A message as it arrived. */
 struct ptrma_envelope {
+	struct ptrma_port *port;
 	struct ptrma_source *source;
 	uint64_t tag, len, cq_data;
 	bool has_cq_data;

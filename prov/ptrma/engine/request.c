@@ -15,6 +15,7 @@ struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_m
 		.op = op->op,
 		.datatype = op->datatype,
 		.len = (uint32_t)ptrma_min(left, most),
+		.context = op->rx_context,
 		.key = segment->key,
 		.addr = segment->addr + op->next.offset,
 	};

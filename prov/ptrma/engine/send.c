@@ -16,7 +16,7 @@
 struct ptrma_loan {
 	uint64_t handle;
 	UT_hash_handle hh;
-	void *context;
+	void *owner, *context;
 	uint64_t flags, len;
 	enum ptrma_kind kind;
 	unsigned int count;
@@ -40,6 +40,7 @@ static struct ptrma_loan *lend(struct ptrma_peer *peer, const struct ptrma_op *o
 	if (!loan)
 		return NULL;
 	*loan = (struct ptrma_loan){ .handle = ++peer->port->last_handle * PTRMA_IOV_LIMIT,
+				     .owner = op->owner,
 				     .context = op->context,
 				     .flags = op->flags,
 				     .len = op->len,
@@ -67,6 +68,7 @@ static void end_loan(struct ptrma_peer *peer, struct ptrma_loan *loan, enum ptrm
 	HASH_DELETE(hh, peer->loans, loan);
 	for (unsigned int i = 0; i < loan->count; i++)
 		ptrma_target_cut_streams(peer, &loan->spans[i]);
+	done.owner = loan->owner;
 	done.context = loan->context;
 	done.flags = loan->flags;
 	done.len = loan->len;
@@ -155,6 +157,7 @@ enum ptrma_step ptrma_send_message(struct ptrma_peer *peer, struct ptrma_op *op)
 			 (op->flags & FI_REMOTE_CQ_DATA ? PTRMA_REQUEST_CQ_DATA : 0) |
 			 (lent || !op->awaited ? PTRMA_REQUEST_UNHURRIED : 0),
 		.len = (uint32_t)(lent ? op->segment_count * sizeof(struct ptrma_span) : op->len),
+		.context = op->rx_context,
 		.key = op->segments[0].key,
 		.cq_data = op->cq_data,
 	};

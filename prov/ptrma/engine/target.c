@@ -31,13 +31,11 @@ static void commit_reply(struct ptrma_peer *peer, char *frame, enum ptrma_outcom
 			 uint32_t len)
 {
 	struct ptrma_target *target = &peer->target;
-	const struct ptrma_reply reply = { PTRMA_FRAME_REPLY,
-					   (uint8_t)outcome,
-					   (uint8_t)target->failure,
-					   ptrma_inbox_crowded(peer->port->inbox, peer->source),
-					   .acks = target->acks,
-					   .credit = target->credit,
-					   .len = len };
+	const struct ptrma_reply reply = {
+		PTRMA_FRAME_REPLY, (uint8_t)outcome,	 (uint8_t)target->failure,
+		target->crowded,   .acks = target->acks, .credit = target->credit,
+		.len = len
+	};
 
 	memcpy(frame, &reply, sizeof(reply));
 	ptrma_peer_commit(peer, sizeof(reply) + (outcome == PTRMA_OUTCOME_DATA ? len : 0));
@@ -64,9 +62,10 @@ void ptrma_target_send_acks(struct ptrma_peer *peer)
 void ptrma_target_report(struct ptrma_peer *peer, const struct ptrma_request *request,
 			 const struct ptrma_region *region, uint64_t len)
 {
-	const struct ptrma_event event = { request->kind, len,
-					   request->flags & PTRMA_REQUEST_CQ_DATA, request->cq_data,
-					   peer->source };
+	const struct ptrma_event event = {
+		request->kind,	  request->context, len, request->flags & PTRMA_REQUEST_CQ_DATA,
+		request->cq_data, peer->source
+	};
 	bool last = request->flags & PTRMA_REQUEST_LAST;
 
 	/* A region counts each range that is written in it. */
@@ -189,19 +188,29 @@ static bool held_up(const struct ptrma_target *target)
 	return target->out.active || target->failure;
 }
 
+static enum ptrma_status deliver(struct ptrma_peer *peer, const struct ptrma_request *request,
+				 const char *payload)
+{
+	struct ptrma_inbox *inbox = peer->port->up->inbox_at(peer->port, request->context);
+	enum ptrma_status status =
+		inbox ? ptrma_inbox_arrive(inbox, peer, request, payload) : PTRMA_NO_CQ;
+
+	peer->target.crowded = inbox && ptrma_inbox_crowded(inbox, peer->source);
+	return status;
+}
+
 static bool serve(struct ptrma_peer *peer, const struct ptrma_request *request, const char *payload)
 {
 	struct ptrma_region *region;
 	enum ptrma_status status;
 
 	if (ptrma_kind_is_message(request->kind)) {
-		finish(peer, request, NULL,
-		       ptrma_inbox_arrive(peer->port->inbox, peer, request, payload), NULL);
+		finish(peer, request, NULL, deliver(peer, request, payload), NULL);
 		return true;
 	}
 	status = locate(peer, request, &region);
 	if (!status && (request->flags & PTRMA_REQUEST_CQ_DATA)) {
-		int room = peer->port->up->event_room(peer->port);
+		int room = peer->port->up->event_room(peer->port, request->context);
 
 		if (room == -FI_EAGAIN)
 			return false;

@@ -35,7 +35,8 @@ enum ptrma_request_flag {
 struct ptrma_request {
 	uint8_t kind, flags;
 	uint8_t op, datatype;
-	uint32_t len;
+	uint32_t len : 24;
+	uint32_t context : 8; /* the receive context, at a scalable endpoint */
 	uint64_t key, addr;
 	union {
 		uint64_t

@@ -20,11 +20,6 @@ enum step {
 	STEP_REFUSAL,
 };
 
-union descriptors {
-	struct cmsghdr header;
-	char bytes[CMSG_SPACE(sizeof(((struct ptrma_offer *)NULL)->fds))];
-};
-
 struct ptrma_proof ptrma_session_prove(const struct ptrma_session *session,
 				       enum ptrma_proof_purpose purpose, const uint8_t *secret)
 {
@@ -62,78 +57,34 @@ static struct ptrma_greeting greeting(enum step step)
 /* Each side sends two small messages on a new socket, so none finds it full. */
 static int send_greeting(int fd, struct ptrma_greeting *message, const struct ptrma_offer *offer)
 {
-	struct iovec iov = { message, sizeof(*message) };
-	struct msghdr msg = { .msg_iov = &iov, .msg_iovlen = 1 };
-	union descriptors control = { .bytes = { 0 } };
 	ssize_t sent;
 
 	if (offer)
 		memcpy(message->body, offer->body, sizeof(message->body));
-	if (offer && offer->fd_count) {
-		size_t len = offer->fd_count * sizeof(int);
-
-		control.header.cmsg_len = CMSG_LEN(len);
-		control.header.cmsg_level = SOL_SOCKET;
-		control.header.cmsg_type = SCM_RIGHTS;
-		memcpy(control.bytes + CMSG_LEN(0), offer->fds, len);
-		msg.msg_control = &control;
-		msg.msg_controllen = CMSG_SPACE(len);
-	}
-	sent = sendmsg(fd, &msg, MSG_NOSIGNAL);
+	sent = ptrma_send_with(fd, message, sizeof(*message), offer ? offer->fds : NULL,
+			       offer ? offer->fd_count : 0);
 	if (sent < 0)
-		return -ptrma_errno();
+		return (int)sent;
 	return sent == sizeof(*message) ? 0 : -ENOBUFS;
-}
-
-static enum ptrma_status status_of(int ret)
-{
-	return ret ? ptrma_status_of_errno(-ret) : PTRMA_OK;
-}
-
-/* Returns whether all were kept. */
-static bool keep_descriptors(struct ptrma_offer *offer, const struct msghdr *msg)
-{
-	const union descriptors *control = msg->msg_control;
-	bool all = !(msg->msg_flags & MSG_CTRUNC);
-
-	if (msg->msg_controllen < CMSG_LEN(0) || control->header.cmsg_type != SCM_RIGHTS)
-		return all;
-	for (size_t at = CMSG_LEN(0); at < control->header.cmsg_len; at += sizeof(int)) {
-		int fd;
-
-		memcpy(&fd, control->bytes + at, sizeof(fd));
-		fd = ptrma_fd_record(fd);
-		if (fd < 0)
-			all = false;
-		else
-			offer->fds[offer->fd_count++] = fd;
-	}
-	return all;
 }
 
 /* Never reads past the message: frames may follow it. */
 static int receive_some(struct ptrma_handshake *hs)
 {
-	struct iovec iov = { (char *)&hs->in + hs->received, sizeof(hs->in) - hs->received };
-	struct msghdr msg = { .msg_iov = &iov, .msg_iovlen = 1 };
-	union descriptors control;
-	ssize_t got;
-	int ret = 0;
+	ssize_t got = ptrma_receive_with(
+		hs->watch.fd, (char *)&hs->in + hs->received, sizeof(hs->in) - hs->received,
+		hs->same_host && !hs->theirs.fd_count ? hs->theirs.fds : NULL,
+		&hs->theirs.fd_count);
 
-	if (hs->same_host && !hs->theirs.fd_count) {
-		msg.msg_control = &control;
-		msg.msg_controllen = sizeof(control);
-	}
-	ptrma_fd_hold_forks();
-	got = recvmsg(hs->watch.fd, &msg, MSG_CMSG_CLOEXEC);
-	if (got <= 0)
-		ret = got ? -ptrma_errno() : -ECONNRESET;
-	else if (msg.msg_control && !keep_descriptors(&hs->theirs, &msg))
-		ret = -EMFILE;
-	ptrma_fd_allow_forks();
-	if (!ret)
-		hs->received += (size_t)got;
-	return ret;
+	if (got < 0)
+		return (int)got;
+	hs->received += (size_t)got;
+	return 0;
+}
+
+static enum ptrma_status status_of(int ret)
+{
+	return ret ? ptrma_status_of_errno(-ret) : PTRMA_OK;
 }
 
 static int prepare_conn(struct ptrma_handshake *hs, bool dialed, struct ptrma_offer *ours)

@@ -13,6 +13,7 @@
 #include "base/region.h"
 #include "base/stats.h"
 #include "base/stripe.h"
+#include "link/descriptors.h"
 
 /* Every link carries frames of this size. */
 #define PTRMA_FRAME_MAX (8 * PTRMA_KIB + 128)
@@ -81,7 +82,7 @@ struct ptrma_conn_attr {
 /* What one side of a new connection tells the other, inside the handshake. */
 struct ptrma_offer {
 	unsigned char body[64];
-	int fds[4];
+	int fds[PTRMA_DESCRIPTORS_MAX];
 	unsigned int fd_count;
 };
 

@@ -5,6 +5,7 @@
 
 #include "link/address.h"
 
+#include <stdatomic.h>
 #include <stdint.h>
 
 #define PTRMA_SECRET_SIZE 16
@@ -26,6 +27,12 @@ struct ptrma_name {
 };
 
 _Static_assert(sizeof(struct ptrma_name) == 60, "MPI libraries allow a name 64 bytes");
+
+/* For a name in a table that other processes write. */
+static inline _Atomic uint8_t *ptrma_name_form(struct ptrma_name *name)
+{
+	return (_Atomic uint8_t *)&name->form;
+}
 
 /* Identifies a name in public, without giving its secret away. */
 struct ptrma_id {

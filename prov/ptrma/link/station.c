@@ -16,7 +16,7 @@
 /* What SO_PEERCRED reports for a user who has no id in this user namespace. */
 #define OVERFLOW_UID 65534
 
-static struct ptrma_unix_address unix_address(const char *text)
+struct ptrma_unix_address ptrma_unix_address(const char *text)
 {
 	struct ptrma_unix_address address = { .sun.sun_family = AF_UNIX };
 	int len = snprintf(address.sun.sun_path + 1, sizeof(address.sun.sun_path) - 1, "ptrma-%s",
@@ -30,7 +30,7 @@ struct ptrma_unix_address ptrma_unix_for_name(const struct ptrma_name *name)
 {
 	struct ptrma_id id = ptrma_name_id(name);
 
-	return unix_address(ptrma_id_format(&id).text);
+	return ptrma_unix_address(ptrma_id_format(&id).text);
 }
 
 struct ptrma_unix_address ptrma_unix_for_lookup(const union ptrma_address *address)
@@ -38,7 +38,7 @@ struct ptrma_unix_address ptrma_unix_for_lookup(const union ptrma_address *addre
 	char any[sizeof("*:65535")];
 
 	snprintf(any, sizeof(any), "*:%u", ptrma_address_port(address));
-	return unix_address(
+	return ptrma_unix_address(
 		ptrma_address_is_wildcard(address) ? any : ptrma_address_format(address).text);
 }
 

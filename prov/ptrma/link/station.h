@@ -63,6 +63,7 @@ struct ptrma_unix_address {
 	socklen_t len;
 };
 
+struct ptrma_unix_address ptrma_unix_address(const char *text);
 struct ptrma_unix_address ptrma_unix_for_name(const struct ptrma_name *name);
 /* Where the endpoint with this socket address tells its full name to the same user. */
 struct ptrma_unix_address ptrma_unix_for_lookup(const union ptrma_address *address);

@@ -2,16 +2,11 @@
 #include "ofi/av.h"
 
 #include "ofi/ep.h"
-#include "ofi/info.h"
+#include "ofi/eq.h"
 #include "ofi/unsupported.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-static struct ptrma_av *av_of(struct fid *fid)
-{
-	return container_of(fid, struct ptrma_av, av.fid);
-}
 
 void ptrma_name_export(const struct ptrma_name *name, void *addr, size_t *len)
 {
@@ -32,13 +27,14 @@ void ptrma_name_export(const struct ptrma_name *name, void *addr, size_t *len)
 fi_addr_t ptrma_av_find(const struct ptrma_av *av, struct ptrma_source *source)
 {
 	const struct ptrma_name *known = ptrma_av_name(av, source->addr);
+	size_t count = ptrma_av_count(av);
 
-	if (source->looked_up_in == av->version)
+	if (source->looked_up_in == av->version && !av->shared)
 		return source->addr;
 	source->looked_up_in = av->version;
 	if (known && ptrma_source_has_name(source, known))
 		return source->addr;
-	for (source->addr = 0; source->addr < av->count; source->addr++) {
+	for (source->addr = 0; source->addr < count; source->addr++) {
 		if (ptrma_source_has_name(source, &av->names[source->addr]))
 			return source->addr;
 	}
@@ -51,11 +47,8 @@ static void note_change(struct ptrma_av *av)
 	av->version = ++av->domain->av_changes;
 }
 
-/* Sets *size to the distance to the next address in an array, also when this one is wrong. */
-static bool import_name(const struct ptrma_av *av, const void *addr, struct ptrma_name *name,
-			size_t *size)
+bool ptrma_name_import(uint32_t format, const void *addr, struct ptrma_name *name, size_t *size)
 {
-	uint32_t format = av->domain->addr_format;
 	union ptrma_address address;
 
 	if (format == FI_FORMAT_UNSPEC) {
@@ -72,11 +65,25 @@ static bool import_name(const struct ptrma_av *av, const void *addr, struct ptrm
 	return !ptrma_address_is_wildcard(&address);
 }
 
-static int add_name(struct ptrma_av *av, const struct ptrma_name *name, fi_addr_t *addr)
+void ptrma_av_catch_up(struct ptrma_av *av)
 {
-	while (av->first_free < av->count && av->names[av->first_free].form)
+	struct ptrma_ep *ep;
+
+	av->shared->removals = atomic_load(&av->shared->board->removals);
+	av->first_free = 0;
+	ptrma_list_for_each (&av->endpoints, ep, av_node)
+		ptrma_port_recheck_peers(&ep->port);
+}
+
+int ptrma_av_add(struct ptrma_av *av, const struct ptrma_name *name, fi_addr_t *addr)
+{
+	ptrma_av_refresh(av);
+	while (ptrma_av_name(av, av->first_free))
 		av->first_free++;
-	if (av->first_free == av->capacity) {
+	*addr = av->first_free;
+	if (av->shared)
+		return ptrma_shared_av_add(av->shared, name, addr);
+	if (*addr == av->capacity) {
 		size_t capacity = av->capacity + av->capacity / 2 + 64;
 		struct ptrma_name *names = realloc(av->names, capacity * sizeof(*names));
 
@@ -85,56 +92,22 @@ static int add_name(struct ptrma_av *av, const struct ptrma_name *name, fi_addr_
 		av->names = names;
 		av->capacity = capacity;
 	}
-	*addr = av->first_free++;
 	av->names[*addr] = *name;
+	av->count = ptrma_max(av->count, *addr + 1);
 	note_change(av);
-	av->count = ptrma_max(av->count, av->first_free);
 	return 0;
-}
-
-static int av_insert(struct fid_av *fid, const void *addr, size_t count, fi_addr_t *fi_addr,
-		     uint64_t flags, void *context)
-{
-	struct ptrma_av *av = av_of(&fid->fid);
-	int *errors = flags & FI_SYNC_ERR ? context : NULL;
-	const char *next = addr;
-	int inserted = 0;
-
-	if (flags & ~(FI_MORE | FI_SYNC_ERR))
-		return PTRMA_FAIL(FI_EBADFLAGS, AV,
-				  "fi_av_insert takes only FI_MORE and FI_SYNC_ERR");
-	if ((count && !addr) || count > INT_MAX)
-		return PTRMA_FAIL(FI_EINVAL, AV, "fi_av_insert needs up to INT_MAX addresses");
-	ptrma_domain_lock(av->domain);
-	for (size_t i = 0, size; i < count; i++, next += size) {
-		fi_addr_t index = FI_ADDR_NOTAVAIL;
-		struct ptrma_name name;
-		int ret =
-			import_name(av, next, &name, &size)
-				? add_name(av, &name, &index)
-				: PTRMA_FAIL(
-					  FI_EINVAL, AV,
-					  "address %zu is no endpoint's name in this domain's format",
-					  i);
-
-		inserted += !ret;
-		if (fi_addr)
-			fi_addr[i] = index;
-		if (errors)
-			errors[i] = -ret;
-	}
-	ptrma_domain_unlock(av->domain);
-	return inserted;
 }
 
 static int av_remove(struct fid_av *fid, fi_addr_t *fi_addr, size_t count, uint64_t flags)
 {
-	struct ptrma_av *av = av_of(&fid->fid);
+	struct ptrma_av *av = ptrma_av_of(&fid->fid);
 	struct ptrma_ep *ep;
 	int ret = 0;
 
 	if (flags)
 		return PTRMA_FAIL(FI_EBADFLAGS, AV, "fi_av_remove takes no flags");
+	if (av->read_only)
+		return PTRMA_FAIL(FI_EACCES, AV, "the address vector was opened with FI_READ");
 	ptrma_domain_lock(av->domain);
 	for (size_t i = 0; i < count; i++) {
 		if (!ptrma_av_name(av, fi_addr[i])) {
@@ -145,7 +118,10 @@ static int av_remove(struct fid_av *fid, fi_addr_t *fi_addr, size_t count, uint6
 		}
 		ptrma_list_for_each (&av->endpoints, ep, av_node)
 			ptrma_port_unbind_peer(&ep->port, fi_addr[i]);
-		av->names[fi_addr[i]].form = PTRMA_NAME_NONE;
+		if (av->shared)
+			ptrma_shared_av_remove(av->shared, fi_addr[i]);
+		else
+			av->names[fi_addr[i]].form = PTRMA_NAME_NONE;
 		note_change(av);
 		av->first_free = ptrma_min(av->first_free, fi_addr[i]);
 	}
@@ -155,11 +131,11 @@ static int av_remove(struct fid_av *fid, fi_addr_t *fi_addr, size_t count, uint6
 
 static int av_lookup(struct fid_av *fid, fi_addr_t fi_addr, void *addr, size_t *len)
 {
-	struct ptrma_av *av = av_of(&fid->fid);
+	struct ptrma_av *av = ptrma_av_of(&fid->fid);
 	const struct ptrma_name *name;
 
 	ptrma_domain_lock(av->domain);
-	name = ptrma_av_name(av, fi_addr);
+	name = ptrma_av_name(av, fi_addr & av->address_mask);
 	if (name)
 		ptrma_name_export(name, addr, len);
 	ptrma_domain_unlock(av->domain);
@@ -174,20 +150,30 @@ static const char *av_straddr(struct fid_av *fid, const void *addr, char *buf, s
 	struct ptrma_name name;
 	size_t size;
 
-	if (import_name(av_of(&fid->fid), addr, &name, &size))
+	if (ptrma_name_import(ptrma_av_of(&fid->fid)->domain->addr_format, addr, &name, &size))
 		text = ptrma_name_format(&name);
 	*len = (size_t)snprintf(buf, buf ? *len : 0, "%s", text.text) + 1;
 	return buf;
 }
 
+static int av_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	return flags ? PTRMA_FAIL(FI_EBADFLAGS, AV, "fi_av_bind takes no flags")
+		     : ptrma_eq_bind(&ptrma_av_of(fid)->eq, other);
+}
+
 static int av_close(struct fid *fid)
 {
-	struct ptrma_av *av = av_of(fid);
+	struct ptrma_av *av = ptrma_av_of(fid);
 	int ret = ptrma_domain_release(av->domain, &av->bindings, "address vector");
 
 	if (ret <= 0)
 		return ret;
-	free(av->names);
+	if (av->shared)
+		ptrma_shared_av_close(av->domain, av->shared);
+	else
+		free(av->names);
+	ptrma_eq_unbind(av->eq);
 	free(av);
 	return 0;
 }
@@ -195,16 +181,16 @@ static int av_close(struct fid *fid)
 static struct fi_ops av_fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = av_close,
-	.bind = ptrma_no_bind,
+	.bind = av_bind,
 	.control = ptrma_no_control,
 	.ops_open = ptrma_no_ops_open,
 };
 
 static struct fi_ops_av av_ops = {
 	.size = sizeof(struct fi_ops_av),
-	.insert = av_insert,
-	PTRMA_NOSYS(fi_ops_av, insertsvc),
-	PTRMA_NOSYS(fi_ops_av, insertsym),
+	.insert = ptrma_av_insert,
+	.insertsvc = ptrma_av_insertsvc,
+	.insertsym = ptrma_av_insertsym,
 	.remove = av_remove,
 	.lookup = av_lookup,
 	.straddr = av_straddr,
@@ -215,20 +201,37 @@ int ptrma_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid
 		  void *context)
 {
 	struct ptrma_av *av;
+	int ret;
 
-	if (!attr || attr->type > FI_AV_TABLE)
-		return PTRMA_FAIL(FI_EINVAL, AV, "unknown type of address vector");
-	if (attr->name || attr->rx_ctx_bits || (attr->flags & ~FI_SYMMETRIC))
+	if (!attr || attr->type > FI_AV_TABLE || attr->rx_ctx_bits < 0 || attr->rx_ctx_bits > 32)
+		return PTRMA_FAIL(FI_EINVAL, AV,
+				  "unknown type of address vector, or more than 32 rx_ctx_bits");
+	if ((attr->flags & ~(FI_SYMMETRIC | FI_EVENT | FI_READ)) ||
+	    ((attr->flags & FI_READ) && !attr->name))
 		return PTRMA_FAIL(
-			FI_ENOSYS, AV,
-			"named, asynchronous and scalable address vectors are not supported");
+			FI_EINVAL, AV,
+			"an address vector takes FI_SYMMETRIC, FI_EVENT and, if it is named, FI_READ");
 	av = calloc(1, sizeof(*av));
 	if (!av)
 		return -FI_ENOMEM;
+	av->domain = ptrma_domain_of(&domain->fid);
+	ret = attr->name ? ptrma_shared_av_open(av->domain, attr, &av->shared) : 0;
+	if (ret) {
+		free(av);
+		return ret;
+	}
+	if (av->shared) {
+		av->names = av->shared->names;
+		if (!attr->map_addr)
+			attr->map_addr = av->shared->addresses;
+	}
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = FI_AV_TABLE;
 	av->av = (struct fid_av){ { FI_CLASS_AV, context, &av_fid_ops }, &av_ops };
-	av->domain = ptrma_domain_of(&domain->fid);
+	av->asynchronous = attr->flags & FI_EVENT;
+	av->read_only = attr->flags & FI_READ;
+	av->context_bits = (unsigned int)attr->rx_ctx_bits;
+	av->address_mask = UINT64_MAX >> av->context_bits;
 	av->version = UINT64_MAX;
 	ptrma_list_init(&av->endpoints);
 	ptrma_domain_adopt(av->domain);

@@ -1,9 +1,19 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/cntr.h"
 
+#include "ofi/trigger.h"
 #include "ofi/unsupported.h"
 
 #include <stdlib.h>
+
+static void note_shown(struct ptrma_cntr *cntr, bool value, bool errors)
+{
+	if (value)
+		cntr->value_shown = cntr->value;
+	if (errors)
+		cntr->errors_shown = cntr->errors;
+	ptrma_waiter_update(&cntr->waiter, ptrma_cntr_has_news(cntr));
+}
 
 static uint64_t read_field(struct fid_cntr *fid, bool errors)
 {
@@ -15,6 +25,7 @@ static uint64_t read_field(struct fid_cntr *fid, bool errors)
 	value = errors ? cntr->errors : cntr->value;
 	if (errors)
 		cntr->errors_known = value;
+	note_shown(cntr, !errors, errors);
 	ptrma_domain_unlock(cntr->domain);
 	return value;
 }
@@ -28,7 +39,8 @@ static int change_field(struct fid_cntr *fid, bool errors, bool add, uint64_t va
 	*field = add ? *field + value : value;
 	if (errors)
 		cntr->errors_known = *field;
-	ptrma_cond_wake(&cntr->changed);
+	ptrma_cntr_changed(cntr);
+	ptrma_engine_settle(&cntr->domain->engine);
 	ptrma_domain_unlock(cntr->domain);
 	return 0;
 }
@@ -81,8 +93,28 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	}
 	if (ret == -FI_EAVAIL)
 		cntr->errors_known = cntr->errors;
+	note_shown(cntr, !ret, ret == -FI_EAVAIL);
 	ptrma_domain_unlock(cntr->domain);
 	return ret;
+}
+
+static bool cntr_look(struct ptrma_waiter *waiter, bool to_sleep)
+{
+	struct ptrma_cntr *cntr = container_of(waiter, struct ptrma_cntr, waiter);
+	bool ready;
+
+	ptrma_domain_lock(cntr->domain);
+	if (to_sleep)
+		ptrma_progress_hand_over(&cntr->domain->engine);
+	ready = ptrma_cntr_has_news(cntr);
+	note_shown(cntr, to_sleep, to_sleep);
+	ptrma_domain_unlock(cntr->domain);
+	return ready;
+}
+
+static int cntr_control(struct fid *fid, int command, void *arg)
+{
+	return ptrma_waiter_control(&ptrma_cntr_of(fid)->waiter, command, arg);
 }
 
 static int cntr_close(struct fid *fid)
@@ -92,6 +124,10 @@ static int cntr_close(struct fid *fid)
 
 	if (ret <= 0)
 		return ret;
+	ptrma_domain_lock(cntr->domain);
+	ptrma_works_drop_counter(cntr);
+	ptrma_domain_unlock(cntr->domain);
+	ptrma_waiter_close(&cntr->waiter);
 	ptrma_cond_destroy(&cntr->changed);
 	free(cntr);
 	return 0;
@@ -101,7 +137,7 @@ static struct fi_ops cntr_fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = cntr_close,
 	.bind = ptrma_no_bind,
-	.control = ptrma_no_control,
+	.control = cntr_control,
 	.ops_open = ptrma_no_ops_open,
 };
 
@@ -125,14 +161,17 @@ int ptrma_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct
 	if (!attr || attr->events != FI_CNTR_EVENTS_COMP || attr->flags)
 		return PTRMA_FAIL(FI_EINVAL, CNTR,
 				  "a counter counts completions, and takes no flags");
-	ret = ptrma_check_wait_obj(attr->wait_obj);
-	if (ret)
-		return ret;
 	cntr = calloc(1, sizeof(*cntr));
 	if (!cntr)
 		return -FI_ENOMEM;
 	cntr->cntr = (struct fid_cntr){ { FI_CLASS_CNTR, context, &cntr_fid_ops }, &cntr_ops };
 	cntr->domain = ptrma_domain_of(&domain->fid);
+	ptrma_list_init(&cntr->works);
+	ret = ptrma_waiter_open(&cntr->waiter, attr->wait_obj, attr->wait_set, cntr_look);
+	if (ret) {
+		free(cntr);
+		return ret;
+	}
 	ptrma_cond_init(&cntr->changed);
 	ptrma_domain_adopt(cntr->domain);
 	*out = &cntr->cntr;

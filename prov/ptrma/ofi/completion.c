@@ -2,6 +2,7 @@
 /* Turns what the engine reports into CQ entries and counter ticks. */
 
 #include "ofi/ep.h"
+#include "ofi/trigger.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -14,27 +15,49 @@ static struct ptrma_ep *ep_of(struct ptrma_port *port)
 	return container_of(port, struct ptrma_ep, port);
 }
 
+static struct ptrma_work_report report_for(void *context, uint64_t flags, bool last)
+{
+	if (flags & PTRMA_IS_WORK)
+		return ptrma_work_completed(context, last);
+	return (struct ptrma_work_report){ .context = context };
+}
+
+static void tick(const struct ptrma_work_report *report, struct ptrma_cntr *own, bool failed)
+{
+	if (!report->silent && own != report->counter)
+		ptrma_cntr_tick(own, failed);
+	ptrma_cntr_tick(report->counter, failed);
+}
+
+static struct ptrma_work_report retire(struct ptrma_port *port, const struct ptrma_op *op)
+{
+	struct ptrma_side *tx = op->owner;
+
+	if (tx->cq)
+		tx->cq->reserved--;
+	if (!--tx->outstanding)
+		ptrma_cond_wake(&ep_of(port)->domain->drained);
+	return report_for(op->context, op->flags, true);
+}
+
 static void on_discard(struct ptrma_port *port, const struct ptrma_op *op)
 {
-	struct ptrma_cq *cq = ep_of(port)->tx.cq;
-
-	if (cq)
-		cq->reserved--;
+	retire(port, op);
 }
 
 static void on_complete(struct ptrma_port *port, const struct ptrma_op *op)
 {
-	struct ptrma_ep *ep = ep_of(port);
+	const struct ptrma_work_report report = retire(port, op);
+	struct ptrma_side *tx = op->owner;
 	uint64_t flags = ptrma_kind_flags(op->kind);
-	enum ptrma_counted counted = flags & FI_READ ? PTRMA_COUNT_READ : PTRMA_COUNT_WRITE;
+	enum ptrma_counted counted = flags & FI_READ ? PTRMA_COUNT_READS : PTRMA_COUNT_WRITES;
 
-	on_discard(port, op);
-	if (ep->tx.cq && ((op->flags & FI_COMPLETION) || op->status))
-		*ptrma_cq_add(ep->tx.cq) =
-			(struct ptrma_completion){ .entry = { op->context, flags },
+	if (tx->cq && (op->status || ((op->flags & FI_COMPLETION) && !report.silent)))
+		*ptrma_cq_add(tx->cq) =
+			(struct ptrma_completion){ .entry = { report.context, flags },
 						   .status = op->status,
 						   .source = FI_ADDR_NOTAVAIL };
-	ptrma_cntr_tick(ep->counters[flags & FI_SEND ? PTRMA_COUNT_SEND : counted], op->status);
+	tick(&report, tx->counters[flags & FI_SEND ? PTRMA_COUNT_MESSAGES : counted], op->status);
 }
 
 static const struct ptrma_name *name_of(struct ptrma_port *port, fi_addr_t addr)
@@ -42,9 +65,24 @@ static const struct ptrma_name *name_of(struct ptrma_port *port, fi_addr_t addr)
 	return ptrma_av_name(ep_of(port)->av, addr);
 }
 
-static int event_room(struct ptrma_port *port)
+static struct ptrma_receiver *receiver_at(struct ptrma_port *port, unsigned int context)
 {
-	struct ptrma_cq *cq = ep_of(port)->rx.cq;
+	return context < PTRMA_CONTEXTS_MAX ? ep_of(port)->receivers[context] : NULL;
+}
+
+static struct ptrma_inbox *inbox_at(struct ptrma_port *port, unsigned int context)
+{
+	struct ptrma_receiver *receiver = receiver_at(port, context);
+
+	if (receiver && ep_of(port)->shared_rx)
+		receiver = ep_of(port)->shared_rx->rx;
+	return receiver ? &receiver->inbox : NULL;
+}
+
+static int event_room(struct ptrma_port *port, unsigned int context)
+{
+	const struct ptrma_receiver *receiver = receiver_at(port, context);
+	struct ptrma_cq *cq = receiver ? receiver->side.cq : NULL;
 
 	if (!cq)
 		return -FI_ENOCQ;
@@ -54,26 +92,30 @@ static int event_room(struct ptrma_port *port)
 	return -FI_EAGAIN;
 }
 
-static fi_addr_t address_of(const struct ptrma_ep *ep, struct ptrma_source *source)
+static fi_addr_t address_of(struct ptrma_port *port, struct ptrma_source *source)
 {
-	return source && (ep->caps & FI_SOURCE) ? ptrma_av_find(ep->av, source) : FI_ADDR_NOTAVAIL;
+	if (!port || !source || !(ep_of(port)->handle.caps & FI_SOURCE))
+		return FI_ADDR_NOTAVAIL;
+	return ptrma_av_find(ep_of(port)->av, source);
 }
 
 static void on_served(struct ptrma_port *port, const struct ptrma_event *event)
 {
-	struct ptrma_ep *ep = ep_of(port);
+	struct ptrma_receiver *receiver = receiver_at(port, event->context);
 	bool fetches = ptrma_kind_fetches(event->kind);
 	uint64_t flags = (ptrma_kind_flags(event->kind) & (FI_RMA | FI_ATOMIC)) |
 			 (fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE);
 
+	if (!receiver)
+		return;
 	if (event->has_cq_data)
-		*ptrma_cq_add(ep->rx.cq) = (struct ptrma_completion){
+		*ptrma_cq_add(receiver->side.cq) = (struct ptrma_completion){
 			.entry = { .flags = flags | FI_REMOTE_CQ_DATA,
 				   .len = event->len,
 				   .data = event->cq_data },
-			.source = address_of(ep, event->source),
+			.source = address_of(port, event->source),
 		};
-	ptrma_cntr_tick(ep->counters[fetches ? PTRMA_COUNT_REMOTE_READ : PTRMA_COUNT_REMOTE_WRITE],
+	ptrma_cntr_tick(receiver->side.counters[fetches ? PTRMA_COUNT_READS : PTRMA_COUNT_WRITES],
 			false);
 }
 
@@ -86,19 +128,25 @@ const struct ptrma_port_upcalls ptrma_ep_upcalls = {
 	.complete = on_complete,
 	.discard = on_discard,
 	.name_of = name_of,
+	.inbox_at = inbox_at,
 	.event_room = event_room,
 	.served = on_served,
 	.region_written = on_region_written,
 };
 
-static struct ptrma_ep *owner_of(struct ptrma_inbox *inbox)
+static struct ptrma_receiver *receiver_of(struct ptrma_inbox *inbox)
 {
-	return container_of(inbox, struct ptrma_ep, inbox);
+	return container_of(inbox, struct ptrma_receiver, inbox);
+}
+
+static struct ptrma_cq *reserving_cq(struct ptrma_inbox *inbox)
+{
+	return receiver_of(inbox)->shared ? NULL : receiver_of(inbox)->side.cq;
 }
 
 static bool reserve_receipt(struct ptrma_inbox *inbox)
 {
-	struct ptrma_cq *cq = owner_of(inbox)->rx.cq;
+	struct ptrma_cq *cq = reserving_cq(inbox);
 
 	if (cq && (cq->count >= cq->limit + MULTI_RECV_SLACK || !ptrma_cq_make_room(cq)))
 		return false;
@@ -109,57 +157,83 @@ static bool reserve_receipt(struct ptrma_inbox *inbox)
 
 static void unreserve_receipt(struct ptrma_inbox *inbox)
 {
-	struct ptrma_cq *cq = owner_of(inbox)->rx.cq;
-
-	if (cq)
-		cq->reserved--;
+	if (reserving_cq(inbox))
+		reserving_cq(inbox)->reserved--;
 }
 
-static struct ptrma_completion entry_for(const struct ptrma_ep *ep,
-					 const struct ptrma_receipt *receipt)
+static struct ptrma_side *side_for(struct ptrma_receiver *receiver, struct ptrma_port *port)
+{
+	if (!receiver->shared)
+		return &receiver->side;
+	if (port && (ep_of(port)->receiver.side.cq || !receiver->side.cq))
+		return &ep_of(port)->receiver.side;
+	if (receiver->side.cq || ptrma_list_empty(&receiver->endpoints))
+		return &receiver->side;
+	return &ptrma_list_first(&receiver->endpoints, struct ptrma_ep, shared_node)->receiver.side;
+}
+
+static bool reports_strangers(struct ptrma_port *port)
+{
+	return port && (ep_of(port)->handle.caps & (FI_SOURCE | FI_SOURCE_ERR)) ==
+			       (FI_SOURCE | FI_SOURCE_ERR);
+}
+
+static struct ptrma_completion entry_for(const struct ptrma_receipt *receipt, void *context)
 {
 	struct ptrma_completion completion = {
-		.entry = { receipt->context, receipt->releases ? FI_MULTI_RECV : 0, receipt->len,
+		.entry = { context, receipt->releases ? FI_MULTI_RECV : 0, receipt->len,
 			   receipt->buf, receipt->cq_data, receipt->tag },
 		.status = receipt->status,
 		.overflow = receipt->overflow,
-		.source = address_of(ep, receipt->source),
+		.source = address_of(receipt->port, receipt->source),
 	};
 
 	if (receipt->has_message || receipt->status)
 		completion.entry.flags |= FI_RECV | (receipt->tagged ? FI_TAGGED : FI_MSG);
 	if (receipt->has_cq_data)
 		completion.entry.flags |= FI_REMOTE_CQ_DATA;
-	if (receipt->has_message && !receipt->status && completion.source == FI_ADDR_NOTAVAIL &&
-	    (ep->caps & (FI_SOURCE | FI_SOURCE_ERR)) == (FI_SOURCE | FI_SOURCE_ERR)) {
+	if (!receipt->status && completion.source == FI_ADDR_NOTAVAIL &&
+	    reports_strangers(receipt->port))
 		completion.status = PTRMA_UNKNOWN_SOURCE;
-		completion.stranger = malloc(sizeof(*completion.stranger));
-		if (completion.stranger)
-			*completion.stranger = receipt->source->name;
-	}
 	return completion;
+}
+
+static void write_entry(struct ptrma_cq *cq, struct ptrma_completion completion,
+			const struct ptrma_source *source)
+{
+	/* Only a shared receiver has reserved nothing. */
+	if (!ptrma_cq_make_room(cq)) {
+		PTRMA_WARN(CQ, "no memory for the completion of a shared receive");
+		return;
+	}
+	if (completion.status == PTRMA_UNKNOWN_SOURCE &&
+	    (completion.stranger = malloc(sizeof(*completion.stranger))))
+		*completion.stranger = source->name;
+	*ptrma_cq_add(cq) = completion;
 }
 
 static void on_received(struct ptrma_inbox *inbox, const struct ptrma_receipt *receipt)
 {
-	struct ptrma_ep *ep = owner_of(inbox);
+	struct ptrma_side *side = side_for(receiver_of(inbox), receipt->port);
+	bool last = receipt->releases || !(receipt->flags & FI_MULTI_RECV);
+	const struct ptrma_work_report report = report_for(receipt->context, receipt->flags, last);
+	const struct ptrma_completion completion = entry_for(receipt, report.context);
+	bool asked = ((receipt->flags | side->forced_flags) & FI_COMPLETION) && !report.silent;
 
 	unreserve_receipt(inbox);
+	if (!inbox->pulls)
+		ptrma_cond_wake(&container_of(inbox->engine, struct ptrma_domain, engine)->drained);
 	if (receipt->has_message && receipt->status)
 		PTRMA_WARN(EP_DATA, "receiving a message of %" PRIu64 " bytes failed: %s",
 			   receipt->len + receipt->overflow, ptrma_status_text(receipt->status));
-	if (ep->rx.cq) {
-		struct ptrma_completion completion = entry_for(ep, receipt);
-
-		if (completion.status || receipt->releases || (receipt->flags & FI_COMPLETION))
-			*ptrma_cq_add(ep->rx.cq) = completion;
-	}
+	if (side->cq && (completion.status || receipt->releases || asked))
+		write_entry(side->cq, completion, receipt->source);
 	/* A peek receives nothing. */
 	if ((receipt->has_message || receipt->status) && !(receipt->flags & FI_PEEK))
-		ptrma_cntr_tick(ep->counters[PTRMA_COUNT_RECV], receipt->status);
+		tick(&report, side->counters[PTRMA_COUNT_MESSAGES], receipt->status);
 }
 
-const struct ptrma_inbox_upcalls ptrma_ep_inbox_upcalls = {
+const struct ptrma_inbox_upcalls ptrma_receiver_upcalls = {
 	.reserve = reserve_receipt,
 	.unreserve = unreserve_receipt,
 	.received = on_received,

@@ -10,11 +10,6 @@
 #define MIN_LIMIT 4096
 #define MAX_LIMIT (16 * PTRMA_MIB)
 
-static struct ptrma_cq *cq_of(struct fid *fid)
-{
-	return container_of(fid, struct ptrma_cq, cq.fid);
-}
-
 bool ptrma_cq_grow(struct ptrma_cq *cq)
 {
 	struct ptrma_completion *ring = malloc(2 * cq->capacity * sizeof(*ring));
@@ -38,7 +33,9 @@ static void drop_first(struct ptrma_cq *cq)
 
 static void after_reading(struct ptrma_cq *cq)
 {
-	if (cq->wanted) {
+	cq->signal_shown = false;
+	ptrma_waiter_update(&cq->waiter, cq->count);
+	if (cq->wanted && cq->count < cq->limit) {
 		cq->wanted = false;
 		ptrma_progress_poll(&cq->domain->engine);
 	}
@@ -48,8 +45,11 @@ static ssize_t take(struct ptrma_cq *cq, char *buf, size_t count, fi_addr_t *sou
 {
 	size_t taken = 0;
 
-	if (!cq->count)
+	if (!cq->count) {
+		if (cq->signal_shown)
+			after_reading(cq);
 		return -FI_EAGAIN;
+	}
 	if (cq->ring[cq->head].status)
 		return -FI_EAVAIL;
 	for (; taken < count && cq->count && !cq->ring[cq->head].status; taken++) {
@@ -64,7 +64,7 @@ static ssize_t take(struct ptrma_cq *cq, char *buf, size_t count, fi_addr_t *sou
 
 static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
 {
-	struct ptrma_cq *cq = cq_of(&fid->fid);
+	struct ptrma_cq *cq = ptrma_cq_of(&fid->fid);
 	ssize_t ret;
 
 	ptrma_domain_lock(cq->domain);
@@ -81,22 +81,43 @@ static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 	return cq_readfrom(fid, buf, count, NULL);
 }
 
-/* A threshold is only a hint. */
+/* Providers differ on whether `cond` is the threshold or points to it. No pointer is so small. */
+static size_t threshold_of(const struct ptrma_cq *cq, const void *cond, size_t count)
+{
+	size_t threshold = (uintptr_t)cond;
+
+	if (!cq->has_threshold)
+		return 1;
+	if (threshold > ptrma_max(count, UINT16_MAX))
+		memcpy(&threshold, cond, sizeof(threshold));
+	return ptrma_max(ptrma_min(ptrma_min(threshold, count), cq->limit), 1);
+}
+
+static bool worth_reading(const struct ptrma_cq *cq, size_t threshold)
+{
+	for (size_t i = 0; i < cq->count && cq->count < threshold; i++) {
+		if (cq->ring[(cq->head + i) & (cq->capacity - 1)].status)
+			return true;
+	}
+	return cq->count >= threshold;
+}
+
 static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources,
 			    const void *cond, int timeout)
 {
-	struct ptrma_cq *cq = cq_of(&fid->fid);
+	struct ptrma_cq *cq = ptrma_cq_of(&fid->fid);
 	struct ptrma_wait wait = { .cond = &cq->changed, .deadline = ptrma_deadline(timeout) };
+	size_t threshold = threshold_of(cq, cond, count);
 	unsigned int signals;
 	ssize_t ret;
 
 	ptrma_domain_lock(cq->domain);
 	/* A signal ends every wait that is under way, or else the next one. */
 	signals = cq->signals;
-	while (!cq->count && !cq->signalled && cq->signals == signals &&
+	while (!worth_reading(cq, threshold) && !cq->signalled && cq->signals == signals &&
 	       ptrma_progress_wait(&cq->domain->engine, &wait))
 		;
-	if (!cq->count)
+	if (!worth_reading(cq, threshold))
 		cq->signalled = false;
 	ret = take(cq, buf, count, sources);
 	ptrma_domain_unlock(cq->domain);
@@ -110,10 +131,11 @@ static ssize_t cq_sread(struct fid_cq *fid, void *buf, size_t count, const void 
 
 static int cq_signal(struct fid_cq *fid)
 {
-	struct ptrma_cq *cq = cq_of(&fid->fid);
+	struct ptrma_cq *cq = ptrma_cq_of(&fid->fid);
 
 	ptrma_domain_lock(cq->domain);
-	cq->signalled = true;
+	cq->signalled = cq->signal_shown = true;
+	ptrma_waiter_update(&cq->waiter, true);
 	cq->signals++;
 	ptrma_cond_wake(&cq->changed);
 	ptrma_domain_unlock(cq->domain);
@@ -146,7 +168,7 @@ static void fill_error(struct ptrma_cq *cq, struct fi_cq_err_entry *error,
 
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *error, uint64_t flags)
 {
-	struct ptrma_cq *cq = cq_of(&fid->fid);
+	struct ptrma_cq *cq = ptrma_cq_of(&fid->fid);
 	ssize_t ret = -FI_EAGAIN;
 
 	ptrma_domain_lock(cq->domain);
@@ -169,18 +191,44 @@ static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *e
 	return buf;
 }
 
-static int cq_close(struct fid *fid)
+static bool cq_look(struct ptrma_waiter *waiter, bool to_sleep)
 {
-	struct ptrma_cq *cq = cq_of(fid);
-	int ret = ptrma_domain_release(cq->domain, &cq->bindings, "completion queue");
+	struct ptrma_cq *cq = container_of(waiter, struct ptrma_cq, waiter);
+	bool ready;
 
-	if (ret <= 0)
-		return ret;
+	ptrma_domain_lock(cq->domain);
+	if (to_sleep && !cq->count)
+		ptrma_progress_hand_over(&cq->domain->engine);
+	ready = cq->count || cq->signal_shown;
+	cq->signal_shown &= !to_sleep;
+	ptrma_waiter_update(waiter, cq->count || cq->signal_shown);
+	ptrma_domain_unlock(cq->domain);
+	return ready;
+}
+
+static int cq_control(struct fid *fid, int command, void *arg)
+{
+	return ptrma_waiter_control(&ptrma_cq_of(fid)->waiter, command, arg);
+}
+
+static void destroy(struct ptrma_cq *cq)
+{
 	for (; cq->count; drop_first(cq))
 		free(cq->ring[cq->head].stranger);
 	ptrma_cond_destroy(&cq->changed);
 	free(cq->ring);
 	free(cq);
+}
+
+static int cq_close(struct fid *fid)
+{
+	struct ptrma_cq *cq = ptrma_cq_of(fid);
+	int ret = ptrma_domain_release(cq->domain, &cq->bindings, "completion queue");
+
+	if (ret <= 0)
+		return ret;
+	ptrma_waiter_close(&cq->waiter);
+	destroy(cq);
 	return 0;
 }
 
@@ -188,7 +236,7 @@ static struct fi_ops cq_fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = cq_close,
 	.bind = ptrma_no_bind,
-	.control = ptrma_no_control,
+	.control = cq_control,
 	.ops_open = ptrma_no_ops_open,
 };
 
@@ -220,9 +268,6 @@ int ptrma_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 				  MAX_LIMIT);
 	if (attr->flags & ~FI_AFFINITY)
 		return PTRMA_FAIL(FI_EBADFLAGS, CQ, "fi_cq_open takes only FI_AFFINITY");
-	ret = ptrma_check_wait_obj(attr->wait_obj);
-	if (ret)
-		return ret;
 	cq = calloc(1, sizeof(*cq));
 	if (!cq)
 		return -FI_ENOMEM;
@@ -239,6 +284,12 @@ int ptrma_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 	cq->domain = ptrma_domain_of(&domain->fid);
 	cq->entry_size = entry_sizes[attr->format];
 	ptrma_cond_init(&cq->changed);
+	cq->has_threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
+	ret = ptrma_waiter_open(&cq->waiter, attr->wait_obj, attr->wait_set, cq_look);
+	if (ret) {
+		destroy(cq);
+		return ret;
+	}
 	ptrma_domain_adopt(cq->domain);
 	*out = &cq->cq;
 	return 0;

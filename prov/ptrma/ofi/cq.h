@@ -4,6 +4,7 @@
 #define PTRMA_OFI_CQ_H
 
 #include "ofi/domain.h"
+#include "ofi/waitset.h"
 
 struct ptrma_completion {
 	struct fi_cq_tagged_entry entry; /* every other format is the start of this one */
@@ -22,13 +23,21 @@ struct ptrma_cq {
 	size_t limit; /* of unread entries. Reservations do not count, or they could starve peers.
 		       */
 	size_t entry_size;
-	bool wanted;	/* a peer's operation waits for room */
-	bool signalled; /* and no reader has returned for it yet */
+	bool wanted;	   /* a peer's operation waits for room */
+	bool signalled;	   /* and no reader has returned for it yet */
+	bool signal_shown; /* to the wait object, until anybody looks */
 	unsigned int signals;
+	bool has_threshold;
+	struct ptrma_waiter waiter;
 	struct ptrma_cond changed;
 	size_t bindings;
 	char err_data[sizeof(struct ptrma_name)]; /* for a reader that brings no buffer */
 };
+
+static inline struct ptrma_cq *ptrma_cq_of(struct fid *fid)
+{
+	return container_of(fid, struct ptrma_cq, cq.fid);
+}
 
 bool ptrma_cq_grow(struct ptrma_cq *cq);
 
@@ -46,6 +55,7 @@ static inline bool ptrma_cq_has_room(struct ptrma_cq *cq)
 static inline struct ptrma_completion *ptrma_cq_add(struct ptrma_cq *cq)
 {
 	ptrma_cond_wake(&cq->changed);
+	ptrma_waiter_update(&cq->waiter, true);
 	return &cq->ring[(cq->head + cq->count++) & (cq->capacity - 1)];
 }
 

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/domain.h"
 
+#include "ofi/eq.h"
 #include "ofi/info.h"
+#include "ofi/trigger.h"
 #include "ofi/unsupported.h"
 
 #include <rdma/fi_ext_ptrma.h>
@@ -26,13 +28,6 @@ int ptrma_domain_release(struct ptrma_domain *domain, const size_t *bindings, co
 	ptrma_domain_unlock(domain);
 	return busy ? PTRMA_FAIL(FI_EBUSY, DOMAIN, "the %s is still bound to an open object", what)
 		    : 1;
-}
-
-int ptrma_check_wait_obj(enum fi_wait_obj wait_obj)
-{
-	if (wait_obj == FI_WAIT_NONE || wait_obj == FI_WAIT_UNSPEC || wait_obj == FI_WAIT_YIELD)
-		return 0;
-	return PTRMA_FAIL(FI_ENOSYS, DOMAIN, "wait object %d is not supported", wait_obj);
 }
 
 static int mem_alloc(struct fid_domain *fid, size_t len, void **base)
@@ -89,6 +84,23 @@ static int domain_tostr(const struct fid *fid, char *buf, size_t len)
 	return 0;
 }
 
+static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ptrma_domain *domain = ptrma_domain_of(fid);
+	int ret = flags & ~FI_REG_MR ? PTRMA_FAIL(FI_EBADFLAGS, DOMAIN,
+						  "binding a domain takes only FI_REG_MR")
+				     : ptrma_eq_bind(&domain->eq, other);
+
+	if (!ret)
+		domain->reports_regions = flags;
+	return ret;
+}
+
+static int domain_control(struct fid *fid, int command, void *arg)
+{
+	return ptrma_works_control(ptrma_domain_of(fid), command, arg);
+}
+
 static int domain_close(struct fid *fid)
 {
 	struct ptrma_domain *domain = ptrma_domain_of(fid);
@@ -101,6 +113,8 @@ static int domain_close(struct fid *fid)
 		return PTRMA_FAIL(FI_EBUSY, DOMAIN, "the domain still has %zu open objects",
 				  domain->children);
 	ptrma_engine_close(&domain->engine);
+	ptrma_eq_unbind(domain->eq);
+	ptrma_cond_destroy(&domain->drained);
 	atomic_fetch_sub(&domain->fabric->children, 1);
 	free(domain->auth_key);
 	free(domain);
@@ -116,8 +130,8 @@ static int domain_endpoint2(struct fid_domain *domain, struct fi_info *info, str
 static struct fi_ops domain_fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = domain_close,
-	.bind = ptrma_no_bind,
-	.control = ptrma_no_control,
+	.bind = domain_bind,
+	.control = domain_control,
 	.ops_open = domain_ops_open,
 	.tostr = domain_tostr,
 };
@@ -127,11 +141,11 @@ static struct fi_ops_domain domain_ops = {
 	.av_open = ptrma_av_open,
 	.cq_open = ptrma_cq_open,
 	.endpoint = ptrma_ep_open,
-	PTRMA_NOSYS(fi_ops_domain, scalable_ep),
+	.scalable_ep = ptrma_scalable_ep_open,
 	.cntr_open = ptrma_cntr_open,
-	PTRMA_NOSYS(fi_ops_domain, poll_open),
-	PTRMA_NOSYS(fi_ops_domain, stx_ctx),
-	PTRMA_NOSYS(fi_ops_domain, srx_ctx),
+	.poll_open = ptrma_poll_open,
+	.stx_ctx = ptrma_stx_open,
+	.srx_ctx = ptrma_srx_open,
 	.query_atomic = ptrma_query_atomic,
 	PTRMA_NOSYS(fi_ops_domain, query_collective),
 	.endpoint2 = domain_endpoint2,
@@ -176,6 +190,8 @@ int ptrma_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 					      &ptrma_mr_ops };
 	domain->fabric = container_of(fabric, struct ptrma_fabric, fabric);
 	domain->addr_format = info->addr_format;
+	ptrma_cond_init(&domain->drained);
+	ptrma_works_init(domain);
 	atomic_fetch_add(&domain->fabric->children, 1);
 	*out = &domain->domain;
 	return 0;

@@ -23,6 +23,12 @@ struct ptrma_domain {
 	size_t auth_key_size;
 	uint64_t av_changes;
 	size_t children;
+	struct ptrma_eq *eq;
+	bool reports_regions;	   /* to it */
+	struct ptrma_cond drained; /* some context has nothing outstanding any more */
+	struct ptrma_list works, due_works;
+	struct ptrma_delayed start_works;
+	bool starting_works;
 	struct ptrma_windows windows;
 	struct ptrma_engine engine;
 };
@@ -60,12 +66,16 @@ int ptrma_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct
 		    void *context);
 int ptrma_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
 		  void *context);
+int ptrma_scalable_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+			   void *context);
+int ptrma_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **stx,
+		   void *context);
+int ptrma_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **srx,
+		   void *context);
+int ptrma_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **set);
 int ptrma_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
 		       struct fi_atomic_attr *attr, uint64_t flags);
 
 extern struct fi_ops_mr ptrma_mr_ops;
-
-/* 0 for the wait objects that a blocking call can serve by itself. */
-int ptrma_check_wait_obj(enum fi_wait_obj wait_obj);
 
 #endif

@@ -1,85 +1,28 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/ep.h"
 
+#include "ofi/eq.h"
 #include "ofi/info.h"
-#include "ofi/unsupported.h"
+#include "ofi/trigger.h"
 #include "ofi/win.h"
 
-#include <rdma/fi_cm.h>
-#include <rdma/fi_ext_ptrma.h>
 #include <stdlib.h>
 
-static const uint64_t counted_flags[PTRMA_COUNTED] = {
-	[PTRMA_COUNT_SEND] = FI_SEND,
-	[PTRMA_COUNT_RECV] = FI_RECV,
-	[PTRMA_COUNT_READ] = FI_READ,
-	[PTRMA_COUNT_WRITE] = FI_WRITE,
-	[PTRMA_COUNT_REMOTE_READ] = FI_REMOTE_READ,
-	[PTRMA_COUNT_REMOTE_WRITE] = FI_REMOTE_WRITE,
-};
-
-static int other_domain(void)
+static bool is_scalable(const struct ptrma_ep *ep)
 {
-	return PTRMA_FAIL(FI_EDOMAIN, EP_CTRL, "the object to bind belongs to another domain");
+	return ep->handle.fid.fid.fclass == FI_CLASS_SEP;
 }
 
 static int bind_av(struct ptrma_ep *ep, struct ptrma_av *av)
 {
 	if (av->domain != ep->domain)
-		return other_domain();
+		return PTRMA_FAIL(FI_EDOMAIN, EP_CTRL,
+				  "the address vector belongs to another domain");
 	if (ep->av)
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "the endpoint has an address vector already");
 	ep->av = av;
 	ptrma_list_append(&av->endpoints, &ep->av_node);
 	av->bindings++;
-	return 0;
-}
-
-static void bind_side(struct ptrma_side *side, struct ptrma_cq *cq, uint64_t flags)
-{
-	side->cq = cq;
-	side->forced_flags = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
-	cq->bindings++;
-}
-
-static int bind_cq(struct ptrma_ep *ep, struct ptrma_cq *cq, uint64_t flags)
-{
-	if (cq->domain != ep->domain)
-		return other_domain();
-	if ((flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)) ||
-	    !(flags & (FI_TRANSMIT | FI_RECV)))
-		return PTRMA_FAIL(FI_EBADFLAGS, EP_CTRL,
-				  "a CQ is bound with FI_TRANSMIT, FI_RECV or both");
-	if (((flags & FI_TRANSMIT) && ep->tx.cq) || ((flags & FI_RECV) && ep->rx.cq))
-		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
-				  "the endpoint has a CQ for this direction already");
-	if (flags & FI_TRANSMIT)
-		bind_side(&ep->tx, cq, flags);
-	if (flags & FI_RECV)
-		bind_side(&ep->rx, cq, flags);
-	return 0;
-}
-
-static int bind_cntr(struct ptrma_ep *ep, struct ptrma_cntr *cntr, uint64_t flags)
-{
-	uint64_t known = 0;
-
-	if (cntr->domain != ep->domain)
-		return other_domain();
-	for (int i = 0; i < PTRMA_COUNTED; i++) {
-		if ((flags & counted_flags[i]) && ep->counters[i])
-			return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
-					  "the endpoint has a counter for this already");
-		known |= counted_flags[i];
-	}
-	if (flags & ~known)
-		return PTRMA_FAIL(FI_EBADFLAGS, EP_CTRL, "unknown flags for binding a counter");
-	for (int i = 0; i < PTRMA_COUNTED; i++) {
-		if (flags & counted_flags[i]) {
-			ep->counters[i] = cntr;
-			cntr->bindings++;
-		}
-	}
 	return 0;
 }
 
@@ -89,103 +32,85 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	int ret;
 
 	ptrma_domain_lock(ep->domain);
-	if (ep->enabled)
+	if (other->fclass == FI_CLASS_EQ)
+		ret = ptrma_eq_bind(&ep->eq, other);
+	else if (ep->handle.enabled)
 		ret = PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the endpoint is enabled already");
 	else if (other->fclass == FI_CLASS_AV)
-		ret = bind_av(ep, container_of(other, struct ptrma_av, av.fid));
-	else if (other->fclass == FI_CLASS_CQ)
-		ret = bind_cq(ep, container_of(other, struct ptrma_cq, cq.fid), flags);
-	else if (other->fclass == FI_CLASS_CNTR)
-		ret = bind_cntr(ep, ptrma_cntr_of(other), flags);
-	else
+		ret = bind_av(ep, ptrma_av_of(other));
+	else if (is_scalable(ep))
 		ret = PTRMA_FAIL(FI_EINVAL, EP_CTRL,
-				 "an endpoint cannot be bound to this kind of object");
+				 "this is bound to a scalable endpoint's contexts, not to itself");
+	else if (other->fclass == FI_CLASS_STX_CTX || other->fclass == FI_CLASS_SRX_CTX)
+		ret = ptrma_ep_share(ep, other);
+	else
+		ret = ptrma_bind_sides(ep->domain, &ep->tx, &ep->receiver.side, other, flags);
 	ptrma_domain_unlock(ep->domain);
 	return ret;
 }
 
-static int enable(struct ptrma_ep *ep)
+int ptrma_ep_enable(struct ptrma_handle *handle)
 {
-	int ret;
+	struct ptrma_ep *ep = handle->ep;
+	struct ptrma_cntr *const *remote = ep->receiver.side.counters;
+	/* A context with a remote counter may be opened after a peer has connected. */
+	bool counts_access = is_scalable(ep)
+				     ? handle->caps & FI_RMA_EVENT
+				     : remote[PTRMA_COUNT_READS] || remote[PTRMA_COUNT_WRITES];
+	int ret = ep->av ? 0 : PTRMA_FAIL(FI_ENOAV, EP_CTRL, "the endpoint has no address vector");
 
-	if (ep->enabled)
-		return 0;
-	if (!ep->av)
-		return PTRMA_FAIL(FI_ENOAV, EP_CTRL, "the endpoint has no address vector");
-	if ((ep->caps & PTRMA_TX_MODIFIERS) && !ep->tx.cq && !ep->counters[PTRMA_COUNT_READ] &&
-	    !ep->counters[PTRMA_COUNT_WRITE] && !ep->counters[PTRMA_COUNT_SEND])
-		return PTRMA_FAIL(FI_ENOCQ, EP_CTRL,
-				  "the endpoint has neither a transmit CQ nor a counter");
-	ep->port.station.asks_names = ep->caps & FI_SOURCE_ERR;
-	ep->port.station.tells_name = ep->caps & FI_SEND;
-	ret = ptrma_port_enable(&ep->port, &ep->inbox,
-				ep->counters[PTRMA_COUNT_REMOTE_READ] ||
-					ep->counters[PTRMA_COUNT_REMOTE_WRITE]);
-	ep->enabled = !ret;
+	if (!ret && !is_scalable(ep))
+		ret = ptrma_side_check_tx(&ep->tx, handle->caps);
+	if (ret)
+		return ret;
+	ep->port.station.asks_names = handle->caps & FI_SOURCE_ERR;
+	ep->port.station.tells_name = handle->caps & FI_SEND;
+	ret = ptrma_port_enable(&ep->port, counts_access);
+	handle->enabled = !ret;
+	if (!ret && ep->shared_rx)
+		ep->shared_rx->enabled = true;
 	return ret;
-}
-
-static int access_op_flags(struct ptrma_ep *ep, uint64_t *flags, bool set)
-{
-	bool transmit = *flags & FI_TRANSMIT;
-	struct ptrma_side *side = transmit ? &ep->tx : &ep->rx;
-	uint64_t wanted = *flags & ~(FI_TRANSMIT | FI_RECV);
-
-	if (transmit == !!(*flags & FI_RECV))
-		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "name either FI_TRANSMIT or FI_RECV");
-	if (!set)
-		*flags = side->op_flags;
-	else if (wanted & ~(transmit ? PTRMA_TX_OP_FLAGS : PTRMA_RX_OP_FLAGS))
-		return PTRMA_FAIL(FI_EBADFLAGS, EP_CTRL,
-				  "these cannot be an endpoint's default flags");
-	else
-		side->op_flags = wanted;
-	return 0;
 }
 
 static int ep_control(struct fid *fid, int command, void *arg)
 {
-	struct ptrma_ep *ep = ptrma_ep_of(fid);
-	int ret = -FI_ENOSYS;
+	return ptrma_handle_control(fid, command, arg, ptrma_ep_enable);
+}
 
-	ptrma_domain_lock(ep->domain);
-	if (command == FI_ENABLE)
-		ret = enable(ep);
-	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
-		ret = access_op_flags(ep, arg, command == FI_SETOPSFLAG);
-	ptrma_domain_unlock(ep->domain);
-	return ret;
+static void dismantle(struct ptrma_ep *ep)
+{
+	ptrma_works_drop_side(ep->domain, &ep->tx, false);
+	ptrma_works_drop_side(ep->domain, &ep->receiver.side, false);
+	ptrma_port_finish(&ep->port);
+	ep->receiver.inbox.closing = true;
+	ptrma_port_close(&ep->port);
+	ptrma_ep_unshare(ep);
+	ptrma_receiver_destroy(&ep->receiver, ep->domain);
+	ptrma_side_unbind(ep->domain, &ep->tx);
+	ptrma_eq_unbind(ep->eq);
+	if (ep->av) {
+		ptrma_list_remove(&ep->av_node);
+		ep->av->bindings--;
+	}
+	ep->domain->children--;
+	ptrma_engine_settle(&ep->domain->engine);
 }
 
 static int ep_close(struct fid *fid)
 {
 	struct ptrma_ep *ep = ptrma_ep_of(fid);
+	bool busy;
 
 	if (ptrma_engine_inherited(&ep->domain->engine))
 		return 0;
 	ptrma_domain_lock(ep->domain);
-	if (ep->windows) {
-		ptrma_domain_unlock(ep->domain);
-		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "the endpoint still has open windows");
-	}
-	ptrma_port_finish(&ep->port);
-	ep->inbox.closing = true;
-	ptrma_port_close(&ep->port);
-	ptrma_inbox_destroy(&ep->inbox);
-	if (ep->av) {
-		ptrma_list_remove(&ep->av_node);
-		ep->av->bindings--;
-	}
-	if (ep->tx.cq)
-		ep->tx.cq->bindings--;
-	if (ep->rx.cq)
-		ep->rx.cq->bindings--;
-	for (int i = 0; i < PTRMA_COUNTED; i++) {
-		if (ep->counters[i])
-			ep->counters[i]->bindings--;
-	}
-	ep->domain->children--;
+	busy = ep->windows || ep->handle.dependents;
+	if (!busy)
+		dismantle(ep);
 	ptrma_domain_unlock(ep->domain);
+	if (busy)
+		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
+				  "the endpoint still has open windows, contexts or aliases");
 	free(ep);
 	return 0;
 }
@@ -208,64 +133,13 @@ static int ep_stats(struct fid_ep *fid, char *buf, size_t *len)
 	return *len <= room ? 0 : -FI_ETOOSMALL;
 }
 
-static int ep_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)
+int ptrma_ep_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)
 {
 	static struct fi_ptrma_ops_ep extension = { sizeof(extension), ep_stats, ptrma_win_open };
 
-	if (strcmp(name, FI_PTRMA_EP_OPS) != 0)
+	if (!ptrma_ep_of(fid) || strcmp(name, FI_PTRMA_EP_OPS) != 0)
 		return -FI_ENOSYS;
 	*ops = &extension;
-	return 0;
-}
-
-static int ep_getname(fid_t fid, void *addr, size_t *len)
-{
-	const struct ptrma_station *station = &ptrma_ep_of(fid)->port.station;
-	size_t room = addr ? *len : 0;
-
-	ptrma_name_export(ptrma_station_public_name(station), addr, len);
-	return *len <= room ? 0 : -FI_ETOOSMALL;
-}
-
-/* Sends, RMA and atomics cannot be called back. */
-static ssize_t ep_cancel(fid_t fid, void *context)
-{
-	struct ptrma_ep *ep = ptrma_ep_of(fid);
-	bool found;
-
-	ptrma_domain_lock(ep->domain);
-	found = ptrma_inbox_cancel(&ep->inbox, context) || ptrma_win_cancel(ep, context);
-	ptrma_domain_unlock(ep->domain);
-	return found ? 0 : -FI_ENOENT;
-}
-
-static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *len)
-{
-	struct ptrma_ep *ep = ptrma_ep_of(fid);
-	size_t room = *len;
-
-	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
-		return -FI_ENOPROTOOPT;
-	*len = sizeof(size_t);
-	if (room < *len)
-		return -FI_ETOOSMALL;
-	ptrma_domain_lock(ep->domain);
-	memcpy(value, &ep->inbox.min_multi_recv, *len);
-	ptrma_domain_unlock(ep->domain);
-	return 0;
-}
-
-static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t len)
-{
-	struct ptrma_ep *ep = ptrma_ep_of(fid);
-
-	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
-		return -FI_ENOPROTOOPT;
-	if (len != sizeof(size_t))
-		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "FI_OPT_MIN_MULTI_RECV is a size_t");
-	ptrma_domain_lock(ep->domain);
-	memcpy(&ep->inbox.min_multi_recv, value, len);
-	ptrma_domain_unlock(ep->domain);
 	return 0;
 }
 
@@ -274,31 +148,7 @@ static struct fi_ops ep_fid_ops = {
 	.close = ep_close,
 	.bind = ep_bind,
 	.control = ep_control,
-	.ops_open = ep_ops_open,
-};
-
-static struct fi_ops_ep ep_ops = {
-	.size = sizeof(struct fi_ops_ep),
-	.cancel = ep_cancel,
-	.getopt = ep_getopt,
-	.setopt = ep_setopt,
-	PTRMA_NOSYS(fi_ops_ep, tx_ctx),
-	PTRMA_NOSYS(fi_ops_ep, rx_ctx),
-	PTRMA_NOSYS(fi_ops_ep, rx_size_left),
-	PTRMA_NOSYS(fi_ops_ep, tx_size_left),
-};
-
-static struct fi_ops_cm cm_ops = {
-	.size = sizeof(struct fi_ops_cm),
-	PTRMA_NOSYS(fi_ops_cm, setname),
-	.getname = ep_getname,
-	PTRMA_NOSYS(fi_ops_cm, getpeer),
-	PTRMA_NOSYS(fi_ops_cm, connect),
-	PTRMA_NOSYS(fi_ops_cm, listen),
-	PTRMA_NOSYS(fi_ops_cm, accept),
-	PTRMA_NOSYS(fi_ops_cm, reject),
-	PTRMA_NOSYS(fi_ops_cm, shutdown),
-	PTRMA_NOSYS(fi_ops_cm, join),
+	.ops_open = ptrma_ep_ops_open,
 };
 
 static int open_port(struct ptrma_ep *ep, const struct fi_info *info)
@@ -331,34 +181,45 @@ static int open_port(struct ptrma_ep *ep, const struct fi_info *info)
 	return ptrma_port_open(&ep->port, &domain->engine, &ptrma_ep_upcalls, &attr, op_limit);
 }
 
-/* Lenient about the fi_info, which OpenSHMEM for one edits after fi_getinfo(). */
-int ptrma_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **out,
-		  void *context)
+static int check_info(const struct fi_info *info, bool scalable)
 {
-	struct ptrma_ep *ep;
-	int ret;
+	const struct fi_ep_attr *attr = info ? info->ep_attr : NULL;
 
-	if (!info || (info->ep_attr && info->ep_attr->type != FI_EP_RDM &&
-		      info->ep_attr->type != FI_EP_UNSPEC))
+	if (!info || (attr && attr->type != FI_EP_RDM && attr->type != FI_EP_UNSPEC))
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "ptrma has only FI_EP_RDM endpoints");
-	ep = calloc(1, sizeof(*ep));
+	if (scalable && (!attr || attr->tx_ctx_cnt > PTRMA_CONTEXTS_MAX ||
+			 attr->rx_ctx_cnt > PTRMA_CONTEXTS_MAX))
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
+				  "a scalable endpoint has up to %d contexts each way",
+				  PTRMA_CONTEXTS_MAX);
+	return 0;
+}
+
+/* Lenient about the fi_info, which OpenSHMEM for one edits after fi_getinfo(). */
+static int open_ep(struct fid_domain *domain, const struct fi_info *info, size_t class,
+		   struct fid_ep **out, void *context)
+{
+	int ret = check_info(info, class == FI_CLASS_SEP);
+	struct ptrma_ep *ep = ret ? NULL : calloc(1, sizeof(*ep));
+
 	if (!ep)
-		return -FI_ENOMEM;
-	ep->ep = (struct fid_ep){ { FI_CLASS_EP, context, &ep_fid_ops },
-				  &ep_ops,
-				  &cm_ops,
-				  &ptrma_msg_ops,
-				  &ptrma_rma_ops,
-				  &ptrma_tagged_ops,
-				  &ptrma_atomic_ops,
-				  &ptrma_no_collective_ops };
+		return ret ? ret : -FI_ENOMEM;
 	ep->domain = ptrma_domain_of(&domain->fid);
-	ptrma_inbox_init(&ep->inbox, &ep->domain->engine, &ep->port.stats, &ptrma_ep_inbox_upcalls);
+	ptrma_handle_init(&ep->handle, ep->domain, (struct fid){ class, context, &ep_fid_ops });
+	ep->handle.ep = ep;
+	ep->handle.caps = ptrma_caps_complete(info->caps & PTRMA_CAPS);
+	ep->handle.tx_flags = info->tx_attr ? info->tx_attr->op_flags & PTRMA_TX_OP_FLAGS : 0;
+	ep->handle.rx_flags = info->rx_attr ? info->rx_attr->op_flags & PTRMA_RX_OP_FLAGS : 0;
+	if (is_scalable(ep)) {
+		ep->tx_contexts = ptrma_max(info->ep_attr->tx_ctx_cnt, 1);
+		ep->rx_contexts = ptrma_max(info->ep_attr->rx_ctx_cnt, 1);
+	} else {
+		ep->handle.tx = &ep->tx;
+		ep->handle.rx = ep->receivers[0] = &ep->receiver;
+	}
+	ptrma_receiver_init(&ep->receiver, ep->domain);
 	ptrma_agenda_init(&ep->agenda);
 	ptrma_list_init(&ep->async_calls);
-	ep->caps = ptrma_caps_complete(info->caps & PTRMA_CAPS);
-	ep->tx.op_flags = info->tx_attr ? info->tx_attr->op_flags & PTRMA_TX_OP_FLAGS : 0;
-	ep->rx.op_flags = info->rx_attr ? info->rx_attr->op_flags & PTRMA_RX_OP_FLAGS : 0;
 	ptrma_domain_lock(ep->domain);
 	ret = open_port(ep, info);
 	ep->domain->children += !ret;
@@ -366,6 +227,18 @@ int ptrma_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep
 	if (ret)
 		free(ep);
 	else
-		*out = &ep->ep;
+		*out = &ep->handle.fid;
 	return ret;
+}
+
+int ptrma_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+		  void *context)
+{
+	return open_ep(domain, info, FI_CLASS_EP, ep, context);
+}
+
+int ptrma_scalable_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+			   void *context)
+{
+	return open_ep(domain, info, FI_CLASS_SEP, ep, context);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* RDM endpoints. */
+/* RDM endpoints, and the other things that users post to: contexts and aliases. */
 #ifndef PTRMA_OFI_EP_H
 #define PTRMA_OFI_EP_H
 
@@ -8,57 +8,75 @@
 #include "ofi/cntr.h"
 #include "ofi/cq.h"
 
+#define PTRMA_CONTEXTS_MAX 64
+
 enum ptrma_counted {
-	PTRMA_COUNT_SEND,
-	PTRMA_COUNT_RECV,
-	PTRMA_COUNT_READ,
-	PTRMA_COUNT_WRITE,
-	PTRMA_COUNT_REMOTE_READ,
-	PTRMA_COUNT_REMOTE_WRITE,
+	PTRMA_COUNT_MESSAGES,
+	PTRMA_COUNT_READS,
+	PTRMA_COUNT_WRITES,
 	PTRMA_COUNTED,
 };
 
-/* One direction of an endpoint. */
+/* Where the completions of one direction go. */
 struct ptrma_side {
 	struct ptrma_cq *cq;
-	uint64_t op_flags;
 	uint64_t forced_flags; /* FI_COMPLETION, unless completion is selective */
+	struct ptrma_cntr *counters[PTRMA_COUNTED];
+	size_t outstanding; /* operations of a transmit side */
 };
 
-struct ptrma_ep {
-	struct fid_ep ep;
+struct ptrma_receiver {
+	struct ptrma_inbox inbox;
+	struct ptrma_side side;
+	/* A shared one reports through the endpoint at which a message arrived, and reserves
+	 * nothing. */
+	bool shared;
+	struct ptrma_list endpoints;
+};
+
+/* What a struct fid_ep is. Any of its parts may be missing. */
+struct ptrma_handle {
+	struct fid_ep fid;
 	struct ptrma_domain *domain;
-	uint64_t caps;
-	bool enabled;
-	struct ptrma_side tx, rx;
-	struct ptrma_cntr *counters[PTRMA_COUNTED];
+	struct ptrma_handle *owner; /* itself, unless it is an alias */
+	struct ptrma_ep *ep;
+	struct ptrma_side *tx;
+	struct ptrma_receiver *rx;
+	uint64_t caps, tx_flags, rx_flags;
+	bool enabled;	   /* the owner's counts */
+	size_t dependents; /* aliases, contexts, or endpoints that share it */
+};
+
+/* A plain endpoint or a scalable one. */
+struct ptrma_ep {
+	struct ptrma_handle handle;
+	struct ptrma_domain *domain;
+	struct ptrma_side tx;
+	struct ptrma_receiver receiver;
+	/* By context. A plain endpoint has its own as the first; a scalable one, those that are
+	 * enabled. */
+	struct ptrma_receiver *receivers[PTRMA_CONTEXTS_MAX];
+	size_t tx_contexts, rx_contexts; /* the most that it may open */
+	uint64_t tx_opened, rx_opened;
+	struct ptrma_handle *shared_tx, *shared_rx;
+	struct ptrma_list shared_node;
 	struct ptrma_av *av;
 	struct ptrma_list av_node;
+	struct ptrma_eq *eq;
 	size_t windows;
 	struct ptrma_agenda agenda;
 	struct ptrma_list async_calls;
-	struct ptrma_inbox inbox;
 	struct ptrma_port port;
 };
 
-static inline struct ptrma_ep *ptrma_ep_of(struct fid *fid)
+static inline struct ptrma_handle *ptrma_handle_of(struct fid *fid)
 {
-	return container_of(fid, struct ptrma_ep, ep.fid);
+	return container_of(fid, struct ptrma_handle, fid.fid);
 }
 
-/* Finds the peer, an operation and room in the CQ. On success the caller must post the operation.
- */
-static inline int ptrma_ep_begin(struct ptrma_ep *ep, fi_addr_t addr, struct ptrma_peer **peer,
-				 struct ptrma_op **op)
+static inline struct ptrma_ep *ptrma_ep_of(struct fid *fid)
 {
-	struct ptrma_cq *cq = ep->tx.cq;
-	int ret = ptrma_port_reach(&ep->port, addr, peer);
-
-	if (!ret)
-		ret = cq && !ptrma_cq_has_room(cq) ? -FI_EAGAIN : ptrma_port_next_op(&ep->port, op);
-	if (!ret && cq)
-		cq->reserved++;
-	return ret;
+	return ptrma_handle_of(fid)->ep;
 }
 
 /* The flags of its completion, which are also the capabilities that it needs. */
@@ -81,7 +99,36 @@ extern struct fi_ops_msg ptrma_msg_ops;
 extern struct fi_ops_tagged ptrma_tagged_ops;
 extern struct fi_ops_rma ptrma_rma_ops;
 extern struct fi_ops_atomic ptrma_atomic_ops;
+
+/* completion.c */
 extern const struct ptrma_port_upcalls ptrma_ep_upcalls;
-extern const struct ptrma_inbox_upcalls ptrma_ep_inbox_upcalls;
+extern const struct ptrma_inbox_upcalls ptrma_receiver_upcalls;
+
+/* handle.c. All but the first two need the domain's lock. */
+void ptrma_handle_init(struct ptrma_handle *handle, struct ptrma_domain *domain, struct fid fid);
+int ptrma_handle_control(struct fid *fid, int command, void *arg,
+			 int (*enable)(struct ptrma_handle *handle));
+/* Binds a CQ or a counter. A side that is NULL is left out. */
+int ptrma_bind_sides(struct ptrma_domain *domain, struct ptrma_side *tx, struct ptrma_side *rx,
+		     struct fid *other, uint64_t flags);
+void ptrma_side_unbind(struct ptrma_domain *domain, struct ptrma_side *side);
+int ptrma_side_check_tx(const struct ptrma_side *tx, uint64_t caps);
+void ptrma_receiver_init(struct ptrma_receiver *receiver, struct ptrma_domain *domain);
+void ptrma_receiver_destroy(struct ptrma_receiver *receiver, struct ptrma_domain *domain);
+/* The endpoint through which it resolves addresses; NULL for a shared context without one. */
+struct ptrma_ep *ptrma_handle_endpoint(const struct ptrma_handle *handle);
+
+/* ep.c */
+int ptrma_ep_enable(struct ptrma_handle *handle);
+int ptrma_ep_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context);
+
+/* context.c */
+int ptrma_tx_context(struct fid_ep *sep, int index, struct fi_tx_attr *attr, struct fid_ep **tx,
+		     void *context);
+int ptrma_rx_context(struct fid_ep *sep, int index, struct fi_rx_attr *attr, struct fid_ep **rx,
+		     void *context);
+/* With the lock. `other` is a shared context. */
+int ptrma_ep_share(struct ptrma_ep *ep, struct fid *other);
+void ptrma_ep_unshare(struct ptrma_ep *ep);
 
 #endif

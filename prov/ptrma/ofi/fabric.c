@@ -2,6 +2,7 @@
 /* The provider's entry point, and the fabric object. */
 
 #include "ofi/domain.h"
+#include "ofi/eq.h"
 #include "ofi/info.h"
 #include "ofi/unsupported.h"
 
@@ -12,7 +13,8 @@ static int fabric_close(struct fid *fid)
 	struct ptrma_fabric *fabric = container_of(fid, struct ptrma_fabric, fabric.fid);
 
 	if (atomic_load(&fabric->children))
-		return PTRMA_FAIL(FI_EBUSY, FABRIC, "the fabric still has open domains");
+		return PTRMA_FAIL(FI_EBUSY, FABRIC,
+				  "the fabric still has open domains, event queues or wait sets");
 	free(fabric);
 	return 0;
 }
@@ -35,9 +37,9 @@ static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(struct fi_ops_fabric),
 	.domain = ptrma_domain_open,
 	PTRMA_NOSYS(fi_ops_fabric, passive_ep),
-	PTRMA_NOSYS(fi_ops_fabric, eq_open),
-	PTRMA_NOSYS(fi_ops_fabric, wait_open),
-	PTRMA_NOSYS(fi_ops_fabric, trywait),
+	.eq_open = ptrma_eq_open,
+	.wait_open = ptrma_wait_open,
+	.trywait = ptrma_trywait,
 	.domain2 = fabric_domain2,
 };
 

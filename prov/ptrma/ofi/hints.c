@@ -5,6 +5,7 @@
 #include "ofi/info.h"
 
 #include "base/log.h"
+#include "ofi/ep.h"
 
 #include <inttypes.h>
 #include <strings.h>
@@ -61,12 +62,18 @@ static bool rx_met(const struct fi_rx_attr *hint, const struct fi_rx_attr *offer
 			 at_most("rx size", hint->size, PTRMA_QUEUE_SIZE_MAX));
 }
 
+static bool contexts_met(const char *what, size_t asked)
+{
+	return asked == FI_SHARED_CONTEXT || at_most(what, asked, PTRMA_CONTEXTS_MAX);
+}
+
 static bool ep_met(const struct fi_ep_attr *hint, const struct fi_ep_attr *offer)
 {
 	return !hint || (SAME_IF_SET(type) && SAME_IF_SET(protocol) && AT_MOST(protocol_version) &&
 			 AT_MOST(max_msg_size) && AT_MOST(max_order_raw_size) &&
 			 AT_MOST(max_order_war_size) && AT_MOST(max_order_waw_size) &&
-			 AT_MOST(tx_ctx_cnt) && AT_MOST(rx_ctx_cnt));
+			 contexts_met("tx_ctx_cnt", hint->tx_ctx_cnt) &&
+			 contexts_met("rx_ctx_cnt", hint->rx_ctx_cnt));
 }
 
 static bool domain_met(const struct fi_domain_attr *hint, const struct fi_domain_attr *offer)

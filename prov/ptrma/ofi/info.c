@@ -2,8 +2,7 @@
 #include "ofi/info.h"
 
 #include "base/log.h"
-#include "engine/op.h"
-#include "link/handshake.h"
+#include "ofi/ep.h"
 
 #include <stdlib.h>
 
@@ -53,8 +52,11 @@ static const struct fi_domain_attr domain_offer = {
 	.ep_cnt = 1024,
 	.tx_ctx_cnt = 1024,
 	.rx_ctx_cnt = 1024,
-	.max_ep_tx_ctx = 1,
-	.max_ep_rx_ctx = 1,
+	.max_ep_tx_ctx = PTRMA_CONTEXTS_MAX,
+	.max_ep_rx_ctx = PTRMA_CONTEXTS_MAX,
+	.max_ep_stx_ctx = 1024,
+	.max_ep_srx_ctx = 1024,
+	.max_err_data = sizeof(struct ptrma_name),
 	.cntr_cnt = 65536,
 	.mr_iov_limit = 1,
 	.caps = PTRMA_DOMAIN_CAPS,
@@ -141,7 +143,7 @@ static void narrow_caps(struct fi_info *info, const struct fi_info *hints)
 	info->tx_attr->caps = info->caps & PTRMA_TX_CAPS;
 	info->rx_attr->caps = info->caps & PTRMA_RX_CAPS;
 	if (tx)
-		info->tx_attr->caps &= ptrma_caps_complete(tx) | FI_FENCE;
+		info->tx_attr->caps &= ptrma_caps_complete(tx) | PTRMA_TX_OPTIONS;
 	if (rx)
 		info->rx_attr->caps &= ptrma_caps_complete(rx) | PTRMA_RX_OPTIONS;
 }
@@ -170,6 +172,8 @@ static bool narrow_ep(struct fi_ep_attr *attr, const struct fi_ep_attr *hint)
 	/* All 64 bits match. From libfabric 2.0, 1 and 2 name layouts, and are echoed like any
 	 * other. */
 	TAKE_IF_SET(mem_tag_format);
+	TAKE_IF_SET(tx_ctx_cnt);
+	TAKE_IF_SET(rx_ctx_cnt);
 	attr->auth_key_size = hint->auth_key ? hint->auth_key_size : 0;
 	return !attr->auth_key_size ||
 	       duplicate(&attr->auth_key, hint->auth_key, hint->auth_key_size);
@@ -205,13 +209,22 @@ static bool known(const union ptrma_address *address)
 	return address->any.sa_family != AF_UNSPEC;
 }
 
+/* An opaque name is made with its endpoint. Until then the source address is this. */
+static const struct ptrma_name placeholder = { .form = PTRMA_NAME_OPAQUE, .families = 1 };
+
+static bool is_placeholder(const struct fi_info *hints)
+{
+	return hints->src_addrlen == sizeof(placeholder) &&
+	       !memcmp(hints->src_addr, &placeholder, sizeof(placeholder));
+}
+
 static int find_ends(const char *node, const char *service, uint64_t flags,
 		     const struct fi_info *hints, int family, struct ends *ends)
 {
 	bool named_source = (node || service) && (flags & FI_SOURCE);
 
 	memset(ends, 0, sizeof(*ends));
-	if (hints && hints->src_addr && !named_source &&
+	if (hints && hints->src_addr && !named_source && !is_placeholder(hints) &&
 	    !ptrma_address_import(&ends->source, hints->src_addr, hints->src_addrlen))
 		return -FI_ENODATA;
 	if (hints && hints->dest_addr && (named_source || (!node && !service)) &&
@@ -252,8 +265,13 @@ static int set_addresses(struct fi_info *info, const char *node, const char *ser
 	struct ends ends;
 
 	ret = find_ends(node, service, flags, hints, family, &ends);
-	if (ret || (!info->addr_format && !known(&ends.source) && !known(&ends.destination)))
+	if (ret)
 		return ret;
+	if (!info->addr_format && !known(&ends.source) && !known(&ends.destination)) {
+		info->src_addrlen = sizeof(placeholder);
+		return duplicate(&info->src_addr, &placeholder, sizeof(placeholder)) ? 0
+										     : -FI_ENOMEM;
+	}
 	if (!known(&ends.source))
 		ret = choose_source(family, &ends);
 	else if (!ptrma_address_is_local(&ends.source))

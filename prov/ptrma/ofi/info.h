@@ -11,17 +11,18 @@
 #define PTRMA_PRIMARY_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define PTRMA_TX_MODIFIERS (FI_SEND | FI_READ | FI_WRITE)
 #define PTRMA_RX_MODIFIERS (FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define PTRMA_TX_OPTIONS (FI_FENCE | FI_TRIGGER | FI_NAMED_RX_CTX)
 #define PTRMA_RX_OPTIONS \
-	(FI_RMA_EVENT | FI_MULTI_RECV | FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR)
-#define PTRMA_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
-#define PTRMA_TX_CAPS (PTRMA_PRIMARY_CAPS | PTRMA_TX_MODIFIERS | FI_FENCE)
+	(FI_TRIGGER | FI_RMA_EVENT | FI_MULTI_RECV | FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR)
+#define PTRMA_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV)
+#define PTRMA_TX_CAPS (PTRMA_PRIMARY_CAPS | PTRMA_TX_MODIFIERS | PTRMA_TX_OPTIONS)
 #define PTRMA_RX_CAPS (PTRMA_PRIMARY_CAPS | PTRMA_RX_MODIFIERS | PTRMA_RX_OPTIONS)
 #define PTRMA_CAPS (PTRMA_TX_CAPS | PTRMA_RX_CAPS | PTRMA_DOMAIN_CAPS)
 
 #define PTRMA_TX_OP_FLAGS                                                        \
 	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
-	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
-#define PTRMA_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
+	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_TRIGGER)
+#define PTRMA_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV | FI_TRIGGER)
 
 #define PTRMA_MAX_MSG_SIZE ((size_t)1 << 62)
 #define PTRMA_QUEUE_SIZE 1024
@@ -32,6 +33,13 @@ int ptrma_getinfo(uint32_t version, const char *node, const char *service, uint6
 
 /* Adds the modifiers that a primary capability implies when none is named. */
 uint64_t ptrma_caps_complete(uint64_t caps);
+
+/* Deferred work may be any kind of message on an endpoint that has one, as fabtests expects. */
+static inline uint64_t ptrma_caps_for_call(uint64_t caps, uint64_t flags)
+{
+	return (flags & FI_TRIGGER) && (caps & (FI_MSG | FI_TAGGED)) ? caps | FI_MSG | FI_TAGGED
+								     : caps;
+}
 
 /* The address family of a format that ptrma takes, AF_UNSPEC for either or opaque; else -1. */
 int ptrma_format_family(uint32_t addr_format);

@@ -2,6 +2,7 @@
 #include "ofi/mr.h"
 
 #include "ofi/cntr.h"
+#include "ofi/eq.h"
 #include "ofi/unsupported.h"
 
 #include <stdlib.h>
@@ -47,7 +48,7 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	int ret;
 
 	/* Every endpoint of the domain reaches the region already. */
-	if (other->fclass == FI_CLASS_EP)
+	if (other->fclass == FI_CLASS_EP || other->fclass == FI_CLASS_SEP)
 		return 0;
 	if (other->fclass != FI_CLASS_CNTR || ptrma_cntr_of(other)->domain != mr->domain ||
 	    flags != FI_REMOTE_WRITE || mr->region.counter)
@@ -107,6 +108,7 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 		   uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **mr, void *context)
 {
 	struct ptrma_domain *domain = ptrma_domain_of(fid);
+	int ret;
 
 	if (flags & ~FI_RMA_EVENT)
 		return PTRMA_FAIL(FI_EBADFLAGS, MR, "registration takes only FI_RMA_EVENT");
@@ -116,7 +118,14 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 		return PTRMA_FAIL(FI_EINVAL, MR, "the offset of a region must be 0");
 	if (domain->provider_keys)
 		key = atomic_fetch_add(&domain->next_key, 1) + FIRST_PROVIDER_KEY;
-	return ptrma_mr_open(domain, iov->iov_base, iov->iov_len, access, key, mr, context);
+	ret = ptrma_mr_open(domain, iov->iov_base, iov->iov_len, access, key, mr, context);
+	if (ret || !domain->reports_regions)
+		return ret;
+	ret = ptrma_eq_report(domain->eq, FI_MR_COMPLETE,
+			      (struct fi_eq_entry){ &(*mr)->fid, context, 0 }, 0);
+	if (ret)
+		mr_close(&(*mr)->fid);
+	return ret;
 }
 
 static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access, uint64_t offset,

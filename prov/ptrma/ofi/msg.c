@@ -2,7 +2,7 @@
 /* fi_msg(3) and fi_tagged(3). */
 
 #include "ofi/info.h"
-#include "ofi/transfer.h"
+#include "ofi/trigger.h"
 
 #include <rdma/fi_tagged.h>
 
@@ -25,19 +25,19 @@ static ssize_t post_send(struct fid_ep *ep, enum ptrma_kind kind, struct ptrma_v
 							    .cq_data = cq_data });
 }
 
-static int check_receive(const struct ptrma_ep *ep, struct ptrma_receive_attr *attr)
+static int check_receive(const struct ptrma_handle *handle, struct ptrma_receive_attr *attr)
 {
 	uint64_t needed = FI_RECV | (attr->tagged ? FI_TAGGED : FI_MSG);
 	uint64_t probe = attr->flags & PROBE_FLAGS;
 	int ret;
 
-	if (!ep->enabled)
+	if (!handle->owner->enabled)
 		return PTRMA_FAIL(FI_EOPBADSTATE, EP_DATA, "the endpoint is not enabled");
-	if (needed & ~ep->caps)
+	if (!handle->rx || (needed & ~ptrma_caps_for_call(handle->caps, attr->flags)))
 		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
 				  "the endpoint lacks the capability for this receive");
 	if ((attr->flags & ~(RECV_FLAGS | PROBE_FLAGS)) || probe == FI_DISCARD ||
-	    (probe && (!attr->tagged || (attr->flags & FI_MULTI_RECV))))
+	    (probe && (!attr->tagged || (attr->flags & (FI_MULTI_RECV | FI_TRIGGER)))))
 		return PTRMA_FAIL(FI_EBADFLAGS, EP_DATA, "a receive does not take the flags %#llx",
 				  (unsigned long long)attr->flags);
 	if (probe & (FI_PEEK | FI_DISCARD))
@@ -49,40 +49,53 @@ static int check_receive(const struct ptrma_ep *ep, struct ptrma_receive_attr *a
 	return ret;
 }
 
-static int queue_receive(struct ptrma_ep *ep, struct ptrma_receive_attr *attr, fi_addr_t source)
+static int find_source(struct ptrma_handle *handle, fi_addr_t addr, struct ptrma_receive_attr *attr)
 {
+	struct ptrma_ep *ep = ptrma_handle_endpoint(handle);
+
 	/* Taking a claimed message ignores the address. */
-	bool directed = (ep->caps & FI_DIRECTED_RECV) && source != FI_ADDR_UNSPEC &&
-			(attr->flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM;
-	struct ptrma_cq *cq = ep->rx.cq;
-	int ret = directed ? ptrma_port_source(&ep->port, source, &attr->source) : 0;
+	if (addr == FI_ADDR_UNSPEC || (attr->flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM ||
+	    !((ep ? &ep->handle : handle)->caps & FI_DIRECTED_RECV))
+		return 0;
+	if (!ep || !ep->av)
+		return PTRMA_FAIL(FI_ENOAV, EP_DATA, "a directed receive needs an address vector");
+	ptrma_av_refresh(ep->av);
+	return ptrma_port_source(&ep->port, addr & ep->av->address_mask, &attr->source);
+}
+
+static int queue_receive(struct ptrma_handle *handle, struct ptrma_receive_attr *attr,
+			 fi_addr_t source)
+{
+	struct ptrma_cq *cq = handle->rx->shared ? NULL : handle->rx->side.cq;
+	int ret = find_source(handle, source, attr);
 
 	if (ret)
 		return ret;
+	if (attr->flags & FI_TRIGGER)
+		return ptrma_works_add_receive(handle, attr);
 	if (attr->flags & FI_PEEK)
-		ptrma_progress_poll(&ep->domain->engine);
+		ptrma_progress_poll(&handle->domain->engine);
 	if (cq && !ptrma_cq_has_room(cq))
 		return -FI_EAGAIN;
 	if (cq)
 		cq->reserved++;
-	ret = ptrma_inbox_post(&ep->inbox, attr);
+	ret = ptrma_inbox_post(&handle->rx->inbox, attr);
 	if (ret && cq)
 		cq->reserved--;
-	ptrma_engine_settle(&ep->domain->engine);
+	ptrma_engine_settle(&handle->domain->engine);
 	return ret;
 }
 
 static ssize_t post_receive(struct fid_ep *fid, struct ptrma_receive_attr attr, fi_addr_t source)
 {
-	struct ptrma_ep *ep = ptrma_ep_of(&fid->fid);
-	int ret = check_receive(ep, &attr);
+	struct ptrma_handle *handle = ptrma_handle_of(&fid->fid);
+	int ret = check_receive(handle, &attr);
 
 	if (ret)
 		return ret;
-	attr.flags |= ep->rx.forced_flags;
-	ptrma_domain_lock(ep->domain);
-	ret = queue_receive(ep, &attr, source);
-	ptrma_domain_unlock(ep->domain);
+	ptrma_domain_lock(handle->domain);
+	ret = queue_receive(handle, &attr, source);
+	ptrma_domain_unlock(handle->domain);
 	return ret;
 }
 
@@ -100,7 +113,7 @@ static ssize_t msg_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc
 			 fi_addr_t source, void *context)
 {
 	return msg_recvmsg(ep, &(struct fi_msg){ iov, desc, count, source, context, 0 },
-			   ptrma_ep_of(&ep->fid)->rx.op_flags);
+			   ptrma_handle_of(&ep->fid)->rx_flags);
 }
 
 static ssize_t msg_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t source,
@@ -128,7 +141,7 @@ static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **d
 {
 	return tagged_recvmsg(
 		ep, &(struct fi_msg_tagged){ iov, desc, count, source, tag, ignore, context, 0 },
-		ptrma_ep_of(&ep->fid)->rx.op_flags & ~FI_MULTI_RECV);
+		ptrma_handle_of(&ep->fid)->rx_flags & ~FI_MULTI_RECV);
 }
 
 static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t source,

@@ -2,6 +2,7 @@
 #include "ofi/transfer.h"
 
 #include "ofi/info.h"
+#include "ofi/trigger.h"
 
 #define ALLOWED_FLAGS (PTRMA_TX_OP_FLAGS | FI_MORE | FI_FENCE)
 
@@ -124,7 +125,7 @@ static int check_remote(const struct ptrma_transfer *transfer, size_t units)
 	return units ? lengths_differ() : 0;
 }
 
-static int check_call(const struct ptrma_ep *ep, const struct ptrma_transfer *transfer)
+static int check_call(const struct ptrma_handle *handle, const struct ptrma_transfer *transfer)
 {
 	bool atomic = ptrma_kind_is_atomic(transfer->kind);
 	unsigned long long unknown =
@@ -132,12 +133,16 @@ static int check_call(const struct ptrma_ep *ep, const struct ptrma_transfer *tr
 		~(ALLOWED_FLAGS | (transfer->kind == PTRMA_KIND_READ ? 0 : FI_REMOTE_CQ_DATA));
 	uint64_t needed = atomic ? FI_ATOMIC : ptrma_kind_flags(transfer->kind);
 
-	if (!ep->enabled)
+	if (!handle->tx)
+		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
+				  "this is no endpoint or context that transmits");
+	if (!handle->owner->enabled || !handle->ep->handle.enabled)
 		return PTRMA_FAIL(FI_EOPBADSTATE, EP_DATA, "the endpoint is not enabled");
 	if (unknown)
 		return PTRMA_FAIL(FI_EBADFLAGS, EP_DATA, "%s does not take the flags %#llx",
 				  ptrma_kind_name(transfer->kind), unknown);
-	if ((needed & ~ep->caps) || (atomic && !(ep->caps & (FI_READ | FI_WRITE))))
+	if ((needed & ~ptrma_caps_for_call(handle->caps, transfer->flags)) ||
+	    (atomic && !(handle->caps & (FI_READ | FI_WRITE))))
 		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
 				  "the endpoint lacks the capability for %s",
 				  ptrma_kind_name(transfer->kind));
@@ -163,55 +168,83 @@ static int check_size(const struct ptrma_transfer *transfer, uint64_t flags, siz
 	return transfer->remote ? check_remote(transfer, units) : 0;
 }
 
-ssize_t ptrma_transfer(struct fid_ep *fid, const struct ptrma_transfer *transfer)
+static int find_peer(struct ptrma_ep *ep, const struct ptrma_transfer *transfer, bool triggered,
+		     struct ptrma_peer **peer, struct ptrma_epoch **epoch)
 {
-	struct ptrma_ep *ep = ptrma_ep_of(&fid->fid);
-	uint64_t flags = transfer->flags;
+	fi_addr_t addr = transfer->peer & ep->av->address_mask;
+	int ret = 0;
+
+	ptrma_av_refresh(ep->av);
+	if (ep->windows && !ptrma_kind_is_message(transfer->kind))
+		ret = ptrma_window_admit(&ep->domain->windows, &ep->port, addr,
+					 transfer->remote ? transfer->remote->key : transfer->key,
+					 epoch);
+	if (ret == -FI_EAGAIN && triggered)
+		ret = 0;
+	return ret ? ret : ptrma_port_reach(&ep->port, addr, peer);
+}
+
+int ptrma_transfer_issue(struct ptrma_handle *handle, const struct ptrma_plan *plan, bool triggered)
+{
+	const struct ptrma_transfer *transfer = plan->transfer;
+	const struct fi_rma_iov whole = { transfer->addr, plan->units, transfer->key };
+	struct ptrma_ep *ep = handle->ep;
+	unsigned int bits = ep->av->context_bits;
 	struct ptrma_epoch *epoch = NULL;
 	struct ptrma_peer *peer = NULL;
 	struct ptrma_op *op = NULL;
-	int shift = 0, ret = check_call(ep, transfer);
-	size_t units = 0;
+	int ret = find_peer(ep, transfer, triggered, &peer, &epoch);
+
+	if (ret || (ret = ptrma_port_next_op(&ep->port, triggered, &op)))
+		return ret;
+	op->owner = handle->tx;
+	op->context = transfer->context;
+	op->flags = plan->flags;
+	op->cq_data = transfer->cq_data;
+	op->len = plan->units << plan->shift;
+	op->kind = transfer->kind;
+	op->awaited = triggered || (plan->flags & FI_COMPLETION) ||
+		      handle->tx->counters[PTRMA_COUNT_MESSAGES];
+	op->op = (uint8_t)transfer->op;
+	op->datatype = (uint8_t)transfer->datatype;
+	op->rx_context = bits ? (uint8_t)ptrma_min(transfer->peer >> (64 - bits), UINT8_MAX) : 0;
+	cut(op, transfer, transfer->remote ? transfer->remote : &whole,
+	    transfer->remote ? transfer->remote_count : 1, plan->shift);
+	handle->tx->outstanding++;
+	if (handle->tx->cq && !triggered)
+		handle->tx->cq->reserved++;
+	ptrma_op_begin(&ep->port, op);
+	if (epoch)
+		ptrma_window_post(epoch, peer, op);
+	else
+		ptrma_post(peer, op);
+	return 0;
+}
+
+ssize_t ptrma_transfer(struct fid_ep *fid, const struct ptrma_transfer *transfer)
+{
+	struct ptrma_handle *handle = ptrma_handle_of(&fid->fid);
+	struct ptrma_plan plan = { .transfer = transfer, .flags = transfer->flags };
+	int ret = check_call(handle, transfer);
 
 	if (!ret && ptrma_kind_is_atomic(transfer->kind))
-		shift = __builtin_ctzl(ptrma_datatype_size(transfer->datatype));
+		plan.shift = __builtin_ctzl(ptrma_datatype_size(transfer->datatype));
 	if (!ptrma_kind_inputs(transfer->kind, transfer->op))
-		flags &= ~FI_INJECT;
-	if (ret || (ret = measure_local(transfer, &units)) ||
-	    (ret = check_size(transfer, flags, units, shift)))
+		plan.flags &= ~FI_INJECT;
+	if (ret || (ret = measure_local(transfer, &plan.units)) ||
+	    (ret = check_size(transfer, plan.flags, plan.units, plan.shift)))
 		return ret;
 
-	ptrma_domain_lock(ep->domain);
-	if (ep->windows && !ptrma_kind_is_message(transfer->kind))
-		ret = ptrma_window_admit(&ep->domain->windows, &ep->port, transfer->peer,
-					 transfer->remote ? transfer->remote->key : transfer->key,
-					 &epoch);
-	if (!ret)
-		ret = ptrma_ep_begin(ep, transfer->peer, &peer, &op);
-	if (!ret) {
-		const struct fi_rma_iov whole = { transfer->addr, units, transfer->key };
-
-		op->context = transfer->context;
-		op->flags = flags;
-		op->cq_data = transfer->cq_data;
-		op->len = units << shift;
-		op->kind = transfer->kind;
-		op->awaited = (flags & FI_COMPLETION) || ep->counters[PTRMA_COUNT_SEND];
-		op->op = (uint8_t)transfer->op;
-		op->datatype = (uint8_t)transfer->datatype;
-		if (transfer->remote)
-			cut(op, transfer, transfer->remote, transfer->remote_count, shift);
-		else
-			cut(op, transfer, &whole, 1, shift);
-		ptrma_op_begin(&ep->port, op);
-		if (epoch)
-			ptrma_window_post(epoch, peer, op);
-		else
-			ptrma_post(peer, op);
-	} else if (ret == -FI_EAGAIN) {
-		/* Some callers only retry. */
-		ptrma_progress_poll(&ep->domain->engine);
-	}
-	ptrma_domain_unlock(ep->domain);
+	ptrma_domain_lock(handle->domain);
+	if (plan.flags & FI_TRIGGER)
+		ret = ptrma_works_add_transfer(handle, &plan);
+	else if (handle->tx->cq && !ptrma_cq_has_room(handle->tx->cq))
+		ret = -FI_EAGAIN;
+	else
+		ret = ptrma_transfer_issue(handle, &plan, false);
+	/* Some callers only retry. */
+	if (ret == -FI_EAGAIN)
+		ptrma_progress_poll(&handle->domain->engine);
+	ptrma_domain_unlock(handle->domain);
 	return ret;
 }

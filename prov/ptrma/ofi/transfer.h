@@ -36,18 +36,31 @@ static inline void ptrma_transfer_set_remote(struct ptrma_transfer *transfer,
 	transfer->remote_count = remote ? count : 0;
 }
 
+static inline uint64_t ptrma_msg_flags(struct fid_ep *fid, uint64_t flags)
+{
+	const struct ptrma_side *tx = ptrma_handle_of(&fid->fid)->tx;
+
+	return flags | (tx ? tx->forced_flags : 0);
+}
+
 /* For a call that has no flags argument. */
 static inline uint64_t ptrma_default_flags(struct fid_ep *fid)
 {
-	const struct ptrma_side *tx = &ptrma_ep_of(&fid->fid)->tx;
-
-	return tx->op_flags | tx->forced_flags;
+	return ptrma_msg_flags(fid, ptrma_handle_of(&fid->fid)->tx_flags);
 }
 
-static inline uint64_t ptrma_msg_flags(struct fid_ep *fid, uint64_t flags)
-{
-	return flags | ptrma_ep_of(&fid->fid)->tx.forced_flags;
-}
+/* A transfer that has been checked. */
+struct ptrma_plan {
+	const struct ptrma_transfer *transfer;
+	uint64_t flags;
+	size_t units;
+	int shift; /* from units to bytes */
+};
+
+/* With the lock, and room in the CQ. A triggered one has reserved that, and is never told to wait.
+ */
+int ptrma_transfer_issue(struct ptrma_handle *handle, const struct ptrma_plan *plan,
+			 bool triggered);
 
 /* In the vector's own units; it saturates just past any legal length. */
 int ptrma_vector_measure(const struct ptrma_vector *vector, size_t *units);

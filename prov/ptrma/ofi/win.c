@@ -96,8 +96,9 @@ static int open_window(struct ptrma_win *win, const struct fi_ptrma_win_attr *at
 	int ret;
 
 	ptrma_domain_lock(ep->domain);
+	ptrma_av_refresh(ep->av);
 	if (!window_attr.count)
-		window_attr.count = ep->av->count;
+		window_attr.count = ptrma_av_count(ep->av);
 	ret = ptrma_window_open(&ep->domain->windows, &ep->port, &ep->agenda, &window_attr,
 				&win->window);
 	ep->windows += !ret;
@@ -115,7 +116,7 @@ int ptrma_win_open(struct fid_ep *fid, const struct fi_ptrma_win_attr *attr,
 
 	if (ret)
 		return ret;
-	if (!ep->enabled)
+	if (!ep->handle.enabled)
 		return PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the endpoint is not enabled");
 	win = malloc(sizeof(*win));
 	if (!win)

@@ -1,0 +1,251 @@
+/* SPDX-License-Identifier: MIT */
+/* The contexts of a scalable endpoint, and those that endpoints share. All use the one engine. */
+
+#include "ofi/ep.h"
+#include "ofi/info.h"
+#include "ofi/trigger.h"
+
+#include <stdlib.h>
+
+struct context {
+	struct ptrma_handle handle;
+	unsigned int index;
+	struct ptrma_side tx;
+	struct ptrma_receiver receiver;
+};
+
+_Static_assert(offsetof(struct fid_stx, ops) == offsetof(struct fid_ep, ops),
+	       "a handle can stand for a fid_stx");
+
+static struct context *context_of(struct ptrma_handle *handle)
+{
+	return container_of(handle, struct context, handle);
+}
+
+static uint64_t *opened_of(const struct ptrma_handle *handle)
+{
+	return handle->tx ? &handle->ep->tx_opened : &handle->ep->rx_opened;
+}
+
+static int context_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ptrma_handle *handle = ptrma_handle_of(fid);
+	int ret;
+
+	ptrma_domain_lock(handle->domain);
+	if (handle->ep && other->fclass == FI_CLASS_AV && ptrma_av_of(other) == handle->ep->av)
+		ret = 0;
+	else if (handle->enabled && handle->ep)
+		ret = PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the context is enabled already");
+	else
+		ret = ptrma_bind_sides(handle->domain, handle->tx,
+				       handle->rx ? &handle->rx->side : NULL, other, flags);
+	handle->enabled |= !handle->ep && handle->rx && handle->rx->side.cq;
+	ptrma_domain_unlock(handle->domain);
+	return ret;
+}
+
+static int enable(struct ptrma_handle *handle)
+{
+	struct ptrma_ep *ep = handle->ep;
+	int ret = handle->tx ? ptrma_side_check_tx(handle->tx, handle->caps) : 0;
+
+	/* Some users enable only the contexts. */
+	if (!ret && ep && ep->av && !ep->handle.enabled)
+		ret = ptrma_ep_enable(&ep->handle);
+	if (ret || !ep)
+		return ret;
+	if (handle->rx)
+		ep->receivers[context_of(handle)->index] = handle->rx;
+	handle->enabled = true;
+	return 0;
+}
+
+static int context_control(struct fid *fid, int command, void *arg)
+{
+	return ptrma_handle_control(fid, command, arg, enable);
+}
+
+static bool in_use(const struct context *context)
+{
+	return context->tx.outstanding || context->receiver.inbox.pulls;
+}
+
+/* Its operations share connections with the other contexts', so they cannot just be dropped. */
+static int drain(struct context *context)
+{
+	struct ptrma_domain *domain = context->handle.domain;
+	struct ptrma_wait wait = { .cond = &domain->drained,
+				   .deadline = ptrma_now() + domain->engine.env.params.timeout };
+
+	if (context->handle.dependents)
+		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "the context still has endpoints or aliases");
+	ptrma_works_drop_side(domain, &context->tx, false);
+	ptrma_works_drop_side(domain, &context->receiver.side, false);
+	while (in_use(context) && ptrma_progress_wait(&domain->engine, &wait))
+		;
+	return in_use(context) ? PTRMA_FAIL(FI_EBUSY, EP_CTRL,
+					    "the context still has operations outstanding")
+			       : 0;
+}
+
+static int context_close(struct fid *fid)
+{
+	struct ptrma_handle *handle = ptrma_handle_of(fid);
+	struct context *context = context_of(handle);
+	struct ptrma_domain *domain = handle->domain;
+	int ret;
+
+	if (ptrma_engine_inherited(&domain->engine))
+		return 0;
+	ptrma_domain_lock(domain);
+	ret = drain(context);
+	if (!ret) {
+		if (handle->ep && handle->rx)
+			handle->ep->receivers[context->index] = NULL;
+		if (handle->ep)
+			*opened_of(handle) &= ~(UINT64_C(1) << context->index);
+		--*(handle->ep ? &handle->ep->handle.dependents : &domain->children);
+		ptrma_receiver_destroy(&context->receiver, domain);
+		ptrma_side_unbind(domain, &context->tx);
+		ptrma_engine_settle(&domain->engine);
+	}
+	ptrma_domain_unlock(domain);
+	if (!ret)
+		free(context);
+	return ret;
+}
+
+static struct fi_ops context_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = context_close,
+	.bind = context_bind,
+	.control = context_control,
+	.ops_open = ptrma_ep_ops_open,
+};
+
+static struct context *create(struct ptrma_domain *domain, size_t class, void *user_context)
+{
+	struct context *context = calloc(1, sizeof(*context));
+
+	if (!context)
+		return NULL;
+	ptrma_handle_init(&context->handle, domain,
+			  (struct fid){ class, user_context, &context_fid_ops });
+	ptrma_receiver_init(&context->receiver, domain);
+	if (class == FI_CLASS_TX_CTX)
+		context->handle.tx = &context->tx;
+	else
+		context->handle.rx = &context->receiver;
+	return context;
+}
+
+static int open_context(struct fid_ep *sep, size_t class, int index, const uint64_t *op_flags,
+			struct fid_ep **out, void *user_context)
+{
+	struct ptrma_ep *ep = ptrma_ep_of(&sep->fid);
+	bool transmit = class == FI_CLASS_TX_CTX, taken;
+	struct context *context;
+
+	if (sep->fid.fclass != FI_CLASS_SEP || index < 0 ||
+	    (size_t)index >= (transmit ? ep->tx_contexts : ep->rx_contexts))
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "the endpoint has no context %d", index);
+	context = create(ep->domain, class, user_context);
+	if (!context)
+		return -FI_ENOMEM;
+	context->index = (unsigned int)index;
+	context->handle.ep = ep;
+	context->handle.caps = ep->handle.caps;
+	context->handle.tx_flags = op_flags ? *op_flags & PTRMA_TX_OP_FLAGS : ep->handle.tx_flags;
+	context->handle.rx_flags = op_flags ? *op_flags & PTRMA_RX_OP_FLAGS : ep->handle.rx_flags;
+	ptrma_domain_lock(ep->domain);
+	context->receiver.inbox.min_multi_recv = ep->receiver.inbox.min_multi_recv;
+	taken = (*opened_of(&context->handle) >> index) & 1;
+	*opened_of(&context->handle) |= UINT64_C(1) << index;
+	ep->handle.dependents += !taken;
+	ptrma_domain_unlock(ep->domain);
+	if (taken) {
+		free(context);
+		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "context %d is open already", index);
+	}
+	*out = &context->handle.fid;
+	return 0;
+}
+
+int ptrma_tx_context(struct fid_ep *sep, int index, struct fi_tx_attr *attr, struct fid_ep **tx,
+		     void *context)
+{
+	return open_context(sep, FI_CLASS_TX_CTX, index, attr ? &attr->op_flags : NULL, tx,
+			    context);
+}
+
+int ptrma_rx_context(struct fid_ep *sep, int index, struct fi_rx_attr *attr, struct fid_ep **rx,
+		     void *context)
+{
+	return open_context(sep, FI_CLASS_RX_CTX, index, attr ? &attr->op_flags : NULL, rx,
+			    context);
+}
+
+/* Endpoints of a domain share everything that transmitting needs anyway. */
+int ptrma_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **stx,
+		   void *user_context)
+{
+	struct context *context =
+		create(ptrma_domain_of(&domain->fid), FI_CLASS_STX_CTX, user_context);
+
+	if (!context)
+		return -FI_ENOMEM;
+	ptrma_domain_adopt(context->handle.domain);
+	*stx = (struct fid_stx *)&context->handle.fid;
+	return 0;
+}
+
+int ptrma_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **srx,
+		   void *user_context)
+{
+	struct context *context;
+
+	if (attr && (attr->op_flags & ~PTRMA_RX_OP_FLAGS))
+		return PTRMA_FAIL(FI_EBADFLAGS, EP_CTRL,
+				  "these cannot be a shared receive context's default flags");
+	context = create(ptrma_domain_of(&domain->fid), FI_CLASS_SRX_CTX, user_context);
+	if (!context)
+		return -FI_ENOMEM;
+	context->receiver.shared = true;
+	context->handle.caps = ptrma_caps_complete(attr ? attr->caps & PTRMA_CAPS : 0);
+	context->handle.rx_flags = attr ? attr->op_flags : 0;
+	ptrma_domain_adopt(context->handle.domain);
+	*srx = &context->handle.fid;
+	return 0;
+}
+
+int ptrma_ep_share(struct ptrma_ep *ep, struct fid *other)
+{
+	struct ptrma_handle *shared = ptrma_handle_of(other)->owner;
+	struct ptrma_handle **place =
+		other->fclass == FI_CLASS_STX_CTX ? &ep->shared_tx : &ep->shared_rx;
+
+	if (shared->domain != ep->domain)
+		return PTRMA_FAIL(FI_EDOMAIN, EP_CTRL, "the context belongs to another domain");
+	if (*place)
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
+				  "the endpoint has a shared context for this direction already");
+	*place = shared;
+	shared->dependents++;
+	if (place == &ep->shared_rx) {
+		ep->handle.rx = shared->rx;
+		ptrma_list_append(&shared->rx->endpoints, &ep->shared_node);
+	}
+	return 0;
+}
+
+void ptrma_ep_unshare(struct ptrma_ep *ep)
+{
+	if (ep->shared_tx)
+		ep->shared_tx->dependents--;
+	if (!ep->shared_rx)
+		return;
+	ptrma_inbox_forget_port(&ep->shared_rx->rx->inbox, &ep->port);
+	ptrma_list_remove(&ep->shared_node);
+	ep->shared_rx->dependents--;
+}

@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: MIT */
+/* Event queues. Each has a lock of its own, which may be taken under a domain's. */
+#ifndef PTRMA_OFI_EQ_H
+#define PTRMA_OFI_EQ_H
+
+#include "ofi/domain.h"
+#include "ofi/waitset.h"
+
+struct ptrma_eq {
+	struct fid_eq eq;
+	struct ptrma_fabric *fabric;
+	unsigned int generation;
+	bool writable;
+	atomic_uint bindings;
+	struct ptrma_lock lock;
+	struct ptrma_cond changed;
+	struct ptrma_list events;
+	size_t count, limit; /* the limit is for the user's own events */
+	struct ptrma_waiter waiter;
+};
+
+static inline struct ptrma_eq *ptrma_eq_of(struct fid *fid)
+{
+	return container_of(fid, struct ptrma_eq, eq.fid);
+}
+
+int ptrma_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,
+		  void *context);
+
+/* An error entry if `error`, a positive code, is not 0. -FI_ENOMEM. */
+int ptrma_eq_report(struct ptrma_eq *eq, uint32_t type, struct fi_eq_entry entry, int error);
+
+/* *place must be empty. */
+int ptrma_eq_bind(struct ptrma_eq **place, struct fid *fid);
+/* `eq` may be NULL. */
+void ptrma_eq_unbind(struct ptrma_eq *eq);
+
+#endif

@@ -1,0 +1,447 @@
+/* SPDX-License-Identifier: MIT */
+#include "ofi/trigger.h"
+
+#include <rdma/fi_tagged.h>
+#include <rdma/fi_trigger.h>
+#include <stdlib.h>
+
+/* Deferred work goes through the ordinary calls, as a triggered operation with this event type. */
+#define EVENT_QUEUED_WORK ((enum fi_trigger_event)0x7074)
+
+struct queued_context {
+	struct fi_triggered_context triggered;
+	struct fi_deferred_work *request;
+	void *context;
+	uint64_t flags;
+};
+
+enum work_type {
+	WORK_TRANSFER,
+	WORK_RECEIVE,
+	WORK_COUNTER,
+};
+
+struct ptrma_work {
+	struct ptrma_list node; /* on its counter or among the due, until it starts */
+	struct ptrma_list all;
+	enum work_type type;
+	uint64_t threshold;
+	struct ptrma_cntr *trigger;
+	struct fi_deferred_work *request; /* NULL for FI_TRIGGER */
+	struct ptrma_work_report report;
+	struct ptrma_handle *handle;
+	struct ptrma_side *side;
+	struct ptrma_cq *reserved_in;
+	union {
+		struct ptrma_plan plan;
+		struct ptrma_receive_attr receive;
+		struct {
+			bool add;
+			uint64_t value;
+		} change; /* of report.counter */
+	};
+	struct ptrma_transfer transfer;
+	struct iovec iovs[3][PTRMA_IOV_LIMIT];
+	struct fi_rma_iov remote[PTRMA_IOV_LIMIT];
+};
+
+static bool has_started(const struct ptrma_work *work)
+{
+	return !ptrma_list_linked(&work->node);
+}
+
+static void release(struct ptrma_work *work)
+{
+	if (!has_started(work)) {
+		if (work->reserved_in)
+			work->reserved_in->reserved--;
+		if (work->type == WORK_RECEIVE)
+			ptrma_source_put(&work->handle->domain->engine.sources,
+					 work->receive.source);
+	}
+	if (work->report.counter)
+		work->report.counter->bindings--;
+	ptrma_list_remove(&work->node);
+	ptrma_list_remove(&work->all);
+	free(work);
+}
+
+struct ptrma_work_report ptrma_work_completed(struct ptrma_work *work, bool last)
+{
+	struct ptrma_work_report report = work->report;
+
+	if (last)
+		release(work);
+	return report;
+}
+
+/* Through the usual way of completions, which frees the work and uses its reservation. */
+static void fail(struct ptrma_work *work, enum ptrma_status status)
+{
+	struct ptrma_op op;
+
+	if (work->type == WORK_RECEIVE) {
+		const struct ptrma_receipt receipt = { .context = work,
+						       .flags = work->receive.flags,
+						       .tagged = work->receive.tagged,
+						       .status = status };
+
+		ptrma_receiver_upcalls.received(&work->handle->rx->inbox, &receipt);
+		return;
+	}
+	op.owner = work->side;
+	op.context = work;
+	op.flags = work->plan.flags;
+	op.kind = work->plan.transfer->kind;
+	op.status = status;
+	work->side->outstanding++;
+	ptrma_op_report(&work->handle->ep->port, &op);
+}
+
+/* With a status other than PTRMA_OK it fails instead. */
+static void start(struct ptrma_work *work, enum ptrma_status status)
+{
+	struct ptrma_handle *handle = work->handle;
+	struct ptrma_source *source = work->type == WORK_RECEIVE ? work->receive.source : NULL;
+	int ret = 0;
+
+	ptrma_list_remove(&work->node);
+	if (work->type == WORK_COUNTER) {
+		struct ptrma_cntr *cntr = work->report.counter;
+
+		cntr->value = work->change.value + (work->change.add ? cntr->value : 0);
+		release(work);
+		ptrma_cntr_changed(cntr);
+		return;
+	}
+	if (!status && work->type == WORK_TRANSFER) {
+		ret = ptrma_transfer_issue(handle, &work->plan, true);
+	} else if (!status) {
+		/* A copy, as the receive can complete and free the work within the call. */
+		const struct ptrma_receive_attr attr = work->receive;
+
+		ret = ptrma_inbox_post(&handle->rx->inbox, &attr);
+	}
+	if (ret)
+		status = ret == -FI_ENOMEM ? PTRMA_NO_MEMORY : PTRMA_UNREACHABLE;
+	if (status)
+		fail(work, status);
+	ptrma_source_put(&handle->domain->engine.sources, source);
+}
+
+static void start_due(struct ptrma_delayed *chore)
+{
+	struct ptrma_domain *domain = container_of(chore, struct ptrma_domain, start_works);
+
+	/* Starting one can make the next due: a loop, where recursion could run out of stack. */
+	if (domain->starting_works)
+		return;
+	domain->starting_works = true;
+	while (!ptrma_list_empty(&domain->due_works))
+		start(ptrma_list_pop(&domain->due_works, struct ptrma_work, node), PTRMA_OK);
+	domain->starting_works = false;
+}
+
+void ptrma_works_init(struct ptrma_domain *domain)
+{
+	ptrma_list_init(&domain->works);
+	ptrma_list_init(&domain->due_works);
+	ptrma_list_init(&domain->start_works.node);
+	domain->start_works.run = start_due;
+}
+
+void ptrma_works_check(struct ptrma_cntr *cntr)
+{
+	struct ptrma_domain *domain = cntr->domain;
+	struct ptrma_work *work;
+
+	ptrma_list_for_each (&cntr->works, work, node) {
+		if (work->threshold > cntr->value + cntr->errors)
+			break;
+		ptrma_list_move(&domain->due_works, &work->node);
+		ptrma_list_move(&domain->engine.chores, &domain->start_works.node);
+	}
+}
+
+static int create(struct ptrma_domain *domain, enum work_type type, void *context,
+		  struct ptrma_work **out)
+{
+	const struct queued_context *queued = context;
+	const struct fi_triggered_context *triggered = context;
+	struct fid_cntr *trigger, *completion = NULL;
+	struct ptrma_work *work;
+
+	if (!triggered || (triggered->event_type != FI_TRIGGER_THRESHOLD &&
+			   triggered->event_type != EVENT_QUEUED_WORK))
+		return PTRMA_FAIL(
+			FI_EINVAL, EP_DATA,
+			"FI_TRIGGER needs a struct fi_triggered_context with FI_TRIGGER_THRESHOLD");
+	trigger = triggered->trigger.threshold.cntr;
+	if (triggered->event_type == EVENT_QUEUED_WORK)
+		completion = type == WORK_COUNTER ? queued->request->op.cntr->cntr
+						  : queued->request->completion_cntr;
+	if (!trigger || ptrma_cntr_of(&trigger->fid)->domain != domain ||
+	    (completion && ptrma_cntr_of(&completion->fid)->domain != domain))
+		return PTRMA_FAIL(FI_EINVAL, EP_DATA, "the work's counters must be of this domain");
+	work = malloc(sizeof(*work));
+	if (!work)
+		return PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a triggered operation");
+	*work = (struct ptrma_work){ .type = type,
+				     .threshold = triggered->trigger.threshold.threshold,
+				     .trigger = ptrma_cntr_of(&trigger->fid),
+				     .report.context = context };
+	if (triggered->event_type == EVENT_QUEUED_WORK) {
+		work->request = queued->request;
+		work->report = (struct ptrma_work_report){
+			queued->context, !(queued->flags & FI_COMPLETION),
+			completion ? ptrma_cntr_of(&completion->fid) : NULL
+		};
+	}
+	*out = work;
+	return 0;
+}
+
+/* In order of threshold, and then of arrival. */
+static int enqueue(struct ptrma_work *work, struct ptrma_cq *cq)
+{
+	struct ptrma_cntr *trigger = work->trigger;
+	struct ptrma_list *next = &trigger->works;
+
+	if (cq && !ptrma_cq_has_room(cq)) {
+		free(work);
+		return -FI_EAGAIN;
+	}
+	if (cq)
+		cq->reserved++;
+	work->reserved_in = cq;
+	if (work->report.counter)
+		work->report.counter->bindings++;
+	if (work->type == WORK_RECEIVE && work->receive.source)
+		work->receive.source->references++;
+	while (next->prev != &trigger->works &&
+	       container_of(next->prev, struct ptrma_work, node)->threshold > work->threshold)
+		next = next->prev;
+	ptrma_list_append(next, &work->node);
+	ptrma_list_append(&trigger->domain->works, &work->all);
+	ptrma_works_check(trigger);
+	ptrma_engine_settle(&trigger->domain->engine);
+	return 0;
+}
+
+static void keep_vector(struct ptrma_vector *vector, struct iovec *room)
+{
+	ptrma_copy(room, vector->iov, vector->count * sizeof(*room));
+	vector->iov = room;
+}
+
+int ptrma_works_add_transfer(struct ptrma_handle *handle, const struct ptrma_plan *plan)
+{
+	struct ptrma_transfer *transfer;
+	struct ptrma_work *work = NULL;
+	int ret = create(handle->domain, WORK_TRANSFER, plan->transfer->context, &work);
+
+	if (ret)
+		return ret;
+	transfer = &work->transfer;
+	*transfer = *plan->transfer;
+	transfer->context = work;
+	keep_vector(&transfer->operand, work->iovs[0]);
+	keep_vector(&transfer->compare, work->iovs[1]);
+	keep_vector(&transfer->result, work->iovs[2]);
+	if (transfer->remote) {
+		memcpy(work->remote, transfer->remote,
+		       ptrma_max(transfer->remote_count, 1) * sizeof(work->remote[0]));
+		transfer->remote = work->remote;
+	}
+	work->plan = *plan;
+	work->plan.transfer = transfer;
+	work->plan.flags = (plan->flags & ~(FI_TRIGGER | FI_INJECT | FI_MORE)) | PTRMA_IS_WORK;
+	work->handle = handle->owner;
+	work->side = handle->tx;
+	return enqueue(work, handle->tx->cq);
+}
+
+int ptrma_works_add_receive(struct ptrma_handle *handle, const struct ptrma_receive_attr *attr)
+{
+	struct ptrma_vector vector = { attr->iov, attr->iov_count };
+	struct ptrma_work *work = NULL;
+	int ret = create(handle->domain, WORK_RECEIVE, attr->context, &work);
+
+	if (ret)
+		return ret;
+	keep_vector(&vector, work->iovs[0]);
+	work->receive = *attr;
+	work->receive.iov = vector.iov;
+	work->receive.context = work;
+	work->receive.flags = (attr->flags & ~FI_TRIGGER) | PTRMA_IS_WORK;
+	work->handle = handle->ep && handle->ep->shared_rx ? handle->ep->shared_rx : handle->owner;
+	work->side = &handle->rx->side;
+	return enqueue(work, handle->rx->shared ? NULL : work->side->cq);
+}
+
+bool ptrma_works_cancel(struct ptrma_handle *handle, void *context)
+{
+	struct ptrma_work *work;
+
+	ptrma_list_for_each (&handle->domain->works, work, all) {
+		if (work->request || work->report.context != context ||
+		    (work->side != handle->tx && (!handle->rx || work->side != &handle->rx->side)))
+			continue;
+		if (has_started(work))
+			return work->type == WORK_RECEIVE &&
+			       ptrma_inbox_cancel(&handle->rx->inbox, work);
+		start(work, PTRMA_CANCELED);
+		return true;
+	}
+	return false;
+}
+
+void ptrma_works_drop_side(struct ptrma_domain *domain, const struct ptrma_side *side,
+			   bool started_too)
+{
+	struct ptrma_work *work;
+
+	ptrma_list_for_each (&domain->works, work, all) {
+		if (work->side == side && (started_too || !has_started(work)))
+			release(work);
+	}
+}
+
+void ptrma_works_drop_counter(struct ptrma_cntr *cntr)
+{
+	struct ptrma_work *work;
+
+	ptrma_list_for_each (&cntr->works, work, node)
+		release(work);
+}
+
+/* Those with this request, or on this counter, or with neither all. Returns how many. */
+static size_t withdraw(struct ptrma_domain *domain, const struct fi_deferred_work *request,
+		       struct fid_cntr *cntr)
+{
+	struct ptrma_work *work;
+	size_t count = 0;
+
+	ptrma_domain_lock(domain);
+	ptrma_list_for_each (&domain->works, work, all) {
+		if (!work->request || has_started(work) || (request && work->request != request) ||
+		    (cntr && &work->trigger->cntr != cntr))
+			continue;
+		release(work);
+		count++;
+	}
+	ptrma_domain_unlock(domain);
+	return count;
+}
+
+static int queue_counter_change(struct ptrma_domain *domain, struct queued_context *queued)
+{
+	const struct fi_deferred_work *request = queued->request;
+	struct ptrma_work *work = NULL;
+	int ret;
+
+	if (request->completion_cntr || !request->op.cntr->cntr)
+		return PTRMA_FAIL(
+			FI_EINVAL, DOMAIN,
+			"work on a counter names that counter, and no completion counter");
+	ptrma_domain_lock(domain);
+	ret = create(domain, WORK_COUNTER, queued, &work);
+	if (!ret) {
+		work->change.add = request->op_type == FI_OP_CNTR_ADD;
+		work->change.value = request->op.cntr->value;
+		ret = enqueue(work, NULL);
+	}
+	ptrma_domain_unlock(domain);
+	return ret;
+}
+
+/* Puts `queued` in the place of an operation's context, and returns the flags to post it with. */
+static uint64_t intercept(struct queued_context *queued, void **context, uint64_t flags)
+{
+	queued->context = *context;
+	queued->flags = flags;
+	*context = queued;
+	return flags | FI_TRIGGER;
+}
+
+static ssize_t queue_atomic(struct queued_context *queued)
+{
+	const struct fi_deferred_work *request = queued->request;
+
+	if (request->op_type == FI_OP_ATOMIC) {
+		struct fi_op_atomic op = *request->op.atomic;
+
+		return fi_atomicmsg(op.ep, &op.msg, intercept(queued, &op.msg.context, op.flags));
+	}
+	if (request->op_type == FI_OP_FETCH_ATOMIC) {
+		struct fi_op_fetch_atomic op = *request->op.fetch_atomic;
+
+		return fi_fetch_atomicmsg(op.ep, &op.msg, op.fetch.msg_iov, NULL,
+					  op.fetch.iov_count,
+					  intercept(queued, &op.msg.context, op.flags));
+	}
+	struct fi_op_compare_atomic op = *request->op.compare_atomic;
+
+	return fi_compare_atomicmsg(op.ep, &op.msg, op.compare.msg_iov, NULL, op.compare.iov_count,
+				    op.fetch.msg_iov, NULL, op.fetch.iov_count,
+				    intercept(queued, &op.msg.context, op.flags));
+}
+
+static ssize_t queue_work(struct ptrma_domain *domain, struct fi_deferred_work *request)
+{
+	struct queued_context queued = {
+		.triggered = { EVENT_QUEUED_WORK,
+			       { .threshold = { request->triggering_cntr, request->threshold } } },
+		.request = request
+	};
+
+	switch (request->op_type) {
+	case FI_OP_RECV:
+	case FI_OP_SEND: {
+		struct fi_op_msg op = *request->op.msg;
+
+		return (request->op_type == FI_OP_RECV ? fi_recvmsg : fi_sendmsg)(
+			op.ep, &op.msg, intercept(&queued, &op.msg.context, op.flags));
+	}
+	case FI_OP_TRECV:
+	case FI_OP_TSEND: {
+		struct fi_op_tagged op = *request->op.tagged;
+
+		return (request->op_type == FI_OP_TRECV ? fi_trecvmsg : fi_tsendmsg)(
+			op.ep, &op.msg, intercept(&queued, &op.msg.context, op.flags));
+	}
+	case FI_OP_READ:
+	case FI_OP_WRITE: {
+		struct fi_op_rma op = *request->op.rma;
+
+		return (request->op_type == FI_OP_READ ? fi_readmsg : fi_writemsg)(
+			op.ep, &op.msg, intercept(&queued, &op.msg.context, op.flags));
+	}
+	case FI_OP_ATOMIC:
+	case FI_OP_FETCH_ATOMIC:
+	case FI_OP_COMPARE_ATOMIC:
+		return queue_atomic(&queued);
+	case FI_OP_CNTR_SET:
+	case FI_OP_CNTR_ADD:
+		return queue_counter_change(domain, &queued);
+	default:
+		return PTRMA_FAIL(FI_ENOSYS, DOMAIN, "unknown type of work, %d", request->op_type);
+	}
+}
+
+int ptrma_works_control(struct ptrma_domain *domain, int command, void *arg)
+{
+	struct fi_deferred_work *request = arg;
+
+	if (command == FI_FLUSH_WORK) {
+		withdraw(domain, NULL, arg);
+		return 0;
+	}
+	if (command != FI_QUEUE_WORK && command != FI_CANCEL_WORK)
+		return -FI_ENOSYS;
+	if (!request || !request->op.msg)
+		return PTRMA_FAIL(FI_EINVAL, DOMAIN, "the work or its operation is NULL");
+	if (command == FI_QUEUE_WORK)
+		return (int)queue_work(domain, request);
+	return withdraw(domain, request, NULL) ? 0 : -FI_ENOENT;
+}

@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Triggered operations and the deferred work queue. Work waits on its counter's list, and is
+ * started by whoever makes progress. All but ptrma_works_control() need the domain's lock.
+ */
+#ifndef PTRMA_OFI_TRIGGER_H
+#define PTRMA_OFI_TRIGGER_H
+
+#include "ofi/transfer.h"
+
+/* In the flags of an operation or receive whose context is a struct ptrma_work. */
+#define PTRMA_IS_WORK (1ULL << 61)
+
+struct ptrma_work;
+
+void ptrma_works_init(struct ptrma_domain *domain);
+int ptrma_works_control(struct ptrma_domain *domain, int command, void *arg);
+
+/* Both for a call with FI_TRIGGER whose arguments have been checked. */
+int ptrma_works_add_transfer(struct ptrma_handle *handle, const struct ptrma_plan *plan);
+int ptrma_works_add_receive(struct ptrma_handle *handle, const struct ptrma_receive_attr *attr);
+
+bool ptrma_works_cancel(struct ptrma_handle *handle, void *context);
+/* With `started_too`, also the receives that its inbox has just dropped. */
+void ptrma_works_drop_side(struct ptrma_domain *domain, const struct ptrma_side *side,
+			   bool started_too);
+void ptrma_works_drop_counter(struct ptrma_cntr *cntr);
+
+/* How work wants its completion reported. */
+struct ptrma_work_report {
+	void *context;
+	bool silent; /* unless it failed, the endpoint's CQ and counter are not to know */
+	struct ptrma_cntr *counter; /* to be ticked too */
+};
+
+/* With `last`, this frees the work. */
+struct ptrma_work_report ptrma_work_completed(struct ptrma_work *work, bool last);
+
+#endif
