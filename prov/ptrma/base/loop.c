@@ -10,6 +10,9 @@
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 
+#define RETRY_FIRST (20 * PTRMA_US)
+#define RETRY_MAX (2 * PTRMA_MS)
+
 static struct ptrma_timer *soonest(struct ptrma_loop *loop)
 {
 	if (ptrma_list_empty(&loop->timers))
@@ -156,6 +159,14 @@ void ptrma_timer_start(struct ptrma_loop *loop, struct ptrma_timer *timer, uint6
 	ptrma_list_append(next, &timer->node);
 	if (was_soonest || soonest(loop) == timer)
 		set_clock(loop);
+}
+
+void ptrma_timer_back_off(struct ptrma_loop *loop, struct ptrma_timer *timer, uint64_t *delay)
+{
+	if (ptrma_timer_running(timer))
+		return;
+	*delay = ptrma_min(2 * *delay + RETRY_FIRST, RETRY_MAX);
+	ptrma_timer_start(loop, timer, *delay);
 }
 
 void ptrma_timer_stop(struct ptrma_loop *loop, struct ptrma_timer *timer)

@@ -52,6 +52,8 @@ void ptrma_loop_kick(struct ptrma_loop *loop);
 
 void ptrma_timer_init(struct ptrma_timer *timer, void (*expired)(struct ptrma_timer *timer));
 void ptrma_timer_start(struct ptrma_loop *loop, struct ptrma_timer *timer, uint64_t delay);
+/* For retries: starts it unless it runs, each time for longer, until *delay is set to 0. */
+void ptrma_timer_back_off(struct ptrma_loop *loop, struct ptrma_timer *timer, uint64_t *delay);
 void ptrma_timer_stop(struct ptrma_loop *loop, struct ptrma_timer *timer);
 
 static inline bool ptrma_timer_running(const struct ptrma_timer *timer)

@@ -13,7 +13,7 @@ static const struct {
 	[PTRMA_NO_RIGHT] = { FI_EACCES, "the region lacks the access right" },
 	[PTRMA_UNMAPPED] = { FI_EFAULT, "the memory is not mapped, or not for this access" },
 	[PTRMA_NO_CQ] = { FI_ENOCQ,
-			  "the target has no such receive context, or no receive CQ for CQ data" },
+			  "the target has no context to receive it, or no receive CQ for CQ data" },
 	[PTRMA_PEER_GONE] = { FI_ECONNRESET, "the peer died or closed its endpoint" },
 	[PTRMA_REFUSED] = { FI_ECONNREFUSED, "the peer is not listening on any link in use" },
 	[PTRMA_UNREACHABLE] = { FI_EHOSTUNREACH, "no link reaches the peer" },

@@ -3,8 +3,6 @@
 
 #include "engine/peer.h"
 
-/* Bytes for one hold of the domain's lock. The rest follows at the next poll, or by the thread. */
-#define BUDGET (4 * PTRMA_MIB)
 #define SMALL_BOUNCE 1024
 
 /* What moving a piece can give, beside an enum ptrma_status and PTRMA_COPY_REFUSED. */
@@ -130,7 +128,8 @@ static int move_piece(struct piece *piece, const struct ptrma_op *op, size_t bud
 	const struct ptrma_segment *segment = &op->segments[op->next.segment];
 	uint64_t offset = op->next.offset;
 
-	piece->len = ptrma_min(segment->len - offset, budget);
+	/* Whole elements, whatever is left of the budget. */
+	piece->len = ptrma_min(segment->len - offset, ptrma_round_up(budget, PTRMA_ELEMENT_MAX));
 	piece->operands = (struct ptrma_operands){
 		op->op,
 		op->datatype,
@@ -147,6 +146,7 @@ static bool account(struct ptrma_peer *peer, struct ptrma_op *op, enum ptrma_pat
 		    size_t len)
 {
 	peer->backoff = 0;
+	peer->origin.budget -= ptrma_min(len, peer->origin.budget);
 	op->path = path;
 	op->status = (enum ptrma_status)status;
 	ptrma_cursor_advance(&op->next, op, len);
@@ -156,11 +156,10 @@ static bool account(struct ptrma_peer *peer, struct ptrma_op *op, enum ptrma_pat
 enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, uint64_t patience)
 {
 	struct ptrma_conn *conn = peer->conn;
-	size_t budget = BUDGET;
 	struct piece piece;
 
 	piece.conn = conn;
-	while (budget) {
+	while (peer->origin.budget) {
 		const struct ptrma_segment *segment = &op->segments[op->next.segment];
 		const struct ptrma_access access = { segment->key, segment->addr + op->next.offset,
 						     segment->reach - op->next.offset,
@@ -170,11 +169,11 @@ enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, u
 		if (!conn->ops->direct_begin(conn, &access, &piece.view))
 			return PTRMA_STEP_FRAMES;
 		/* It must not overtake the frames before it; their answer runs the peer again. */
-		if (peer->origin.owed) {
+		if (peer->origin.unanswered) {
 			conn->ops->direct_end(conn);
 			return PTRMA_STEP_WAIT;
 		}
-		ret = move_piece(&piece, op, budget, patience);
+		ret = move_piece(&piece, op, peer->origin.budget, patience);
 		conn->ops->direct_end(conn);
 		if (ret == PTRMA_COPY_REFUSED)
 			return PTRMA_STEP_FRAMES;
@@ -182,7 +181,6 @@ enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, u
 			break;
 		if (account(peer, op, piece.view.path, ret, piece.len))
 			return PTRMA_STEP_DONE;
-		budget -= piece.len;
 	}
 	ptrma_peer_retry(peer);
 	return PTRMA_STEP_WAIT;
@@ -193,11 +191,11 @@ enum ptrma_step ptrma_direct_pull(struct ptrma_peer *peer, struct ptrma_op *op)
 {
 	struct ptrma_conn *conn = peer->conn;
 
-	for (size_t budget = BUDGET, len; budget; budget -= len) {
+	while (peer->origin.budget) {
 		const struct ptrma_segment *segment = &op->segments[op->next.segment];
+		size_t len = ptrma_min(segment->len - op->next.offset, peer->origin.budget);
 		int ret = PTRMA_COPY_REFUSED;
 
-		len = ptrma_min(segment->len - op->next.offset, budget);
 		if (conn->ops->pull)
 			ret = conn->ops->pull(conn, segment->result + op->next.offset,
 					      segment->addr + op->next.offset, len);

@@ -5,6 +5,8 @@
 
 #include "engine/request.h"
 
+/* Then the domain's lock is let go. The rest follows at the next poll, or by the thread. */
+#define DIRECT_BUDGET (4 * PTRMA_MIB)
 /* How long a caller sleeps for a stripe. The progress thread and a poller only try. */
 #define CALLER_PATIENCE (500 * PTRMA_US)
 
@@ -58,6 +60,7 @@ void ptrma_origin_commit(struct ptrma_peer *peer, struct ptrma_op *op,
 	if (op->frames == 1 || bulk)
 		op->path = peer->conn->ops->frame_path(peer->conn, bulk);
 	peer->origin.sent++;
+	peer->origin.unanswered += !op->pull;
 	peer->origin.owed += ptrma_request_cost(ptrma_request_payload(request));
 	peer->origin.prompt = !(request->flags & PTRMA_REQUEST_UNHURRIED);
 }
@@ -83,7 +86,7 @@ static bool send_request(struct ptrma_peer *peer, struct ptrma_op *op)
 
 static enum ptrma_step begin(struct ptrma_peer *peer, struct ptrma_op *op, uint64_t patience)
 {
-	if ((op->flags & FI_FENCE) && (peer->origin.owed || peer->loans))
+	if ((op->flags & FI_FENCE) && (peer->origin.unanswered || peer->loans))
 		return PTRMA_STEP_WAIT;
 	if (ptrma_kind_is_message(op->kind))
 		return ptrma_send_message(peer, op);
@@ -98,6 +101,7 @@ void ptrma_origin_send(struct ptrma_peer *peer, uint64_t patience)
 {
 	struct ptrma_origin *origin = &peer->origin;
 
+	origin->budget = DIRECT_BUDGET;
 	for (struct ptrma_op *op; (op = origin->unsent);) {
 		enum ptrma_step step = op->frames ? PTRMA_STEP_FRAMES : begin(peer, op, patience);
 
@@ -181,6 +185,7 @@ static bool answer(struct ptrma_peer *peer, enum ptrma_status status)
 
 	if (!op)
 		return false;
+	peer->origin.unanswered -= !op->pull;
 	if (!op->status)
 		op->status = status;
 	if (++op->answered < op->frames || op == peer->origin.unsent)

@@ -5,9 +5,6 @@
 
 #include <stdlib.h>
 
-#define RETRY_FIRST (20 * PTRMA_US)
-#define RETRY_MAX (2 * PTRMA_MS)
-
 static void on_retry(struct ptrma_timer *timer)
 {
 	ptrma_peer_wake(container_of(timer, struct ptrma_peer, retry));
@@ -16,10 +13,7 @@ static void on_retry(struct ptrma_timer *timer)
 void ptrma_peer_retry(struct ptrma_peer *peer)
 {
 	ptrma_peer_stall(peer);
-	if (ptrma_timer_running(&peer->retry))
-		return;
-	peer->backoff = ptrma_min(2 * peer->backoff + RETRY_FIRST, RETRY_MAX);
-	ptrma_timer_start(&peer->port->engine->env.loop, &peer->retry, peer->backoff);
+	ptrma_timer_back_off(&peer->port->engine->env.loop, &peer->retry, &peer->backoff);
 }
 
 static struct ptrma_peer *create(struct ptrma_port *port)

@@ -16,9 +16,12 @@ struct ptrma_origin {
 	struct ptrma_list ops;		/* in the order posted, until complete */
 	struct ptrma_op *unsent;	/* the first with anything left to do or send */
 	const struct ptrma_op *in_bulk; /* the last to send bulk data; only for comparing */
-	size_t owed;			/* the cost of the requests that are not yet answered */
-	uint64_t sent;			/* requests, on this connection */
-	bool prompt;			/* the last request will be answered at once */
+	size_t unanswered; /* requests of the user's operations, which later ones may not overtake
+			    */
+	size_t budget;	   /* bytes that may still be copied directly in this hold of the lock */
+	size_t owed;	   /* the cost of the requests that are not yet answered */
+	uint64_t sent;	   /* requests, on this connection */
+	bool prompt;	   /* the last request will be answered at once */
 	bool crowded;
 	bool receiving; /* the bulk data of a read */
 };

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The frames that every link carries; see docs/protocol.md. Little-endian, and never a pointer.
+ * The frames that every link carries; see docs/protocol.md. Little-endian. Nothing
+ * in one is used as a pointer into the process that reads it.
  * A change here is a change of PTRMA_PROTOCOL_VERSION.
  */
 #ifndef PTRMA_ENGINE_WIRE_H

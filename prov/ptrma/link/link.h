@@ -99,6 +99,7 @@ struct ptrma_view {
 struct ptrma_latch_view {
 	struct ptrma_latch *latch;
 	unsigned int seat;
+	uint32_t place; /* in: where it was found before, or 0. A search can miss; this cannot. */
 	uint32_t generation; /* differs for a later window with the same key */
 };
 

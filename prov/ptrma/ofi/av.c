@@ -98,6 +98,23 @@ int ptrma_av_add(struct ptrma_av *av, const struct ptrma_name *name, fi_addr_t *
 	return 0;
 }
 
+static int check_removal(struct ptrma_av *av, fi_addr_t addr)
+{
+	struct ptrma_ep *ep;
+
+	if (!ptrma_av_name(av, addr))
+		return PTRMA_FAIL(FI_EINVAL, AV, "address %" PRIu64 " is not in the address vector",
+				  addr);
+	/* A lock on it could never be released. */
+	ptrma_list_for_each (&av->endpoints, ep, av_node) {
+		if (ep->windows && ptrma_windows_have_member(&av->domain->windows, &ep->port, addr))
+			return PTRMA_FAIL(FI_EBUSY, AV,
+					  "address %" PRIu64 " is a member of an open window",
+					  addr);
+	}
+	return 0;
+}
+
 static int av_remove(struct fid_av *fid, fi_addr_t *fi_addr, size_t count, uint64_t flags)
 {
 	struct ptrma_av *av = ptrma_av_of(&fid->fid);
@@ -110,10 +127,10 @@ static int av_remove(struct fid_av *fid, fi_addr_t *fi_addr, size_t count, uint6
 		return PTRMA_FAIL(FI_EACCES, AV, "the address vector was opened with FI_READ");
 	ptrma_domain_lock(av->domain);
 	for (size_t i = 0; i < count; i++) {
-		if (!ptrma_av_name(av, fi_addr[i])) {
-			ret = PTRMA_FAIL(FI_EINVAL, AV,
-					 "address %" PRIu64 " is not in the address vector",
-					 fi_addr[i]);
+		int refused = check_removal(av, fi_addr[i]);
+
+		if (refused) {
+			ret = refused;
 			continue;
 		}
 		ptrma_list_for_each (&av->endpoints, ep, av_node)

@@ -74,6 +74,8 @@ static struct ptrma_inbox *inbox_at(struct ptrma_port *port, unsigned int contex
 {
 	struct ptrma_receiver *receiver = receiver_at(port, context);
 
+	if (!(ep_of(port)->handle.caps & FI_RECV))
+		return NULL;
 	if (receiver && ep_of(port)->shared_rx)
 		receiver = ep_of(port)->shared_rx->rx;
 	return receiver ? &receiver->inbox : NULL;
@@ -228,8 +230,8 @@ static void on_received(struct ptrma_inbox *inbox, const struct ptrma_receipt *r
 			   receipt->len + receipt->overflow, ptrma_status_text(receipt->status));
 	if (side->cq && (completion.status || receipt->releases || asked))
 		write_entry(side->cq, completion, receipt->source);
-	/* A peek receives nothing. */
-	if ((receipt->has_message || receipt->status) && !(receipt->flags & FI_PEEK))
+	/* These two receive nothing. */
+	if ((receipt->has_message || receipt->status) && !(receipt->flags & (FI_PEEK | FI_DISCARD)))
 		tick(&report, side->counters[PTRMA_COUNT_MESSAGES], receipt->status);
 }
 

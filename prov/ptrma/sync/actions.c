@@ -116,15 +116,20 @@ static struct ptrma_conn *enter_latch(struct ptrma_epoch *epoch, struct ptrma_la
 
 static enum ptrma_grab grab(struct ptrma_epoch *epoch)
 {
-	struct ptrma_latch_view view;
+	struct ptrma_latch_view view = { .place = 0 };
 	struct ptrma_conn *conn = enter_latch(epoch, &view);
 	bool taken;
 
 	if (!conn)
 		return PTRMA_GRAB_IMPOSSIBLE;
 	taken = ptrma_latch_take(view.latch, view.seat, epoch->flags & FI_PTRMA_EXCLUSIVE);
+	/* An owner that has just ended the connection has cleared our seat, and will not again. */
+	if (taken && conn->ops->hung_up(conn)) {
+		ptrma_latch_drop(view.latch, view.seat, epoch->flags & FI_PTRMA_EXCLUSIVE);
+		taken = false;
+	}
 	conn->ops->direct_end(conn);
-	epoch->token = view.generation;
+	epoch->token = (uint64_t)view.place << 32 | view.generation;
 	conn->stats->direct_locks += taken;
 	return taken ? PTRMA_GRAB_TAKEN : PTRMA_GRAB_CONTENDED;
 }
@@ -133,7 +138,7 @@ static enum ptrma_status drop(struct ptrma_epoch *epoch)
 {
 	const struct ptrma_note note = { .type = PTRMA_NOTE_LATCH_DROPPED };
 	struct ptrma_message *call = NULL;
-	struct ptrma_latch_view view;
+	struct ptrma_latch_view view = { .place = (uint32_t)(epoch->token >> 32) };
 	struct ptrma_conn *conn = enter_latch(epoch, &view);
 	bool ours, tell;
 
@@ -144,7 +149,7 @@ static enum ptrma_status drop(struct ptrma_epoch *epoch)
 			       ? PTRMA_NO_WINDOW
 			       : PTRMA_PEER_GONE;
 	}
-	ours = view.generation == epoch->token;
+	ours = view.generation == (uint32_t)epoch->token;
 	tell = ours && ptrma_latch_drop(view.latch, view.seat, epoch->flags & FI_PTRMA_EXCLUSIVE);
 	conn->ops->direct_end(conn);
 	if (tell && !compose(window_of(epoch->sync), epoch->member->rank, note, 0, &call)) {

@@ -8,8 +8,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define STRIPE_RETRY (200 * PTRMA_US)
-
 /* A peer's request for the lock, from its arrival until its release. */
 struct request {
 	struct ptrma_claim claim;
@@ -61,9 +59,11 @@ static void run_granted(struct request *request)
 	struct ptrma_window *window = request->window;
 
 	if (!ptrma_bundle_apply(request->call->peer, &request->run)) {
-		ptrma_timer_start(&window->port->engine->env.loop, &window->retry, STRIPE_RETRY);
+		ptrma_timer_back_off(&window->port->engine->env.loop, &window->retry,
+				     &window->backoff);
 		return;
 	}
+	window->backoff = 0;
 	send_answer(request, PTRMA_OK);
 	if (request->and_unlock)
 		remove_request(request, PTRMA_PARTING_UNLOCK);

@@ -52,6 +52,17 @@ uint32_t ptrma_window_rank(const struct ptrma_window *window, fi_addr_t addr)
 	return entry ? entry->rank : PTRMA_NO_RANK;
 }
 
+bool ptrma_windows_have_member(struct ptrma_windows *windows, const struct ptrma_port *port,
+			       fi_addr_t addr)
+{
+	for (const struct ptrma_window *window = windows->by_key; window;
+	     window = window->hh.next) {
+		if (window->port == port && ptrma_window_rank(window, addr) != PTRMA_NO_RANK)
+			return true;
+	}
+	return false;
+}
+
 static int copy_members(struct ptrma_window *window, const fi_addr_t *members, size_t count)
 {
 	size_t in_place = 0;

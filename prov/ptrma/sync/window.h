@@ -64,6 +64,7 @@ struct ptrma_window {
 	struct ptrma_link *latch_link; /* NULL: the latch is the private one */
 	struct ptrma_latch private_latch;
 	struct ptrma_timer retry; /* for bundles that met a held stripe */
+	uint64_t backoff;
 
 	struct ptrma_list node;
 	UT_hash_handle hh;
@@ -97,6 +98,9 @@ static inline fi_addr_t ptrma_window_addr(const struct ptrma_window *window, uin
 {
 	return window->addrs ? window->addrs[rank] : rank;
 }
+
+bool ptrma_windows_have_member(struct ptrma_windows *windows, const struct ptrma_port *port,
+			       fi_addr_t addr);
 
 /* actions.c */
 extern const struct ptrma_sync_actions ptrma_window_actions;

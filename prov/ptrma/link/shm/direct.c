@@ -59,10 +59,10 @@ bool ptrma_shm_hung_up(struct ptrma_conn *conn)
 	       (atomic_load_explicit(&shm->board->life, memory_order_relaxed) & FUTEX_OWNER_DIED);
 }
 
-/* Finds and marks an entry, and gives its `live`. NULL leaves no mark. */
-static struct shm_entry *enter(struct shm_conn *shm, uint64_t key, bool latch, uint32_t *live)
+/* Marks an entry, and gives its `live`. NULL leaves no mark. */
+static struct shm_entry *enter(struct shm_conn *shm, uint32_t index, uint64_t key, bool latch,
+			       uint32_t *live)
 {
-	uint32_t index = ptrma_shm_lookup(shm->board, key, latch);
 	struct shm_entry *entry = &shm->board->entries[index];
 
 	if (!index)
@@ -85,8 +85,9 @@ bool ptrma_shm_direct_begin(struct ptrma_conn *conn, const struct ptrma_access *
 {
 	struct shm_conn *shm = shm_conn_of(conn);
 	uint32_t live;
-	const struct shm_entry *entry =
-		shm->terms.counts_access ? NULL : enter(shm, access->key, false, &live);
+	uint32_t index =
+		shm->terms.counts_access ? 0 : ptrma_shm_lookup(shm->board, access->key, false);
+	const struct shm_entry *entry = enter(shm, index, access->key, false, &live);
 
 	if (entry && choose_path(shm, entry, access, view))
 		return true;
@@ -97,9 +98,11 @@ bool ptrma_shm_direct_begin(struct ptrma_conn *conn, const struct ptrma_access *
 bool ptrma_shm_latch_begin(struct ptrma_conn *conn, uint64_t key, struct ptrma_latch_view *view)
 {
 	struct shm_conn *shm = shm_conn_of(conn);
-	struct shm_entry *entry =
-		shm->terms.seat < PTRMA_SEATS ? enter(shm, key, true, &view->generation) : NULL;
+	struct shm_entry *entry;
 
+	if (!view->place && shm->terms.seat < PTRMA_SEATS)
+		view->place = ptrma_shm_lookup(shm->board, key, true);
+	entry = enter(shm, view->place, key, true, &view->generation);
 	view->latch = entry ? &entry->latch : NULL;
 	view->seat = shm->terms.seat;
 	return entry;
