@@ -165,6 +165,8 @@ static void do_open_window(struct node *node, void *arg)
 	};
 
 	assert_ok(fi_ptrma_win_open(node->ep, &attr, &membership->win, NULL));
+	if (!membership->win)
+		fail_test("no window was returned");
 }
 
 static void do_close_window(struct node *node, void *arg)

@@ -124,8 +124,10 @@ void ptrma_loan_returned(struct ptrma_peer *peer, const char *frame, size_t len)
 
 void ptrma_loans_fail(struct ptrma_peer *peer, enum ptrma_status status)
 {
-	while (peer->loans)
-		end_loan(peer, peer->loans, status, PTRMA_PATH_SELF_QUEUED);
+	struct ptrma_loan *loan, *next;
+
+	HASH_ITER (hh, peer->loans, loan, next)
+		end_loan(peer, loan, status, PTRMA_PATH_SELF_QUEUED);
 }
 
 static bool must_lend(const struct ptrma_peer *peer, const struct ptrma_op *op)
