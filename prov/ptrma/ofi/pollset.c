@@ -135,14 +135,10 @@ static int pollset_del(struct fid_poll *poll, struct fid *fid, uint64_t flags)
 static int pollset_close(struct fid *fid)
 {
 	struct pollset *set = pollset_of(fid);
+	int ret = ptrma_domain_release(set->domain, &set->count, "poll set");
 
-	if (ptrma_engine_inherited(&set->domain->engine))
-		return 0;
-	ptrma_domain_lock(set->domain);
-	while (!ptrma_list_empty(&set->members))
-		remove_member(set, ptrma_list_pop(&set->members, struct member, node));
-	set->domain->children--;
-	ptrma_domain_unlock(set->domain);
+	if (ret <= 0)
+		return ret;
 	free(set);
 	return 0;
 }

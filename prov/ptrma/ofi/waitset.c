@@ -166,28 +166,45 @@ static enum fi_wait_obj native_type(enum fi_wait_obj type)
 	return type == FI_WAIT_UNSPEC ? FI_WAIT_FD : type;
 }
 
+static int check_command(int command, const void *arg)
+{
+	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
+		return -FI_ENOSYS;
+	return arg ? 0 : PTRMA_FAIL(FI_EINVAL, FABRIC, "the place for the wait object is NULL");
+}
+
 static int set_control(struct fid *fid, int command, void *arg)
 {
 	struct ptrma_waitset *set = set_of(fid);
-	int ret;
+	int ret = check_command(command, arg);
 
+	if (ret)
+		return ret;
 	if (command == FI_GETWAITOBJ) {
 		*(enum fi_wait_obj *)arg = set->type;
 		return 0;
 	}
-	if (command != FI_GETWAIT)
-		return -FI_ENOSYS;
 	ptrma_lock(&set->state);
 	ret = get_wait_object(set, arg);
 	ptrma_unlock(&set->state);
 	return ret;
 }
 
+static bool has_members(struct ptrma_waitset *set)
+{
+	bool any;
+
+	pthread_mutex_lock(&set->members_lock);
+	any = !ptrma_list_empty(&set->members);
+	pthread_mutex_unlock(&set->members_lock);
+	return any;
+}
+
 static int set_close(struct fid *fid)
 {
 	struct ptrma_waitset *set = set_of(fid);
 
-	if (set->generation == ptrma_fork_generation() && !ptrma_list_empty(&set->members))
+	if (set->generation == ptrma_fork_generation() && has_members(set))
 		return PTRMA_FAIL(FI_EBUSY, FABRIC, "the wait set still has members");
 	if (set->fabric)
 		atomic_fetch_sub(&set->fabric->children, 1);
@@ -289,22 +306,24 @@ void ptrma_waiter_close(struct ptrma_waiter *waiter)
 		return;
 	pthread_mutex_lock(&set->members_lock);
 	ptrma_list_remove(&waiter->node);
-	pthread_mutex_unlock(&set->members_lock);
 	ptrma_waiter_update(waiter, false);
-	if (!set->fabric)
+	pthread_mutex_unlock(&set->members_lock);
+	/* The user's set may be gone by now. */
+	if (waiter->type != FI_WAIT_SET)
 		set_close(&set->wait.fid);
 }
 
 int ptrma_waiter_control(struct ptrma_waiter *waiter, int command, void *arg)
 {
 	struct ptrma_waitset *set = atomic_load(&waiter->set);
+	int ret = check_command(command, arg);
 
+	if (ret)
+		return ret;
 	if (command == FI_GETWAITOBJ) {
 		*(enum fi_wait_obj *)arg = native_type(waiter->type);
 		return 0;
 	}
-	if (command != FI_GETWAIT)
-		return -FI_ENOSYS;
 	if (waiter->type == FI_WAIT_NONE || waiter->type == FI_WAIT_YIELD)
 		return -FI_ENODATA;
 	if (!set) {
