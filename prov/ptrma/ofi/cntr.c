@@ -120,13 +120,16 @@ static int cntr_control(struct fid *fid, int command, void *arg)
 static int cntr_close(struct fid *fid)
 {
 	struct ptrma_cntr *cntr = ptrma_cntr_of(fid);
-	int ret = ptrma_domain_release(cntr->domain, &cntr->bindings, "counter");
+	int ret;
 
-	if (ret <= 0)
-		return ret;
+	if (ptrma_engine_inherited(&cntr->domain->engine))
+		return 0;
 	ptrma_domain_lock(cntr->domain);
 	ptrma_works_drop_counter(cntr);
 	ptrma_domain_unlock(cntr->domain);
+	ret = ptrma_domain_release(cntr->domain, &cntr->bindings, "counter");
+	if (ret <= 0)
+		return ret;
 	ptrma_waiter_close(&cntr->waiter);
 	ptrma_cond_destroy(&cntr->changed);
 	free(cntr);

@@ -84,6 +84,8 @@ static void fail(struct ptrma_work *work, enum ptrma_status status)
 		const struct ptrma_receipt receipt = { .context = work,
 						       .flags = work->receive.flags,
 						       .tagged = work->receive.tagged,
+						       .releases =
+							       work->receive.flags & FI_MULTI_RECV,
 						       .status = status };
 
 		ptrma_receiver_upcalls.received(&work->handle->rx->inbox, &receipt);
@@ -238,8 +240,13 @@ int ptrma_works_add_transfer(struct ptrma_handle *handle, const struct ptrma_pla
 {
 	struct ptrma_transfer *transfer;
 	struct ptrma_work *work = NULL;
-	int ret = create(handle->domain, WORK_TRANSFER, plan->transfer->context, &work);
+	int ret;
 
+	if (plan->flags & FI_INJECT)
+		return PTRMA_FAIL(
+			FI_EBADFLAGS, EP_DATA,
+			"FI_INJECT cannot wait for a trigger, which reads the buffer later");
+	ret = create(handle->domain, WORK_TRANSFER, plan->transfer->context, &work);
 	if (ret)
 		return ret;
 	transfer = &work->transfer;
@@ -255,7 +262,7 @@ int ptrma_works_add_transfer(struct ptrma_handle *handle, const struct ptrma_pla
 	}
 	work->plan = *plan;
 	work->plan.transfer = transfer;
-	work->plan.flags = (plan->flags & ~(FI_TRIGGER | FI_INJECT | FI_MORE)) | PTRMA_IS_WORK;
+	work->plan.flags = (plan->flags & ~(FI_TRIGGER | FI_MORE)) | PTRMA_IS_WORK;
 	work->handle = handle->owner;
 	work->side = handle->tx;
 	return enqueue(work, handle->tx->cq);
@@ -284,7 +291,8 @@ bool ptrma_works_cancel(struct ptrma_handle *handle, void *context)
 	struct ptrma_work *work;
 
 	ptrma_list_for_each (&handle->domain->works, work, all) {
-		if (work->request || work->report.context != context ||
+		/* Deferred work is the domain's until it starts. */
+		if ((work->request && !has_started(work)) || work->report.context != context ||
 		    (work->side != handle->tx && (!handle->rx || work->side != &handle->rx->side)))
 			continue;
 		if (has_started(work))
@@ -309,8 +317,13 @@ void ptrma_works_drop_side(struct ptrma_domain *domain, const struct ptrma_side 
 
 void ptrma_works_drop_counter(struct ptrma_cntr *cntr)
 {
+	size_t held_by_others = cntr->bindings;
 	struct ptrma_work *work;
 
+	ptrma_list_for_each (&cntr->works, work, node)
+		held_by_others -= work->report.counter == cntr;
+	if (held_by_others)
+		return;
 	ptrma_list_for_each (&cntr->works, work, node)
 		release(work);
 }
@@ -395,6 +408,10 @@ static ssize_t queue_work(struct ptrma_domain *domain, struct fi_deferred_work *
 		.request = request
 	};
 
+	/* The description of every transfer begins with its endpoint. */
+	if (request->op_type <= FI_OP_COMPARE_ATOMIC &&
+	    (!request->op.msg->ep || ptrma_handle_of(&request->op.msg->ep->fid)->domain != domain))
+		return PTRMA_FAIL(FI_EINVAL, DOMAIN, "the work needs an endpoint of this domain");
 	switch (request->op_type) {
 	case FI_OP_RECV:
 	case FI_OP_SEND: {

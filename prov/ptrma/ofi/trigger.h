@@ -24,6 +24,7 @@ bool ptrma_works_cancel(struct ptrma_handle *handle, void *context);
 /* With `started_too`, also the receives that its inbox has just dropped. */
 void ptrma_works_drop_side(struct ptrma_domain *domain, const struct ptrma_side *side,
 			   bool started_too);
+/* Drops what waits for it, unless something else keeps the counter from closing. */
 void ptrma_works_drop_counter(struct ptrma_cntr *cntr);
 
 /* How work wants its completion reported. */
