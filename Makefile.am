@@ -32,6 +32,7 @@ include prov/ptrma/Makefile.include
 include examples/Makefile.include
 include tests/Makefile.include
 include tests/sync/Makefile.include
+include tests/rdm/Makefile.include
 include tests/unit/Makefile.include
 include tests/model/Makefile.include
 include tests/mpi/Makefile.include
