@@ -219,7 +219,7 @@ static void do_raise_flag(struct node *node, void *name)
 /* The flag shares its connection with the answers, of which there is always another to send. */
 static void reads_do_not_keep_the_target_from_sending(void)
 {
-	size_t depth = 32, len = MIB, reads = 0;
+	size_t depth = 64, len = MIB, reads = 0;
 	struct fi_cq_err_entry entry;
 	struct pair p;
 	uint8_t *buf;
@@ -232,6 +232,8 @@ static void reads_do_not_keep_the_target_from_sending(void)
 	assert_pair_works(&p);
 	for (size_t i = 0; i < depth; i++)
 		assert_ok(fi_read(p.ep, buf, len, NULL, p.addr, 0, p.key, NULL));
+	/* All but the first have gathered, and leave with this. */
+	assert_cq_empty(p.origin.rx_cq);
 	peer_call(&p.target, do_raise_flag, &p.origin.name, sizeof(struct name));
 	while (fi_cq_read(p.origin.rx_cq, &entry, 1) != 1) {
 		assert_in_range(reads++, 0, 4 * depth);
