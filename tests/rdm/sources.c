@@ -11,6 +11,8 @@
 
 /* context_of() has no more. */
 #define CONTEXTS (1 << 20)
+/* About what a wake-up takes. */
+#define JITTER_NS 60000
 
 struct fid_wait *set_open(struct node *node)
 {
@@ -197,12 +199,29 @@ void await_readable(struct fid *fid)
 	assert_true(poll_once(fid, -1));
 }
 
+static uint64_t now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+}
+
+void jitter(void)
+{
+	uint64_t until = now_ns() + random_u64() % JITTER_NS;
+
+	while (now_ns() < until)
+		;
+}
+
 static bool may_sleep(struct fid_fabric *fabric, struct fid *fid)
 {
 	int ret = trywait(fabric, fid);
 
 	if (ret != -FI_EAGAIN)
 		assert_ok(ret);
+	jitter();
 	return !ret;
 }
 
@@ -290,8 +309,5 @@ uint64_t switches_of(pid_t tid)
 
 uint64_t now_ms(void)
 {
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * UINT64_C(1000) + now.tv_nsec / 1000000;
+	return now_ns() / 1000000;
 }

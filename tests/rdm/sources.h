@@ -58,6 +58,8 @@ int trywait(struct fid_fabric *fabric, struct fid *fid);
 int descriptor_of(struct fid *fid);
 bool is_readable(struct fid *fid);
 void await_readable(struct fid *fid);
+/* Spins for a random moment, to move a call against what it races with. */
+void jitter(void);
 /* fi_trywait(), then a sleep without end outside libfabric: in epoll, or on the condition. */
 void sleep_natively(struct fid_fabric *fabric, struct fid *fid);
 

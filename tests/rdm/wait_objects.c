@@ -259,6 +259,28 @@ static void any_call_works_with_the_mutex_held(void)
 	on_each_kind(check_calls_under_mutex);
 }
 
+static void check_late_sleep(struct source *source)
+{
+	struct fid *fid = source_waitable(source);
+	struct fi_mutex_cond pair;
+	struct task task;
+
+	assert_ok(fi_control(fid, FI_GETWAIT, &pair));
+	pthread_mutex_lock(pair.mutex);
+	assert_ok(trywait(source->fabric, fid));
+	task_start(&task, raise_later, source);
+	task_join(&task);
+	sleep_ms(HEAD_START_MS);
+	assert_int_equal(pthread_cond_wait(pair.cond, pair.mutex), 0);
+	pthread_mutex_unlock(pair.mutex);
+	assert_int_equal(source_take(source), 1);
+}
+
+static void event_between_trywait_and_sleep_is_not_lost(void)
+{
+	on_each_kind(check_late_sleep);
+}
+
 static void counter_is_ready_for_value_and_errors_apart(void)
 {
 	struct source source;
@@ -325,6 +347,7 @@ int main(int argc, char **argv)
 		OVER(NATIVE, native_sleep_is_woken),
 		OVER(WAITS, timeouts_are_kept),
 		OVER(CONDITIONS, any_call_works_with_the_mutex_held),
+		OVER(CONDITIONS, event_between_trywait_and_sleep_is_not_lost),
 		OVER(DESCRIPTORS, counter_is_ready_for_value_and_errors_apart),
 		OVER(DESCRIPTORS, error_entry_makes_a_cq_ready),
 	};

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Wait sets with mixed members, several waiters and several domains. */
+#include <time.h>
+
 #include "sources.h"
 
 #define DOMAINS ((size_t)2)
@@ -122,6 +124,35 @@ static void closed_member_takes_its_events_along(void)
 		}
 		mix_close_rest(&mix);
 	}
+}
+
+static void raise_soon(void *source)
+{
+	nanosleep(&(struct timespec){ .tv_nsec = 100000 }, NULL);
+	source_raise(source);
+}
+
+/* The crowd draws out the look at the members, so the event comes between it and the sleep. */
+static void event_during_the_look_is_not_lost(void)
+{
+	static struct source crowd[20000];
+	struct task task;
+	struct mix mix;
+
+	mix_open(&mix);
+	for (size_t i = 0; i < COUNT_OF(crowd); i++)
+		source_open(&crowd[i], &mix.nodes[1], COUNTER, mix.set);
+	for (size_t round = 0; round < 10 * KINDS; round++) {
+		struct source *member = &mix.members[round % KINDS];
+
+		task_start(&task, raise_soon, member);
+		assert_ok(fi_wait(mix.set, -1));
+		task_join(&task);
+		assert_int_equal(source_take(member), 1);
+	}
+	for (size_t i = 0; i < COUNT_OF(crowd); i++)
+		source_close(&crowd[i]);
+	mix_close(&mix);
 }
 
 static void wait_on_set(void *set)
@@ -330,6 +361,7 @@ int main(int argc, char **argv)
 		OVER(SETS, wait_returns_while_a_member_is_ready),
 		OVER(SETS & DESCRIPTORS, readable_until_the_last_member_is_read),
 		OVER(SET_FD | SET_COND | SET_YIELD, closed_member_takes_its_events_along),
+		OVER(SET_FD, event_during_the_look_is_not_lost),
 		OVER(SETS, every_waiter_is_woken),
 		OVER(SET_FD | SET_COND, waiters_on_members_do_not_disturb_each_other),
 		OVER(SETS & NATIVE, other_sets_sleep_on),

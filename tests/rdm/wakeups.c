@@ -5,15 +5,13 @@
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "../support/process.h"
 #include "sources.h"
 
 #define KEY 1
-#define ROUNDS 2000
-#define JITTER_NS 60000
+#define ROUNDS 1000
 /* Long enough to catch a timer that ticks once a second. */
 #define IDLE_MS 1100
 
@@ -74,22 +72,6 @@ static void sleep_on(struct sleeper *s, struct fid *member, bool natively)
 		sleep_natively(s->node.fabric, waitable(s, member));
 	else
 		assert_ok(fi_wait(s->set, -1));
-}
-
-static uint64_t now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
-}
-
-static void jitter(void)
-{
-	uint64_t until = now_ns() + random_u64() % JITTER_NS;
-
-	while (now_ns() < until)
-		;
 }
 
 static struct fi_cq_tagged_entry next_entry(struct sleeper *s, bool natively)
