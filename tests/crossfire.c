@@ -224,9 +224,6 @@ static void reads_do_not_keep_the_target_from_sending(void)
 	struct pair p;
 	uint8_t *buf;
 
-	if (strcmp(config->link, "tcp") != 0)
-		skip_test(
-			"known fault: on shm, the answers can fill the ring exactly, lap after lap");
 	buf = random_buffer(len);
 	pair_open(&p, len, NULL);
 	assert_pair_works(&p);

@@ -213,6 +213,36 @@ static void symmetric_insertion_counts_ports_then_hosts(void)
 	node_close(&node);
 }
 
+/* No case gets as far as a name server. */
+static void malformed_host_or_port_inserts_nothing(void)
+{
+	static const char *const wrong[][2] = {
+		{ NULL, NULL },
+		{ "127.0.0.1", "65536" },
+		{ "127.0.0.1", "-1" },
+		{ "::1", "5000" },
+		{ "fi_sockaddr_in://127.0.0.1:70000", NULL },
+	};
+	struct node node;
+	char name[64];
+
+	base_open(&node, &by_socket);
+	for (size_t i = 0; i < COUNT_OF(wrong); i++) {
+		fprintf(stderr, "case %zu\n", i);
+		assert_true(fi_av_insertsvc(node.av, wrong[i][0], wrong[i][1], NULL, 0, NULL) <= 0);
+	}
+	assert_true(fi_av_insertsym(node.av, "127.0.0.1", SIZE_MAX / 2 + 2, "1", 2, NULL, 0, NULL) <
+		    0);
+	assert_returns(fi_av_insertsvc(node.av, "127.0.0.1", "5000", NULL, FI_SEND, NULL),
+		       -FI_EBADFLAGS);
+	assert_returns(fi_av_lookup(node.av, 0, name, &(size_t){ sizeof(name) }), -FI_EINVAL);
+
+	/* Ports do not wrap. */
+	assert_true(fi_av_insertsym(node.av, "127.0.0.1", 1, "65535", 3, NULL, 0, NULL) <= 1);
+	assert_returns(fi_av_lookup(node.av, 1, name, &(size_t){ sizeof(name) }), -FI_EINVAL);
+	node_close(&node);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct variant_test tests[] = {
@@ -223,6 +253,7 @@ int main(int argc, char **argv)
 		OVER(LINKS, host_and_port_reach_the_peer),
 		OVER(LINKS, host_and_port_work_beside_opaque_names),
 		OVER(ONCE, symmetric_insertion_counts_ports_then_hosts),
+		OVER(ONCE, malformed_host_or_port_inserts_nothing),
 	};
 
 	return run_variants(argc, argv, tests, COUNT_OF(tests));

@@ -20,6 +20,11 @@ static struct ptrma_timer *soonest(struct ptrma_loop *loop)
 	return ptrma_list_first(&loop->timers, struct ptrma_timer, node);
 }
 
+static bool is_soonest(const struct ptrma_loop *loop, const struct ptrma_timer *timer)
+{
+	return loop->timers.next == &timer->node;
+}
+
 /* Setting the clock also clears its expiries. With no timer it is off. */
 static void set_clock(struct ptrma_loop *loop)
 {
@@ -147,7 +152,7 @@ void ptrma_timer_init(struct ptrma_timer *timer, void (*expired)(struct ptrma_ti
 
 void ptrma_timer_start(struct ptrma_loop *loop, struct ptrma_timer *timer, uint64_t delay)
 {
-	bool was_soonest = soonest(loop) == timer;
+	bool was_soonest = is_soonest(loop, timer);
 	struct ptrma_list *next = &loop->timers;
 
 	ptrma_list_remove(&timer->node);
@@ -157,7 +162,7 @@ void ptrma_timer_start(struct ptrma_loop *loop, struct ptrma_timer *timer, uint6
 	       container_of(next->prev, struct ptrma_timer, node)->due > timer->due)
 		next = next->prev;
 	ptrma_list_append(next, &timer->node);
-	if (was_soonest || soonest(loop) == timer)
+	if (was_soonest || is_soonest(loop, timer))
 		set_clock(loop);
 }
 
@@ -171,7 +176,7 @@ void ptrma_timer_back_off(struct ptrma_loop *loop, struct ptrma_timer *timer, ui
 
 void ptrma_timer_stop(struct ptrma_loop *loop, struct ptrma_timer *timer)
 {
-	bool was_soonest = soonest(loop) == timer;
+	bool was_soonest = is_soonest(loop, timer);
 
 	ptrma_list_remove(&timer->node);
 	if (was_soonest)

@@ -23,17 +23,15 @@ static int copy(const struct piece *piece, const char *local, size_t offset, siz
 
 static int move_bytes(const struct piece *piece, bool write)
 {
-	const struct ptrma_operands *operands = &piece->operands;
+	char *local = write ? (char *)piece->operands.operand : piece->operands.result;
 
-	if (!piece->len)
+	/* An empty operation has no buffer. */
+	if (!local)
 		return PTRMA_OK;
 	if (!piece->view.local)
-		return copy(piece, write ? operands->operand : operands->result, 0, piece->len,
-			    write);
-	if (write)
-		ptrma_copy(piece->view.local, operands->operand, piece->len);
-	else
-		ptrma_copy(operands->result, piece->view.local, piece->len);
+		return copy(piece, local, 0, piece->len, write);
+	ptrma_copy(write ? piece->view.local : local, write ? local : piece->view.local,
+		   piece->len);
 	return PTRMA_OK;
 }
 

@@ -310,8 +310,9 @@ void ptrma_peer_run(struct ptrma_peer *peer)
 	}
 	if (peer->must_introduce)
 		introduce(peer);
-	/* The two roles take turns, or a run of bulk reads would keep our own requests in. */
-	if (ptrma_target_end_read(peer))
+	/* The two roles take turns, or a run of reads would keep our own frames in. */
+	peer->own_turn = !peer->own_turn;
+	if (ptrma_target_end_read(peer) || peer->own_turn)
 		send_own(peer);
 	ptrma_target_resume(peer);
 	send_own(peer);

@@ -58,6 +58,7 @@ struct ptrma_peer {
 	struct ptrma_list work; /* in the engine's ready or stalled list */
 	bool unflushed;
 	bool must_introduce;
+	bool own_turn;		   /* to send first, before the answers */
 	enum ptrma_status failure; /* the connection is to be torn down */
 	struct ptrma_target target;
 	struct ptrma_control control;

@@ -60,12 +60,12 @@ static struct ptrma_loan *lend(struct ptrma_peer *peer, const struct ptrma_op *o
 	return NULL;
 }
 
+/* Once it is out of the table. */
 static void end_loan(struct ptrma_peer *peer, struct ptrma_loan *loan, enum ptrma_status status,
 		     enum ptrma_path path)
 {
 	struct ptrma_op done;
 
-	HASH_DELETE(hh, peer->loans, loan);
 	for (unsigned int i = 0; i < loan->count; i++)
 		ptrma_target_cut_streams(peer, &loan->spans[i]);
 	done.owner = loan->owner;
@@ -94,8 +94,10 @@ void ptrma_loan_refused(struct ptrma_peer *peer, const struct ptrma_op *op)
 {
 	struct ptrma_loan *loan = find_loan(peer, op->loan);
 
-	if (loan)
-		end_loan(peer, loan, op->status, op->path);
+	if (!loan)
+		return;
+	HASH_DELETE(hh, peer->loans, loan);
+	end_loan(peer, loan, op->status, op->path);
 }
 
 void ptrma_loan_returned(struct ptrma_peer *peer, const char *frame, size_t len)
@@ -119,15 +121,19 @@ void ptrma_loan_returned(struct ptrma_peer *peer, const char *frame, size_t len)
 		PTRMA_WARN(EP_DATA, "%s could not read a message of %" PRIu64 " bytes: %s",
 			   ptrma_name_format(&peer->name).text, loan->len,
 			   ptrma_status_text(header.status));
+	HASH_DELETE(hh, peer->loans, loan);
 	end_loan(peer, loan, (enum ptrma_status)header.status, (enum ptrma_path)header.path);
 }
 
 void ptrma_loans_fail(struct ptrma_peer *peer, enum ptrma_status status)
 {
-	struct ptrma_loan *loan, *next;
+	struct ptrma_loan *loan = peer->loans;
 
-	HASH_ITER (hh, peer->loans, loan, next)
+	HASH_CLEAR(hh, peer->loans);
+	for (struct ptrma_loan *next; loan; loan = next) {
+		next = loan->hh.next;
 		end_loan(peer, loan, status, PTRMA_PATH_SELF_QUEUED);
+	}
 }
 
 static bool must_lend(const struct ptrma_peer *peer, const struct ptrma_op *op)

@@ -6,6 +6,7 @@
 #include "base/parse.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
@@ -112,8 +113,15 @@ int ptrma_address_resolve(const char *node, const char *service, int family, boo
 		.ai_flags = (passive ? AI_PASSIVE : 0) | (numeric ? AI_NUMERICHOST : 0),
 	};
 	const struct addrinfo *best;
-	int ret = getaddrinfo(node, service, &hints, &list);
+	uint64_t port = 0;
+	int ret;
 
+	/* getaddrinfo() would cut a number down to 16 bits. */
+	if (service && !isalpha((unsigned char)*service) &&
+	    (!ptrma_parse_number(service, &port) || port > UINT16_MAX))
+		return PTRMA_FAIL(FI_ENODATA, CORE,
+				  "%s is no port: allowed are 0 to 65535, or a name", service);
+	ret = getaddrinfo(node, service, &hints, &list);
 	if (ret)
 		return PTRMA_FAIL(FI_ENODATA, CORE, "cannot resolve %s:%s: %s", node ? node : "",
 				  service ? service : "", gai_strerror(ret));

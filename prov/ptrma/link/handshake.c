@@ -201,11 +201,6 @@ static enum ptrma_status on_name(struct ptrma_handshake *hs)
 
 static enum ptrma_status on_readable(struct ptrma_handshake *hs)
 {
-	static enum ptrma_status (*const handlers[])(struct ptrma_handshake *) = {
-		[STEP_HELLO] = on_hello, [STEP_CHALLENGE] = on_challenge,
-		[STEP_PROOF] = on_proof, [STEP_WELCOME] = on_welcome,
-		[STEP_NAME] = on_name,
-	};
 	int ret = receive_some(hs);
 
 	if (ret)
@@ -224,7 +219,20 @@ static enum ptrma_status on_readable(struct ptrma_handshake *hs)
 	hs->received = 0;
 	if (hs->in.step == STEP_REFUSAL && hs->in.status && hs->in.status < PTRMA_STATUS_COUNT)
 		return (enum ptrma_status)hs->in.status;
-	return hs->in.step == hs->awaited ? handlers[hs->awaited](hs) : PTRMA_PROTOCOL;
+	switch (hs->in.step == hs->awaited ? hs->awaited : STEP_REFUSAL) {
+	case STEP_HELLO:
+		return on_hello(hs);
+	case STEP_CHALLENGE:
+		return on_challenge(hs);
+	case STEP_PROOF:
+		return on_proof(hs);
+	case STEP_WELCOME:
+		return on_welcome(hs);
+	case STEP_NAME:
+		return on_name(hs);
+	default:
+		return PTRMA_PROTOCOL;
+	}
 }
 
 static void step(struct ptrma_watch *watch)

@@ -218,6 +218,22 @@ static bool is_placeholder(const struct fi_info *hints)
 	       !memcmp(hints->src_addr, &placeholder, sizeof(placeholder));
 }
 
+static int set_placeholder(struct fi_info *info)
+{
+	info->src_addrlen = sizeof(placeholder);
+	return duplicate(&info->src_addr, &placeholder, sizeof(placeholder)) ? 0 : -FI_ENOMEM;
+}
+
+/* fi_pingpong passes its peer's name as a hint, and inserts the answer's. */
+static bool names_opaque_peer(const struct fi_info *hints)
+{
+	struct ptrma_name name;
+	size_t size;
+
+	return hints && hints->dest_addr && hints->dest_addrlen == sizeof(name) &&
+	       ptrma_name_import(FI_FORMAT_UNSPEC, hints->dest_addr, &name, &size);
+}
+
 static int find_ends(const char *node, const char *service, uint64_t flags,
 		     const struct fi_info *hints, int family, struct ends *ends)
 {
@@ -264,14 +280,18 @@ static int set_addresses(struct fi_info *info, const char *node, const char *ser
 	int family = ptrma_format_family(info->addr_format), ret;
 	struct ends ends;
 
+	if (!node && !service && !info->addr_format && names_opaque_peer(hints)) {
+		info->dest_addrlen = hints->dest_addrlen;
+		return duplicate(&info->dest_addr, hints->dest_addr, info->dest_addrlen)
+			       ? set_placeholder(info)
+			       : -FI_ENOMEM;
+	}
+
 	ret = find_ends(node, service, flags, hints, family, &ends);
 	if (ret)
 		return ret;
-	if (!info->addr_format && !known(&ends.source) && !known(&ends.destination)) {
-		info->src_addrlen = sizeof(placeholder);
-		return duplicate(&info->src_addr, &placeholder, sizeof(placeholder)) ? 0
-										     : -FI_ENOMEM;
-	}
+	if (!info->addr_format && !known(&ends.source) && !known(&ends.destination))
+		return set_placeholder(info);
 	if (!known(&ends.source))
 		ret = choose_source(family, &ends);
 	else if (!ptrma_address_is_local(&ends.source))
