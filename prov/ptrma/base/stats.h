@@ -38,6 +38,13 @@ struct ptrma_stats {
 	uint64_t messages_received, messages_unexpected, messages_lent, unexpected_high_water;
 };
 
+static inline void ptrma_stats_count(struct ptrma_stats *stats, enum ptrma_path path,
+				     enum ptrma_kind kind, uint64_t bytes)
+{
+	stats->operations[path][kind].count++;
+	stats->operations[path][kind].bytes += bytes;
+}
+
 const char *ptrma_kind_name(enum ptrma_kind kind);
 
 /* One JSON object, to be freed; NULL without memory. */

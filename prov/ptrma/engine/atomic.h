@@ -55,4 +55,15 @@ static inline uint64_t ptrma_kind_rights(enum ptrma_kind kind, unsigned int op)
 	       (ptrma_kind_inputs(kind, op) ? FI_REMOTE_WRITE : 0);
 }
 
+static inline void ptrma_kind_apply(enum ptrma_kind kind, const struct ptrma_operands *operands,
+				    char *target, size_t len)
+{
+	if (kind == PTRMA_KIND_WRITE)
+		ptrma_copy(target, operands->operand, len);
+	else if (kind == PTRMA_KIND_READ)
+		ptrma_copy(operands->result, target, len);
+	else
+		ptrma_atomic_apply(operands, target, len);
+}
+
 #endif

@@ -205,3 +205,26 @@ enum ptrma_step ptrma_direct_pull(struct ptrma_peer *peer, struct ptrma_op *op)
 	ptrma_peer_retry(peer);
 	return PTRMA_STEP_WAIT;
 }
+
+bool ptrma_apply_at_once(struct ptrma_peer *peer, enum ptrma_kind kind,
+			 const struct ptrma_access *access, const struct ptrma_operands *operands)
+{
+	struct ptrma_conn *conn = peer->conn;
+	struct ptrma_view view;
+	bool done;
+
+	if (!conn || !conn->ops->direct_begin || !ptrma_list_empty(&peer->origin.ops) ||
+	    access->len > PTRMA_STRIPE_SPAN || !conn->ops->direct_begin(conn, access, &view))
+		return false;
+	done = view.local &&
+	       (!ptrma_kind_is_atomic(kind) ||
+		ptrma_stripes_lock(view.stripes, view.address, access->len, view.holder, 0));
+	if (done) {
+		ptrma_kind_apply(kind, operands, view.local, access->len);
+		if (ptrma_kind_is_atomic(kind))
+			ptrma_stripes_unlock(view.stripes, view.address, access->len);
+		ptrma_stats_count(conn->stats, view.path, kind, access->len);
+	}
+	conn->ops->direct_end(conn);
+	return done;
+}

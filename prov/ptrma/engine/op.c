@@ -69,12 +69,10 @@ void ptrma_op_report(struct ptrma_port *port, const struct ptrma_op *op)
 		port->up->discard(port, op);
 		return;
 	}
-	if (op->status) {
+	if (op->status)
 		port->stats.errors++;
-	} else {
-		port->stats.operations[op->path][op->kind].count++;
-		port->stats.operations[op->path][op->kind].bytes += op->len;
-	}
+	else
+		ptrma_stats_count(&port->stats, op->path, op->kind, op->len);
 	port->up->complete(port, op);
 }
 

@@ -124,6 +124,13 @@ void ptrma_op_complete(struct ptrma_port *port, struct ptrma_op *op);
 void ptrma_op_report(struct ptrma_port *port, const struct ptrma_op *op);
 void ptrma_op_log_failure(const struct ptrma_op *op, const char *where);
 
+/*
+ * The commonest case, without an operation: one range of memory that is mapped here, on a peer with
+ * nothing outstanding. True if it is done and counted; false if nothing has happened.
+ */
+bool ptrma_apply_at_once(struct ptrma_peer *peer, enum ptrma_kind kind,
+			 const struct ptrma_access *access, const struct ptrma_operands *operands);
+
 /* Only queues, so it is safe in any upcall. */
 void ptrma_post_later(struct ptrma_peer *peer, struct ptrma_op *op);
 /* Cannot fail: whatever goes wrong from here on is the operation's status. */

@@ -125,10 +125,5 @@ void ptrma_request_apply(const struct ptrma_request *request, const struct ptrma
 		result,
 	};
 
-	if (request->kind == PTRMA_KIND_WRITE)
-		ptrma_copy(memory, payload, request->len);
-	else if (request->kind == PTRMA_KIND_READ)
-		ptrma_copy(result, memory, request->len);
-	else
-		ptrma_atomic_apply(&operands, memory, request->len);
+	ptrma_kind_apply(request->kind, &operands, memory, request->len);
 }

@@ -45,19 +45,31 @@ static void on_discard(struct ptrma_port *port, const struct ptrma_op *op)
 	retire(port, op);
 }
 
+static inline void complete(struct ptrma_side *tx, enum ptrma_kind kind, uint64_t op_flags,
+			    const struct ptrma_work_report *report, enum ptrma_status status)
+{
+	uint64_t flags = ptrma_kind_flags(kind);
+	enum ptrma_counted counted = flags & FI_READ ? PTRMA_COUNT_READS : PTRMA_COUNT_WRITES;
+
+	if (tx->cq && (status || ((op_flags & FI_COMPLETION) && !report->silent)))
+		*ptrma_cq_add(tx->cq) =
+			(struct ptrma_completion){ .entry = { report->context, flags },
+						   .status = status,
+						   .source = FI_ADDR_NOTAVAIL };
+	tick(report, tx->counters[flags & FI_SEND ? PTRMA_COUNT_MESSAGES : counted], status);
+}
+
+void ptrma_side_succeeded(struct ptrma_side *tx, enum ptrma_kind kind, uint64_t flags,
+			  void *context)
+{
+	complete(tx, kind, flags, &(struct ptrma_work_report){ .context = context }, PTRMA_OK);
+}
+
 static void on_complete(struct ptrma_port *port, const struct ptrma_op *op)
 {
 	const struct ptrma_work_report report = retire(port, op);
-	struct ptrma_side *tx = op->owner;
-	uint64_t flags = ptrma_kind_flags(op->kind);
-	enum ptrma_counted counted = flags & FI_READ ? PTRMA_COUNT_READS : PTRMA_COUNT_WRITES;
 
-	if (tx->cq && (op->status || ((op->flags & FI_COMPLETION) && !report.silent)))
-		*ptrma_cq_add(tx->cq) =
-			(struct ptrma_completion){ .entry = { report.context, flags },
-						   .status = op->status,
-						   .source = FI_ADDR_NOTAVAIL };
-	tick(&report, tx->counters[flags & FI_SEND ? PTRMA_COUNT_MESSAGES : counted], op->status);
+	complete(op->owner, op->kind, op->flags, &report, op->status);
 }
 
 static const struct ptrma_name *name_of(struct ptrma_port *port, fi_addr_t addr)

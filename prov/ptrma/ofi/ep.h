@@ -104,6 +104,10 @@ extern struct fi_ops_atomic ptrma_atomic_ops;
 extern const struct ptrma_port_upcalls ptrma_ep_upcalls;
 extern const struct ptrma_inbox_upcalls ptrma_receiver_upcalls;
 
+/* For an operation that was over at once, and had room in the CQ. */
+void ptrma_side_succeeded(struct ptrma_side *tx, enum ptrma_kind kind, uint64_t flags,
+			  void *context);
+
 /* handle.c. All but the first two need the domain's lock. */
 void ptrma_handle_init(struct ptrma_handle *handle, struct ptrma_domain *domain, struct fid fid);
 int ptrma_handle_control(struct fid *fid, int command, void *arg,

@@ -78,6 +78,10 @@ static void cut(struct ptrma_op *op, const struct ptrma_transfer *transfer,
 int ptrma_vector_measure(const struct ptrma_vector *vector, size_t *units)
 {
 	*units = 0;
+	if (vector->count == 1 && vector->iov && vector->iov->iov_base) {
+		*units = ptrma_min(vector->iov->iov_len, PTRMA_MAX_MSG_SIZE + 1);
+		return 0;
+	}
 	if (vector->count > PTRMA_IOV_LIMIT)
 		return PTRMA_FAIL(FI_EINVAL, EP_DATA,
 				  "a vector of %zu elements passes iov_limit, %d", vector->count,
@@ -184,18 +188,52 @@ static int find_peer(struct ptrma_ep *ep, const struct ptrma_transfer *transfer,
 	return ret ? ret : ptrma_port_reach(&ep->port, addr, peer);
 }
 
-int ptrma_transfer_issue(struct ptrma_handle *handle, const struct ptrma_plan *plan, bool triggered)
+static inline char *only_buffer(const struct ptrma_vector *vector)
+{
+	return vector->count ? vector->iov->iov_base : NULL;
+}
+
+static inline bool complete_at_once(struct ptrma_handle *handle, struct ptrma_peer *peer,
+				    const struct ptrma_plan *plan)
+{
+	const struct ptrma_transfer *transfer = plan->transfer;
+	const struct fi_rma_iov *range = transfer->remote;
+	size_t len = plan->units << plan->shift;
+
+	if (!len || ptrma_kind_is_message(transfer->kind) ||
+	    (plan->flags & (FI_REMOTE_CQ_DATA | FI_FENCE | PTRMA_IS_WORK)) ||
+	    (transfer->operand.count | transfer->compare.count | transfer->result.count |
+	     transfer->remote_count) > 1)
+		return false;
+	if (!ptrma_apply_at_once(
+		    peer, transfer->kind,
+		    &(struct ptrma_access){ range ? range->key : transfer->key,
+					    range ? range->addr : transfer->addr, len,
+					    ptrma_kind_rights(transfer->kind, transfer->op), len },
+		    &(struct ptrma_operands){ (uint8_t)transfer->op, (uint8_t)transfer->datatype,
+					      only_buffer(&transfer->operand),
+					      only_buffer(&transfer->compare),
+					      only_buffer(&transfer->result) }))
+		return false;
+	ptrma_side_succeeded(handle->tx, transfer->kind, plan->flags, transfer->context);
+	/* The counter may have made triggered work due. */
+	ptrma_engine_settle(&handle->domain->engine);
+	return true;
+}
+
+/* Out of line, to keep the other way short. */
+__attribute__((noinline)) static int post_op(struct ptrma_handle *handle,
+					     const struct ptrma_plan *plan, bool triggered,
+					     struct ptrma_peer *peer, struct ptrma_epoch *epoch)
 {
 	const struct ptrma_transfer *transfer = plan->transfer;
 	const struct fi_rma_iov whole = { transfer->addr, plan->units, transfer->key };
 	struct ptrma_ep *ep = handle->ep;
 	unsigned int bits = ep->av->context_bits;
-	struct ptrma_epoch *epoch = NULL;
-	struct ptrma_peer *peer = NULL;
 	struct ptrma_op *op = NULL;
-	int ret = find_peer(ep, transfer, triggered, &peer, &epoch);
+	int ret = ptrma_port_next_op(&ep->port, triggered, &op);
 
-	if (ret || (ret = ptrma_port_next_op(&ep->port, triggered, &op)))
+	if (ret)
 		return ret;
 	op->owner = handle->tx;
 	op->context = transfer->context;
@@ -221,7 +259,20 @@ int ptrma_transfer_issue(struct ptrma_handle *handle, const struct ptrma_plan *p
 	return 0;
 }
 
-ssize_t ptrma_transfer(struct fid_ep *fid, const struct ptrma_transfer *transfer)
+int ptrma_transfer_issue(struct ptrma_handle *handle, const struct ptrma_plan *plan, bool triggered)
+{
+	struct ptrma_epoch *epoch = NULL;
+	struct ptrma_peer *peer = NULL;
+	int ret = find_peer(handle->ep, plan->transfer, triggered, &peer, &epoch);
+
+	if (ret || ((!epoch || epoch->state == PTRMA_EPOCH_GRANTED) &&
+		    complete_at_once(handle, peer, plan)))
+		return ret;
+	return post_op(handle, plan, triggered, peer, epoch);
+}
+
+__attribute__((flatten)) ssize_t ptrma_transfer(struct fid_ep *fid,
+						const struct ptrma_transfer *transfer)
 {
 	struct ptrma_handle *handle = ptrma_handle_of(&fid->fid);
 	struct ptrma_plan plan = { .transfer = transfer, .flags = transfer->flags };

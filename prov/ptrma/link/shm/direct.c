@@ -80,8 +80,9 @@ static struct shm_entry *enter(struct shm_conn *shm, uint32_t index, uint64_t ke
 	return NULL;
 }
 
-bool ptrma_shm_direct_begin(struct ptrma_conn *conn, const struct ptrma_access *access,
-			    struct ptrma_view *view)
+__attribute__((flatten)) bool ptrma_shm_direct_begin(struct ptrma_conn *conn,
+						     const struct ptrma_access *access,
+						     struct ptrma_view *view)
 {
 	struct shm_conn *shm = shm_conn_of(conn);
 	uint32_t live;
