@@ -21,6 +21,23 @@ PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17])
 PKG_CHECK_MODULES([SODIUM], [libsodium])
 AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash.h is missing (Debian: uthash-dev)])])
 
+AC_SEARCH_LIBS([dlopen], [dl])
+
+# PTRMA_OPTIONAL_LINK(name, NAME, header, declaration, Debian package)
+# The library itself is loaded only when the link is wanted, so only its header is needed.
+AC_DEFUN([PTRMA_OPTIONAL_LINK], [
+	AC_ARG_WITH([$1], [AS_HELP_STRING([--with-$1], [build the $1 link (default: if $3 is found)])])
+	have_$1=no
+	AS_IF([test "$with_$1" != no], [AC_CHECK_DECL([$4], [have_$1=yes], [], [#include <$3>])])
+	AS_IF([test "$have_$1" = yes], [AC_DEFINE([HAVE_$2], [1], [Build the $1 link])],
+	      [test "${with_$1:-no}" != no],
+	      [AC_MSG_ERROR([--with-$1 needs a $3 that declares $4 (Debian: $5)])])
+	AM_CONDITIONAL([HAVE_$2], [test "$have_$1" = yes])
+])
+
+
+PTRMA_OPTIONAL_LINK([psm2], [PSM2], [psm2.h], [psm2_ep_open], [libpsm2-dev])
+
 # Only the tests and examples need these.
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Atomics on one address are atomic against each other, whichever way they come. */
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "support/pair.h"
@@ -16,16 +18,22 @@ enum origin {
 	MAPPED,
 	COPY,
 	DOORBELL,
-	TCP,
-	OTHER_DOMAIN, /* tcp to a second domain of the owner, with a region of its own */
+	NETWORK,
+	OTHER_DOMAIN, /* by network to a second domain of the owner, with a region of its own */
 	OWNER,
 	ORIGIN_COUNT
 };
 
-static const enum config_id routes[ORIGIN_COUNT] = {
-	[MAPPED] = CONFIG_MAPPED, [COPY] = CONFIG_COPY,		[DOORBELL] = CONFIG_DOORBELL,
-	[TCP] = CONFIG_TCP4,	  [OTHER_DOMAIN] = CONFIG_TCP4, [OWNER] = CONFIG_SELF,
-};
+static const struct config *route_of(enum origin origin)
+{
+	static const enum config_id local[ORIGIN_COUNT] = { [MAPPED] = CONFIG_MAPPED,
+							    [COPY] = CONFIG_COPY,
+							    [DOORBELL] = CONFIG_DOORBELL,
+							    [OWNER] = CONFIG_SELF };
+
+	return origin == NETWORK || origin == OTHER_DOMAIN ? config_of_network()
+							   : &configs[local[origin]];
+}
 
 struct job {
 	enum origin origin;
@@ -73,7 +81,7 @@ static void add_one_round(struct node *node, fi_addr_t addr, const struct job *j
 static void do_add(struct node *node, void *arg)
 {
 	struct job *job = arg;
-	const struct config *route = &configs[routes[job->origin]];
+	const struct config *route = route_of(job->origin);
 	fi_addr_t addr = node_insert(node, &job->owner);
 
 	for (uint64_t finished = 0; finished < ORIGIN_COUNT;) {
@@ -100,9 +108,9 @@ static struct job lay_out(const struct region *region)
 			     .hot = ELEMENTS / 2 };
 }
 
-static void do_use_config(struct node *node, void *id)
+static void do_use_config(struct node *node, void *route)
 {
-	config_use(&configs[*(enum config_id *)id]);
+	config_use(*(const struct config **)route);
 }
 
 static void check_sum(enum memory memory)
@@ -113,16 +121,20 @@ static void check_sum(enum memory memory)
 	struct node owner, second;
 	uint64_t rounds = 0;
 	struct fid_mr *mr;
+	char links[16];
 
 	for (enum origin i = 0; i < OWNER; i++) {
 		/* Private memory cannot be mapped; that origin then takes what it finds. */
-		enum config_id id =
-			i == MAPPED && memory != MEMORY_MAPPED ? CONFIG_DEFAULT : routes[i];
+		const struct config *route = i == MAPPED && memory != MEMORY_MAPPED
+						     ? &configs[CONFIG_DEFAULT]
+						     : route_of(i);
 
 		peer_fork(&peers[i]);
-		peer_call(&peers[i], do_use_config, &id, sizeof(id));
+		peer_call(&peers[i], do_use_config, &route, sizeof(const struct config *));
 		peer_open(&peers[i], NULL);
 	}
+	snprintf(links, sizeof(links), "shm,%s", config_of_network()->link);
+	setenv("FI_PTRMA_LINKS", links, 1);
 	node_open(&owner, NULL);
 	node_open(&second, NULL);
 	peer_wrap(&peers[OWNER], &owner);

@@ -139,7 +139,7 @@ static void stopped_peer_is_not_given_up(void)
 	peer_stop(&p.target);
 	assert_ok(fi_writedata(p.ep, NULL, 0, NULL, 0, p.addr, 0, p.key, &p));
 	/* One path of each link is enough to sit out the timeout. */
-	if (config == &configs[CONFIG_DOORBELL] || config == &configs[CONFIG_TCP4])
+	if (config == &configs[CONFIG_DOORBELL] || config == config_of_network())
 		assert_returns(fi_cq_sread(p.origin.tx_cq, &entry, 1, NULL, 1300), -FI_EAGAIN);
 	peer_continue(&p.target);
 	await_entry(&p.origin, &p, 0);

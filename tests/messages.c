@@ -70,8 +70,8 @@ static void sizes_around_each_limit(void)
 	assert_int_equal(sends_on(&p.origin, NULL), 3 * COUNT_OF(limits));
 	if (config == &configs[CONFIG_COPY] || config == &configs[CONFIG_DEFAULT])
 		assert_int_equal(sends_on(&p.origin, "copy"), large);
-	if (!strcmp(config->link, "tcp"))
-		assert_int_equal(sends_on(&p.origin, "bulk"), large);
+	if (config->bulk_path)
+		assert_int_equal(sends_on(&p.origin, config->bulk_path), large);
 	mail_close(&p);
 }
 

@@ -4,6 +4,9 @@
 
 build=$(realpath -m "${PTRMA_BUILD_DIR:-${top:?}/build}")
 
+# shellcheck disable=SC2034 # for the callers of chosen
+only=${PTRMA_TESTS:-%} omit=${PTRMA_TESTS_OMIT-}
+
 # quietly LOG COMMAND...: show the output only if the command fails, and then exit.
 quietly() {
 	local log=$build/$1
@@ -34,4 +37,11 @@ configure_build() {
 # make_build [TARGET...]
 make_build() {
 	quietly make.log make -C "$build" -j"$(nproc)" "$@"
+}
+
+# chosen PATTERNS VARIABLE...: the words of make's variables that match and are not to be omitted.
+chosen() {
+	local words="\$(foreach name,${*:2},\$(\$(name)))"
+
+	make -s -C "$build" --eval "chosen: ; @echo \$(filter-out $omit,\$(filter $1,$words))" chosen
 }

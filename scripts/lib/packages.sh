@@ -27,6 +27,11 @@ package_table() {
 		test   mount           command:mount         mount
 		test   spin            command:spin          the Spin model checker
 		suites libcoarrays-openmpi-dev  command:cafrun  OpenCoarrays for Open MPI, with its tests
+		verbs  libibverbs-dev     header:infiniband/verbs.h  libibverbs, with headers
+		verbs  ibverbs-providers  module:libibverbs          the adapter's driver for libibverbs
+		psm2   libpsm2-dev        header:psm2.h              libpsm2, with headers
+		guest  qemu-system-x86    command:qemu-system-x86_64 QEMU for x86-64
+		guest  kmod               command:modprobe           kmod
 		lint   git             command:git           git
 		lint   clang-format    command:clang-format  clang-format
 		lint   clang-tidy      command:clang-tidy    clang-tidy

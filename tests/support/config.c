@@ -62,6 +62,7 @@ const struct config configs[CONFIG_COUNT] = {
 		.links = "tcp",
 		.link = "tcp",
 		.paths = "batched,bulk",
+		.bulk_path = "bulk",
 	},
 	[CONFIG_TCP6] = {
 		.name = "tcp6",
@@ -69,10 +70,38 @@ const struct config configs[CONFIG_COUNT] = {
 		.ipv6 = true,
 		.link = "tcp",
 		.paths = "batched,bulk",
+		.bulk_path = "bulk",
+	},
+	[CONFIG_VERBS] = {
+		.name = "verbs",
+		.links = "verbs",
+		.link = "verbs",
+		.paths = "rdma,send",
+		.bulk_path = "rdma",
+	},
+	[CONFIG_PSM2] = {
+		.name = "psm2",
+		.links = "psm2",
+		.link = "psm2",
+		.paths = "am,mq",
+		.bulk_path = "mq",
 	},
 };
 
 const struct config *config;
+
+const struct config *config_of_network(void)
+{
+	const char *name = getenv("PTRMA_TEST_LINK");
+
+	if (!name)
+		return &configs[CONFIG_TCP4];
+	for (size_t id = CONFIG_VERBS; id < CONFIG_COUNT; id++) {
+		if (!strcmp(name, configs[id].name))
+			return &configs[id];
+	}
+	fail_test("PTRMA_TEST_LINK is %s, and not verbs or psm2", name);
+}
 
 static bool have_ipv6_loopback(void)
 {

@@ -14,6 +14,9 @@ enum config_id {
 	CONFIG_DEFAULT, /* nothing forced, so that consecutive operations change paths */
 	CONFIG_TCP4,
 	CONFIG_TCP6,
+	/* These need a device, and run in place of the others when PTRMA_TEST_LINK names one. */
+	CONFIG_VERBS,
+	CONFIG_PSM2,
 	CONFIG_COUNT
 };
 
@@ -31,11 +34,15 @@ struct config {
 	/* What the statistics must then show; paths are separated by commas. */
 	const char *link;
 	const char *paths;
+	const char *bulk_path;	  /* of a network link, for large messages */
 	const char *served_paths; /* further ones, for what the target's side has to see */
 };
 
 extern const struct config configs[CONFIG_COUNT];
 extern const struct config *config;
+
+/* The one that PTRMA_TEST_LINK names, or else tcp over IPv4. */
+const struct config *config_of_network(void);
 
 /* Holds for domains that this process opens, and peers that it forks, from now on. */
 void config_use(const struct config *next);

@@ -307,5 +307,9 @@ int run_plain(int argc, char **argv, const struct test *tests, size_t count)
 
 int run_behaviour(int argc, char **argv, const struct test *tests, size_t count)
 {
-	return run_matrix(argc, argv, tests, count, configs, CONFIG_COUNT);
+	const struct config *network = config_of_network();
+
+	if (network != &configs[CONFIG_TCP4])
+		return run_matrix(argc, argv, tests, count, network, 1);
+	return run_matrix(argc, argv, tests, count, configs, CONFIG_VERBS);
 }

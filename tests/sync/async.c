@@ -388,9 +388,9 @@ int main(int argc, char **argv)
 		OVER(SINGLE, every_call_writes_one_entry),
 		OVER(SINGLE, refusal_comes_as_an_error_entry),
 		OVER(SINGLE, whole_epoch_needs_no_wait),
-		OVER(MAPPED | TCP, full_cq_refuses_the_call),
+		OVER(MAPPED | NETWORK, full_cq_refuses_the_call),
 		OVER(SELF, async_needs_a_cq),
-		OVER(MAPPED | TCP, no_timeout_applies_to_async),
+		OVER(MAPPED | NETWORK, no_timeout_applies_to_async),
 		OVER(EVERY, cancelled_writer_lets_the_readers_behind_it_in),
 		OVER(EVERY, cancel_races_with_the_grant),
 		OVER(SINGLE, lock_is_withdrawn),
@@ -399,11 +399,11 @@ int main(int argc, char **argv)
 		BOTH_WAYS(SEVERAL, lock_all_is_withdrawn),
 		BOTH_WAYS(REMOTE, flush_can_be_repeated),
 		BOTH_WAYS(REMOTE, unlock_withdraws_an_ungranted_epoch),
-		BOTH_WAYS(DOORBELL | TCP, unlock_goes_on_for_a_granted_epoch),
+		BOTH_WAYS(DOORBELL | NETWORK, unlock_goes_on_for_a_granted_epoch),
 		BOTH_WAYS(REMOTE, complete_goes_on),
-		BOTH_WAYS(MAPPED | TCP, wait_can_be_repeated),
-		BOTH_WAYS(MAPPED | TCP, fence_is_resumed),
-		OVER(MAPPED | TCP, query_times_out),
+		BOTH_WAYS(MAPPED | NETWORK, wait_can_be_repeated),
+		BOTH_WAYS(MAPPED | NETWORK, fence_is_resumed),
+		OVER(MAPPED | NETWORK, query_times_out),
 	};
 
 	return run_over_links(argc, argv, tests, COUNT_OF(tests));

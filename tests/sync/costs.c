@@ -69,7 +69,7 @@ static void contended_lock_is_handed_on_without_polling(void)
 	assert_ok(call_finish(1));
 	assert_int_equal(peek(target, 0), 1);
 	/* On shm a lock that is seen to be taken is asked for at once, ahead of its epoch. */
-	assert_int_equal(frames_of(1) - frames, on_link == TCP ? 2 : 4);
+	assert_int_equal(frames_of(1) - frames, on_link == NETWORK ? 2 : 4);
 	team_close();
 }
 
@@ -258,12 +258,12 @@ static void blocking_calls_sleep(void)
 int main(int argc, char **argv)
 {
 	static const struct link_test tests[] = {
-		OVER(TCP, small_epoch_is_one_round_trip),
-		OVER(MAPPED | TCP, contended_lock_is_handed_on_without_polling),
+		OVER(NETWORK, small_epoch_is_one_round_trip),
+		OVER(MAPPED | NETWORK, contended_lock_is_handed_on_without_polling),
 		OVER(REMOTE, nocheck_costs_nothing_for_untouched_members),
 		OVER(DIRECT, uncontended_lock_needs_nothing_of_the_target),
-		OVER(MAPPED | TCP, fence_frames_grow_as_log_n),
-		OVER(MAPPED | DOORBELL | TCP, blocking_calls_sleep),
+		OVER(MAPPED | NETWORK, fence_frames_grow_as_log_n),
+		OVER(MAPPED | DOORBELL | NETWORK, blocking_calls_sleep),
 	};
 
 	return run_over_links(argc, argv, tests, COUNT_OF(tests));

@@ -401,10 +401,10 @@ int main(int argc, char **argv)
 		OVER(EVERY, writer_that_has_unlocked_leaves_no_mark),
 		OVER(SEVERAL, contenders_are_killed_at_any_point),
 		OVER(SEVERAL, dead_target_fails_holder_and_waiters),
-		OVER(MAPPED | TCP | MIXED, death_fails_a_fence_for_all),
-		OVER(MAPPED | TCP | MIXED, earlier_death_fails_a_fence_for_all),
+		OVER(MAPPED | NETWORK | MIXED, death_fails_a_fence_for_all),
+		OVER(MAPPED | NETWORK | MIXED, earlier_death_fails_a_fence_for_all),
 		OVER(SEVERAL, dead_origin_fails_wait),
-		OVER(MAPPED | TCP, origin_may_die_once_it_has_completed),
+		OVER(MAPPED | NETWORK, origin_may_die_once_it_has_completed),
 		OVER(SEVERAL, dead_target_fails_complete),
 	};
 

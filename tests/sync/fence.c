@@ -203,8 +203,8 @@ int main(int argc, char **argv)
 		OVER(SEVERAL, no_operation_arrives_before_the_targets_fence),
 		OVER(REMOTE, unused_fence_epoch_gives_way),
 		OVER(SEVERAL, windows_fence_independently),
-		OVER(MAPPED | TCP, fence_with_both_flags_keeps_the_members_in_step),
-		OVER(MAPPED | TCP, leaving_after_the_last_fence_is_no_death),
+		OVER(MAPPED | NETWORK, fence_with_both_flags_keeps_the_members_in_step),
+		OVER(MAPPED | NETWORK, leaving_after_the_last_fence_is_no_death),
 		OVER(REMOTE, fence_reports_a_failed_operation),
 	};
 

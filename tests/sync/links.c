@@ -6,16 +6,13 @@
 #include <stdlib.h>
 
 /* In the order of enum link. Operations that share a lock's frame take a frame path. */
-static const struct config link_configs[] = {
+static struct config link_configs[] = {
 	{ .name = "self", .link = "shm", .paths = "copy,ring,doorbell", .self = true },
 	{ .name = "mapped", .link = "shm", .paths = "mapped,ring,doorbell", .mapped = true },
 	{ .name = "private", .link = "shm", .paths = "copy,ring,doorbell" },
 	{ .name = "doorbell", .link = "shm", .paths = "doorbell", .shm_paths = "doorbell" },
-	{ .name = "tcp", .link = "tcp", .paths = "batched,bulk", .links = "tcp" },
-	{ .name = "mixed",
-	  .link = "shm,tcp",
-	  .paths = "mapped,ring,doorbell,batched,bulk",
-	  .mapped = true },
+	{ .name = "network" },
+	{ .name = "mixed", .mapped = true },
 };
 
 enum link on_link;
@@ -25,10 +22,28 @@ const struct config *link_config(enum link link)
 	return &link_configs[__builtin_ctz(link)];
 }
 
+/* Returns the links to run over: another network than tcp has no need to repeat the rest. */
+static unsigned int choose_network(void)
+{
+	static char links[32], paths[64];
+	const struct config *network = config_of_network();
+	struct config *alone = &link_configs[__builtin_ctz(NETWORK)];
+	struct config *mixed = &link_configs[__builtin_ctz(MIXED)];
+
+	*alone = *network;
+	alone->name = network->link;
+	snprintf(links, sizeof(links), "shm,%s", network->link);
+	snprintf(paths, sizeof(paths), "mapped,ring,doorbell,%s", network->paths);
+	mixed->links = mixed->link = links;
+	mixed->paths = paths;
+	return network == &configs[CONFIG_TCP4] ? EVERY : NETWORK | MIXED;
+}
+
 int run_over_links(int argc, char **argv, const struct link_test *tests, size_t count)
 {
 	struct test selected[count];
 	char names[count][128];
+	unsigned int chosen = choose_network();
 	size_t total = 0;
 	int status = 0;
 
@@ -39,7 +54,7 @@ int run_over_links(int argc, char **argv, const struct link_test *tests, size_t 
 		for (size_t t = 0; t < count; t++) {
 			snprintf(names[t], sizeof(names[t]), "%s/%s", link_configs[l].name,
 				 tests[t].name);
-			if (tests[t].links & on_link &&
+			if (tests[t].links & on_link & chosen &&
 			    (argc < 2 || !fnmatch(argv[1], names[t], 0)))
 				selected[n++] =
 					(struct test){ .name = names[t], .run = tests[t].run };

@@ -14,11 +14,11 @@ enum link {
 	MAPPED = 1 << 1,   /* shm, on memory that ptrma allocates */
 	PRIVATE = 1 << 2,  /* shm, on the caller's memory */
 	DOORBELL = 1 << 3, /* shm, with every operation served by the target's thread */
-	TCP = 1 << 4,
-	MIXED = 1 << 5, /* as MAPPED, but odd ranks other than the target have only tcp */
+	NETWORK = 1 << 4,  /* tcp, or the link that PTRMA_TEST_LINK names */
+	MIXED = 1 << 5, /* as MAPPED, but odd ranks other than the target have only the network */
 
 	DIRECT = MAPPED | PRIVATE,
-	REMOTE = DIRECT | DOORBELL | TCP,
+	REMOTE = DIRECT | DOORBELL | NETWORK,
 	/* For tests with one origin, and with several. */
 	SINGLE = SELF | REMOTE,
 	SEVERAL = REMOTE | MIXED,

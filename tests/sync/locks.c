@@ -355,7 +355,7 @@ int main(int argc, char **argv)
 		OVER(REMOTE, flush_local_does_not_wait_for_injects),
 		OVER(SEVERAL, operations_wait_for_the_grant),
 		OVER(REMOTE, request_leaves_while_the_origin_computes),
-		OVER(TCP, request_leaves_at_a_poll_or_the_next_lock),
+		OVER(NETWORK, request_leaves_at_a_poll_or_the_next_lock),
 		OVER(EVERY, try_answers_without_queueing),
 		OVER(SINGLE, nocheck_takes_no_lock),
 		OVER(REMOTE, lock_on_oneself_is_held_on_return),

@@ -215,14 +215,14 @@ static void flags_that_a_call_does_not_take(void)
 int main(int argc, char **argv)
 {
 	static const struct link_test tests[] = {
-		OVER(SELF | MAPPED | TCP, without_an_epoch),
+		OVER(SELF | MAPPED | NETWORK, without_an_epoch),
 		OVER(SINGLE, within_a_lock),
-		OVER(SELF | MAPPED | TCP, within_lock_all),
-		OVER(SELF | MAPPED | TCP, before_lock_all_has_completed),
-		OVER(MAPPED | TCP, within_start),
-		OVER(MAPPED | TCP, within_post),
+		OVER(SELF | MAPPED | NETWORK, within_lock_all),
+		OVER(SELF | MAPPED | NETWORK, before_lock_all_has_completed),
+		OVER(MAPPED | NETWORK, within_start),
+		OVER(MAPPED | NETWORK, within_post),
 		OVER(SINGLE, within_a_fence_epoch),
-		OVER(MAPPED | TCP, unknown_members),
+		OVER(MAPPED | NETWORK, unknown_members),
 		OVER(MAPPED, flags_that_a_call_does_not_take),
 	};
 

@@ -75,9 +75,9 @@ void team_barrier(void)
 	pthread_barrier_wait(&shared->barrier);
 }
 
-static bool has_only_tcp(size_t rank)
+static bool has_only_network(size_t rank)
 {
-	return on_link == TCP || (on_link == MIXED && rank % 2 && rank != target);
+	return on_link == NETWORK || (on_link == MIXED && rank % 2 && rank != target);
 }
 
 static void open_window(size_t number)
@@ -100,8 +100,8 @@ static void do_join(struct node *node, void *rank)
 	me.rank = *(size_t *)rank;
 	me.node = node;
 	setenv("FI_PTRMA_IFACE", "lo", 1);
-	if (has_only_tcp(me.rank))
-		setenv("FI_PTRMA_LINKS", "tcp", 1);
+	if (has_only_network(me.rank))
+		setenv("FI_PTRMA_LINKS", config_of_network()->link, 1);
 	node_open(node, &options.node);
 	shared->names[me.rank] = node->name;
 	team_barrier();
@@ -176,10 +176,9 @@ void team_connect(void)
 
 static void leave(void)
 {
-	bool tcp = has_only_tcp(me.rank);
+	const char *link = has_only_network(me.rank) ? config_of_network()->link : config->link;
 
-	assert_int_equal(ops_on(me.node, "self", NULL) +
-				 ops_on(me.node, tcp ? "tcp" : config->link, config->paths),
+	assert_int_equal(ops_on(me.node, "self", NULL) + ops_on(me.node, link, config->paths),
 			 ops_on(me.node, NULL, NULL));
 	assert_cq_empty(me.node->tx_cq);
 	for (size_t i = 0; i < options.windows; i++) {
@@ -290,8 +289,8 @@ void assert_took_link(size_t rank)
 	if (rank == target) {
 		link = "self";
 		path = NULL;
-	} else if (has_only_tcp(rank)) {
-		link = "tcp";
+	} else if (has_only_network(rank)) {
+		link = config_of_network()->link;
 		path = NULL;
 	} else if (on_link == DOORBELL) {
 		path = "doorbell";

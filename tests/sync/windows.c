@@ -351,18 +351,18 @@ static void outside_an_epoch_it_is_plain_rma(void)
 int main(int argc, char **argv)
 {
 	static const struct link_test tests[] = {
-		OVER(MAPPED | DOORBELL | TCP, key_serves_again_with_fresh_memory),
-		OVER(SELF | PRIVATE | DOORBELL | TCP, adopted_region_outlives_its_window),
+		OVER(MAPPED | DOORBELL | NETWORK, key_serves_again_with_fresh_memory),
+		OVER(SELF | PRIVATE | DOORBELL | NETWORK, adopted_region_outlives_its_window),
 		OVER(MAPPED, wrong_attributes_are_refused),
 		OVER(SELF, endpoint_must_be_enabled),
 		OVER(SINGLE, empty_window_is_a_lock),
-		OVER(MAPPED | DOORBELL | TCP, access_rights_hold_in_an_epoch),
-		OVER(MAPPED | TCP, members_may_be_any_subset),
-		OVER(PRIVATE | DOORBELL | TCP, many_windows_have_a_lock_each),
+		OVER(MAPPED | DOORBELL | NETWORK, access_rights_hold_in_an_epoch),
+		OVER(MAPPED | NETWORK, members_may_be_any_subset),
+		OVER(PRIVATE | DOORBELL | NETWORK, many_windows_have_a_lock_each),
 		OVER(REMOTE, absent_window_fails_the_epoch),
 		OVER(SEVERAL, closing_fails_queued_requests),
-		OVER(MAPPED | DOORBELL | TCP | MIXED, late_unlock_spares_the_next_window),
-		OVER(PRIVATE | DOORBELL | TCP, window_may_lie_on_the_stack),
+		OVER(MAPPED | DOORBELL | NETWORK | MIXED, late_unlock_spares_the_next_window),
+		OVER(PRIVATE | DOORBELL | NETWORK, window_may_lie_on_the_stack),
 		OVER(SINGLE, outside_an_epoch_it_is_plain_rma),
 	};
 

@@ -11,6 +11,10 @@
 #include <string.h>
 #include <strings.h>
 
+#define DEFAULT_LINKS "shm,verbs,tcp"
+
+const char *const ptrma_link_names[PTRMA_LINK_COUNT] = { "self", "shm", "tcp", "verbs", "psm2" };
+
 static int index_of(const char *word, const char *const *words, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
@@ -22,11 +26,11 @@ static int index_of(const char *word, const char *const *words, size_t count)
 
 static bool set_links(struct ptrma_params *params, char *text)
 {
-	static const char *const names[PTRMA_LINK_COUNT] = { "self", "shm", "tcp" };
 	unsigned int seen = 1U << PTRMA_LINK_SELF;
 
+	params->links_named = strcmp(text, DEFAULT_LINKS) != 0;
 	for (const char *item; (item = ptrma_parse_item(&text));) {
-		int id = index_of(item, names, count_of(names));
+		int id = index_of(item, ptrma_link_names, PTRMA_LINK_COUNT);
 
 		if (id < 0)
 			return false;
@@ -144,8 +148,8 @@ static const struct param {
 	const char *fallback; /* NULL: the field stays zero */
 	const char *meaning, *allowed;
 } table[] = {
-	{ "links", set_links, "shm,tcp", "The links to try for each peer, in order",
-	  "a list of shm, tcp and self" },
+	{ "links", set_links, DEFAULT_LINKS, "The links to try for each peer, in order",
+	  "a list of shm, verbs, psm2, tcp and self" },
 	{ "shm_paths", set_shm_paths, "mapped,ring,copy,doorbell",
 	  "The shm paths that this process may take as an origin; doorbell is always the last resort",
 	  "a list of mapped, ring, copy and doorbell" },

@@ -5,6 +5,7 @@
 
 #include <limits.h>
 #include <sched.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 /* These cross the wire: only append. */
@@ -12,8 +13,12 @@ enum ptrma_link_id {
 	PTRMA_LINK_SELF,
 	PTRMA_LINK_SHM,
 	PTRMA_LINK_TCP,
+	PTRMA_LINK_VERBS,
+	PTRMA_LINK_PSM2,
 	PTRMA_LINK_COUNT,
 };
+
+extern const char *const ptrma_link_names[PTRMA_LINK_COUNT];
 
 enum ptrma_shm_path {
 	PTRMA_SHM_MAPPED = 1 << 0,
@@ -25,6 +30,7 @@ enum ptrma_shm_path {
 struct ptrma_params {
 	enum ptrma_link_id links[PTRMA_LINK_COUNT]; /* in the order to try, without self */
 	unsigned int link_count;
+	bool links_named; /* by the user */
 	unsigned int shm_paths;
 	uint16_t first_port, last_port; /* 0: any */
 	uint64_t timeout, flush_delay;

@@ -23,6 +23,10 @@ static const struct {
 	[PTRMA_PATH_SHM_DOORBELL] = { "shm", "doorbell" },
 	[PTRMA_PATH_TCP_BATCHED] = { "tcp", "batched" },
 	[PTRMA_PATH_TCP_BULK] = { "tcp", "bulk" },
+	[PTRMA_PATH_VERBS_SEND] = { "verbs", "send" },
+	[PTRMA_PATH_VERBS_RDMA] = { "verbs", "rdma" },
+	[PTRMA_PATH_PSM2_AM] = { "psm2", "am" },
+	[PTRMA_PATH_PSM2_MQ] = { "psm2", "mq" },
 };
 
 const char *ptrma_kind_name(enum ptrma_kind kind)

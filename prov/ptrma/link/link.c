@@ -3,31 +3,61 @@
 
 #include "base/log.h"
 
+/* NULL: configure left it out. */
 static const struct ptrma_link_ops *const all_ops[PTRMA_LINK_COUNT] = {
-	[PTRMA_LINK_SELF] = &ptrma_self_ops,
-	[PTRMA_LINK_SHM] = &ptrma_shm_ops,
+	[PTRMA_LINK_SELF] = &ptrma_self_ops,   [PTRMA_LINK_SHM] = &ptrma_shm_ops,
 	[PTRMA_LINK_TCP] = &ptrma_tcp_ops,
+#ifdef HAVE_VERBS
+	[PTRMA_LINK_VERBS] = &ptrma_verbs_ops,
+#endif
+#ifdef HAVE_PSM2
+	[PTRMA_LINK_PSM2] = &ptrma_psm2_ops,
+#endif
 };
+
+bool ptrma_links_use_network(const struct ptrma_link_env *env)
+{
+	for (int id = PTRMA_LINK_SELF + 1; id < PTRMA_LINK_COUNT; id++) {
+		if (env->links[id] && !env->links[id]->ops->same_host)
+			return true;
+	}
+	return false;
+}
+
+static int open_link(struct ptrma_link_env *env, enum ptrma_link_id id)
+{
+	const char *name = ptrma_link_names[id];
+
+	if (all_ops[id])
+		return all_ops[id]->open(env, &env->links[id]);
+	if (env->params.links_named)
+		PTRMA_WARN(DOMAIN, "ptrma was built without its %s link (configure --with-%s)",
+			   name, name);
+	return -FI_ENODEV;
+}
 
 int ptrma_links_open(struct ptrma_link_env *env)
 {
-	int ret = ptrma_self_ops.open(env, &env->links[PTRMA_LINK_SELF]);
-	bool any = false;
+	int ret = open_link(env, PTRMA_LINK_SELF);
 
 	if (ret)
 		return ret;
+	ptrma_list_init(&env->starved);
 	for (unsigned int i = 0; i < env->params.link_count; i++) {
 		enum ptrma_link_id id = env->params.links[i];
+		int failure = open_link(env, id);
 
-		ret = all_ops[id]->open(env, &env->links[id]);
-		if (ret)
-			PTRMA_WARN(DOMAIN, "the %s link cannot start: %s", all_ops[id]->name,
-				   fi_strerror(-ret));
-		any |= !ret;
+		/* Most hosts have no adapter, and their users have not asked for one. */
+		if (failure && (failure != -FI_ENODEV || env->params.links_named))
+			PTRMA_WARN(DOMAIN, "the %s link cannot start: %s", ptrma_link_names[id],
+				   fi_strerror(-failure));
+		if (failure)
+			ret = failure;
 	}
-	if (any || !ret)
+	if (ptrma_links_use_network(env))
 		return 0;
-	ptrma_links_close(env);
+	if (ret)
+		ptrma_links_close(env);
 	return ret;
 }
 
@@ -38,4 +68,29 @@ void ptrma_links_close(struct ptrma_link_env *env)
 			all_ops[id]->close(env->links[id]);
 		env->links[id] = NULL;
 	}
+}
+
+int ptrma_conn_take_slot(struct ptrma_conn *conn, enum ptrma_slot_class class,
+			 struct ptrma_slot *slot)
+{
+	struct ptrma_link_env *env = conn->link->env;
+	int ret = ptrma_pool_take(&env->pool, class, 0, slot);
+
+	if (!ret)
+		return 0;
+	if (env->pool.used == env->resident_slots)
+		return -FI_ENOMEM;
+	ptrma_list_move(&env->starved, &conn->starved);
+	return -FI_EAGAIN;
+}
+
+void ptrma_link_give_slot(struct ptrma_link *link, struct ptrma_slot *slot)
+{
+	struct ptrma_link_env *env = link->env;
+
+	if (!slot->data)
+		return;
+	ptrma_pool_give(&env->pool, slot);
+	while (!ptrma_list_empty(&env->starved))
+		env->up->writable(ptrma_list_pop(&env->starved, struct ptrma_conn, starved));
 }

@@ -44,6 +44,8 @@ struct ptrma_link_env {
 	struct ptrma_stripes *stripes;
 	int stripes_fd;
 	const struct ptrma_link_upcalls *up;
+	struct ptrma_list starved;		    /* connections that wait for a slot */
+	uint32_t resident_slots;		    /* which links keep for good, to receive in */
 	struct ptrma_link *links[PTRMA_LINK_COUNT]; /* NULL unless in use */
 };
 
@@ -69,8 +71,9 @@ struct ptrma_conn {
 	struct ptrma_stats *stats;
 	void *owner;
 	struct ptrma_bulk in, out;
-	bool awaited;	   /* the engine expects an answer from the peer */
-	unsigned int seat; /* the peer's, on this domain's latches */
+	struct ptrma_list starved; /* disconnect() unlinks it */
+	bool awaited;		   /* the engine expects an answer from the peer */
+	unsigned int seat;	   /* the peer's, on this domain's latches */
 };
 
 struct ptrma_conn_attr {
@@ -182,11 +185,22 @@ struct ptrma_link_ops {
 	bool (*hung_up)(struct ptrma_conn *conn);
 };
 
-extern const struct ptrma_link_ops ptrma_self_ops, ptrma_shm_ops, ptrma_tcp_ops;
+extern const struct ptrma_link_ops ptrma_self_ops, ptrma_shm_ops, ptrma_tcp_ops, ptrma_verbs_ops,
+	ptrma_psm2_ops;
 
-/* Opens self and the links of FI_PTRMA_LINKS. One that cannot start is left out, unless all are. */
+/*
+ * Opens self and the links of FI_PTRMA_LINKS. One that cannot start is left out if a network link
+ * is there to stand in for it.
+ */
 int ptrma_links_open(struct ptrma_link_env *env);
 void ptrma_links_close(struct ptrma_link_env *env);
+bool ptrma_links_use_network(const struct ptrma_link_env *env);
+
+/* -FI_EAGAIN until writable(); -FI_ENOMEM if no slot is to come back either. */
+int ptrma_conn_take_slot(struct ptrma_conn *conn, enum ptrma_slot_class class,
+			 struct ptrma_slot *slot);
+/* Harmless on an empty slot. */
+void ptrma_link_give_slot(struct ptrma_link *link, struct ptrma_slot *slot);
 
 static inline void ptrma_conn_init(struct ptrma_conn *conn, struct ptrma_link *link,
 				   const struct ptrma_conn_attr *attr)
@@ -194,6 +208,7 @@ static inline void ptrma_conn_init(struct ptrma_conn *conn, struct ptrma_link *l
 	*conn = (struct ptrma_conn){
 		.ops = link->ops, .link = link, .stats = attr->stats, .seat = PTRMA_NO_SEAT
 	};
+	ptrma_list_init(&conn->starved);
 }
 
 #endif

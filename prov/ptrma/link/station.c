@@ -296,7 +296,7 @@ int ptrma_station_open(struct ptrma_station *station, struct ptrma_link_env *env
 		crypto_generichash(station->job_key, sizeof(station->job_key), attr->job_key,
 				   attr->job_key_len, NULL, 0);
 	ptrma_name_create(&station->name);
-	if (attr->address || env->links[PTRMA_LINK_TCP])
+	if (attr->address || ptrma_links_use_network(env))
 		ret = open_inet(station, attr->address);
 	station->id = ptrma_name_id(&station->name);
 	if (!ret && env->links[PTRMA_LINK_SHM])

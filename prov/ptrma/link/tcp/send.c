@@ -4,6 +4,7 @@
 #include "link/tcp/tcp.h"
 
 #include <errno.h>
+#include <rdma/fi_errno.h>
 #include <sys/socket.h>
 
 char *ptrma_tcp_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class)
@@ -16,13 +17,10 @@ char *ptrma_tcp_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_cla
 		tcp->refused = true;
 		return NULL;
 	}
-	ret = tcp->slot.data ? 0 : ptrma_pool_take(pool, class, 0, &tcp->slot);
+	ret = tcp->slot.data ? 0 : ptrma_conn_take_slot(conn, class, &tcp->slot);
 	if (!ret)
 		return tcp->slot.data + tcp->filled + sizeof(uint32_t);
-	/* Waiting helps only if some slot other than the scratch one is to come back. */
-	if (pool->used > 1)
-		ptrma_list_move(&tcp_link_of(conn->link)->starved, &tcp->starved);
-	else
+	if (ret != -FI_EAGAIN)
 		ptrma_tcp_fail(tcp, PTRMA_NO_MEMORY);
 	return NULL;
 }
@@ -38,15 +36,8 @@ void ptrma_tcp_commit(struct ptrma_conn *conn, size_t len)
 
 void ptrma_tcp_release_slot(struct tcp_conn *tcp)
 {
-	struct tcp_link *link = tcp_link_of(tcp->conn.link);
-	struct ptrma_link_env *env = link->link.env;
-
-	if (!tcp->slot.data)
-		return;
-	ptrma_pool_give(&env->pool, &tcp->slot);
 	tcp->sent = tcp->filled = 0;
-	while (!ptrma_list_empty(&link->starved))
-		env->up->writable(&ptrma_list_pop(&link->starved, struct tcp_conn, starved)->conn);
+	ptrma_link_give_slot(tcp->conn.link, &tcp->slot);
 }
 
 static ssize_t write_once(struct tcp_conn *tcp)

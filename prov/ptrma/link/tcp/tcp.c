@@ -5,17 +5,16 @@
 
 #include "base/fd.h"
 #include "base/log.h"
+#include "link/socket.h"
 
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
 /* With so few sockets, trying each is quicker than asking epoll first. */
 #define FEW_CONNS 2
-#define KEEPALIVE_PROBES 4
 
 void ptrma_tcp_fail(struct tcp_conn *tcp, enum ptrma_status status)
 {
@@ -79,18 +78,6 @@ void ptrma_tcp_expect_ack(struct tcp_conn *tcp)
 	tcp->unconfirmed = true;
 	if (!ptrma_timer_running(&link->silence))
 		ptrma_timer_start(&env->loop, &link->silence, env->params.timeout / 4);
-}
-
-static void keep_alive(int fd, uint64_t timeout)
-{
-	const int on = 1, probes = KEEPALIVE_PROBES;
-	const int idle = (int)ptrma_min(ptrma_max(timeout / PTRMA_SECOND / 2, 1), INT16_MAX);
-	const int interval = (int)ptrma_max((uint64_t)idle / KEEPALIVE_PROBES, 1);
-
-	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
-	setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof(idle));
-	setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &interval, sizeof(interval));
-	setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &probes, sizeof(probes));
 }
 
 static bool poll_by_epoll(struct tcp_link *link)
@@ -163,7 +150,6 @@ static int tcp_open(struct ptrma_link_env *env, struct ptrma_link **out)
 		return -ENOMEM;
 	*link = (struct tcp_link){ .link = { &ptrma_tcp_ops, env }, .watched = true };
 	ptrma_list_init(&link->conns);
-	ptrma_list_init(&link->starved);
 	ptrma_timer_init(&link->silence, on_silence_timer);
 	link->sockets =
 		(struct ptrma_watch){ on_sockets_ready, PTRMA_FD(epoll_create1(EPOLL_CLOEXEC)) };
@@ -182,15 +168,16 @@ static int tcp_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *at
 	struct tcp_link *link = tcp_link_of(base);
 	struct tcp_conn *tcp;
 
-	if (!link->scratch.data &&
-	    ptrma_pool_take(&base->env->pool, PTRMA_SLOT_CONTROL, 0, &link->scratch))
-		return -ENOMEM;
+	if (!link->scratch.data) {
+		if (ptrma_pool_take(&base->env->pool, PTRMA_SLOT_CONTROL, 0, &link->scratch))
+			return -ENOMEM;
+		base->env->resident_slots++;
+	}
 	tcp = calloc(1, sizeof(*tcp));
 	if (!tcp)
 		return -ENOMEM;
 	ptrma_conn_init(&tcp->conn, base, attr);
 	ptrma_list_init(&tcp->node);
-	ptrma_list_init(&tcp->starved);
 	tcp->fd = -1;
 	*conn = &tcp->conn;
 	return 0;
@@ -204,7 +191,7 @@ static int tcp_start(struct ptrma_conn *conn, int fd, const struct ptrma_offer *
 	if (watch_socket(tcp, EPOLL_CTL_ADD, fd))
 		return -ptrma_errno();
 	tcp->fd = fd;
-	keep_alive(fd, conn->link->env->params.timeout);
+	ptrma_socket_keep_alive(fd, conn->link->env->params.timeout);
 	ptrma_list_append(&link->conns, &tcp->node);
 	link->conn_count++;
 	return 0;
@@ -215,7 +202,7 @@ static void tcp_disconnect(struct ptrma_conn *conn)
 	struct tcp_link *link = tcp_link_of(conn->link);
 	struct tcp_conn *tcp = tcp_conn_of(conn);
 
-	ptrma_list_remove(&tcp->starved);
+	ptrma_list_remove(&conn->starved);
 	ptrma_tcp_release_slot(tcp);
 	if (tcp->fd >= 0) {
 		watch_socket(tcp, EPOLL_CTL_DEL, tcp->fd);
@@ -242,9 +229,7 @@ static const struct ptrma_slot *tcp_unsent(struct ptrma_conn *conn)
 
 static bool tcp_hung_up(struct ptrma_conn *conn)
 {
-	struct pollfd socket = { .fd = tcp_conn_of(conn)->fd, .events = POLLRDHUP };
-
-	return poll(&socket, 1, 0) > 0;
+	return ptrma_socket_hung_up(tcp_conn_of(conn)->fd);
 }
 
 const struct ptrma_link_ops ptrma_tcp_ops = {

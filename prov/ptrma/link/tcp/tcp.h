@@ -13,14 +13,13 @@ struct tcp_link {
 	bool watched;
 	struct ptrma_list conns;
 	size_t conn_count;
-	struct ptrma_list starved; /* connections that wait for a slot */
 	struct ptrma_slot scratch; /* where every connection receives */
 	struct ptrma_timer silence;
 };
 
 struct tcp_conn {
 	struct ptrma_conn conn;
-	struct ptrma_list node, starved;
+	struct ptrma_list node;
 	int fd;
 	enum ptrma_status broken; /* why sending failed; told once the rest has been read */
 	bool closed;
