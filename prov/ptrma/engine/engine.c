@@ -103,6 +103,16 @@ static struct ptrma_port *unfinished_port(struct ptrma_engine *engine)
 	return NULL;
 }
 
+static void abandon_links(struct ptrma_engine *engine)
+{
+	for (int id = 0; id < PTRMA_LINK_COUNT; id++) {
+		struct ptrma_link *link = engine->env.links[id];
+
+		if (link && link->ops->abandon)
+			link->ops->abandon(link);
+	}
+}
+
 /* exit() may have been called by a signal handler that interrupted us, so no wait is unbounded. */
 void ptrma_engines_abandon(void)
 {
@@ -113,6 +123,7 @@ void ptrma_engines_abandon(void)
 			/* Each lets go of the lock, so the list can change. */
 			for (struct ptrma_port *port; (port = unfinished_port(engine));)
 				ptrma_port_finish(port);
+			abandon_links(engine);
 			ptrma_unlock(&engine->lock);
 		}
 		ptrma_progress_stop(engine, PTRMA_SECOND);

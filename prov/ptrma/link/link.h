@@ -158,6 +158,8 @@ struct ptrma_link_ops {
 	void (*attend)(struct ptrma_link *link, enum ptrma_attention attention);
 	/* Called once by the progress thread, which lives as long as the domain. */
 	void (*thread_started)(struct ptrma_link *link);
+	/* The process exits with the domain open, and its endpoints have sent their last. */
+	void (*abandon)(struct ptrma_link *link);
 
 	/* withdraw() is repeated until it returns true: no peer is in the region any more. */
 	void (*publish)(struct ptrma_link *link, struct ptrma_region *region);
