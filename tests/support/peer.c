@@ -11,6 +11,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "config.h"
+#include "process.h"
 #include "runner.h"
 
 enum verb {
@@ -250,19 +252,38 @@ static int signal_and_wait(struct peer *peer, int signo, int options)
 	return status;
 }
 
+/*
+ * libpsm2's shared-memory device has one queue for all who send to a process, and a sender that
+ * halts while writing to it blocks the others. ptrma cannot help that; see docs/psm2.md.
+ */
+static bool must_halt_outside_libraries(void)
+{
+	return config && config->links && strstr(config->links, "psm2");
+}
+
 void peer_kill(struct peer *peer)
 {
-	int status = signal_and_wait(peer, SIGKILL, 0);
+	int status;
 
+	if (!peer->stopped && must_halt_outside_libraries())
+		peer_stop(peer);
+	status = signal_and_wait(peer, SIGKILL, 0);
 	assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
 	forget(peer);
 }
 
 void peer_stop(struct peer *peer)
 {
-	int status = signal_and_wait(peer, SIGSTOP, WUNTRACED);
+	for (;;) {
+		int status = signal_and_wait(peer, SIGSTOP, WUNTRACED);
 
-	assert_true(WIFSTOPPED(status));
+		assert_true(WIFSTOPPED(status));
+		peer->stopped = true;
+		if (!must_halt_outside_libraries() || !stopped_in_a_library(peer->pid))
+			return;
+		peer_continue(peer);
+		sleep_ms(1);
+	}
 }
 
 void peer_continue(struct peer *peer)
@@ -270,4 +291,5 @@ void peer_continue(struct peer *peer)
 	int status = signal_and_wait(peer, SIGCONT, WCONTINUED);
 
 	assert_true(WIFCONTINUED(status));
+	peer->stopped = false;
 }

@@ -16,6 +16,7 @@
 struct peer {
 	pid_t pid;
 	int commands, replies;
+	bool stopped;
 	struct node *local; /* set if the peer is the caller itself */
 	struct name name;   /* after peer_open() */
 };

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "process.h"
 
+#include <ctype.h>
 #include <dirent.h>
+#include <dlfcn.h>
 #include <linux/futex.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -155,4 +157,38 @@ bool thread_sleeps(pid_t tid)
 	if (strtol(line, &rest, 10) != SYS_futex || !strtoull(rest, &rest, 16))
 		return false;
 	return (strtol(rest, NULL, 16) & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET;
+}
+
+static bool thread_in_a_library(pid_t tid)
+{
+	char line[256] = "";
+	Dl_info there, here;
+	FILE *file;
+
+	snprintf(line, sizeof(line), "/proc/%d/syscall", tid);
+	file = fopen(line, "re");
+	if (!file || !fgets(line, sizeof(line), file))
+		skip_test("this kernel does not show a thread's system call");
+	fclose(file);
+	/* The call's number, or -1 outside one; the last word is the program counter. */
+	if (isdigit(line[0]))
+		return false;
+	if (line[0] != '-' || !dladdr((void *)strtoull(strrchr(line, ' '), NULL, 16), &there))
+		return true;
+	return !(dladdr(thread_in_a_library, &here) && here.dli_fbase == there.dli_fbase) &&
+	       !strstr(there.dli_fname, "libptrma-fi") && !strstr(there.dli_fname, "vdso");
+}
+
+bool stopped_in_a_library(pid_t pid)
+{
+	bool found = false;
+	char path[32];
+	DIR *dir;
+
+	snprintf(path, sizeof(path), "/proc/%d/task", pid);
+	dir = open_directory(path);
+	for (pid_t tid; !found && (tid = next_number(dir)) >= 0;)
+		found = thread_in_a_library(tid);
+	closedir(dir);
+	return found;
 }

@@ -40,5 +40,7 @@ size_t named_threads(pid_t pid, pid_t *tids, size_t room);
 uint64_t thread_status(pid_t tid, const char *field, int base);
 /* Asleep on a condition variable, as opposed to running or waiting for a mutex. */
 bool thread_sleeps(pid_t tid);
+/* Whether a thread of this stopped fork of ours was running code of a library other than ptrma. */
+bool stopped_in_a_library(pid_t pid);
 
 #endif
