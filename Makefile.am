@@ -29,10 +29,12 @@ dist_man_MANS = \
 	man/fi_ptrma_wait.3 man/fi_ptrma_test.3
 
 include prov/ptrma/Makefile.include
+include prov/ptrma/link/psm2/Makefile.include
 include examples/Makefile.include
 include tests/Makefile.include
 include tests/sync/Makefile.include
 include tests/rdm/Makefile.include
+include tests/psm2/Makefile.include
 include tests/unit/Makefile.include
 include tests/model/Makefile.include
 include tests/mpi/Makefile.include

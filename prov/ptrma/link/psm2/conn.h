@@ -1,0 +1,119 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The psm2 link's insides. Frames, each behind its 32-bit length, are cut into active messages, and
+ * bulk data into chunks for the matched queue. Both are numbered, since libpsm2 keeps no order
+ * between the two. The handshake's socket carries notes, which wake a sleeping peer.
+ */
+#ifndef PTRMA_PSM2_CONN_H
+#define PTRMA_PSM2_CONN_H
+
+#include "link/link.h"
+#include "link/psm2/device.h"
+
+struct psm_link {
+	struct ptrma_link link;
+	struct psm_device *device;
+	struct ptrma_list conns;
+	struct ptrma_list stirred; /* of mailboxes; guarded by the device's `mail` */
+	struct ptrma_list busy;	   /* connections that the next poll must look at */
+	struct ptrma_list hushed;  /* those whose peers have been told not to ring */
+	struct ptrma_timer retry;  /* while any is busy, in case nobody polls */
+	uint64_t backoff;
+	enum ptrma_attention attention;
+	bool abandoned;
+};
+
+struct psm_conn {
+	struct ptrma_conn conn;
+	struct ptrma_list node, busy, hushed;
+	struct psm_device *device;
+	struct psm_process *process;
+	uint64_t token; /* the peer's */
+	uint32_t packet;
+	bool closed;
+
+	struct ptrma_watch socket;
+	struct psm_note ours, told, theirs; /* `theirs.granted` also comes with packets */
+	struct psm_note incoming, outgoing;
+	size_t incoming_len, outgoing_left;
+	bool may_tell;		 /* the socket has no more of the handshake to carry */
+	bool hosting;		 /* the peer counts among the device's guests */
+	enum ptrma_status ended; /* the socket; told once what was sent before has been taken */
+	uint64_t ended_at;
+
+	struct ptrma_slot slot; /* held while frames are unsent or unconfirmed */
+	size_t sent, filled;
+	bool refused;
+	bool flushing; /* a flush has not finished */
+
+	struct psm_mailbox mailbox;
+	struct ptrma_list inbox; /* parcels in order, of which the first may not be the next */
+	uint32_t borrowed;	 /* its part of the device's `lent` */
+	char *carry;		 /* the start of a frame whose end has not arrived */
+	size_t carried;
+};
+
+static inline struct psm_conn *psm_conn_of(struct ptrma_conn *conn)
+{
+	return container_of(conn, struct psm_conn, conn);
+}
+
+static inline struct psm_link *psm_link_of(struct ptrma_link *link)
+{
+	return container_of(link, struct psm_link, link);
+}
+
+static inline uint32_t psm_packets(const struct psm_conn *psm, size_t len)
+{
+	return (uint32_t)((len + psm->packet - 1) / psm->packet);
+}
+
+static inline void psm_bulk_advance(struct ptrma_bulk *bulk, size_t len)
+{
+	bulk->left -= len;
+	if (bulk->addr)
+		bulk->addr += len;
+}
+
+static inline void psm_bulk_fault(struct ptrma_bulk *bulk)
+{
+	bulk->addr = NULL;
+	bulk->faulted = true;
+}
+
+/* poll.c */
+bool ptrma_psm2_poll(struct ptrma_link *link, uint64_t now);
+void ptrma_psm2_attend(struct ptrma_link *link, enum ptrma_attention attention);
+/* The second also makes sure that there will be a poll. */
+void ptrma_psm2_mark_busy(struct psm_conn *psm);
+void ptrma_psm2_keep_polling(struct psm_conn *psm);
+void ptrma_psm2_fail(struct psm_conn *psm, enum ptrma_status status);
+
+/* notes.c */
+void ptrma_psm2_on_socket(struct ptrma_watch *watch);
+/* Sends a note if the peer needs one. */
+void ptrma_psm2_tell(struct psm_conn *psm);
+void ptrma_psm2_tell_last(struct psm_conn *psm);
+
+/* meet.c */
+void ptrma_psm2_meet(struct psm_conn *psm);
+void ptrma_psm2_part(struct psm_conn *psm);
+
+/* credit.c */
+void ptrma_psm2_grant(struct psm_conn *psm);
+void ptrma_psm2_repay(struct psm_conn *psm);
+void ptrma_psm2_accept_grant(struct psm_conn *psm, uint32_t granted);
+
+/* send.c */
+char *ptrma_psm2_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class);
+void ptrma_psm2_commit(struct ptrma_conn *conn, size_t len);
+void ptrma_psm2_flush(struct ptrma_conn *conn);
+/* Goes on with a flush; true if anything left. */
+bool ptrma_psm2_send(struct psm_conn *psm);
+bool ptrma_psm2_unconfirmed(const struct psm_conn *psm);
+
+/* receive.c */
+void ptrma_psm2_collect(struct psm_link *link);
+bool ptrma_psm2_deliver(struct psm_conn *psm);
+
+#endif

@@ -1,0 +1,144 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The process's one PSM2 endpoint, which all its domains share. Any of their threads, or libpsm2's
+ * own, may be the one that receives for another, so what arrives is only put in a mailbox.
+ *
+ * The order of locks is a domain's, `calls`, libpsm2's own, `mail`.
+ */
+#ifndef PTRMA_PSM2_DEVICE_H
+#define PTRMA_PSM2_DEVICE_H
+
+#include "base/hash.h"
+#include "base/list.h"
+#include "base/status.h"
+#include "base/util.h"
+#include "link/psm2/wire.h"
+
+#include <psm2.h>
+#include <psm2_am.h>
+#include <psm2_mq.h>
+#include <pthread.h>
+
+/* libpsm2 waits no less for a connection, whatever it is asked. */
+#define PSM_CONNECT_TIME (2 * PTRMA_SECOND)
+
+#define PSM_FUNCTIONS(X)             \
+	X(init)                      \
+	X(error_get_string)          \
+	X(error_register_handler)    \
+	X(ep_open_opts_get_defaults) \
+	X(ep_open)                   \
+	X(ep_connect)                \
+	X(ep_epid_share_memory)      \
+	X(poll)                      \
+	X(am_get_parameters)         \
+	X(am_register_handlers_2)    \
+	X(am_request_short)          \
+	X(mq_init)                   \
+	X(mq_isend2)                 \
+	X(mq_irecv2)                 \
+	X(mq_iprobe2)                \
+	X(mq_ipeek2)                 \
+	X(mq_test2)
+
+struct psm_library {
+#define PSM_MEMBER(name) __typeof__(psm2_##name) *name;
+	PSM_FUNCTIONS(PSM_MEMBER)
+#undef PSM_MEMBER
+};
+
+/* Another process, or this one. libpsm2 never forgets one, and neither do we. */
+struct psm_process {
+	struct psm_address address;
+	psm2_epaddr_t epaddr; /* NULL until connected, and then constant */
+	bool same_host;
+	bool given_up;
+	bool has_request; /* to connect, from us, which it has not yet seen */
+	/* Sends that need more polls. The count is all that it says, so it orders nothing. */
+	atomic_uint unconfirmed;
+	UT_hash_handle hh;
+};
+
+/* An active message or a chunk, in memory of ours. */
+struct psm_parcel {
+	struct ptrma_list node;
+	struct psm_process *to; /* NULL if it is received */
+	struct psm_label label;
+	uint32_t len;
+	bool bulk;
+	char data[];
+};
+
+/* Guarded by `mail`. */
+struct psm_mailbox {
+	uint64_t token;
+	struct ptrma_list parcels;
+	unsigned int count;
+	enum ptrma_status trouble;
+	struct ptrma_list *stirred; /* its domain's list of mailboxes with news */
+	struct ptrma_list node;
+	UT_hash_handle hh;
+};
+
+struct psm_device {
+	struct psm_library lib;
+	psm2_ep_t ep;
+	psm2_mq_t mq;
+	struct psm_address address;
+	char segment[64];	   /* the file of libpsm2's shared-memory device; empty if none */
+	struct psm_device *parent; /* of the process from which this one was forked */
+
+	/* Held around each call of libpsm2, where threads would spin instead. Guards these: */
+	pthread_mutex_t calls;
+	struct psm_process *processes; /* by epid */
+	unsigned int receives;	       /* posted to the matched queue */
+	unsigned int users;
+	unsigned int guests; /* peers that have been told that they may connect now */
+	bool exiting;
+
+	/* A leaf. Guards the mailboxes and these: */
+	pthread_mutex_t mail;
+	struct psm_mailbox *mailboxes; /* by token */
+	uint32_t lent;		       /* credit beyond what every connection has */
+};
+
+/* device.c. The endpoint is opened for its first user, and stays for the life of the process. */
+int ptrma_psm2_device_get(struct psm_device **device);
+void ptrma_psm2_device_put(struct psm_device *device);
+
+/* process.c. Both return a negative errno; the second -EAGAIN if it may be repeated. */
+int ptrma_psm2_process_find(struct psm_device *device, const struct psm_address *address,
+			    struct psm_process **process);
+int ptrma_psm2_process_connect(struct psm_device *device, struct psm_process *process,
+			       uint64_t timeout);
+bool ptrma_psm2_process_connected(struct psm_device *device, struct psm_process *process);
+/* It has hung up, and will not act on a request to connect that we left with it. */
+void ptrma_psm2_process_left(struct psm_device *device, struct psm_process *process);
+
+/* segment.c. With `calls`, or before the device is shared. */
+void ptrma_psm2_segment_find(struct psm_device *device);
+/* 0, or the negative errno that libpsm2 would meet. */
+int ptrma_psm2_segment_check(const struct psm_device *device, uint64_t epid);
+void ptrma_psm2_segment_save(const struct psm_device *device);
+void ptrma_psm2_segment_restore(const struct psm_device *device);
+void ptrma_psm2_segment_release(const struct psm_device *device);
+
+/* post.c */
+psm2_error_t ptrma_psm2_post_open(struct psm_device *device);
+int ptrma_psm2_mailbox_open(struct psm_device *device, struct psm_mailbox *mailbox,
+			    struct ptrma_list *stirred);
+void ptrma_psm2_mailbox_close(struct psm_device *device, struct psm_mailbox *mailbox);
+/* Moves what the next mailbox with news holds to `parcels`. NULL if there is none. */
+struct psm_mailbox *ptrma_psm2_mailbox_next(struct psm_device *device, struct ptrma_list *stirred,
+					    struct ptrma_list *parcels, enum ptrma_status *trouble);
+/* 0, -EAGAIN if another thread is in libpsm2, or -EIO. */
+int ptrma_psm2_post_poll(struct psm_device *device);
+/* Both copy the data. A chunk from NULL is zeroes. */
+enum ptrma_status ptrma_psm2_post_packet(struct psm_device *device, struct psm_process *to,
+					 const struct psm_label *label, char *data, size_t len);
+enum ptrma_status ptrma_psm2_post_chunk(struct psm_device *device, struct psm_process *to,
+					const struct psm_label *label, const char *data,
+					size_t len);
+void ptrma_psm2_parcels_free(struct ptrma_list *parcels);
+
+#endif

@@ -1,0 +1,132 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Notes on the socket, which is all that a sleeping process can wait on. One that rings says how
+ * many packets were sent, since it may overtake them. A process that stops polling says so, with
+ * how many it has taken; a sender that has sent more then rings. So no packet is slept through.
+ */
+
+#include "link/psm2/conn.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+
+/* A broken socket shows as a hang-up. */
+static void write_outgoing(struct psm_conn *psm)
+{
+	const char *end = (const char *)(&psm->outgoing + 1);
+	ssize_t written = send(psm->socket.fd, end - psm->outgoing_left, psm->outgoing_left,
+			       MSG_NOSIGNAL | MSG_DONTWAIT);
+
+	psm->conn.stats->socket_writes++;
+	if (written >= 0)
+		psm->outgoing_left -= (size_t)written;
+	else if (errno != EAGAIN && errno != EINTR)
+		psm->outgoing_left = 0;
+	if (psm->outgoing_left)
+		ptrma_psm2_keep_polling(psm);
+}
+
+static bool must_ring(const struct psm_conn *psm)
+{
+	return !psm->theirs.polling && psm->ours.sent != psm->told.sent;
+}
+
+static bool must_ask_for_credit(const struct psm_conn *psm)
+{
+	return psm_ahead(psm->ours.wanted, psm->theirs.granted) &&
+	       psm->ours.wanted != psm->told.wanted;
+}
+
+/* Not for every packet: only once the peer has less left than it would gain. */
+static bool must_grant(const struct psm_conn *psm)
+{
+	return psm_ahead(psm->theirs.wanted, psm->told.granted) &&
+	       psm->ours.granted - psm->told.granted >
+		       psm_ahead(psm->told.granted, psm->ours.taken);
+}
+
+static bool state_changed(const struct psm_conn *psm)
+{
+	return psm->ours.asked != psm->told.asked || psm->ours.answered != psm->told.answered ||
+	       psm->ours.connected != psm->told.connected || psm->ours.polling != psm->told.polling;
+}
+
+static bool can_tell(struct psm_conn *psm)
+{
+	if (!psm->may_tell || psm->ended)
+		return false;
+	if (psm->outgoing_left)
+		write_outgoing(psm);
+	return !psm->outgoing_left;
+}
+
+static void write_note(struct psm_conn *psm)
+{
+	psm->outgoing = psm->told = psm->ours;
+	psm->outgoing_left = sizeof(psm->outgoing);
+	write_outgoing(psm);
+}
+
+void ptrma_psm2_tell(struct psm_conn *psm)
+{
+	if (!can_tell(psm))
+		return;
+	psm->conn.stats->doorbells += must_ring(psm);
+	if (must_ring(psm) || must_ask_for_credit(psm) || must_grant(psm) || state_changed(psm))
+		write_note(psm);
+}
+
+/* The hang-up can overtake packets too. */
+void ptrma_psm2_tell_last(struct psm_conn *psm)
+{
+	if (can_tell(psm) && psm->ours.sent != psm->told.sent)
+		write_note(psm);
+}
+
+static void on_note(struct psm_conn *psm)
+{
+	uint32_t granted = psm->theirs.granted;
+
+	if (psm_ahead(psm->incoming.sent, psm->ours.granted) ||
+	    psm_ahead(psm->incoming.taken, psm->ours.sent)) {
+		ptrma_psm2_fail(psm, PTRMA_PROTOCOL);
+		return;
+	}
+	psm->theirs = psm->incoming;
+	psm->theirs.granted = granted;
+	ptrma_psm2_accept_grant(psm, psm->incoming.granted);
+	psm->may_tell = true;
+	if (psm->theirs.taken == psm->ours.sent)
+		psm->told.sent = psm->ours.sent;
+}
+
+static void cut_notes(struct psm_conn *psm, const char *bytes, size_t len)
+{
+	while (len) {
+		size_t part = ptrma_min(len, sizeof(psm->incoming) - psm->incoming_len);
+
+		memcpy((char *)&psm->incoming + psm->incoming_len, bytes, part);
+		psm->incoming_len = (psm->incoming_len + part) % sizeof(psm->incoming);
+		if (!psm->incoming_len)
+			on_note(psm);
+		bytes += part;
+		len -= part;
+	}
+}
+
+/* The thread polls next, and acts on the note then. */
+void ptrma_psm2_on_socket(struct ptrma_watch *watch)
+{
+	struct psm_conn *psm = container_of(watch, struct psm_conn, socket);
+	char bytes[128 * sizeof(struct psm_note)];
+	ssize_t got = recv(watch->fd, bytes, sizeof(bytes), 0);
+
+	if (got > 0) {
+		cut_notes(psm, bytes, (size_t)got);
+	} else if (!got || (errno != EAGAIN && errno != EINTR)) {
+		psm->ended = got ? ptrma_status_of_errno(errno) : PTRMA_PEER_GONE;
+		psm->ended_at = ptrma_now();
+		ptrma_loop_remove(&psm->conn.link->env->loop, watch);
+	}
+	ptrma_psm2_mark_busy(psm);
+}

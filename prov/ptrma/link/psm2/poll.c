@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Polling, and when it may stop. A connection is busy while it waits for something that only
+ * libpsm2 can bring and no note will announce. A timer polls for those, and for no others.
+ */
+
+#include "link/psm2/conn.h"
+
+#include <errno.h>
+
+/* How long the packets that a peer sent before it hung up are waited for. */
+#define LAST_PACKETS PTRMA_SECOND
+
+void ptrma_psm2_fail(struct psm_conn *psm, enum ptrma_status status)
+{
+	if (psm->closed)
+		return;
+	psm->closed = true;
+	psm->conn.link->env->up->closed(&psm->conn, status);
+}
+
+void ptrma_psm2_mark_busy(struct psm_conn *psm)
+{
+	if (!ptrma_list_linked(&psm->busy))
+		ptrma_list_append(&psm_link_of(psm->conn.link)->busy, &psm->busy);
+}
+
+/* Under a lease polls come anyway, and one more when it ends. */
+static void set_timer(struct psm_link *link)
+{
+	struct ptrma_loop *loop = &link->link.env->loop;
+
+	if (ptrma_list_empty(&link->busy)) {
+		link->backoff = 0;
+		ptrma_timer_stop(loop, &link->retry);
+	} else if (link->attention != PTRMA_POLLING) {
+		ptrma_timer_back_off(loop, &link->retry, &link->backoff);
+	}
+}
+
+void ptrma_psm2_keep_polling(struct psm_conn *psm)
+{
+	ptrma_psm2_mark_busy(psm);
+	set_timer(psm_link_of(psm->conn.link));
+}
+
+void ptrma_psm2_attend(struct ptrma_link *base, enum ptrma_attention attention)
+{
+	struct psm_link *link = psm_link_of(base);
+
+	link->attention = attention;
+	/* The poll that follows tells them, with what it has found. */
+	while (attention == PTRMA_ASLEEP && !ptrma_list_empty(&link->hushed)) {
+		struct psm_conn *psm = ptrma_list_pop(&link->hushed, struct psm_conn, hushed);
+
+		psm->ours.polling = false;
+		ptrma_psm2_mark_busy(psm);
+	}
+}
+
+static bool packets_due(const struct psm_conn *psm)
+{
+	return psm_ahead(psm->theirs.sent, psm->ours.taken);
+}
+
+static bool stays_busy(const struct psm_conn *psm)
+{
+	return !psm->closed && (packets_due(psm) || ptrma_psm2_unconfirmed(psm) || psm->hosting ||
+				psm->outgoing_left || psm->ended);
+}
+
+/* `drained`: libpsm2 has been polled since the socket was read. */
+static bool serve(struct psm_link *link, struct psm_conn *psm, bool drained, uint64_t now)
+{
+	bool any = ptrma_psm2_deliver(psm);
+
+	if (psm->closed)
+		return any;
+	if (psm->ended) {
+		if (drained && (!packets_due(psm) || now > psm->ended_at + LAST_PACKETS))
+			ptrma_psm2_fail(psm, psm->ended);
+		return any;
+	}
+	if (any && link->attention == PTRMA_POLLING && !psm->ours.polling) {
+		psm->ours.polling = true;
+		ptrma_list_append(&link->hushed, &psm->hushed);
+	}
+	ptrma_psm2_meet(psm);
+	ptrma_psm2_grant(psm);
+	if (psm->flushing)
+		any |= ptrma_psm2_send(psm);
+	ptrma_psm2_tell(psm);
+	return any;
+}
+
+bool ptrma_psm2_poll(struct ptrma_link *base, uint64_t now)
+{
+	struct psm_link *link = psm_link_of(base);
+	struct psm_conn *psm;
+	bool any = false;
+	int ret;
+
+	if (ptrma_list_empty(&link->conns) || link->abandoned)
+		return false;
+	ret = ptrma_psm2_post_poll(link->device);
+	if (ret == -EIO) {
+		ptrma_list_for_each (&link->conns, psm, node)
+			ptrma_psm2_fail(psm, PTRMA_UNREACHABLE);
+	}
+	ptrma_psm2_collect(link);
+	ptrma_list_for_each (&link->busy, psm, busy) {
+		any |= serve(link, psm, !ret, now);
+		if (!stays_busy(psm))
+			ptrma_list_remove(&psm->busy);
+	}
+	if (any)
+		link->backoff = 0;
+	set_timer(link);
+	return any;
+}

@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: MIT */
+/* The psm2 link: setting up and ending connections. */
+
+#include "link/psm2/conn.h"
+
+#include "base/fd.h"
+#include "link/socket.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+
+_Static_assert(sizeof(struct psm_terms) <= sizeof(((struct ptrma_offer *)NULL)->body),
+	       "fits an offer");
+
+/* The thread polls every link once it is awake. */
+static void on_retry(struct ptrma_timer *timer)
+{
+}
+
+static int psm_open(struct ptrma_link_env *env, struct ptrma_link **out)
+{
+	struct psm_link *link = calloc(1, sizeof(*link));
+	int ret = link ? ptrma_psm2_device_get(&link->device) : -ENOMEM;
+
+	if (ret) {
+		free(link);
+		return ret;
+	}
+	link->link = (struct ptrma_link){ &ptrma_psm2_ops, env };
+	ptrma_list_init(&link->conns);
+	ptrma_list_init(&link->stirred);
+	ptrma_list_init(&link->busy);
+	ptrma_list_init(&link->hushed);
+	ptrma_timer_init(&link->retry, on_retry);
+	*out = &link->link;
+	return 0;
+}
+
+static void psm_abandon(struct ptrma_link *base)
+{
+	struct psm_link *link = psm_link_of(base);
+	struct psm_conn *psm;
+
+	if (link->abandoned)
+		return;
+	link->abandoned = true;
+	ptrma_list_for_each (&link->conns, psm, node)
+		ptrma_psm2_part(psm);
+	ptrma_psm2_device_put(link->device);
+}
+
+static void psm_close(struct ptrma_link *base)
+{
+	psm_abandon(base);
+	ptrma_timer_stop(&base->env->loop, &psm_link_of(base)->retry);
+	free(psm_link_of(base));
+}
+
+static int psm_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *attr,
+		       struct ptrma_conn **conn, struct ptrma_offer *ours)
+{
+	struct psm_link *link = psm_link_of(base);
+	struct psm_conn *psm = calloc(1, sizeof(*psm));
+	struct psm_terms terms;
+
+	if (!psm || ptrma_psm2_mailbox_open(link->device, &psm->mailbox, &link->stirred)) {
+		free(psm);
+		return -ENOMEM;
+	}
+	ptrma_conn_init(&psm->conn, base, attr);
+	ptrma_list_init(&psm->node);
+	ptrma_list_init(&psm->busy);
+	ptrma_list_init(&psm->hushed);
+	ptrma_list_init(&psm->inbox);
+	psm->device = link->device;
+	psm->socket = (struct ptrma_watch){ ptrma_psm2_on_socket, -1 };
+	psm->may_tell = attr->dialed;
+	terms = (struct psm_terms){ link->device->address, psm->mailbox.token };
+	memcpy(ours->body, &terms, sizeof(terms));
+	*conn = &psm->conn;
+	return 0;
+}
+
+/* Credits keep notes too few to fill a socket, so a stopped peer's kernel acknowledges them all. */
+static void notice_silence(int fd, uint64_t timeout)
+{
+	const int ms = (int)ptrma_min(timeout / PTRMA_MS, INT_MAX);
+
+	ptrma_socket_keep_alive(fd, timeout);
+	setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &ms, sizeof(ms));
+}
+
+static int psm_start(struct ptrma_conn *conn, int fd, const struct ptrma_offer *theirs)
+{
+	struct psm_conn *psm = psm_conn_of(conn);
+	struct psm_terms terms;
+	int ret;
+
+	memcpy(&terms, theirs->body, sizeof(terms));
+	ret = ptrma_psm2_process_find(psm->device, &terms.address, &psm->process);
+	if (ret)
+		return ret;
+	psm->socket.fd = fd;
+	ret = ptrma_loop_add(&conn->link->env->loop, &psm->socket, EPOLLIN);
+	if (ret) {
+		psm->socket.fd = -1;
+		return ret;
+	}
+	notice_silence(fd, conn->link->env->params.timeout);
+	ptrma_list_append(&psm_link_of(conn->link)->conns, &psm->node);
+	psm->token = terms.token;
+	psm->packet = (uint32_t)ptrma_min(terms.address.packet, psm->device->address.packet);
+	psm->ours.asked = 1;
+	psm->ours.connected = ptrma_psm2_process_connected(psm->device, psm->process);
+	ptrma_psm2_grant(psm);
+	ptrma_psm2_tell(psm);
+	return 0;
+}
+
+static void psm_disconnect(struct ptrma_conn *conn)
+{
+	struct psm_conn *psm = psm_conn_of(conn);
+
+	if (psm->socket.fd >= 0) {
+		ptrma_psm2_part(psm);
+		ptrma_loop_remove(&conn->link->env->loop, &psm->socket);
+		ptrma_fd_close(&psm->socket.fd);
+	}
+	ptrma_list_remove(&conn->starved);
+	ptrma_list_remove(&psm->node);
+	ptrma_list_remove(&psm->busy);
+	ptrma_list_remove(&psm->hushed);
+	ptrma_link_give_slot(conn->link, &psm->slot);
+	ptrma_psm2_mailbox_close(psm->device, &psm->mailbox);
+	ptrma_psm2_parcels_free(&psm->inbox);
+	ptrma_psm2_repay(psm);
+	free(psm->carry);
+	free(psm);
+}
+
+static enum ptrma_path psm_frame_path(struct ptrma_conn *conn, bool bulk)
+{
+	return bulk ? PTRMA_PATH_PSM2_MQ : PTRMA_PATH_PSM2_AM;
+}
+
+static const struct ptrma_slot *psm_unsent(struct ptrma_conn *conn)
+{
+	const struct psm_conn *psm = psm_conn_of(conn);
+
+	/* Until one has connected, nothing can have been asked, and no answer is owed. */
+	if (!psm->ours.connected && !psm->theirs.connected)
+		return NULL;
+	return psm->slot.data && psm->flushing ? &psm->slot : NULL;
+}
+
+static bool psm_hung_up(struct ptrma_conn *conn)
+{
+	return ptrma_socket_hung_up(psm_conn_of(conn)->socket.fd);
+}
+
+const struct ptrma_link_ops ptrma_psm2_ops = {
+	.name = "psm2",
+	.costly_flush = true,
+	.bulk_max = PTRMA_MIB,
+	.window = 4 * PTRMA_MIB + 64 * PTRMA_KIB,
+	.open = psm_open,
+	.close = psm_close,
+	.abandon = psm_abandon,
+	.prepare = psm_prepare,
+	.start = psm_start,
+	.disconnect = psm_disconnect,
+	.reserve = ptrma_psm2_reserve,
+	.commit = ptrma_psm2_commit,
+	.flush = ptrma_psm2_flush,
+	.frame_path = psm_frame_path,
+	.unsent = psm_unsent,
+	.poll = ptrma_psm2_poll,
+	.attend = ptrma_psm2_attend,
+	.hung_up = psm_hung_up,
+};

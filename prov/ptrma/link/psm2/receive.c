@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: MIT */
+/* Puts parcels in order, cuts packets into frames, and copies chunks to their place. */
+
+#include "link/psm2/conn.h"
+
+#include "base/memory.h"
+
+#include <stdlib.h>
+
+#define PREFIX sizeof(uint32_t)
+
+static bool within_credit(const struct psm_conn *psm, const struct psm_parcel *parcel)
+{
+	uint64_t offset = parcel->label.first - psm->ours.taken;
+
+	return offset + psm_packets(psm, parcel->len) <= psm->ours.granted - psm->ours.taken;
+}
+
+/* From the end, where a new one mostly belongs. */
+static bool insert(struct psm_conn *psm, struct psm_parcel *parcel)
+{
+	struct ptrma_list *next = &psm->inbox;
+
+	if (!within_credit(psm, parcel))
+		return false;
+	for (; next->prev != &psm->inbox; next = next->prev) {
+		uint32_t before = container_of(next->prev, struct psm_parcel, node)->label.first;
+
+		if (before == parcel->label.first)
+			return false;
+		if (psm_ahead(parcel->label.first, before))
+			break;
+	}
+	ptrma_list_append(next, &parcel->node);
+	if (!parcel->bulk)
+		ptrma_psm2_accept_grant(psm, parcel->label.granted);
+	return true;
+}
+
+void ptrma_psm2_collect(struct psm_link *link)
+{
+	enum ptrma_status trouble;
+	struct psm_mailbox *mailbox;
+	struct ptrma_list parcels;
+
+	ptrma_list_init(&parcels);
+	while ((mailbox = ptrma_psm2_mailbox_next(link->device, &link->stirred, &parcels,
+						  &trouble))) {
+		struct psm_conn *psm = container_of(mailbox, struct psm_conn, mailbox);
+
+		/* Nothing is sent to one that is still in its handshake and has no owner to tell.
+		 */
+		if (psm->socket.fd < 0) {
+			ptrma_psm2_parcels_free(&parcels);
+			continue;
+		}
+		while (!ptrma_list_empty(&parcels)) {
+			struct psm_parcel *parcel =
+				ptrma_list_pop(&parcels, struct psm_parcel, node);
+
+			if (!insert(psm, parcel)) {
+				free(parcel);
+				trouble = PTRMA_PROTOCOL;
+			}
+		}
+		if (trouble)
+			ptrma_psm2_fail(psm, trouble);
+		ptrma_psm2_mark_busy(psm);
+	}
+}
+
+/* With its prefix. As much as is known so far, when not even that has arrived. */
+static size_t whole_len(const char *start, size_t arrived)
+{
+	uint32_t len = 0;
+
+	if (arrived >= PREFIX)
+		memcpy(&len, start, PREFIX);
+	return PREFIX + len;
+}
+
+/* These two return how many bytes they have used, or 0 if the connection has failed. */
+
+static size_t gather_frame(struct psm_conn *psm, const char *bytes, size_t len)
+{
+	if (!psm->carry && !(psm->carry = malloc(PREFIX + PTRMA_FRAME_MAX))) {
+		ptrma_psm2_fail(psm, PTRMA_NO_MEMORY);
+		return 0;
+	}
+	len = ptrma_min(len, whole_len(psm->carry, psm->carried) - psm->carried);
+	memcpy(psm->carry + psm->carried, bytes, len);
+	psm->carried += len;
+	if (psm->carried == whole_len(psm->carry, psm->carried)) {
+		psm->conn.link->env->up->frame(&psm->conn, psm->carry + PREFIX,
+					       psm->carried - PREFIX);
+		free(psm->carry);
+		psm->carry = NULL;
+		psm->carried = 0;
+	}
+	return len;
+}
+
+static size_t cut_frame(struct psm_conn *psm, const char *bytes, size_t len)
+{
+	size_t whole = psm->carried ? whole_len(psm->carry, psm->carried) : whole_len(bytes, len);
+
+	if (whole > PREFIX + PTRMA_FRAME_MAX || psm->conn.in.left) {
+		ptrma_psm2_fail(psm, PTRMA_PROTOCOL);
+		return 0;
+	}
+	if (psm->carried || whole > len)
+		return gather_frame(psm, bytes, len);
+	psm->conn.link->env->up->frame(&psm->conn, bytes + PREFIX, whole - PREFIX);
+	return whole;
+}
+
+static void take_packet(struct psm_conn *psm, const struct psm_parcel *parcel)
+{
+	for (size_t done = 0; done < parcel->len && !psm->closed;)
+		done += cut_frame(psm, parcel->data + done, parcel->len - done);
+}
+
+static void take_chunk(struct psm_conn *psm, const struct psm_parcel *parcel)
+{
+	struct ptrma_bulk *bulk = &psm->conn.in;
+
+	if (parcel->len > bulk->left) {
+		ptrma_psm2_fail(psm, PTRMA_PROTOCOL);
+		return;
+	}
+	if (bulk->addr && !ptrma_memory_usable(bulk->addr, parcel->len, true))
+		psm_bulk_fault(bulk);
+	if (bulk->addr)
+		memcpy(bulk->addr, parcel->data, parcel->len);
+	psm_bulk_advance(bulk, parcel->len);
+	if (!bulk->left)
+		psm->conn.link->env->up->bulk_received(&psm->conn);
+}
+
+bool ptrma_psm2_deliver(struct psm_conn *psm)
+{
+	uint32_t before = psm->ours.taken;
+
+	while (!ptrma_list_empty(&psm->inbox) && !psm->closed) {
+		struct psm_parcel *parcel = ptrma_list_first(&psm->inbox, struct psm_parcel, node);
+
+		if (psm_ahead(psm->ours.taken, parcel->label.first))
+			ptrma_psm2_fail(psm, PTRMA_PROTOCOL);
+		if (parcel->label.first != psm->ours.taken)
+			break;
+		ptrma_list_shift(&psm->inbox);
+		psm->ours.taken += psm_packets(psm, parcel->len);
+		if (parcel->bulk)
+			take_chunk(psm, parcel);
+		else
+			take_packet(psm, parcel);
+		free(parcel);
+	}
+	/* Packets can flow without notes for so long that these would seem to be ahead again. */
+	psm->theirs.sent += psm_ahead(psm->ours.taken, psm->theirs.sent);
+	psm->theirs.wanted += psm_ahead(psm->ours.taken, psm->theirs.wanted);
+	return psm->ours.taken != before;
+}

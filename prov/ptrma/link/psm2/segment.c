@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Peers on one host reach each other through files that libpsm2 makes in /dev/shm. When they
+ * connect, each opens the other's, and libpsm2 ends a process that cannot. So we look first, and
+ * keep the file for as long as it is needed. Its name is not part of libpsm2's interface: with a
+ * version that names it otherwise, nothing here has any effect.
+ */
+
+#include "link/psm2/device.h"
+
+#include "base/fd.h"
+#include "base/log.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+struct path {
+	char text[sizeof(((struct psm_device *)NULL)->segment) + sizeof(".4294967295")];
+};
+
+static struct path path_of(uint64_t epid)
+{
+	struct path path;
+
+	snprintf(path.text, sizeof(path.text), "/dev/shm/psm2_shm.%u%016" PRIx64 "0", getuid(),
+		 epid);
+	return path;
+}
+
+static struct path spare_path(const struct psm_device *device)
+{
+	struct path path;
+
+	snprintf(path.text, sizeof(path.text), "%s.%d", device->segment, getpid());
+	return path;
+}
+
+static int try_open(uint64_t epid)
+{
+	int fd = PTRMA_FD(open(path_of(epid).text, O_RDWR | O_CLOEXEC | O_NOFOLLOW));
+
+	if (fd < 0)
+		return -ptrma_errno();
+	ptrma_fd_close(&fd);
+	return 0;
+}
+
+void ptrma_psm2_segment_find(struct psm_device *device)
+{
+	if (!try_open(device->address.epid))
+		memcpy(device->segment, path_of(device->address.epid).text,
+		       sizeof(device->segment));
+}
+
+int ptrma_psm2_segment_check(const struct psm_device *device, uint64_t epid)
+{
+	int ret = *device->segment ? try_open(epid) : 0;
+
+	return ret ? PTRMA_FAIL(-ret, EP_CTRL, "libpsm2 needs %s to connect on this host: %s",
+				path_of(epid).text, fi_strerror(-ret))
+		   : 0;
+}
+
+/* A file that is lost here is missed by ptrma_psm2_segment_check(). */
+static void add_name(const char *file, const char *name)
+{
+	if (link(file, name) && errno != EEXIST && errno != ENOENT)
+		PTRMA_WARN(EP_CTRL, "cannot keep %s: %s", file, fi_strerror(errno));
+}
+
+void ptrma_psm2_segment_save(const struct psm_device *device)
+{
+	if (*device->segment)
+		add_name(device->segment, spare_path(device).text);
+}
+
+void ptrma_psm2_segment_restore(const struct psm_device *device)
+{
+	if (!*device->segment)
+		return;
+	add_name(spare_path(device).text, device->segment);
+	unlink(spare_path(device).text);
+}
+
+/* A file left behind is better than a stopped peer that dies when it goes on. */
+void ptrma_psm2_segment_release(const struct psm_device *device)
+{
+	for (const struct psm_process *peer = device->processes; peer; peer = peer->hh.next) {
+		if (peer->has_request)
+			return;
+	}
+	if (*device->segment)
+		unlink(device->segment);
+}

@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: MIT */
+/* Frames gather in a slot and leave as credit allows, with any bulk data behind them. */
+
+#include "link/psm2/conn.h"
+
+#include "base/memory.h"
+
+#include <rdma/fi_errno.h>
+
+char *ptrma_psm2_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class)
+{
+	struct psm_conn *psm = psm_conn_of(conn);
+	int ret;
+
+	if (conn->out.left ||
+	    psm->filled + sizeof(uint32_t) + len > conn->link->env->pool.slot_size) {
+		psm->refused = true;
+		return NULL;
+	}
+	ret = psm->slot.data ? 0 : ptrma_conn_take_slot(conn, class, &psm->slot);
+	if (!ret)
+		return psm->slot.data + psm->filled + sizeof(uint32_t);
+	if (ret != -FI_EAGAIN)
+		ptrma_psm2_fail(psm, PTRMA_NO_MEMORY);
+	return NULL;
+}
+
+void ptrma_psm2_commit(struct ptrma_conn *conn, size_t len)
+{
+	struct psm_conn *psm = psm_conn_of(conn);
+	uint32_t prefix = (uint32_t)len;
+
+	memcpy(psm->slot.data + psm->filled, &prefix, sizeof(prefix));
+	psm->filled += sizeof(prefix) + len;
+}
+
+static uint32_t credit_of(const struct psm_conn *psm)
+{
+	return psm->ours.connected && !psm->ended && !psm->closed
+		       ? psm->theirs.granted - psm->ours.sent
+		       : 0;
+}
+
+static enum ptrma_status send_packet(struct psm_conn *psm)
+{
+	const struct psm_label label = { psm->token, psm->ours.sent, psm->ours.granted };
+	size_t len = ptrma_min(psm->filled - psm->sent, psm->packet);
+	enum ptrma_status status = ptrma_psm2_post_packet(psm->device, psm->process, &label,
+							  psm->slot.data + psm->sent, len);
+
+	if (status)
+		return status;
+	psm->told.granted = label.granted;
+	psm->ours.sent++;
+	psm->sent += len;
+	return PTRMA_OK;
+}
+
+static enum ptrma_status send_chunk(struct psm_conn *psm)
+{
+	const struct psm_label label = { psm->token, .first = psm->ours.sent };
+	struct ptrma_bulk *bulk = &psm->conn.out;
+	size_t len =
+		ptrma_min(bulk->left, ptrma_min(credit_of(psm), PSM_CHUNK_PACKETS) * psm->packet);
+	enum ptrma_status status;
+
+	if (bulk->addr && !ptrma_memory_usable(bulk->addr, len, false)) {
+		if (bulk->vital)
+			return PTRMA_UNMAPPED;
+		psm_bulk_fault(bulk);
+	}
+	status = ptrma_psm2_post_chunk(psm->device, psm->process, &label, bulk->addr, len);
+	if (status)
+		return status;
+	psm->ours.sent += psm_packets(psm, len);
+	psm_bulk_advance(bulk, len);
+	return PTRMA_OK;
+}
+
+static uint32_t backlog(const struct psm_conn *psm)
+{
+	return psm_packets(psm, psm->filled - psm->sent) + psm_packets(psm, psm->conn.out.left);
+}
+
+/* Over an adapter, libpsm2 sends and resends only while it is polled. */
+bool ptrma_psm2_unconfirmed(const struct psm_conn *psm)
+{
+	return psm->flushing &&
+	       atomic_load_explicit(&psm->process->unconfirmed, memory_order_relaxed);
+}
+
+static void end_flush(struct psm_conn *psm)
+{
+	psm->sent = psm->filled = 0;
+	/* The slot is kept until then, so that an endpoint which closes waits for its last acks. */
+	if (!ptrma_psm2_unconfirmed(psm)) {
+		psm->flushing = false;
+		ptrma_link_give_slot(psm->conn.link, &psm->slot);
+	}
+	if (psm->refused) {
+		psm->refused = false;
+		psm->conn.link->env->up->writable(&psm->conn);
+	}
+}
+
+bool ptrma_psm2_send(struct psm_conn *psm)
+{
+	uint32_t before = psm->ours.sent;
+
+	psm->refused |= psm->conn.out.left != 0;
+	while (backlog(psm) && credit_of(psm)) {
+		enum ptrma_status status =
+			psm->sent < psm->filled ? send_packet(psm) : send_chunk(psm);
+
+		if (status)
+			ptrma_psm2_fail(psm, status);
+	}
+	psm->ours.wanted = psm->ours.sent + backlog(psm);
+	if (!backlog(psm))
+		end_flush(psm);
+	return psm->ours.sent != before;
+}
+
+void ptrma_psm2_flush(struct ptrma_conn *conn)
+{
+	struct psm_conn *psm = psm_conn_of(conn);
+
+	psm->flushing = true;
+	ptrma_psm2_send(psm);
+	ptrma_psm2_tell(psm);
+	if (ptrma_psm2_unconfirmed(psm))
+		ptrma_psm2_keep_polling(psm);
+}

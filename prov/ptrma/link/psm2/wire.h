@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What the two ends of a psm2 connection tell each other; see docs/psm2.md. A change here is a
+ * change of PTRMA_PROTOCOL_VERSION.
+ */
+#ifndef PTRMA_PSM2_WIRE_H
+#define PTRMA_PSM2_WIRE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Credit is counted in packets. Every libpsm2 carries the least, and ours none above the most. */
+#define PSM_PACKET_MIN 256
+#define PSM_PACKET_MAX 8192
+/* A message of the matched queue. */
+#define PSM_CHUNK_PACKETS 8
+#define PSM_CHUNK_MAX (PSM_CHUNK_PACKETS * PSM_PACKET_MAX)
+#define PSM_CREDIT_MAX 68
+
+/* A process's PSM2 endpoint. */
+struct psm_address {
+	uint64_t epid;
+	uint64_t incarnation; /* random, since a later process can get the same epid */
+	uint32_t packet, handler;
+};
+
+/* The body of an offer. */
+struct psm_terms {
+	struct psm_address address;
+	uint64_t token; /* random; on all that is sent to this end of the connection */
+};
+
+/* The arguments of an active message. The tag of a chunk has the first two. */
+struct psm_label {
+	uint64_t token;
+	uint32_t first; /* how many packets went before it */
+	uint32_t granted;
+};
+
+/* The whole state of one end, so that only the latest counts. The counts of packets wrap. */
+struct psm_note {
+	uint32_t sent, taken;
+	uint32_t granted; /* the other end may send up to here */
+	uint32_t wanted;  /* this end has something to send up to here */
+	uint8_t asked;	  /* counts its requests to be polled for, so that it can connect */
+	uint8_t answered; /* it polls for that request, until the other has connected */
+	uint8_t connected;
+	uint8_t polling; /* so it needs no doorbell */
+};
+
+_Static_assert(sizeof(struct psm_terms) == 32, "wire format");
+_Static_assert(sizeof(struct psm_label) == 16, "wire format");
+_Static_assert(sizeof(struct psm_note) == 20, "wire format");
+
+/* By how many packets `a` is ahead of `b`, or 0. */
+static inline uint32_t psm_ahead(uint32_t a, uint32_t b)
+{
+	return (int32_t)(a - b) > 0 ? a - b : 0;
+}
+
+#endif
