@@ -35,6 +35,7 @@ include tests/Makefile.include
 include tests/sync/Makefile.include
 include tests/rdm/Makefile.include
 include tests/psm2/Makefile.include
+include tests/verbs/Makefile.include
 include tests/unit/Makefile.include
 include tests/model/Makefile.include
 include tests/mpi/Makefile.include

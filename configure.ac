@@ -36,6 +36,7 @@ AC_DEFUN([PTRMA_OPTIONAL_LINK], [
 ])
 
 
+PTRMA_OPTIONAL_LINK([verbs], [VERBS], [infiniband/verbs.h], [_ibv_query_gid_ex], [libibverbs-dev])
 PTRMA_OPTIONAL_LINK([psm2], [PSM2], [psm2.h], [psm2_ep_open], [libpsm2-dev])
 
 # Only the tests and examples need these.

@@ -5,7 +5,7 @@
 
 #include "support/mail.h"
 
-#define MANY ((size_t)100000)
+#define MANY scaled(100000, 6000)
 #define BATCH ((size_t)500)
 #define SOFT_CAP (256 * KIB)
 #define HARD_CAP ((size_t)50)

@@ -55,11 +55,12 @@ static void sizes_around_each_limit(void)
 {
 	static const size_t limits[] = { 1,	   INJECT_SIZE, KIB, EAGER_SIZE, 2 * EAGER_SIZE,
 					 64 * KIB, 256 * KIB,	MIB, 4 * MIB };
+	const size_t count = COUNT_OF(limits) - scaled(0, 1);
 	size_t large = 0;
 	struct pair p;
 
 	mail_open(&p, NULL);
-	for (size_t i = 0; i < COUNT_OF(limits); i++) {
+	for (size_t i = 0; i < count; i++) {
 		for (size_t len = limits[i] - 1; len <= limits[i] + 1; len++) {
 			mail_exchange(&p, (struct letter){ .len = len },
 				      (struct receive){ .len = len }, len % 2 == i % 2);
@@ -67,7 +68,7 @@ static void sizes_around_each_limit(void)
 		}
 	}
 	assert_int_equal(message_stat(&p.target, "rendezvous"), large);
-	assert_int_equal(sends_on(&p.origin, NULL), 3 * COUNT_OF(limits));
+	assert_int_equal(sends_on(&p.origin, NULL), 3 * count);
 	if (config == &configs[CONFIG_COPY] || config == &configs[CONFIG_DEFAULT])
 		assert_int_equal(sends_on(&p.origin, "copy"), large);
 	if (config->bulk_path)

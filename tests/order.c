@@ -118,7 +118,7 @@ static void small_never_overtakes_large(void)
 	static const enum action pairs[][2] = {
 		{ READ, WRITE }, { READ, ADD }, { WRITE, READ }, { WRITE, WRITE }
 	};
-	size_t large = 5 * MIB;
+	size_t large = scaled(5, 2) * MIB;
 	struct step steps[2];
 	struct pair p;
 
@@ -190,8 +190,7 @@ static void await_in_memory(struct pair *p, uint64_t value)
 
 static void posts_go_out_while_the_origin_computes(void)
 {
-	static const size_t lens[] = { 8, 8, 6 * MIB, 8 };
-	size_t last = 6 * MIB;
+	const size_t last = scaled(6, 2) * MIB, lens[] = { 8, 8, last, 8 };
 	struct step step;
 	struct pair p;
 

@@ -67,6 +67,27 @@ static void empty_means_the_default(void)
 	pair_close(&p);
 }
 
+/* With or without a device in this host, there is none of this name. */
+static void link_that_cannot_start_needs_a_stand_in(void)
+{
+	static const char *const alone[] = { "verbs", "shm,verbs", "verbs,shm" };
+	struct node node;
+	struct pair p;
+
+	setenv(PREFIX "VERBS_DEVICE", "none_0", 1);
+	for (size_t i = 0; i < COUNT_OF(alone); i++) {
+		log_forget();
+		setenv(PREFIX "LINKS", alone[i], 1);
+		assert_returns(node_try_open(&node, NULL), -FI_ENODEV);
+		assert_true(log_count("no usable RDMA device") || log_count("--with-verbs"));
+	}
+	config_use(&configs[CONFIG_TCP4]);
+	setenv(PREFIX "LINKS", "verbs,tcp", 1);
+	pair_open(&p, 8, NULL);
+	assert_pair_works(&p);
+	pair_close(&p);
+}
+
 static void wrong_values_are_refused(void)
 {
 	static const struct {
@@ -76,6 +97,8 @@ static void wrong_values_are_refused(void)
 		{ PREFIX "SHM_PATHS", "cma", "doorbell" },
 		{ PREFIX "PORT_RANGE", "50100-50000", "65535" },
 		{ PREFIX "PORT_RANGE", "65536", "65535" },
+		{ PREFIX "VERBS_PORT", "0", "255" },
+		{ PREFIX "VERBS_GID", "256", "255" },
 		{ PREFIX "TIMEOUT", "0", "86400" },
 		{ PREFIX "TIMEOUT", "-1", "86400" },
 		{ PREFIX "TIMEOUT", "soon", "86400" },
@@ -180,6 +203,7 @@ int main(int argc, char **argv)
 		TEST(lists_in_every_form),
 		TEST(empty_means_the_default),
 		TEST(wrong_values_are_refused),
+		TEST(link_that_cannot_start_needs_a_stand_in),
 		TEST(progress_thread_runs_where_it_is_told),
 		TEST(manual_lists_exactly_the_parameters),
 	};

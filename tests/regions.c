@@ -240,7 +240,8 @@ static void close_in_mid_access(void)
 
 static void closed_means_closed_to_a_stopped_origin(void)
 {
-	if (strstr(config->paths, "mapped") || strstr(config->paths, "copy")) {
+	if (strstr(config->paths, "mapped") || strstr(config->paths, "copy") ||
+	    strstr(config->paths, "rdma")) {
 		close_in_mid_access();
 		return;
 	}

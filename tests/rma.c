@@ -60,7 +60,7 @@ static void sizes_around_every_limit(void)
 	struct pair p;
 
 	pair_open(&p, 1, NULL);
-	for (size_t i = 0; i < COUNT_OF(limits); i++) {
+	for (size_t i = 0; i < COUNT_OF(limits) && limits[i] <= scaled(SIZE_MAX, MIB); i++) {
 		pair_set_region(&p, (struct region){ .len = limits[i] + 1 });
 		for (size_t len = limits[i] - 1; len <= limits[i] + 1; len++) {
 			pair_read(&p, 0, len);
@@ -73,7 +73,7 @@ static void sizes_around_every_limit(void)
 
 static void sizes_past_every_buffer(void)
 {
-	size_t len = 19 * MIB + 3;
+	size_t len = scaled(19, 5) * MIB + 3;
 	struct pair p;
 
 	pair_open(&p, len + 1, NULL);

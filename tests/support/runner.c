@@ -158,6 +158,11 @@ void sleep_ms(unsigned int ms)
 		;
 }
 
+size_t scaled(size_t full, size_t small)
+{
+	return getenv("PTRMA_TEST_SMALL") ? small : full;
+}
+
 uint64_t random_u64(void)
 {
 	static _Thread_local uint64_t state = 1;
@@ -191,15 +196,16 @@ uint8_t *random_buffer(size_t len)
 	return buf;
 }
 
-/* Root could reach into processes where users cannot, and would pass where they fail. */
-static void drop_ptrace_capability(void)
+/* Root could reach into processes and pin memory where users cannot, and pass where they fail. */
+static void drop_capabilities(void)
 {
+	const uint32_t kept = ~(CAP_TO_MASK(CAP_SYS_PTRACE) | CAP_TO_MASK(CAP_IPC_LOCK));
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct data[_LINUX_CAPABILITY_U32S_3] = { 0 };
 
 	assert_int_equal(syscall(SYS_capget, &header, data), 0);
-	data[0].effective &= ~CAP_TO_MASK(CAP_SYS_PTRACE);
-	data[0].permitted &= ~CAP_TO_MASK(CAP_SYS_PTRACE);
+	data[0].effective &= kept;
+	data[0].permitted &= kept;
 	assert_int_equal(syscall(SYS_capset, &header, data), 0);
 }
 
@@ -213,7 +219,7 @@ static _Noreturn void run_in_child(const struct job *job)
 		sigaction(fault_signals[i], &fault_actions[i], NULL);
 	dup2(log_fd, STDERR_FILENO);
 	alarm(watchdog ? strtoul(watchdog, NULL, 10) : WATCHDOG_SECONDS);
-	drop_ptrace_capability();
+	drop_capabilities();
 
 	config_use(job->config);
 	job->test->run();

@@ -61,6 +61,9 @@ void assert_child_succeeds(pid_t pid);
 
 void sleep_ms(unsigned int ms);
 
+/* PTRMA_TEST_SMALL chooses the second, where all is slow: in a guest, or under a sanitizer. */
+size_t scaled(size_t full, size_t small);
+
 /* The same sequence in every run. */
 uint64_t random_u64(void);
 void random_fill(void *buf, size_t len);

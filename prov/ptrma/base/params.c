@@ -86,6 +86,31 @@ static bool set_port_range(struct ptrma_params *params, char *text)
 	return true;
 }
 
+static bool set_verbs_device(struct ptrma_params *params, char *text)
+{
+	return set_text(params->verbs_device, sizeof(params->verbs_device), text);
+}
+
+static bool set_verbs_port(struct ptrma_params *params, char *text)
+{
+	uint64_t port;
+
+	if (!ptrma_parse_number(text, &port) || !port || port > UINT8_MAX)
+		return false;
+	params->verbs_port = (unsigned int)port;
+	return true;
+}
+
+static bool set_verbs_gid(struct ptrma_params *params, char *text)
+{
+	uint64_t index;
+
+	if (!ptrma_parse_number(text, &index) || index > UINT8_MAX)
+		return false;
+	params->verbs_gid = (int)index;
+	return true;
+}
+
 static bool set_timeout(struct ptrma_params *params, char *text)
 {
 	uint64_t seconds;
@@ -154,10 +179,18 @@ static const struct param {
 	  "The shm paths that this process may take as an origin; doorbell is always the last resort",
 	  "a list of mapped, ring, copy and doorbell" },
 	{ "iface", set_iface, NULL,
-	  "Where to listen for tcp, in order of preference; unset, everywhere",
+	  "Where to listen for other hosts, in order of preference; unset, everywhere",
 	  "a list of interface names or IP addresses, up to 511 characters" },
 	{ "port_range", set_port_range, NULL, "The TCP ports to choose from; unset, any",
 	  "a port or FIRST-LAST, within 1-65535" },
+	{ "verbs_device", set_verbs_device, NULL,
+	  "The RDMA device; unset, the first with the best active port",
+	  "a name such as mlx5_0, up to 63 characters" },
+	{ "verbs_port", set_verbs_port, NULL, "The port of that device; unset, the best active one",
+	  "1 to 255" },
+	{ "verbs_gid", set_verbs_gid, NULL,
+	  "The index of the port's GID; unset, InfiniBand's, or else RoCE v2 over IPv4 if there is one",
+	  "0 to 255" },
 	{ "auth_key", set_auth_key, NULL,
 	  "The job's key, which lets other hosts and users reach an endpoint named by socket address",
 	  "text of up to 1023 characters" },
@@ -239,6 +272,7 @@ int ptrma_params_read(struct ptrma_params *params)
 	int ret = 0;
 
 	memset(params, 0, sizeof(*params));
+	params->verbs_gid = -1;
 	for (size_t i = 0; i < count_of(table); i++) {
 		if (read_one(params, &table[i]))
 			ret = -FI_EINVAL;

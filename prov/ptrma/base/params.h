@@ -37,6 +37,9 @@ struct ptrma_params {
 	cpu_set_t progress_cpus; /* empty: inherited */
 	uint64_t slot_size, slot_count, slot_align;
 	uint64_t unexpected_size, unexpected_count;
+	unsigned int verbs_port; /* 0: the best */
+	int verbs_gid;		 /* -1: the best */
+	char verbs_device[64];
 	char iface[512];
 	char auth_key[1024];
 	char stats[PATH_MAX];

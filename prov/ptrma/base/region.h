@@ -21,9 +21,10 @@ struct ptrma_region {
 	uintptr_t base;
 	struct ptrma_extent extent;
 	struct ptrma_heap_block *block; /* if the memory is mappable */
-	void *counter;	      /* counts remote writes, so each must pass through this process */
-	uint32_t published;   /* its place in the shm directory, or 0 */
-	unsigned int streams; /* bulk transfers in or out of it right now */
+	void *counter;	    /* counts remote writes, so each must pass through this process */
+	uint32_t published; /* its place in the shm directory, or 0 */
+	struct ptrma_export *export; /* what an adapter has of it */
+	unsigned int streams;	     /* bulk transfers in or out of it right now */
 	UT_hash_handle hh;
 };
 

@@ -105,6 +105,7 @@ char *ptrma_stats_format(const struct ptrma_stats *stats, const char *endpoint, 
 	put_count(out, "frames_received", stats->frames_received);
 	put_count(out, "socket_writes", stats->socket_writes);
 	put_count(out, "doorbells", stats->doorbells);
+	put_count(out, "rdma_resets", stats->rdma_resets);
 	fprintf(out, ",\"locks\":{\"direct\":%" PRIu64, stats->direct_locks);
 	put_count(out, "queued", stats->queued_locks);
 	put_count(out, "bundled_operations", stats->bundled_operations);

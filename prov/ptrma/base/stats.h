@@ -37,7 +37,7 @@ struct ptrma_stats {
 		uint64_t count, bytes;
 	} operations[PTRMA_PATH_COUNT][PTRMA_KIND_COUNT];
 	uint64_t errors, served, connections;
-	uint64_t frames_sent, frames_received, socket_writes, doorbells;
+	uint64_t frames_sent, frames_received, socket_writes, doorbells, rdma_resets;
 	uint64_t direct_locks, queued_locks, bundled_operations;
 	uint64_t messages_received, messages_unexpected, messages_lent, unexpected_high_water;
 };

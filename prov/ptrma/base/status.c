@@ -38,6 +38,7 @@ static const struct {
 	[PTRMA_FLOODED] = { FI_ENOBUFS,
 			    "the receiver holds FI_PTRMA_UNEXPECTED_COUNT messages that it has no receive for" },
 	[PTRMA_UNKNOWN_SOURCE] = { FI_EADDRNOTAVAIL, "the sender is not in the address vector" },
+	[PTRMA_ADAPTER] = { FI_EIO, "the network adapter reported an error" },
 };
 
 int ptrma_status_code(enum ptrma_status status)

@@ -158,10 +158,7 @@ enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, u
 
 	piece.conn = conn;
 	while (peer->origin.budget) {
-		const struct ptrma_segment *segment = &op->segments[op->next.segment];
-		const struct ptrma_access access = { segment->key, segment->addr + op->next.offset,
-						     segment->reach - op->next.offset,
-						     ptrma_kind_rights(op->kind, op->op), op->len };
+		const struct ptrma_access access = ptrma_op_access(op);
 		int ret;
 
 		if (!conn->ops->direct_begin(conn, &access, &piece.view))

@@ -200,7 +200,7 @@ int ptrma_engine_add_region(struct ptrma_engine *engine, struct ptrma_region *re
 	return 0;
 }
 
-static bool withdraw_everywhere(struct ptrma_engine *engine, struct ptrma_region *region)
+bool ptrma_engine_withdraw(struct ptrma_engine *engine, struct ptrma_region *region)
 {
 	bool vacant = true;
 
@@ -218,7 +218,7 @@ static int end_direct_access(struct ptrma_engine *engine, struct ptrma_region *r
 {
 	uint64_t waited = 0;
 
-	for (uint64_t nap = PTRMA_US; !withdraw_everywhere(engine, region);
+	for (uint64_t nap = PTRMA_US; !ptrma_engine_withdraw(engine, region);
 	     nap = ptrma_min(2 * nap, 10 * PTRMA_MS)) {
 		struct timespec time = ptrma_timespec(nap);
 
@@ -227,12 +227,15 @@ static int end_direct_access(struct ptrma_engine *engine, struct ptrma_region *r
 				FI_EBUSY, MR,
 				"a stopped peer is still inside the region with key %#" PRIx64,
 				region->key);
+		ptrma_engine_settle(engine);
 		ptrma_unlock(&engine->lock);
 		while (nanosleep(&time, &time) && errno == EINTR)
 			;
 		ptrma_lock(&engine->lock);
 		waited += nap;
 	}
+	/* A link may have sent word to peers. */
+	ptrma_engine_settle(engine);
 	return 0;
 }
 

@@ -46,6 +46,8 @@ static inline void ptrma_engine_settle(struct ptrma_engine *engine)
 }
 
 int ptrma_engine_add_region(struct ptrma_engine *engine, struct ptrma_region *region);
+/* False while a peer is still inside, on some link. */
+bool ptrma_engine_withdraw(struct ptrma_engine *engine, struct ptrma_region *region);
 /* May sleep without the lock. After -FI_EBUSY the region is out of reach, and this may be repeated.
  */
 int ptrma_engine_remove_region(struct ptrma_engine *engine, struct ptrma_region *region);

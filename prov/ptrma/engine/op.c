@@ -24,7 +24,9 @@ void ptrma_op_begin(struct ptrma_port *port, struct ptrma_op *op)
 
 	ptrma_list_remove(&op->node);
 	op->status = PTRMA_OK;
-	op->next = (struct ptrma_cursor){ 0, 0 };
+	op->next = op->fetched = (struct ptrma_cursor){ 0, 0 };
+	op->moving = 0;
+	op->unmoved = false;
 	op->frames = op->answered = 0;
 	op->epoch = NULL;
 	op->loan = 0;

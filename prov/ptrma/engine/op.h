@@ -41,8 +41,10 @@ struct ptrma_op {
 	struct ptrma_cursor next;    /* what is still to be done or sent */
 	struct ptrma_cursor fetched; /* where the next reply's data belongs */
 	uint64_t frames, answered;
-	bool held;   /* it takes no place in the transmit queue */
-	void *epoch; /* the upper layer's, as is the ticket */
+	unsigned int moving; /* transfers by RDMA in flight, which begin at `fetched` */
+	bool unmoved;	     /* one was refused, so the rest goes by frames */
+	bool held;	     /* it takes no place in the transmit queue */
+	void *epoch;	     /* the upper layer's, as is the ticket */
 	uint64_t ticket;
 	uint64_t loan;		 /* a message that was lent: the loan completes, in its place */
 	struct ptrma_pull *pull; /* the engine's own read of a loan */

@@ -86,10 +86,15 @@ static bool send_request(struct ptrma_peer *peer, struct ptrma_op *op)
 
 static enum ptrma_step begin(struct ptrma_peer *peer, struct ptrma_op *op, uint64_t patience)
 {
-	if ((op->flags & FI_FENCE) && (peer->origin.unanswered || peer->loans))
+	const struct ptrma_origin *origin = &peer->origin;
+
+	if ((op->flags & FI_FENCE) &&
+	    (origin->unanswered || origin->moving > op->moving || peer->loans))
 		return PTRMA_STEP_WAIT;
 	if (ptrma_kind_is_message(op->kind))
-		return ptrma_send_message(peer, op);
+		return origin->moving ? PTRMA_STEP_WAIT : ptrma_send_message(peer, op);
+	if (peer->conn->ops->rdma)
+		return ptrma_rdma_run(peer, op);
 	if (op->pull)
 		return ptrma_direct_pull(peer, op);
 	if (!peer->conn->ops->direct_begin || (op->flags & FI_REMOTE_CQ_DATA))
@@ -136,7 +141,7 @@ void ptrma_post_pull(struct ptrma_peer *peer, struct ptrma_op *op)
 	while (origin->unsent && next != &origin->unsent->node) {
 		const struct ptrma_op *before = container_of(next->prev, struct ptrma_op, node);
 
-		if (before->pull || before->frames)
+		if (before->pull || before->frames || before->moving)
 			break;
 		next = next->prev;
 	}

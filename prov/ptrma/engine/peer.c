@@ -365,4 +365,7 @@ const struct ptrma_link_upcalls ptrma_peer_upcalls = {
 	.bulk_received = on_bulk_received,
 	.writable = on_writable,
 	.closed = on_closed,
+	.moved = ptrma_rdma_moved,
+	.unmoved = ptrma_rdma_unmoved,
+	.region_of = ptrma_rdma_region_of,
 };

@@ -16,12 +16,13 @@ struct ptrma_origin {
 	struct ptrma_list ops;		/* in the order posted, until complete */
 	struct ptrma_op *unsent;	/* the first with anything left to do or send */
 	const struct ptrma_op *in_bulk; /* the last to send bulk data; only for comparing */
-	size_t unanswered; /* requests of the user's operations, which later ones may not overtake
-			    */
-	size_t budget;	   /* bytes that may still be copied directly in this hold of the lock */
-	size_t owed;	   /* the cost of the requests that are not yet answered */
-	uint64_t sent;	   /* requests, on this connection */
-	bool prompt;	   /* the last request will be answered at once */
+	size_t unanswered;   /* requests of the user's operations, which later ones may not overtake
+			      */
+	size_t budget;	     /* bytes that may still be copied directly in this hold of the lock */
+	size_t owed;	     /* the cost of the requests that are not yet answered */
+	unsigned int moving; /* transfers by RDMA in flight */
+	uint64_t sent;	     /* requests, on this connection */
+	bool prompt;	     /* the last request will be answered at once */
 	bool crowded;
 	bool receiving; /* the bulk data of a read */
 };
@@ -138,6 +139,19 @@ void ptrma_origin_bulk_received(struct ptrma_peer *peer);
 /* Forgets the connection, and moves every operation to `ops`. */
 void ptrma_origin_reset(struct ptrma_peer *peer, struct ptrma_list *ops);
 
+/* What is left of the operation's present range. */
+static inline struct ptrma_access ptrma_op_access(const struct ptrma_op *op)
+{
+	const struct ptrma_segment *segment = &op->segments[op->next.segment];
+
+	return (struct ptrma_access){ segment->key,
+				      segment->addr + op->next.offset,
+				      segment->reach - op->next.offset,
+				      ptrma_kind_rights(op->kind, op->op),
+				      op->len,
+				      op->pull != NULL };
+}
+
 /* direct.c */
 enum ptrma_step {
 	PTRMA_STEP_DONE,   /* perhaps with an error */
@@ -147,6 +161,12 @@ enum ptrma_step {
 
 enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, uint64_t patience);
 enum ptrma_step ptrma_direct_pull(struct ptrma_peer *peer, struct ptrma_op *op);
+
+/* rdma.c. PTRMA_STEP_FRAMES also if nothing is left. */
+enum ptrma_step ptrma_rdma_run(struct ptrma_peer *peer, struct ptrma_op *op);
+void ptrma_rdma_moved(struct ptrma_conn *conn, size_t len);
+void ptrma_rdma_unmoved(struct ptrma_conn *conn);
+struct ptrma_region *ptrma_rdma_region_of(struct ptrma_conn *conn, uint64_t key, bool loan);
 
 /* send.c. PTRMA_STEP_FRAMES means sent. */
 enum ptrma_step ptrma_send_message(struct ptrma_peer *peer, struct ptrma_op *op);

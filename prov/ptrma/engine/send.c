@@ -66,8 +66,11 @@ static void end_loan(struct ptrma_peer *peer, struct ptrma_loan *loan, enum ptrm
 {
 	struct ptrma_op done;
 
-	for (unsigned int i = 0; i < loan->count; i++)
+	for (unsigned int i = 0; i < loan->count; i++) {
 		ptrma_target_cut_streams(peer, &loan->spans[i]);
+		if (loan->spans[i].export)
+			ptrma_engine_withdraw(peer->port->engine, &loan->spans[i]);
+	}
 	done.owner = loan->owner;
 	done.context = loan->context;
 	done.flags = loan->flags;

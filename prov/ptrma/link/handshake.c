@@ -235,6 +235,14 @@ static enum ptrma_status on_readable(struct ptrma_handshake *hs)
 	}
 }
 
+static void on_confirmed(struct ptrma_conn *conn, enum ptrma_status status)
+{
+	struct ptrma_handshake *hs = conn->owner;
+
+	hs->finished = !status;
+	hs->done(hs, status);
+}
+
 static void step(struct ptrma_watch *watch)
 {
 	struct ptrma_handshake *hs = container_of(watch, struct ptrma_handshake, watch);
@@ -248,8 +256,13 @@ static void step(struct ptrma_watch *watch)
 		refusal.status = (uint8_t)status;
 		send_greeting(hs->watch.fd, &refusal, NULL);
 	}
-	if (status || hs->finished)
+	if (hs->finished && hs->awaited == STEP_WELCOME && hs->conn->ops->confirm) {
+		hs->finished = false;
+		hs->conn->owner = hs;
+		hs->conn->ops->confirm(hs->conn, on_confirmed);
+	} else if (status || hs->finished) {
 		hs->done(hs, status);
+	}
 }
 
 static void time_out(struct ptrma_timer *timer)

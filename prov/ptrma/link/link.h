@@ -32,6 +32,13 @@ struct ptrma_link_upcalls {
 	void (*writable)(struct ptrma_conn *conn);
 	/* Every frame that arrived has been reported before this. */
 	void (*closed)(struct ptrma_conn *conn, enum ptrma_status status);
+
+	/* The oldest transfer that rdma() started is done, and visible at its destination. */
+	void (*moved)(struct ptrma_conn *conn, size_t len);
+	/* The peer's adapter refused the oldest, and has not carried out any later one. */
+	void (*unmoved)(struct ptrma_conn *conn);
+	/* What this peer means by a key; NULL if nothing that it may reach. */
+	struct ptrma_region *(*region_of)(struct ptrma_conn *conn, uint64_t key, bool loan);
 };
 
 /* What the links of a domain share. */
@@ -109,7 +116,16 @@ struct ptrma_latch_view {
 struct ptrma_access {
 	uint64_t key, addr, len, rights;
 	uint64_t total; /* of the whole operation, for choosing a path */
+	bool loan;	/* the key is that of a lent message */
 };
+
+enum ptrma_reach {
+	PTRMA_REACH_NO,
+	PTRMA_REACH_LATER, /* ask again after writable() */
+	PTRMA_REACH_YES,
+};
+
+typedef void ptrma_confirmed(struct ptrma_conn *conn, enum ptrma_status status);
 
 /* From direct_copy(): nothing was moved, and frames must be used from now on. */
 #define PTRMA_COPY_REFUSED (-1)
@@ -149,6 +165,12 @@ struct ptrma_link_ops {
 
 	/* The rest may be NULL. */
 
+	/*
+	 * At the caller, after start(): finds out whether frames get through, where the handshake
+	 * took another way. `done` is called once, before any upcall, and may disconnect.
+	 */
+	void (*confirm)(struct ptrma_conn *conn, ptrma_confirmed *done);
+
 	/* The slot in which committed frames still wait, if any; they would be lost by a
 	 * disconnect. */
 	const struct ptrma_slot *(*unsent)(struct ptrma_conn *conn);
@@ -175,7 +197,17 @@ struct ptrma_link_ops {
 
 	/* Reads memory that the peer has named in a frame. Returns as direct_copy(). */
 	int (*pull)(struct ptrma_conn *conn, void *local, uint64_t address, size_t len);
-	enum ptrma_path pull_path;
+	enum ptrma_path pull_path; /* also of rdma() */
+
+	/* A wrong access is never reached, so that its target judges it. */
+	enum ptrma_reach (*rdma_reaches)(struct ptrma_conn *conn,
+					 const struct ptrma_access *access);
+	/*
+	 * Right after a yes: starts a transfer, which needs a flush(). Returns its length, up to
+	 * `len`, or 0 until writable(). Transfers keep their order, but not against frames.
+	 */
+	size_t (*rdma)(struct ptrma_conn *conn, const struct ptrma_access *access, char *local,
+		       size_t len);
 
 	/* A latch that peers can reach, or NULL. After close_latch() it must not be touched. */
 	struct ptrma_latch *(*open_latch)(struct ptrma_link *link, uint64_t key);

@@ -168,7 +168,7 @@ static bool can_follow(struct ptrma_epoch *epoch)
 {
 	const struct ptrma_peer *peer = peer_of(epoch);
 
-	return !peer || !peer->origin.unsent;
+	return !peer || (!peer->origin.unsent && !peer->origin.moving);
 }
 
 static bool ask(struct ptrma_epoch *epoch, bool and_unlock)

@@ -1,0 +1,249 @@
+/* SPDX-License-Identifier: MIT */
+/* Frames, and the link's own notes, gather in a slot and leave as packets. */
+
+#include "link/verbs/verbs.h"
+
+#include <rdma/fi_errno.h>
+#include <stdlib.h>
+
+/* An inline packet holds nothing but its place in the queue. */
+#define SIGNAL_EVERY (VERBS_DEPTH / 4)
+#define RESEND_DELAY PTRMA_MS
+
+struct waiting_note {
+	struct ptrma_list node;
+	struct verbs_note note;
+};
+
+static void post_packet(struct verbs_conn *verbs)
+{
+	struct verbs_queue *queue = &verbs->frames;
+	struct ibv_sge sge = { (uintptr_t)queue->stage.data + queue->staged,
+			       (uint32_t)verbs->packet_len, 0 };
+	struct ibv_send_wr send = { .sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND };
+
+	if (!verbs->packet_len)
+		return;
+	if (verbs->packet_len <= queue->inline_max)
+		send.send_flags = IBV_SEND_INLINE;
+	else
+		sge = ptrma_verbs_queue_use_stage(queue, verbs->packet_len);
+	if (!send.send_flags || queue->posted - queue->signalled >= SIGNAL_EVERY)
+		send.send_flags |= IBV_SEND_SIGNALED;
+	verbs->packet_len = 0;
+	ptrma_verbs_queue_post(queue, &send, (struct verbs_work){ 0 });
+}
+
+/* Its completion says that the peer's adapter has every packet before it. */
+static void post_empty_packet(struct verbs_conn *verbs, struct ptrma_slot slot)
+{
+	struct ibv_send_wr send = { .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED };
+
+	ptrma_verbs_queue_post(&verbs->frames, &send, (struct verbs_work){ .slot = slot });
+}
+
+static char *packet_end(const struct verbs_conn *verbs)
+{
+	return verbs->frames.stage.data + verbs->frames.staged + verbs->packet_len;
+}
+
+char *ptrma_verbs_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class)
+{
+	struct verbs_conn *verbs = verbs_conn_of(conn);
+	struct verbs_queue *queue = &verbs->frames;
+	size_t need = sizeof(uint32_t) + len;
+	int ret;
+
+	if (verbs->packet_len + need >
+	    ptrma_min(VERBS_PACKET_SIZE, conn->link->env->pool.slot_size - queue->staged))
+		post_packet(verbs);
+	if (!verbs->packet_len) {
+		verbs->refused |= verbs_queue_room(queue) <= 1;
+		if (verbs->closed || verbs_queue_room(queue) <= 1)
+			return NULL;
+		ret = ptrma_verbs_queue_stage(queue, need, class);
+		if (ret && ret != -FI_EAGAIN)
+			ptrma_verbs_fail(verbs, PTRMA_NO_MEMORY);
+		if (ret)
+			return NULL;
+	}
+	return packet_end(verbs) + sizeof(uint32_t);
+}
+
+static void append(struct verbs_conn *verbs, size_t len, uint32_t flag)
+{
+	uint32_t prefix = (uint32_t)len | flag;
+
+	memcpy(packet_end(verbs), &prefix, sizeof(prefix));
+	verbs->packet_len += sizeof(prefix) + len;
+}
+
+void ptrma_verbs_commit(struct ptrma_conn *conn, size_t len)
+{
+	append(verbs_conn_of(conn), len, 0);
+}
+
+static bool is_answer(const struct verbs_note *note)
+{
+	return note->type != VERBS_OPEN && note->type != VERBS_ASK && note->type != VERBS_FORGET;
+}
+
+static void write_notes(struct verbs_conn *verbs)
+{
+	struct verbs_link *link = verbs_link_of(verbs->conn.link);
+
+	while (!ptrma_list_empty(&verbs->notes)) {
+		char *room = ptrma_verbs_reserve(&verbs->conn, sizeof(struct verbs_note),
+						 PTRMA_SLOT_CONTROL);
+		struct waiting_note *first;
+
+		if (!room) {
+			/* The engine, which is told of a free slot, knows nothing of notes. */
+			if (ptrma_list_linked(&verbs->conn.starved) &&
+			    !ptrma_timer_running(&link->resend))
+				ptrma_timer_start(&link->link.env->loop, &link->resend,
+						  RESEND_DELAY);
+			return;
+		}
+		first = ptrma_list_pop(&verbs->notes, struct waiting_note, node);
+		memcpy(room, &first->note, sizeof(first->note));
+		append(verbs, sizeof(first->note), VERBS_NOTE_FLAG);
+		verbs->answers -= is_answer(&first->note);
+		free(first);
+	}
+}
+
+static void flush_packets(struct verbs_conn *verbs)
+{
+	write_notes(verbs);
+	post_packet(verbs);
+	ptrma_verbs_queue_end_stage(&verbs->frames);
+}
+
+void ptrma_verbs_flush(struct ptrma_conn *conn)
+{
+	flush_packets(verbs_conn_of(conn));
+	ptrma_verbs_rdma_flush(verbs_conn_of(conn));
+}
+
+void ptrma_verbs_send_note(struct verbs_conn *verbs, struct verbs_note note)
+{
+	struct waiting_note *waiting;
+
+	if (verbs->closed)
+		return;
+	/* One OPENED beside the answers to its questions. */
+	if (is_answer(&note) && verbs->answers > VERBS_QUESTIONS_MAX) {
+		ptrma_verbs_fail(verbs, PTRMA_PROTOCOL);
+		return;
+	}
+	waiting = malloc(sizeof(*waiting));
+	if (!waiting) {
+		ptrma_verbs_fail(verbs, PTRMA_NO_MEMORY);
+		return;
+	}
+	waiting->note = note;
+	ptrma_list_append(&verbs->notes, &waiting->node);
+	verbs->answers += is_answer(&note);
+	flush_packets(verbs);
+}
+
+void ptrma_verbs_drop_notes(struct verbs_conn *verbs)
+{
+	while (!ptrma_list_empty(&verbs->notes))
+		free(ptrma_list_pop(&verbs->notes, struct waiting_note, node));
+}
+
+void ptrma_verbs_resend(struct ptrma_timer *timer)
+{
+	struct verbs_link *link = container_of(timer, struct verbs_link, resend);
+	struct verbs_conn *verbs;
+
+	ptrma_list_for_each (&link->conns, verbs, node) {
+		if (!ptrma_list_empty(&verbs->notes))
+			flush_packets(verbs);
+	}
+}
+
+/* Destroying a queue pair discards what it has not sent, so a slot rides behind the last packet. */
+const struct ptrma_slot *ptrma_verbs_unsent(struct ptrma_conn *conn)
+{
+	struct verbs_conn *verbs = verbs_conn_of(conn);
+	struct verbs_queue *queue = &verbs->frames;
+	struct ptrma_slot slot;
+
+	flush_packets(verbs);
+	if (verbs->closed || queue->posted == queue->retired)
+		return NULL;
+	if (!queue->work[(queue->posted - 1) % VERBS_DEPTH].slot.data && verbs_queue_room(queue) &&
+	    !ptrma_pool_take(&conn->link->env->pool, PTRMA_SLOT_CONTROL, 0, &slot))
+		post_empty_packet(verbs, slot);
+	for (uint32_t count = queue->posted; count != queue->retired; count--) {
+		if (queue->work[(count - 1) % VERBS_DEPTH].slot.data)
+			return &queue->work[(count - 1) % VERBS_DEPTH].slot;
+	}
+	return NULL;
+}
+
+void ptrma_verbs_confirm(struct ptrma_conn *conn, ptrma_confirmed *done)
+{
+	verbs_conn_of(conn)->confirmed = done;
+	post_empty_packet(verbs_conn_of(conn), (struct ptrma_slot){ 0 });
+}
+
+void ptrma_verbs_frames_sent(struct verbs_conn *verbs, uint32_t count)
+{
+	ptrma_confirmed *confirmed = verbs->confirmed;
+
+	while (verbs_queue_pending(&verbs->frames, count))
+		ptrma_verbs_queue_retire(&verbs->frames, true);
+	verbs->confirmed = NULL;
+	if (confirmed) {
+		confirmed(&verbs->conn, PTRMA_OK);
+		return;
+	}
+	if (!ptrma_list_empty(&verbs->notes))
+		flush_packets(verbs);
+	if (verbs->refused) {
+		verbs->refused = false;
+		verbs->conn.link->env->up->writable(&verbs->conn);
+	}
+}
+
+static void take_note(struct verbs_conn *verbs, const char *bytes)
+{
+	struct verbs_note note;
+
+	memcpy(&note, bytes, sizeof(note));
+	if (note.type == VERBS_OPEN)
+		ptrma_verbs_answer_open(verbs, note.end);
+	else if (note.type == VERBS_OPENED)
+		ptrma_verbs_rdma_opened(verbs, note.end);
+	else if (note.type == VERBS_ASK)
+		ptrma_verbs_answer_ask(verbs, note.id);
+	else
+		ptrma_verbs_learn(verbs, &note);
+}
+
+void ptrma_verbs_packet(struct verbs_conn *verbs, const char *bytes, size_t len)
+{
+	while (len && !verbs->closed) {
+		uint32_t prefix = UINT32_MAX, size;
+
+		if (len >= sizeof(prefix))
+			memcpy(&prefix, bytes, sizeof(prefix));
+		size = prefix & ~VERBS_NOTE_FLAG;
+		if (verbs->confirmed || sizeof(prefix) + size > len || size > PTRMA_FRAME_MAX ||
+		    (prefix != size && size != sizeof(struct verbs_note))) {
+			ptrma_verbs_fail(verbs, PTRMA_PROTOCOL);
+			return;
+		}
+		if (prefix == size)
+			verbs->conn.link->env->up->frame(&verbs->conn, bytes + sizeof(prefix),
+							 size);
+		else
+			take_note(verbs, bytes + sizeof(prefix));
+		bytes += sizeof(prefix) + size;
+		len -= sizeof(prefix) + size;
+	}
+}

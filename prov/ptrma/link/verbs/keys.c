@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: MIT */
+/* What an origin has learned of a peer's regions. The peer says when that no longer holds. */
+
+#include "link/verbs/verbs.h"
+
+#include <stdlib.h>
+
+#define KEYS_MAX 65536
+/* Up to this, a frame does better than to wait for an answer. */
+#define SMALL (8 * PTRMA_KIB)
+
+static struct verbs_key *find(struct verbs_rdma *rdma, struct verbs_region_id id)
+{
+	struct verbs_key *key;
+
+	HASH_FIND(hh, rdma->keys, &id, sizeof(id), key);
+	return key;
+}
+
+static void forget(struct verbs_rdma *rdma, struct verbs_key *key)
+{
+	HASH_DELETE(hh, rdma->keys, key);
+	free(key);
+}
+
+void ptrma_verbs_forget_keys(struct verbs_conn *verbs)
+{
+	struct verbs_key *key = verbs->rdma.keys;
+
+	HASH_CLEAR(hh, verbs->rdma.keys);
+	for (struct verbs_key *next; key; key = next) {
+		next = key->hh.next;
+		free(key);
+	}
+}
+
+/* False without memory. */
+static bool ask(struct verbs_conn *verbs, struct verbs_region_id id)
+{
+	struct verbs_rdma *rdma = &verbs->rdma;
+	struct verbs_key *key = malloc(sizeof(*key));
+
+	if (!key)
+		return false;
+	*key = (struct verbs_key){ .id = id, .answer = { .type = VERBS_ASK, .id = id } };
+	HASH_ADD(hh, rdma->keys, id, sizeof(id), key);
+	if (!PTRMA_HASH_ADDED(key)) {
+		free(key);
+		return false;
+	}
+	if (rdma->state == VERBS_RDMA_UNUSED)
+		ptrma_verbs_rdma_open(verbs);
+	rdma->questions++;
+	ptrma_verbs_send_note(verbs, key->answer);
+	/* The first in the table is the oldest. */
+	if (HASH_COUNT(rdma->keys) > KEYS_MAX && rdma->keys->answer.type != VERBS_ASK)
+		forget(rdma, rdma->keys);
+	return true;
+}
+
+enum ptrma_reach ptrma_verbs_reaches(struct ptrma_conn *conn, const struct ptrma_access *access)
+{
+	const struct verbs_region_id id = { access->key, access->loan };
+	struct verbs_conn *verbs = verbs_conn_of(conn);
+	struct verbs_rdma *rdma = &verbs->rdma;
+	bool small = access->total <= SMALL;
+	enum ptrma_reach unknown = small ? PTRMA_REACH_NO : PTRMA_REACH_LATER;
+	struct verbs_key *key;
+
+	/* A loan is read only once. */
+	if (rdma->state == VERBS_RDMA_OFF || (small && access->loan))
+		return PTRMA_REACH_NO;
+	key = find(rdma, id);
+	if (key && key->answer.type == VERBS_ABSENT) {
+		/* Good for the operation that waited for it, and no other. */
+		forget(rdma, key);
+		key = NULL;
+		if (!small)
+			return PTRMA_REACH_NO;
+	}
+	if (!key)
+		return rdma->questions == VERBS_QUESTIONS_MAX || ask(verbs, id) ? unknown
+										: PTRMA_REACH_NO;
+	if (key->answer.type == VERBS_ASK)
+		return unknown;
+	if (key->answer.type == VERBS_REFUSED ||
+	    ptrma_extent_check(&key->answer.extent, access->addr, access->len, access->rights))
+		return PTRMA_REACH_NO;
+	rdma->found = key;
+	return rdma->state == VERBS_RDMA_READY ? PTRMA_REACH_YES : PTRMA_REACH_LATER;
+}
+
+void ptrma_verbs_learn(struct verbs_conn *verbs, const struct verbs_note *note)
+{
+	struct verbs_rdma *rdma = &verbs->rdma;
+	struct verbs_key *key = find(rdma, note->id);
+	bool asked = key && key->answer.type == VERBS_ASK;
+
+	if (note->type == VERBS_FORGET) {
+		if (key && !asked)
+			forget(rdma, key);
+	} else if (asked && note->type >= VERBS_KEY && note->type <= VERBS_ABSENT) {
+		key->answer = *note;
+		rdma->questions--;
+		verbs->conn.link->env->up->writable(&verbs->conn);
+	} else {
+		ptrma_verbs_fail(verbs, PTRMA_PROTOCOL);
+	}
+}

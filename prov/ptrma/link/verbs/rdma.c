@@ -1,0 +1,161 @@
+/* SPDX-License-Identifier: MIT */
+/* The origin's side of RDMA. */
+
+#include "link/verbs/verbs.h"
+
+#include "base/log.h"
+
+/* Bounds the time and the locked memory that one registration of a user's buffer takes. */
+#define PIECE_MAX PTRMA_MIB
+
+void ptrma_verbs_rdma_open(struct verbs_conn *verbs)
+{
+	struct verbs_note open = { .type = VERBS_OPEN };
+
+	if (!ptrma_verbs_queue_open(&verbs->rdma.queue, verbs, NULL))
+		open.end = verbs->rdma.queue.end;
+	verbs->rdma.state = VERBS_RDMA_OPENING;
+	ptrma_verbs_send_note(verbs, open);
+}
+
+static void report_moved(struct verbs_conn *verbs, uint32_t count)
+{
+	while (verbs_queue_pending(&verbs->rdma.queue, count)) {
+		uint32_t moved = ptrma_verbs_queue_retire(&verbs->rdma.queue, true);
+
+		if (moved)
+			verbs->conn.link->env->up->moved(&verbs->conn, moved);
+	}
+}
+
+void ptrma_verbs_rdma_opened(struct verbs_conn *verbs, struct verbs_end theirs)
+{
+	const struct ptrma_link_upcalls *up = verbs->conn.link->env->up;
+	struct verbs_rdma *rdma = &verbs->rdma;
+	struct verbs_queue *queue = &rdma->queue;
+
+	if (rdma->state != VERBS_RDMA_OPENING) {
+		ptrma_verbs_fail(verbs, PTRMA_PROTOCOL);
+		return;
+	}
+	if (queue->qp && theirs.qp_num &&
+	    !ptrma_verbs_pair_connect(verbs, queue->qp, queue->end.psn, theirs)) {
+		rdma->state = VERBS_RDMA_READY;
+	} else {
+		ptrma_verbs_queue_close(queue);
+		rdma->state = VERBS_RDMA_OFF;
+	}
+	if (queue->posted != queue->retired) {
+		/* The target has seen a packet that came behind those writes, and so sees them. */
+		report_moved(verbs, rdma->failed_at - 1);
+		ptrma_verbs_queue_abandon(queue);
+		up->unmoved(&verbs->conn);
+	}
+	up->writable(&verbs->conn);
+}
+
+/* Points `sge` at the user's buffer, or at a stand-in. False until writable(). */
+static bool place(struct verbs_conn *verbs, char *local, bool write, struct ibv_sge *sge,
+		  struct verbs_work *work)
+{
+	struct verbs_link *link = verbs_link_of(verbs->conn.link);
+	size_t slot_size = link->link.env->pool.slot_size;
+	struct verbs_queue *queue = &verbs->rdma.queue;
+	int ret;
+
+	if (sge->length > slot_size) {
+		work->mr = ptrma_verbs_register(link, local, sge->length,
+						write ? 0 : IBV_ACCESS_LOCAL_WRITE);
+		if (work->mr) {
+			sge->lkey = work->mr->lkey;
+			return true;
+		}
+		sge->length = (uint32_t)slot_size;
+	}
+	ret = ptrma_verbs_queue_stage(queue, sge->length, PTRMA_SLOT_DATA);
+	if (ret && ret != -FI_EAGAIN)
+		ptrma_verbs_fail(verbs, PTRMA_NO_MEMORY);
+	if (ret)
+		return false;
+	if (write)
+		memcpy(queue->stage.data + queue->staged, local, sge->length);
+	else
+		*work = (struct verbs_work){ .staged = queue->stage.data + queue->staged,
+					     .result = local };
+	*sge = ptrma_verbs_queue_use_stage(queue, sge->length);
+	return true;
+}
+
+size_t ptrma_verbs_rdma(struct ptrma_conn *conn, const struct ptrma_access *access, char *local,
+			size_t len)
+{
+	struct verbs_conn *verbs = verbs_conn_of(conn);
+	struct verbs_rdma *rdma = &verbs->rdma;
+	struct verbs_queue *queue = &rdma->queue;
+	const struct verbs_note *region = &rdma->found->answer;
+	bool write = access->rights & FI_REMOTE_WRITE;
+	size_t most = ptrma_min(PIECE_MAX, verbs_link_of(conn->link)->device.port.max_msg_sz);
+	struct ibv_sge sge = { (uintptr_t)local, (uint32_t)ptrma_min(len, most), 0 };
+	struct ibv_send_wr request = {
+		.sg_list = &sge,
+		.num_sge = 1,
+		.opcode = write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+		.wr.rdma = { region->iova + (access->addr - region->extent.start), region->rkey },
+	};
+	struct verbs_work work = { 0 };
+
+	if (verbs->closed || verbs_queue_room(queue) <= 1)
+		return 0;
+	if (write && sge.length <= queue->inline_max)
+		request.send_flags = IBV_SEND_INLINE;
+	else if (!place(verbs, local, write, &sge, &work))
+		return 0;
+	if (!write) {
+		request.send_flags = IBV_SEND_SIGNALED;
+		rdma->fence_before = queue->posted + 1;
+	} else if (verbs_queue_pending(queue, rdma->fence_before)) {
+		/* An adapter may let a write change what an earlier read has yet to fetch. */
+		request.send_flags |= IBV_SEND_FENCE;
+	}
+	work.moved = sge.length;
+	ptrma_verbs_queue_post(queue, &request, work);
+	return sge.length;
+}
+
+/*
+ * The ack of a write comes from the adapter, perhaps before the data is in memory. A read cannot
+ * pass it on the way there. Only reads are signalled, and one serves all the writes before it.
+ */
+void ptrma_verbs_rdma_flush(struct verbs_conn *verbs)
+{
+	struct verbs_link *link = verbs_link_of(verbs->conn.link);
+	struct verbs_queue *queue = &verbs->rdma.queue;
+	struct ibv_sge sge = { (uintptr_t)&link->probe, 1, link->probe_mr->lkey };
+	struct ibv_send_wr read = { .sg_list = &sge,
+				    .num_sge = 1,
+				    .opcode = IBV_WR_RDMA_READ,
+				    .send_flags = IBV_SEND_SIGNALED,
+				    .wr.rdma = { verbs->peer.probe_addr, verbs->peer.probe_rkey } };
+
+	ptrma_verbs_queue_end_stage(queue);
+	if (verbs->rdma.state == VERBS_RDMA_READY && queue->posted != queue->retired &&
+	    !verbs_queue_pending(queue, queue->signalled))
+		ptrma_verbs_queue_post(queue, &read, (struct verbs_work){ 0 });
+}
+
+void ptrma_verbs_rdma_ended(struct verbs_conn *verbs, uint32_t count, enum ibv_wc_status status)
+{
+	if (status == IBV_WC_SUCCESS) {
+		report_moved(verbs, count);
+		ptrma_verbs_rdma_flush(verbs);
+		verbs->conn.link->env->up->writable(&verbs->conn);
+	} else if (status == IBV_WC_REM_ACCESS_ERR) {
+		/* A stale key. The requests before this one were carried out, and none after it. */
+		verbs->conn.stats->rdma_resets++;
+		verbs->rdma.failed_at = count;
+		ptrma_verbs_queue_close(&verbs->rdma.queue);
+		ptrma_verbs_rdma_open(verbs);
+	} else {
+		ptrma_verbs_fail_work(verbs, status);
+	}
+}

@@ -1,0 +1,187 @@
+/* SPDX-License-Identifier: MIT */
+/* What the connections of a domain share on the adapter. A job that stays on shm never makes it. */
+
+#include "link/verbs/verbs.h"
+
+#include "base/log.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+#define FIRST_CQ_SIZE 1024
+
+static int refuse(const char *what)
+{
+	int code = ptrma_errno();
+
+	return PTRMA_FAIL(code, DOMAIN, "verbs cannot %s: %s%s", what, fi_strerror(code),
+			  code == ENOMEM || code == EPERM ? "; see the limit on locked memory (ulimit -l)" : "");
+}
+
+struct ibv_mr *ptrma_verbs_register(struct verbs_link *link, void *base, size_t len, int access)
+{
+	return link->device.api.ibv_reg_mr_iova(link->pd, base, len, (uintptr_t)base, access);
+}
+
+static int add_block(struct ptrma_registrar *registrar, size_t block, void *base, size_t len)
+{
+	struct verbs_link *link = container_of(registrar, struct verbs_link, registrar);
+	struct ibv_mr **blocks = realloc(link->blocks, (block + 1) * sizeof(struct ibv_mr *));
+
+	if (!blocks)
+		return -ENOMEM;
+	link->blocks = blocks;
+	blocks[block] = ptrma_verbs_register(link, base, len, IBV_ACCESS_LOCAL_WRITE);
+	if (blocks[block])
+		return 0;
+	/* Sparingly: senders get by with the slots that there are, and ask again. */
+	FI_WARN_SPARSE(&ptrma_provider, FI_LOG_DOMAIN,
+		       "verbs cannot register the slot pool: %s; see the limit on locked memory "
+		       "(ulimit -l)\n",
+		       fi_strerror(errno));
+	return -ENOMEM;
+}
+
+static void remove_block(struct ptrma_registrar *registrar, size_t block)
+{
+	struct verbs_link *link = container_of(registrar, struct verbs_link, registrar);
+
+	link->device.api.ibv_dereg_mr(link->blocks[block]);
+}
+
+struct ibv_sge ptrma_verbs_sge(struct verbs_link *link, const struct ptrma_slot *slot,
+			       size_t offset, size_t len)
+{
+	return (struct ibv_sge){
+		(uintptr_t)slot->data + offset, (uint32_t)len,
+		link->blocks[slot->index / link->link.env->pool.block_slots]->lkey
+	};
+}
+
+static int watch(struct verbs_link *link, struct ptrma_watch *watch, int fd)
+{
+	watch->fd = fd;
+	if (fcntl(fd, F_SETFL, O_NONBLOCK))
+		return -ptrma_errno();
+	return ptrma_loop_add(&link->link.env->loop, watch, EPOLLIN);
+}
+
+static int make_queues(struct verbs_link *link, uint32_t receives)
+{
+	const struct verbs_device *device = &link->device;
+	struct ibv_srq_init_attr srq = { .attr = { .max_wr = receives, .max_sge = 1 } };
+	int ret;
+
+	link->channel = device->api.ibv_create_comp_channel(device->context);
+	if (!link->channel)
+		return refuse("make a completion channel");
+	link->cq = device->api.ibv_create_cq(
+		device->context, (int)ptrma_min(FIRST_CQ_SIZE, (uint64_t)device->limits.max_cqe),
+		NULL, link->channel, 0);
+	if (!link->cq)
+		return refuse("make a completion queue");
+	/* With some for what a destroyed queue pair has left there. */
+	link->cq_need = (int)(receives + VERBS_DEPTH);
+	link->srq = device->api.ibv_create_srq(link->pd, &srq);
+	if (!link->srq)
+		return refuse("make a shared receive queue");
+	ret = watch(link, &link->completions, link->channel->fd);
+	return ret ? ret : watch(link, &link->events, device->context->async_fd);
+}
+
+static int fill_receive_queue(struct verbs_link *link, uint32_t receives)
+{
+	struct ptrma_link_env *env = link->link.env;
+	size_t per_slot = env->pool.slot_size / VERBS_PACKET_SIZE;
+	struct ptrma_slot spare;
+	int ret = 0;
+
+	for (uint32_t i = 0; i < receives && !ret; i++) {
+		struct ptrma_slot *slot = &link->inboxes[i / per_slot];
+
+		if (!slot->data) {
+			if (ptrma_pool_take(&env->pool, PTRMA_SLOT_CONTROL, 0, slot))
+				return -ENOMEM;
+			link->inbox_count++;
+			env->resident_slots++;
+		}
+		link->receives[i] = ptrma_verbs_sge(link, slot, i % per_slot * VERBS_PACKET_SIZE,
+						    VERBS_PACKET_SIZE);
+		ret = ptrma_verbs_post_receive(link, i);
+	}
+	/* One to send from, before regions can have used up the locked memory. */
+	if (!ret)
+		ret = ptrma_pool_take(&env->pool, PTRMA_SLOT_CONTROL, 0, &spare);
+	if (!ret)
+		ptrma_pool_give(&env->pool, &spare);
+	return ret && ret != -FI_EAGAIN ? ret : 0;
+}
+
+static int make_all(struct verbs_link *link)
+{
+	struct ptrma_pool *pool = &link->link.env->pool;
+	uint64_t affordable = pool->cap / 4 * (pool->slot_size / VERBS_PACKET_SIZE);
+	uint32_t receives = (uint32_t)ptrma_min(ptrma_min(VERBS_RECEIVES_MAX, affordable),
+						(uint64_t)link->device.limits.max_srq_wr);
+	int ret;
+
+	link->pd = link->device.api.ibv_alloc_pd(link->device.context);
+	if (!link->pd)
+		return refuse("make a protection domain");
+	link->probe_mr = ptrma_verbs_register(link, &link->probe, sizeof(link->probe),
+					      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
+	if (!link->probe_mr)
+		return refuse("register memory");
+	ret = make_queues(link, receives);
+	if (!ret)
+		ret = ptrma_pool_attach(pool, &link->registrar);
+	return ret ? ret : fill_receive_queue(link, receives);
+}
+
+int ptrma_verbs_share(struct verbs_link *link)
+{
+	int ret;
+
+	if (link->pd)
+		return 0;
+	link->registrar = (struct ptrma_registrar){ .add = add_block, .remove = remove_block };
+	ptrma_list_init(&link->registrar.node);
+	link->completions = (struct ptrma_watch){ ptrma_verbs_on_completions, -1 };
+	link->events = (struct ptrma_watch){ ptrma_verbs_on_events, -1 };
+	ret = make_all(link);
+	if (ret)
+		ptrma_verbs_unshare(link);
+	return ret;
+}
+
+void ptrma_verbs_unshare(struct verbs_link *link)
+{
+	const struct verbs_api *api = &link->device.api;
+	struct ptrma_link_env *env = link->link.env;
+
+	if (!link->pd)
+		return;
+	ptrma_loop_remove(&env->loop, &link->events);
+	ptrma_loop_remove(&env->loop, &link->completions);
+	if (link->srq)
+		api->ibv_destroy_srq(link->srq);
+	if (link->cq)
+		api->ibv_destroy_cq(link->cq);
+	if (link->channel)
+		api->ibv_destroy_comp_channel(link->channel);
+	for (; link->inbox_count; env->resident_slots--)
+		ptrma_link_give_slot(&link->link, &link->inboxes[--link->inbox_count]);
+	if (ptrma_list_linked(&link->registrar.node))
+		ptrma_pool_detach(&env->pool, &link->registrar);
+	free(link->blocks);
+	if (link->probe_mr)
+		api->ibv_dereg_mr(link->probe_mr);
+	api->ibv_dealloc_pd(link->pd);
+	link->srq = NULL;
+	link->cq = NULL;
+	link->channel = NULL;
+	link->blocks = NULL;
+	link->probe_mr = NULL;
+	link->pd = NULL;
+	link->armed = false;
+}

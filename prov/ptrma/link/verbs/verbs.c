@@ -1,0 +1,235 @@
+/* SPDX-License-Identifier: MIT */
+/* The verbs link: the life of its connections. The handshake's socket is the notice of a death. */
+
+#include "link/verbs/verbs.h"
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "link/socket.h"
+
+#include <stdlib.h>
+#include <sys/socket.h>
+
+/* For devices that never say that a stopped queue pair has let go of its last receive buffer. */
+#define DRAIN_TIME (200 * PTRMA_MS)
+
+void ptrma_verbs_fail(struct verbs_conn *verbs, enum ptrma_status status)
+{
+	if (verbs->closed)
+		return;
+	verbs->closed = true;
+	ptrma_loop_remove(&verbs->conn.link->env->loop, &verbs->socket);
+	if (verbs->confirmed)
+		verbs->confirmed(&verbs->conn, status);
+	else if (verbs->conn.owner)
+		verbs->conn.link->env->up->closed(&verbs->conn, status);
+}
+
+void ptrma_verbs_fail_work(struct verbs_conn *verbs, enum ibv_wc_status status)
+{
+	if (ptrma_socket_hung_up(verbs->socket.fd)) {
+		ptrma_verbs_fail(verbs, PTRMA_PEER_GONE);
+		return;
+	}
+	PTRMA_WARN(EP_DATA, "verbs: %s%s", verbs_api_of(verbs)->ibv_wc_status_str(status),
+		   verbs->confirmed ? "; if the adapters cannot reach each other, leave verbs out "
+				      "of FI_PTRMA_LINKS"
+				    : "");
+	ptrma_verbs_fail(verbs, status == IBV_WC_RETRY_EXC_ERR ? PTRMA_SILENT : PTRMA_ADAPTER);
+}
+
+static void on_socket(struct ptrma_watch *watch)
+{
+	struct verbs_conn *verbs = container_of(watch, struct verbs_conn, socket);
+	enum ptrma_status status = PTRMA_PROTOCOL;
+	char byte;
+	ssize_t got = recv(watch->fd, &byte, 1, 0);
+
+	if (got < 0 && (errno == EAGAIN || errno == EINTR))
+		return;
+	if (got <= 0)
+		status = got ? ptrma_status_of_errno(errno) : PTRMA_PEER_GONE;
+	/* An adapter may acknowledge a packet before it reports it, but not after this. */
+	ptrma_verbs_pair_stop(verbs, verbs->frames.qp);
+	ptrma_verbs_catch_up(verbs_link_of(verbs->conn.link));
+	ptrma_verbs_fail(verbs, status);
+}
+
+static void destroy(struct verbs_conn *verbs)
+{
+	ptrma_list_remove(&verbs->node);
+	ptrma_verbs_queue_close(&verbs->frames);
+	free(verbs);
+}
+
+/* A driver may drop a destroyed queue pair's completions, and their receive buffers with them. */
+static void reap(struct ptrma_timer *timer)
+{
+	struct verbs_link *link = container_of(timer, struct verbs_link, reap);
+	uint64_t now = ptrma_now();
+	struct verbs_conn *verbs;
+
+	ptrma_verbs_catch_up(link);
+	ptrma_list_for_each (&link->draining, verbs, node) {
+		if (verbs->reap_due <= now)
+			destroy(verbs);
+	}
+	if (!ptrma_list_empty(&link->draining) && !ptrma_timer_running(timer))
+		ptrma_timer_start(&link->link.env->loop, timer, DRAIN_TIME);
+}
+
+void ptrma_verbs_drained(struct verbs_conn *verbs)
+{
+	struct verbs_link *link = verbs_link_of(verbs->conn.link);
+
+	if (!verbs->reap_due)
+		return;
+	verbs->reap_due = ptrma_now();
+	ptrma_timer_stop(&link->link.env->loop, &link->reap);
+	reap(&link->reap);
+}
+
+static void verbs_disconnect(struct ptrma_conn *conn)
+{
+	struct verbs_link *link = verbs_link_of(conn->link);
+	struct verbs_conn *verbs = verbs_conn_of(conn);
+	struct ptrma_loop *loop = &conn->link->env->loop;
+
+	verbs->closed = true;
+	ptrma_list_remove(&conn->starved);
+	ptrma_loop_remove(loop, &verbs->socket);
+	ptrma_fd_close(&verbs->socket.fd);
+	/* From here on the adapter touches no memory of the user's for this connection. */
+	ptrma_verbs_pair_destroy(verbs, &verbs->responder);
+	ptrma_verbs_queue_close(&verbs->rdma.queue);
+	ptrma_verbs_pair_stop(verbs, verbs->frames.qp);
+	ptrma_verbs_queue_abandon(&verbs->rdma.queue);
+	ptrma_verbs_queue_abandon(&verbs->frames);
+	ptrma_verbs_drop_notes(verbs);
+	ptrma_verbs_forget_keys(verbs);
+	verbs->reap_due = ptrma_now() + DRAIN_TIME;
+	ptrma_list_move(&link->draining, &verbs->node);
+	if (!ptrma_timer_running(&link->reap))
+		ptrma_timer_start(loop, &link->reap, DRAIN_TIME);
+}
+
+static int verbs_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *attr,
+			 struct ptrma_conn **conn, struct ptrma_offer *ours)
+{
+	struct verbs_link *link = verbs_link_of(base);
+	int ret = link->broken ? -EHOSTUNREACH : ptrma_verbs_share(link);
+	struct verbs_offer offer;
+	struct verbs_conn *verbs;
+
+	if (ret)
+		return ret;
+	verbs = calloc(1, sizeof(*verbs));
+	if (!verbs)
+		return -ENOMEM;
+	ptrma_conn_init(&verbs->conn, base, attr);
+	ptrma_list_init(&verbs->notes);
+	verbs->socket = (struct ptrma_watch){ on_socket, -1 };
+	verbs->counts_access = attr->counts_access;
+	ret = ptrma_verbs_queue_open(&verbs->frames, verbs, link->srq);
+	if (ret) {
+		free(verbs);
+		return ret;
+	}
+	ptrma_list_append(&link->conns, &verbs->node);
+	ptrma_verbs_describe(link, &offer);
+	offer.frames = verbs->frames.end;
+	memcpy(ours->body, &offer, sizeof(offer));
+	*conn = &verbs->conn;
+	return 0;
+}
+
+static int verbs_start(struct ptrma_conn *conn, int fd, const struct ptrma_offer *theirs)
+{
+	struct verbs_conn *verbs = verbs_conn_of(conn);
+	struct ptrma_link_env *env = conn->link->env;
+	int ret;
+
+	memcpy(&verbs->peer, theirs->body, sizeof(verbs->peer));
+	if (verbs->closed)
+		return -EHOSTUNREACH;
+	if (!ptrma_verbs_compatible(verbs_link_of(conn->link), &verbs->peer))
+		return PTRMA_FAIL(
+			EHOSTUNREACH, EP_CTRL,
+			"a peer's RDMA port is of another kind; see FI_PTRMA_VERBS_DEVICE "
+			"and FI_PTRMA_VERBS_GID");
+	ret = ptrma_verbs_pair_connect(verbs, verbs->frames.qp, verbs->frames.end.psn,
+				       verbs->peer.frames);
+	if (ret)
+		return ret;
+	verbs->socket.fd = fd;
+	ret = ptrma_loop_add(&env->loop, &verbs->socket, EPOLLIN);
+	if (ret)
+		verbs->socket.fd = -1;
+	else
+		ptrma_socket_keep_alive(fd, env->params.timeout);
+	return ret;
+}
+
+static int verbs_open(struct ptrma_link_env *env, struct ptrma_link **out)
+{
+	struct verbs_link *link = calloc(1, sizeof(*link));
+	int ret = link ? ptrma_verbs_device_open(&link->device, &env->params) : -ENOMEM;
+
+	if (ret) {
+		free(link);
+		return ret;
+	}
+	link->link = (struct ptrma_link){ &ptrma_verbs_ops, env };
+	ptrma_list_init(&link->conns);
+	ptrma_list_init(&link->draining);
+	ptrma_timer_init(&link->resend, ptrma_verbs_resend);
+	ptrma_timer_init(&link->reap, reap);
+	*out = &link->link;
+	return 0;
+}
+
+static void verbs_close(struct ptrma_link *base)
+{
+	struct verbs_link *link = verbs_link_of(base);
+
+	ptrma_timer_stop(&base->env->loop, &link->resend);
+	ptrma_timer_stop(&base->env->loop, &link->reap);
+	while (!ptrma_list_empty(&link->draining))
+		destroy(ptrma_list_pop(&link->draining, struct verbs_conn, node));
+	ptrma_verbs_unshare(link);
+	ptrma_verbs_device_close(&link->device);
+	free(link);
+}
+
+static enum ptrma_path verbs_frame_path(struct ptrma_conn *conn, bool bulk)
+{
+	return PTRMA_PATH_VERBS_SEND;
+}
+
+static bool verbs_hung_up(struct ptrma_conn *conn)
+{
+	return ptrma_socket_hung_up(verbs_conn_of(conn)->socket.fd);
+}
+
+const struct ptrma_link_ops ptrma_verbs_ops = {
+	.name = "verbs",
+	.window = 512 * PTRMA_KIB,
+	.open = verbs_open,
+	.close = verbs_close,
+	.prepare = verbs_prepare,
+	.start = verbs_start,
+	.confirm = ptrma_verbs_confirm,
+	.disconnect = verbs_disconnect,
+	.reserve = ptrma_verbs_reserve,
+	.commit = ptrma_verbs_commit,
+	.flush = ptrma_verbs_flush,
+	.frame_path = verbs_frame_path,
+	.unsent = ptrma_verbs_unsent,
+	.poll = ptrma_verbs_poll,
+	.attend = ptrma_verbs_attend,
+	.withdraw = ptrma_verbs_withdraw,
+	.rdma_reaches = ptrma_verbs_reaches,
+	.rdma = ptrma_verbs_rdma,
+	.pull_path = PTRMA_PATH_VERBS_RDMA,
+	.hung_up = verbs_hung_up,
+};

@@ -1,0 +1,222 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The verbs link's insides. A connection has one queue pair for frames, and from the first use one
+ * for each direction of RDMA: an access error kills both ends of a pair, and so takes with it only
+ * the transfers of the side that caused it.
+ */
+#ifndef PTRMA_VERBS_VERBS_H
+#define PTRMA_VERBS_VERBS_H
+
+#include "link/verbs/device.h"
+#include "link/verbs/wire.h"
+
+/* Work requests in a send queue. The last place is kept for one that makes the others complete. */
+#define VERBS_DEPTH 64U
+#define VERBS_RECEIVES_MAX 96
+
+struct verbs_link {
+	struct ptrma_link link;
+	struct verbs_device device;
+	struct ptrma_list conns;
+	struct verbs_queue *queues; /* by number */
+	uint32_t last_serial;
+	uint64_t next_iova;
+	bool broken;
+	struct ptrma_timer resend;
+
+	/* Disconnected, but their queue pairs may still hold shared receive buffers. */
+	struct ptrma_list draining;
+	struct ptrma_timer reap;
+
+	/* The rest is made at first contact. */
+	struct ibv_pd *pd;
+	struct ibv_comp_channel *channel;
+	struct ibv_cq *cq;
+	struct ibv_srq *srq;
+	struct ptrma_watch completions, events;
+	bool armed;
+	int cq_need; /* entries that could be in it at once */
+	struct ptrma_registrar registrar;
+	struct ibv_mr **blocks; /* the pool's */
+	uint64_t probe;
+	struct ibv_mr *probe_mr;
+	struct ptrma_slot inboxes[VERBS_RECEIVES_MAX];
+	unsigned int inbox_count;
+	struct ibv_sge receives[VERBS_RECEIVES_MAX];
+};
+
+/* What to do when a work request has ended. */
+struct verbs_work {
+	struct ptrma_slot slot; /* to give back */
+	struct ibv_mr *mr;	/* of the user's buffer, to deregister */
+	const char *staged;	/* what was read, to be copied to `result` */
+	char *result;
+	uint32_t moved; /* bytes of the user's */
+};
+
+struct verbs_queue {
+	struct ibv_qp *qp;
+	struct verbs_conn *conn;
+	struct verbs_end end;
+	uint32_t serial; /* tells its completions from those of an earlier one with its number */
+	uint32_t inline_max;
+	UT_hash_handle hh;
+
+	/* Counts, which wrap. */
+	uint32_t posted, retired, signalled;
+	struct verbs_work work[VERBS_DEPTH];
+
+	/* The slot that is being filled, and the count of requests up to the last that uses it. */
+	struct ptrma_slot stage;
+	size_t staged;
+	uint32_t stage_busy;
+};
+
+enum verbs_rdma_state {
+	VERBS_RDMA_UNUSED,
+	VERBS_RDMA_OPENING,
+	VERBS_RDMA_READY,
+	VERBS_RDMA_OFF,
+};
+
+/* This side as the origin of RDMA. */
+struct verbs_rdma {
+	enum verbs_rdma_state state;
+	struct verbs_queue queue;
+	uint32_t fence_before; /* the count of requests up to the user's last read */
+	uint32_t failed_at;    /* while it is opened anew */
+	struct verbs_key *keys;
+	const struct verbs_key *found; /* by the last ptrma_verbs_reaches() */
+	unsigned int questions;
+};
+
+struct verbs_conn {
+	struct ptrma_conn conn;
+	struct ptrma_list node;
+	struct ptrma_watch socket;
+	struct verbs_offer peer;
+	ptrma_confirmed *confirmed;
+	bool counts_access, closed, refused;
+	uint64_t reap_due;
+
+	struct verbs_queue frames;
+	size_t packet_len; /* of the open one, which lies behind what is staged */
+	struct ptrma_list notes;
+	unsigned int answers; /* among the notes */
+
+	struct verbs_rdma rdma;
+	struct ibv_qp *responder;
+};
+
+static inline struct verbs_conn *verbs_conn_of(struct ptrma_conn *conn)
+{
+	return container_of(conn, struct verbs_conn, conn);
+}
+
+static inline struct verbs_link *verbs_link_of(struct ptrma_link *link)
+{
+	return container_of(link, struct verbs_link, link);
+}
+
+static inline const struct verbs_api *verbs_api_of(const struct verbs_conn *verbs)
+{
+	return &verbs_link_of(verbs->conn.link)->device.api;
+}
+
+/* verbs.c. A failed connection's memory lasts at least until the lock is let go. */
+void ptrma_verbs_fail(struct verbs_conn *verbs, enum ptrma_status status);
+void ptrma_verbs_fail_work(struct verbs_conn *verbs, enum ibv_wc_status status);
+void ptrma_verbs_drained(struct verbs_conn *verbs);
+
+/* shared.c */
+int ptrma_verbs_share(struct verbs_link *link);
+void ptrma_verbs_unshare(struct verbs_link *link);
+struct ibv_sge ptrma_verbs_sge(struct verbs_link *link, const struct ptrma_slot *slot,
+			       size_t offset, size_t len);
+/* NULL with errno set, as the library's. */
+struct ibv_mr *ptrma_verbs_register(struct verbs_link *link, void *base, size_t len, int access);
+
+/* poll.c */
+int ptrma_verbs_post_receive(struct verbs_link *link, uint64_t index);
+bool ptrma_verbs_poll(struct ptrma_link *base, uint64_t now);
+/* Reports all that is in the completion queue now. */
+void ptrma_verbs_catch_up(struct verbs_link *link);
+void ptrma_verbs_attend(struct ptrma_link *base, enum ptrma_attention attention);
+void ptrma_verbs_on_completions(struct ptrma_watch *watch);
+void ptrma_verbs_on_events(struct ptrma_watch *watch);
+
+/* pair.c */
+struct ibv_qp *ptrma_verbs_pair_create(struct verbs_conn *verbs, struct ibv_qp_init_attr *attr,
+				       unsigned int access, struct verbs_end *end);
+int ptrma_verbs_pair_connect(struct verbs_conn *verbs, struct ibv_qp *qp, uint32_t psn,
+			     struct verbs_end theirs);
+void ptrma_verbs_pair_stop(struct verbs_conn *verbs, struct ibv_qp *qp);
+void ptrma_verbs_pair_destroy(struct verbs_conn *verbs, struct ibv_qp **qp);
+void ptrma_verbs_describe(const struct verbs_link *link, struct verbs_offer *offer);
+bool ptrma_verbs_compatible(const struct verbs_link *link, const struct verbs_offer *theirs);
+
+/* queue.c */
+int ptrma_verbs_queue_open(struct verbs_queue *queue, struct verbs_conn *verbs,
+			   struct ibv_srq *srq);
+/* Destroys the queue pair. Its work stays, to be retired. */
+void ptrma_verbs_queue_close(struct verbs_queue *queue);
+struct verbs_queue *ptrma_verbs_queue_find(struct verbs_link *link, uint32_t qp_num);
+void ptrma_verbs_queue_post(struct verbs_queue *queue, struct ibv_send_wr *request,
+			    struct verbs_work work);
+/* Frees what the oldest request holds, and returns the bytes that it moved. */
+uint32_t ptrma_verbs_queue_retire(struct verbs_queue *queue, bool succeeded);
+void ptrma_verbs_queue_abandon(struct verbs_queue *queue);
+/* Makes room for `len` more bytes in the stage. Returns as ptrma_conn_take_slot(). */
+int ptrma_verbs_queue_stage(struct verbs_queue *queue, size_t len, enum ptrma_slot_class class);
+/* Those bytes, for the request that is posted next. */
+struct ibv_sge ptrma_verbs_queue_use_stage(struct verbs_queue *queue, size_t len);
+void ptrma_verbs_queue_end_stage(struct verbs_queue *queue);
+
+/* Whether any of the first `count` requests is not yet retired. */
+static inline bool verbs_queue_pending(const struct verbs_queue *queue, uint32_t count)
+{
+	return count - queue->retired - 1 < queue->posted - queue->retired;
+}
+
+static inline uint32_t verbs_queue_room(const struct verbs_queue *queue)
+{
+	return VERBS_DEPTH - (queue->posted - queue->retired);
+}
+
+/* frames.c */
+char *ptrma_verbs_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class);
+void ptrma_verbs_commit(struct ptrma_conn *conn, size_t len);
+void ptrma_verbs_flush(struct ptrma_conn *conn);
+const struct ptrma_slot *ptrma_verbs_unsent(struct ptrma_conn *conn);
+void ptrma_verbs_confirm(struct ptrma_conn *conn, ptrma_confirmed *done);
+void ptrma_verbs_send_note(struct verbs_conn *verbs, struct verbs_note note);
+void ptrma_verbs_drop_notes(struct verbs_conn *verbs);
+void ptrma_verbs_resend(struct ptrma_timer *timer);
+void ptrma_verbs_frames_sent(struct verbs_conn *verbs, uint32_t count);
+void ptrma_verbs_packet(struct verbs_conn *verbs, const char *bytes, size_t len);
+
+/* rdma.c */
+void ptrma_verbs_rdma_open(struct verbs_conn *verbs);
+void ptrma_verbs_rdma_opened(struct verbs_conn *verbs, struct verbs_end theirs);
+size_t ptrma_verbs_rdma(struct ptrma_conn *conn, const struct ptrma_access *access, char *local,
+			size_t len);
+void ptrma_verbs_rdma_flush(struct verbs_conn *verbs);
+void ptrma_verbs_rdma_ended(struct verbs_conn *verbs, uint32_t count, enum ibv_wc_status status);
+
+/* keys.c */
+struct verbs_key {
+	struct verbs_region_id id;
+	struct verbs_note answer; /* VERBS_ASK until it has come */
+	UT_hash_handle hh;
+};
+
+enum ptrma_reach ptrma_verbs_reaches(struct ptrma_conn *conn, const struct ptrma_access *access);
+void ptrma_verbs_learn(struct verbs_conn *verbs, const struct verbs_note *note);
+void ptrma_verbs_forget_keys(struct verbs_conn *verbs);
+
+/* exports.c */
+void ptrma_verbs_answer_open(struct verbs_conn *verbs, struct verbs_end theirs);
+void ptrma_verbs_answer_ask(struct verbs_conn *verbs, struct verbs_region_id id);
+bool ptrma_verbs_withdraw(struct ptrma_link *base, struct ptrma_region *region);
+
+#endif

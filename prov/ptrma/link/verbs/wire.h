@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: MIT */
+/* What the verbs link itself sends; see docs/verbs.md. A change is a new protocol version. */
+#ifndef PTRMA_VERBS_WIRE_H
+#define PTRMA_VERBS_WIRE_H
+
+#include "link/link.h"
+
+/* One SEND, and so one receive buffer. It holds frames and notes, each behind a 32-bit length. */
+#define VERBS_PACKET_SIZE (16 * PTRMA_KIB)
+#define VERBS_NOTE_FLAG (UINT32_C(1) << 31)
+/* How many questions an origin may have unanswered. */
+#define VERBS_QUESTIONS_MAX 64
+
+/* The end of a queue pair, with its first packet sequence number. */
+struct verbs_end {
+	uint32_t qp_num, psn;
+};
+
+struct verbs_offer {
+	uint8_t gid[16];
+	uint16_t lid;
+	uint8_t mtu, link_layer, gid_type;
+	uint8_t reads; /* that it serves at once on a queue pair */
+	uint8_t unused[2];
+	struct verbs_end frames;
+	uint64_t probe_addr; /* a byte that is there to be read behind writes */
+	uint32_t probe_rkey, padding;
+};
+
+enum verbs_note_type {
+	VERBS_OPEN,    /* the origin's queue pair for RDMA, in place of any earlier one */
+	VERBS_OPENED,  /* the target's; number 0 means that there will be none */
+	VERBS_ASK,     /* for a region's remote key */
+	VERBS_KEY,     /* this is it */
+	VERBS_REFUSED, /* the region is to be reached by frames */
+	VERBS_ABSENT,  /* there is none now, and no word will come when there is */
+	VERBS_FORGET,  /* a KEY or REFUSED no longer holds */
+};
+
+struct verbs_region_id {
+	uint64_t key, loan;
+};
+
+struct verbs_note {
+	uint32_t type, rkey;
+	union {
+		struct verbs_end end;
+		uint64_t iova; /* of the region's first byte */
+	};
+	struct verbs_region_id id;
+	struct ptrma_extent extent;
+};
+
+_Static_assert(sizeof(struct verbs_offer) == 48, "wire format");
+_Static_assert(sizeof(struct verbs_note) == 56, "wire format");
+_Static_assert(sizeof(uint32_t) + PTRMA_FRAME_MAX <= VERBS_PACKET_SIZE, "a frame fits a packet");
+
+#endif

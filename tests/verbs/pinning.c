@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+#include "pinning.h"
+
+#include <sys/resource.h>
+
+#include "../support/process.h"
+#include "../support/runner.h"
+
+size_t pinned_bytes(pid_t pid)
+{
+	return thread_status(pid, "VmPin", 10) * KIB;
+}
+
+static void do_limit(struct node *node, void *bytes)
+{
+	struct rlimit limit;
+
+	assert_int_equal(getrlimit(RLIMIT_MEMLOCK, &limit), 0);
+	limit.rlim_cur = *(size_t *)bytes < limit.rlim_max ? *(size_t *)bytes : limit.rlim_max;
+	assert_int_equal(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+}
+
+void limit_pinning(struct peer *peer, size_t bytes)
+{
+	peer_call(peer, do_limit, &bytes, sizeof(bytes));
+}

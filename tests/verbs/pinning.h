@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: MIT */
+/* Locked memory, as the kernel counts and limits it. */
+#ifndef TESTS_VERBS_PINNING_H
+#define TESTS_VERBS_PINNING_H
+
+#include "../support/peer.h"
+
+size_t pinned_bytes(pid_t pid);
+/* Only the soft limit, so that it can be raised again. Root is held to it too. */
+void limit_pinning(struct peer *peer, size_t bytes);
+
+#endif

@@ -1,0 +1,258 @@
+/* SPDX-License-Identifier: MIT */
+/* What goes by RDMA, what does not, and what happens when a remote key is no longer good. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "../support/mail.h"
+#include "pinning.h"
+
+/* Inline, through a slot, registered, and in several pieces. */
+static const size_t sizes[] = { 8, 300, 8 * KIB + 1, 64 * KIB, 64 * KIB + 1, 2 * MIB + 5 };
+#define LARGEST (2 * MIB + 5)
+
+static uint64_t by_rdma(struct pair *p)
+{
+	return ops_on(&p->origin, "verbs", "rdma");
+}
+
+static void write_and_read_every_size(struct pair *p)
+{
+	for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+		pair_write(p, 3, sizes[i]);
+		pair_read(p, 0, sizes[i]);
+	}
+}
+
+static void known_region_needs_nothing_of_a_stopped_target(void)
+{
+	struct pair p;
+
+	pair_open(&p, LARGEST + 3, NULL);
+	pair_read(&p, 0, 1);
+	assert_int_equal(by_rdma(&p), 0);
+	peer_stop(&p.target);
+	write_and_read_every_size(&p);
+	peer_continue(&p.target);
+	assert_int_equal(by_rdma(&p), 2 * COUNT_OF(sizes));
+	assert_int_equal(stat_of_peer(&p.target, "served"), 1);
+	pair_close(&p);
+}
+
+static void large_first_use_waits_for_the_key(void)
+{
+	struct pair p;
+
+	pair_open(&p, MIB, NULL);
+	pair_write(&p, 0, MIB);
+	assert_int_equal(by_rdma(&p), 1);
+	pair_close(&p);
+}
+
+static void long_run_of_writes_outgrows_the_send_queue(void)
+{
+	struct pair p;
+
+	pair_open(&p, TX_DEPTH * 8, NULL);
+	pair_read(&p, 0, 1);
+	peer_stop(&p.target);
+	random_fill(p.model, p.region.len);
+	for (size_t at = 0; at < p.region.len; at += 8)
+		assert_ok(fi_write(p.ep, p.model + at, 8, NULL, p.addr, at, p.key, NULL));
+	await(&p.origin, TX_DEPTH);
+	peer_continue(&p.target);
+	assert_int_equal(by_rdma(&p), TX_DEPTH);
+	pair_close(&p);
+}
+
+/* The origin asks about each, more than it may have unanswered at once. */
+static void many_regions_are_learned_at_once(void)
+{
+	static struct region regions[150];
+	struct pair p;
+
+	pair_open(&p, 8, NULL);
+	for (size_t i = 0; i < COUNT_OF(regions); i++) {
+		regions[i] = (struct region){ .len = i % 50 == 49 ? 9 * KIB : 8 };
+		region_open(&regions[i], &p.target);
+	}
+	while (by_rdma(&p) < COUNT_OF(regions)) {
+		for (struct region *r = regions; r < regions + COUNT_OF(regions); r++) {
+			random_fill(r->model, r->len);
+			assert_ok(fi_write(p.ep, r->model, r->len, NULL, p.addr, 0, r->key, NULL));
+		}
+		await(&p.origin, COUNT_OF(regions));
+	}
+	for (size_t i = 0; i < COUNT_OF(regions); i++)
+		region_close(&regions[i]);
+	pair_close(&p);
+}
+
+#define WORDS 256
+
+/* The owner moves one key between two halves of its memory, for as long as it is let. */
+struct churn {
+	uint64_t *halves, key;
+	const volatile uint64_t *stop;
+};
+
+static void do_churn(struct node *node, void *arg)
+{
+	const struct churn *churn = arg;
+
+	for (size_t turn = 0; !*churn->stop; turn++) {
+		struct fid_mr *mr;
+
+		assert_ok(fi_mr_reg(node->domain, churn->halves + turn % 2 * WORDS,
+				    WORDS * sizeof(uint64_t), FI_REMOTE_WRITE, 0, churn->key, 0,
+				    &mr, NULL));
+		sleep_ms(5 + turn % 40);
+		assert_ok(fi_close(&mr->fid));
+	}
+}
+
+/* Writes `value` to every word under the moving key. Each must end up once, or fail. */
+static void write_words(struct pair *p, uint64_t key, uint64_t value)
+{
+	uint64_t seen[2 * WORDS];
+	bool written[WORDS];
+
+	for (size_t i = 0; i < WORDS; i++)
+		assert_ok(fi_write(p->ep, &value, sizeof(value), NULL, p->addr, i * sizeof(value),
+				   key, context_of(i)));
+	for (size_t i = 0; i < WORDS; i++) {
+		struct fi_cq_err_entry entry;
+		int err = cq_next(p->origin.tx_cq, &entry);
+
+		assert_ptr_equal(entry.op_context, context_of(i));
+		assert_true(!err || err == FI_ENOKEY);
+		written[i] = !err;
+	}
+	assert_ok(fi_read(p->ep, seen, sizeof(seen), NULL, p->addr, 0, p->key, NULL));
+	await(&p->origin, 1);
+	for (size_t i = 0; i < WORDS; i++)
+		assert_int_equal((seen[i] == value) + (seen[WORDS + i] == value), written[i]);
+}
+
+static void stale_key_costs_only_a_reset(void)
+{
+	const uint64_t one = 1, stop_at = sizeof(uint64_t) * 2 * WORDS;
+	struct churn churn;
+	struct pair p;
+
+	pair_open(&p, stop_at + sizeof(one), NULL);
+	region_zero(&p.region);
+	churn = (struct churn){ (uint64_t *)p.region.base, p.key + 1000,
+				(uint64_t *)(p.region.base + stop_at) };
+	peer_start(&p.target, do_churn, &churn, sizeof(churn));
+	for (uint64_t value = 1; stat_of(&p.origin, "rdma_resets") < 3; value++)
+		write_words(&p, churn.key, value);
+	assert_ok(fi_write(p.ep, &one, sizeof(one), NULL, p.addr, stop_at, p.key, NULL));
+	await(&p.origin, 1);
+	peer_finish(&p.target, &churn, sizeof(churn));
+	region_load(&p.region);
+
+	assert_int_equal(stat_of(&p.origin, "connections"), 1);
+	assert_pair_works(&p);
+	peer_stop(&p.target);
+	pair_write(&p, 0, 8);
+	peer_continue(&p.target);
+	pair_close(&p);
+}
+
+static void region_past_the_locked_memory_limit_is_served_by_frames(void)
+{
+	struct pair p;
+
+	pair_open(&p, 8, NULL);
+	assert_pair_works(&p);
+	limit_pinning(&p.target, pinned_bytes(p.target.pid) + MIB);
+	pair_set_region(&p, (struct region){ .len = LARGEST + 3 });
+	write_and_read_every_size(&p);
+	assert_int_equal(by_rdma(&p), 1);
+	assert_logged("ulimit -l");
+	pair_close(&p);
+}
+
+static void buffer_past_the_locked_memory_limit_goes_through_slots(void)
+{
+	struct peer self;
+	struct pair p;
+
+	pair_open(&p, LARGEST + 3, NULL);
+	pair_read(&p, 0, 1);
+	peer_wrap(&self, &p.origin);
+	limit_pinning(&self, pinned_bytes(getpid()));
+	write_and_read_every_size(&p);
+	assert_int_equal(by_rdma(&p), 2 * COUNT_OF(sizes));
+	pair_close(&p);
+}
+
+static size_t pinned_beside_the_pool(struct peer *peer)
+{
+	return pinned_bytes(peer->local ? getpid() : peer->pid) -
+	       stat_of_peer(peer, "slots") * stat_of_peer(peer, "slot_size");
+}
+
+static void no_registration_outlives_its_use(void)
+{
+	size_t origin, target;
+	struct peer self;
+	struct pair p;
+
+	mail_open(&p, NULL);
+	peer_wrap(&self, &p.origin);
+	assert_pair_works(&p);
+	region_withdraw(&p.region);
+	origin = pinned_beside_the_pool(&self);
+	target = pinned_beside_the_pool(&p.target);
+
+	pair_set_region(&p, (struct region){ .len = LARGEST + 3 });
+	write_and_read_every_size(&p);
+	assert_true(pinned_beside_the_pool(&p.target) >= target + LARGEST);
+	region_withdraw(&p.region);
+	mail_exchange(&p, (struct letter){ .len = MIB }, (struct receive){ .len = MIB }, true);
+	assert_int_equal(sends_on(&p.origin, "rdma"), 1);
+	assert_int_equal(pinned_beside_the_pool(&self), origin);
+	assert_int_equal(pinned_beside_the_pool(&p.target), target);
+	mail_close(&p);
+	assert_int_equal(pinned_bytes(getpid()), 0);
+}
+
+static void transfers_to_a_killed_target_fail(void)
+{
+	struct fi_cq_err_entry entry;
+	struct pair p;
+	int err = 0;
+
+	pair_open(&p, MIB, NULL);
+	pair_read(&p, 0, 1);
+	for (size_t i = 0; i < 16; i++)
+		assert_ok(fi_write(p.ep, p.model, MIB, NULL, p.addr, 0, p.key, NULL));
+	peer_kill(&p.target);
+	assert_ok(fi_write(p.ep, p.model, MIB, NULL, p.addr, 0, p.key, NULL));
+	for (size_t i = 0; i < 17; i++)
+		err = cq_next(p.origin.tx_cq, &entry);
+	assert_true(err == FI_ECONNRESET || err == FI_ECONNREFUSED);
+	region_close(&p.region);
+	node_close(&p.origin);
+	assert_int_equal(pinned_bytes(getpid()), 0);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct test tests[] = {
+		TEST(known_region_needs_nothing_of_a_stopped_target),
+		TEST(large_first_use_waits_for_the_key),
+		TEST(long_run_of_writes_outgrows_the_send_queue),
+		TEST(many_regions_are_learned_at_once),
+		TEST(stale_key_costs_only_a_reset),
+		TEST(region_past_the_locked_memory_limit_is_served_by_frames),
+		TEST(buffer_past_the_locked_memory_limit_goes_through_slots),
+		TEST(no_registration_outlives_its_use),
+		TEST(transfers_to_a_killed_target_fail),
+	};
+
+	setenv("PTRMA_TEST_LINK", "verbs", 1);
+	return run_behaviour(argc, argv, tests, COUNT_OF(tests));
+}
