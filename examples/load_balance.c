@@ -6,7 +6,7 @@
  * counter in rank 0's memory. Rank 0 computes like the others, so if the MPI needs it to serve a
  * draw, the drawing rank idles until rank 0 has finished its own task.
  *
- * This is plain MPI-3, and knows nothing of ptrma.
+ * This is plain MPI-3, and knows nothing of ptrma. An argument asks for fewer tasks.
  */
 #include <inttypes.h>
 #include <mpi.h>
@@ -15,13 +15,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define TASKS 400
+#define MAX_TASKS 400
 #define OWNER 0
+
+static int tasks = MAX_TASKS;
 
 struct tally {
 	int64_t primes;
-	int runs[TASKS]; /* how often each task was done */
-	int draws;	 /* from another rank's memory; the owner's are local and not counted */
+	int runs[MAX_TASKS]; /* how often each task was done */
+	int draws;	     /* from another rank's memory; the owner's are local and not counted */
 	double waited;
 	double longest_wait;
 };
@@ -32,7 +34,7 @@ static void cut_tasks(uint32_t *bounds)
 	uint32_t seed = 1;
 
 	bounds[0] = 2;
-	for (int t = 0; t < TASKS; t++) {
+	for (int t = 0; t < tasks; t++) {
 		uint32_t size;
 
 		seed = seed * 1664525 + 1013904223;
@@ -75,7 +77,7 @@ static void work(MPI_Win win, int rank, const uint32_t *bounds, struct tally *ta
 	int task;
 
 	MPI_Win_lock_all(MPI_MODE_NOCHECK, win);
-	while ((task = draw_task(win, rank, tally)) < TASKS) {
+	while ((task = draw_task(win, rank, tally)) < tasks) {
 		for (uint32_t n = bounds[task]; n < bounds[task + 1]; n++)
 			tally->primes += is_prime(n);
 		tally->runs[task]++;
@@ -88,7 +90,7 @@ static void add_up(const struct tally *mine, struct tally *all)
 	MPI_Comm world = MPI_COMM_WORLD;
 
 	MPI_Reduce(&mine->primes, &all->primes, 1, MPI_INT64_T, MPI_SUM, OWNER, world);
-	MPI_Reduce(mine->runs, all->runs, TASKS, MPI_INT, MPI_SUM, OWNER, world);
+	MPI_Reduce(mine->runs, all->runs, tasks, MPI_INT, MPI_SUM, OWNER, world);
 	MPI_Reduce(&mine->draws, &all->draws, 1, MPI_INT, MPI_SUM, OWNER, world);
 	MPI_Reduce(&mine->waited, &all->waited, 1, MPI_DOUBLE, MPI_SUM, OWNER, world);
 	MPI_Reduce(&mine->longest_wait, &all->longest_wait, 1, MPI_DOUBLE, MPI_MAX, OWNER, world);
@@ -119,10 +121,10 @@ static bool report(const struct tally *all, uint32_t limit, double seconds)
 {
 	bool right = all->primes == sieve(limit);
 
-	for (int t = 0; t < TASKS; t++)
+	for (int t = 0; t < tasks; t++)
 		right = right && all->runs[t] == 1;
 
-	printf("tasks: %d\n", TASKS);
+	printf("tasks: %d\n", tasks);
 	printf("remote draws: %d\n", all->draws);
 	printf("mean wait for a task: %.1f us\n", all->draws ? 1e6 * all->waited / all->draws : 0);
 	printf("longest wait for a task: %.1f us\n", 1e6 * all->longest_wait);
@@ -135,13 +137,19 @@ static bool report(const struct tally *all, uint32_t limit, double seconds)
 int main(int argc, char **argv)
 {
 	struct tally mine = { 0 }, all = { 0 };
-	uint32_t bounds[TASKS + 1];
+	uint32_t bounds[MAX_TASKS + 1];
 	int64_t next_task = 0;
 	bool right = true;
 	double start;
 	MPI_Win win;
 	int rank;
 
+	if (argc > 1)
+		tasks = (int)strtol(argv[1], NULL, 10);
+	if (tasks < 1 || tasks > MAX_TASKS) {
+		fprintf(stderr, "usage: %s [TASKS], from 1 to %d\n", argv[0], MAX_TASKS);
+		return EXIT_FAILURE;
+	}
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	cut_tasks(bounds);
@@ -153,7 +161,7 @@ int main(int argc, char **argv)
 	work(win, rank, bounds, &mine);
 	add_up(&mine, &all);
 	if (rank == OWNER)
-		right = report(&all, bounds[TASKS], MPI_Wtime() - start);
+		right = report(&all, bounds[tasks], MPI_Wtime() - start);
 
 	MPI_Win_free(&win);
 	MPI_Finalize();

@@ -8,7 +8,7 @@
 
 #define ELEMENTS ((size_t)1024)
 #define SCALARS 7
-#define LEAST_ROUNDS 150
+#define LEAST_ROUNDS scaled(150, 30)
 
 /* Wide, so that no instruction makes it atomic by luck. Both halves always hold the same. */
 typedef unsigned __int128 element;

@@ -211,13 +211,13 @@ static void cancelled_writer_lets_the_readers_behind_it_in(void)
 static void cancel_races_with_the_grant(void)
 {
 	team_open(3, NULL);
-	for (int round = 0; round < 100; round++) {
+	for (size_t round = 0; round < scaled(100, 20); round++) {
 		int cancelled;
 
 		hold(1, EXCLUSIVE);
 		assert_ok(call(0, LOCK, target, EXCLUSIVE | ASYNC));
 		call_start(1, UNLOCK, target, 0);
-		for (int polls = 0; polls < round % 20; polls++)
+		for (size_t polls = 0; polls < round % 20; polls++)
 			figure(0, "errors");
 		cancelled = cancel(0, LOCK);
 		assert_ok(call_finish(1));

@@ -2,7 +2,7 @@
 /* Epochs between fences. */
 #include "calls.h"
 
-#define ROUNDS 20
+#define ROUNDS scaled(20, 4)
 #define BLOCK ((size_t)512)
 
 static void fence(uint64_t flags)
@@ -37,7 +37,7 @@ static void fence_completes_everything_at_any_size(void)
 {
 	static const size_t sizes[] = { 1, 2, 3, 5, 8, 9 };
 
-	for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+	for (size_t i = 0; i < scaled(COUNT_OF(sizes), 4); i++) {
 		team_open(sizes[i], &(struct team_opts){ .cold = true });
 		team_run(team_size, exchange_with_all);
 		assert_took_link(0);
@@ -170,7 +170,7 @@ static void fence_and_leave(void)
 
 static void leaving_after_the_last_fence_is_no_death(void)
 {
-	for (int round = 0; round < 3; round++) {
+	for (size_t round = 0; round < scaled(3, 1); round++) {
 		team_open(6, &(struct team_opts){ .cold = true });
 		team_run(team_size, fence_and_leave);
 		for (size_t rank = 1; rank < team_size; rank++)

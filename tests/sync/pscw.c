@@ -4,7 +4,7 @@
 
 #include "calls.h"
 
-#define ROUNDS 60
+#define ROUNDS scaled(60, 12)
 
 static void operations_wait_for_the_post(void)
 {
@@ -239,7 +239,7 @@ static void run_epochs(void)
 
 static void posts_are_booked_to_their_epoch_after_a_fence(void)
 {
-	static const size_t sizes[] = { 2, 3, 8 };
+	const size_t sizes[] = { 2, 3, scaled(8, 5) };
 
 	for (size_t i = 0; i < COUNT_OF(sizes); i++) {
 		team_open(sizes[i], &(struct team_opts){ .cold = true });
