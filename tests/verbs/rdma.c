@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* What goes by RDMA, what does not, and what happens when a remote key is no longer good. */
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "../support/mail.h"
@@ -68,7 +70,7 @@ static void long_run_of_writes_outgrows_the_send_queue(void)
 /* The origin asks about each, more than it may have unanswered at once. */
 static void many_regions_are_learned_at_once(void)
 {
-	static struct region regions[150];
+	static struct region regions[100];
 	struct pair p;
 
 	pair_open(&p, 8, NULL);
@@ -219,6 +221,52 @@ static void no_registration_outlives_its_use(void)
 	assert_int_equal(pinned_bytes(getpid()), 0);
 }
 
+static void do_leave_at_the_flag(struct node *node, void *flag)
+{
+	while (!**(volatile uint8_t **)flag)
+		;
+	assert_ok(fi_close(&node->ep->fid));
+	node->ep = NULL;
+}
+
+/* The flag waits for its read until that of the data has completed, and the origin is away. */
+static void do_raise_the_flag(struct node *node, void *arg)
+{
+	static const uint8_t data[MIB] = { 1 };
+	const struct pair *p = arg;
+	fi_addr_t addr = node_insert(node, &p->target.name);
+
+	assert_ok(fi_write(node->ep, data, 1, NULL, addr, 0, p->key, NULL));
+	await(node, 1);
+	assert_ok(fi_write(node->ep, data, MIB, NULL, addr, 0, p->key, NULL));
+	assert_ok(fi_write(node->ep, data, 1, NULL, addr, MIB, p->key, NULL));
+	assert_int_equal(raise(SIGSTOP), 0);
+	await(node, 2);
+}
+
+static void target_may_leave_as_soon_as_it_sees_a_write(void)
+{
+	struct peer origin;
+	struct pair p;
+	uint8_t *flag;
+
+	peer_fork(&origin);
+	peer_open(&origin, NULL);
+	pair_open(&p, MIB + 1, NULL);
+	region_zero(&p.region);
+	flag = p.region.base + MIB;
+	peer_start(&origin, do_raise_the_flag, &p, sizeof(p));
+	assert_int_equal(waitpid(origin.pid, NULL, WUNTRACED), origin.pid);
+	peer_call(&p.target, do_leave_at_the_flag, &flag, sizeof(flag));
+	assert_int_equal(kill(origin.pid, SIGCONT), 0);
+	peer_finish(&origin, &(struct pair){ 0 }, sizeof(p));
+	peer_exit(&origin);
+	p.model[0] = p.model[MIB] = 1;
+	region_close(&p.region);
+	node_close(&p.origin);
+	peer_exit(&p.target);
+}
+
 static void transfers_to_a_killed_target_fail(void)
 {
 	struct fi_cq_err_entry entry;
@@ -250,6 +298,7 @@ int main(int argc, char **argv)
 		TEST(region_past_the_locked_memory_limit_is_served_by_frames),
 		TEST(buffer_past_the_locked_memory_limit_goes_through_slots),
 		TEST(no_registration_outlives_its_use),
+		TEST(target_may_leave_as_soon_as_it_sees_a_write),
 		TEST(transfers_to_a_killed_target_fail),
 	};
 

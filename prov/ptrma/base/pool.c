@@ -136,6 +136,15 @@ static int grow(struct ptrma_pool *pool)
 	return 0;
 }
 
+int ptrma_pool_provide(struct ptrma_pool *pool, uint32_t count)
+{
+	int ret = 0;
+
+	while (!ret && pool->slots - pool->used < count && pool->slots < pool->cap)
+		ret = grow(pool);
+	return ret;
+}
+
 int ptrma_pool_take(struct ptrma_pool *pool, enum ptrma_slot_class class, uint64_t deadline,
 		    struct ptrma_slot *slot)
 {

@@ -58,6 +58,9 @@ void ptrma_pool_detach(struct ptrma_pool *pool, struct ptrma_registrar *registra
 int ptrma_pool_take(struct ptrma_pool *pool, enum ptrma_slot_class class, uint64_t deadline,
 		    struct ptrma_slot *slot);
 
+/* Grows until `count` slots are free, or the cap is reached. */
+int ptrma_pool_provide(struct ptrma_pool *pool, uint32_t count);
+
 /* Clears *slot. -FI_EINVAL, and no change, for a slot that is not taken from this pool. */
 int ptrma_pool_give(struct ptrma_pool *pool, struct ptrma_slot *slot);
 

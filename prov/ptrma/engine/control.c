@@ -116,7 +116,7 @@ static enum ptrma_status take_call(struct ptrma_peer *peer,
 {
 	struct ptrma_message *call;
 
-	if (!peer->may_request || peer->control.unanswered == MAX_UNANSWERED)
+	if (!peer->conn->trusted || peer->control.unanswered == MAX_UNANSWERED)
 		return PTRMA_PROTOCOL;
 	call = ptrma_message_new(len);
 	if (!call)

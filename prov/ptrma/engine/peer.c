@@ -150,7 +150,7 @@ static void attach(struct ptrma_peer *peer, struct ptrma_conn *conn, bool dialed
 	peer->conn = conn;
 	conn->owner = peer;
 	peer->dialed = peer->must_introduce = dialed;
-	peer->may_request = !dialed;
+	conn->trusted = !dialed;
 	ptrma_peer_wake(peer);
 }
 
@@ -256,7 +256,7 @@ static void on_introduction(struct ptrma_peer *peer, const char *frame, size_t l
 	}
 	memcpy(&hello, frame, sizeof(hello));
 	if (peer->dialed) {
-		peer->may_request =
+		peer->conn->trusted =
 			ptrma_session_verify(&peer->session, PTRMA_PROOF_REVERSE,
 					     peer->port->station.name.secret, &hello.proof);
 		return;

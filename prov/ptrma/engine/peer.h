@@ -73,8 +73,7 @@ struct ptrma_peer {
 	uint64_t backoff;
 	struct ptrma_dial *dial;
 	struct ptrma_session session;
-	bool dialed;	  /* the connection is ours */
-	bool may_request; /* the other side has shown that it has our name or key */
+	bool dialed; /* the connection is ours */
 
 	unsigned int addresses; /* that are bound to it */
 	struct ptrma_name name; /* no form until an address is bound */

@@ -76,9 +76,7 @@ void ptrma_rdma_unmoved(struct ptrma_conn *conn)
 
 struct ptrma_region *ptrma_rdma_region_of(struct ptrma_conn *conn, uint64_t key, bool loan)
 {
-	struct ptrma_peer *peer = conn->owner;
-
 	if (loan)
-		return ptrma_loan_span(peer, key);
-	return peer->may_request ? ptrma_regions_find(&conn->link->env->regions, key) : NULL;
+		return ptrma_loan_span(conn->owner, key);
+	return conn->trusted ? ptrma_regions_find(&conn->link->env->regions, key) : NULL;
 }

@@ -68,8 +68,9 @@ static void end_loan(struct ptrma_peer *peer, struct ptrma_loan *loan, enum ptrm
 
 	for (unsigned int i = 0; i < loan->count; i++) {
 		ptrma_target_cut_streams(peer, &loan->spans[i]);
-		if (loan->spans[i].export)
-			ptrma_engine_withdraw(peer->port->engine, &loan->spans[i]);
+		if (loan->spans[i].export &&
+		    !ptrma_engine_withdraw(peer->port->engine, &loan->spans[i]))
+			ptrma_peer_fail(peer, PTRMA_ADAPTER);
 	}
 	done.owner = loan->owner;
 	done.context = loan->context;

@@ -268,7 +268,7 @@ void ptrma_target_request(struct ptrma_peer *peer, const char *frame, size_t len
 		return;
 	}
 	/* A loan is the peer's to read, whether or not it has our name. */
-	if (!peer->may_request &&
+	if (!peer->conn->trusted &&
 	    !(request.kind == PTRMA_KIND_READ && (request.flags & PTRMA_REQUEST_LOAN))) {
 		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
 		return;

@@ -74,9 +74,11 @@ int ptrma_conn_take_slot(struct ptrma_conn *conn, enum ptrma_slot_class class,
 			 struct ptrma_slot *slot)
 {
 	struct ptrma_link_env *env = conn->link->env;
-	int ret = ptrma_pool_take(&env->pool, class, 0, slot);
+	/* The reserve lies at the cap, which a pool that must be pinned may never reach. */
+	int ret = class == PTRMA_SLOT_DATA ? ptrma_pool_provide(&env->pool, 1 + PTRMA_SLOTS_SPARED)
+					   : 0;
 
-	if (!ret)
+	if (!ret && !ptrma_pool_take(&env->pool, class, 0, slot))
 		return 0;
 	if (env->pool.used == env->resident_slots)
 		return -FI_ENOMEM;

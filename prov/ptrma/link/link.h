@@ -79,8 +79,9 @@ struct ptrma_conn {
 	void *owner;
 	struct ptrma_bulk in, out;
 	struct ptrma_list starved; /* disconnect() unlinks it */
-	bool awaited;		   /* the engine expects an answer from the peer */
-	unsigned int seat;	   /* the peer's, on this domain's latches */
+	bool trusted;	   /* it has shown our name or key, and may reach more than its loans */
+	bool awaited;	   /* the engine expects an answer from the peer */
+	unsigned int seat; /* the peer's, on this domain's latches */
 };
 
 struct ptrma_conn_attr {
@@ -229,6 +230,9 @@ extern const struct ptrma_link_ops ptrma_self_ops, ptrma_shm_ops, ptrma_tcp_ops,
 int ptrma_links_open(struct ptrma_link_env *env);
 void ptrma_links_close(struct ptrma_link_env *env);
 bool ptrma_links_use_network(const struct ptrma_link_env *env);
+
+/* By data, for control frames, when the pool cannot grow. */
+#define PTRMA_SLOTS_SPARED 2
 
 /* -FI_EAGAIN until writable(); -FI_ENOMEM if no slot is to come back either. */
 int ptrma_conn_take_slot(struct ptrma_conn *conn, enum ptrma_slot_class class,

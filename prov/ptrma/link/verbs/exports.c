@@ -5,17 +5,24 @@
 
 #include "base/log.h"
 
+#include <sodium.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-/* The largest page. An I/O address must lie in its page as the memory does. */
-#define IOVA_ALIGN (1024 * PTRMA_MIB)
+/* An I/O address must lie in its page, perhaps a huge one, as the memory does. */
+#define IOVA_ALIGN (2 * PTRMA_MIB)
+#define IOVA_LIMIT (UINT64_C(1) << 62)
+
+/* A connection, by its queue for frames, which may be gone. */
+struct listener {
+	uint32_t qp_num, serial;
+};
 
 struct ptrma_export {
 	struct verbs_note answer;
 	struct ibv_mr *mr;
 	size_t told_count;
-	uint32_t *told; /* the numbers of those connections' queue pairs for frames */
+	struct listener *told;
 };
 
 void ptrma_verbs_answer_open(struct verbs_conn *verbs, struct verbs_end theirs)
@@ -24,7 +31,9 @@ void ptrma_verbs_answer_open(struct verbs_conn *verbs, struct verbs_end theirs)
 	struct verbs_note opened = { .type = VERBS_OPENED };
 
 	ptrma_verbs_pair_destroy(verbs, &verbs->responder);
-	if (theirs.qp_num)
+	/* One that may only read its loans has no stale keys, and gets no second guess at others.
+	 */
+	if (theirs.qp_num && (verbs->conn.trusted || !verbs->opened))
 		verbs->responder = ptrma_verbs_pair_create(
 			verbs, &attr, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
 			&opened.end);
@@ -33,6 +42,7 @@ void ptrma_verbs_answer_open(struct verbs_conn *verbs, struct verbs_end theirs)
 		ptrma_verbs_pair_destroy(verbs, &verbs->responder);
 		opened.end.qp_num = 0;
 	}
+	verbs->opened = true;
 	ptrma_verbs_send_note(verbs, opened);
 }
 
@@ -45,15 +55,17 @@ static bool may_pin(const struct ptrma_region *region)
 }
 
 /*
- * An adapter gives out a remote key again, and a stale one would then reach another region at the
- * same address. So each registration gets I/O addresses that none before it has had.
+ * Remote keys are easy to guess, and are given out again, so that a stale one could reach another
+ * region at the same address. Random I/O addresses rule out both.
  */
 static void pin(struct verbs_link *link, const struct ptrma_region *region,
 		struct ptrma_export *export)
 {
-	uint64_t iova = link->next_iova + region->base % IOVA_ALIGN;
 	int access = region->extent.rights & FI_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0;
+	uint64_t iova;
 
+	randombytes_buf(&iova, sizeof(iova));
+	iova = iova % IOVA_LIMIT / IOVA_ALIGN * IOVA_ALIGN + region->base % IOVA_ALIGN;
 	if (region->extent.rights & FI_REMOTE_WRITE)
 		access |= IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE;
 	export->mr = link->device.api.ibv_reg_mr_iova(link->pd, (void *)region->base,
@@ -66,20 +78,27 @@ static void pin(struct verbs_link *link, const struct ptrma_region *region,
 			(size_t)region->extent.len, fi_strerror(errno));
 		return;
 	}
-	link->next_iova =
-		ptrma_round_up(iova + region->extent.len, IOVA_ALIGN) % (UINT64_C(1) << 63);
 	export->answer.type = VERBS_KEY;
 	export->answer.rkey = export->mr->rkey;
 	export->answer.iova = iova;
 	export->answer.extent = region->extent;
 }
 
+static struct verbs_conn *find_listener(struct verbs_link *link, struct listener listener)
+{
+	const struct verbs_queue *queue = ptrma_verbs_queue_find(link, listener.qp_num);
+
+	return queue && queue->serial == listener.serial ? queue->conn : NULL;
+}
+
 /* NULL without memory. */
 static const struct ptrma_export *export_to(struct verbs_conn *verbs, struct ptrma_region *region,
 					    struct verbs_region_id id)
 {
+	struct verbs_link *link = verbs_link_of(verbs->conn.link);
 	struct ptrma_export *export = region->export;
-	uint32_t *told;
+	struct listener *told;
+	size_t kept = 0;
 
 	if (!export) {
 		export = region->export = calloc(1, sizeof(*export));
@@ -87,16 +106,20 @@ static const struct ptrma_export *export_to(struct verbs_conn *verbs, struct ptr
 			return NULL;
 		export->answer = (struct verbs_note){ .type = VERBS_REFUSED, .id = id };
 		if (may_pin(region))
-			pin(verbs_link_of(verbs->conn.link), region, export);
+			pin(link, region, export);
 	}
 	for (size_t i = 0; i < export->told_count; i++) {
-		if (export->told[i] == verbs->frames.end.qp_num)
-			return export;
+		const struct verbs_conn *other = find_listener(link, export->told[i]);
+
+		if (other && other != verbs)
+			export->told[kept++] = export->told[i];
 	}
+	export->told_count = kept;
 	told = realloc(export->told, (export->told_count + 1) * sizeof(*told));
 	if (!told)
 		return NULL;
-	told[export->told_count++] = verbs->frames.end.qp_num;
+	told[export->told_count++] =
+		(struct listener){ verbs->frames.end.qp_num, verbs->frames.serial };
 	export->told = told;
 	return export;
 }
@@ -121,18 +144,20 @@ bool ptrma_verbs_withdraw(struct ptrma_link *base, struct ptrma_region *region)
 {
 	struct verbs_link *link = verbs_link_of(base);
 	struct ptrma_export *export = region->export;
+	int ret;
 
 	if (!export)
 		return true;
-	if (export->mr && link->device.api.ibv_dereg_mr(export->mr))
+	ret = export->mr ? link->device.api.ibv_dereg_mr(export->mr) : 0;
+	/* EIO: the device is gone, and its registrations with it. */
+	if (ret && ret != EIO)
 		return false;
 	region->export = NULL;
 	for (size_t i = 0; i < export->told_count; i++) {
-		const struct verbs_queue *queue = ptrma_verbs_queue_find(link, export->told[i]);
+		struct verbs_conn *verbs = find_listener(link, export->told[i]);
 
-		/* The number may be another connection's by now, which then forgets for nothing. */
-		if (queue && queue->conn->conn.owner && !queue->conn->confirmed)
-			ptrma_verbs_send_note(queue->conn,
+		if (verbs)
+			ptrma_verbs_send_note(verbs,
 					      (struct verbs_note){ .type = VERBS_FORGET,
 								   .id = export->answer.id });
 	}

@@ -117,7 +117,7 @@ static void flush_packets(struct verbs_conn *verbs)
 {
 	write_notes(verbs);
 	post_packet(verbs);
-	ptrma_verbs_queue_end_stage(&verbs->frames);
+	ptrma_verbs_queue_end_idle_stage(&verbs->frames);
 }
 
 void ptrma_verbs_flush(struct ptrma_conn *conn)
@@ -173,6 +173,7 @@ const struct ptrma_slot *ptrma_verbs_unsent(struct ptrma_conn *conn)
 	struct ptrma_slot slot;
 
 	flush_packets(verbs);
+	ptrma_verbs_queue_end_stage(queue);
 	if (verbs->closed || queue->posted == queue->retired)
 		return NULL;
 	if (!queue->work[(queue->posted - 1) % VERBS_DEPTH].slot.data && verbs_queue_room(queue) &&
@@ -202,7 +203,7 @@ void ptrma_verbs_frames_sent(struct verbs_conn *verbs, uint32_t count)
 		confirmed(&verbs->conn, PTRMA_OK);
 		return;
 	}
-	if (!ptrma_list_empty(&verbs->notes))
+	if (!verbs->packet_len || !ptrma_list_empty(&verbs->notes))
 		flush_packets(verbs);
 	if (verbs->refused) {
 		verbs->refused = false;

@@ -140,3 +140,9 @@ void ptrma_verbs_queue_end_stage(struct verbs_queue *queue)
 	queue->stage.data = NULL;
 	queue->staged = 0;
 }
+
+void ptrma_verbs_queue_end_idle_stage(struct verbs_queue *queue)
+{
+	if (!verbs_queue_pending(queue, queue->stage_busy))
+		ptrma_verbs_queue_end_stage(queue);
+}

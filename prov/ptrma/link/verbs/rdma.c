@@ -18,9 +18,9 @@ void ptrma_verbs_rdma_open(struct verbs_conn *verbs)
 	ptrma_verbs_send_note(verbs, open);
 }
 
-static void report_moved(struct verbs_conn *verbs, uint32_t count)
+void ptrma_verbs_report_acked(struct verbs_conn *verbs)
 {
-	while (verbs_queue_pending(&verbs->rdma.queue, count)) {
+	while (verbs_queue_pending(&verbs->rdma.queue, verbs->rdma.acked)) {
 		uint32_t moved = ptrma_verbs_queue_retire(&verbs->rdma.queue, true);
 
 		if (moved)
@@ -47,7 +47,7 @@ void ptrma_verbs_rdma_opened(struct verbs_conn *verbs, struct verbs_end theirs)
 	}
 	if (queue->posted != queue->retired) {
 		/* The target has seen a packet that came behind those writes, and so sees them. */
-		report_moved(verbs, rdma->failed_at - 1);
+		ptrma_verbs_report_acked(verbs);
 		ptrma_verbs_queue_abandon(queue);
 		up->unmoved(&verbs->conn);
 	}
@@ -100,6 +100,8 @@ size_t ptrma_verbs_rdma(struct ptrma_conn *conn, const struct ptrma_access *acce
 		.sg_list = &sge,
 		.num_sge = 1,
 		.opcode = write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+		/* Some drivers blame an error on the oldest request that has not completed. */
+		.send_flags = IBV_SEND_SIGNALED,
 		.wr.rdma = { region->iova + (access->addr - region->extent.start), region->rkey },
 	};
 	struct verbs_work work = { 0 };
@@ -107,24 +109,24 @@ size_t ptrma_verbs_rdma(struct ptrma_conn *conn, const struct ptrma_access *acce
 	if (verbs->closed || verbs_queue_room(queue) <= 1)
 		return 0;
 	if (write && sge.length <= queue->inline_max)
-		request.send_flags = IBV_SEND_INLINE;
+		request.send_flags |= IBV_SEND_INLINE;
 	else if (!place(verbs, local, write, &sge, &work))
 		return 0;
 	if (!write) {
-		request.send_flags = IBV_SEND_SIGNALED;
-		rdma->fence_before = queue->posted + 1;
+		rdma->last_read = rdma->fence_before = queue->posted + 1;
 	} else if (verbs_queue_pending(queue, rdma->fence_before)) {
 		/* An adapter may let a write change what an earlier read has yet to fetch. */
 		request.send_flags |= IBV_SEND_FENCE;
 	}
 	work.moved = sge.length;
+	work.write = write;
 	ptrma_verbs_queue_post(queue, &request, work);
 	return sge.length;
 }
 
 /*
  * The ack of a write comes from the adapter, perhaps before the data is in memory. A read cannot
- * pass it on the way there. Only reads are signalled, and one serves all the writes before it.
+ * pass it on the way there. One serves all the writes before it.
  */
 void ptrma_verbs_rdma_flush(struct verbs_conn *verbs)
 {
@@ -137,22 +139,26 @@ void ptrma_verbs_rdma_flush(struct verbs_conn *verbs)
 				    .send_flags = IBV_SEND_SIGNALED,
 				    .wr.rdma = { verbs->peer.probe_addr, verbs->peer.probe_rkey } };
 
-	ptrma_verbs_queue_end_stage(queue);
-	if (verbs->rdma.state == VERBS_RDMA_READY && queue->posted != queue->retired &&
-	    !verbs_queue_pending(queue, queue->signalled))
-		ptrma_verbs_queue_post(queue, &read, (struct verbs_work){ 0 });
+	ptrma_verbs_queue_end_idle_stage(queue);
+	if (verbs->rdma.state != VERBS_RDMA_READY || queue->posted == queue->retired ||
+	    verbs_queue_pending(queue, verbs->rdma.last_read))
+		return;
+	verbs->rdma.last_read = queue->posted + 1;
+	ptrma_verbs_queue_post(queue, &read, (struct verbs_work){ 0 });
 }
 
 void ptrma_verbs_rdma_ended(struct verbs_conn *verbs, uint32_t count, enum ibv_wc_status status)
 {
 	if (status == IBV_WC_SUCCESS) {
-		report_moved(verbs, count);
+		verbs->rdma.acked = count;
+		if (verbs->rdma.queue.work[(count - 1) % VERBS_DEPTH].write)
+			return;
+		ptrma_verbs_report_acked(verbs);
 		ptrma_verbs_rdma_flush(verbs);
 		verbs->conn.link->env->up->writable(&verbs->conn);
 	} else if (status == IBV_WC_REM_ACCESS_ERR) {
 		/* A stale key. The requests before this one were carried out, and none after it. */
 		verbs->conn.stats->rdma_resets++;
-		verbs->rdma.failed_at = count;
 		ptrma_verbs_queue_close(&verbs->rdma.queue);
 		ptrma_verbs_rdma_open(verbs);
 	} else {

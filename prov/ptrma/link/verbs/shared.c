@@ -9,13 +9,16 @@
 #include <stdlib.h>
 
 #define FIRST_CQ_SIZE 1024
+#define FIXED_CQ_SIZE 65536
 
 static int refuse(const char *what)
 {
 	int code = ptrma_errno();
 
 	return PTRMA_FAIL(code, DOMAIN, "verbs cannot %s: %s%s", what, fi_strerror(code),
-			  code == ENOMEM || code == EPERM ? "; see the limit on locked memory (ulimit -l)" : "");
+			  code == ENOMEM || code == EPERM
+				  ? "; see the limit on locked memory (ulimit -l)"
+				  : "");
 }
 
 struct ibv_mr *ptrma_verbs_register(struct verbs_link *link, void *base, size_t len, int access)
@@ -66,6 +69,21 @@ static int watch(struct verbs_link *link, struct ptrma_watch *watch, int fd)
 	return ptrma_loop_add(&link->link.env->loop, watch, EPOLLIN);
 }
 
+static struct ibv_cq *make_cq(const struct verbs_link *link)
+{
+	const struct verbs_device *device = &link->device;
+	struct ibv_cq *cq = device->api.ibv_create_cq(device->context, FIRST_CQ_SIZE / 2, NULL,
+						      link->channel, 0);
+
+	if (!cq || !device->api.ibv_resize_cq(cq, FIRST_CQ_SIZE))
+		return cq;
+	/* This driver cannot grow it later. */
+	device->api.ibv_destroy_cq(cq);
+	return device->api.ibv_create_cq(
+		device->context, (int)ptrma_min(FIXED_CQ_SIZE, (uint64_t)device->limits.max_cqe),
+		NULL, link->channel, 0);
+}
+
 static int make_queues(struct verbs_link *link, uint32_t receives)
 {
 	const struct verbs_device *device = &link->device;
@@ -75,9 +93,7 @@ static int make_queues(struct verbs_link *link, uint32_t receives)
 	link->channel = device->api.ibv_create_comp_channel(device->context);
 	if (!link->channel)
 		return refuse("make a completion channel");
-	link->cq = device->api.ibv_create_cq(
-		device->context, (int)ptrma_min(FIRST_CQ_SIZE, (uint64_t)device->limits.max_cqe),
-		NULL, link->channel, 0);
+	link->cq = make_cq(link);
 	if (!link->cq)
 		return refuse("make a completion queue");
 	/* With some for what a destroyed queue pair has left there. */
@@ -93,7 +109,6 @@ static int fill_receive_queue(struct verbs_link *link, uint32_t receives)
 {
 	struct ptrma_link_env *env = link->link.env;
 	size_t per_slot = env->pool.slot_size / VERBS_PACKET_SIZE;
-	struct ptrma_slot spare;
 	int ret = 0;
 
 	for (uint32_t i = 0; i < receives && !ret; i++) {
@@ -109,12 +124,8 @@ static int fill_receive_queue(struct verbs_link *link, uint32_t receives)
 						    VERBS_PACKET_SIZE);
 		ret = ptrma_verbs_post_receive(link, i);
 	}
-	/* One to send from, before regions can have used up the locked memory. */
-	if (!ret)
-		ret = ptrma_pool_take(&env->pool, PTRMA_SLOT_CONTROL, 0, &spare);
-	if (!ret)
-		ptrma_pool_give(&env->pool, &spare);
-	return ret && ret != -FI_EAGAIN ? ret : 0;
+	/* Some to send from, before regions can have used up the locked memory. */
+	return ret ? ret : ptrma_pool_provide(&env->pool, 1 + PTRMA_SLOTS_SPARED);
 }
 
 static int make_all(struct verbs_link *link)

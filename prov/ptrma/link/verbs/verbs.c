@@ -19,6 +19,9 @@ void ptrma_verbs_fail(struct verbs_conn *verbs, enum ptrma_status status)
 		return;
 	verbs->closed = true;
 	ptrma_loop_remove(&verbs->conn.link->env->loop, &verbs->socket);
+	/* A target may leave as soon as it sees a write, before the read that is to follow. */
+	if (status == PTRMA_PEER_GONE)
+		ptrma_verbs_report_acked(verbs);
 	if (verbs->confirmed)
 		verbs->confirmed(&verbs->conn, status);
 	else if (verbs->conn.owner)

@@ -20,7 +20,6 @@ struct verbs_link {
 	struct ptrma_list conns;
 	struct verbs_queue *queues; /* by number */
 	uint32_t last_serial;
-	uint64_t next_iova;
 	bool broken;
 	struct ptrma_timer resend;
 
@@ -52,6 +51,7 @@ struct verbs_work {
 	const char *staged;	/* what was read, to be copied to `result` */
 	char *result;
 	uint32_t moved; /* bytes of the user's */
+	bool write;
 };
 
 struct verbs_queue {
@@ -83,8 +83,8 @@ enum verbs_rdma_state {
 struct verbs_rdma {
 	enum verbs_rdma_state state;
 	struct verbs_queue queue;
-	uint32_t fence_before; /* the count of requests up to the user's last read */
-	uint32_t failed_at;    /* while it is opened anew */
+	/* Counts of requests, up to the last that has completed, read, and read for the user. */
+	uint32_t acked, last_read, fence_before;
 	struct verbs_key *keys;
 	const struct verbs_key *found; /* by the last ptrma_verbs_reaches() */
 	unsigned int questions;
@@ -97,6 +97,7 @@ struct verbs_conn {
 	struct verbs_offer peer;
 	ptrma_confirmed *confirmed;
 	bool counts_access, closed, refused;
+	bool opened; /* it has been given a responder */
 	uint64_t reap_due;
 
 	struct verbs_queue frames;
@@ -171,6 +172,8 @@ int ptrma_verbs_queue_stage(struct verbs_queue *queue, size_t len, enum ptrma_sl
 /* Those bytes, for the request that is posted next. */
 struct ibv_sge ptrma_verbs_queue_use_stage(struct verbs_queue *queue, size_t len);
 void ptrma_verbs_queue_end_stage(struct verbs_queue *queue);
+/* Only if no request uses it: until then more can be put there. */
+void ptrma_verbs_queue_end_idle_stage(struct verbs_queue *queue);
 
 /* Whether any of the first `count` requests is not yet retired. */
 static inline bool verbs_queue_pending(const struct verbs_queue *queue, uint32_t count)
@@ -201,6 +204,8 @@ void ptrma_verbs_rdma_opened(struct verbs_conn *verbs, struct verbs_end theirs);
 size_t ptrma_verbs_rdma(struct ptrma_conn *conn, const struct ptrma_access *access, char *local,
 			size_t len);
 void ptrma_verbs_rdma_flush(struct verbs_conn *verbs);
+/* Once the writes are known to be visible, or can no longer be read behind. */
+void ptrma_verbs_report_acked(struct verbs_conn *verbs);
 void ptrma_verbs_rdma_ended(struct verbs_conn *verbs, uint32_t count, enum ibv_wc_status status);
 
 /* keys.c */
