@@ -34,7 +34,7 @@ static void cut_tasks(uint32_t *bounds)
 	uint32_t seed = 1;
 
 	bounds[0] = 2;
-	for (int t = 0; t < tasks; t++) {
+	for (int t = 0; t < MAX_TASKS; t++) {
 		uint32_t size;
 
 		seed = seed * 1664525 + 1013904223;
