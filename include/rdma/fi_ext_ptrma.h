@@ -32,6 +32,9 @@ extern "C" {
 #define FI_PTRMA_NOSUCCEED (1ULL << 6)
 #define FI_PTRMA_ASYNC (1ULL << 7)
 
+/* In the flags of a window: its memory is what fi_ptrma_attach() adds, by virtual address. */
+#define FI_PTRMA_DYNAMIC (1ULL << 8)
+
 /* In the flags of the CQ entry that an FI_PTRMA_ASYNC call writes. */
 #define FI_PTRMA_SYNC_EVENT (1ULL << 60)
 
@@ -39,6 +42,8 @@ extern "C" {
 #define FI_PTRMA_EOWNERDEAD 130
 
 #define FI_PTRMA_CLASS_WIN (FI_PROV_SPECIFIC | 0x7077U)
+
+struct fid_ptrma_win;
 
 /* Zero is the default of every field but size. */
 struct fi_ptrma_win_attr {
@@ -50,8 +55,10 @@ struct fi_ptrma_win_attr {
 	const fi_addr_t *members; /* copied; includes the caller; NULL: 0..count-1 */
 	size_t count;		  /* 0: the whole address vector */
 	uint64_t access;	  /* 0: FI_REMOTE_READ | FI_REMOTE_WRITE */
-	uint64_t flags;		  /* none yet */
+	uint64_t flags;		  /* 0, or FI_PTRMA_DYNAMIC */
 	int timeout_ms;		  /* for blocking calls; 0 or less: none */
+	/* Called while a blocking call waits. Returns the microseconds until it is to be again. */
+	unsigned int (*idle)(struct fid_ptrma_win *win, uint64_t waited_us);
 };
 
 struct fi_ptrma_lock_state {
@@ -63,7 +70,56 @@ struct fi_ptrma_lock_state {
 	int owner_dead;	  /* requests fail until one passes FI_PTRMA_RECOVER */
 };
 
-struct fid_ptrma_win;
+/* Limits of fi_ptrma_transfer(): pieces in one call, and bytes with FI_INJECT. */
+#define FI_PTRMA_PIECES_MAX 4096
+#define FI_PTRMA_INJECT_MAX 16384
+
+enum fi_ptrma_kind {
+	FI_PTRMA_PUT,
+	FI_PTRMA_GET,
+	FI_PTRMA_ATOMIC,
+	FI_PTRMA_FETCH_ATOMIC,
+	FI_PTRMA_COMPARE_ATOMIC
+};
+
+/* What fi_ptrma_transfer() takes beside enum fi_op. They are for the pairs. */
+enum fi_ptrma_op {
+	FI_PTRMA_MINLOC = 64,
+	FI_PTRMA_MAXLOC
+};
+
+/* And beside enum fi_datatype. A pair is a C struct of a value and an index. */
+enum fi_ptrma_datatype {
+	FI_PTRMA_FLOAT16 = 64,
+	FI_PTRMA_FLOAT16_COMPLEX,
+	FI_PTRMA_FLOAT128,
+	FI_PTRMA_FLOAT128_COMPLEX,
+	FI_PTRMA_SHORT_INT,
+	FI_PTRMA_INT_INT,
+	FI_PTRMA_LONG_INT,
+	FI_PTRMA_FLOAT_INT,
+	FI_PTRMA_DOUBLE_INT,
+	FI_PTRMA_LONG_DOUBLE_INT,
+	FI_PTRMA_FLOAT_FLOAT,
+	FI_PTRMA_DOUBLE_DOUBLE
+};
+
+/* A range of the target's window, and those local buffers that the kind of transfer needs. */
+struct fi_ptrma_piece {
+	uint64_t addr;
+	size_t len; /* in bytes */
+	const void *operand, *compare;
+	void *result;
+};
+
+struct fi_ptrma_msg {
+	enum fi_ptrma_kind kind;
+	unsigned int op, datatype; /* of an atomic */
+	fi_addr_t target;
+	const struct fi_ptrma_piece *pieces; /* copied */
+	size_t count;
+	void *context;
+};
 
 struct fi_ptrma_ops_win {
 	size_t size;
@@ -88,6 +144,9 @@ struct fi_ptrma_ops_win {
 	int (*sync)(struct fid_ptrma_win *win);
 	int (*lock_query)(struct fid_ptrma_win *win, fi_addr_t target,
 			  struct fi_ptrma_lock_state *state);
+	int (*transfer)(struct fid_ptrma_win *win, const struct fi_ptrma_msg *msg, uint64_t flags);
+	int (*attach)(struct fid_ptrma_win *win, void *base, size_t len);
+	int (*detach)(struct fid_ptrma_win *win, const void *base);
 };
 
 /* Close with fi_close(&win->fid). */
@@ -165,6 +224,23 @@ static inline int fi_ptrma_win_open(struct fid_ep *ep, const struct fi_ptrma_win
 static inline void *fi_ptrma_win_base(struct fid_ptrma_win *win)
 {
 	return win->ops->base(win);
+}
+
+static inline int fi_ptrma_attach(struct fid_ptrma_win *win, void *base, size_t len)
+{
+	return win->ops->attach(win, base, len);
+}
+
+static inline int fi_ptrma_detach(struct fid_ptrma_win *win, const void *base)
+{
+	return win->ops->detach(win, base);
+}
+
+/* Posts one operation in the epoch that is open on its target. Flags: FI_COMPLETION, FI_INJECT. */
+static inline int fi_ptrma_transfer(struct fid_ptrma_win *win, const struct fi_ptrma_msg *msg,
+				    uint64_t flags)
+{
+	return win->ops->transfer(win, msg, flags);
 }
 
 /*

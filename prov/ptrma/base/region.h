@@ -5,6 +5,7 @@
 
 #include "base/hash.h"
 #include "base/heap.h"
+#include "base/ranges.h"
 #include "base/status.h"
 
 #include <stdint.h>
@@ -20,7 +21,8 @@ struct ptrma_region {
 	uint64_t key;
 	uintptr_t base;
 	struct ptrma_extent extent;
-	struct ptrma_heap_block *block; /* if the memory is mappable */
+	struct ptrma_heap_block *block;	     /* if the memory is mappable */
+	const struct ptrma_ranges *attached; /* if set, peers reach only these */
 	void *counter;	    /* counts remote writes, so each must pass through this process */
 	uint32_t published; /* its place in the shm directory, or 0 */
 	struct ptrma_export *export; /* what an adapter has of it */

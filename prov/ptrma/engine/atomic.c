@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 #include "engine/atomic.h"
 
+#include <rdma/fi_ext_ptrma.h>
+
 #define OP_COUNT (FI_MSWAP + 1)
-#define DATATYPE_COUNT (FI_UINT128 + 1)
+#define DATATYPE_COUNT (FI_PTRMA_DOUBLE_DOUBLE + 1)
 
 typedef void kernel(char *target, const char *operand, const char *compare, size_t count);
 
@@ -36,7 +38,34 @@ typedef void kernel(char *target, const char *operand, const char *compare, size
 	X(N, FI_BXOR, true, (W)t ^ (W)o) \
 	X(N, FI_MSWAP, true, ((W)o & (W)c) | ((W)t & ~(W)c))
 
-#define DATATYPES(X) \
+#ifdef __FLT16_MANT_DIG__
+#define HALVES(X) \
+	X(FI_PTRMA_FLOAT16, _Float16, _Float16, OPS_OF_REAL) \
+	X(FI_PTRMA_FLOAT16_COMPLEX, _Float16 _Complex, _Float16 _Complex, OPS_OF_ALL)
+#else
+#define HALVES(X)
+#endif
+
+#ifdef __FLT128_MANT_DIG__
+#define QUADS(X) \
+	X(FI_PTRMA_FLOAT128, _Float128, _Float128, OPS_OF_REAL) \
+	X(FI_PTRMA_FLOAT128_COMPLEX, _Float128 _Complex, _Float128 _Complex, OPS_OF_ALL)
+#else
+#define QUADS(X)
+#endif
+
+/* A value and an index. A pair ends with its index: what follows may be somebody else's. */
+#define PAIRS(X) \
+	X(FI_PTRMA_SHORT_INT, short, int) \
+	X(FI_PTRMA_INT_INT, int, int) \
+	X(FI_PTRMA_LONG_INT, long, int) \
+	X(FI_PTRMA_FLOAT_INT, float, int) \
+	X(FI_PTRMA_DOUBLE_INT, double, int) \
+	X(FI_PTRMA_LONG_DOUBLE_INT, long double, int) \
+	X(FI_PTRMA_FLOAT_FLOAT, float, float) \
+	X(FI_PTRMA_DOUBLE_DOUBLE, double, double)
+
+#define DATATYPES(X) HALVES(X) QUADS(X) \
 	X(FI_INT8, int8_t, uint32_t, OPS_OF_INTEGER) \
 	X(FI_UINT8, uint8_t, uint32_t, OPS_OF_INTEGER) \
 	X(FI_INT16, int16_t, uint32_t, OPS_OF_INTEGER) \
@@ -74,14 +103,36 @@ typedef void kernel(char *target, const char *operand, const char *compare, size
 	OPS(DEFINE_KERNEL, N, W)
 
 #define KERNEL_ENTRY(N, OP, when, value) [OP] = N##_##OP,
-#define DATATYPE_ENTRY(N, T, W, OPS) [N] = { sizeof(T), { OPS(KERNEL_ENTRY, N, W) } },
+#define DATATYPE_ENTRY(N, T, W, OPS) [N] = { sizeof(T), .kernels = { OPS(KERNEL_ENTRY, N, W) } },
+
+#define DEFINE_PAIR(N, V, I) \
+	struct N##_pair { \
+		V value; \
+		I index; \
+	}; \
+	enum { N##_SIZE = offsetof(struct N##_pair, index) + sizeof(I) }; \
+	static void N##_locate(char *target, const char *operand, unsigned int op) \
+	{ \
+		struct N##_pair t, o; \
+		memcpy(&t, target, N##_SIZE); \
+		memcpy(&o, operand, N##_SIZE); \
+		if (op != FI_ATOMIC_WRITE && \
+		    !(o.value == t.value ? o.index < t.index : \
+		      op == FI_PTRMA_MINLOC ? o.value < t.value : o.value > t.value)) \
+			return; \
+		memcpy(target, &o.value, sizeof(V)); \
+		memcpy(target + offsetof(struct N##_pair, index), &o.index, sizeof(I)); \
+	}
+#define PAIR_ENTRY(N, V, I) [N] = { N##_SIZE, .locate = N##_locate },
 
 DATATYPES(DEFINE_KERNELS)
+PAIRS(DEFINE_PAIR)
 
 static const struct {
 	size_t size;
 	kernel *kernels[OP_COUNT];
-} datatypes[DATATYPE_COUNT] = { DATATYPES(DATATYPE_ENTRY) };
+	void (*locate)(char *target, const char *operand, unsigned int op); /* of a pair */
+} datatypes[DATATYPE_COUNT] = { DATATYPES(DATATYPE_ENTRY) PAIRS(PAIR_ENTRY) };
 /* clang-format on */
 
 size_t ptrma_datatype_size(unsigned int datatype)
@@ -89,23 +140,55 @@ size_t ptrma_datatype_size(unsigned int datatype)
 	return datatype < DATATYPE_COUNT ? datatypes[datatype].size : 0;
 }
 
-bool ptrma_atomic_valid(enum ptrma_kind kind, unsigned int op, unsigned int datatype)
+bool ptrma_atomic_defined(enum ptrma_kind kind, unsigned int op, unsigned int datatype)
 {
-	if (op >= OP_COUNT || datatype >= DATATYPE_COUNT)
+	if (!ptrma_datatype_size(datatype))
 		return false;
 	if (op == FI_ATOMIC_READ)
 		return kind == PTRMA_KIND_FETCH_ATOMIC;
-	return datatypes[datatype].kernels[op] &&
+	if (datatypes[datatype].locate)
+		return kind != PTRMA_KIND_COMPARE_ATOMIC &&
+		       (op == FI_ATOMIC_WRITE || op == FI_PTRMA_MINLOC || op == FI_PTRMA_MAXLOC);
+	return op < OP_COUNT && datatypes[datatype].kernels[op] &&
 	       (op >= FI_CSWAP) == (kind == PTRMA_KIND_COMPARE_ATOMIC);
+}
+
+bool ptrma_atomic_valid(enum ptrma_kind kind, unsigned int op, unsigned int datatype)
+{
+	return datatype <= FI_UINT128 && ptrma_atomic_defined(kind, op, datatype);
+}
+
+bool ptrma_atomic_fits(unsigned int datatype, size_t len)
+{
+	size_t size = datatypes[datatype].size;
+
+	return datatypes[datatype].locate ? len == size : !(len & (size - 1));
+}
+
+static void apply_to_pair(const struct ptrma_operands *operands, char *target, size_t len)
+{
+	char old[PTRMA_ELEMENT_MAX];
+
+	memcpy(old, target, len);
+	if (operands->op != FI_ATOMIC_READ)
+		datatypes[operands->datatype].locate(target, operands->operand, operands->op);
+	if (operands->result)
+		memcpy(operands->result, old, len);
 }
 
 void ptrma_atomic_apply(const struct ptrma_operands *operands, char *target, size_t len)
 {
-	kernel *apply = datatypes[operands->datatype].kernels[operands->op];
-	/* Every size is a power of two, and a division would double a scalar's cost. */
+	/* But for pairs every size is a power of two, and a division would double a scalar's cost.
+	 */
 	int shift = __builtin_ctzl(datatypes[operands->datatype].size);
 	char old[16 * PTRMA_ELEMENT_MAX];
+	kernel *apply;
 
+	if (datatypes[operands->datatype].locate) {
+		apply_to_pair(operands, target, len);
+		return;
+	}
+	apply = datatypes[operands->datatype].kernels[operands->op];
 	if (!apply) {
 		memmove(operands->result, target, len);
 		return;

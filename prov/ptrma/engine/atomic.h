@@ -14,7 +14,12 @@
 /* 0 for an unknown type. */
 size_t ptrma_datatype_size(unsigned int datatype);
 
+/* The first is for libfabric's operations and types; the second knows the extension's too. */
 bool ptrma_atomic_valid(enum ptrma_kind kind, unsigned int op, unsigned int datatype);
+bool ptrma_atomic_defined(enum ptrma_kind kind, unsigned int op, unsigned int datatype);
+
+/* Whether a range of this length is whole elements of a known type. Pairs come one at a time. */
+bool ptrma_atomic_fits(unsigned int datatype, size_t len);
 
 struct ptrma_operands {
 	uint8_t op, datatype;

@@ -163,6 +163,10 @@ enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, u
 
 		if (!conn->ops->direct_begin(conn, &access, &piece.view))
 			return PTRMA_STEP_FRAMES;
+		if (!piece.view.local && ptrma_op_is_fine_grained(op)) {
+			conn->ops->direct_end(conn);
+			return PTRMA_STEP_FRAMES;
+		}
 		/* It must not overtake the frames before it; their answer runs the peer again. */
 		if (peer->origin.unanswered) {
 			conn->ops->direct_end(conn);

@@ -6,6 +6,7 @@
 #include "engine/wire.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 static const char *keep(char **room, const char *bytes, size_t len)
 {
@@ -35,7 +36,7 @@ void ptrma_op_begin(struct ptrma_port *port, struct ptrma_op *op)
 	port->queued_ops++;
 	port->engine->outstanding++;
 	if (op->flags & FI_INJECT) {
-		char *room = op->injected;
+		char *room = ptrma_op_is_listed(op) ? (char *)(last + 1) : op->injected;
 
 		for (struct ptrma_segment *segment = op->segments; segment <= last; segment++) {
 			segment->operand = keep(&room, segment->operand, segment->len);
@@ -90,6 +91,10 @@ void ptrma_op_complete(struct ptrma_port *port, struct ptrma_op *op)
 		--*(op->held ? &port->held_ops : &port->queued_ops);
 	if (op->flags & FI_INJECT)
 		ptrma_port_discharge(port);
+	if (ptrma_op_is_listed(op)) {
+		free(op->segments);
+		op->segments = op->own_segments;
+	}
 	/* At the front, so that the next operation finds it in the cache. */
 	ptrma_list_append(port->spare_ops.next, &op->node);
 	if (op->epoch)

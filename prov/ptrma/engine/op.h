@@ -49,9 +49,25 @@ struct ptrma_op {
 	uint64_t loan;		 /* a message that was lent: the loan completes, in its place */
 	struct ptrma_pull *pull; /* the engine's own read of a loan */
 
-	struct ptrma_segment segments[PTRMA_SEGMENT_MAX];
+	struct ptrma_segment *segments;
+	struct ptrma_segment own_segments[PTRMA_SEGMENT_MAX];
 	char injected[2 * PTRMA_INJECT_SIZE];
 };
+
+/*
+ * Its segments, with room behind them for an inject's data, are from malloc() and freed at its
+ * completion. They have one key, and may share requests.
+ */
+static inline bool ptrma_op_is_listed(const struct ptrma_op *op)
+{
+	return op->segments != op->own_segments;
+}
+
+/* Shared requests then cost less than a system call, or an adapter's transfer, for each segment. */
+static inline bool ptrma_op_is_fine_grained(const struct ptrma_op *op)
+{
+	return op->segment_count > 16 && op->len <= op->segment_count * PTRMA_KIB;
+}
 
 static inline void ptrma_cursor_advance(struct ptrma_cursor *cursor, const struct ptrma_op *op,
 					uint64_t len)

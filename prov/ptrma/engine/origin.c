@@ -3,7 +3,7 @@
 
 #include "engine/peer.h"
 
-#include "engine/request.h"
+#include "engine/pieces.h"
 
 /* Then the domain's lock is let go. The rest follows at the next poll, or by the thread. */
 #define DIRECT_BUDGET (4 * PTRMA_MIB)
@@ -84,6 +84,22 @@ static bool send_request(struct ptrma_peer *peer, struct ptrma_op *op)
 	return true;
 }
 
+static bool send_next(struct ptrma_peer *peer, struct ptrma_op *op)
+{
+	struct ptrma_request request;
+	char *frame;
+
+	if (!ptrma_op_is_listed(op) || !ptrma_pieces_next(op, &request))
+		return send_request(peer, op);
+	frame = ptrma_origin_reserve(peer, &request);
+	if (!frame)
+		return false;
+	ptrma_pieces_write(&request, op, frame);
+	ptrma_origin_commit(peer, op, &request);
+	op->next.segment += request.pieces.count;
+	return true;
+}
+
 static enum ptrma_step begin(struct ptrma_peer *peer, struct ptrma_op *op, uint64_t patience)
 {
 	const struct ptrma_origin *origin = &peer->origin;
@@ -113,7 +129,7 @@ void ptrma_origin_send(struct ptrma_peer *peer, uint64_t patience)
 		if (step == PTRMA_STEP_WAIT)
 			return;
 		while (step == PTRMA_STEP_FRAMES && !ptrma_cursor_at_end(&op->next, op)) {
-			if (!send_request(peer, op))
+			if (!send_next(peer, op))
 				return;
 		}
 		origin->unsent = op->node.next == &origin->ops
@@ -219,6 +235,19 @@ static char *place_fetched(struct ptrma_peer *peer, size_t len)
 	return place;
 }
 
+static bool take_data(struct ptrma_peer *peer, const char *data, size_t len)
+{
+	struct ptrma_op *op = awaiting(peer);
+	char *place;
+
+	if (op && len && ptrma_op_is_listed(op) && ptrma_kind_fetches(op->kind))
+		return ptrma_pieces_scatter(op, data, len);
+	place = place_fetched(peer, len);
+	if (place)
+		ptrma_copy(place, data, len);
+	return place;
+}
+
 static bool take_outcome(struct ptrma_peer *peer, const struct ptrma_reply *reply, const char *data)
 {
 	char *place;
@@ -230,10 +259,7 @@ static bool take_outcome(struct ptrma_peer *peer, const struct ptrma_reply *repl
 		return reply->status && reply->status < PTRMA_STATUS_COUNT &&
 		       answer(peer, (enum ptrma_status)reply->status);
 	case PTRMA_OUTCOME_DATA:
-		place = place_fetched(peer, reply->len);
-		if (place)
-			ptrma_copy(place, data, reply->len);
-		return place && answer(peer, PTRMA_OK);
+		return take_data(peer, data, reply->len) && answer(peer, PTRMA_OK);
 	case PTRMA_OUTCOME_BULK:
 		place = peer->conn->ops->bulk_max ? place_fetched(peer, reply->len) : NULL;
 		if (place)

@@ -175,6 +175,7 @@ int ptrma_port_add_op(struct ptrma_port *port)
 		return port->queued_ops
 			       ? -FI_EAGAIN
 			       : PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for an operation");
+	op->segments = op->own_segments;
 	ptrma_list_append(&port->spare_ops, &op->node);
 	return 0;
 }

@@ -9,7 +9,7 @@
 static bool suits_rdma(const struct ptrma_op *op)
 {
 	return (op->kind == PTRMA_KIND_WRITE || op->kind == PTRMA_KIND_READ) &&
-	       !(op->flags & FI_REMOTE_CQ_DATA) && !op->unmoved;
+	       !(op->flags & FI_REMOTE_CQ_DATA) && !op->unmoved && !ptrma_op_is_fine_grained(op);
 }
 
 enum ptrma_step ptrma_rdma_run(struct ptrma_peer *peer, struct ptrma_op *op)

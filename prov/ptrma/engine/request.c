@@ -46,10 +46,31 @@ void ptrma_request_write(const struct ptrma_request *request, const struct ptrma
 			   request->len);
 }
 
+/* The bytes from its address on that it may touch. */
+static uint64_t hull_of(const struct ptrma_request *request)
+{
+	return ptrma_request_has_pieces(request) ? request->pieces.hull : request->len;
+}
+
+static bool valid_with_pieces(const struct ptrma_request *request, size_t payload)
+{
+	if (request->kind >= PTRMA_KIND_COMPARE_ATOMIC ||
+	    (request->flags & ~(PTRMA_REQUEST_PIECES | PTRMA_REQUEST_LAST)) ||
+	    !request->pieces.hull)
+		return false;
+	if (ptrma_kind_is_atomic(request->kind) &&
+	    (!ptrma_atomic_defined(request->kind, request->op, request->datatype) ||
+	     request->pieces.hull > PTRMA_STRIPE_SPAN))
+		return false;
+	return request->len <= PTRMA_INLINE_MAX && payload == ptrma_request_payload(request);
+}
+
 bool ptrma_request_valid(const struct ptrma_request *request, size_t payload, size_t bulk_max)
 {
 	bool atomic = ptrma_kind_is_atomic(request->kind);
 
+	if (ptrma_request_has_pieces(request))
+		return valid_with_pieces(request, payload);
 	if (ptrma_kind_is_message(request->kind))
 		return (request->flags & (PTRMA_REQUEST_LAST | PTRMA_REQUEST_BULK)) ==
 			       PTRMA_REQUEST_LAST &&
@@ -62,8 +83,8 @@ bool ptrma_request_valid(const struct ptrma_request *request, size_t payload, si
 	if (ptrma_request_is_bulk(request))
 		return !atomic && !payload && request->len && request->len <= bulk_max &&
 		       !(request->flags & PTRMA_REQUEST_CQ_DATA);
-	if (atomic && (!ptrma_atomic_valid(request->kind, request->op, request->datatype) ||
-		       (request->len & (ptrma_datatype_size(request->datatype) - 1))))
+	if (atomic && (!ptrma_atomic_defined(request->kind, request->op, request->datatype) ||
+		       !ptrma_atomic_fits(request->datatype, request->len)))
 		return false;
 	return request->len <= PTRMA_INLINE_MAX && payload == ptrma_request_payload(request);
 }
@@ -71,23 +92,29 @@ bool ptrma_request_valid(const struct ptrma_request *request, size_t payload, si
 enum ptrma_status ptrma_request_check(const struct ptrma_request *request,
 				      const struct ptrma_region *region)
 {
-	uint64_t reach = request->len;
+	uint64_t reach = hull_of(request);
+	enum ptrma_status status;
 
 	if (!request->len)
 		return PTRMA_OK;
 	if (!region)
 		return PTRMA_BAD_KEY;
-	if (!(request->flags & PTRMA_REQUEST_LAST) &&
+	if (!(request->flags & (PTRMA_REQUEST_LAST | PTRMA_REQUEST_PIECES)) &&
 	    __builtin_add_overflow(reach, request->beyond, &reach))
 		return PTRMA_BAD_RANGE;
-	return ptrma_extent_check(&region->extent, request->addr, reach,
-				  ptrma_kind_rights(request->kind, request->op));
+	status = ptrma_extent_check(&region->extent, request->addr, reach,
+				    ptrma_kind_rights(request->kind, request->op));
+	if (status || !region->attached || ptrma_request_has_pieces(request))
+		return status;
+	return ptrma_ranges_cover(region->attached, request->addr, reach) ? PTRMA_OK
+									  : PTRMA_BAD_RANGE;
 }
 
 enum ptrma_status ptrma_request_probe(const struct ptrma_request *request,
 				      const struct ptrma_region *region)
 {
-	if (!request->len || !(ptrma_region_unbounded(region) || ptrma_request_is_bulk(request)))
+	if (!request->len || !((ptrma_region_unbounded(region) && !region->attached) ||
+			       ptrma_request_is_bulk(request)))
 		return PTRMA_OK;
 	return ptrma_memory_usable(ptrma_region_at(region, request->addr), request->len,
 				   ptrma_request_payload(request))
@@ -100,8 +127,8 @@ bool ptrma_request_hold(struct ptrma_engine *engine, const struct ptrma_request 
 {
 	return !ptrma_kind_is_atomic(request->kind) ||
 	       ptrma_stripes_lock(engine->env.stripes,
-				  (uintptr_t)ptrma_region_at(region, request->addr), request->len,
-				  PTRMA_HOLDER_OWNER, 0);
+				  (uintptr_t)ptrma_region_at(region, request->addr),
+				  hull_of(request), PTRMA_HOLDER_OWNER, 0);
 }
 
 void ptrma_request_release(struct ptrma_engine *engine, const struct ptrma_request *request,
@@ -110,7 +137,7 @@ void ptrma_request_release(struct ptrma_engine *engine, const struct ptrma_reque
 	if (ptrma_kind_is_atomic(request->kind))
 		ptrma_stripes_unlock(engine->env.stripes,
 				     (uintptr_t)ptrma_region_at(region, request->addr),
-				     request->len);
+				     hull_of(request));
 }
 
 void ptrma_request_apply(const struct ptrma_request *request, const struct ptrma_region *region,

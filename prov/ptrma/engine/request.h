@@ -14,9 +14,22 @@ struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_m
 void ptrma_request_write(const struct ptrma_request *request, const struct ptrma_op *op,
 			 char *frame);
 
+static inline bool ptrma_request_has_pieces(const struct ptrma_request *request)
+{
+	return request->flags & PTRMA_REQUEST_PIECES;
+}
+
+static inline size_t ptrma_request_list_len(const struct ptrma_request *request)
+{
+	return ptrma_request_has_pieces(request)
+		       ? request->pieces.count * sizeof(struct ptrma_piece)
+		       : 0;
+}
+
 static inline size_t ptrma_request_payload(const struct ptrma_request *request)
 {
-	return (size_t)request->len * ptrma_kind_inputs(request->kind, request->op);
+	return ptrma_request_list_len(request) +
+	       (size_t)request->len * ptrma_kind_inputs(request->kind, request->op);
 }
 
 static inline bool ptrma_request_is_bulk(const struct ptrma_request *request)

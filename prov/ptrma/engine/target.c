@@ -7,7 +7,7 @@
 
 #include "engine/peer.h"
 
-#include "engine/request.h"
+#include "engine/pieces.h"
 
 #include <stdlib.h>
 
@@ -69,7 +69,8 @@ void ptrma_target_report(struct ptrma_peer *peer, const struct ptrma_request *re
 	bool last = request->flags & PTRMA_REQUEST_LAST;
 
 	/* A region counts each range that is written in it. */
-	if (ptrma_request_payload(request) && region->counter && (last || !request->beyond))
+	if (request->len && ptrma_kind_inputs(request->kind, request->op) && region->counter &&
+	    (last || !request->beyond))
 		peer->port->up->region_written(region->counter);
 	if (!last)
 		return;
@@ -173,8 +174,9 @@ static bool apply(struct ptrma_peer *peer, const struct ptrma_request *request, 
 	peer->backoff = 0;
 	frame = fetches ? reserve_reply(peer, request->len) : NULL;
 	if (frame || !fetches)
-		ptrma_request_apply(request, region, payload,
-				    frame ? frame + sizeof(struct ptrma_reply) : NULL);
+		(ptrma_request_has_pieces(request) ? ptrma_pieces_apply : ptrma_request_apply)(
+			request, region, payload,
+			frame ? frame + sizeof(struct ptrma_reply) : NULL);
 	ptrma_request_release(engine, request, region);
 	if (fetches && !frame)
 		return false;
@@ -219,7 +221,9 @@ static bool serve(struct ptrma_peer *peer, const struct ptrma_request *request, 
 	if (!status && request->len) {
 		if (request->kind == PTRMA_KIND_READ && ptrma_request_is_bulk(request))
 			return stream_read(peer, request, region);
-		status = ptrma_request_probe(request, region);
+		status = ptrma_request_has_pieces(request)
+				 ? ptrma_pieces_probe(request, region, payload)
+				 : ptrma_request_probe(request, region);
 		if (!status)
 			return apply(peer, request, payload, region);
 	}

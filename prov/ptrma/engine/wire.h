@@ -27,6 +27,7 @@ enum ptrma_request_flag {
 	PTRMA_REQUEST_CQ_DATA = 1 << 2,
 	PTRMA_REQUEST_LOAN = 1 << 3,	  /* a message that is lent, or a read of one */
 	PTRMA_REQUEST_UNHURRIED = 1 << 4, /* nobody waits for its ack */
+	PTRMA_REQUEST_PIECES = 1 << 5,	  /* a list of pieces comes before the data */
 };
 
 /*
@@ -43,7 +44,15 @@ struct ptrma_request {
 		uint64_t
 			beyond; /* bytes of the range in later frames, so that it is judged whole */
 		uint64_t cq_data; /* in the last frame */
+		struct {
+			uint32_t count;
+			uint32_t hull; /* all lie within so many bytes from addr */
+		} pieces;
 	};
+};
+
+struct ptrma_piece {
+	uint32_t offset, len;
 };
 
 struct ptrma_span {

@@ -74,8 +74,9 @@ static struct fi_ops mr_fid_ops = {
 	.ops_open = ptrma_no_ops_open,
 };
 
-int ptrma_mr_open(struct ptrma_domain *domain, const void *buf, size_t len, uint64_t access,
-		  uint64_t key, struct fid_mr **out, void *context)
+int ptrma_mr_open(struct ptrma_domain *domain, const void *buf, size_t len,
+		  const struct ptrma_ranges *attached, uint64_t access, uint64_t key,
+		  struct fid_mr **out, void *context)
 {
 	struct ptrma_mr *mr;
 	int ret;
@@ -91,6 +92,7 @@ int ptrma_mr_open(struct ptrma_domain *domain, const void *buf, size_t len, uint
 	mr->region.extent =
 		(struct ptrma_extent){ domain->virtual_addresses ? (uintptr_t)buf : 0, len,
 				       access & (FI_REMOTE_READ | FI_REMOTE_WRITE) };
+	mr->region.attached = attached;
 	mr->region.key = key;
 	mr->mr = (struct fid_mr){ { FI_CLASS_MR, context, &mr_fid_ops }, NULL, mr->region.key };
 	ptrma_domain_lock(domain);
@@ -118,7 +120,7 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 		return PTRMA_FAIL(FI_EINVAL, MR, "the offset of a region must be 0");
 	if (domain->provider_keys)
 		key = atomic_fetch_add(&domain->next_key, 1) + FIRST_PROVIDER_KEY;
-	ret = ptrma_mr_open(domain, iov->iov_base, iov->iov_len, access, key, mr, context);
+	ret = ptrma_mr_open(domain, iov->iov_base, iov->iov_len, NULL, access, key, mr, context);
 	if (ret || !domain->reports_regions)
 		return ret;
 	ret = ptrma_eq_report(domain->eq, FI_MR_COMPLETE,

@@ -37,6 +37,7 @@ static int win_close(struct fid *fid)
 	ptrma_domain_lock(domain);
 	win->ep->windows--;
 	ptrma_domain_unlock(domain);
+	ptrma_ranges_clear(&win->attached);
 	ptrma_cond_destroy(&win->changed);
 	free(win);
 	return 0;
@@ -60,22 +61,27 @@ static int check_attr(const struct fi_ptrma_win_attr *attr)
 		if (((const char *)attr)[i])
 			return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "the window needs a newer ptrma");
 	}
-	if (attr->flags || (attr->members && !attr->count))
+	if ((attr->flags & ~FI_PTRMA_DYNAMIC) || (attr->members && !attr->count))
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
-				  "a window takes no flags, and a member list needs a count");
+				  "a window has an unknown flag, or a member list without a count");
+	if ((attr->flags & FI_PTRMA_DYNAMIC) && (attr->base || attr->len || attr->mr))
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "a dynamic window begins without memory");
 	return 0;
 }
 
 static int acquire_memory(struct ptrma_win *win, const struct fi_ptrma_win_attr *attr)
 {
 	struct ptrma_domain *domain = win->ep->domain;
+	const struct ptrma_ranges *attached =
+		attr->flags & FI_PTRMA_DYNAMIC ? &win->attached : NULL;
 	struct fid_mr *mr = attr->mr;
 	int ret = 0;
 
 	if (!mr && !attr->base && attr->len)
 		ret = fi_ptrma_mem_alloc(&domain->domain, attr->len, &win->allocation);
 	if (!mr && !ret) {
-		ret = ptrma_mr_open(domain, attr->base ? attr->base : win->allocation, attr->len,
+		ret = ptrma_mr_open(domain, attr->base ? attr->base : win->allocation,
+				    attached ? SIZE_MAX : attr->len, attached,
 				    attr->access ? attr->access : FI_REMOTE_READ | FI_REMOTE_WRITE,
 				    attr->key, &mr, NULL);
 		win->owns_mr = !ret;
@@ -107,6 +113,39 @@ static int open_window(struct ptrma_win *win, const struct fi_ptrma_win_attr *at
 	return ret;
 }
 
+static int check_dynamic(const struct ptrma_win *win)
+{
+	if (win->window && win->mr->region.attached)
+		return 0;
+	return PTRMA_FAIL(FI_EOPNOTSUPP, MR, "the window was not opened with FI_PTRMA_DYNAMIC");
+}
+
+int ptrma_win_attach(struct fid_ptrma_win *fid, void *base, size_t len)
+{
+	struct ptrma_win *win = ptrma_win_of(&fid->fid);
+	int ret;
+
+	ptrma_domain_lock(win->ep->domain);
+	ret = check_dynamic(win);
+	if (!ret)
+		ret = ptrma_ranges_add(&win->attached, (uintptr_t)base, len);
+	ptrma_domain_unlock(win->ep->domain);
+	return ret;
+}
+
+int ptrma_win_detach(struct fid_ptrma_win *fid, const void *base)
+{
+	struct ptrma_win *win = ptrma_win_of(&fid->fid);
+	int ret;
+
+	ptrma_domain_lock(win->ep->domain);
+	ret = check_dynamic(win);
+	if (!ret)
+		ret = ptrma_ranges_remove(&win->attached, (uintptr_t)base);
+	ptrma_domain_unlock(win->ep->domain);
+	return ret;
+}
+
 int ptrma_win_open(struct fid_ep *fid, const struct fi_ptrma_win_attr *attr,
 		   struct fid_ptrma_win **out, void *context)
 {
@@ -124,7 +163,8 @@ int ptrma_win_open(struct fid_ep *fid, const struct fi_ptrma_win_attr *attr,
 	*win = (struct ptrma_win){ .win = { { FI_PTRMA_CLASS_WIN, context, &win_fid_ops },
 					    &ptrma_win_ops },
 				   .ep = ep,
-				   .timeout_ms = attr->timeout_ms > 0 ? attr->timeout_ms : -1 };
+				   .timeout_ms = attr->timeout_ms > 0 ? attr->timeout_ms : -1,
+				   .idle = attr->idle };
 	ret = acquire_memory(win, attr);
 	if (!ret)
 		ret = open_window(win, attr);

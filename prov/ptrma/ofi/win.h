@@ -13,7 +13,9 @@ struct ptrma_win {
 	struct ptrma_mr *mr;
 	bool owns_mr;
 	void *base, *allocation;
+	struct ptrma_ranges attached; /* to a dynamic window */
 	int timeout_ms;
+	unsigned int (*idle)(struct fid_ptrma_win *win, uint64_t waited_us);
 	struct ptrma_cond changed;
 };
 
@@ -26,6 +28,10 @@ extern const struct fi_ptrma_ops_win ptrma_win_ops;
 
 int ptrma_win_open(struct fid_ep *ep, const struct fi_ptrma_win_attr *attr,
 		   struct fid_ptrma_win **win, void *context);
+
+int ptrma_win_attach(struct fid_ptrma_win *fid, void *base, size_t len);
+int ptrma_win_detach(struct fid_ptrma_win *fid, const void *base);
+int ptrma_win_transfer(struct fid_ptrma_win *fid, const struct fi_ptrma_msg *msg, uint64_t flags);
 
 /* With the lock. False if no asynchronous call with this context is pending. */
 bool ptrma_win_cancel(struct ptrma_ep *ep, void *context);

@@ -8,6 +8,9 @@
 
 #define LOCK_OPTIONS (FI_PTRMA_NOCHECK | FI_PTRMA_TRY | FI_PTRMA_RECOVER)
 
+/* Most answers come sooner, and are not held up by the user's idle function. */
+#define FIRST_IDLE (30 * PTRMA_US)
+
 enum verb {
 	LOCK,
 	UNLOCK,
@@ -130,6 +133,38 @@ static void wake_caller(struct ptrma_sync_wait *wait)
 	ptrma_cond_wake(&pending->win->changed);
 }
 
+/* Calls the user's function, and then waits as long as that allows: a poll, or a sleep. */
+static void idle(struct ptrma_win *win, struct ptrma_wait *wait, uint64_t waited, const bool *over)
+{
+	struct ptrma_domain *domain = win->ep->domain;
+	uint64_t pause;
+
+	ptrma_domain_unlock(domain);
+	pause = win->idle(&win->win, waited / PTRMA_US) * PTRMA_US;
+	ptrma_domain_lock(domain);
+	if (!pause) {
+		ptrma_progress_poll(&domain->engine);
+		return;
+	}
+	wait->deadline = ptrma_min(wait->deadline, ptrma_now() + pause);
+	while (!*over && ptrma_progress_wait(&domain->engine, wait))
+		;
+}
+
+static void block_with_idling(struct ptrma_win *win, uint64_t deadline, const bool *over)
+{
+	struct ptrma_wait wait = { .cond = &win->changed, .expects = true };
+	uint64_t start = ptrma_now();
+
+	wait.deadline = ptrma_min(deadline, start + FIRST_IDLE);
+	while (!*over && ptrma_progress_wait(&win->ep->domain->engine, &wait))
+		;
+	for (uint64_t now; !*over && (now = ptrma_now()) < deadline;) {
+		wait.deadline = deadline;
+		idle(win, &wait, now - start, over);
+	}
+}
+
 /* False at the window's timeout. */
 static bool block_until(struct ptrma_win *win, const bool *over)
 {
@@ -140,7 +175,9 @@ static bool block_until(struct ptrma_win *win, const bool *over)
 	if (*over)
 		return true;
 	wait.deadline = ptrma_deadline(win->timeout_ms);
-	while (!*over && ptrma_progress_wait(engine, &wait))
+	if (win->idle)
+		block_with_idling(win, wait.deadline, over);
+	while (!*over && !win->idle && ptrma_progress_wait(engine, &wait))
 		;
 	return *over;
 }
@@ -436,4 +473,7 @@ const struct fi_ptrma_ops_win ptrma_win_ops = {
 	.test = win_test,
 	.sync = win_sync,
 	.lock_query = win_lock_query,
+	.transfer = ptrma_win_transfer,
+	.attach = ptrma_win_attach,
+	.detach = ptrma_win_detach,
 };
