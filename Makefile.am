@@ -31,6 +31,7 @@ dist_man_MANS = \
 
 include prov/ptrma/Makefile.include
 include prov/ptrma/link/psm2/Makefile.include
+include mpi/Makefile.include
 include examples/Makefile.include
 include tests/Makefile.include
 include tests/sync/Makefile.include

@@ -44,9 +44,23 @@ PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
 PKG_CHECK_MODULES([JANSSON], [jansson], [have_jansson=yes], [have_jansson=no])
 AM_CONDITIONAL([HAVE_JANSSON], [test "$have_jansson" = yes])
-AC_ARG_VAR([MPICC], [MPI C compiler, for the examples and the MPI tests])
+AC_ARG_VAR([MPICC], [MPI C compiler, for libptrma-mpi, the examples and the MPI tests])
 AC_CHECK_PROGS([MPICC], [mpicc.openmpi mpicc])
 AM_CONDITIONAL([HAVE_MPI], [test -n "$MPICC"])
+
+AC_ARG_ENABLE([mpi-library],
+	[AS_HELP_STRING([--disable-mpi-library], [do not build libptrma-mpi, though MPICC works])])
+mpi_library=no
+AS_IF([test "$enable_mpi_library" != no && test -n "$MPICC"], [
+	AC_MSG_CHECKING([whether $MPICC builds MPI-3 programs])
+	plain_CC=$CC CC=$MPICC
+	AC_LINK_IFELSE([AC_LANG_PROGRAM([#include <mpi.h>], [return MPI_Win_sync(MPI_WIN_NULL);])],
+		[mpi_library=yes])
+	CC=$plain_CC
+	AC_MSG_RESULT([$mpi_library])])
+AS_IF([test "$enable_mpi_library" = yes && test "$mpi_library" = no],
+	[AC_MSG_ERROR([libptrma-mpi needs a working mpicc; name it in MPICC])])
+AM_CONDITIONAL([MPI_LIBRARY], [test "$mpi_library" = yes])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 WARN_CFLAGS="-Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes -Wmissing-prototypes"

@@ -3,7 +3,7 @@
  * usage: job SUITE... [-CASE TO LEAVE OUT...], in an empty directory that four ranks share
  *
  * One program for all suites, since starting an MPI takes longer than most of them. A suite is
- * messages, collectives, threads, epochs:FLAVOUR or passive:FLAVOUR.
+ * one of the table below, epochs:FLAVOUR or passive:FLAVOUR.
  */
 #include "job.h"
 
@@ -125,14 +125,24 @@ bool start_case(const char *name)
 
 static void run_suite(const char *name)
 {
+	static const struct {
+		const char *name;
+		void (*run)(void);
+	} suites[] = {
+		{ "messages", test_messages }, { "collectives", test_collectives },
+		{ "threads", test_threads },   { "datatypes", test_datatypes },
+		{ "strided", test_strided },   { "operations", test_operations },
+		{ "requests", test_requests }, { "objects", test_objects },
+		{ "misuse", test_misuse },     { "fatal", test_fatal },
+		{ "progress", test_progress }, { "window_threads", test_window_threads },
+	};
 	double start = MPI_Wtime();
+	int index = 0;
 
-	if (!strcmp(name, "messages"))
-		test_messages();
-	else if (!strcmp(name, "collectives"))
-		test_collectives();
-	else if (!strcmp(name, "threads"))
-		test_threads();
+	while (index < ARRAY_SIZE(suites) && strcmp(name, suites[index].name) != 0)
+		index++;
+	if (index < ARRAY_SIZE(suites))
+		suites[index].run();
 	else if (!strncmp(name, "epochs:", strlen("epochs:")))
 		test_epochs(strchr(name, ':') + 1);
 	else if (!strncmp(name, "passive:", strlen("passive:")))
@@ -150,7 +160,9 @@ int main(int argc, char **argv)
 
 	arguments = argv + 1;
 	/* Only where needed: the level changes what the MPI asks of the provider. */
-	wanted = has_argument("", "threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+	wanted = has_argument("", "threads") || has_argument("", "window_threads")
+			 ? MPI_THREAD_MULTIPLE
+			 : MPI_THREAD_SINGLE;
 	MPI_Init_thread(NULL, NULL, wanted, &provided);
 	MPI_Comm_rank(MPI_COMM_WORLD, &own_rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &size);

@@ -17,6 +17,16 @@ void test_collectives(void);
 void test_threads(void);
 void test_epochs(const char *flavour);
 void test_passive(const char *flavour);
+/* These ask more than the MPIs do by themselves, and are for libptrma-mpi. */
+void test_datatypes(void);
+void test_strided(void);
+void test_operations(void);
+void test_requests(void);
+void test_objects(void);
+void test_misuse(void);
+void test_fatal(void);
+void test_progress(void);
+void test_window_threads(void);
 
 int world_rank(void);
 bool is_left_out(const char *name);

@@ -96,6 +96,24 @@ use_mpich() {
 	messages=true windows=mpich
 }
 
+# With libptrma-mpi. Open MPI is as shipped and keeps off ptrma; MPICH has its messages there too.
+use_ompi4lib() {
+	use_ompi4
+	options=(--mca mtl ^ofi --mca btl "^ofi,openib,uct")
+	windows=library
+}
+
+use_ompi5lib() {
+	use_ompi5
+	options=(--mca pml ob1 --mca btl "self,sm,tcp" --mca osc ^ucx)
+	windows=library
+}
+
+use_mpichlib() {
+	use_mpich
+	windows=library
+}
+
 # Each place_HOSTS sets launcher, the command before the job's options.
 place_onehost() {
 	openmpi_use_loopback
@@ -107,8 +125,32 @@ place_twohosts() {
 	launcher=("$here/two-hosts" "$mpirun" "${two_hosts[@]}")
 }
 
+# The tests of one MPI share a binary, since building it takes as long as most of them.
+build_job() {
+	local warnings binary
+
+	binary=tests/mpi/jobs/job-$(echo "$mpicc ${WARN_CFLAGS-}" | cat - "$here"/*.[ch] | cksum | tr ' ' -)
+	if [ ! -x "$binary" ]; then
+		read -ra warnings <<<"${WARN_CFLAGS-}"
+		mkdir -p "${binary%/*}"
+		"$mpicc" -std=c11 -D_GNU_SOURCE -O1 -g -pthread "${warnings[@]}" -o "$binary.$$" \
+			"$here"/*.c
+		mv "$binary.$$" "$binary"
+	fi
+	cp "$binary" "$work/job"
+}
+
+# For $mpicc. make knows when it is out of date, and its rule is safe beside other tests.
+build_library() {
+	local library
+
+	library=tests/mpi/jobs/$(cksum <<<"$mpicc" | tr ' ' -)/libptrma-mpi.so
+	MAKEFLAGS='' make -s "$library" MPICC="$mpicc"
+	cp "$library" "$work"
+}
+
 # Makes $work, with copies of all that ranks need: without capabilities, root cannot read a user's
-# tree.
+# tree. Sets preload, the words that go before a rank's command.
 make_work_directory() {
 	command -v jq >/dev/null || lacks jq
 	work=$(mktemp -d)
@@ -116,6 +158,11 @@ make_work_directory() {
 	cp "$here/powerless" "$work"
 	[ "$provider" != ptrma ] || cp prov/ptrma/.libs/libptrma-fi.so "$work"
 	export FI_PROVIDER_PATH=$work FI_PTRMA_STATS=$work/stats TMPDIR=$work
+	preload=()
+	if [ "${windows-}" = library ]; then
+		build_library
+		preload=(env LD_PRELOAD="$work/libptrma-mpi.so")
+	fi
 }
 
 # watch SECONDS COMMAND...: most faults show as a hang.

@@ -21,10 +21,14 @@ def avoids($link):
 def avoids($link; $kind):
 	select(total(.count; $link; $kind) != 0) | "a \($kind) went by \($link)";
 
-def is_sound($ranks):
+# Each process may have had so many operations fail on purpose.
+def is_sound($ranks; $errors):
 	((map([.host, .pid]) | unique | length) as $n
 	 | select($n < $ranks) | "only \($n) processes wrote statistics"),
-	(.[] | select(.errors != 0) | "\(.errors) operations of process \(.pid) failed");
+	(.[] | select(.errors > $errors) | "\(.errors) operations of process \(.pid) failed");
+
+def is_sound($ranks):
+	is_sound($ranks; 0);
 
 # For a job on one host that was given one link.
 def only($link):
@@ -34,9 +38,31 @@ def carries_messages($link):
 	moves($link; "tagged_send"; 150000),
 	(select(all(.messages.rendezvous == 0)) | "no message went by rendezvous");
 
+# Only the extension takes locks, and no MPI calls that by itself.
+def takes_locks:
+	select(all(.locks.direct + .locks.queued == 0)) | "no lock went through libptrma-mpi";
+
+def library_carries($link; $program):
+	takes_locks, moves($link; "read", "atomic"; 150000), uses($link; "fetch_atomic"),
+	(select($program == "library")
+	 | moves_data($link), uses($link; "compare_atomic"),
+	   if $link == "tcp" then
+		select(all(.locks.bundled_operations == 0)) | "no operation shared a lock's frame"
+	   else
+		(select(all(.[].operations[]; .path != "mapped")) | "no window was mapped"),
+		(select(all(.locks.direct == 0)) | "no lock was taken directly")
+	   end);
+
+# Each process made so many gets of this size, served as many, and sent little else.
+def shares_frames($count; $bytes):
+	.[] | (select([.] | total(.bytes; "tcp"; "read") != $count * $bytes) | "\(.pid) read too little"),
+	(select(.frames_sent > 2.5 * $count) | "\(.pid) sent \(.frames_sent) frames");
+
 def carries_windows($link; $hosts; $program; $flavour; $windows):
 	if $windows == "messages" then
 		carries_messages($link), avoids($link; "write", "read")
+	elif $windows == "library" then
+		library_carries($link; $program)
 	elif $windows == "mpich" then
 		moves_data($link), uses($link; "send", "atomic", "fetch_atomic", "compare_atomic")
 	elif $hosts == "twohosts" then
@@ -59,7 +85,7 @@ def job($hosts; $program; $flavour; $messages; $windows):
 			carries_windows($link; $hosts; $program; $flavour; $windows)
 		end;
 
-	is_sound(4),
+	is_sound(4; if $program == "library" then 2 else 0 end),
 	if $hosts == "twohosts" then
 		("na", "nb") as $host | map(select(.host == $host))
 		| carries("shm", "tcp") | "\($host): \(.)"

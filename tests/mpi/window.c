@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+const char *const flavours[] = { "create", "allocate", "dynamic" };
+
 void window_open(struct window *w, const char *flavour, int words, MPI_Info info)
 {
 	MPI_Aint bytes = words * (MPI_Aint)sizeof(*w->words);

@@ -14,7 +14,10 @@ struct window {
 	bool dynamic;
 };
 
-/* Collective. The flavour is "create", "allocate" or "dynamic". */
+#define FLAVOUR_COUNT 3
+extern const char *const flavours[FLAVOUR_COUNT];
+
+/* Collective. */
 void window_open(struct window *w, const char *flavour, int words, MPI_Info info);
 void window_close(struct window *w);
 MPI_Aint window_disp(const struct window *w, int target, int word);

@@ -1,0 +1,85 @@
+/* SPDX-License-Identifier: MIT */
+#include "error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+struct meaning {
+	int code, class;
+	const char *text;
+};
+
+static struct meaning meaning_of(int code)
+{
+	static const struct meaning meanings[] = {
+		{ FI_EOPBADSTATE, MPI_ERR_RMA_SYNC,
+		  "not allowed in the epochs that are open (FI_LOG_LEVEL=warn names the rule)" },
+		{ FI_EBUSY, MPI_ERR_RMA_SYNC, "an epoch is open" },
+		{ FI_EFAULT, MPI_ERR_RMA_RANGE,
+		  "an operation reached for memory that is not attached, or not mapped" },
+		{ FI_EADDRINUSE, MPI_ERR_RMA_ATTACH, "the memory overlaps what is attached" },
+		{ FI_ENOENT, MPI_ERR_BASE, "nothing is attached at this address" },
+		{ FI_EOPNOTSUPP, MPI_ERR_OP, "the operation is not defined for the datatype" },
+		{ FI_EINVAL, MPI_ERR_ARG, "a buffer is NULL, or a range wraps around" },
+		{ FI_ENOMEM, MPI_ERR_NO_MEM, "out of memory" },
+		{ FI_ENOKEY, MPI_ERR_WIN, "the target has freed the window" },
+		{ FI_PTRMA_EOWNERDEAD, MPI_ERR_OTHER, "a process died while it held the lock" },
+	};
+
+	for (size_t i = 0; i < sizeof(meanings) / sizeof(*meanings); i++) {
+		if (meanings[i].code == -code)
+			return meanings[i];
+	}
+	return (struct meaning){ -code, code ? MPI_ERR_OTHER : MPI_SUCCESS, fi_strerror(-code) };
+}
+
+int error_class(int code)
+{
+	return meaning_of(code).class;
+}
+
+static bool is_fatal(const struct window *window)
+{
+	MPI_Errhandler handler;
+	bool fatal;
+
+	if (PMPI_Win_get_errhandler(window->handle, &handler))
+		return false;
+	fatal = handler == MPI_ERRORS_ARE_FATAL;
+#ifdef MPI_ERRORS_ABORT
+	fatal |= handler == MPI_ERRORS_ABORT;
+#endif
+	PMPI_Errhandler_free(&handler);
+	return fatal;
+}
+
+int error_raise(const struct window *window, const char *call, int class, const char *format, ...)
+{
+	char cause[256];
+	va_list args;
+
+	/* The MPI's last words would name only the class. */
+	if (is_fatal(window)) {
+		va_start(args, format);
+		vsnprintf(cause, sizeof(cause), format, args);
+		va_end(args);
+		fprintf(stderr, MESSAGE_PREFIX "%s on rank %d: %s\n", call, window->rank, cause);
+	}
+	PMPI_Win_call_errhandler(window->handle, class);
+	return class;
+}
+
+int error_raise_code(const struct window *window, const char *call, int code)
+{
+	const struct meaning meaning = meaning_of(code);
+
+	/* Each operation that failed has left an entry. */
+	fabric_poll();
+	return error_raise(window, call, meaning.class, "%s", meaning.text);
+}
+
+int error_raise_rank(const struct window *window, const char *call, int rank)
+{
+	return error_raise(window, call, MPI_ERR_RANK, "the window has %d ranks, and no rank %d",
+			   window->count, rank);
+}

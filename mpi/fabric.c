@@ -1,0 +1,166 @@
+/* SPDX-License-Identifier: MIT */
+#include "fabric.h"
+
+#include "request.h"
+
+#include <pthread.h>
+#include <rdma/fi_cm.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define HASH_NONFATAL_OOM 1
+#include <uthash.h>
+
+#define ENTRIES_AT_ONCE 16
+
+struct peer {
+	struct fabric_name name;
+	fi_addr_t address;
+	UT_hash_handle hh;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct fi_info *info;
+static struct fid_fabric *fabric;
+static struct fid_domain *domain;
+static struct fid_av *av;
+static struct fid_cq *cq;
+static struct fid_ep *ep;
+static struct peer *peers;
+
+static int find_provider(void)
+{
+	struct fi_info *hints = fi_allocinfo();
+	int ret = -FI_ENOMEM;
+
+	if (hints && (hints->fabric_attr->prov_name = strdup("ptrma"))) {
+		hints->caps = FI_RMA | FI_ATOMIC;
+		hints->ep_attr->type = FI_EP_RDM;
+		hints->domain_attr->threading = FI_THREAD_SAFE;
+		/* MPI's default order of accumulates. */
+		hints->tx_attr->msg_order = FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |
+					    FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
+		ret = fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info);
+	}
+	fi_freeinfo(hints);
+	return ret;
+}
+
+static int open_objects(const char **step)
+{
+	struct fi_av_attr av_attr = { .type = FI_AV_TABLE };
+	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_CONTEXT };
+	int ret;
+
+	*step = "cannot find the ptrma provider (see FI_PROVIDER_PATH and FI_PROVIDER)";
+	if ((ret = find_provider()))
+		return ret;
+	*step = "cannot open ptrma (FI_LOG_LEVEL=warn tells more)";
+	if ((ret = fi_fabric(info->fabric_attr, &fabric, NULL)) ||
+	    (ret = fi_domain(fabric, info, &domain, NULL)) ||
+	    (ret = fi_av_open(domain, &av_attr, &av, NULL)) ||
+	    (ret = fi_cq_open(domain, &cq_attr, &cq, NULL)) ||
+	    (ret = fi_endpoint(domain, info, &ep, NULL)) || (ret = fi_ep_bind(ep, &av->fid, 0)) ||
+	    (ret = fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_SELECTIVE_COMPLETION)))
+		return ret;
+	return fi_enable(ep);
+}
+
+#define CLOSE(object)                             \
+	do {                                      \
+		if (object)                       \
+			fi_close(&(object)->fid); \
+		(object) = NULL;                  \
+	} while (0)
+
+void fabric_close(void)
+{
+	struct peer *peer = peers;
+
+	HASH_CLEAR(hh, peers);
+	for (struct peer *next; peer; peer = next) {
+		next = peer->hh.next;
+		free(peer);
+	}
+	CLOSE(ep);
+	CLOSE(cq);
+	CLOSE(av);
+	CLOSE(domain);
+	CLOSE(fabric);
+	if (info)
+		fi_freeinfo(info);
+	info = NULL;
+}
+
+int fabric_open(struct fabric_name *own, const char **step)
+{
+	size_t len = sizeof(own->bytes);
+	int ret = 0;
+
+	pthread_mutex_lock(&lock);
+	if (!ep && (ret = open_objects(step)))
+		fabric_close();
+	pthread_mutex_unlock(&lock);
+	if (ret)
+		return ret;
+	*step = "cannot name the endpoint";
+	memset(own, 0, sizeof(*own));
+	return fi_getname(&ep->fid, own->bytes, &len);
+}
+
+static int add_peer(const struct fabric_name *name, struct peer **out)
+{
+	struct peer *peer = calloc(1, sizeof(*peer));
+
+	if (!peer)
+		return -FI_ENOMEM;
+	peer->name = *name;
+	if (fi_av_insert(av, name->bytes, 1, &peer->address, 0, NULL) != 1) {
+		free(peer);
+		return -FI_EADDRNOTAVAIL;
+	}
+	HASH_ADD(hh, peers, name, sizeof(*name), peer);
+	if (!peer->hh.tbl) {
+		free(peer);
+		return -FI_ENOMEM;
+	}
+	*out = peer;
+	return 0;
+}
+
+int fabric_address(const struct fabric_name *name, fi_addr_t *address)
+{
+	struct peer *peer;
+	int ret = 0;
+
+	pthread_mutex_lock(&lock);
+	HASH_FIND(hh, peers, name, sizeof(*name), peer);
+	if (!peer)
+		ret = add_peer(name, &peer);
+	pthread_mutex_unlock(&lock);
+	if (!ret)
+		*address = peer->address;
+	return ret;
+}
+
+int fabric_open_window(const struct fi_ptrma_win_attr *attr, struct fid_ptrma_win **win)
+{
+	return fi_ptrma_win_open(ep, attr, win, NULL);
+}
+
+/* Only requests have a context. A failed operation is reported by the call that completes it. */
+void fabric_poll(void)
+{
+	struct fi_cq_entry entries[ENTRIES_AT_ONCE];
+	ssize_t count;
+
+	do {
+		struct fi_cq_err_entry error = { 0 };
+
+		count = fi_cq_read(cq, entries, ENTRIES_AT_ONCE);
+		for (ssize_t i = 0; i < count; i++)
+			request_complete(entries[i].op_context, 0);
+		if (count == -FI_EAVAIL && fi_cq_readerr(cq, &error, 0) == 1 && error.op_context)
+			request_complete(error.op_context, -error.err);
+	} while (count == ENTRIES_AT_ONCE || count == -FI_EAVAIL);
+}

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: MIT */
+/* A datatype as a list of contiguous blocks, in the order of its type map. */
+#ifndef PTRMA_MPI_LAYOUT_H
+#define PTRMA_MPI_LAYOUT_H
+
+#include "element.h"
+#include "table.h"
+
+struct block {
+	MPI_Aint offset, len;
+};
+
+struct layout {
+	struct block *blocks; /* none is empty */
+	size_t count, capacity;
+	MPI_Aint size, extent;
+	MPI_Aint low, high; /* the bounds of the blocks */
+	struct element element;
+};
+
+/* Whether any number of copies is one block. */
+static inline bool layout_is_dense(const struct layout *layout)
+{
+	return layout->count == 1 && layout->size == layout->extent;
+}
+
+/*
+ * These return one of MPI's error classes. A layout that is begun must be cleared, whether it was
+ * filled or not.
+ */
+
+/* Appends `copies` of `part`, one extent apart. */
+int layout_append(struct layout *layout, const struct layout *part, MPI_Aint offset,
+		  MPI_Count copies);
+void layout_clear(struct layout *layout);
+
+/* flatten.c. `layout` is all zeroes. */
+int layout_flatten(MPI_Datatype type, struct layout *layout, bool *predefined);
+
+extern struct table layouts;
+int layout_add(MPI_Datatype type, const struct layout **layout);
+
+/* Flattens a datatype at its first use. The layout lasts until the datatype is freed. */
+static inline int layout_get(MPI_Datatype type, const struct layout **layout)
+{
+	*layout = table_find(&layouts, (uintptr_t)type);
+	return *layout ? MPI_SUCCESS : layout_add(type, layout);
+}
+
+#endif

@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: MIT */
+/* What every one-sided communication call comes down to. */
+#ifndef PTRMA_MPI_TRANSFER_H
+#define PTRMA_MPI_TRANSFER_H
+
+#include "window.h"
+
+struct buffer {
+	const void *address;
+	MPI_Count count;
+	MPI_Datatype type;
+};
+
+struct target {
+	int rank;
+	MPI_Aint displacement;
+	MPI_Count count;
+	MPI_Datatype type;
+};
+
+/* Only the parts that the kind has are read. */
+struct transfer {
+	const char *call;
+	enum fi_ptrma_kind kind;
+	struct target target;
+	struct buffer operand, result;
+	const void *compare;
+	MPI_Op op;
+};
+
+/* Checks and posts it. An error has been raised. */
+int transfer_post(const struct window *window, const struct transfer *transfer);
+
+#endif
