@@ -164,14 +164,17 @@ static bool thread_in_a_library(pid_t tid)
 	char line[256] = "";
 	Dl_info there, here;
 	FILE *file;
+	bool shown;
 
 	snprintf(line, sizeof(line), "/proc/%d/syscall", tid);
 	file = fopen(line, "re");
-	if (!file || !fgets(line, sizeof(line), file))
-		skip_test("this kernel does not show a thread's system call");
+	/* Where the kernel does not tell, the test takes its chance rather than not run. */
+	if (!file)
+		return false;
+	shown = fgets(line, sizeof(line), file);
 	fclose(file);
 	/* The call's number, or -1 outside one; the last word is the program counter. */
-	if (isdigit(line[0]))
+	if (!shown || isdigit(line[0]))
 		return false;
 	if (line[0] != '-' || !dladdr((void *)strtoull(strrchr(line, ' '), NULL, 16), &there))
 		return true;
