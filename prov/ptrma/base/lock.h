@@ -4,6 +4,8 @@
  *
  * A polling application releases and retakes it within nanoseconds, which would starve a thread
  * that has to be woken first. So the progress thread closes a gate behind which callers queue.
+ *
+ * It is a bare futex, because glibc's mutex cost a sixth of a put to mapped memory.
  */
 #ifndef PTRMA_BASE_LOCK_H
 #define PTRMA_BASE_LOCK_H
@@ -14,8 +16,14 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+enum ptrma_lock_state {
+	PTRMA_LOCK_FREE,
+	PTRMA_LOCK_HELD,
+	PTRMA_LOCK_AWAITED, /* held, and somebody may be asleep on it */
+};
+
 struct ptrma_lock {
-	pthread_mutex_t mutex;
+	_Atomic uint32_t state;
 	pthread_mutex_t gate; /* taken before the mutex */
 	/* Both are hints about fairness and order nothing. */
 	atomic_bool gate_closed;
@@ -26,20 +34,33 @@ void ptrma_lock_init(struct ptrma_lock *lock);
 void ptrma_lock_destroy(struct ptrma_lock *lock);
 void ptrma_lock_contended(struct ptrma_lock *lock);
 void ptrma_lock_ahead(struct ptrma_lock *lock);
+void ptrma_lock_wake(struct ptrma_lock *lock);
+
+/* Acquire here and release in ptrma_unlock() order the domain's data between holders. */
+static inline bool ptrma_lock_try(struct ptrma_lock *lock)
+{
+	uint32_t state = PTRMA_LOCK_FREE;
+
+	return atomic_compare_exchange_strong_explicit(&lock->state, &state, PTRMA_LOCK_HELD,
+						       memory_order_acquire, memory_order_relaxed);
+}
 
 static inline void ptrma_lock(struct ptrma_lock *lock)
 {
-	if (atomic_load_explicit(&lock->gate_closed, memory_order_relaxed) ||
-	    pthread_mutex_trylock(&lock->mutex))
+	if (atomic_load_explicit(&lock->gate_closed, memory_order_relaxed) || !ptrma_lock_try(lock))
 		ptrma_lock_contended(lock);
 }
 
 static inline void ptrma_unlock(struct ptrma_lock *lock)
 {
-	pthread_mutex_unlock(&lock->mutex);
+	if (atomic_exchange_explicit(&lock->state, PTRMA_LOCK_FREE, memory_order_release) ==
+	    PTRMA_LOCK_AWAITED)
+		ptrma_lock_wake(lock);
 }
 
-/* For the way out of a process, where this very thread may be the holder. */
+/* These two are for the way out of a process, where this very thread may be the holder. */
+bool ptrma_lock_at_exit(struct ptrma_lock *lock, uint64_t patience);
+
 static inline bool ptrma_lock_within(pthread_mutex_t *mutex, uint64_t patience)
 {
 	struct timespec until = ptrma_wall_clock_in(patience);
@@ -52,28 +73,22 @@ static inline bool ptrma_lock_wanted(struct ptrma_lock *lock)
 	return atomic_load_explicit(&lock->callers_waiting, memory_order_relaxed);
 }
 
-/* A condition under that mutex, which costs one test to signal while nobody waits. */
+/* A condition under that mutex, which costs one test to signal while nobody sleeps. Zero at first.
+ */
 struct ptrma_cond {
-	pthread_cond_t cond;
-	unsigned int waiters;
+	uint32_t wakes;	       /* a futex, which only the kernel reads without the mutex */
+	unsigned int sleepers; /* since the last wake-up; those before count as callers that wait */
 	struct ptrma_lock *lock;
-	bool woken; /* and counted as a caller that waits for the lock */
 };
-
-void ptrma_cond_init(struct ptrma_cond *cond);
-void ptrma_cond_destroy(struct ptrma_cond *cond);
 
 /* False once the deadline has passed. May return early: test the condition again. */
 bool ptrma_cond_wait(struct ptrma_cond *cond, struct ptrma_lock *lock, uint64_t deadline);
+void ptrma_cond_wake_sleepers(struct ptrma_cond *cond);
 
 static inline void ptrma_cond_wake(struct ptrma_cond *cond)
 {
-	if (!cond->waiters)
-		return;
-	if (!cond->woken)
-		atomic_fetch_add_explicit(&cond->lock->callers_waiting, 1, memory_order_relaxed);
-	cond->woken = true;
-	pthread_cond_broadcast(&cond->cond);
+	if (cond->sleepers)
+		ptrma_cond_wake_sleepers(cond);
 }
 
 #endif

@@ -17,7 +17,6 @@ struct ptrma_slot_state {
 void ptrma_pool_init(struct ptrma_pool *pool, struct ptrma_lock *lock)
 {
 	*pool = (struct ptrma_pool){ .lock = lock, .first_free = NO_SLOT };
-	ptrma_cond_init(&pool->given);
 	ptrma_list_init(&pool->registrars);
 }
 
@@ -43,7 +42,6 @@ void ptrma_pool_destroy(struct ptrma_pool *pool)
 		free(pool->blocks[block]);
 	free(pool->blocks);
 	free(pool->states);
-	ptrma_cond_destroy(&pool->given);
 }
 
 int ptrma_pool_tune(struct ptrma_pool *pool, size_t slot_size, uint32_t count, size_t align)

@@ -21,6 +21,13 @@ _Static_assert(sizeof(void *) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 #define PTRMA_SECOND (1000 * PTRMA_MS)
 #define PTRMA_NEVER UINT64_MAX
 
+/*
+ * A call that is worth a copy of all that it uses, so that checks of constant arguments fall away;
+ * and what such a copy is to leave out. Across files this needs link-time optimization.
+ */
+#define PTRMA_SPECIALIZED __attribute__((flatten))
+#define PTRMA_OUT_OF_LINE __attribute__((noinline))
+
 static inline uint64_t ptrma_min(uint64_t a, uint64_t b)
 {
 	return a < b ? a : b;

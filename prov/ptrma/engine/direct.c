@@ -144,6 +144,7 @@ static bool account(struct ptrma_peer *peer, struct ptrma_op *op, enum ptrma_pat
 		    size_t len)
 {
 	peer->backoff = 0;
+	peer->port->engine->progress.toiled = true;
 	peer->origin.budget -= ptrma_min(len, peer->origin.budget);
 	op->path = path;
 	op->status = (enum ptrma_status)status;

@@ -119,7 +119,7 @@ void ptrma_engines_abandon(void)
 	for (struct ptrma_engine *engine; (engine = unlist_any());) {
 		if (ptrma_engine_inherited(engine))
 			continue;
-		if (ptrma_lock_within(&engine->lock.mutex, PTRMA_SECOND)) {
+		if (ptrma_lock_at_exit(&engine->lock, PTRMA_SECOND)) {
 			/* Each lets go of the lock, so the list can change. */
 			for (struct ptrma_port *port; (port = unfinished_port(engine));)
 				ptrma_port_finish(port);
@@ -135,7 +135,7 @@ bool ptrma_engine_inherited(const struct ptrma_engine *engine)
 	return engine->generation != ptrma_fork_generation();
 }
 
-void ptrma_engine_run_ready(struct ptrma_engine *engine)
+PTRMA_OUT_OF_LINE void ptrma_engine_run_ready(struct ptrma_engine *engine)
 {
 	for (;;) {
 		if (!ptrma_list_empty(&engine->ready)) {
@@ -164,6 +164,7 @@ bool ptrma_engine_poll(struct ptrma_engine *engine, uint64_t now)
 
 		if (link && link->ops->poll && link->ops->poll(link, now)) {
 			any = true;
+			engine->progress.toiled |= !link->ops->same_host;
 			ptrma_engine_settle(engine);
 		}
 	}

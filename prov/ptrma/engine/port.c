@@ -21,7 +21,6 @@ int ptrma_port_open(struct ptrma_port *port, struct ptrma_engine *engine,
 	port->station.accepted = ptrma_peer_accepted;
 	ptrma_list_init(&port->peers);
 	ptrma_list_init(&port->spare_ops);
-	ptrma_cond_init(&port->discharged);
 	ptrma_list_append(&engine->ports, &port->node);
 	return 0;
 }
@@ -97,7 +96,6 @@ void ptrma_port_close(struct ptrma_port *port)
 	free(port->by_addr);
 	while (!ptrma_list_empty(&port->spare_ops))
 		free(ptrma_list_pop(&port->spare_ops, struct ptrma_op, node));
-	ptrma_cond_destroy(&port->discharged);
 	ptrma_list_remove(&port->node);
 	/* Slots that this freed may have woken other ports' peers. */
 	ptrma_engine_settle(port->engine);
@@ -121,7 +119,8 @@ static struct ptrma_peer **place_for(struct ptrma_port *port, fi_addr_t addr)
 	return port->by_addr[page] ? &port->by_addr[page][addr % PTRMA_PEERS_PER_PAGE] : NULL;
 }
 
-int ptrma_port_bind_peer(struct ptrma_port *port, fi_addr_t addr, struct ptrma_peer **peer)
+PTRMA_OUT_OF_LINE int ptrma_port_bind_peer(struct ptrma_port *port, fi_addr_t addr,
+					   struct ptrma_peer **peer)
 {
 	const struct ptrma_name *name = port->up->name_of(port, addr);
 	struct ptrma_peer **place;

@@ -13,6 +13,9 @@
 #define DENSE_FOR (50 * PTRMA_US)
 #define LAPSE_GAP (60 * PTRMA_US)
 #define LEASE_CHECK_MS 1
+/* The clock costs as much as an empty poll. While it moves this little, so many go without. */
+#define BRISK_GAP (4 * PTRMA_US)
+#define UNTIMED_POLLS 15
 
 /* Requests this close together make the thread wait LINGER_GAP for another, instead of sleeping. */
 #define LINGER_AFTER (150 * PTRMA_US)
@@ -89,29 +92,46 @@ static void take_lease(struct ptrma_engine *engine)
 	}
 }
 
-void ptrma_progress_poll(struct ptrma_engine *engine)
+/* Returns whether the lease has begun or ended. */
+static bool judge_pace(struct ptrma_engine *engine, uint64_t now)
 {
 	struct ptrma_progress *progress = &engine->progress;
-	uint64_t now = ptrma_now(), gap = since_poll(progress, now);
-	bool busy = true;
+	uint64_t gap = since_poll(progress, now);
 
 	if (gap >= LAPSE_GAP)
 		progress->dense_for = 0;
 	else if (gap <= DENSE_GAP)
 		progress->dense_for += gap;
 	atomic_store_explicit(&progress->last_poll, now, memory_order_relaxed);
+	progress->untimed_polls = gap < BRISK_GAP ? UNTIMED_POLLS : 0;
 	if (progress->leased && !progress->dense_for)
 		arm(engine);
 	else if (!progress->leased && progress->dense_for >= DENSE_FOR)
 		take_lease(engine);
 	else
-		busy = !ptrma_list_empty(&engine->stalled);
+		return false;
+	return true;
+}
+
+PTRMA_OUT_OF_LINE void ptrma_progress_poll(struct ptrma_engine *engine)
+{
+	struct ptrma_progress *progress = &engine->progress;
+	bool timed = !progress->leased || !progress->untimed_polls;
+	bool busy = !ptrma_list_empty(&engine->stalled);
+
+	if (timed)
+		busy |= judge_pace(engine, ptrma_now());
+	else
+		progress->untimed_polls--;
 	if (!ptrma_list_empty(&progress->delayed)) {
 		run_delayed(engine, PTRMA_NEVER);
 		busy = true;
 	}
+	progress->toiled = false;
+	busy |= ptrma_engine_poll(engine,
+				  atomic_load_explicit(&progress->last_poll, memory_order_relaxed));
 	/* Time spent in here is no gap. */
-	if (ptrma_engine_poll(engine, now) || busy)
+	if (progress->toiled || (busy && !(progress->leased && progress->untimed_polls)))
 		atomic_store_explicit(&progress->last_poll, ptrma_now(), memory_order_relaxed);
 }
 

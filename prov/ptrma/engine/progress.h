@@ -27,6 +27,8 @@ struct ptrma_progress {
 	 */
 	_Atomic uint64_t last_poll;
 	uint64_t dense_for;
+	unsigned int untimed_polls;
+	bool toiled; /* the present poll has done something that may take long */
 	bool leased;
 	bool checking; /* the thread's present sleep ends in time to check a lease */
 	struct ptrma_list delayed;

@@ -131,7 +131,6 @@ static int cntr_close(struct fid *fid)
 	if (ret <= 0)
 		return ret;
 	ptrma_waiter_close(&cntr->waiter);
-	ptrma_cond_destroy(&cntr->changed);
 	free(cntr);
 	return 0;
 }
@@ -175,7 +174,6 @@ int ptrma_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct
 		free(cntr);
 		return ret;
 	}
-	ptrma_cond_init(&cntr->changed);
 	ptrma_domain_adopt(cntr->domain);
 	*out = &cntr->cntr;
 	return 0;

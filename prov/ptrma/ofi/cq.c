@@ -10,7 +10,7 @@
 #define MIN_LIMIT 4096
 #define MAX_LIMIT (16 * PTRMA_MIB)
 
-bool ptrma_cq_grow(struct ptrma_cq *cq)
+PTRMA_OUT_OF_LINE bool ptrma_cq_grow(struct ptrma_cq *cq)
 {
 	struct ptrma_completion *ring = malloc(2 * cq->capacity * sizeof(*ring));
 
@@ -52,11 +52,15 @@ static ssize_t take(struct ptrma_cq *cq, char *buf, size_t count, fi_addr_t *sou
 	}
 	if (cq->ring[cq->head].status)
 		return -FI_EAVAIL;
-	for (; taken < count && cq->count && !cq->ring[cq->head].status; taken++) {
-		ptrma_copy(buf + taken * cq->entry_size, &cq->ring[cq->head].entry, cq->entry_size);
-		if (sources)
-			sources[taken] = cq->ring[cq->head].source;
+	for (count = ptrma_min(count, cq->count); taken < count; taken++) {
+		const struct ptrma_completion *first = &cq->ring[cq->head];
+
+		if (first->status)
+			break;
 		drop_first(cq);
+		ptrma_copy(buf + taken * cq->entry_size, &first->entry, cq->entry_size);
+		if (sources)
+			sources[taken] = first->source;
 	}
 	after_reading(cq);
 	return (ssize_t)taken;
@@ -76,7 +80,7 @@ static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_
 	return ret;
 }
 
-static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
+PTRMA_SPECIALIZED static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 {
 	return cq_readfrom(fid, buf, count, NULL);
 }
@@ -215,7 +219,6 @@ static void destroy(struct ptrma_cq *cq)
 {
 	for (; cq->count; drop_first(cq))
 		free(cq->ring[cq->head].stranger);
-	ptrma_cond_destroy(&cq->changed);
 	free(cq->ring);
 	free(cq);
 }
@@ -283,7 +286,6 @@ int ptrma_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 	cq->cq = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq_ops };
 	cq->domain = ptrma_domain_of(&domain->fid);
 	cq->entry_size = entry_sizes[attr->format];
-	ptrma_cond_init(&cq->changed);
 	cq->has_threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
 	ret = ptrma_waiter_open(&cq->waiter, attr->wait_obj, attr->wait_set, cq_look);
 	if (ret) {

@@ -114,7 +114,6 @@ static int domain_close(struct fid *fid)
 				  domain->children);
 	ptrma_engine_close(&domain->engine);
 	ptrma_eq_unbind(domain->eq);
-	ptrma_cond_destroy(&domain->drained);
 	atomic_fetch_sub(&domain->fabric->children, 1);
 	free(domain->auth_key);
 	free(domain);
@@ -190,7 +189,6 @@ int ptrma_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 					      &ptrma_mr_ops };
 	domain->fabric = container_of(fabric, struct ptrma_fabric, fabric);
 	domain->addr_format = info->addr_format;
-	ptrma_cond_init(&domain->drained);
 	ptrma_works_init(domain);
 	atomic_fetch_add(&domain->fabric->children, 1);
 	*out = &domain->domain;

@@ -163,7 +163,6 @@ static void destroy(struct ptrma_eq *eq)
 {
 	while (!ptrma_list_empty(&eq->events))
 		free(ptrma_list_pop(&eq->events, struct event, node));
-	ptrma_cond_destroy(&eq->changed);
 	ptrma_lock_destroy(&eq->lock);
 	free(eq);
 }
@@ -219,7 +218,6 @@ int ptrma_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid
 	eq->writable = attr->flags & FI_WRITE;
 	eq->limit = ptrma_max(attr->size, MIN_LIMIT);
 	ptrma_lock_init(&eq->lock);
-	ptrma_cond_init(&eq->changed);
 	ptrma_list_init(&eq->events);
 	ret = ptrma_waiter_open(&eq->waiter, attr->wait_obj, attr->wait_set, eq_look);
 	if (ret) {

@@ -220,7 +220,6 @@ static int set_close(struct fid *fid)
 	ptrma_fd_close(&set->fd);
 	pthread_cond_destroy(&set->user_cond);
 	pthread_mutex_destroy(&set->user_mutex);
-	ptrma_cond_destroy(&set->risen);
 	ptrma_lock_destroy(&set->state);
 	pthread_mutex_destroy(&set->members_lock);
 	free(set);
@@ -253,7 +252,6 @@ static struct ptrma_waitset *create_set(enum fi_wait_obj type)
 	pthread_mutex_init(&set->members_lock, NULL);
 	ptrma_list_init(&set->members);
 	ptrma_lock_init(&set->state);
-	ptrma_cond_init(&set->risen);
 	pthread_mutex_init(&set->user_mutex, NULL);
 	pthread_cond_init(&set->user_cond, NULL);
 	return set;

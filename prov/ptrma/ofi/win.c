@@ -38,7 +38,6 @@ static int win_close(struct fid *fid)
 	win->ep->windows--;
 	ptrma_domain_unlock(domain);
 	ptrma_ranges_clear(&win->attached);
-	ptrma_cond_destroy(&win->changed);
 	free(win);
 	return 0;
 }
@@ -173,7 +172,6 @@ int ptrma_win_open(struct fid_ep *fid, const struct fi_ptrma_win_attr *attr,
 		free(win);
 		return ret;
 	}
-	ptrma_cond_init(&win->changed);
 	*out = &win->win;
 	return 0;
 }
