@@ -114,7 +114,7 @@ static struct ptrma_conn *enter_latch(struct ptrma_epoch *epoch, struct ptrma_la
 		       : NULL;
 }
 
-static enum ptrma_grab grab(struct ptrma_epoch *epoch)
+PTRMA_SPECIALIZED static enum ptrma_grab grab(struct ptrma_epoch *epoch)
 {
 	struct ptrma_latch_view view = { .place = 0 };
 	struct ptrma_conn *conn = enter_latch(epoch, &view);

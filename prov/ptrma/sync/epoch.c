@@ -146,19 +146,40 @@ static void decide(struct ptrma_epoch *epoch, enum ptrma_epoch_state state)
 	ptrma_sync_touch(sync);
 }
 
+static void try_latch(struct ptrma_epoch *epoch)
+{
+	enum ptrma_grab grab = epoch->sync->actions->grab(epoch);
+
+	epoch->tried = true;
+	epoch->direct = grab == PTRMA_GRAB_TAKEN;
+	epoch->urgent |= grab == PTRMA_GRAB_CONTENDED;
+}
+
+bool ptrma_epoch_begin_at_once(struct ptrma_epoch *epoch)
+{
+	struct ptrma_sync *sync = epoch->sync;
+
+	/* It has no earlier request to follow, and is all that the agenda has to do. */
+	if (epoch->kind != PTRMA_EPOCH_LOCK || !ptrma_list_empty(&sync->agenda->turns) ||
+	    sync->agenda->epochs.next != &epoch->due)
+		return false;
+	try_latch(epoch);
+	if (!epoch->direct)
+		return false;
+	ptrma_list_remove(&epoch->due);
+	sync->ungranted--;
+	epoch->state = PTRMA_EPOCH_GRANTED;
+	return true;
+}
+
 static void request_lock(struct ptrma_epoch *epoch)
 {
 	const struct ptrma_sync_actions *actions = epoch->sync->actions;
 
 	if (epoch->kind == PTRMA_EPOCH_LOCK && !ptrma_turn_has_come(&epoch->turn))
 		return;
-	if (!epoch->tried) {
-		enum ptrma_grab grab = actions->grab(epoch);
-
-		epoch->tried = true;
-		epoch->direct = grab == PTRMA_GRAB_TAKEN;
-		epoch->urgent |= grab == PTRMA_GRAB_CONTENDED;
-	}
+	if (!epoch->tried)
+		try_latch(epoch);
 	if (epoch->direct) {
 		decide(epoch, PTRMA_EPOCH_GRANTED);
 	} else if (epoch->urgent) {
@@ -229,6 +250,32 @@ static void abandon(struct ptrma_epoch *epoch)
 	}
 }
 
+static void recycle(struct ptrma_epoch *epoch)
+{
+	struct ptrma_sync *sync = epoch->sync;
+
+	ptrma_list_remove(&epoch->due);
+	ptrma_list_remove(&epoch->node);
+	if (sync->spare_count >= SPARE_MAX) {
+		free(epoch);
+		return;
+	}
+	ptrma_list_append(sync->spare.next, &epoch->node);
+	sync->spare_count++;
+}
+
+enum ptrma_status ptrma_epoch_end_at_once(struct ptrma_epoch *epoch)
+{
+	struct ptrma_sync *sync = epoch->sync;
+	enum ptrma_status status = sync->actions->drop(epoch);
+
+	epoch->member->epoch = NULL;
+	recycle(epoch);
+	if (ptrma_list_empty(&sync->open))
+		sync->mode = PTRMA_MODE_NONE;
+	return status;
+}
+
 static void finish(struct ptrma_epoch *epoch)
 {
 	struct ptrma_sync *sync = epoch->sync;
@@ -243,16 +290,8 @@ static void finish(struct ptrma_epoch *epoch)
 	epoch->closer = NULL;
 	epoch->then = NULL;
 	ptrma_sync_touch(sync);
-	if (epoch->watchers)
-		return;
-	ptrma_list_remove(&epoch->due);
-	ptrma_list_remove(&epoch->node);
-	if (sync->spare_count >= SPARE_MAX) {
-		free(epoch);
-		return;
-	}
-	ptrma_list_append(sync->spare.next, &epoch->node);
-	sync->spare_count++;
+	if (!epoch->watchers)
+		recycle(epoch);
 }
 
 void ptrma_epoch_advance(struct ptrma_epoch *epoch)

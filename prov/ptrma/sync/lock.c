@@ -3,6 +3,20 @@
 
 #include "sync/parts.h"
 
+static int done_at_once(struct ptrma_sync_wait *wait, enum ptrma_status status)
+{
+	wait->status = status;
+	wait->done(wait);
+	return 0;
+}
+
+/* Granted, with nothing under way, to report or waiting for it. */
+static bool at_rest(const struct ptrma_epoch *epoch)
+{
+	return epoch->state == PTRMA_EPOCH_GRANTED && !epoch->ops && !epoch->failure &&
+	       !epoch->error && ptrma_list_empty(&epoch->sync->waits);
+}
+
 static int check_lock(struct ptrma_sync *sync, uint32_t rank)
 {
 	const struct ptrma_member *member = ptrma_member_find(sync, rank);
@@ -39,6 +53,8 @@ int ptrma_sync_lock(struct ptrma_sync *sync, uint32_t rank, uint64_t flags, uint
 				 flags & FI_PTRMA_NOCHECK ? PTRMA_EPOCH_FREE : PTRMA_EPOCH_LOCK,
 				 flags);
 	epoch->urgent = needs_grant;
+	if (ptrma_epoch_begin_at_once(epoch))
+		return done_at_once(wait, PTRMA_OK);
 	if (epoch->kind == PTRMA_EPOCH_LOCK)
 		ptrma_turn_join(&epoch->turn, sync, epoch, thread);
 	ptrma_wait_add(sync, wait, needs_grant ? PTRMA_GOAL_GRANT : PTRMA_GOAL_NONE,
@@ -62,6 +78,8 @@ int ptrma_sync_unlock(struct ptrma_sync *sync, uint32_t rank, struct ptrma_sync_
 		return PTRMA_MISUSE("unlock of one target within lock_all");
 	if (sync->mode != PTRMA_MODE_LOCKS || !epoch)
 		return PTRMA_MISUSE("unlock without a lock on member %u", rank);
+	if (epoch->direct && at_rest(epoch))
+		return done_at_once(wait, ptrma_epoch_end_at_once(epoch));
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_CLOSE, NULL);
 	ptrma_epoch_close(epoch, wait);
 	ptrma_agenda_run(sync->agenda);
@@ -86,6 +104,8 @@ int ptrma_sync_flush(struct ptrma_sync *sync, uint32_t rank, bool local,
 		return PTRMA_MISUSE("flush without a lock on member %u", rank);
 	if (!epoch && ptrma_sync_epoch_for(sync, rank, &epoch))
 		return -FI_ENOMEM;
+	if (at_rest(epoch) && !sync->all.pending)
+		return done_at_once(wait, PTRMA_OK);
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_FLUSH, epoch);
 	wait->local = local;
 	include(wait, epoch);

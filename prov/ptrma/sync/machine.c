@@ -53,7 +53,7 @@ static void advance(struct ptrma_sync *sync)
 		destroy(sync);
 }
 
-void ptrma_agenda_run(struct ptrma_agenda *agenda)
+PTRMA_OUT_OF_LINE void ptrma_agenda_run(struct ptrma_agenda *agenda)
 {
 	if (agenda->running)
 		return;

@@ -10,6 +10,7 @@
 #include "base/hash.h"
 #include "base/list.h"
 #include "base/status.h"
+#include "base/util.h"
 
 #include <rdma/fi_ext_ptrma.h>
 

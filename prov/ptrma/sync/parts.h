@@ -61,6 +61,10 @@ struct ptrma_epoch *ptrma_epoch_open(struct ptrma_sync *sync, struct ptrma_membe
 				     enum ptrma_epoch_kind kind, uint64_t flags);
 void ptrma_epoch_close(struct ptrma_epoch *epoch, struct ptrma_sync_wait *closer);
 void ptrma_epoch_advance(struct ptrma_epoch *epoch);
+/* A free latch needs no agenda. The first is for a new epoch, the second for a direct one at rest.
+ */
+bool ptrma_epoch_begin_at_once(struct ptrma_epoch *epoch);
+enum ptrma_status ptrma_epoch_end_at_once(struct ptrma_epoch *epoch);
 void ptrma_epoch_hurry(struct ptrma_epoch *epoch);
 void ptrma_turn_join(struct ptrma_turn *turn, struct ptrma_sync *sync, struct ptrma_epoch *epoch,
 		     uintptr_t thread);

@@ -149,8 +149,8 @@ static void leave_closing_epochs(struct ptrma_sync *sync, struct ptrma_sync_wait
 	}
 }
 
-void ptrma_sync_give_up(struct ptrma_sync *sync, struct ptrma_sync_wait *wait,
-			enum ptrma_status status)
+PTRMA_OUT_OF_LINE void ptrma_sync_give_up(struct ptrma_sync *sync, struct ptrma_sync_wait *wait,
+					  enum ptrma_status status)
 {
 	if (wait->goal == PTRMA_GOAL_GRANT) {
 		wait->epoch->abandoned = true;
