@@ -51,7 +51,8 @@ static bool may_pin(const struct ptrma_region *region)
 {
 	uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
 
-	return !region->counter && region->extent.len && region->extent.len <= memory / 2;
+	return !region->counter && !region->attached && region->extent.len &&
+	       region->extent.len <= memory / 2;
 }
 
 /*
