@@ -67,5 +67,24 @@ WARN_CFLAGS="-Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes -W
 AS_IF([test "$enable_werror" = yes], [WARN_CFLAGS="$WARN_CFLAGS -Werror"])
 AC_SUBST([WARN_CFLAGS])
 
+# PTRMA_TRY_CFLAG(variable, flag)
+AC_DEFUN([PTRMA_TRY_CFLAG], [
+	AC_MSG_CHECKING([whether $CC takes $2])
+	saved_CFLAGS=$CFLAGS
+	CFLAGS="$CFLAGS -Werror $2"
+	AC_LINK_IFELSE([AC_LANG_SOURCE([int main(void) { return 0; }])],
+		       [AC_MSG_RESULT([yes]); $1="$$1 $2"], [AC_MSG_RESULT([no])])
+	CFLAGS=$saved_CFLAGS
+	AC_SUBST([$1])
+])
+PTRMA_TRY_CFLAG([SPEED_CFLAGS], [-fno-plt])
+# gcc clears and copies structures with "rep", which takes longer to start than a put to finish.
+inline_strategy=vector_loop:512:noalign,libcall:-1:noalign
+PTRMA_TRY_CFLAG([SPEED_CFLAGS], [-mmemset-strategy=$inline_strategy])
+PTRMA_TRY_CFLAG([SPEED_CFLAGS], [-mmemcpy-strategy=$inline_strategy])
+AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [build faster, for slower small operations])])
+# The second flag is gcc's alone: clang's objects need an ar and a linker that may not be there.
+AS_IF([test "$enable_lto" != no], [PTRMA_TRY_CFLAG([LTO_CFLAGS], [-flto=auto -flto-partition=balanced])])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

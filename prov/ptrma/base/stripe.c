@@ -110,7 +110,8 @@ static bool try_word(_Atomic uint32_t *word, uint32_t value)
 						       memory_order_acquire, memory_order_relaxed);
 }
 
-static bool wait_for_word(_Atomic uint32_t *word, uint32_t holder, uint64_t patience)
+PTRMA_OUT_OF_LINE static bool wait_for_word(_Atomic uint32_t *word, uint32_t holder,
+					    uint64_t patience)
 {
 	uint64_t now = ptrma_now(), spin_end = now + SPIN, deadline = spin_end + patience;
 

@@ -7,9 +7,7 @@
 #include <stdbool.h>
 
 #include "base/stats.h"
-
-/* The largest element. */
-#define PTRMA_ELEMENT_MAX 32
+#include "engine/kernels.h"
 
 /* 0 for an unknown type. */
 size_t ptrma_datatype_size(unsigned int datatype);

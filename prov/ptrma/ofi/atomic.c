@@ -55,9 +55,10 @@ static ssize_t post_msg(struct fid_ep *ep, enum ptrma_kind kind, const struct fi
 	return ptrma_transfer(ep, &transfer);
 }
 
-static ssize_t atomic_write(struct fid_ep *ep, const void *buf, size_t count, void *desc,
-			    fi_addr_t peer, uint64_t addr, uint64_t key, enum fi_datatype datatype,
-			    enum fi_op op, void *context)
+PTRMA_SPECIALIZED static ssize_t atomic_write(struct fid_ep *ep, const void *buf, size_t count,
+					      void *desc, fi_addr_t peer, uint64_t addr,
+					      uint64_t key, enum fi_datatype datatype,
+					      enum fi_op op, void *context)
 {
 	return post(ep, PTRMA_KIND_ATOMIC, (struct buffers){ .operand = PTRMA_ONE(buf, count) },
 		    peer, addr, key, datatype, op, ptrma_default_flags(ep), context);
@@ -83,9 +84,11 @@ static ssize_t atomic_inject(struct fid_ep *ep, const void *buf, size_t count, f
 		    peer, addr, key, datatype, op, FI_INJECT, NULL);
 }
 
-static ssize_t atomic_fetch(struct fid_ep *ep, const void *buf, size_t count, void *desc,
-			    void *result, void *result_desc, fi_addr_t peer, uint64_t addr,
-			    uint64_t key, enum fi_datatype datatype, enum fi_op op, void *context)
+PTRMA_SPECIALIZED static ssize_t atomic_fetch(struct fid_ep *ep, const void *buf, size_t count,
+					      void *desc, void *result, void *result_desc,
+					      fi_addr_t peer, uint64_t addr, uint64_t key,
+					      enum fi_datatype datatype, enum fi_op op,
+					      void *context)
 {
 	const struct buffers buffers = { PTRMA_ONE(buf, count),
 					 .result = PTRMA_ONE(result, count) };
@@ -114,10 +117,10 @@ static ssize_t atomic_fetchmsg(struct fid_ep *ep, const struct fi_msg_atomic *ms
 			(struct buffers){ .result = elements(resultv, result_count) }, flags);
 }
 
-static ssize_t atomic_compare(struct fid_ep *ep, const void *buf, size_t count, void *desc,
-			      const void *compare, void *compare_desc, void *result,
-			      void *result_desc, fi_addr_t peer, uint64_t addr, uint64_t key,
-			      enum fi_datatype datatype, enum fi_op op, void *context)
+PTRMA_SPECIALIZED static ssize_t
+atomic_compare(struct fid_ep *ep, const void *buf, size_t count, void *desc, const void *compare,
+	       void *compare_desc, void *result, void *result_desc, fi_addr_t peer, uint64_t addr,
+	       uint64_t key, enum fi_datatype datatype, enum fi_op op, void *context)
 {
 	const struct buffers buffers = { PTRMA_ONE(buf, count), PTRMA_ONE(compare, count),
 					 PTRMA_ONE(result, count) };

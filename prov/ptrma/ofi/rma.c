@@ -19,13 +19,36 @@ static ssize_t post(struct fid_ep *ep, enum ptrma_kind kind, struct ptrma_vector
 	return ptrma_transfer(ep, &transfer);
 }
 
+/* One buffer and one range, as most calls have. */
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static ssize_t
+write_one(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t peer, uint64_t addr,
+	  uint64_t key, uint64_t flags, uint64_t data, void *context)
+{
+	return post(ep, PTRMA_KIND_WRITE, PTRMA_ONE(buf, len), peer, addr, key, flags, data,
+		    context);
+}
+
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static ssize_t read_one(struct fid_ep *ep, void *buf,
+							    size_t len, fi_addr_t peer,
+							    uint64_t addr, uint64_t key,
+							    uint64_t flags, void *context)
+{
+	return post(ep, PTRMA_KIND_READ, PTRMA_ONE(buf, len), peer, addr, key, flags, 0, context);
+}
+
+static bool is_one(const struct fi_msg_rma *msg)
+{
+	return msg->iov_count == 1 && msg->rma_iov_count == 1 && msg->msg_iov && msg->rma_iov &&
+	       msg->msg_iov->iov_len == msg->rma_iov->len;
+}
+
 static ssize_t post_msg(struct fid_ep *ep, enum ptrma_kind kind, const struct fi_msg_rma *msg,
 			uint64_t flags)
 {
 	struct ptrma_transfer transfer = { .kind = kind,
 					   .peer = msg->addr,
 					   .context = msg->context,
-					   .flags = ptrma_msg_flags(ep, flags),
+					   .flags = flags,
 					   .cq_data = msg->data };
 
 	ptrma_transfer_set_remote(&transfer, msg->rma_iov, msg->rma_iov_count);
@@ -37,8 +60,7 @@ static ssize_t post_msg(struct fid_ep *ep, enum ptrma_kind kind, const struct fi
 static ssize_t rma_read(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t peer,
 			uint64_t addr, uint64_t key, void *context)
 {
-	return post(ep, PTRMA_KIND_READ, PTRMA_ONE(buf, len), peer, addr, key,
-		    ptrma_default_flags(ep), 0, context);
+	return read_one(ep, buf, len, peer, addr, key, ptrma_default_flags(ep), context);
 }
 
 static ssize_t rma_readv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
@@ -50,14 +72,17 @@ static ssize_t rma_readv(struct fid_ep *ep, const struct iovec *iov, void **desc
 
 static ssize_t rma_readmsg(struct fid_ep *ep, const struct fi_msg_rma *msg, uint64_t flags)
 {
-	return post_msg(ep, PTRMA_KIND_READ, msg, flags);
+	flags = ptrma_msg_flags(ep, flags);
+	if (!is_one(msg))
+		return post_msg(ep, PTRMA_KIND_READ, msg, flags);
+	return read_one(ep, msg->msg_iov->iov_base, msg->rma_iov->len, msg->addr,
+			msg->rma_iov->addr, msg->rma_iov->key, flags, msg->context);
 }
 
 static ssize_t rma_write(struct fid_ep *ep, const void *buf, size_t len, void *desc, fi_addr_t peer,
 			 uint64_t addr, uint64_t key, void *context)
 {
-	return post(ep, PTRMA_KIND_WRITE, PTRMA_ONE(buf, len), peer, addr, key,
-		    ptrma_default_flags(ep), 0, context);
+	return write_one(ep, buf, len, peer, addr, key, ptrma_default_flags(ep), 0, context);
 }
 
 static ssize_t rma_writev(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
@@ -69,28 +94,31 @@ static ssize_t rma_writev(struct fid_ep *ep, const struct iovec *iov, void **des
 
 static ssize_t rma_writemsg(struct fid_ep *ep, const struct fi_msg_rma *msg, uint64_t flags)
 {
-	return post_msg(ep, PTRMA_KIND_WRITE, msg, flags);
+	flags = ptrma_msg_flags(ep, flags);
+	if (!is_one(msg))
+		return post_msg(ep, PTRMA_KIND_WRITE, msg, flags);
+	return write_one(ep, msg->msg_iov->iov_base, msg->rma_iov->len, msg->addr,
+			 msg->rma_iov->addr, msg->rma_iov->key, flags, msg->data, msg->context);
 }
 
 static ssize_t rma_inject(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t peer,
 			  uint64_t addr, uint64_t key)
 {
-	return post(ep, PTRMA_KIND_WRITE, PTRMA_ONE(buf, len), peer, addr, key, FI_INJECT, 0, NULL);
+	return write_one(ep, buf, len, peer, addr, key, FI_INJECT, 0, NULL);
 }
 
 static ssize_t rma_writedata(struct fid_ep *ep, const void *buf, size_t len, void *desc,
 			     uint64_t data, fi_addr_t peer, uint64_t addr, uint64_t key,
 			     void *context)
 {
-	return post(ep, PTRMA_KIND_WRITE, PTRMA_ONE(buf, len), peer, addr, key,
-		    ptrma_default_flags(ep) | FI_REMOTE_CQ_DATA, data, context);
+	return write_one(ep, buf, len, peer, addr, key, ptrma_default_flags(ep) | FI_REMOTE_CQ_DATA,
+			 data, context);
 }
 
 static ssize_t rma_injectdata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data,
 			      fi_addr_t peer, uint64_t addr, uint64_t key)
 {
-	return post(ep, PTRMA_KIND_WRITE, PTRMA_ONE(buf, len), peer, addr, key,
-		    FI_INJECT | FI_REMOTE_CQ_DATA, data, NULL);
+	return write_one(ep, buf, len, peer, addr, key, FI_INJECT | FI_REMOTE_CQ_DATA, data, NULL);
 }
 
 struct fi_ops_rma ptrma_rma_ops = {

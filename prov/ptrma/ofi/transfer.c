@@ -222,10 +222,9 @@ static inline bool complete_at_once(struct ptrma_handle *handle, struct ptrma_pe
 	return true;
 }
 
-/* Out of line, to keep the other way short. */
-__attribute__((noinline)) static int post_op(struct ptrma_handle *handle,
-					     const struct ptrma_plan *plan, bool triggered,
-					     struct ptrma_peer *peer, struct ptrma_epoch *epoch)
+PTRMA_OUT_OF_LINE static int post_op(struct ptrma_handle *handle, const struct ptrma_plan *plan,
+				     bool triggered, struct ptrma_peer *peer,
+				     struct ptrma_epoch *epoch)
 {
 	const struct ptrma_transfer *transfer = plan->transfer;
 	const struct fi_rma_iov whole = { transfer->addr, plan->units, transfer->key };
@@ -260,20 +259,29 @@ __attribute__((noinline)) static int post_op(struct ptrma_handle *handle,
 	return 0;
 }
 
+/* For what is out of line: the original can then stay in registers. */
+static struct ptrma_plan copy_of(const struct ptrma_plan *plan, struct ptrma_transfer *transfer)
+{
+	*transfer = *plan->transfer;
+	return (struct ptrma_plan){ transfer, plan->flags, plan->units, plan->shift };
+}
+
 int ptrma_transfer_issue(struct ptrma_handle *handle, const struct ptrma_plan *plan, bool triggered)
 {
 	struct ptrma_epoch *epoch = NULL;
 	struct ptrma_peer *peer = NULL;
+	struct ptrma_transfer transfer;
+	struct ptrma_plan copy;
 	int ret = find_peer(handle->ep, plan->transfer, triggered, &peer, &epoch);
 
 	if (ret || ((!epoch || epoch->state == PTRMA_EPOCH_GRANTED) &&
 		    complete_at_once(handle, peer, plan)))
 		return ret;
-	return post_op(handle, plan, triggered, peer, epoch);
+	copy = copy_of(plan, &transfer);
+	return post_op(handle, &copy, triggered, peer, epoch);
 }
 
-__attribute__((flatten)) ssize_t ptrma_transfer(struct fid_ep *fid,
-						const struct ptrma_transfer *transfer)
+PTRMA_SPECIALIZED ssize_t ptrma_transfer(struct fid_ep *fid, const struct ptrma_transfer *transfer)
 {
 	struct ptrma_handle *handle = ptrma_handle_of(&fid->fid);
 	struct ptrma_plan plan = { .transfer = transfer, .flags = transfer->flags };
@@ -288,12 +296,16 @@ __attribute__((flatten)) ssize_t ptrma_transfer(struct fid_ep *fid,
 		return ret;
 
 	ptrma_domain_lock(handle->domain);
-	if (plan.flags & FI_TRIGGER)
-		ret = ptrma_works_add_transfer(handle, &plan);
-	else if (handle->tx->cq && !ptrma_cq_has_room(handle->tx->cq))
+	if (plan.flags & FI_TRIGGER) {
+		struct ptrma_transfer later;
+		const struct ptrma_plan copy = copy_of(&plan, &later);
+
+		ret = ptrma_works_add_transfer(handle, &copy);
+	} else if (handle->tx->cq && !ptrma_cq_has_room(handle->tx->cq)) {
 		ret = -FI_EAGAIN;
-	else
+	} else {
 		ret = ptrma_transfer_issue(handle, &plan, false);
+	}
 	/* Some callers only retry. */
 	if (ret == -FI_EAGAIN)
 		ptrma_progress_poll(&handle->domain->engine);

@@ -236,7 +236,8 @@ static void keep_vector(struct ptrma_vector *vector, struct iovec *room)
 	vector->iov = room;
 }
 
-int ptrma_works_add_transfer(struct ptrma_handle *handle, const struct ptrma_plan *plan)
+PTRMA_OUT_OF_LINE int ptrma_works_add_transfer(struct ptrma_handle *handle,
+					       const struct ptrma_plan *plan)
 {
 	struct ptrma_transfer *transfer;
 	struct ptrma_work *work = NULL;

@@ -166,7 +166,7 @@ static void block_with_idling(struct ptrma_win *win, uint64_t deadline, const bo
 }
 
 /* False at the window's timeout. */
-static bool block_until(struct ptrma_win *win, const bool *over)
+PTRMA_OUT_OF_LINE static bool block_until(struct ptrma_win *win, const bool *over)
 {
 	struct ptrma_engine *engine = &win->ep->domain->engine;
 	struct ptrma_wait wait = { .cond = &win->changed, .expects = true };
@@ -189,7 +189,7 @@ static int call_blocking(struct ptrma_win *win, const struct request *request)
 
 	if (ret)
 		return ret;
-	if (!block_until(win, &pending.over))
+	if (!pending.over && !block_until(win, &pending.over))
 		ptrma_sync_give_up(&win->window->sync, &pending.wait, PTRMA_TIMED_OUT);
 	log_failure(&pending);
 	return -ptrma_status_code(pending.wait.status);
@@ -305,7 +305,8 @@ static int call_on_group(struct fid_ptrma_win *win, enum verb verb, const fi_add
 	return ret;
 }
 
-static int win_lock(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags, void *context)
+PTRMA_SPECIALIZED static int win_lock(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags,
+				      void *context)
 {
 	if (!(flags & FI_PTRMA_SHARED) == !(flags & FI_PTRMA_EXCLUSIVE))
 		return PTRMA_FAIL(FI_EBADFLAGS, EP_CTRL,
@@ -313,12 +314,14 @@ static int win_lock(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags,
 	return call_on_target(win, LOCK, target, flags, context);
 }
 
-static int win_unlock(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags, void *context)
+PTRMA_SPECIALIZED static int win_unlock(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags,
+					void *context)
 {
 	return call_on_target(win, UNLOCK, target, flags, context);
 }
 
-static int win_flush(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags, void *context)
+PTRMA_SPECIALIZED static int win_flush(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags,
+				       void *context)
 {
 	return call_on_target(win, FLUSH, target, flags, context);
 }

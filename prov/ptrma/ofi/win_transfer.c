@@ -108,9 +108,8 @@ static bool complete_at_once(struct ptrma_side *tx, const struct job *job, struc
 	return true;
 }
 
-/* Out of line, to keep the other way short. */
-__attribute__((noinline)) static int post(struct ptrma_side *tx, const struct job *job,
-					  struct ptrma_peer *peer, struct ptrma_epoch *epoch)
+PTRMA_OUT_OF_LINE static int post(struct ptrma_side *tx, const struct job *job,
+				  struct ptrma_peer *peer, struct ptrma_epoch *epoch)
 {
 	const struct fi_ptrma_msg *msg = job->msg;
 	size_t injected = job->flags & FI_INJECT ? job->len * job->inputs : 0;
@@ -175,7 +174,8 @@ static int issue(struct ptrma_win *win, struct job *job)
 	return post(tx, job, peer, epoch);
 }
 
-int ptrma_win_transfer(struct fid_ptrma_win *fid, const struct fi_ptrma_msg *msg, uint64_t flags)
+PTRMA_SPECIALIZED int ptrma_win_transfer(struct fid_ptrma_win *fid, const struct fi_ptrma_msg *msg,
+					 uint64_t flags)
 {
 	struct ptrma_win *win = ptrma_win_of(&fid->fid);
 	struct ptrma_domain *domain = win->ep->domain;

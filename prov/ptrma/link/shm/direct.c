@@ -26,12 +26,23 @@ static bool reach_heap(struct shm_conn *shm, uint64_t end)
 	return true;
 }
 
+static bool ring_is_better(const struct shm_conn *shm, const struct ptrma_access *access)
+{
+	return access->total <= RING_MAX &&
+	       (shm->conn.link->env->params.shm_paths & PTRMA_SHM_RING) && shm_peer_polls(shm);
+}
+
+static uint64_t heap_offset_of(const struct shm_entry *entry)
+{
+	return atomic_load_explicit(&entry->heap_offset, memory_order_relaxed);
+}
+
 static bool choose_path(struct shm_conn *shm, const struct shm_entry *entry,
 			const struct ptrma_access *access, struct ptrma_view *view)
 {
 	unsigned int paths = shm->conn.link->env->params.shm_paths;
 	const struct ptrma_extent extent = entry->extent;
-	uint64_t heap_offset = entry->heap_offset, offset = access->addr - extent.start, end;
+	uint64_t heap_offset = heap_offset_of(entry), offset = access->addr - extent.start, end;
 
 	if (ptrma_extent_check(&extent, access->addr, access->len, access->rights))
 		return false;
@@ -44,7 +55,7 @@ static bool choose_path(struct shm_conn *shm, const struct shm_entry *entry,
 		view->local = shm->heap + heap_offset + offset;
 		return true;
 	}
-	if (access->total <= RING_MAX && (paths & PTRMA_SHM_RING) && shm_peer_polls(shm))
+	if (ring_is_better(shm, access))
 		return false;
 	view->path = PTRMA_PATH_SHM_COPY;
 	view->local = NULL;
@@ -80,16 +91,20 @@ static struct shm_entry *enter(struct shm_conn *shm, uint32_t index, uint64_t ke
 	return NULL;
 }
 
-__attribute__((flatten)) bool ptrma_shm_direct_begin(struct ptrma_conn *conn,
-						     const struct ptrma_access *access,
-						     struct ptrma_view *view)
+PTRMA_SPECIALIZED bool ptrma_shm_direct_begin(struct ptrma_conn *conn,
+					      const struct ptrma_access *access,
+					      struct ptrma_view *view)
 {
 	struct shm_conn *shm = shm_conn_of(conn);
 	uint32_t live;
 	uint32_t index =
 		shm->terms.counts_access ? 0 : ptrma_shm_lookup(shm->board, access->key, false);
-	const struct shm_entry *entry = enter(shm, index, access->key, false, &live);
+	const struct shm_entry *entry = &shm->board->entries[index];
 
+	/* Frames are always right, so this needs no mark. */
+	if (!index || (heap_offset_of(entry) == SHM_NOT_MAPPABLE && ring_is_better(shm, access)))
+		return false;
+	entry = enter(shm, index, access->key, false, &live);
 	if (entry && choose_path(shm, entry, access, view))
 		return true;
 	ptrma_shm_direct_end(conn);

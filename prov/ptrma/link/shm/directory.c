@@ -68,8 +68,7 @@ static _Atomic uint32_t *find_link(struct shm_board *board, uint64_t key, bool l
 	return link;
 }
 
-__attribute__((flatten)) uint32_t ptrma_shm_lookup(struct shm_board *board, uint64_t key,
-						   bool latch)
+PTRMA_SPECIALIZED uint32_t ptrma_shm_lookup(struct shm_board *board, uint64_t key, bool latch)
 {
 	uint32_t index;
 

@@ -21,7 +21,7 @@ struct shm_entry {
 		struct {
 			struct ptrma_extent extent;
 			uint64_t base;
-			uint64_t heap_offset;
+			_Atomic uint64_t heap_offset; /* also read without a mark, as a hint */
 		};
 		struct ptrma_latch latch;
 	};
