@@ -32,6 +32,7 @@ package_table() {
 		psm2   libpsm2-dev        header:psm2.h              libpsm2, with headers
 		guest  qemu-system-x86    command:qemu-system-x86_64 QEMU for x86-64
 		guest  kmod               command:modprobe           kmod
+		suites nwchem-openmpi  command:nwchem.openmpi  NWChem for Open MPI, with its basis sets
 		lint   git             command:git           git
 		lint   clang-format    command:clang-format  clang-format
 		lint   clang-tidy      command:clang-tidy    clang-tidy

@@ -38,6 +38,13 @@ def carries_messages($link):
 	moves($link; "tagged_send"; 150000),
 	(select(all(.messages.rendezvous == 0)) | "no message went by rendezvous");
 
+def sends_frames:
+	select(any(.frames_sent == 0)) | "a process sent no frame";
+
+# The library's endpoints, where the MPI has its own on ptrma too.
+def without_messages:
+	map(select(all(.operations[]; .kind != "tagged_send" and .kind != "send")));
+
 # Only the extension takes locks, and no MPI calls that by itself.
 def takes_locks:
 	select(all(.locks.direct + .locks.queued == 0)) | "no lock went through libptrma-mpi";
@@ -62,7 +69,7 @@ def carries_windows($link; $hosts; $program; $flavour; $windows):
 	if $windows == "messages" then
 		carries_messages($link), avoids($link; "write", "read")
 	elif $windows == "library" then
-		library_carries($link; $program)
+		without_messages | library_carries($link; $program)
 	elif $windows == "mpich" then
 		moves_data($link), uses($link; "send", "atomic", "fetch_atomic", "compare_atomic")
 	elif $hosts == "twohosts" then
