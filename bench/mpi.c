@@ -1,23 +1,49 @@
 // SPDX-License-Identifier: MIT
 /*
- * The lock cases in MPI, on MPI_Win_allocate, as references for ptrma's.
+ * usage: mpi [--barrier] [--create] CASE...
  *
- *   mpi lock_put_unlock     as in ofi.c: two ranks, and the target computes
- *   mpi contended_lock      as in contend.c: any number of ranks
+ * One-sided calls in plain MPI. Rank 0 is the target: it computes, or with --barrier waits in one.
+ * Its window is from MPI_Win_allocate, or with --create from MPI_Win_create. All cases take two
+ * ranks but contended_lock, which is as in contend.c and takes any number.
  */
 #include "measure.h"
 
 #include <mpi.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define OWNER 0
+#define ADDENDS 8
+/* The strided get: so many rows of 64 bytes, out of rows of 512. */
+#define ROWS 64
+#define COLUMNS 8
+#define ROW_LENGTH 64
+
+struct memory {
+	uint64_t counter;
+	double sums[ADDENDS];
+	uint64_t matrix[ROWS][ROW_LENGTH];
+};
+
+struct mpi_case {
+	const char *name;
+	void (*call)(void);
+	bool in_epoch;
+};
 
 static MPI_Win win;
-static uint64_t *memory, value;
+static MPI_Datatype columns;
+static struct memory *memory;
 static int rank, ranks;
+static bool in_barrier, created;
+
+/* What the owner's memory must hold. */
+static struct {
+	uint64_t counter, additions;
+} done;
 
 static void lock(void)
 {
@@ -26,8 +52,8 @@ static void lock(void)
 
 static void put_next_and_unlock(void)
 {
-	value++;
-	MPI_Put(&value, 1, MPI_UINT64_T, OWNER, 0, 1, MPI_UINT64_T, win);
+	done.counter++;
+	MPI_Put(&done.counter, 1, MPI_UINT64_T, OWNER, 0, 1, MPI_UINT64_T, win);
 	MPI_Win_unlock(OWNER, win);
 }
 
@@ -40,45 +66,85 @@ static void lock_put_unlock(void)
 static void lock_and_get(void)
 {
 	lock();
-	MPI_Get(&value, 1, MPI_UINT64_T, OWNER, 0, 1, MPI_UINT64_T, win);
+	MPI_Get(&done.counter, 1, MPI_UINT64_T, OWNER, 0, 1, MPI_UINT64_T, win);
 	MPI_Win_flush(OWNER, win);
 }
 
-/* These two return, at the owner, what its memory must hold. */
-static uint64_t run_uncontended(const char *name)
+static void fetch_add_flush(void)
+{
+	const uint64_t one = 1;
+	uint64_t fetched;
+
+	MPI_Fetch_and_op(&one, &fetched, MPI_UINT64_T, OWNER, 0, MPI_SUM, win);
+	MPI_Win_flush(OWNER, win);
+	if (fetched != done.counter++)
+		bench_fail("fetch-add", "wrong result");
+}
+
+static void accumulate_flush(void)
+{
+	static const double addends[ADDENDS] = { 1, 2, 3, 4, 5, 6, 7, 8 };
+
+	MPI_Accumulate(addends, ADDENDS, MPI_DOUBLE, OWNER, offsetof(struct memory, sums), ADDENDS,
+		       MPI_DOUBLE, MPI_SUM, win);
+	MPI_Win_flush(OWNER, win);
+	done.additions++;
+}
+
+static void strided_get(void)
+{
+	uint64_t got[ROWS][COLUMNS] = { 0 };
+
+	MPI_Get(got, ROWS * COLUMNS, MPI_UINT64_T, OWNER, offsetof(struct memory, matrix), 1,
+		columns, win);
+	MPI_Win_flush(OWNER, win);
+	for (uint64_t row = 0; row < ROWS; row++)
+		if (got[row][row % COLUMNS] != 1 + row * ROW_LENGTH + row % COLUMNS)
+			bench_fail("strided get", "wrong result");
+}
+
+static const struct mpi_case cases[] = {
+	{ "lock_put_unlock", lock_put_unlock, false },
+	{ "fetch_add_flush", fetch_add_flush, true },
+	{ "accumulate_flush", accumulate_flush, true },
+	{ "strided_get", strided_get, true },
+};
+
+static void run_uncontended(const struct mpi_case *test)
 {
 	const struct bench_method method = {
-		.call = lock_put_unlock, .calls = 8, .ops = 1, .duration = DURATION
+		.call = test->call, .calls = 8, .ops = 1, .duration = DURATION
 	};
 	struct bench_times times = { 0 };
 
-	if (ranks != 2)
-		bench_fail(name, "needs two ranks");
-	bench_pin_origin();
-	if (rank == OWNER)
-		bench_pin_target();
+	/* The grant and the first call are not measured. */
+	if (rank != OWNER && test->in_epoch)
+		MPI_Win_lock(MPI_LOCK_SHARED, OWNER, 0, win);
+	if (rank != OWNER)
+		test->call();
 	MPI_Barrier(MPI_COMM_WORLD);
-	if (rank == OWNER) {
-		bench_wait_until(bench_now() + DURATION + 2 * SETTLE_US);
-	} else {
+	if (rank != OWNER) {
 		bench_wait_until(bench_now() + SETTLE_US);
 		times = bench_measure(&method);
+		if (test->in_epoch)
+			MPI_Win_unlock(OWNER, win);
+	} else if (!in_barrier) {
+		bench_wait_until(bench_now() + DURATION + 2 * SETTLE_US);
 	}
+	MPI_Barrier(MPI_COMM_WORLD);
 	/* One rank prints, since mpirun does not keep the order of several. */
 	MPI_Bcast(&times, sizeof(times), MPI_BYTE, !OWNER, MPI_COMM_WORLD);
-	MPI_Bcast(&value, 1, MPI_UINT64_T, !OWNER, MPI_COMM_WORLD);
+	MPI_Bcast(&done, sizeof(done), MPI_BYTE, !OWNER, MPI_COMM_WORLD);
 	if (rank == OWNER) {
-		bench_print(name, times);
+		bench_print(test->name, times);
 		putchar('\n');
 	}
-	return value;
 }
 
-static uint64_t run_contended(const char *name)
+static void run_contended(const char *name)
 {
 	struct bench_turns mine, *all = calloc(ranks, sizeof(*all));
 	double start = bench_now() + SETTLE_US;
-	uint64_t total = 0;
 
 	MUST(all);
 	MPI_Bcast(&start, 1, MPI_DOUBLE, OWNER, MPI_COMM_WORLD);
@@ -86,9 +152,8 @@ static uint64_t run_contended(const char *name)
 	MPI_Gather(&mine, sizeof(mine), MPI_BYTE, all, sizeof(mine), MPI_BYTE, OWNER,
 		   MPI_COMM_WORLD);
 	if (rank == OWNER)
-		total = bench_print_turns(name, all, ranks);
+		done.counter = bench_print_turns(name, all, ranks);
 	free(all);
-	return total;
 }
 
 static void print_version(void)
@@ -101,35 +166,83 @@ static void print_version(void)
 	       (int)strcspn(version, ",\n"), version);
 }
 
-int main(int argc, char **argv)
+static void open_window(void)
 {
-	bool contended = argc == 2 && !strcmp(argv[1], "contended_lock");
-	uint64_t expected;
+	static _Alignas(4096) struct memory own;
 
-	if (!contended && (argc != 2 || strcmp(argv[1], "lock_put_unlock")))
-		bench_fail("usage", "mpi lock_put_unlock|contended_lock");
-	MPI_Init(&argc, &argv);
-	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-	MPI_Win_allocate(sizeof(*memory), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, &win);
-	*memory = 0;
+	memory = &own;
+	if (created)
+		MPI_Win_create(memory, sizeof(*memory), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+	else
+		MPI_Win_allocate(sizeof(*memory), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, &win);
+	memset(memory, 0, sizeof(*memory));
+	for (int i = 0; i < ROWS * ROW_LENGTH; i++)
+		memory->matrix[i / ROW_LENGTH][i % ROW_LENGTH] = 1 + i;
+	MPI_Type_vector(ROWS, COLUMNS, ROW_LENGTH, MPI_UINT64_T, &columns);
+	MPI_Type_commit(&columns);
 	MPI_Barrier(MPI_COMM_WORLD);
-	if (rank == OWNER)
-		print_version();
 	/* First contact is not measured. */
 	lock_and_get();
 	MPI_Win_unlock(OWNER, win);
 	MPI_Barrier(MPI_COMM_WORLD);
+}
 
-	expected = contended ? run_contended(argv[1]) : run_uncontended(argv[1]);
+static void verify(void)
+{
+	bool right;
 
-	if (rank == OWNER) {
-		lock_and_get();
-		MPI_Win_unlock(OWNER, win);
-		if (value != expected)
-			bench_fail("the counter", "wrong result");
-		puts("verified");
-	}
+	lock();
+	right = memory->counter == done.counter;
+	for (int i = 0; i < ADDENDS; i++)
+		right &= memory->sums[i] == (double)done.additions * (i + 1);
+	MPI_Win_unlock(OWNER, win);
+	if (!right)
+		bench_fail("the target's memory", "wrong result");
+	puts("verified");
+}
+
+static bool is_case(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+		if (!strcmp(cases[i].name, name))
+			return true;
+	return false;
+}
+
+int main(int argc, char **argv)
+{
+	char **names = argv + 1;
+	bool contended;
+
+	names += in_barrier = *names && !strcmp(*names, "--barrier");
+	names += created = *names && !strcmp(*names, "--create");
+	contended = *names && !strcmp(*names, "contended_lock") && !names[1];
+	for (char **name = names; *name && !contended; name++)
+		if (!is_case(*name))
+			bench_fail(*name, "no such case or option, or not in this place");
+	MPI_Init(&argc, &argv);
+	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+	if (!contended && ranks != 2)
+		bench_fail("these cases", "need two ranks");
+	/* Before the window, so that a thread which starts with that shares its rank's CPU. */
+	if (!contended)
+		bench_pin_origin();
+	if (!contended && rank == OWNER)
+		bench_pin_target();
+	open_window();
+	if (rank == OWNER)
+		print_version();
+
+	if (contended)
+		run_contended(*names);
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+		if (bench_chosen(names, cases[i].name))
+			run_uncontended(&cases[i]);
+
+	if (rank == OWNER)
+		verify();
+	MPI_Type_free(&columns);
 	MPI_Win_free(&win);
 	MPI_Finalize();
 	return 0;

@@ -15,7 +15,8 @@ class Setup:
     env: tuple[tuple[str, str], ...] = ()
     link: str | None = None  # ptrma only: the link that must carry every operation
     newer_libfabric: bool = False  # run on the libfabric in PTRMA_OMPI5_PREFIX
-    mpi_ranks: int = 0  # start it with Open MPI
+    only: str = ""  # the one case that it runs, if it must not share a run
+    job: tuple[str, ...] = ()  # for an MPI program: the MPI, way, hosts and ranks of bench/launch
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,43 @@ def floor(*cases: str) -> tuple[Figure, ...]:
 
 
 def open_mpi(ranks: int, case: str, field: str = "median") -> tuple[Figure, ...]:
-    setup = Setup(f"Open MPI {case}, {ranks} ranks", ("mpi",), mpi_ranks=ranks)
-    return (Figure(setup, case, field),)
+    job = ("ompi5", "shipped", "1", str(ranks))
+    return (Figure(Setup(f"Open MPI {case}, {ranks} ranks", ("mpi",), job=job), case, field),)
+
+
+def without_ptrma(mpi: str, way: str, hosts: int, *command: str) -> Setup:
+    name = f"{mpi} {way}, {hosts} hosts, {' '.join(command)}"
+    env = (("FI_PROVIDER", "sockets"),) if way == "btl" else ()
+    return Setup(name, command, env, job=(mpi, way, str(hosts), "2"))
+
+
+def mpi_row(
+    name: str,
+    job: tuple[str, str, int],
+    command: tuple[str, ...],
+    case: str,
+    references: tuple[Figure, ...],
+    target: float,
+) -> Row:
+    """A job for each case, since its statistics come only at its end."""
+    mpi, way, hosts = job
+    link, path = ("shm", "mapped") if hosts == 1 else ("tcp", "batched")
+    setup = Setup(name, command, ptrma_env(""), link, job=(mpi, way, str(hosts), "2"), only=case)
+    counter = None
+    if way == "library" and case == EPOCH:
+        counter = "locks.direct" if hosts == 1 else "locks.bundled_operations"
+    return Row(setup, case, path, references, target, counter=counter)
+
+
+def library(name: str, hosts: int, command: tuple[str, ...], *rest) -> Row:
+    """On Open MPI 4.1, except where the reference is Open MPI 5 alone."""
+    mpi = "ompi5" if hosts == 1 and command != NWCHEM else "ompi4"
+    return mpi_row(f"libptrma-mpi-{name}", (mpi, "library", hosts), command, *rest)
+
+
+def btl(name: str, command: tuple[str, ...], case: str, reference: Setup, target: float) -> Row:
+    job = ("ompi5", "btl", 2)
+    return mpi_row(f"btl-ofi-{name}", job, command, case, best((reference,), case), target)
 
 
 def matching(kind: str, counter: str) -> Row:
@@ -122,6 +158,17 @@ KEPT = "compute_kept"
 EPOCH = "lock_put_unlock"
 TAGGED = "tagged_round_trip"
 
+MPI_CASES = (EPOCH, "fetch_add_flush")
+COMPUTING = ("mpi", "--create")
+IN_BARRIER = ("mpi", "--barrier", "--create")
+NWCHEM = ("nwchem",)
+PT2PT = without_ptrma("ompi4", "pt2pt", 2, *IN_BARRIER)
+OMPI5_TCP = without_ptrma("ompi5", "shipped", 2, *IN_BARRIER)
+EVERY_MPI = (PT2PT, OMPI5_TCP, without_ptrma("mpich", "shipped", 2, *IN_BARRIER))
+BTL_SOCKETS = without_ptrma("ompi5", "btl", 2, *COMPUTING)
+NWCHEM_SHIPPED = best((without_ptrma("ompi4", "shipped", 1, *NWCHEM),), "nwchem")
+NWCHEM_PT2PT = best((without_ptrma("ompi4", "pt2pt", 2, *NWCHEM),), "nwchem")
+
 ROWS = (
     Row(SELF, "fetch_add", "direct", best(STOCK_SHM, "fetch_add"), 0.2),
     Row(SELF, "compare_swap", "direct", best(STOCK_SHM, "fetch_add"), 0.2),
@@ -159,4 +206,15 @@ ROWS = (
     Row(TCP_COMPUTING, "idle", None, (), 0.1, "cpu_percent"),
     Row(TCP_INTERMITTENT, SPARSE, "batched", TCP_WAKE, 2.0),
     *(contended(ranks, field) for ranks in (2, 4, 8, 16) for field in ("per_ms", "worst_wait")),
+    *(btl("tcp-computing", COMPUTING, case, BTL_SOCKETS, 0.25) for case in MPI_CASES),
+    *(btl("tcp-barrier", IN_BARRIER, case, OMPI5_TCP, 1.0) for case in MPI_CASES),
+    *(library("shm-computing", 1, ("mpi",), case, open_mpi(2, case), 2.0) for case in MPI_CASES),
+    library("tcp-barrier", 2, IN_BARRIER, EPOCH, best((PT2PT,), EPOCH), 0.4),
+    *(
+        library("tcp-barrier", 2, IN_BARRIER, case, best(EVERY_MPI, case), 0.6)
+        for case in ("accumulate_flush", "strided_get")
+    ),
+    *(library("tcp-computing", 2, COMPUTING, case, TCP_WAKE, 1.0) for case in MPI_CASES),
+    library("tcp", 2, NWCHEM, "nwchem", NWCHEM_PT2PT, 0.75),
+    library("shm", 1, NWCHEM, "nwchem", NWCHEM_SHIPPED, 1.05),
 )

@@ -5,8 +5,9 @@
 Machines are noisy, so each target is a ratio within one run: every round measures both sides of
 every row, and the row's ratio is the median over the rounds. Where a row has several references,
 the best counts. With PTRMA_OMPI5_PREFIX set, the stock providers also run on the libfabric there,
-and its Open MPI 5 takes the place of the system's. The contended lock uses every CPU and the other
-rows the first two; choose them with taskset.
+and its Open MPI 5 takes the place of the system's. With PTRMA_MPICH_PREFIX set, MPICH is a reference
+too. MPI jobs on two hosts run in network namespaces. The contended lock and NWChem use every CPU
+and the other rows the first two; choose them with taskset.
 
 The exit status is 1 if a program or a check failed. A missed target is only shown.
 """
@@ -20,6 +21,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -30,7 +32,8 @@ from rows import ROWS, Figure, Row, Setup
 
 LOOPBACK = {"FI_PTRMA_IFACE": "lo", "FI_TCP_IFACE": "lo"}
 TIMEOUT_SECONDS = 30
-OPEN_MPI = Path(__file__).resolve().with_name("openmpi")
+JOB_TIMEOUT_SECONDS = 120  # with the time to build it
+LAUNCH = Path(__file__).resolve().with_name("launch")
 
 # Not all: when a polling target is preempted, its peer rightly takes another path meanwhile.
 MIN_PATH_SHARE = 0.9
@@ -76,7 +79,7 @@ class Result:
 
 
 def parse(text: str) -> Output:
-    """Read the lines described in measure.h and ofi.c."""
+    """Read the lines described in measure.h and yardstick/main.c."""
     output = Output()
     case = ""
     earlier: Counter[str] = Counter()
@@ -104,6 +107,17 @@ def parse(text: str) -> Output:
     return output
 
 
+def origin_statistics(text: str) -> str:
+    """Of an MPI job's statistics, the busiest rank's work on others, as a program's own line."""
+    records = [json.loads(line) for line in text.splitlines()]
+    if not records:
+        raise Failure("the job did not use ptrma: it wrote no statistics")
+    for record in records:
+        record["operations"] = [entry for entry in record["operations"] if entry["link"] != "self"]
+    busiest = max(records, key=lambda record: sum(e["count"] for e in record["operations"]))
+    return f"stats {json.dumps(busiest)}\n"
+
+
 class Bench:
     """Runs the setups that some rows need, and keeps each round's output."""
 
@@ -119,7 +133,12 @@ class Bench:
                 self.cases.setdefault(figure.setup, set()).add(figure.case)
 
     def references(self, row: Row) -> list[Figure]:
-        return [f for f in row.references if self.newer_lib_dir or not f.setup.newer_libfabric]
+        return [figure for figure in row.references if self.is_installed(figure.setup)]
+
+    def is_installed(self, setup: Setup) -> bool:
+        if "mpich" in setup.job:
+            return bool(os.environ.get("PTRMA_MPICH_PREFIX"))
+        return bool(self.newer_lib_dir) or not setup.newer_libfabric
 
     def environment(self, setup: Setup) -> dict[str, str]:
         env = {**os.environ, **LOOPBACK, **dict(setup.env)}
@@ -132,25 +151,34 @@ class Bench:
         return env
 
     def run_once(self, setup: Setup) -> Output:
-        program, *arguments = setup.command
-        command = [str(self.build_dir / "bench" / program), *arguments, *sorted(self.cases[setup])]
-        if setup.mpi_ranks:
-            command = [str(OPEN_MPI), "run", str(setup.mpi_ranks), *command]
+        program, *arguments = *setup.command, *sorted(self.cases[setup])
+        env = self.environment(setup)
+        if not setup.job:
+            command = [str(self.build_dir / "bench" / program), *arguments]
+            return parse(self.output_of(command, env, TIMEOUT_SECONDS))
+        with tempfile.NamedTemporaryFile("r", encoding="utf-8") as stats:
+            command = [str(LAUNCH), *setup.job, program, *arguments]
+            env["FI_PTRMA_STATS"] = stats.name
+            text = self.output_of(command, env, JOB_TIMEOUT_SECONDS)
+            return parse(text + origin_statistics(stats.read()) if setup.link else text)
+
+    def output_of(self, command: list[str], env: dict[str, str], timeout: int) -> str:
         try:
             done = subprocess.run(
                 command,
-                env=self.environment(setup),
+                cwd=self.build_dir,
+                env=env,
                 capture_output=True,
                 text=True,
-                timeout=TIMEOUT_SECONDS,
+                timeout=timeout,
                 check=False,
             )
             if done.returncode or not done.stdout.endswith("verified\n"):
                 # The origin and the target often fail with the same words.
                 lines = dict.fromkeys(done.stderr.splitlines()[-5:])
                 raise Failure("; ".join(lines) or f"not verified, status {done.returncode}")
-            return parse(done.stdout)
-        except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+            return done.stdout
+        except (OSError, subprocess.TimeoutExpired) as error:
             raise Failure(str(error)) from error
 
     def run(self, rounds: int) -> None:
@@ -162,7 +190,7 @@ class Bench:
                 show_progress(f"round {number}/{rounds}, {step}/{len(setups)}: {label(setup)}")
                 try:
                     output = self.run_once(setup)
-                except Failure as failure:
+                except (Failure, ValueError) as failure:
                     self.failures[setup] = f"{label(setup)}: {failure}"
                 else:
                     self.outputs.setdefault(setup, []).append(output)
@@ -248,7 +276,8 @@ def print_table(results: list[Result]) -> None:
         target = "-" if row.target is None else f"{sign} {row.target:g}"
         line = layout.format(row.name, *figures, target, result.verdict, result.reference_name)
         print(line.rstrip())
-    print("\nMicroseconds an operation; compute_kept and cpu_percent are percentages.")
+    print("\nMicroseconds an operation, and seconds for nwchem.")
+    print("compute_kept and cpu_percent are percentages.")
     print("per_ms is increments a millisecond, by all processes together.")
     print("Without a reference, the target is for ptrma's figure itself.")
 
