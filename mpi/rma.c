@@ -4,6 +4,8 @@
 #include "request.h"
 #include "transfer.h"
 
+#define BUFFER(address, count, type) (&(const struct buffer){ address, count, type })
+
 static int post_with_request(const struct window *window, const struct transfer *transfer,
 			     MPI_Request *request)
 {
@@ -26,23 +28,23 @@ static int post_with_request(const struct window *window, const struct transfer 
 
 #define PUT_PARAMETERS(C) const void *origin, C count, MPI_Datatype type, TARGET_PARAMETERS(C)
 #define PUT_NAMES origin, count, type, TARGET
-#define PUT_TRANSFER FI_PTRMA_PUT, { TARGET }, .operand = { origin, count, type }
+#define PUT_TRANSFER FI_PTRMA_PUT, { TARGET }, .operand = BUFFER(origin, count, type)
 
 #define GET_PARAMETERS(C) void *origin, C count, MPI_Datatype type, TARGET_PARAMETERS(C)
 #define GET_NAMES PUT_NAMES
-#define GET_TRANSFER FI_PTRMA_GET, { TARGET }, .result = { origin, count, type }
+#define GET_TRANSFER FI_PTRMA_GET, { TARGET }, .result = BUFFER(origin, count, type)
 
 #define ACCUMULATE_PARAMETERS(C) PUT_PARAMETERS(C), MPI_Op op
 #define ACCUMULATE_NAMES PUT_NAMES, op
-#define ACCUMULATE_TRANSFER FI_PTRMA_ATOMIC, { TARGET }, { origin, count, type }, .op = op
+#define ACCUMULATE_TRANSFER FI_PTRMA_ATOMIC, { TARGET }, BUFFER(origin, count, type), .op = op
 
 #define GET_ACCUMULATE_PARAMETERS(C) \
 	const void *origin, C count, MPI_Datatype type, \
 	void *result, C result_count, MPI_Datatype result_type, TARGET_PARAMETERS(C), MPI_Op op
 #define GET_ACCUMULATE_NAMES origin, count, type, result, result_count, result_type, TARGET, op
 #define GET_ACCUMULATE_TRANSFER \
-	FI_PTRMA_FETCH_ATOMIC, { TARGET }, { origin, count, type }, \
-	{ result, result_count, result_type }, .op = op
+	FI_PTRMA_FETCH_ATOMIC, { TARGET }, BUFFER(origin, count, type), \
+	BUFFER(result, result_count, result_type), .op = op
 
 #define DEFINE(name, request_name, CALL, C) \
 	int name(CALL##_PARAMETERS(C), MPI_Win win) \
@@ -81,8 +83,8 @@ int MPI_Fetch_and_op(const void *origin, void *result, MPI_Datatype type, int ra
 	const struct transfer transfer = { __func__,
 					   FI_PTRMA_FETCH_ATOMIC,
 					   .target = { rank, displacement, 1, type },
-					   .operand = { origin, 1, type },
-					   .result = { result, 1, type },
+					   .operand = BUFFER(origin, 1, type),
+					   .result = BUFFER(result, 1, type),
 					   .op = op };
 
 	if (!window)
@@ -97,8 +99,8 @@ int MPI_Compare_and_swap(const void *origin, const void *compare, void *result, 
 	const struct transfer transfer = { __func__,
 					   FI_PTRMA_COMPARE_ATOMIC,
 					   .target = { rank, displacement, 1, type },
-					   .operand = { origin, 1, type },
-					   .result = { result, 1, type },
+					   .operand = BUFFER(origin, 1, type),
+					   .result = BUFFER(result, 1, type),
 					   .compare = compare };
 
 	if (!window)

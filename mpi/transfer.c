@@ -88,14 +88,25 @@ static bool is_atomic(const struct transfer *transfer)
 	return transfer->kind != FI_PTRMA_PUT && transfer->kind != FI_PTRMA_GET;
 }
 
+/* `total` is the length of the whole transfer. */
+static inline int post(const struct window *window, const char *call,
+		       const struct fi_ptrma_msg *msg, size_t total)
+{
+	/* A copy costs less than the round trip for which a local flush would have to wait. */
+	uint64_t flags = total <= FI_PTRMA_INJECT_MAX ? FI_INJECT : 0;
+	int ret;
+
+	while ((ret = fi_ptrma_transfer(window->win, msg, flags)) == -FI_EAGAIN)
+		window_await_room();
+	return ret ? error_raise_code(window, call, ret) : MPI_SUCCESS;
+}
+
 static int post_pieces(const struct window *window, const struct transfer *transfer,
 		       struct plan *plan)
 {
 	const struct element *element = &plan->target.layout->element;
 	const struct element *pair =
 		is_atomic(transfer) && element->family == FAMILY_PAIR ? element : NULL;
-	/* A copy costs less than the round trip for which a local flush would have to wait. */
-	uint64_t flags = plan->len <= FI_PTRMA_INJECT_MAX ? FI_INJECT : 0;
 	struct fi_ptrma_piece pieces[PIECES_AT_ONCE];
 	int ret = 0;
 
@@ -108,11 +119,10 @@ static int post_pieces(const struct window *window, const struct transfer *trans
 			pieces[count].compare = transfer->compare;
 		}
 		plan->msg.count = count;
-		while ((ret = fi_ptrma_transfer(window->win, &plan->msg, flags)) == -FI_EAGAIN)
-			window_await_room();
+		ret = post(window, transfer->call, &plan->msg, plan->len);
 	}
 	plan->msg.pieces = NULL;
-	return ret ? error_raise_code(window, transfer->call, ret) : MPI_SUCCESS;
+	return ret;
 }
 
 static inline int measure(const struct window *window, const char *call, MPI_Count count,
@@ -165,6 +175,16 @@ static bool has_element(const struct walk *walk, const struct element *element)
 	return !walk->layout || elements_agree(&walk->layout->element, element);
 }
 
+static inline bool has_op(const struct transfer *transfer, const struct element *element,
+			  MPI_Aint len, unsigned int *op)
+{
+	*op = FI_CSWAP;
+	if (transfer->kind == FI_PTRMA_COMPARE_ATOMIC)
+		return element->family == FAMILY_INTEGER && len == element->size;
+	return element_op(element, transfer->op, op) &&
+	       (transfer->kind == FI_PTRMA_FETCH_ATOMIC || transfer->op != MPI_NO_OP);
+}
+
 static int plan_atomic(const struct window *window, const struct transfer *transfer,
 		       struct plan *plan)
 {
@@ -176,16 +196,11 @@ static int plan_atomic(const struct window *window, const struct transfer *trans
 			window, transfer->call, MPI_ERR_TYPE,
 			"the datatypes are not made of one and the same predefined type");
 	plan->msg.datatype = element->datatype;
-	if (transfer->kind == FI_PTRMA_COMPARE_ATOMIC) {
-		plan->msg.op = FI_CSWAP;
-		if (element->family == FAMILY_INTEGER && plan->len == element->size)
-			return MPI_SUCCESS;
+	if (has_op(transfer, element, plan->len, &plan->msg.op))
+		return MPI_SUCCESS;
+	if (transfer->kind == FI_PTRMA_COMPARE_ATOMIC)
 		return error_raise(window, transfer->call, MPI_ERR_TYPE,
 				   "the datatype is not one integer, logical or byte");
-	}
-	if (element_op(element, transfer->op, &plan->msg.op) &&
-	    (transfer->kind == FI_PTRMA_FETCH_ATOMIC || transfer->op != MPI_NO_OP))
-		return MPI_SUCCESS;
 	return error_raise(window, transfer->call, MPI_ERR_OP,
 			   "the operation is not predefined, or not for this call and datatype");
 }
@@ -216,13 +231,12 @@ static int plan_target(const struct window *window, const struct transfer *trans
 	return MPI_SUCCESS;
 }
 
-int transfer_post(const struct window *window, const struct transfer *transfer)
+/* Out of line, to keep the other way short. */
+__attribute__((noinline)) static int
+post_any(const struct window *window, const struct transfer *transfer, const struct buffer *operand)
 {
 	const struct target *target = &transfer->target;
 	const char *call = transfer->call;
-	bool fetches = transfer->kind != FI_PTRMA_PUT && transfer->kind != FI_PTRMA_ATOMIC;
-	bool only_fetches = transfer->kind == FI_PTRMA_GET ||
-			    (transfer->kind == FI_PTRMA_FETCH_ATOMIC && transfer->op == MPI_NO_OP);
 	struct plan plan;
 	int ret;
 
@@ -231,12 +245,58 @@ int transfer_post(const struct window *window, const struct transfer *transfer)
 						     : error_raise_rank(window, call, target->rank);
 	plan.msg = (struct fi_ptrma_msg){ .kind = transfer->kind };
 	if ((ret = measure(window, call, target->count, target->type, &plan.target)) ||
-	    (ret = plan_buffer(window, call, only_fetches ? NULL : &transfer->operand,
-			       &plan.operand)) ||
-	    (ret = plan_buffer(window, call, fetches ? &transfer->result : NULL, &plan.result)) ||
+	    (ret = plan_buffer(window, call, operand, &plan.operand)) ||
+	    (ret = plan_buffer(window, call, transfer->result, &plan.result)) ||
 	    (ret = plan_length(window, transfer, &plan)) || !plan.len ||
 	    (is_atomic(transfer) && (ret = plan_atomic(window, transfer, &plan))) ||
 	    (ret = plan_target(window, transfer, &plan)))
 		return ret;
 	return post_pieces(window, transfer, &plan);
+}
+
+static inline bool is_like(const struct buffer *buffer, const struct target *target)
+{
+	return !buffer ||
+	       (buffer->type == target->type && buffer->count == target->count && buffer->address);
+}
+
+/* The commonest case: one count and one dense datatype on all sides, and nothing wrong. */
+static inline bool is_one_piece(const struct window *window, const struct transfer *transfer,
+				const struct buffer *operand, struct fi_ptrma_msg *msg,
+				struct fi_ptrma_piece *piece)
+{
+	const struct target *target = &transfer->target;
+	const struct layout *layout = table_find(&layouts, (uintptr_t)target->type);
+	const struct member *member;
+	MPI_Aint start, len;
+
+	if (!layout || !layout_is_dense(layout) || layout->low || !is_like(operand, target) ||
+	    !is_like(transfer->result, target) || !window_has_rank(window, target->rank))
+		return false;
+	member = &window->members[target->rank];
+	if (__builtin_mul_overflow(target->displacement, member->unit, &start) ||
+	    __builtin_mul_overflow(target->count, layout->size, &len) || start < 0 || len <= 0 ||
+	    len > member->size - start)
+		return false;
+	*piece = (struct fi_ptrma_piece){ start, len, operand ? operand->address : NULL,
+					  transfer->compare,
+					  transfer->result ? (void *)transfer->result->address
+							   : NULL };
+	*msg = (struct fi_ptrma_msg){
+		transfer->kind, 0, layout->element.datatype, member->address, piece, 1, NULL
+	};
+	return !is_atomic(transfer) || (layout->element.family != FAMILY_PAIR &&
+					has_op(transfer, &layout->element, len, &msg->op));
+}
+
+int transfer_post(const struct window *window, const struct transfer *transfer)
+{
+	bool only_fetches = transfer->kind == FI_PTRMA_FETCH_ATOMIC && transfer->op == MPI_NO_OP;
+	const struct buffer *operand = only_fetches ? NULL : transfer->operand;
+	struct fi_ptrma_piece piece;
+	struct fi_ptrma_msg msg;
+
+	if (is_one_piece(window, transfer, operand, &msg, &piece))
+		return post(window, transfer->call, &msg, piece.len);
+	return post_any(window, transfer, operand);
 }

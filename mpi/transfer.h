@@ -18,12 +18,11 @@ struct target {
 	MPI_Datatype type;
 };
 
-/* Only the parts that the kind has are read. */
 struct transfer {
 	const char *call;
 	enum fi_ptrma_kind kind;
 	struct target target;
-	struct buffer operand, result;
+	const struct buffer *operand, *result; /* NULL if the kind has none */
 	const void *compare;
 	MPI_Op op;
 };
