@@ -6,10 +6,12 @@
 #include "error.h"
 #include "shadow.h"
 
+#include <dlfcn.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/random.h>
 
 /* A wait polls this long, as a sleep would cost as much. Then it looks at the MPI now and then. */
@@ -29,6 +31,7 @@ struct wish {
 	MPI_Aint size, unit;
 	MPI_Info info;
 	MPI_Comm comm;
+	const void *caller; /* of MPI_Win_create() */
 };
 
 struct attempt {
@@ -63,6 +66,18 @@ void window_await_room(void)
 	sched_yield();
 }
 
+/*
+ * MPICH's mpi_f08 calls us where there is a buffer, and the PMPI functions elsewhere: it would make
+ * a window here and lock it there. Its older bindings are exported under names without "f08".
+ */
+static bool is_from_mpi_f08(const void *caller)
+{
+	Dl_info info;
+
+	return caller && dladdr(caller, &info) && strstr(info.dli_fname, "fort.so") &&
+	       (!info.dli_sname || strstr(info.dli_sname, "f08"));
+}
+
 static int prepare(struct attempt *attempt)
 {
 	const struct wish *wish = attempt->wish;
@@ -74,6 +89,9 @@ static int prepare(struct attempt *attempt)
 	attempt->step = "was given no memory";
 	if (wish->flavor == MPI_WIN_FLAVOR_CREATE && wish->size && !wish->base)
 		return -FI_EINVAL;
+	attempt->step = "makes it with the module mpi_f08";
+	if (is_from_mpi_f08(wish->caller))
+		return -FI_EOPNOTSUPP;
 	attempt->step = "cannot describe the window";
 	attempt->cards = calloc(attempt->count, sizeof(*attempt->cards));
 	attempt->addresses = calloc(attempt->count, sizeof(*attempt->addresses));
@@ -202,8 +220,10 @@ static bool create(const struct wish *wish, void *base, MPI_Win *handle)
 
 int MPI_Win_create(void *base, MPI_Aint size, int unit, MPI_Info info, MPI_Comm comm, MPI_Win *win)
 {
-	if (create(&(struct wish){ MPI_WIN_FLAVOR_CREATE, base, size, unit, info, comm }, NULL,
-		   win))
+	const struct wish wish = { MPI_WIN_FLAVOR_CREATE,      base, size, unit, info, comm,
+				   __builtin_return_address(0) };
+
+	if (create(&wish, NULL, win))
 		return MPI_SUCCESS;
 	return PMPI_Win_create(base, size, unit, info, comm, win);
 }
@@ -211,15 +231,18 @@ int MPI_Win_create(void *base, MPI_Aint size, int unit, MPI_Info info, MPI_Comm 
 int MPI_Win_allocate(MPI_Aint size, int unit, MPI_Info info, MPI_Comm comm, void *base,
 		     MPI_Win *win)
 {
-	if (create(&(struct wish){ MPI_WIN_FLAVOR_ALLOCATE, NULL, size, unit, info, comm }, base,
-		   win))
+	const struct wish wish = { MPI_WIN_FLAVOR_ALLOCATE, NULL, size, unit, info, comm, NULL };
+
+	if (create(&wish, base, win))
 		return MPI_SUCCESS;
 	return PMPI_Win_allocate(size, unit, info, comm, base, win);
 }
 
 int MPI_Win_create_dynamic(MPI_Info info, MPI_Comm comm, MPI_Win *win)
 {
-	if (create(&(struct wish){ MPI_WIN_FLAVOR_DYNAMIC, NULL, 0, 1, info, comm }, NULL, win))
+	const struct wish wish = { MPI_WIN_FLAVOR_DYNAMIC, NULL, 0, 1, info, comm, NULL };
+
+	if (create(&wish, NULL, win))
 		return MPI_SUCCESS;
 	return PMPI_Win_create_dynamic(info, comm, win);
 }
@@ -228,8 +251,10 @@ int MPI_Win_create_dynamic(MPI_Info info, MPI_Comm comm, MPI_Win *win)
 int MPI_Win_create_c(void *base, MPI_Aint size, MPI_Aint unit, MPI_Info info, MPI_Comm comm,
 		     MPI_Win *win)
 {
-	if (create(&(struct wish){ MPI_WIN_FLAVOR_CREATE, base, size, unit, info, comm }, NULL,
-		   win))
+	const struct wish wish = { MPI_WIN_FLAVOR_CREATE,      base, size, unit, info, comm,
+				   __builtin_return_address(0) };
+
+	if (create(&wish, NULL, win))
 		return MPI_SUCCESS;
 	return PMPI_Win_create_c(base, size, unit, info, comm, win);
 }
@@ -237,8 +262,9 @@ int MPI_Win_create_c(void *base, MPI_Aint size, MPI_Aint unit, MPI_Info info, MP
 int MPI_Win_allocate_c(MPI_Aint size, MPI_Aint unit, MPI_Info info, MPI_Comm comm, void *base,
 		       MPI_Win *win)
 {
-	if (create(&(struct wish){ MPI_WIN_FLAVOR_ALLOCATE, NULL, size, unit, info, comm }, base,
-		   win))
+	const struct wish wish = { MPI_WIN_FLAVOR_ALLOCATE, NULL, size, unit, info, comm, NULL };
+
+	if (create(&wish, base, win))
 		return MPI_SUCCESS;
 	return PMPI_Win_allocate_c(size, unit, info, comm, base, win);
 }

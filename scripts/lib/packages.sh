@@ -25,6 +25,7 @@ package_table() {
 		test   iproute2        command:ip            iproute2
 		test   util-linux      command:setpriv       util-linux (unshare, nsenter, setpriv)
 		test   mount           command:mount         mount
+		test   gfortran        command:gfortran      gfortran
 		test   spin            command:spin          the Spin model checker
 		suites libcoarrays-openmpi-dev  command:cafrun  OpenCoarrays for Open MPI, with its tests
 		verbs  libibverbs-dev     header:infiniband/verbs.h  libibverbs, with headers
