@@ -5,9 +5,9 @@
 Machines are noisy, so each target is a ratio within one run: every round measures both sides of
 every row, and the row's ratio is the median over the rounds. Where a row has several references,
 the best counts. With PTRMA_OMPI5_PREFIX set, the stock providers also run on the libfabric there,
-and its Open MPI 5 takes the place of the system's. With PTRMA_MPICH_PREFIX set, MPICH is a reference
-too. MPI jobs on two hosts run in network namespaces. The contended lock and NWChem use every CPU
-and the other rows the first two; choose them with taskset.
+and its Open MPI 5 takes the place of the system's. With PTRMA_MPICH_PREFIX set, MPICH is a
+reference too. MPI jobs on two hosts run in network namespaces. The contended lock and NWChem use
+every CPU and the other rows the first two; choose them with taskset.
 
 The exit status is 1 if a program or a check failed. A missed target is only shown.
 """

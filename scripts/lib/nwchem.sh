@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 # shellcheck shell=bash
+# shellcheck disable=SC2034 # the scripts that read this file use what it sets
 # How the tests and the benchmark run Debian's NWChem on tests/mpi/water-dimer.nw.
 
 nwchem=nwchem.openmpi

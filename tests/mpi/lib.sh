@@ -129,7 +129,8 @@ place_twohosts() {
 build_job() {
 	local warnings binary
 
-	binary=tests/mpi/jobs/job-$(echo "$mpicc ${WARN_CFLAGS-}" | cat - "$here"/*.[ch] | cksum | tr ' ' -)
+	binary=tests/mpi/jobs/job-$(echo "$mpicc ${WARN_CFLAGS-}" | cat - "$here"/*.[ch] |
+		cksum | tr ' ' -)
 	if [ ! -x "$binary" ]; then
 		read -ra warnings <<<"${WARN_CFLAGS-}"
 		mkdir -p "${binary%/*}"
