@@ -154,7 +154,7 @@ static void do_flood(struct node *node, void *arg)
 
 	memset(ones, 1, sizeof(ones));
 	for (size_t i = 0; i < FLOOD_WRITES; i++)
-		assert_ok(fi_write(node->ep, ones, i % 16 == 15 ? sizeof(ones) : INLINE_MAX, NULL,
+		assert_ok(fi_write(node->ep, ones, i % 2 ? sizeof(ones) : INLINE_MAX, NULL,
 				   flood->addr, flood->offset, flood->key, NULL));
 }
 
@@ -172,7 +172,10 @@ static void do_first_flood(struct node *node, void *arg)
 	do_await_flood(node, NULL);
 }
 
-/* Together they have far more than the target's queue holds. Past it a call would never return. */
+/*
+ * Together they have far more than the target's queue holds, and past it a call would never return.
+ * Afterwards they go round that queue many times, while some are preempted in the middle of a send.
+ */
 static void many_senders_never_spin_on_a_stopped_target(void)
 {
 	const size_t each = FLOOD_WRITES * INLINE_MAX;

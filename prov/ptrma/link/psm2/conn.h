@@ -48,8 +48,9 @@ struct psm_conn {
 
 	struct psm_mailbox mailbox;
 	struct ptrma_list inbox; /* parcels in order, of which the first may not be the next */
-	uint32_t borrowed;	 /* its part of the device's `lent` */
-	char *carry;		 /* the start of a frame whose end has not arrived */
+	uint32_t taken;
+	uint32_t borrowed; /* its part of the device's `lent` */
+	char *carry;	   /* the start of a frame whose end has not arrived */
 	size_t carried;
 };
 
@@ -93,6 +94,7 @@ void ptrma_psm2_fail(struct psm_conn *psm, enum ptrma_status status);
 void ptrma_psm2_on_socket(struct ptrma_watch *watch);
 /* Sends a note if the peer needs one. */
 void ptrma_psm2_tell(struct psm_conn *psm);
+void ptrma_psm2_announce(struct psm_conn *psm, uint32_t packets);
 void ptrma_psm2_tell_last(struct psm_conn *psm);
 
 /* meet.c */

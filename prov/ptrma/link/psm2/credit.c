@@ -28,7 +28,7 @@ static uint32_t borrow(struct psm_conn *psm, uint32_t wish)
 
 void ptrma_psm2_grant(struct psm_conn *psm)
 {
-	uint32_t own = psm->ours.taken + OWN_CREDIT;
+	uint32_t own = psm->taken + OWN_CREDIT;
 	uint32_t wish = (uint32_t)ptrma_min(psm_ahead(psm->theirs.wanted, own),
 					    PSM_CREDIT_MAX - OWN_CREDIT);
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Notes on the socket, which is all that a sleeping process can wait on. One that rings says how
- * many packets were sent, since it may overtake them. A process that stops polling says so, with
- * how many it has taken; a sender that has sent more then rings. So no packet is slept through.
+ * many packets were sent, since it may overtake them. A process that stops polling says so, and
+ * sleeps only once the other has answered with its own count. So no packet is slept through.
  */
 
 #include "link/psm2/conn.h"
@@ -28,7 +28,7 @@ static void write_outgoing(struct psm_conn *psm)
 
 static bool must_ring(const struct psm_conn *psm)
 {
-	return !psm->theirs.polling && psm->ours.sent != psm->told.sent;
+	return !psm_polls(&psm->theirs) && psm->ours.sent != psm->told.sent;
 }
 
 static bool must_ask_for_credit(const struct psm_conn *psm)
@@ -41,14 +41,14 @@ static bool must_ask_for_credit(const struct psm_conn *psm)
 static bool must_grant(const struct psm_conn *psm)
 {
 	return psm_ahead(psm->theirs.wanted, psm->told.granted) &&
-	       psm->ours.granted - psm->told.granted >
-		       psm_ahead(psm->told.granted, psm->ours.taken);
+	       psm->ours.granted - psm->told.granted > psm_ahead(psm->told.granted, psm->taken);
 }
 
 static bool state_changed(const struct psm_conn *psm)
 {
 	return psm->ours.asked != psm->told.asked || psm->ours.answered != psm->told.answered ||
-	       psm->ours.connected != psm->told.connected || psm->ours.polling != psm->told.polling;
+	       psm->ours.connected != psm->told.connected || psm->ours.phase != psm->told.phase ||
+	       (!psm_polls(&psm->theirs) && psm->ours.heard != psm->told.heard);
 }
 
 static bool can_tell(struct psm_conn *psm)
@@ -60,9 +60,10 @@ static bool can_tell(struct psm_conn *psm)
 	return !psm->outgoing_left;
 }
 
-static void write_note(struct psm_conn *psm)
+static void write_note(struct psm_conn *psm, uint32_t yet_to_send)
 {
 	psm->outgoing = psm->told = psm->ours;
+	psm->outgoing.sent += yet_to_send;
 	psm->outgoing_left = sizeof(psm->outgoing);
 	write_outgoing(psm);
 }
@@ -73,22 +74,31 @@ void ptrma_psm2_tell(struct psm_conn *psm)
 		return;
 	psm->conn.stats->doorbells += must_ring(psm);
 	if (must_ring(psm) || must_ask_for_credit(psm) || must_grant(psm) || state_changed(psm))
-		write_note(psm);
+		write_note(psm, 0);
+}
+
+/*
+ * On one host, senders take the places of a queue in turn. If the others go all the way round while
+ * we fill one, our next packet waits for that place, and we would never get to ring.
+ */
+void ptrma_psm2_announce(struct psm_conn *psm, uint32_t packets)
+{
+	if (packets > 1 && !psm_polls(&psm->theirs) && can_tell(psm))
+		write_note(psm, packets);
 }
 
 /* The hang-up can overtake packets too. */
 void ptrma_psm2_tell_last(struct psm_conn *psm)
 {
-	if (can_tell(psm) && psm->ours.sent != psm->told.sent)
-		write_note(psm);
+	if (can_tell(psm) && psm->ours.sent != psm->outgoing.sent)
+		write_note(psm, 0);
 }
 
 static void on_note(struct psm_conn *psm)
 {
 	uint32_t granted = psm->theirs.granted;
 
-	if (psm_ahead(psm->incoming.sent, psm->ours.granted) ||
-	    psm_ahead(psm->incoming.taken, psm->ours.sent)) {
+	if (psm_ahead(psm->incoming.sent, psm->ours.granted)) {
 		ptrma_psm2_fail(psm, PTRMA_PROTOCOL);
 		return;
 	}
@@ -96,8 +106,7 @@ static void on_note(struct psm_conn *psm)
 	psm->theirs.granted = granted;
 	ptrma_psm2_accept_grant(psm, psm->incoming.granted);
 	psm->may_tell = true;
-	if (psm->theirs.taken == psm->ours.sent)
-		psm->told.sent = psm->ours.sent;
+	psm->ours.heard = psm->theirs.phase;
 }
 
 static void cut_notes(struct psm_conn *psm, const char *bytes, size_t len)

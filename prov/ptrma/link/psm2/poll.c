@@ -49,24 +49,31 @@ void ptrma_psm2_attend(struct ptrma_link *base, enum ptrma_attention attention)
 	struct psm_link *link = psm_link_of(base);
 
 	link->attention = attention;
-	/* The poll that follows tells them, with what it has found. */
+	/* The poll that follows tells them. */
 	while (attention == PTRMA_ASLEEP && !ptrma_list_empty(&link->hushed)) {
 		struct psm_conn *psm = ptrma_list_pop(&link->hushed, struct psm_conn, hushed);
 
-		psm->ours.polling = false;
+		psm->ours.phase++;
 		ptrma_psm2_mark_busy(psm);
 	}
 }
 
 static bool packets_due(const struct psm_conn *psm)
 {
-	return psm_ahead(psm->theirs.sent, psm->ours.taken);
+	return psm_ahead(psm->theirs.sent, psm->taken);
+}
+
+/* Until then the peer does not ring, and may be inside a send that waits for us. */
+static bool sleep_unheard(const struct psm_conn *psm)
+{
+	return !psm_polls(&psm->ours) && psm->theirs.heard != psm->ours.phase;
 }
 
 static bool stays_busy(const struct psm_conn *psm)
 {
-	return !psm->closed && (packets_due(psm) || ptrma_psm2_unconfirmed(psm) || psm->hosting ||
-				psm->outgoing_left || psm->ended);
+	return !psm->closed &&
+	       (packets_due(psm) || sleep_unheard(psm) || ptrma_psm2_unconfirmed(psm) ||
+		psm->hosting || psm->outgoing_left || psm->ended);
 }
 
 /* `drained`: libpsm2 has been polled since the socket was read. */
@@ -81,8 +88,8 @@ static bool serve(struct psm_link *link, struct psm_conn *psm, bool drained, uin
 			ptrma_psm2_fail(psm, psm->ended);
 		return any;
 	}
-	if (any && link->attention == PTRMA_POLLING && !psm->ours.polling) {
-		psm->ours.polling = true;
+	if (any && link->attention == PTRMA_POLLING && !psm_polls(&psm->ours)) {
+		psm->ours.phase++;
 		ptrma_list_append(&link->hushed, &psm->hushed);
 	}
 	ptrma_psm2_meet(psm);

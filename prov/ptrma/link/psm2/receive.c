@@ -11,9 +11,9 @@
 
 static bool within_credit(const struct psm_conn *psm, const struct psm_parcel *parcel)
 {
-	uint64_t offset = parcel->label.first - psm->ours.taken;
+	uint64_t offset = parcel->label.first - psm->taken;
 
-	return offset + psm_packets(psm, parcel->len) <= psm->ours.granted - psm->ours.taken;
+	return offset + psm_packets(psm, parcel->len) <= psm->ours.granted - psm->taken;
 }
 
 /* From the end, where a new one mostly belongs. */
@@ -139,17 +139,17 @@ static void take_chunk(struct psm_conn *psm, const struct psm_parcel *parcel)
 
 bool ptrma_psm2_deliver(struct psm_conn *psm)
 {
-	uint32_t before = psm->ours.taken;
+	uint32_t before = psm->taken;
 
 	while (!ptrma_list_empty(&psm->inbox) && !psm->closed) {
 		struct psm_parcel *parcel = ptrma_list_first(&psm->inbox, struct psm_parcel, node);
 
-		if (psm_ahead(psm->ours.taken, parcel->label.first))
+		if (psm_ahead(psm->taken, parcel->label.first))
 			ptrma_psm2_fail(psm, PTRMA_PROTOCOL);
-		if (parcel->label.first != psm->ours.taken)
+		if (parcel->label.first != psm->taken)
 			break;
 		ptrma_list_shift(&psm->inbox);
-		psm->ours.taken += psm_packets(psm, parcel->len);
+		psm->taken += psm_packets(psm, parcel->len);
 		if (parcel->bulk)
 			take_chunk(psm, parcel);
 		else
@@ -157,7 +157,7 @@ bool ptrma_psm2_deliver(struct psm_conn *psm)
 		free(parcel);
 	}
 	/* Packets can flow without notes for so long that these would seem to be ahead again. */
-	psm->theirs.sent += psm_ahead(psm->ours.taken, psm->theirs.sent);
-	psm->theirs.wanted += psm_ahead(psm->ours.taken, psm->theirs.wanted);
-	return psm->ours.taken != before;
+	psm->theirs.sent += psm_ahead(psm->taken, psm->theirs.sent);
+	psm->theirs.wanted += psm_ahead(psm->taken, psm->theirs.wanted);
+	return psm->taken != before;
 }

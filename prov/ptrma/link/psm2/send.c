@@ -108,6 +108,8 @@ bool ptrma_psm2_send(struct psm_conn *psm)
 	uint32_t before = psm->ours.sent;
 
 	psm->refused |= psm->conn.out.left != 0;
+	psm->ours.wanted = psm->ours.sent + backlog(psm);
+	ptrma_psm2_announce(psm, (uint32_t)ptrma_min(backlog(psm), credit_of(psm)));
 	while (backlog(psm) && credit_of(psm)) {
 		enum ptrma_status status =
 			psm->sent < psm->filled ? send_packet(psm) : send_chunk(psm);
@@ -115,7 +117,6 @@ bool ptrma_psm2_send(struct psm_conn *psm)
 		if (status)
 			ptrma_psm2_fail(psm, status);
 	}
-	psm->ours.wanted = psm->ours.sent + backlog(psm);
 	if (!backlog(psm))
 		end_flush(psm);
 	return psm->ours.sent != before;

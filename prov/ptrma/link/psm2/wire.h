@@ -39,18 +39,24 @@ struct psm_label {
 
 /* The whole state of one end, so that only the latest counts. The counts of packets wrap. */
 struct psm_note {
-	uint32_t sent, taken;
+	uint32_t sent;	  /* or about to be */
 	uint32_t granted; /* the other end may send up to here */
 	uint32_t wanted;  /* this end has something to send up to here */
+	uint16_t phase;	  /* odd while it polls, and so needs no doorbell */
+	uint16_t heard;	  /* the other end's phase */
 	uint8_t asked;	  /* counts its requests to be polled for, so that it can connect */
 	uint8_t answered; /* it polls for that request, until the other has connected */
-	uint8_t connected;
-	uint8_t polling; /* so it needs no doorbell */
+	uint8_t connected, unused;
 };
 
 _Static_assert(sizeof(struct psm_terms) == 32, "wire format");
 _Static_assert(sizeof(struct psm_label) == 16, "wire format");
 _Static_assert(sizeof(struct psm_note) == 20, "wire format");
+
+static inline bool psm_polls(const struct psm_note *note)
+{
+	return note->phase & 1;
+}
 
 /* By how many packets `a` is ahead of `b`, or 0. */
 static inline uint32_t psm_ahead(uint32_t a, uint32_t b)
