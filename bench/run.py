@@ -87,7 +87,7 @@ def parse(text: str) -> Output:
     for line in text.splitlines():
         word, _, rest = line.partition(" ")
         if word == "provider":
-            output.provider = rest
+            output.provider = " ".join(rest.split())
         elif word == "stats":
             stats = json.loads(rest)
             total: Counter[str] = Counter()
