@@ -184,8 +184,11 @@ void test_fatal(void)
 {
 	window_open(&w, "create", WORDS, MPI_INFO_NULL);
 	MPI_Win_lock_all(0, w.win);
+	MPI_Barrier(MPI_COMM_WORLD);
 	if (!w.rank)
 		put(1, 8, WORDS);
+	/* In a one-sided call, the others would report the death. */
+	MPI_Barrier(MPI_COMM_WORLD);
 	MPI_Win_unlock_all(w.win);
 	window_close(&w);
 }
