@@ -51,7 +51,7 @@ class Row:
 
     @property
     def more_is_better(self) -> bool:
-        return self.field in ("compute_kept", "per_ms")
+        return self.field in ("compute_kept", "per_ms", "overlap_percent")
 
 
 def ptrma_env(link: str) -> tuple[tuple[str, str], ...]:
@@ -135,6 +135,35 @@ def contended(ranks: int, field: str) -> Row:
     return Row(setup, case, "mapped", open_mpi(ranks, case, field), None, field)
 
 
+def at_scale(link: str, case: str) -> Setup:
+    return Setup(f"{link}-scale", ("scale",), ptrma_env(link), link, only=case)
+
+
+def flat(link: str, case: str, small: str, target: float | None, field: str = "median") -> Row:
+    reference = (Figure(at_scale(link, small), small, field),)
+    return Row(at_scale(link, case), case, None, reference, target, field)
+
+
+def scale_rows(link: str) -> tuple[Row, ...]:
+    """A crowd of 16 on two cores may lose half its throughput before we call it a collapse."""
+    return (
+        Row(at_scale(link, "idle_endpoint"), "idle_endpoint", None, (), 4096, "kib"),
+        Row(at_scale(link, "peer"), "peer", None, (), 64, "kib"),
+        flat(link, "fetch_add_256_peers", "fetch_add", 1.5),
+        flat(link, "fetch_add_100000_regions", "fetch_add", 1.5),
+        flat(link, "transfer_4g", "transfer_256m", 1.5),
+        flat(link, "crowd_of_16", "crowd_of_2", 0.5, "per_ms"),
+    )
+
+
+def accumulate(setup: Setup, path: str | None, reference: str) -> Row:
+    return Row(setup, "accumulate_1m", path, (Figure(setup, reference),), 1.5)
+
+
+def overlap(setup: Setup) -> Row:
+    return Row(setup, "put_16m_overlap", None, (), None, "overlap_percent")
+
+
 SHM_MAPPED = ptrma("shm-mapped-computing", "shm", "computing", "--mapped")
 SHM_POLLING = ptrma("shm-private-polling", "shm", "polling")
 SHM_COMPUTING = ptrma("shm-private-computing", "shm", "computing")
@@ -205,6 +234,15 @@ ROWS = (
     Row(TCP_COMPUTING, SPARSE, "batched", best(STOCK_RXM, SPARSE, KEPT), 1.0, KEPT),
     Row(TCP_COMPUTING, "idle", None, (), 0.1, "cpu_percent"),
     Row(TCP_INTERMITTENT, SPARSE, "batched", TCP_WAKE, 2.0),
+    accumulate(SHM_MAPPED, "mapped", "put_1m"),
+    accumulate(SHM_COMPUTING, "copy", "get_put_1m"),
+    accumulate(TCP_POLLING, "batched", "put_1m"),
+    overlap(SHM_COMPUTING),
+    overlap(TCP_COMPUTING),
+    Row(at_scale("shm", "address"), "address", None, (), 64, "bytes"),
+    *scale_rows("shm"),
+    *scale_rows("tcp"),
+    flat("shm", "puts_by_2_threads", "puts_by_1_thread", None, "per_ms"),
     *(contended(ranks, field) for ranks in (2, 4, 8, 16) for field in ("per_ms", "worst_wait")),
     *(btl("tcp-computing", COMPUTING, case, BTL_SOCKETS, 0.25) for case in MPI_CASES),
     *(btl("tcp-barrier", IN_BARRIER, case, OMPI5_TCP, 1.0) for case in MPI_CASES),

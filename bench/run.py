@@ -19,6 +19,7 @@ import csv
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -28,6 +29,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
+import sweeps
 from rows import ROWS, Figure, Row, Setup
 
 LOOPBACK = {"FI_PTRMA_IFACE": "lo", "FI_TCP_IFACE": "lo"}
@@ -227,7 +229,8 @@ class Bench:
         try:
             ours = self.values(row.figure)
             result.ptrma = median(ours)
-            self.check_route(row)
+            if row.setup.link:
+                self.check_route(row)
         except Failure as failure:
             result.problems.append(str(failure))
         try:
@@ -277,8 +280,8 @@ def print_table(results: list[Result]) -> None:
         line = layout.format(row.name, *figures, target, result.verdict, result.reference_name)
         print(line.rstrip())
     print("\nMicroseconds an operation, and seconds for nwchem.")
-    print("compute_kept and cpu_percent are percentages.")
-    print("per_ms is increments a millisecond, by all processes together.")
+    print("A transfer's time is for each MiB. compute_kept is a percentage.")
+    print("per_ms is operations a millisecond, by all processes or threads together.")
     print("Without a reference, the target is for ptrma's figure itself.")
 
 
@@ -301,6 +304,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--rounds", type=int, default=5, metavar="N", help="default: 5")
     parser.add_argument("--csv", type=Path, metavar="FILE", help="also write the table here")
+    parser.add_argument(
+        "--sweeps", type=Path, metavar="DIR", help="measure 8 B to 16 MiB instead, and plot it here"
+    )
     parser.add_argument("--list", action="store_true", help="only name the rows")
     parser.add_argument("--build-dir", type=Path, default=Path(), metavar="DIR", help="default: .")
     args = parser.parse_args()
@@ -309,6 +315,10 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--rounds must be at least 1")
     if args.csv and not os.access(args.csv.parent, os.W_OK):
         parser.error(f"cannot write in {args.csv.parent}")
+    if args.sweeps and not os.access(args.sweeps, os.W_OK):
+        parser.error(f"cannot write in {args.sweeps}")
+    if args.sweeps and not shutil.which("gnuplot"):
+        parser.error("--sweeps needs gnuplot (Debian: gnuplot-nox)")
     for pattern in args.patterns:
         try:
             if not any(re.search(pattern, row.name) for row in ROWS):
@@ -328,8 +338,27 @@ def find_newer_libfabric() -> Path | None:
     return lib_dir
 
 
+def run_sweeps(args: argparse.Namespace) -> int:
+    newer = find_newer_libfabric()
+    rows = [row for row in sweeps.POINTS.values() if newer or not row.setup.newer_libfabric]
+    bench = Bench(rows, args.build_dir.resolve(), newer)
+    bench.run(args.rounds)
+    results = {row: bench.result(row) for row in rows}
+    sweeps.write(args.sweeps, lambda row: results[row].ptrma if row in results else None)
+    return 1 if print_problems(list(results.values())) else 0
+
+
+def print_problems(results: list[Result]) -> bool:
+    problems = dict.fromkeys(problem for result in results for problem in result.problems)
+    for problem in problems:
+        print(f"FAILED: {problem}")
+    return bool(problems)
+
+
 def main() -> int:
     args = parse_arguments()
+    if args.sweeps:
+        return run_sweeps(args)
     rows = [row for row in ROWS if any(re.search(p, row.name) for p in args.patterns or [""])]
     if args.list:
         print("\n".join(row.name for row in rows))
@@ -343,8 +372,7 @@ def main() -> int:
     print_table(results)
     if args.csv:
         write_csv(results, args.csv)
-    for problem in dict.fromkeys(problem for result in results for problem in result.problems):
-        print(f"FAILED: {problem}")
+    print_problems(results)
     verdicts = Counter(result.verdict for result in results)
     print(
         f"{verdicts['met']} met, {verdicts['missed']} missed, "

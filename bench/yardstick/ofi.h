@@ -17,6 +17,7 @@
 #define DEPTH 64
 #define TAG 7
 #define MAX_QUEUED 10000
+#define MAX_SIZE (16 * MIB)
 
 #define OK(call) check(#call, call)
 
@@ -61,7 +62,8 @@ enum phase {
 
 /* Local buffers live here too, for providers that want them registered. */
 struct window {
-	uint64_t data[MIB / 8];
+	uint64_t data[MAX_SIZE / 8], inbox[MAX_SIZE / 8];
+	double sums[MAX_SIZE / 8];
 	_Alignas(64) uint64_t counter;
 	_Alignas(64) uint64_t got;
 	_Alignas(64) uint64_t operand;
@@ -88,6 +90,7 @@ struct board {
 	struct expectation expected;
 	OWN_LINE atomic_int phase;
 	atomic_int entered;
+	atomic_bool last_echo;
 	double idle_cpu;
 	OWN_LINE atomic_ulong work; /* steps that the computing target has made */
 };
@@ -126,7 +129,6 @@ extern struct expectation expected;
 extern size_t queued;
 
 void put_8(void);
-void put_1m(void);
 void put_stream(void);
 void get_8(void);
 void fetch_add(void);
@@ -140,6 +142,17 @@ void send_mail(uint64_t tag);
 void await_mail(uint64_t tag);
 void match_posted(void);
 void match_unexpected(void);
+
+/* sweep.c: the same with `size` bytes. */
+extern size_t size;
+
+void put_sized(void);
+void get_sized(void);
+void get_then_put(void);
+void accumulate_sized(void);
+void verify_sums(void);
+void tagged_sized(void);
+double overlap_percent(void);
 
 /* target.c */
 void verify_window(const struct expectation *wanted);
@@ -176,6 +189,14 @@ static inline void watch(double *since)
 		*since = bench_now();
 	else if (bench_now() - *since > STALL_US)
 		bench_fail("waiting for the target", "stalled");
+}
+
+static inline void compute_step(uint64_t value)
+{
+	for (int i = 0; i < 256; i++) {
+		value = value * 6364136223846793005u + 1;
+		__asm__ volatile("" : "+r"(value));
+	}
 }
 
 static inline void reap(void)

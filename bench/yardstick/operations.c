@@ -17,12 +17,6 @@ void put_8(void)
 	drain();
 }
 
-void put_1m(void)
-{
-	POST(fi_write(ep, window->data, MIB, desc, REMOTE(data), contexts));
-	drain();
-}
-
 void put_stream(void)
 {
 	for (int i = 0; i < DEPTH; i++)
@@ -71,13 +65,14 @@ void lock_put_unlock(void)
 
 void post_receive(void)
 {
-	POST(fi_trecv(ep, &window->message, 8, desc, FI_ADDR_UNSPEC, TAG, 0, contexts));
+	POST(fi_trecv(ep, is_target ? window->inbox : &window->message, is_target ? MAX_SIZE : 8,
+		      desc, FI_ADDR_UNSPEC, TAG, 0, contexts));
 }
 
-/* The target answers with the start of its data, which the last put left there. */
+/* The target answers with the start of what it got. */
 void inject(void)
 {
-	SUBMIT(fi_tinject(ep, window->data, 8, peer, TAG));
+	SUBMIT(fi_tinject(ep, is_target ? window->inbox : window->data, 8, peer, TAG));
 }
 
 void tagged_round_trip(void)

@@ -9,7 +9,8 @@ struct ofi_case {
 	void (*run)(const struct ofi_case *test);
 	void (*call)(void);
 	int calls, ops;
-	size_t words_written;
+	size_t words_written; /* and the size of a sized call */
+	bool accumulates;
 	size_t queued; /* receives, or messages, among which each one is matched */
 	bool locks;
 	uint64_t caps;
@@ -30,6 +31,7 @@ static void prepare_put(size_t words)
 {
 	expected.pattern += 0x0101010101010101;
 	expected.words = words;
+	size = 8 * words;
 	for (size_t i = 0; i < words; i++)
 		window->data[i] = expected.pattern;
 }
@@ -64,10 +66,44 @@ static void run_dense(const struct ofi_case *test)
 	bench_print(test->name, measure(test, 0));
 }
 
+/* So that no receive stays posted at the target. */
+static void end_echo(const struct ofi_case *test)
+{
+	board->last_echo = true;
+	test->call();
+	board->last_echo = false;
+}
+
 static void run_echo(const struct ofi_case *test)
 {
 	enter(ECHO);
 	bench_print(test->name, measure(test, 0));
+	end_echo(test);
+}
+
+/* A field for each size, named by it. */
+static void run_sweep(const struct ofi_case *test)
+{
+	bool echo = test->caps == FI_TAGGED;
+
+	enter(echo ? ECHO : options.target == POLLING ? POLL : COMPUTE);
+	printf("%-32s", test->name);
+	for (size_t next = 8; next <= 2 * MAX_SIZE; next *= 4) {
+		const struct bench_method method = { test->call, next <= 2048 ? 8 : 1, 1,
+						     .duration = DURATION / 8 };
+
+		size = next < MAX_SIZE ? next : MAX_SIZE;
+		test->call();
+		printf(" %zu %.4f", size, bench_measure(&method).median);
+	}
+	if (echo)
+		end_echo(test);
+}
+
+static void run_overlap(const struct ofi_case *test)
+{
+	enter(options.target == POLLING ? POLL : COMPUTE);
+	printf("%-32s overlap_percent %.1f", test->name, overlap_percent());
 }
 
 /* Each call takes one entry out of the queue and puts it back, so the length stays. */
@@ -134,14 +170,23 @@ static const struct ofi_case cases[] = {
 	{ "fetch_add_sparse", run_sparse, fetch_add, 1, 1, .caps = FI_ATOMIC,
 	  .not_for = 1 << POLLING | 1 << SELF },
 	{ "put_8_stream", run_dense, put_stream, 1, DEPTH, .words_written = DEPTH },
-	{ "put_1m", run_dense, put_1m, 1, 1, .words_written = MIB / 8 },
+	{ "put_1m", run_dense, put_sized, 1, 1, .words_written = MIB / 8 },
+	{ "get_put_1m", run_dense, get_then_put, 1, 1, .words_written = MIB / 8 },
+	{ "accumulate_1m", run_dense, accumulate_sized, 1, 1, .words_written = MIB / 8,
+	  .accumulates = true, .caps = FI_ATOMIC },
+	{ "put_16m_overlap", run_overlap, .words_written = MAX_SIZE / 8 },
+	{ "put_sweep", run_sweep, put_sized, .words_written = MAX_SIZE / 8 },
+	{ "get_sweep", run_sweep, get_sized, .words_written = MAX_SIZE / 8 },
+	{ "accumulate_sweep", run_sweep, accumulate_sized, .words_written = MAX_SIZE / 8,
+	  .accumulates = true, .caps = FI_ATOMIC },
+	{ "tagged_sweep", run_sweep, tagged_sized, .words_written = MAX_SIZE / 8, .caps = FI_TAGGED,
+	  .not_for = ~(1u << POLLING) },
 	{ "lock_put_unlock", run_dense, lock_put_unlock, 8, 1, .locks = true },
 	MATCHING(posted, 10),
 	MATCHING(posted, 10000),
 	MATCHING(unexpected, 10),
 	MATCHING(unexpected, 10000),
 	{ "idle", run_idle, .not_for = 1 << SELF },
-	/* Last, because it leaves a receive posted at the target. */
 	{ "tagged_round_trip", run_echo, tagged_round_trip, 8, 1, .caps = FI_TAGGED,
 	  .not_for = ~(1u << POLLING) },
 };
@@ -176,8 +221,16 @@ void run_cases(void)
 			continue;
 		if (test->words_written)
 			prepare_put(test->words_written);
+		/* These do not leave the pattern at the target themselves, or need it there. */
+		if (test->call == get_sized || test->call == get_then_put ||
+		    test->call == tagged_sized || test->accumulates) {
+			enter(POLL);
+			put_sized();
+		}
 		test->run(test);
 		putchar('\n');
+		if (test->accumulates)
+			verify_sums();
 		verify();
 		bench_print_stats(ep);
 	}

@@ -16,12 +16,9 @@ void verify_window(const struct expectation *wanted)
 static void compute(void)
 {
 	static double next_call;
-	uint64_t steps = atomic_load_explicit(&board->work, memory_order_relaxed), value = steps;
+	uint64_t steps = atomic_load_explicit(&board->work, memory_order_relaxed);
 
-	for (int i = 0; i < 256; i++) {
-		value = value * 6364136223846793005u + 1;
-		__asm__ volatile("" : "+r"(value));
-	}
+	compute_step(steps);
 	atomic_store_explicit(&board->work, steps + 1, memory_order_relaxed);
 
 	if (options.target == INTERMITTENT && bench_now() > next_call) {
@@ -39,8 +36,11 @@ static double idle_cpu(void)
 	return 100 * (bench_clock(CLOCK_PROCESS_CPUTIME_ID) - before) / DURATION;
 }
 
+static bool echoing;
+
 static void begin_phase(enum phase phase)
 {
+	echoing = phase == ECHO;
 	if (phase == SLEEP)
 		board->idle_cpu = idle_cpu();
 	else if (phase == ECHO)
@@ -57,8 +57,10 @@ static void step_phase(enum phase phase)
 	else if (phase == POLL || phase == ECHO)
 		reap();
 
-	if (phase == ECHO && completed == posted) {
-		post_receive();
+	if (echoing && completed == posted) {
+		echoing = !board->last_echo;
+		if (echoing)
+			post_receive();
 		inject();
 	}
 }
