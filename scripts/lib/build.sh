@@ -32,6 +32,8 @@ configure_build() {
 	fi
 	echo "$*" >"$stamp"
 	quietly configure.out env -C "$build" "$top/configure" "$@"
+	# Now, so that what this prints is not taken for an answer of chosen.
+	quietly make.log make -C "$build" Makefile
 }
 
 # make_build [TARGET...]
