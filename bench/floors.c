@@ -5,10 +5,12 @@
  * What this machine's kernel and caches allow, with no library in the way.
  */
 #include "measure.h"
+#include "remote.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
 #include <linux/futex.h>
+#include <netdb.h>
 #include <netinet/tcp.h>
 #include <pthread.h>
 #include <signal.h>
@@ -190,16 +192,9 @@ static const struct floor_case cases[] = {
 	  .short_slice = true },
 };
 
-static void start_target(void)
+static _Noreturn void be_target(void)
 {
 	pthread_t thread;
-
-	shared->ping = shared->pong = sequence = 0;
-	target = bench_fork_target();
-	if (target) {
-		usleep(TARGET_START_US);
-		return;
-	}
 
 	memset(destination, 1, MIB);
 	if (running->echo)
@@ -209,26 +204,84 @@ static void start_target(void)
 			pause();
 }
 
-static void stop_target(void)
+/* Returns the port. */
+static uint16_t listen_on(uint32_t address)
 {
-	MUST(!kill(target, SIGKILL));
-	MUST(waitpid(target, NULL, 0) == target);
-}
-
-/* The connection waits in the backlog until the target accepts it. */
-static void connect_loopback(void)
-{
-	struct sockaddr_in addr = { .sin_family = AF_INET };
+	struct sockaddr_in addr = { .sin_family = AF_INET, .sin_addr.s_addr = htonl(address) };
 	socklen_t len = sizeof(addr);
 
-	addr.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
 	listener = socket(AF_INET, SOCK_STREAM, 0);
 	MUST(!bind(listener, (struct sockaddr *)&addr, len));
 	MUST(!listen(listener, 1));
 	MUST(!getsockname(listener, (struct sockaddr *)&addr, &len));
+	return addr.sin_port;
+}
+
+/* The connection waits in the backlog until the target accepts it. */
+static void connect_to(const char *host, uint16_t port)
+{
+	struct addrinfo *found;
+	int ret = getaddrinfo(host, NULL, &(struct addrinfo){ .ai_family = AF_INET }, &found);
+
+	if (ret)
+		bench_fail(host, gai_strerror(ret));
+	((struct sockaddr_in *)found->ai_addr)->sin_port = port;
 	connection = socket(AF_INET, SOCK_STREAM, 0);
 	set_nodelay(connection);
-	MUST(!connect(connection, (struct sockaddr *)&addr, len));
+	MUST(!connect(connection, found->ai_addr, found->ai_addrlen));
+	freeaddrinfo(found);
+}
+
+static void *end_with_origin(void *arg)
+{
+	char nothing;
+
+	bench_remote_receive(&nothing, 1);
+	_exit(0);
+}
+
+static _Noreturn void be_remote_target(void)
+{
+	uint16_t port = listen_on(INADDR_ANY);
+	pthread_t thread;
+
+	bench_pin_target();
+	bench_remote_send(&port, sizeof(port));
+	MUST(!(errno = pthread_create(&thread, NULL, end_with_origin, NULL)));
+	be_target();
+}
+
+static void start_target(void)
+{
+	uint16_t port;
+
+	shared->ping = shared->pong = sequence = 0;
+	if (bench_remote_host()) {
+		target = bench_remote_start();
+		if (!bench_remote_receive(&port, sizeof(port)))
+			bench_fail(bench_remote_host(), "the target there has ended");
+		connect_to(bench_remote_host(), port);
+	} else {
+		if (running->echo == echo_tcp)
+			connect_to("127.0.0.1", listen_on(INADDR_LOOPBACK));
+		target = bench_fork_target();
+		if (!target)
+			be_target();
+		if (running->echo == echo_tcp)
+			close(listener);
+	}
+	usleep(TARGET_START_US);
+}
+
+static void stop_target(void)
+{
+	if (bench_remote_host())
+		bench_remote_hang_up();
+	else
+		MUST(!kill(target, SIGKILL));
+	MUST(waitpid(target, NULL, 0) == target);
+	if (running->echo == echo_tcp)
+		close(connection);
 }
 
 static void run_case(void)
@@ -243,8 +296,8 @@ static void run_case(void)
 
 	/* Untouched pages would all be the one zero page, which always hits the cache. */
 	memset(source, 2, MIB);
-	if (running->echo == echo_tcp)
-		connect_loopback();
+	if (bench_is_remote_target())
+		be_remote_target();
 	if (running->target != NO_TARGET)
 		start_target();
 
@@ -253,10 +306,6 @@ static void run_case(void)
 
 	if (running->target != NO_TARGET)
 		stop_target();
-	if (running->echo == echo_tcp) {
-		close(connection);
-		close(listener);
-	}
 }
 
 static bool is_case(const char *name)
@@ -280,6 +329,8 @@ int main(int argc, char **argv)
 	for (int i = 1; i < argc; i++)
 		if (!is_case(argv[i]))
 			return usage();
+	if (bench_remote_host() && (argc != 2 || strncmp(argv[1], "tcp_", 4) != 0))
+		bench_fail("between hosts", "name one case, of those for TCP");
 
 	setlinebuf(stdout);
 	shared = bench_shared_alloc(sizeof(*shared));

@@ -18,6 +18,13 @@ class Setup:
     only: str = ""  # the one case that it runs, if it must not share a run
     job: tuple[str, ...] = ()  # for an MPI program: the MPI, way, hosts and ranks of bench/launch
 
+    @property
+    def spans_hosts(self) -> bool:
+        """Whether it goes by TCP, and has just two processes."""
+        if self.job:
+            return self.job[2] == "2"
+        return self.command[0] == "ofi" and (self.link or self.command[1]).startswith("tcp")
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -120,6 +127,12 @@ def library(name: str, hosts: int, command: tuple[str, ...], *rest) -> Row:
 def btl(name: str, command: tuple[str, ...], case: str, reference: Setup, target: float) -> Row:
     job = ("ompi5", "btl", 2)
     return mpi_row(f"btl-ofi-{name}", job, command, case, best((reference,), case), target)
+
+
+def demo(name: str, way: str) -> Row:
+    setup = Setup(name, ("demo",), ptrma_env(""), "shm", job=("ompi4", way, "1", "2"))
+    shipped = without_ptrma("ompi4", "shipped", 1, "demo")
+    return Row(setup, "demo", None, best((shipped,), "demo"), None)
 
 
 def matching(kind: str, counter: str) -> Row:
@@ -255,4 +268,6 @@ ROWS = (
     *(library("tcp-computing", 2, COMPUTING, case, TCP_WAKE, 1.0) for case in MPI_CASES),
     library("tcp", 2, NWCHEM, "nwchem", NWCHEM_PT2PT, 0.75),
     library("shm", 1, NWCHEM, "nwchem", NWCHEM_SHIPPED, 1.05),
+    demo("btl-ofi-shm", "btl"),
+    demo("libptrma-mpi-shm", "library"),
 )

@@ -9,6 +9,9 @@ and its Open MPI 5 takes the place of the system's. With PTRMA_MPICH_PREFIX set,
 reference too. MPI jobs on two hosts run in network namespaces. The contended lock and NWChem use
 every CPU and the other rows the first two; choose them with taskset.
 
+With --host the tcp rows run between this host and that one, which must have the same packages,
+and see the source and build directories under the same names.
+
 The exit status is 1 if a program or a check failed. A missed target is only shown.
 """
 
@@ -19,12 +22,14 @@ import csv
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
@@ -120,12 +125,31 @@ def origin_statistics(text: str) -> str:
     return f"stats {json.dumps(busiest)}\n"
 
 
+@dataclass(frozen=True)
+class Remote:
+    """The other host, and a program that reaches it as ssh does."""
+
+    host: str
+    ssh: str
+
+    def variables(self, command: list[str], env: dict[str, str]) -> dict[str, str]:
+        """As remote.h and launch describe them."""
+        passed = [f"{k}={v}" for k, v in env.items() if k.startswith(("FI_", "LD_LIBRARY_PATH"))]
+        there = shlex.join(("env", "BENCH_IS_TARGET=1", *passed, *command))
+        return {
+            "BENCH_REMOTE_HOST": self.host,
+            "BENCH_REMOTE_SHELL": self.ssh,
+            "BENCH_REMOTE_COMMAND": shlex.join(("exec", self.ssh, self.host, there)),
+        }
+
+
 class Bench:
     """Runs the setups that some rows need, and keeps each round's output."""
 
-    def __init__(self, rows: list[Row], build_dir: Path, newer_lib_dir: Path | None) -> None:
-        self.build_dir = build_dir
-        self.newer_lib_dir = newer_lib_dir
+    def __init__(self, rows: list[Row], args: argparse.Namespace) -> None:
+        self.build_dir: Path = args.build_dir.resolve()
+        self.newer_lib_dir = find_newer_libfabric()
+        self.remote = Remote(args.host, args.ssh) if args.host else None
         self.outputs: dict[Setup, list[Output]] = {}
         self.failures: dict[Setup, str] = {}
         # In the order of first use, which puts the two sides of a row close in time.
@@ -143,7 +167,7 @@ class Bench:
         return bool(self.newer_lib_dir) or not setup.newer_libfabric
 
     def environment(self, setup: Setup) -> dict[str, str]:
-        env = {**os.environ, **LOOPBACK, **dict(setup.env)}
+        env = {**os.environ, **({} if self.remote else LOOPBACK), **dict(setup.env)}
         if setup.link:
             env["FI_PROVIDER_PATH"] = str(self.build_dir / "prov/ptrma/.libs")
         else:
@@ -158,13 +182,16 @@ class Bench:
         if not setup.job:
             command = [str(self.build_dir / "bench" / program), *arguments]
             return parse(self.output_of(command, env, TIMEOUT_SECONDS))
-        with tempfile.NamedTemporaryFile("r", encoding="utf-8") as stats:
+        # Where both hosts can write.
+        with tempfile.NamedTemporaryFile("r", encoding="utf-8", dir=self.build_dir) as stats:
             command = [str(LAUNCH), *setup.job, program, *arguments]
             env["FI_PTRMA_STATS"] = stats.name
             text = self.output_of(command, env, JOB_TIMEOUT_SECONDS)
             return parse(text + origin_statistics(stats.read()) if setup.link else text)
 
     def output_of(self, command: list[str], env: dict[str, str], timeout: int) -> str:
+        if self.remote:
+            env = {**env, **self.remote.variables(command, env)}
         try:
             done = subprocess.run(
                 command,
@@ -279,7 +306,7 @@ def print_table(results: list[Result]) -> None:
         target = "-" if row.target is None else f"{sign} {row.target:g}"
         line = layout.format(row.name, *figures, target, result.verdict, result.reference_name)
         print(line.rstrip())
-    print("\nMicroseconds an operation, and seconds for nwchem.")
+    print("\nMicroseconds an operation, and seconds for nwchem and demo.")
     print("A transfer's time is for each MiB. compute_kept is a percentage.")
     print("per_ms is operations a millisecond, by all processes or threads together.")
     print("Without a reference, the target is for ptrma's figure itself.")
@@ -295,6 +322,10 @@ def write_csv(results: list[Result], path: Path) -> None:
             writer.writerow((result.row.name, result.row.target, *values))
 
 
+def possible(rows: Iterable[Row], args: argparse.Namespace) -> list[Row]:
+    return [row for row in rows if row.setup.spans_hosts or not args.host]
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -307,6 +338,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--sweeps", type=Path, metavar="DIR", help="measure 8 B to 16 MiB instead, and plot it here"
     )
+    parser.add_argument("--host", help="run the tcp rows between this host and that one")
+    parser.add_argument("--ssh", default="ssh", metavar="PROGRAM", help="which reaches that host")
     parser.add_argument("--list", action="store_true", help="only name the rows")
     parser.add_argument("--build-dir", type=Path, default=Path(), metavar="DIR", help="default: .")
     args = parser.parse_args()
@@ -321,7 +354,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--sweeps needs gnuplot (Debian: gnuplot-nox)")
     for pattern in args.patterns:
         try:
-            if not any(re.search(pattern, row.name) for row in ROWS):
+            if not any(re.search(pattern, row.name) for row in possible(ROWS, args)):
                 parser.error(f"no row matches {pattern}; --list names them")
         except re.error as error:
             parser.error(f"{pattern}: {error}")
@@ -340,8 +373,9 @@ def find_newer_libfabric() -> Path | None:
 
 def run_sweeps(args: argparse.Namespace) -> int:
     newer = find_newer_libfabric()
-    rows = [row for row in sweeps.POINTS.values() if newer or not row.setup.newer_libfabric]
-    bench = Bench(rows, args.build_dir.resolve(), newer)
+    points = possible(sweeps.POINTS.values(), args)
+    rows = [row for row in points if newer or not row.setup.newer_libfabric]
+    bench = Bench(rows, args)
     bench.run(args.rounds)
     results = {row: bench.result(row) for row in rows}
     sweeps.write(args.sweeps, lambda row: results[row].ptrma if row in results else None)
@@ -359,13 +393,14 @@ def main() -> int:
     args = parse_arguments()
     if args.sweeps:
         return run_sweeps(args)
-    rows = [row for row in ROWS if any(re.search(p, row.name) for p in args.patterns or [""])]
+    wanted = re.compile("|".join(f"(?:{pattern})" for pattern in args.patterns))
+    rows = [row for row in possible(ROWS, args) if wanted.search(row.name)]
     if args.list:
         print("\n".join(row.name for row in rows))
         return 0
 
     start = time.monotonic()
-    bench = Bench(rows, args.build_dir.resolve(), find_newer_libfabric())
+    bench = Bench(rows, args)
     bench.run(args.rounds)
     results = [bench.result(row) for row in rows]
 

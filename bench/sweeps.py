@@ -47,7 +47,8 @@ def write(directory: Path, time_of: Callable[[Row], float | None]) -> None:
         for point, row in POINTS.items():
             if (time := time_of(row)) is not None:
                 writer.writerow((*point, f"{time:.4g}"))
-    for link, series in SERIES.items():
+    for link in {point[0] for point, row in POINTS.items() if time_of(row) is not None}:
+        series = SERIES[link]
         names = " ".join(f'"{name}"' for name in series)
         for measure in ("latency", "bandwidth"):
             settings = f"link='{link}'; measure='{measure}'; series='{names}'"

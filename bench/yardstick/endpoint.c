@@ -100,7 +100,7 @@ void meet_peer(void)
 	board->ready[is_target] = true;
 
 	for (double since = 0; !board->ready[other]; watch(&since))
-		;
+		update_board();
 	remote = board->contact[other];
 	require(fi_av_insert(av, remote.name, 1, &peer, 0, NULL) == 1, "fi_av_insert");
 }

@@ -7,6 +7,8 @@
  */
 #include "ofi.h"
 
+#include "../remote.h"
+
 #include <getopt.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -92,7 +94,13 @@ int main(int argc, char **argv)
 	setlinebuf(stdout);
 	board = bench_shared_alloc(sizeof(*board));
 	bench_pin_origin();
-	if (options.target != SELF) {
+	if (bench_is_remote_target()) {
+		is_target = true;
+		bench_pin_target();
+		start_relay();
+	} else if (bench_remote_host()) {
+		target = bench_remote_start();
+	} else if (options.target != SELF) {
 		target = bench_fork_target();
 		is_target = !target;
 	}

@@ -154,6 +154,10 @@ void verify_sums(void);
 void tagged_sized(void);
 double overlap_percent(void);
 
+/* relay.c. The origin updates the board before it reads it and after it writes it. */
+void update_board(void);
+void start_relay(void);
+
 /* target.c */
 void verify_window(const struct expectation *wanted);
 void serve(void);

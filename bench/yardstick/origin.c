@@ -22,8 +22,16 @@ static void enter(enum phase phase)
 	if (options.target == SELF)
 		return;
 	board->phase = phase;
-	for (double since = 0; board->entered != (int)phase; watch(&since))
+	for (double since = 0; board->entered != (int)phase; watch(&since)) {
+		update_board();
 		reap();
+	}
+}
+
+static double work_so_far(void)
+{
+	update_board();
+	return board->work;
 }
 
 /* A new pattern for each case, so that what an earlier one wrote cannot pass for it. */
@@ -70,6 +78,7 @@ static void run_dense(const struct ofi_case *test)
 static void end_echo(const struct ofi_case *test)
 {
 	board->last_echo = true;
+	update_board();
 	test->call();
 	board->last_echo = false;
 }
@@ -138,11 +147,11 @@ static void run_sparse(const struct ofi_case *test)
 
 	enter(COMPUTE);
 	begin = bench_wait_until(bench_now() + SETTLE_US);
-	work_at_begin = board->work;
+	work_at_begin = work_so_far();
 	middle = bench_wait_until(begin + DURATION);
-	work_at_middle = board->work;
+	work_at_middle = work_so_far();
 	times = measure(test, SPARSE_GAP);
-	disturbed = (board->work - work_at_middle) / (bench_now() - middle);
+	disturbed = (work_so_far() - work_at_middle) / (bench_now() - middle);
 	undisturbed = (work_at_middle - work_at_begin) / (middle - begin);
 
 	bench_print(test->name, times);
@@ -235,6 +244,7 @@ void run_cases(void)
 		bench_print_stats(ep);
 	}
 	board->phase = QUIT;
+	update_board();
 }
 
 void list_cases(FILE *file)
