@@ -13,10 +13,17 @@
 
 struct request {
 	MPI_Request handle;
-	int error;
+	atomic_int holders; /* the MPI and the flush: MPI_Request_free() may come first */
+	struct outcome {
+		int code;
+		MPI_Win win;
+		const char *call;
+	} outcome;
 };
 
 static atomic_size_t pending;
+/* The MPI would give a generalized request's error to a communicator's handler, so we keep it. */
+static _Thread_local struct outcome unreported;
 
 static int query(void *state, MPI_Status *status)
 {
@@ -24,15 +31,34 @@ static int query(void *state, MPI_Status *status)
 
 	status->MPI_SOURCE = MPI_UNDEFINED;
 	status->MPI_TAG = MPI_UNDEFINED;
-	status->MPI_ERROR = request->error;
+	status->MPI_ERROR = MPI_SUCCESS;
 	PMPI_Status_set_elements(status, MPI_BYTE, 0);
 	PMPI_Status_set_cancelled(status, false);
-	return request->error;
+	if (!unreported.code)
+		unreported = request->outcome;
+	return MPI_SUCCESS;
 }
 
-static int release(void *request)
+/* What a call that waits or tests returns, given what the MPI's did. */
+static int conclude(int ret)
 {
-	free(request);
+	const struct outcome outcome = unreported;
+	const struct window *window;
+
+	if (!outcome.code)
+		return ret;
+	unreported.code = 0;
+	window = window_find(outcome.win);
+	return window ? error_raise_code(window, outcome.call, outcome.code)
+		      : error_class(outcome.code);
+}
+
+static int release(void *state)
+{
+	struct request *request = state;
+
+	if (!--request->holders)
+		free(request);
 	return MPI_SUCCESS;
 }
 
@@ -43,8 +69,9 @@ static int refuse_cancel(void *request, int complete)
 
 void request_complete(struct request *request, int code)
 {
-	request->error = error_class(code);
+	request->outcome.code = code;
 	PMPI_Grequest_complete(request->handle);
+	release(request);
 	pending--;
 }
 
@@ -60,18 +87,14 @@ static int flush(const struct window *window, int rank, struct request *request)
 
 int request_start(const struct window *window, const char *call, int rank, MPI_Request *handle)
 {
-	struct request *request;
+	struct request *request = malloc(sizeof(*request));
 	int ret;
 
-	if (!handle)
-		return error_raise(window, call, MPI_ERR_ARG, "the request is NULL");
-	*handle = MPI_REQUEST_NULL;
-	request = calloc(1, sizeof(*request));
 	if (!request || PMPI_Grequest_start(query, release, refuse_cancel, request, handle)) {
 		free(request);
 		return error_raise_code(window, call, -FI_ENOMEM);
 	}
-	request->handle = *handle;
+	*request = (struct request){ *handle, 2, { 0, window->handle, call } };
 	pending++;
 	ret = rank == MPI_PROC_NULL ? 0 : flush(window, rank, request);
 	if (ret || rank == MPI_PROC_NULL)
@@ -101,7 +124,7 @@ int MPI_Wait(MPI_Request *request, MPI_Status *status)
 
 	while (!ret && !done && poll_pending())
 		ret = PMPI_Test(request, &done, status);
-	return ret || done ? ret : PMPI_Wait(request, status);
+	return conclude(ret || done ? ret : PMPI_Wait(request, status));
 }
 
 int MPI_Waitall(int count, MPI_Request requests[], MPI_Status *statuses)
@@ -110,7 +133,7 @@ int MPI_Waitall(int count, MPI_Request requests[], MPI_Status *statuses)
 
 	while (!ret && !done && poll_pending())
 		ret = PMPI_Testall(count, requests, &done, statuses);
-	return ret || done ? ret : PMPI_Waitall(count, requests, statuses);
+	return conclude(ret || done ? ret : PMPI_Waitall(count, requests, statuses));
 }
 
 int MPI_Waitany(int count, MPI_Request requests[], int *index, MPI_Status *status)
@@ -119,7 +142,7 @@ int MPI_Waitany(int count, MPI_Request requests[], int *index, MPI_Status *statu
 
 	while (!ret && !done && poll_pending())
 		ret = PMPI_Testany(count, requests, index, &done, status);
-	return ret || done ? ret : PMPI_Waitany(count, requests, index, status);
+	return conclude(ret || done ? ret : PMPI_Waitany(count, requests, index, status));
 }
 
 int MPI_Waitsome(int count, MPI_Request requests[], int *done, int indices[], MPI_Status *statuses)
@@ -128,39 +151,39 @@ int MPI_Waitsome(int count, MPI_Request requests[], int *done, int indices[], MP
 		int ret = PMPI_Testsome(count, requests, done, indices, statuses);
 
 		if (ret || *done)
-			return ret;
+			return conclude(ret);
 	}
-	return PMPI_Waitsome(count, requests, done, indices, statuses);
+	return conclude(PMPI_Waitsome(count, requests, done, indices, statuses));
 }
 
 int MPI_Test(MPI_Request *request, int *done, MPI_Status *status)
 {
 	poll_pending();
-	return PMPI_Test(request, done, status);
+	return conclude(PMPI_Test(request, done, status));
 }
 
 int MPI_Testall(int count, MPI_Request requests[], int *done, MPI_Status *statuses)
 {
 	poll_pending();
-	return PMPI_Testall(count, requests, done, statuses);
+	return conclude(PMPI_Testall(count, requests, done, statuses));
 }
 
 int MPI_Testany(int count, MPI_Request requests[], int *index, int *done, MPI_Status *status)
 {
 	poll_pending();
-	return PMPI_Testany(count, requests, index, done, status);
+	return conclude(PMPI_Testany(count, requests, index, done, status));
 }
 
 int MPI_Testsome(int count, MPI_Request requests[], int *done, int indices[], MPI_Status *statuses)
 {
 	poll_pending();
-	return PMPI_Testsome(count, requests, done, indices, statuses);
+	return conclude(PMPI_Testsome(count, requests, done, indices, statuses));
 }
 
 int MPI_Request_get_status(MPI_Request request, int *done, MPI_Status *status)
 {
 	poll_pending();
-	return PMPI_Request_get_status(request, done, status);
+	return conclude(PMPI_Request_get_status(request, done, status));
 }
 
 #if MPI_VERSION * 10 + MPI_SUBVERSION >= 41
@@ -168,20 +191,20 @@ int MPI_Request_get_status_all(int count, const MPI_Request requests[], int *don
 			       MPI_Status *statuses)
 {
 	poll_pending();
-	return PMPI_Request_get_status_all(count, requests, done, statuses);
+	return conclude(PMPI_Request_get_status_all(count, requests, done, statuses));
 }
 
 int MPI_Request_get_status_any(int count, const MPI_Request requests[], int *index, int *done,
 			       MPI_Status *status)
 {
 	poll_pending();
-	return PMPI_Request_get_status_any(count, requests, index, done, status);
+	return conclude(PMPI_Request_get_status_any(count, requests, index, done, status));
 }
 
 int MPI_Request_get_status_some(int count, const MPI_Request requests[], int *done, int indices[],
 				MPI_Status *statuses)
 {
 	poll_pending();
-	return PMPI_Request_get_status_some(count, requests, done, indices, statuses);
+	return conclude(PMPI_Request_get_status_some(count, requests, done, indices, statuses));
 }
 #endif

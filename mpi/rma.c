@@ -1,21 +1,28 @@
 /* SPDX-License-Identifier: MIT */
 /* MPI's one-sided communication calls. */
 
+#include "error.h"
 #include "request.h"
 #include "transfer.h"
 
 #define BUFFER(address, count, type) (&(const struct buffer){ address, count, type })
 
-static int post_with_request(const struct window *window, const struct transfer *transfer,
+/* What would make the request fail is looked at first: a call that is refused moves no data. */
+static int post_with_request(struct window *window, const struct transfer *transfer,
 			     MPI_Request *request)
 {
-	int ret = transfer_post(window, transfer);
+	int ret;
 
-	if (!ret)
-		return request_start(window, transfer->call, transfer->target.rank, request);
-	if (request)
-		*request = MPI_REQUEST_NULL;
-	return ret;
+	if (!request)
+		return error_raise(window, transfer->call, MPI_ERR_ARG, "the request is NULL");
+	*request = MPI_REQUEST_NULL;
+	if (transfer->target.rank != MPI_PROC_NULL &&
+	    !atomic_load_explicit(&window->passive, memory_order_relaxed))
+		return error_raise(window, transfer->call, MPI_ERR_RMA_SYNC,
+				   "a request form needs a lock");
+	window_count_call(window);
+	ret = transfer_post(window, transfer);
+	return ret ? ret : request_start(window, transfer->call, transfer->target.rank, request);
 }
 
 /*
@@ -56,7 +63,7 @@ static int post_with_request(const struct window *window, const struct transfer 
 	} \
 	int request_name(CALL##_PARAMETERS(C), MPI_Win win, MPI_Request *request) \
 	{ \
-		const struct window *window = window_find(win); \
+		struct window *window = window_find(win); \
 		if (!window) \
 			return P##request_name(CALL##_NAMES, win, request); \
 		return post_with_request(window, &(struct transfer){ __func__, CALL##_TRANSFER }, \

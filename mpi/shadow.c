@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "shadow.h"
 
+#include "window.h"
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* Not MPI_COMM_SELF, on which another thread may be in a collective call. */
 static MPI_Comm alone;

@@ -6,7 +6,10 @@
 #ifndef PTRMA_MPI_SHADOW_H
 #define PTRMA_MPI_SHADOW_H
 
-#include "window.h"
+#include <mpi.h>
+#include <stdbool.h>
+
+struct window;
 
 /* Local. Sets the window's handle. */
 int shadow_open(struct window *window, MPI_Info info, MPI_Comm comm);

@@ -6,9 +6,6 @@
 
 #include <stdlib.h>
 
-/* A loop of calls that never have to wait may be waiting for a message all the same. */
-#define CALLS_PER_TURN 256
-
 #define FENCE_ASSERTIONS \
 	(MPI_MODE_NOSTORE | MPI_MODE_NOPUT | MPI_MODE_NOPRECEDE | MPI_MODE_NOSUCCEED)
 #define POST_ASSERTIONS (MPI_MODE_NOCHECK | MPI_MODE_NOSTORE | MPI_MODE_NOPUT)
@@ -19,12 +16,16 @@ typedef int group_call(struct fid_ptrma_win *win, const fi_addr_t *group, size_t
 
 static inline int conclude(struct window *window, const char *call, int code)
 {
-	unsigned int calls = atomic_load_explicit(&window->calls, memory_order_relaxed) + 1;
-
-	atomic_store_explicit(&window->calls, calls % CALLS_PER_TURN, memory_order_relaxed);
-	if (calls == CALLS_PER_TURN)
-		shadow_run_mpi();
+	window_count_call(window);
 	return code ? error_raise_code(window, call, code) : MPI_SUCCESS;
+}
+
+/* Relaxed: the program itself must order an epoch's opening before its operations. */
+static inline int opened(struct window *window, bool passive, int ret)
+{
+	if (!ret)
+		atomic_store_explicit(&window->passive, passive, memory_order_relaxed);
+	return ret;
 }
 
 /* NOSTORE and NOPUT save nothing where windows have one copy. */
@@ -52,6 +53,7 @@ static inline int on_target(struct window *window, const char *call, target_call
 
 int MPI_Win_lock(int type, int rank, int assertions, MPI_Win win)
 {
+	uint64_t mode = type == MPI_LOCK_SHARED ? FI_PTRMA_SHARED : FI_PTRMA_EXCLUSIVE;
 	struct window *window = window_find(win);
 
 	if (!window)
@@ -61,9 +63,11 @@ int MPI_Win_lock(int type, int rank, int assertions, MPI_Win win)
 				   type);
 	if (assertions & ~MPI_MODE_NOCHECK)
 		return raise_assertion(window, __func__, assertions);
-	return on_target(window, __func__, fi_ptrma_lock, rank,
-			 flags_of(assertions) |
-				 (type == MPI_LOCK_SHARED ? FI_PTRMA_SHARED : FI_PTRMA_EXCLUSIVE));
+	if (rank == MPI_PROC_NULL)
+		return MPI_SUCCESS;
+	return opened(
+		window, true,
+		on_target(window, __func__, fi_ptrma_lock, rank, flags_of(assertions) | mode));
 }
 
 int MPI_Win_unlock(int rank, MPI_Win win)
@@ -101,8 +105,9 @@ int MPI_Win_lock_all(int assertions, MPI_Win win)
 		return PMPI_Win_lock_all(assertions, win);
 	if (assertions & ~MPI_MODE_NOCHECK)
 		return raise_assertion(window, __func__, assertions);
-	return conclude(window, __func__,
-			fi_ptrma_lock_all(window->win, flags_of(assertions), NULL));
+	return opened(window, true,
+		      conclude(window, __func__,
+			       fi_ptrma_lock_all(window->win, flags_of(assertions), NULL)));
 }
 
 int MPI_Win_unlock_all(MPI_Win win)
@@ -149,7 +154,9 @@ int MPI_Win_fence(int assertions, MPI_Win win)
 		return PMPI_Win_fence(assertions, win);
 	if (assertions & ~FENCE_ASSERTIONS)
 		return raise_assertion(window, __func__, assertions);
-	return conclude(window, __func__, fi_ptrma_fence(window->win, flags_of(assertions), NULL));
+	return opened(window, false,
+		      conclude(window, __func__,
+			       fi_ptrma_fence(window->win, flags_of(assertions), NULL)));
 }
 
 /* `ranks` has room for twice the group. False if one of it is not in the window. */
@@ -215,7 +222,7 @@ int MPI_Win_start(MPI_Group group, int assertions, MPI_Win win)
 		return PMPI_Win_start(group, assertions, win);
 	if (assertions & ~MPI_MODE_NOCHECK)
 		return raise_assertion(window, __func__, assertions);
-	return on_group(window, __func__, fi_ptrma_start, group, assertions);
+	return opened(window, false, on_group(window, __func__, fi_ptrma_start, group, assertions));
 }
 
 int MPI_Win_complete(MPI_Win win)

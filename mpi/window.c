@@ -151,6 +151,27 @@ static int open_part(struct attempt *attempt)
 	return table_add(&windows, (uintptr_t)window->handle, window) ? 0 : -FI_ENOMEM;
 }
 
+/*
+ * ptrma may be able to open where it cannot connect: behind a firewall, or with wrong settings.
+ * Each rank tries the next, which is cheap, and crosses from host to host.
+ */
+static int reach_next(struct attempt *attempt)
+{
+	/* Finding out can take as long as FI_PTRMA_TIMEOUT. */
+	static _Atomic fi_addr_t unreachable = FI_ADDR_NOTAVAIL;
+	fi_addr_t next = attempt->addresses[(attempt->rank + 1) % attempt->count];
+	struct fi_ptrma_lock_state state = { .size = sizeof(state) };
+	int ret;
+
+	attempt->step = "cannot reach the next rank (FI_LOG_LEVEL=warn tells more)";
+	if (next == unreachable)
+		return -FI_EHOSTUNREACH;
+	ret = fi_ptrma_lock_query(attempt->window->win, next, &state);
+	if (ret)
+		unreachable = next;
+	return ret;
+}
+
 /* Collective, and a barrier. The lowest rank that failed says why, unless it has just done so. */
 static bool all_succeeded(const struct attempt *attempt)
 {
@@ -190,6 +211,10 @@ static struct window *take_over(const struct wish *wish)
 				 sizeof(attempt.own), MPI_BYTE, wish->comm);
 	if (agreed) {
 		attempt.code = open_part(&attempt);
+		agreed = all_succeeded(&attempt);
+	}
+	if (agreed && attempt.count > 1) {
+		attempt.code = reach_next(&attempt);
 		agreed = all_succeeded(&attempt);
 	}
 	free(attempt.cards);
@@ -286,7 +311,9 @@ int MPI_Win_free(MPI_Win *win)
 	dying = window;
 	ret = shadow_close(win);
 	dying = outer;
-	destroy(window);
+	/* An attribute's delete function can refuse, and the window then lives on. */
+	if (!ret || *win != window->handle || !table_add(&windows, (uintptr_t)*win, window))
+		destroy(window);
 	return ret;
 }
 
@@ -297,7 +324,7 @@ static int raise_flavor(const struct window *window, const char *call)
 
 int MPI_Win_attach(MPI_Win win, void *base, MPI_Aint size)
 {
-	const struct window *window = window_find(win);
+	struct window *window = window_find(win);
 	int ret;
 
 	if (!window)
@@ -306,13 +333,15 @@ int MPI_Win_attach(MPI_Win win, void *base, MPI_Aint size)
 		return raise_flavor(window, __func__);
 	if (size < 0)
 		return error_raise(window, __func__, MPI_ERR_SIZE, "the size is negative");
-	ret = fi_ptrma_attach(window->win, base, size);
+	/* Empty arrays may share their address with each other, or with a neighbour. */
+	window->empty_attachments += !size;
+	ret = size ? fi_ptrma_attach(window->win, base, size) : 0;
 	return ret ? error_raise_code(window, __func__, ret) : MPI_SUCCESS;
 }
 
 int MPI_Win_detach(MPI_Win win, const void *base)
 {
-	const struct window *window = window_find_dying(win);
+	struct window *window = window_find_dying(win);
 	int ret;
 
 	if (!window)
@@ -320,5 +349,9 @@ int MPI_Win_detach(MPI_Win win, const void *base)
 	if (window->flavor != MPI_WIN_FLAVOR_DYNAMIC)
 		return raise_flavor(window, __func__);
 	ret = fi_ptrma_detach(window->win, base);
+	if (ret == -FI_ENOENT && window->empty_attachments > 0) {
+		window->empty_attachments--;
+		return MPI_SUCCESS;
+	}
 	return ret ? error_raise_code(window, __func__, ret) : MPI_SUCCESS;
 }

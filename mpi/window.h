@@ -4,6 +4,7 @@
 #define PTRMA_MPI_WINDOW_H
 
 #include "fabric.h"
+#include "shadow.h"
 #include "table.h"
 
 #include <mpi.h>
@@ -18,7 +19,9 @@ struct window {
 	MPI_Win handle;
 	MPI_Group group;
 	int rank, count;
-	atomic_uint calls; /* since the MPI last had a turn; threads may lose a few */
+	atomic_uint calls;   /* since the MPI last had a turn; threads may lose a few */
+	atomic_bool passive; /* the last epoch to be opened was a lock's */
+	atomic_int empty_attachments;
 
 	/* The predefined attributes. */
 	void *base;
@@ -42,6 +45,17 @@ struct window *window_find_dying(MPI_Win handle);
 static inline bool window_has_rank(const struct window *window, int rank)
 {
 	return rank >= 0 && rank < window->count;
+}
+
+/* A loop of calls that never have to wait may be waiting for a message all the same. */
+static inline void window_count_call(struct window *window)
+{
+	const unsigned int calls_per_turn = 256;
+	unsigned int calls = atomic_load_explicit(&window->calls, memory_order_relaxed) + 1;
+
+	atomic_store_explicit(&window->calls, calls % calls_per_turn, memory_order_relaxed);
+	if (calls == calls_per_turn)
+		shadow_run_mpi();
 }
 
 /* Between two tries of a call that gave -FI_EAGAIN. */

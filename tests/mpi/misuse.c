@@ -72,8 +72,9 @@ static void wrong_epochs(void)
 	MPI_Win_unlock(next, w.win);
 
 	MPI_Win_fence(0, w.win);
+	words[0] = -1;
 	REFUSED(RMA_SYNC,
-		MPI_Rget(words, 1, MPI_INT64_T, next, 0, 1, MPI_INT64_T, w.win, &request));
+		MPI_Rput(words, 1, MPI_INT64_T, next, 0, 1, MPI_INT64_T, w.win, &request));
 	expect("the refused request", 0, request == MPI_REQUEST_NULL, true);
 	MPI_Get(words + 1, 1, MPI_INT64_T, next, 0, 1, MPI_INT64_T, w.win);
 	REFUSED(RMA_SYNC, MPI_Win_fence(MPI_MODE_NOPRECEDE, w.win));
@@ -119,6 +120,7 @@ static void wrong_transfers(void)
 	REFUSED(RMA_RANGE, MPI_Get(words, 2, MPI_INT64_T, next, 0, 1, backward, w.win));
 	REFUSED(TRUNCATE, MPI_Put(words, 2, MPI_INT64_T, next, 0, 1, MPI_INT64_T, w.win));
 	REFUSED(TRUNCATE, MPI_Get(words, 1, MPI_INT64_T, next, 0, 2, MPI_INT64_T, w.win));
+	REFUSED(ARG, MPI_Rput(words, 1, MPI_INT, next, 0, 1, MPI_INT, w.win, NULL));
 	REFUSED(BUFFER, MPI_Put(NULL, 1, MPI_INT, next, 0, 1, MPI_INT, w.win));
 	REFUSED(TYPE, accumulate(MPI_DATATYPE_NULL, MPI_INT, MPI_SUM));
 	REFUSED(TYPE, accumulate(MPI_FLOAT, MPI_INT, MPI_SUM));
@@ -139,13 +141,22 @@ static void wrong_transfers(void)
 static void wrong_attachments(void)
 {
 	MPI_Aint start = window_disp(&w, next, 0);
+	MPI_Request request;
 
+	for (int i = 0; i < 4; i++)
+		expect("the code for an empty attachment", i,
+		       i < 2 ? MPI_Win_attach(w.win, words, 0) : MPI_Win_detach(w.win, words),
+		       MPI_SUCCESS);
 	REFUSED(RMA_ATTACH, MPI_Win_attach(w.win, w.words + 1, sizeof(*w.words)));
 	REFUSED(SIZE, MPI_Win_attach(w.win, words, -1));
 	REFUSED(BASE, MPI_Win_detach(w.win, words));
 	MPI_Win_lock(MPI_LOCK_SHARED, next, 0, w.win);
 	put(next, start + 1, WORDS);
 	REFUSED(RMA_RANGE, MPI_Win_flush(next, w.win));
+	MPI_Rget(words, 1, MPI_INT64_T, next, start - 8, 1, MPI_INT64_T, w.win, &request);
+	REFUSED(RMA_RANGE, MPI_Wait(&request, MPI_STATUS_IGNORE));
+	MPI_Rget(words, 1, MPI_INT64_T, next, start, 1, MPI_INT64_T, w.win, &request);
+	MPI_Request_free(&request);
 	put(next, start - 8, 1);
 	REFUSED(RMA_RANGE, MPI_Win_unlock(next, w.win));
 }

@@ -48,6 +48,7 @@ enum wait {
 	IN_FENCE,
 	IN_UNLOCK,
 	IN_FLUSHES,
+	IN_REQUESTS,
 	WAITS
 };
 
@@ -63,6 +64,14 @@ static void wait_for_partner(enum wait wait, int partner)
 	while (wait == IN_FLUSHES && !seen) {
 		MPI_Fetch_and_op(NULL, &seen, MPI_INT64_T, w.rank, 0, MPI_NO_OP, w.win);
 		MPI_Win_flush(w.rank, w.win);
+	}
+	/* The flushes have left it at 1. */
+	while (wait == IN_REQUESTS && seen < 2) {
+		MPI_Request request;
+
+		MPI_Rget_accumulate(NULL, 0, MPI_INT64_T, &seen, 1, MPI_INT64_T, w.rank, 0, 1,
+				    MPI_INT64_T, MPI_NO_OP, w.win, &request);
+		MPI_Wait(&request, MPI_STATUS_IGNORE);
 	}
 	MPI_Win_unlock(wait == IN_UNLOCK ? partner : w.rank, w.win);
 }
