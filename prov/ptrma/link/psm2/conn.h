@@ -27,7 +27,7 @@ struct psm_conn {
 	struct ptrma_conn conn;
 	struct ptrma_list node, busy, hushed;
 	struct psm_device *device;
-	struct psm_process *process;
+	struct psm_route *route;
 	uint64_t token; /* the peer's */
 	uint32_t packet;
 	bool closed;
@@ -45,6 +45,8 @@ struct psm_conn {
 	size_t sent, filled;
 	bool refused;
 	bool flushing; /* a flush has not finished */
+	uint64_t remind_at,
+		remind_after; /* while sends stay unconfirmed; the first is 0 at first */
 
 	struct psm_mailbox mailbox;
 	struct ptrma_list inbox; /* parcels in order, of which the first may not be the next */
@@ -95,6 +97,7 @@ void ptrma_psm2_on_socket(struct ptrma_watch *watch);
 /* Sends a note if the peer needs one. */
 void ptrma_psm2_tell(struct psm_conn *psm);
 void ptrma_psm2_announce(struct psm_conn *psm, uint32_t packets);
+void ptrma_psm2_remind(struct psm_conn *psm, uint64_t now);
 void ptrma_psm2_tell_last(struct psm_conn *psm);
 
 /* meet.c */

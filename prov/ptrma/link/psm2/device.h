@@ -54,15 +54,19 @@ struct psm_process {
 	bool same_host;
 	bool given_up;
 	bool has_request; /* to connect, from us, which it has not yet seen */
-	/* Sends that need more polls. The count is all that it says, so it orders nothing. */
-	atomic_uint unconfirmed;
 	UT_hash_handle hh;
+};
+
+/* A connection's way to a process. Sends that libpsm2 has not confirmed keep it alive. */
+struct psm_route {
+	struct psm_process *process;
+	atomic_uint holders; /* those sends, and the connection */
 };
 
 /* An active message or a chunk, in memory of ours. */
 struct psm_parcel {
 	struct ptrma_list node;
-	struct psm_process *to; /* NULL if it is received */
+	struct psm_route *to; /* NULL if it is received */
 	struct psm_label label;
 	uint32_t len;
 	bool bulk;
@@ -134,11 +138,12 @@ struct psm_mailbox *ptrma_psm2_mailbox_next(struct psm_device *device, struct pt
 /* 0, -EAGAIN if another thread is in libpsm2, or -EIO. */
 int ptrma_psm2_post_poll(struct psm_device *device);
 /* Both copy the data. A chunk from NULL is zeroes. */
-enum ptrma_status ptrma_psm2_post_packet(struct psm_device *device, struct psm_process *to,
+enum ptrma_status ptrma_psm2_post_packet(struct psm_device *device, struct psm_route *to,
 					 const struct psm_label *label, char *data, size_t len);
-enum ptrma_status ptrma_psm2_post_chunk(struct psm_device *device, struct psm_process *to,
+enum ptrma_status ptrma_psm2_post_chunk(struct psm_device *device, struct psm_route *to,
 					const struct psm_label *label, const char *data,
 					size_t len);
+void ptrma_psm2_route_release(struct psm_route *route);
 void ptrma_psm2_parcels_free(struct ptrma_list *parcels);
 
 #endif

@@ -32,7 +32,7 @@ static void connect_process(struct psm_conn *psm)
 
 	if (ptrma_socket_hung_up(psm->socket.fd))
 		return;
-	ret = ptrma_psm2_process_connect(psm->device, psm->process,
+	ret = ptrma_psm2_process_connect(psm->device, psm->route->process,
 					 psm->conn.link->env->params.timeout);
 	/* The peer has been stopped or killed since it answered: wait for it without spinning. */
 	if (ret == -EAGAIN)
@@ -73,5 +73,5 @@ void ptrma_psm2_part(struct psm_conn *psm)
 		see_guest_out(psm);
 	set_hosting(psm, false);
 	if (!psm->ours.connected && ptrma_socket_hung_up(psm->socket.fd))
-		ptrma_psm2_process_left(psm->device, psm->process);
+		ptrma_psm2_process_left(psm->device, psm->route->process);
 }

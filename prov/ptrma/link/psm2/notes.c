@@ -10,6 +10,8 @@
 #include <errno.h>
 #include <sys/socket.h>
 
+#define FIRST_REMINDER (10 * PTRMA_MS)
+
 /* A broken socket shows as a hang-up. */
 static void write_outgoing(struct psm_conn *psm)
 {
@@ -85,6 +87,23 @@ void ptrma_psm2_announce(struct psm_conn *psm, uint32_t packets)
 {
 	if (packets > 1 && !psm_polls(&psm->theirs) && can_tell(psm))
 		write_note(psm, packets);
+}
+
+/*
+ * An adapter's ack may be lost, or wait for a poll of a peer that has gone to sleep. Any note makes
+ * it poll. The pauses double, so that notes never fill a stopped peer's socket.
+ */
+void ptrma_psm2_remind(struct psm_conn *psm, uint64_t now)
+{
+	if (!psm->remind_at) {
+		psm->remind_after = FIRST_REMINDER;
+	} else if (now >= psm->remind_at && can_tell(psm)) {
+		psm->remind_after *= 2;
+		write_note(psm, 0);
+	} else {
+		return;
+	}
+	psm->remind_at = now + psm->remind_after;
 }
 
 /* The hang-up can overtake packets too. */

@@ -97,6 +97,8 @@ static bool serve(struct psm_link *link, struct psm_conn *psm, bool drained, uin
 	if (psm->flushing)
 		any |= ptrma_psm2_send(psm);
 	ptrma_psm2_tell(psm);
+	if (ptrma_psm2_unconfirmed(psm))
+		ptrma_psm2_remind(psm, now);
 	return any;
 }
 

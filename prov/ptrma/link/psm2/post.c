@@ -72,10 +72,16 @@ static int on_packet(psm2_am_token_t from, psm2_amarg_t *args, int arg_count, vo
 	return 0;
 }
 
-static void on_confirmed(void *process)
+/* Acquire and release: any thread in libpsm2 may be the last, and frees it after the others. */
+void ptrma_psm2_route_release(struct psm_route *route)
 {
-	atomic_fetch_sub_explicit(&((struct psm_process *)process)->unconfirmed, 1,
-				  memory_order_relaxed);
+	if (atomic_fetch_sub_explicit(&route->holders, 1, memory_order_acq_rel) == 1)
+		free(route);
+}
+
+static void on_confirmed(void *route)
+{
+	ptrma_psm2_route_release(route);
 }
 
 static void on_chunk(struct psm_device *device, const psm2_mq_status2_t *status)
@@ -146,35 +152,44 @@ int ptrma_psm2_post_poll(struct psm_device *device)
 					 : 0;
 }
 
-static enum ptrma_status status_of_send(const struct psm_device *device, struct psm_process *to,
+/* After any other error, an adapter may still have the send queued, and confirm it later. */
+static bool is_withdrawn(psm2_error_t err)
+{
+	return err == PSM2_NO_MEMORY;
+}
+
+static enum ptrma_status status_of_send(const struct psm_device *device, struct psm_route *to,
 					psm2_error_t err)
 {
 	if (!err)
 		return PTRMA_OK;
-	on_confirmed(to);
+	if (is_withdrawn(err))
+		on_confirmed(to);
 	PTRMA_WARN(EP_DATA, "libpsm2 cannot send: %s", device->lib.error_get_string(err));
 	return err == PSM2_NO_MEMORY ? PTRMA_NO_MEMORY : PTRMA_UNREACHABLE;
 }
 
-enum ptrma_status ptrma_psm2_post_packet(struct psm_device *device, struct psm_process *to,
+enum ptrma_status ptrma_psm2_post_packet(struct psm_device *device, struct psm_route *to,
 					 const struct psm_label *label, char *data, size_t len)
 {
 	psm2_amarg_t args[LABEL_ARGS];
 	psm2_error_t err;
 
 	memcpy(args, label, sizeof(args));
-	atomic_fetch_add_explicit(&to->unconfirmed, 1, memory_order_relaxed);
+	atomic_fetch_add_explicit(&to->holders, 1, memory_order_relaxed);
 	pthread_mutex_lock(&device->calls);
-	err = device->lib.am_request_short(to->epaddr, to->address.handler, args, LABEL_ARGS, data,
-					   len, PSM2_AM_FLAG_NOREPLY, on_confirmed, to);
+	err = device->lib.am_request_short(to->process->epaddr, to->process->address.handler, args,
+					   LABEL_ARGS, data, len, PSM2_AM_FLAG_NOREPLY,
+					   on_confirmed, to);
 	pthread_mutex_unlock(&device->calls);
 	return status_of_send(device, to, err);
 }
 
-enum ptrma_status ptrma_psm2_post_chunk(struct psm_device *device, struct psm_process *to,
+enum ptrma_status ptrma_psm2_post_chunk(struct psm_device *device, struct psm_route *to,
 					const struct psm_label *label, const char *data, size_t len)
 {
-	struct psm_parcel *parcel = malloc(sizeof(*parcel) + len);
+	size_t padded = psm_chunk_len(len), copied = data ? len : 0;
+	struct psm_parcel *parcel = malloc(sizeof(*parcel) + padded);
 	psm2_mq_tag_t tag = { 0 };
 	psm2_mq_req_t request;
 	psm2_error_t err;
@@ -182,16 +197,14 @@ enum ptrma_status ptrma_psm2_post_chunk(struct psm_device *device, struct psm_pr
 	if (!parcel)
 		return PTRMA_NO_MEMORY;
 	*parcel = (struct psm_parcel){ .to = to };
-	if (data)
-		memcpy(parcel->data, data, len);
-	else
-		memset(parcel->data, 0, len);
+	ptrma_copy(parcel->data, data, copied);
+	memset(parcel->data + copied, 0, padded - copied);
 	memcpy(&tag, label, LABEL_TAG_SIZE);
-	atomic_fetch_add_explicit(&to->unconfirmed, 1, memory_order_relaxed);
+	atomic_fetch_add_explicit(&to->holders, 1, memory_order_relaxed);
 	pthread_mutex_lock(&device->calls);
-	err = device->lib.mq_isend2(device->mq, to->epaddr, 0, &tag, parcel->data, (uint32_t)len,
-				    parcel, &request);
-	if (err)
+	err = device->lib.mq_isend2(device->mq, to->process->epaddr, 0, &tag, parcel->data,
+				    (uint32_t)padded, parcel, &request);
+	if (is_withdrawn(err))
 		free(parcel);
 	reap_chunks(device);
 	pthread_mutex_unlock(&device->calls);

@@ -63,9 +63,12 @@ static int psm_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *at
 {
 	struct psm_link *link = psm_link_of(base);
 	struct psm_conn *psm = calloc(1, sizeof(*psm));
+	struct psm_route *route = malloc(sizeof(*route));
 	struct psm_terms terms;
 
-	if (!psm || ptrma_psm2_mailbox_open(link->device, &psm->mailbox, &link->stirred)) {
+	if (!psm || !route ||
+	    ptrma_psm2_mailbox_open(link->device, &psm->mailbox, &link->stirred)) {
+		free(route);
 		free(psm);
 		return -ENOMEM;
 	}
@@ -74,6 +77,8 @@ static int psm_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *at
 	ptrma_list_init(&psm->busy);
 	ptrma_list_init(&psm->hushed);
 	ptrma_list_init(&psm->inbox);
+	*route = (struct psm_route){ .holders = 1 };
+	psm->route = route;
 	psm->device = link->device;
 	psm->socket = (struct ptrma_watch){ ptrma_psm2_on_socket, -1 };
 	psm->may_tell = attr->dialed;
@@ -99,7 +104,7 @@ static int psm_start(struct ptrma_conn *conn, int fd, const struct ptrma_offer *
 	int ret;
 
 	memcpy(&terms, theirs->body, sizeof(terms));
-	ret = ptrma_psm2_process_find(psm->device, &terms.address, &psm->process);
+	ret = ptrma_psm2_process_find(psm->device, &terms.address, &psm->route->process);
 	if (ret)
 		return ret;
 	psm->socket.fd = fd;
@@ -113,7 +118,7 @@ static int psm_start(struct ptrma_conn *conn, int fd, const struct ptrma_offer *
 	psm->token = terms.token;
 	psm->packet = (uint32_t)ptrma_min(terms.address.packet, psm->device->address.packet);
 	psm->ours.asked = 1;
-	psm->ours.connected = ptrma_psm2_process_connected(psm->device, psm->process);
+	psm->ours.connected = ptrma_psm2_process_connected(psm->device, psm->route->process);
 	ptrma_psm2_grant(psm);
 	ptrma_psm2_tell(psm);
 	return 0;
@@ -136,6 +141,7 @@ static void psm_disconnect(struct ptrma_conn *conn)
 	ptrma_psm2_mailbox_close(psm->device, &psm->mailbox);
 	ptrma_psm2_parcels_free(&psm->inbox);
 	ptrma_psm2_repay(psm);
+	ptrma_psm2_route_release(psm->route);
 	free(psm->carry);
 	free(psm);
 }

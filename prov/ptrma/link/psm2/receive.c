@@ -123,16 +123,17 @@ static void take_packet(struct psm_conn *psm, const struct psm_parcel *parcel)
 static void take_chunk(struct psm_conn *psm, const struct psm_parcel *parcel)
 {
 	struct ptrma_bulk *bulk = &psm->conn.in;
+	size_t len = ptrma_min(parcel->len, bulk->left);
 
-	if (parcel->len > bulk->left) {
+	if (!len || psm_chunk_len(len) != parcel->len) {
 		ptrma_psm2_fail(psm, PTRMA_PROTOCOL);
 		return;
 	}
-	if (bulk->addr && !ptrma_memory_usable(bulk->addr, parcel->len, true))
+	if (bulk->addr && !ptrma_memory_usable(bulk->addr, len, true))
 		psm_bulk_fault(bulk);
 	if (bulk->addr)
-		memcpy(bulk->addr, parcel->data, parcel->len);
-	psm_bulk_advance(bulk, parcel->len);
+		memcpy(bulk->addr, parcel->data, len);
+	psm_bulk_advance(bulk, len);
 	if (!bulk->left)
 		psm->conn.link->env->up->bulk_received(&psm->conn);
 }

@@ -45,7 +45,7 @@ static enum ptrma_status send_packet(struct psm_conn *psm)
 {
 	const struct psm_label label = { psm->token, psm->ours.sent, psm->ours.granted };
 	size_t len = ptrma_min(psm->filled - psm->sent, psm->packet);
-	enum ptrma_status status = ptrma_psm2_post_packet(psm->device, psm->process, &label,
+	enum ptrma_status status = ptrma_psm2_post_packet(psm->device, psm->route, &label,
 							  psm->slot.data + psm->sent, len);
 
 	if (status)
@@ -69,7 +69,7 @@ static enum ptrma_status send_chunk(struct psm_conn *psm)
 			return PTRMA_UNMAPPED;
 		psm_bulk_fault(bulk);
 	}
-	status = ptrma_psm2_post_chunk(psm->device, psm->process, &label, bulk->addr, len);
+	status = ptrma_psm2_post_chunk(psm->device, psm->route, &label, bulk->addr, len);
 	if (status)
 		return status;
 	psm->ours.sent += psm_packets(psm, len);
@@ -86,7 +86,7 @@ static uint32_t backlog(const struct psm_conn *psm)
 bool ptrma_psm2_unconfirmed(const struct psm_conn *psm)
 {
 	return psm->flushing &&
-	       atomic_load_explicit(&psm->process->unconfirmed, memory_order_relaxed);
+	       atomic_load_explicit(&psm->route->holders, memory_order_relaxed) > 1;
 }
 
 static void end_flush(struct psm_conn *psm)
@@ -119,6 +119,8 @@ bool ptrma_psm2_send(struct psm_conn *psm)
 	}
 	if (!backlog(psm))
 		end_flush(psm);
+	if (psm->ours.sent != before)
+		psm->remind_at = 0;
 	return psm->ours.sent != before;
 }
 

@@ -58,6 +58,12 @@ static inline bool psm_polls(const struct psm_note *note)
 	return note->phase & 1;
 }
 
+/* Over an adapter, libpsm2 confirms a message of up to 8 bytes before it has left. */
+static inline uint64_t psm_chunk_len(uint64_t data_len)
+{
+	return data_len <= 8 ? 12 : data_len;
+}
+
 /* By how many packets `a` is ahead of `b`, or 0. */
 static inline uint32_t psm_ahead(uint32_t a, uint32_t b)
 {
