@@ -3,6 +3,7 @@
 
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/util.h"
 
 #include <fcntl.h>
 #include <stdint.h>
@@ -95,7 +96,7 @@ int ptrma_memfd_share(const char *name, size_t size, void **map)
 	return ret;
 }
 
-bool ptrma_memory_usable(const void *addr, size_t len, bool write)
+PTRMA_OUT_OF_LINE bool ptrma_memory_usable(const void *addr, size_t len, bool write)
 {
 	size_t lead = (uintptr_t)addr & (ptrma_page_size() - 1);
 	int advice = write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;

@@ -2,6 +2,7 @@
 #include "base/ranges.h"
 
 #include "base/log.h"
+#include "base/util.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -76,7 +77,8 @@ int ptrma_ranges_remove(struct ptrma_ranges *ranges, uint64_t start)
 	return 0;
 }
 
-bool ptrma_ranges_cover(const struct ptrma_ranges *ranges, uint64_t start, uint64_t len)
+PTRMA_OUT_OF_LINE bool ptrma_ranges_cover(const struct ptrma_ranges *ranges, uint64_t start,
+					  uint64_t len)
 {
 	size_t next = count_up_to(ranges, start);
 	uint64_t end = next ? ranges->sorted[next - 1].end : 0;

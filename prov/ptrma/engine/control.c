@@ -149,7 +149,7 @@ static enum ptrma_status take_answer(struct ptrma_peer *peer,
 	return PTRMA_PROTOCOL;
 }
 
-void ptrma_control_receive(struct ptrma_peer *peer, const char *frame, size_t len)
+PTRMA_OUT_OF_LINE void ptrma_control_receive(struct ptrma_peer *peer, const char *frame, size_t len)
 {
 	enum ptrma_status status = PTRMA_PROTOCOL;
 	struct ptrma_control_header header;

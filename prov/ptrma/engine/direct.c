@@ -208,17 +208,21 @@ enum ptrma_step ptrma_direct_pull(struct ptrma_peer *peer, struct ptrma_op *op)
 	return PTRMA_STEP_WAIT;
 }
 
-bool ptrma_apply_at_once(struct ptrma_peer *peer, enum ptrma_kind kind,
-			 const struct ptrma_access *access, const struct ptrma_operands *operands)
+enum ptrma_step ptrma_apply_at_once(struct ptrma_peer *peer, enum ptrma_kind kind,
+				    const struct ptrma_access *access,
+				    const struct ptrma_operands *operands)
 {
 	struct ptrma_conn *conn = peer->conn;
 	struct ptrma_view view;
 	bool done;
 
-	if (!conn || !conn->ops->direct_begin || !ptrma_list_empty(&peer->origin.ops) ||
-	    access->len > PTRMA_STRIPE_SPAN || !conn->ops->direct_begin(conn, access, &view))
-		return false;
-	done = view.local &&
+	if (!conn || peer->origin.unsent || access->len > PTRMA_STRIPE_SPAN)
+		return PTRMA_STEP_WAIT;
+	if (!conn->ops->direct_begin)
+		return conn->ops->rdma ? PTRMA_STEP_WAIT : PTRMA_STEP_FRAMES;
+	if (!conn->ops->direct_begin(conn, access, &view))
+		return PTRMA_STEP_FRAMES;
+	done = view.local && ptrma_list_empty(&peer->origin.ops) &&
 	       (!ptrma_kind_is_atomic(kind) ||
 		ptrma_stripes_lock(view.stripes, view.address, access->len, view.holder, 0));
 	if (done) {
@@ -228,5 +232,5 @@ bool ptrma_apply_at_once(struct ptrma_peer *peer, enum ptrma_kind kind,
 		ptrma_stats_count(conn->stats, view.path, kind, access->len);
 	}
 	conn->ops->direct_end(conn);
-	return done;
+	return done ? PTRMA_STEP_DONE : PTRMA_STEP_WAIT;
 }

@@ -50,6 +50,10 @@ int ptrma_engine_open(struct ptrma_engine *engine, struct ptrma_control_upcalls 
 	ret = ptrma_links_open(env);
 	if (ret)
 		goto free_base;
+	for (int id = 0, count = 0; id < PTRMA_LINK_COUNT; id++) {
+		if (env->links[id] && env->links[id]->ops->poll)
+			engine->polled[count++] = env->links[id];
+	}
 	ret = ptrma_progress_start(engine);
 	if (ret)
 		goto close_links;
@@ -159,12 +163,10 @@ bool ptrma_engine_poll(struct ptrma_engine *engine, uint64_t now)
 		ptrma_list_append(&engine->ready, ptrma_list_shift(&engine->stalled));
 	/* Before the links, so that what was held back for batching leaves at once. */
 	ptrma_engine_settle(engine);
-	for (int id = 0; id < PTRMA_LINK_COUNT; id++) {
-		struct ptrma_link *link = engine->env.links[id];
-
-		if (link && link->ops->poll && link->ops->poll(link, now)) {
+	for (struct ptrma_link **link = engine->polled; *link; link++) {
+		if ((*link)->ops->poll(*link, now)) {
 			any = true;
-			engine->progress.toiled |= !link->ops->same_host;
+			engine->progress.toiled |= !(*link)->ops->same_host;
 			ptrma_engine_settle(engine);
 		}
 	}

@@ -11,6 +11,8 @@
 struct ptrma_engine {
 	struct ptrma_lock lock;
 	struct ptrma_link_env env;
+	struct ptrma_link
+		*polled[PTRMA_LINK_COUNT + 1]; /* the links that have a poll(), then NULL */
 	struct ptrma_progress progress;
 	struct ptrma_control_upcalls *control;
 	struct ptrma_sources sources;

@@ -75,7 +75,7 @@ static void relieve(struct ptrma_engine *engine, struct ptrma_source *source)
 	}
 }
 
-static void forget(struct ptrma_inbox *inbox, struct unexpected *message)
+PTRMA_OUT_OF_LINE static void forget(struct ptrma_inbox *inbox, struct unexpected *message)
 {
 	struct ptrma_source *source = message->envelope.source;
 
@@ -133,8 +133,9 @@ void ptrma_inbox_destroy(struct ptrma_inbox *inbox)
 		free(ptrma_list_pop(&inbox->spare, struct ptrma_receive, wanted.order));
 }
 
-static enum ptrma_status keep(struct ptrma_inbox *inbox, struct ptrma_matcher *matcher,
-			      const struct ptrma_envelope *envelope)
+PTRMA_OUT_OF_LINE static enum ptrma_status keep(struct ptrma_inbox *inbox,
+						struct ptrma_matcher *matcher,
+						const struct ptrma_envelope *envelope)
 {
 	struct unexpected *message;
 
@@ -252,7 +253,7 @@ static void describe(struct ptrma_inbox *inbox, const struct ptrma_receive_attr 
 	inbox->up->received(inbox, &receipt);
 }
 
-static void peek(struct ptrma_inbox *inbox, const struct ptrma_receive_attr *attr)
+PTRMA_OUT_OF_LINE static void peek(struct ptrma_inbox *inbox, const struct ptrma_receive_attr *attr)
 {
 	const struct ptrma_wanted wanted = { .tag = attr->tag,
 					     .ignore = attr->ignore,
@@ -277,7 +278,8 @@ static int no_memory(void)
 	return PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a receive");
 }
 
-static int take_claimed(struct ptrma_inbox *inbox, const struct ptrma_receive_attr *attr)
+PTRMA_OUT_OF_LINE static int take_claimed(struct ptrma_inbox *inbox,
+					  const struct ptrma_receive_attr *attr)
 {
 	struct ptrma_receive *receive;
 	struct unexpected *message;

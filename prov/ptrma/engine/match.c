@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "engine/match.h"
 
+#include "base/util.h"
+
 #include <stdlib.h>
 
 #define FIRST_BITS 4
@@ -41,7 +43,7 @@ static struct ptrma_list *bucket(const struct ptrma_pattern *pattern,
 }
 
 /* Leaves them empty, for the caller to fill again; or as they were, and returns false. */
-static bool renew(struct ptrma_buckets *buckets, size_t entries)
+PTRMA_OUT_OF_LINE static bool renew(struct ptrma_buckets *buckets, size_t entries)
 {
 	unsigned int bits = FIRST_BITS;
 	struct ptrma_list *heads;
@@ -70,7 +72,8 @@ static void link_arrived(struct ptrma_matcher *matcher, struct ptrma_pattern *pa
 			  &arrived->links[pattern - matcher->patterns]);
 }
 
-static void link_all_arrived(struct ptrma_matcher *matcher, struct ptrma_pattern *pattern)
+PTRMA_OUT_OF_LINE static void link_all_arrived(struct ptrma_matcher *matcher,
+					       struct ptrma_pattern *pattern)
 {
 	struct ptrma_arrived *arrived;
 

@@ -58,7 +58,7 @@ void ptrma_op_hold(struct ptrma_port *port, struct ptrma_op *op)
 	port->held_ops += !op->pull;
 }
 
-void ptrma_op_log_failure(const struct ptrma_op *op, const char *where)
+PTRMA_OUT_OF_LINE void ptrma_op_log_failure(const struct ptrma_op *op, const char *where)
 {
 	PTRMA_WARN(EP_DATA,
 		   "%s of %" PRIu64 " bytes at %#" PRIx64 ", key %#" PRIx64 ", on %s failed: %s",

@@ -49,12 +49,11 @@ char *ptrma_origin_reserve(struct ptrma_peer *peer, const struct ptrma_request *
 	return ptrma_peer_reserve(peer, frame_len(request), PTRMA_SLOT_DATA);
 }
 
-void ptrma_origin_commit(struct ptrma_peer *peer, struct ptrma_op *op,
-			 const struct ptrma_request *request)
+static void count_request(struct ptrma_peer *peer, struct ptrma_op *op,
+			  const struct ptrma_request *request)
 {
 	bool bulk = ptrma_request_is_bulk(request);
 
-	ptrma_peer_commit(peer, frame_len(request));
 	if (!op->frames++)
 		op->fetched = op->next;
 	if (op->frames == 1 || bulk)
@@ -63,6 +62,13 @@ void ptrma_origin_commit(struct ptrma_peer *peer, struct ptrma_op *op,
 	peer->origin.unanswered += !op->pull;
 	peer->origin.owed += ptrma_request_cost(ptrma_request_payload(request));
 	peer->origin.prompt = !(request->flags & PTRMA_REQUEST_UNHURRIED);
+}
+
+void ptrma_origin_commit(struct ptrma_peer *peer, struct ptrma_op *op,
+			 const struct ptrma_request *request)
+{
+	ptrma_peer_commit(peer, frame_len(request));
+	count_request(peer, op, request);
 }
 
 static bool send_request(struct ptrma_peer *peer, struct ptrma_op *op)
@@ -167,12 +173,55 @@ void ptrma_post_pull(struct ptrma_peer *peer, struct ptrma_op *op)
 	ptrma_peer_wake(peer);
 }
 
+/*
+ * While an answer is due, small requests gather: it, or the next poll, sends them. But somebody is
+ * probably waiting for a message, and its sender need not call again.
+ */
+static bool may_gather(const struct ptrma_origin *origin, const struct ptrma_op *op)
+{
+	return origin->owed && origin->prompt &&
+	       (!ptrma_kind_is_message(op->kind) || (op->flags & FI_MORE));
+}
+
+bool ptrma_send_at_once(struct ptrma_peer *peer, const struct ptrma_request *request,
+			const struct ptrma_operands *operands)
+{
+	const struct ptrma_origin *origin = &peer->origin;
+	unsigned int inputs = ptrma_kind_inputs(request->kind, request->op);
+	char *frame;
+
+	if (!peer->conn || peer->must_introduce || origin->unsent || origin->moving ||
+	    origin->crowded || !(frame = ptrma_origin_reserve(peer, request)))
+		return false;
+	memcpy(frame, request, sizeof(*request));
+	if (inputs)
+		ptrma_copy(frame + sizeof(*request), operands->operand, request->len);
+	if (inputs == 2)
+		ptrma_copy(frame + sizeof(*request) + request->len, operands->compare,
+			   request->len);
+	ptrma_peer_commit(peer, frame_len(request));
+	return true;
+}
+
+void ptrma_post_sent(struct ptrma_peer *peer, struct ptrma_op *op,
+		     const struct ptrma_request *request)
+{
+	bool gathers = may_gather(&peer->origin, op);
+
+	ptrma_list_append(&peer->origin.ops, &op->node);
+	count_request(peer, op, request);
+	op->next.segment = 1;
+	if (gathers)
+		ptrma_peer_stall(peer);
+	else
+		ptrma_peer_flush(peer);
+	ptrma_engine_settle(peer->port->engine);
+}
+
 void ptrma_post(struct ptrma_peer *peer, struct ptrma_op *op)
 {
 	struct ptrma_origin *origin = &peer->origin;
-	/* Somebody is probably waiting for a message, and its sender need not call again. */
-	bool may_gather = origin->owed && origin->prompt &&
-			  (!ptrma_kind_is_message(op->kind) || (op->flags & FI_MORE));
+	bool gathers = may_gather(origin, op);
 
 	ptrma_list_append(&origin->ops, &op->node);
 	if (origin->unsent)
@@ -182,9 +231,7 @@ void ptrma_post(struct ptrma_peer *peer, struct ptrma_op *op)
 		ptrma_peer_wake(peer);
 	} else {
 		ptrma_origin_send(peer, CALLER_PATIENCE);
-		/* While an answer is due, small requests gather: it, or the next poll, sends them.
-		 */
-		if (!may_gather || origin->unsent || peer->conn->out.left)
+		if (!gathers || origin->unsent || peer->conn->out.left)
 			ptrma_peer_flush(peer);
 		else if (peer->unflushed)
 			ptrma_peer_stall(peer);
@@ -291,7 +338,8 @@ static bool take_reply(struct ptrma_peer *peer, const char *frame, size_t len)
 	       !peer->origin.owed == !awaiting(peer);
 }
 
-void ptrma_origin_reply(struct ptrma_peer *peer, const char *frame, size_t len)
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_origin_reply(struct ptrma_peer *peer,
+							    const char *frame, size_t len)
 {
 	if (!take_reply(peer, frame, len))
 		ptrma_peer_fail(peer, PTRMA_PROTOCOL);

@@ -10,7 +10,7 @@ static void on_retry(struct ptrma_timer *timer)
 	ptrma_peer_wake(container_of(timer, struct ptrma_peer, retry));
 }
 
-void ptrma_peer_retry(struct ptrma_peer *peer)
+PTRMA_OUT_OF_LINE void ptrma_peer_retry(struct ptrma_peer *peer)
 {
 	ptrma_peer_stall(peer);
 	ptrma_timer_back_off(&peer->port->engine->env.loop, &peer->retry, &peer->backoff);
@@ -186,7 +186,7 @@ static void on_dialed(void *owner, struct ptrma_conn *conn, const struct ptrma_s
 	attach(peer, conn, true);
 }
 
-static void connect_peer(struct ptrma_peer *peer)
+PTRMA_OUT_OF_LINE static void connect_peer(struct ptrma_peer *peer)
 {
 	struct ptrma_station *station = &peer->port->station;
 	struct ptrma_link *self = station->env->links[PTRMA_LINK_SELF];
@@ -200,7 +200,7 @@ static void connect_peer(struct ptrma_peer *peer)
 		ptrma_peer_fail(peer, PTRMA_NO_MEMORY);
 }
 
-void ptrma_peer_fail(struct ptrma_peer *peer, enum ptrma_status status)
+PTRMA_OUT_OF_LINE void ptrma_peer_fail(struct ptrma_peer *peer, enum ptrma_status status)
 {
 	if (!peer->failure)
 		peer->failure = status;
@@ -208,7 +208,7 @@ void ptrma_peer_fail(struct ptrma_peer *peer, enum ptrma_status status)
 }
 
 /* A peer that has an address is kept, and the next operation connects anew. */
-static void tear_down(struct ptrma_peer *peer)
+PTRMA_OUT_OF_LINE static void tear_down(struct ptrma_peer *peer)
 {
 	const char *cause = ptrma_status_text(peer->failure);
 	struct ptrma_name_text who = { "a caller" };
@@ -225,7 +225,7 @@ static void tear_down(struct ptrma_peer *peer)
 }
 
 /* Both proofs are by the caller's secret: the caller owns it, and the listener has its name. */
-static void introduce(struct ptrma_peer *peer)
+PTRMA_OUT_OF_LINE static void introduce(struct ptrma_peer *peer)
 {
 	const struct ptrma_station *station = &peer->port->station;
 	struct ptrma_introduction hello = { PTRMA_FRAME_INTRODUCTION, .id = station->id,
@@ -246,7 +246,8 @@ static void introduce(struct ptrma_peer *peer)
 	peer->must_introduce = false;
 }
 
-static void on_introduction(struct ptrma_peer *peer, const char *frame, size_t len)
+PTRMA_OUT_OF_LINE static void on_introduction(struct ptrma_peer *peer, const char *frame,
+					      size_t len)
 {
 	struct ptrma_introduction hello;
 
@@ -279,7 +280,7 @@ static void note_awaited(struct ptrma_peer *peer)
 	peer->conn->awaited = peer->origin.owed || !ptrma_list_empty(&peer->control.awaited);
 }
 
-void ptrma_peer_flush(struct ptrma_peer *peer)
+PTRMA_OUT_OF_LINE void ptrma_peer_flush(struct ptrma_peer *peer)
 {
 	if (!peer->unflushed)
 		return;

@@ -152,12 +152,6 @@ static inline struct ptrma_access ptrma_op_access(const struct ptrma_op *op)
 }
 
 /* direct.c */
-enum ptrma_step {
-	PTRMA_STEP_DONE,   /* perhaps with an error */
-	PTRMA_STEP_WAIT,   /* the peer will be run again */
-	PTRMA_STEP_FRAMES, /* the rest must go by frames */
-};
-
 enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, uint64_t patience);
 enum ptrma_step ptrma_direct_pull(struct ptrma_peer *peer, struct ptrma_op *op);
 

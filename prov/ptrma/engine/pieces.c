@@ -56,7 +56,7 @@ void ptrma_pieces_write(const struct ptrma_request *request, const struct ptrma_
 	}
 }
 
-bool ptrma_pieces_scatter(struct ptrma_op *op, const char *data, size_t len)
+PTRMA_OUT_OF_LINE bool ptrma_pieces_scatter(struct ptrma_op *op, const char *data, size_t len)
 {
 	while (len && !ptrma_cursor_at_end(&op->fetched, op)) {
 		const struct ptrma_segment *segment = &op->segments[op->fetched.segment];
@@ -90,8 +90,9 @@ static bool read_piece(const struct ptrma_request *request, const char *list, ui
 		ptrma_atomic_fits(request->datatype, piece.len));
 }
 
-enum ptrma_status ptrma_pieces_probe(const struct ptrma_request *request,
-				     const struct ptrma_region *region, const char *payload)
+PTRMA_OUT_OF_LINE enum ptrma_status ptrma_pieces_probe(const struct ptrma_request *request,
+						       const struct ptrma_region *region,
+						       const char *payload)
 {
 	enum ptrma_status status = PTRMA_OK;
 	struct ptrma_request plain;
@@ -108,8 +109,9 @@ enum ptrma_status ptrma_pieces_probe(const struct ptrma_request *request,
 	return status || done == request->len ? status : PTRMA_PROTOCOL;
 }
 
-void ptrma_pieces_apply(const struct ptrma_request *request, const struct ptrma_region *region,
-			const char *payload, char *result)
+PTRMA_OUT_OF_LINE void ptrma_pieces_apply(const struct ptrma_request *request,
+					  const struct ptrma_region *region, const char *payload,
+					  char *result)
 {
 	const char *data = payload + ptrma_request_list_len(request);
 	unsigned int inputs = ptrma_kind_inputs(request->kind, request->op);

@@ -116,6 +116,14 @@ static inline int ptrma_port_next_op(struct ptrma_port *port, bool past_limit, s
 	return ret;
 }
 
+/* The same if there is one at hand, or NULL. */
+static inline struct ptrma_op *ptrma_port_spare_op(const struct ptrma_port *port)
+{
+	return port->queued_ops >= port->op_limit || ptrma_list_empty(&port->spare_ops)
+		       ? NULL
+		       : ptrma_list_first(&port->spare_ops, struct ptrma_op, node);
+}
+
 /* An operation that has begun must be posted or completed. */
 void ptrma_op_begin(struct ptrma_port *port, struct ptrma_op *op);
 void ptrma_op_hold(struct ptrma_port *port, struct ptrma_op *op);
@@ -124,12 +132,27 @@ void ptrma_op_complete(struct ptrma_port *port, struct ptrma_op *op);
 void ptrma_op_report(struct ptrma_port *port, const struct ptrma_op *op);
 void ptrma_op_log_failure(const struct ptrma_op *op, const char *where);
 
+enum ptrma_step {
+	PTRMA_STEP_DONE,   /* perhaps with an error */
+	PTRMA_STEP_WAIT,   /* the peer will be run again */
+	PTRMA_STEP_FRAMES, /* the rest must go by frames */
+};
+
 /*
  * The commonest case, without an operation: one range of memory that is mapped here, on a peer with
- * nothing outstanding. True if it is done and counted; false if nothing has happened.
+ * nothing outstanding. Unless it is done and counted, nothing has happened.
  */
-bool ptrma_apply_at_once(struct ptrma_peer *peer, enum ptrma_kind kind,
-			 const struct ptrma_access *access, const struct ptrma_operands *operands);
+enum ptrma_step ptrma_apply_at_once(struct ptrma_peer *peer, enum ptrma_kind kind,
+				    const struct ptrma_access *access,
+				    const struct ptrma_operands *operands);
+/*
+ * The next commonest: a message, or what that call has left to frames, in one request. It leaves
+ * before its operation is filled in, which then goes to ptrma_post_sent(). False if it cannot now.
+ */
+bool ptrma_send_at_once(struct ptrma_peer *peer, const struct ptrma_request *request,
+			const struct ptrma_operands *operands);
+void ptrma_post_sent(struct ptrma_peer *peer, struct ptrma_op *op,
+		     const struct ptrma_request *request);
 
 /* Only queues, so it is safe in any upcall. */
 void ptrma_post_later(struct ptrma_peer *peer, struct ptrma_op *op);

@@ -84,7 +84,7 @@ static void end(struct ptrma_receive *receive, enum ptrma_status status)
 	hand_up(receive, &(struct ptrma_receipt){ .status = status, .tag = receive->wanted.tag });
 }
 
-void ptrma_receive_retire(struct ptrma_receive *receive, enum ptrma_status status)
+PTRMA_OUT_OF_LINE void ptrma_receive_retire(struct ptrma_receive *receive, enum ptrma_status status)
 {
 	unpost(receive);
 	if (receive->pulls)
@@ -175,7 +175,7 @@ static struct ptrma_message *return_note(const struct ptrma_envelope *envelope)
 	return note;
 }
 
-void ptrma_envelope_discard(const struct ptrma_envelope *envelope)
+PTRMA_OUT_OF_LINE void ptrma_envelope_discard(const struct ptrma_envelope *envelope)
 {
 	struct ptrma_message *note = envelope->lender ? return_note(envelope) : NULL;
 
@@ -184,8 +184,9 @@ void ptrma_envelope_discard(const struct ptrma_envelope *envelope)
 			note, note->peer->conn->ops->frame_path(note->peer->conn, false));
 }
 
-static bool start_pull(struct ptrma_receive *receive, size_t offset,
-		       const struct ptrma_envelope *envelope, const struct ptrma_receipt *receipt)
+PTRMA_OUT_OF_LINE static bool start_pull(struct ptrma_receive *receive, size_t offset,
+					 const struct ptrma_envelope *envelope,
+					 const struct ptrma_receipt *receipt)
 {
 	struct ptrma_port *port = envelope->lender->port;
 	struct ptrma_pull *pull = malloc(sizeof(*pull));
@@ -248,7 +249,7 @@ bool ptrma_receive_fill(struct ptrma_receive *receive, const struct ptrma_envelo
 	return posted;
 }
 
-void ptrma_inbox_pulled(const struct ptrma_op *op)
+PTRMA_OUT_OF_LINE void ptrma_inbox_pulled(const struct ptrma_op *op)
 {
 	struct ptrma_pull *pull = op->pull;
 	struct ptrma_receive *receive = pull->receive;

@@ -86,7 +86,7 @@ static void end_loan(struct ptrma_peer *peer, struct ptrma_loan *loan, enum ptrm
 		ptrma_peer_wake(peer);
 }
 
-struct ptrma_region *ptrma_loan_span(struct ptrma_peer *peer, uint64_t key)
+PTRMA_OUT_OF_LINE struct ptrma_region *ptrma_loan_span(struct ptrma_peer *peer, uint64_t key)
 {
 	struct ptrma_loan *loan = find_loan(peer, key - key % PTRMA_IOV_LIMIT);
 
@@ -94,7 +94,7 @@ struct ptrma_region *ptrma_loan_span(struct ptrma_peer *peer, uint64_t key)
 							   : NULL;
 }
 
-void ptrma_loan_refused(struct ptrma_peer *peer, const struct ptrma_op *op)
+PTRMA_OUT_OF_LINE void ptrma_loan_refused(struct ptrma_peer *peer, const struct ptrma_op *op)
 {
 	struct ptrma_loan *loan = find_loan(peer, op->loan);
 
@@ -104,7 +104,7 @@ void ptrma_loan_refused(struct ptrma_peer *peer, const struct ptrma_op *op)
 	end_loan(peer, loan, op->status, op->path);
 }
 
-void ptrma_loan_returned(struct ptrma_peer *peer, const char *frame, size_t len)
+PTRMA_OUT_OF_LINE void ptrma_loan_returned(struct ptrma_peer *peer, const char *frame, size_t len)
 {
 	struct ptrma_control_header header;
 	struct ptrma_loan *loan = NULL;

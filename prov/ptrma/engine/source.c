@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "engine/source.h"
 
+#include "base/util.h"
+
 #include <stdlib.h>
 
 static bool is_whole(const struct ptrma_id *id, const struct ptrma_name *name)
@@ -33,7 +35,7 @@ struct ptrma_source *ptrma_source_get(struct ptrma_sources *sources, const struc
 	return NULL;
 }
 
-void ptrma_source_put(struct ptrma_sources *sources, struct ptrma_source *source)
+PTRMA_OUT_OF_LINE void ptrma_source_put(struct ptrma_sources *sources, struct ptrma_source *source)
 {
 	if (!source || --source->references)
 		return;

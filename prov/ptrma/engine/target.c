@@ -116,9 +116,9 @@ static enum ptrma_status locate(struct ptrma_peer *peer, const struct ptrma_requ
 				      : ptrma_request_check(request, *region);
 }
 
-static void begin_stream(struct ptrma_stream *stream, struct ptrma_bulk *bulk,
-			 const struct ptrma_request *request, struct ptrma_region *region,
-			 enum ptrma_status status)
+PTRMA_OUT_OF_LINE static void begin_stream(struct ptrma_stream *stream, struct ptrma_bulk *bulk,
+					   const struct ptrma_request *request,
+					   struct ptrma_region *region, enum ptrma_status status)
 {
 	*stream = (struct ptrma_stream){ true, *request, status ? NULL : region, status };
 	*bulk = (struct ptrma_bulk){ .left = request->len };
@@ -137,8 +137,8 @@ static void leave_region(struct ptrma_stream *stream)
 	stream->region = NULL;
 }
 
-static void end_stream(struct ptrma_peer *peer, struct ptrma_stream *stream,
-		       const struct ptrma_bulk *bulk)
+PTRMA_OUT_OF_LINE static void end_stream(struct ptrma_peer *peer, struct ptrma_stream *stream,
+					 const struct ptrma_bulk *bulk)
 {
 	finish(peer, &stream->request, stream->region,
 	       !stream->status && bulk->faulted ? PTRMA_UNMAPPED : stream->status, NULL);
@@ -148,8 +148,9 @@ static void end_stream(struct ptrma_peer *peer, struct ptrma_stream *stream,
 
 /* These return false, having changed nothing, if the request must wait. */
 
-static bool stream_read(struct ptrma_peer *peer, const struct ptrma_request *request,
-			struct ptrma_region *region)
+PTRMA_OUT_OF_LINE static bool stream_read(struct ptrma_peer *peer,
+					  const struct ptrma_request *request,
+					  struct ptrma_region *region)
 {
 	char *frame = reserve_reply(peer, 0);
 
@@ -190,8 +191,8 @@ static bool held_up(const struct ptrma_target *target)
 	return target->out.active || target->failure;
 }
 
-static enum ptrma_status deliver(struct ptrma_peer *peer, const struct ptrma_request *request,
-				 const char *payload)
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static enum ptrma_status
+deliver(struct ptrma_peer *peer, const struct ptrma_request *request, const char *payload)
 {
 	struct ptrma_inbox *inbox = peer->port->up->inbox_at(peer->port, request->context);
 	enum ptrma_status status =
@@ -231,7 +232,8 @@ static bool serve(struct ptrma_peer *peer, const struct ptrma_request *request, 
 	return true;
 }
 
-static void park(struct ptrma_peer *peer, const struct ptrma_request *request, const char *payload)
+PTRMA_OUT_OF_LINE static void park(struct ptrma_peer *peer, const struct ptrma_request *request,
+				   const char *payload)
 {
 	struct ptrma_target *target = &peer->target;
 	size_t len = ptrma_request_payload(request);
@@ -257,7 +259,8 @@ static void park(struct ptrma_peer *peer, const struct ptrma_request *request, c
 	target->parked_cost += cost_of(request);
 }
 
-void ptrma_target_request(struct ptrma_peer *peer, const char *frame, size_t len)
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_target_request(struct ptrma_peer *peer,
+							      const char *frame, size_t len)
 {
 	struct ptrma_target *target = &peer->target;
 	bool may_serve = ptrma_list_empty(&target->parked) && !held_up(target);

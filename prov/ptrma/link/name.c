@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "link/name.h"
 
+#include "base/util.h"
+
 #include <fcntl.h>
 #include <sodium.h>
 #include <stdio.h>
@@ -114,7 +116,7 @@ struct ptrma_id_text ptrma_id_format(const struct ptrma_id *id)
 	return out;
 }
 
-struct ptrma_name_text ptrma_name_format(const struct ptrma_name *name)
+PTRMA_OUT_OF_LINE struct ptrma_name_text ptrma_name_format(const struct ptrma_name *name)
 {
 	struct ptrma_id id = ptrma_name_id(name);
 	struct ptrma_addresses addresses;

@@ -37,7 +37,7 @@ static uint64_t load_consumed(const struct ptrma_ring_end *writer)
 	return atomic_load_explicit(&writer->ring->consumed, memory_order_acquire);
 }
 
-static bool find_room(struct ptrma_ring_end *writer, uint64_t lines)
+PTRMA_OUT_OF_LINE static bool find_room(struct ptrma_ring_end *writer, uint64_t lines)
 {
 	writer->consumed = load_consumed(writer);
 	if (has_room(writer, lines))
@@ -91,7 +91,7 @@ bool ptrma_ring_pending(const struct ptrma_ring_end *reader)
 	return next_len(reader) <= WRAP;
 }
 
-static bool tell_writer(struct ptrma_ring_end *reader)
+PTRMA_OUT_OF_LINE static bool tell_writer(struct ptrma_ring_end *reader)
 {
 	struct ptrma_ring *ring = reader->ring;
 

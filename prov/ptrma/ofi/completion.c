@@ -65,7 +65,7 @@ void ptrma_side_succeeded(struct ptrma_side *tx, enum ptrma_kind kind, uint64_t 
 	complete(tx, kind, flags, &(struct ptrma_work_report){ .context = context }, PTRMA_OK);
 }
 
-static void on_complete(struct ptrma_port *port, const struct ptrma_op *op)
+PTRMA_SPECIALIZED static void on_complete(struct ptrma_port *port, const struct ptrma_op *op)
 {
 	const struct ptrma_work_report report = retire(port, op);
 

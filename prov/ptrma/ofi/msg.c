@@ -25,6 +25,15 @@ static ssize_t post_send(struct fid_ep *ep, enum ptrma_kind kind, struct ptrma_v
 							    .cq_data = cq_data });
 }
 
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static ssize_t tagged_one(struct fid_ep *ep, const void *buf,
+							      size_t len, fi_addr_t peer,
+							      uint64_t tag, uint64_t flags,
+							      uint64_t cq_data, void *context)
+{
+	return post_send(ep, PTRMA_KIND_TAGGED_SEND, PTRMA_ONE(buf, len), peer, tag, flags, cq_data,
+			 context);
+}
+
 static int check_receive(const struct ptrma_handle *handle, struct ptrma_receive_attr *attr)
 {
 	uint64_t needed = FI_RECV | (attr->tagged ? FI_TAGGED : FI_MSG);
@@ -144,8 +153,9 @@ static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **d
 		ptrma_handle_of(&ep->fid)->rx_flags & ~FI_MULTI_RECV);
 }
 
-static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t source,
-			   uint64_t tag, uint64_t ignore, void *context)
+PTRMA_SPECIALIZED static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc,
+					     fi_addr_t source, uint64_t tag, uint64_t ignore,
+					     void *context)
 {
 	return tagged_recvv(ep, &(struct iovec){ buf, len }, NULL, 1, source, tag, ignore, context);
 }
@@ -205,8 +215,7 @@ struct fi_ops_msg ptrma_msg_ops = {
 static ssize_t tagged_send(struct fid_ep *ep, const void *buf, size_t len, void *desc,
 			   fi_addr_t peer, uint64_t tag, void *context)
 {
-	return post_send(ep, PTRMA_KIND_TAGGED_SEND, PTRMA_ONE(buf, len), peer, tag,
-			 ptrma_default_flags(ep), 0, context);
+	return tagged_one(ep, buf, len, peer, tag, ptrma_default_flags(ep), 0, context);
 }
 
 static ssize_t tagged_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
@@ -226,22 +235,20 @@ static ssize_t tagged_sendmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg
 static ssize_t tagged_inject(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t peer,
 			     uint64_t tag)
 {
-	return post_send(ep, PTRMA_KIND_TAGGED_SEND, PTRMA_ONE(buf, len), peer, tag, FI_INJECT, 0,
-			 NULL);
+	return tagged_one(ep, buf, len, peer, tag, FI_INJECT, 0, NULL);
 }
 
 static ssize_t tagged_senddata(struct fid_ep *ep, const void *buf, size_t len, void *desc,
 			       uint64_t data, fi_addr_t peer, uint64_t tag, void *context)
 {
-	return post_send(ep, PTRMA_KIND_TAGGED_SEND, PTRMA_ONE(buf, len), peer, tag,
-			 ptrma_default_flags(ep) | FI_REMOTE_CQ_DATA, data, context);
+	return tagged_one(ep, buf, len, peer, tag, ptrma_default_flags(ep) | FI_REMOTE_CQ_DATA,
+			  data, context);
 }
 
 static ssize_t tagged_injectdata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data,
 				 fi_addr_t peer, uint64_t tag)
 {
-	return post_send(ep, PTRMA_KIND_TAGGED_SEND, PTRMA_ONE(buf, len), peer, tag,
-			 FI_INJECT | FI_REMOTE_CQ_DATA, data, NULL);
+	return tagged_one(ep, buf, len, peer, tag, FI_INJECT | FI_REMOTE_CQ_DATA, data, NULL);
 }
 
 struct fi_ops_tagged ptrma_tagged_ops = {

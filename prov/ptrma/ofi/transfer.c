@@ -193,29 +193,104 @@ static inline char *only_buffer(const struct ptrma_vector *vector)
 	return vector->count ? vector->iov->iov_base : NULL;
 }
 
-static inline bool complete_at_once(struct ptrma_handle *handle, struct ptrma_peer *peer,
-				    const struct ptrma_plan *plan)
+static bool is_awaited(const struct ptrma_handle *handle, const struct ptrma_plan *plan)
+{
+	return (plan->flags & FI_COMPLETION) || handle->tx->counters[PTRMA_COUNT_MESSAGES];
+}
+
+static uint8_t rx_context_of(const struct ptrma_handle *handle, const struct ptrma_plan *plan)
+{
+	unsigned int bits = handle->ep->av->context_bits;
+
+	return bits ? (uint8_t)ptrma_min(plan->transfer->peer >> (64 - bits), UINT8_MAX) : 0;
+}
+
+/* The operation has its segments. */
+static void begin_op(struct ptrma_handle *handle, const struct ptrma_plan *plan, bool triggered,
+		     struct ptrma_op *op)
+{
+	const struct ptrma_transfer *transfer = plan->transfer;
+
+	op->owner = handle->tx;
+	op->context = transfer->context;
+	op->flags = plan->flags;
+	op->cq_data = transfer->cq_data;
+	op->len = plan->units << plan->shift;
+	op->kind = transfer->kind;
+	op->awaited = triggered || is_awaited(handle, plan);
+	op->op = (uint8_t)transfer->op;
+	op->datatype = (uint8_t)transfer->datatype;
+	op->rx_context = rx_context_of(handle, plan);
+	handle->tx->outstanding++;
+	if (handle->tx->cq && !triggered)
+		handle->tx->cq->reserved++;
+	ptrma_op_begin(&handle->ep->port, op);
+}
+
+static bool send_at_once(struct ptrma_handle *handle, struct ptrma_peer *peer,
+			 const struct ptrma_plan *plan, const struct ptrma_access *access,
+			 const struct ptrma_operands *operands)
+{
+	enum ptrma_kind kind = plan->transfer->kind;
+	bool unhurried = ptrma_kind_is_message(kind) && !is_awaited(handle, plan);
+	const struct ptrma_request request = {
+		.kind = (uint8_t)kind,
+		.flags = PTRMA_REQUEST_LAST | (unhurried ? PTRMA_REQUEST_UNHURRIED : 0) |
+			 (plan->flags & FI_REMOTE_CQ_DATA ? PTRMA_REQUEST_CQ_DATA : 0),
+		.op = operands->op,
+		.datatype = operands->datatype,
+		.len = (uint32_t)access->len,
+		.context = rx_context_of(handle, plan),
+		.key = access->key,
+		.addr = access->addr,
+		.cq_data = plan->flags & FI_REMOTE_CQ_DATA ? plan->transfer->cq_data : 0,
+	};
+	struct ptrma_op *op = ptrma_port_spare_op(&handle->ep->port);
+
+	if (!op || access->len > PTRMA_INLINE_MAX / 2 ||
+	    !ptrma_send_at_once(peer, &request, operands))
+		return false;
+	op->segments[0] =
+		(struct ptrma_segment){ NULL,	      NULL,	   operands->result, access->key,
+					access->addr, access->len, access->len };
+	op->segment_count = 1;
+	begin_op(handle, plan, false, op);
+	ptrma_post_sent(peer, op, &request);
+	return true;
+}
+
+/* One buffer and one range that wait for nothing. False if nothing has happened. */
+static bool issue_at_once(struct ptrma_handle *handle, struct ptrma_peer *peer,
+			  const struct ptrma_plan *plan, bool may_send)
 {
 	const struct ptrma_transfer *transfer = plan->transfer;
 	const struct fi_rma_iov *range = transfer->remote;
 	size_t len = plan->units << plan->shift;
+	bool message = ptrma_kind_is_message(transfer->kind);
+	enum ptrma_step step = PTRMA_STEP_FRAMES;
+	struct ptrma_operands operands;
+	struct ptrma_access access;
 
-	if (!len || ptrma_kind_is_message(transfer->kind) ||
-	    (plan->flags & (FI_REMOTE_CQ_DATA | FI_FENCE | PTRMA_IS_WORK)) ||
+	if (!len || (plan->flags & (FI_FENCE | PTRMA_IS_WORK)) ||
+	    (plan->flags & (message ? FI_MATCH_COMPLETE : FI_REMOTE_CQ_DATA)) ||
 	    (transfer->operand.count | transfer->compare.count | transfer->result.count |
 	     transfer->remote_count) > 1)
 		return false;
-	if (!ptrma_apply_at_once(
-		    peer, transfer->kind,
-		    &(struct ptrma_access){ range ? range->key : transfer->key,
-					    range ? range->addr : transfer->addr, len,
-					    ptrma_kind_rights(transfer->kind, transfer->op), len,
-					    false },
-		    &(struct ptrma_operands){ (uint8_t)transfer->op, (uint8_t)transfer->datatype,
-					      only_buffer(&transfer->operand),
-					      only_buffer(&transfer->compare),
-					      only_buffer(&transfer->result) }))
-		return false;
+	access = (struct ptrma_access){ range ? range->key : transfer->key,
+					range ? range->addr : transfer->addr,
+					len,
+					ptrma_kind_rights(transfer->kind, transfer->op),
+					len,
+					false };
+	operands = (struct ptrma_operands){ (uint8_t)transfer->op, (uint8_t)transfer->datatype,
+					    only_buffer(&transfer->operand),
+					    only_buffer(&transfer->compare),
+					    only_buffer(&transfer->result) };
+	if (!message)
+		step = ptrma_apply_at_once(peer, transfer->kind, &access, &operands);
+	if (step != PTRMA_STEP_DONE)
+		return step == PTRMA_STEP_FRAMES && may_send &&
+		       send_at_once(handle, peer, plan, &access, &operands);
 	ptrma_side_succeeded(handle->tx, transfer->kind, plan->flags, transfer->context);
 	/* The counter may have made triggered work due. */
 	ptrma_engine_settle(&handle->domain->engine);
@@ -228,30 +303,14 @@ PTRMA_OUT_OF_LINE static int post_op(struct ptrma_handle *handle, const struct p
 {
 	const struct ptrma_transfer *transfer = plan->transfer;
 	const struct fi_rma_iov whole = { transfer->addr, plan->units, transfer->key };
-	struct ptrma_ep *ep = handle->ep;
-	unsigned int bits = ep->av->context_bits;
 	struct ptrma_op *op = NULL;
-	int ret = ptrma_port_next_op(&ep->port, triggered, &op);
+	int ret = ptrma_port_next_op(&handle->ep->port, triggered, &op);
 
 	if (ret)
 		return ret;
-	op->owner = handle->tx;
-	op->context = transfer->context;
-	op->flags = plan->flags;
-	op->cq_data = transfer->cq_data;
-	op->len = plan->units << plan->shift;
-	op->kind = transfer->kind;
-	op->awaited = triggered || (plan->flags & FI_COMPLETION) ||
-		      handle->tx->counters[PTRMA_COUNT_MESSAGES];
-	op->op = (uint8_t)transfer->op;
-	op->datatype = (uint8_t)transfer->datatype;
-	op->rx_context = bits ? (uint8_t)ptrma_min(transfer->peer >> (64 - bits), UINT8_MAX) : 0;
 	cut(op, transfer, transfer->remote ? transfer->remote : &whole,
 	    transfer->remote ? transfer->remote_count : 1, plan->shift);
-	handle->tx->outstanding++;
-	if (handle->tx->cq && !triggered)
-		handle->tx->cq->reserved++;
-	ptrma_op_begin(&ep->port, op);
+	begin_op(handle, plan, triggered, op);
 	if (epoch)
 		ptrma_window_post(epoch, peer, op);
 	else
@@ -275,7 +334,7 @@ int ptrma_transfer_issue(struct ptrma_handle *handle, const struct ptrma_plan *p
 	int ret = find_peer(handle->ep, plan->transfer, triggered, &peer, &epoch);
 
 	if (ret || ((!epoch || epoch->state == PTRMA_EPOCH_GRANTED) &&
-		    complete_at_once(handle, peer, plan)))
+		    issue_at_once(handle, peer, plan, !epoch && !triggered)))
 		return ret;
 	copy = copy_of(plan, &transfer);
 	return post_op(handle, &copy, triggered, peer, epoch);

@@ -66,7 +66,7 @@ static void release(struct ptrma_work *work)
 	free(work);
 }
 
-struct ptrma_work_report ptrma_work_completed(struct ptrma_work *work, bool last)
+PTRMA_OUT_OF_LINE struct ptrma_work_report ptrma_work_completed(struct ptrma_work *work, bool last)
 {
 	struct ptrma_work_report report = work->report;
 
@@ -269,7 +269,8 @@ PTRMA_OUT_OF_LINE int ptrma_works_add_transfer(struct ptrma_handle *handle,
 	return enqueue(work, handle->tx->cq);
 }
 
-int ptrma_works_add_receive(struct ptrma_handle *handle, const struct ptrma_receive_attr *attr)
+PTRMA_OUT_OF_LINE int ptrma_works_add_receive(struct ptrma_handle *handle,
+					      const struct ptrma_receive_attr *attr)
 {
 	struct ptrma_vector vector = { attr->iov, attr->iov_count };
 	struct ptrma_work *work = NULL;

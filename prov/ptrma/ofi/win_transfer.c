@@ -100,7 +100,7 @@ static bool complete_at_once(struct ptrma_side *tx, const struct job *job, struc
 	const struct ptrma_operands operands = { (uint8_t)msg->op, (uint8_t)msg->datatype,
 						 only.operand, only.compare, only.result };
 
-	if (!ptrma_apply_at_once(peer, job->kind, &access, &operands))
+	if (ptrma_apply_at_once(peer, job->kind, &access, &operands) != PTRMA_STEP_DONE)
 		return false;
 	ptrma_side_succeeded(tx, job->kind, job->flags, msg->context);
 	/* The counter may have made triggered work due. */

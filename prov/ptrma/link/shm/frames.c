@@ -36,7 +36,7 @@ void ptrma_shm_activate(struct shm_conn *shm)
 	link->active_count++;
 }
 
-static void doze(struct shm_conn *shm)
+PTRMA_OUT_OF_LINE static void doze(struct shm_conn *shm)
 {
 	ptrma_shm_stop_polling(shm);
 	ptrma_list_append(&shm_link_of(shm->conn.link)->dormant[shm->our_terms.group],
@@ -50,7 +50,7 @@ static void doze(struct shm_conn *shm)
 }
 
 /* A full socket holds a doorbell already, and a broken one shows as a hang-up. */
-static void ring_doorbell(struct shm_conn *shm)
+PTRMA_OUT_OF_LINE static void ring_doorbell(struct shm_conn *shm)
 {
 	shm->conn.stats->doorbells++;
 	send(shm->socket.fd, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
@@ -74,7 +74,8 @@ static void notify(struct shm_conn *shm)
 	}
 }
 
-char *ptrma_shm_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class)
+PTRMA_SPECIALIZED char *ptrma_shm_reserve(struct ptrma_conn *conn, size_t len,
+					  enum ptrma_slot_class class)
 {
 	struct shm_conn *shm = shm_conn_of(conn);
 	char *frame = ptrma_ring_reserve(&shm->writer, len);
@@ -95,7 +96,7 @@ void ptrma_shm_commit(struct ptrma_conn *conn, size_t len)
 	ptrma_ring_commit(&shm_conn_of(conn)->writer, len);
 }
 
-void ptrma_shm_flush(struct ptrma_conn *conn)
+PTRMA_SPECIALIZED void ptrma_shm_flush(struct ptrma_conn *conn)
 {
 	struct shm_conn *shm = shm_conn_of(conn);
 
@@ -106,7 +107,7 @@ void ptrma_shm_flush(struct ptrma_conn *conn)
 	}
 }
 
-bool ptrma_shm_receive(struct shm_conn *shm)
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE bool ptrma_shm_receive(struct shm_conn *shm)
 {
 	bool wake_writer = false;
 	int frames = ptrma_ring_deliver(&shm->reader, &shm->conn, &wake_writer);
@@ -134,7 +135,7 @@ static void nudge_if_late(struct shm_conn *shm, uint64_t now)
 	}
 }
 
-static void wake_stirred(struct shm_link *link)
+PTRMA_OUT_OF_LINE static void wake_stirred(struct shm_link *link)
 {
 	uint64_t groups = atomic_exchange(&link->directory.board->stirred, 0);
 	struct shm_conn *shm;
