@@ -36,6 +36,7 @@ include examples/Makefile.include
 include tests/Makefile.include
 include tests/sync/Makefile.include
 include tests/rdm/Makefile.include
+include tests/faults/Makefile.include
 include tests/psm2/Makefile.include
 include tests/verbs/Makefile.include
 include tests/unit/Makefile.include

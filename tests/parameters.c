@@ -125,6 +125,32 @@ static void wrong_values_are_refused(void)
 	}
 }
 
+static void unknown_name_is_warned_of_with_the_nearest(void)
+{
+	static const struct {
+		const char *typed, *meant;
+	} cases[] = {
+		{ PREFIX "LINK", PREFIX "LINKS" },	{ PREFIX "SLOTSIZE", PREFIX "SLOT_SIZE" },
+		{ PREFIX "TIMEUOT", PREFIX "TIMEOUT" }, { PREFIX "AUTHKEY", PREFIX "AUTH_KEY" },
+		{ "fi_ptrma_stats", PREFIX "STATS" },
+	};
+
+	for (size_t i = 0; i < COUNT_OF(cases); i++) {
+		char line[128];
+		struct node node;
+
+		log_forget();
+		setenv(cases[i].typed, "private", 1);
+		node_open(&node, NULL);
+		node_close(&node);
+		unsetenv(cases[i].typed);
+		snprintf(line, sizeof(line), "%s is unknown, and ignored; the nearest is %s",
+			 cases[i].typed, cases[i].meant);
+		assert_logged(line);
+		assert_int_equal(log_count(""), 1);
+	}
+}
+
 static cpu_set_t cpus_of(pid_t tid)
 {
 	cpu_set_t cpus;
@@ -203,6 +229,7 @@ int main(int argc, char **argv)
 		TEST(lists_in_every_form),
 		TEST(empty_means_the_default),
 		TEST(wrong_values_are_refused),
+		TEST(unknown_name_is_warned_of_with_the_nearest),
 		TEST(link_that_cannot_start_needs_a_stand_in),
 		TEST(progress_thread_runs_where_it_is_told),
 		TEST(manual_lists_exactly_the_parameters),

@@ -1,13 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Which path an operation takes, and what it falls back to when the kernel or the pool says no. */
-#include <errno.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
+/* Which path an operation takes, and how it copes with a small pool. */
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "support/pair.h"
 
@@ -200,80 +194,6 @@ static void peers_may_differ_in_slot_size(void)
 	}
 }
 
-/* As container runtimes do, in every thread of the calling process. */
-static void do_forbid_cross_process_calls(struct node *node, void *arg)
-{
-	struct sock_filter filter[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-	};
-	struct sock_fprog program = { COUNT_OF(filter), filter };
-
-	assert_int_equal(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-	assert_int_equal(
-		syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program),
-		0);
-}
-
-/* Large transfers now ring the doorbell, and the log says so once. */
-static void assert_falls_back(struct pair *p)
-{
-	p->served = true;
-	for (int round = 0; round < 2; round++) {
-		pair_write(p, 0, LARGE);
-		pair_read(p, 0, LARGE);
-		assert_pair_works(p);
-		assert_region(&p->region);
-	}
-	assert_true(ops_on(&p->origin, "shm", "doorbell") >= 4);
-	assert_int_equal(stat_of(&p->origin, "errors"), 0);
-	assert_int_equal(log_count(""), 1);
-	pair_close(p);
-}
-
-static void seccomp_before_set_up(void)
-{
-	struct pair p;
-
-	config_use(&configs[CONFIG_COPY]);
-	do_forbid_cross_process_calls(NULL, NULL);
-	pair_open(&p, LARGE, NULL);
-	assert_falls_back(&p);
-}
-
-static void seccomp_after_set_up(void)
-{
-	struct pair p;
-
-	config_use(&configs[CONFIG_COPY]);
-	pair_open(&p, LARGE, NULL);
-	pair_write(&p, 0, LARGE);
-	assert_route(&p.origin, "shm", "copy");
-	do_forbid_cross_process_calls(NULL, NULL);
-	peer_call(&p.target, do_forbid_cross_process_calls, NULL, 0);
-	assert_falls_back(&p);
-}
-
-static void do_become_undumpable(struct node *node, void *arg)
-{
-	assert_int_equal(prctl(PR_SET_DUMPABLE, 0), 0);
-}
-
-static void target_that_is_not_dumpable(void)
-{
-	struct pair p;
-
-	config_use(&configs[CONFIG_COPY]);
-	pair_open(&p, LARGE, NULL);
-	peer_call(&p.target, do_become_undumpable, NULL, 0);
-	assert_pair_works(&p);
-	assert_route(&p.origin, "shm", "doorbell");
-	assert_falls_back(&p);
-}
-
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
@@ -283,9 +203,6 @@ int main(int argc, char **argv)
 		TEST(tcp_sends_large_operations_without_a_copy),
 		TEST(tiny_pool_only_slows_things_down),
 		TEST(peers_may_differ_in_slot_size),
-		TEST(seccomp_before_set_up),
-		TEST(seccomp_after_set_up),
-		TEST(target_that_is_not_dumpable),
 	};
 
 	return run_plain(argc, argv, tests, COUNT_OF(tests));

@@ -23,6 +23,7 @@ package_table() {
 		test   libjansson-dev  module:jansson        jansson, with headers
 		test   libfabric-bin   command:fi_info       libfabric's fi_info and fi_pingpong
 		test   iproute2        command:ip            iproute2
+		test   nftables        command:nft           nftables
 		test   util-linux      command:setpriv       util-linux (unshare, nsenter, setpriv)
 		test   mount           command:mount         mount
 		test   gfortran        command:gfortran      gfortran

@@ -144,3 +144,11 @@ void config_clear_environment(void)
 		free(name);
 	}
 }
+
+void on_shm_and_tcp(void (*check)(void))
+{
+	config_use(&configs[CONFIG_COPY]);
+	check();
+	config_use(&configs[CONFIG_TCP4]);
+	check();
+}

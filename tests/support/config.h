@@ -46,6 +46,7 @@ const struct config *config_of_network(void);
 
 /* Holds for domains that this process opens, and peers that it forks, from now on. */
 void config_use(const struct config *next);
+void on_shm_and_tcp(void (*check)(void));
 /* Keeps the user's own FI_PTRMA_ settings out of the tests. */
 void config_clear_environment(void);
 

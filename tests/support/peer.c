@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,6 +15,8 @@
 #include "config.h"
 #include "process.h"
 #include "runner.h"
+
+#define NOBODY 65534
 
 enum verb {
 	PEER_CALL,
@@ -131,6 +134,23 @@ void peer_fork(struct peer *peer)
 	close(up[1]);
 }
 
+static void do_become_nobody(struct node *node, void *done)
+{
+	*(bool *)done = getuid() != NOBODY && !setgid(NOBODY) && !setuid(NOBODY);
+	prctl(PR_SET_DUMPABLE, 1);
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+}
+
+void peer_fork_as_nobody(struct peer *peer)
+{
+	bool done = false;
+
+	peer_fork(peer);
+	peer_call(peer, do_become_nobody, &done, sizeof(done));
+	if (!done)
+		skip_test("only root can start a process of another user");
+}
+
 void peer_wrap(struct peer *peer, struct node *node)
 {
 	*peer = (struct peer){ .local = node, .name = node->name };
@@ -237,7 +257,8 @@ void peer_exit(struct peer *peer)
 	if (!peer->pid)
 		return;
 	send_command(peer, (struct command){ .verb = PEER_EXIT });
-	assert_child_succeeds(peer->pid);
+	if (!peer->borrowed)
+		assert_child_succeeds(peer->pid);
 	forget(peer);
 }
 

@@ -17,6 +17,7 @@ struct peer {
 	pid_t pid;
 	int commands, replies;
 	bool stopped;
+	bool borrowed;	    /* forked by another process, which waits for its end */
 	struct node *local; /* set if the peer is the caller itself */
 	struct name name;   /* after peer_open() */
 };
@@ -25,6 +26,7 @@ struct peer {
 typedef void peer_fn(struct node *node, void *arg);
 
 void peer_fork(struct peer *peer);
+void peer_fork_as_nobody(struct peer *peer);
 /* Lets the caller's own open node stand in for a peer. */
 void peer_wrap(struct peer *peer, struct node *node);
 void peer_open(struct peer *peer, const struct node_opts *opts);

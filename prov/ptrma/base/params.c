@@ -10,7 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
+#define PREFIX "FI_PTRMA_"
 #define DEFAULT_LINKS "shm,verbs,tcp"
 
 const char *const ptrma_link_names[PTRMA_LINK_COUNT] = { "self", "shm", "tcp", "verbs", "psm2" };
@@ -239,16 +241,56 @@ static const char *printable(char *buf, size_t size, const char *value)
 	return buf;
 }
 
+struct variable {
+	char name[64];
+};
+
+static struct variable variable_of(const struct param *param)
+{
+	struct variable variable;
+
+	snprintf(variable.name, sizeof(variable.name), PREFIX "%s", param->name);
+	for (char *c = variable.name; *c; c++)
+		*c = (char)toupper((unsigned char)*c);
+	return variable;
+}
+
+static void warn_unless_known(const char *entry)
+{
+	size_t len = strcspn(entry, "="), least = SIZE_MAX;
+	struct variable nearest = { "" };
+	char shown[64];
+
+	for (size_t i = 0; i < count_of(table); i++) {
+		size_t distance = ptrma_parse_distance(entry + strlen(PREFIX), len - strlen(PREFIX),
+						       table[i].name);
+
+		if (distance < least) {
+			least = distance;
+			nearest = variable_of(&table[i]);
+		}
+	}
+	if (least || strncmp(entry, nearest.name, len) != 0)
+		PTRMA_WARN(CORE, "%s is unknown, and ignored; the nearest is %s",
+			   printable(shown, ptrma_min(len + 1, sizeof(shown)), entry),
+			   nearest.name);
+}
+
+void ptrma_params_check_names(void)
+{
+	for (char **entry = environ; entry && *entry; entry++) {
+		if (!strncasecmp(*entry, PREFIX, strlen(PREFIX)))
+			warn_unless_known(*entry);
+	}
+}
+
 static int read_one(struct ptrma_params *params, const struct param *param)
 {
-	char variable[64], copy[PATH_MAX + 16], *text;
-	const char *value;
-
-	snprintf(variable, sizeof(variable), "FI_PTRMA_%s", param->name);
-	for (char *c = variable; *c; c++)
-		*c = (char)toupper((unsigned char)*c);
+	const struct variable variable = variable_of(param);
+	char copy[PATH_MAX + 16], *text;
 	/* Not fi_param_get(), which would write the job's key to the log. */
-	value = getenv(variable);
+	const char *value = getenv(variable.name);
+
 	if (!value)
 		value = "";
 	if (set_text(copy, sizeof(copy), value)) {
@@ -262,7 +304,7 @@ static int read_one(struct ptrma_params *params, const struct param *param)
 		if (param->set(params, text))
 			return 0;
 	}
-	return PTRMA_FAIL(FI_EINVAL, CORE, "%s=%s is refused; allowed: %s", variable,
+	return PTRMA_FAIL(FI_EINVAL, CORE, "%s=%s is refused; allowed: %s", variable.name,
 			  param->set == set_auth_key ? "..." : printable(copy, 128, value),
 			  param->allowed);
 }

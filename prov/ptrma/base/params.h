@@ -46,6 +46,8 @@ struct ptrma_params {
 };
 
 void ptrma_params_define(void);
+/* Warns of each variable that looks like one of ours and is not. */
+void ptrma_params_check_names(void);
 
 /* -FI_EINVAL, and a log line, for a wrong value. */
 int ptrma_params_read(struct ptrma_params *params);

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "base/parse.h"
 
+#include "base/util.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -109,4 +111,25 @@ bool ptrma_parse_cpus(const char *text, cpu_set_t *cpus)
 			CPU_SET(first, cpus);
 	}
 	return true;
+}
+
+size_t ptrma_parse_distance(const char *a, size_t a_len, const char *b)
+{
+	size_t row[32], b_len = strnlen(b, sizeof(row) / sizeof(*row) - 1);
+
+	for (size_t j = 0; j <= b_len; j++)
+		row[j] = j;
+	for (size_t i = 0; i < a_len; i++) {
+		size_t diagonal = row[0]++;
+
+		for (size_t j = 0; j < b_len; j++) {
+			bool differ = tolower((unsigned char)a[i]) != tolower((unsigned char)b[j]);
+			size_t best =
+				ptrma_min(diagonal + differ, ptrma_min(row[j], row[j + 1]) + 1);
+
+			diagonal = row[j + 1];
+			row[j + 1] = best;
+		}
+	}
+	return row[b_len];
 }

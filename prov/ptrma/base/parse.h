@@ -19,6 +19,9 @@ char *ptrma_parse_item(char **rest);
 bool ptrma_parse_number(const char *text, uint64_t *value);
 bool ptrma_parse_size(const char *text, uint64_t *value);
 
+/* How many letters must be inserted, dropped or changed; case does not count. `b` is short. */
+size_t ptrma_parse_distance(const char *a, size_t a_len, const char *b);
+
 /* "7" or "7-9". */
 bool ptrma_parse_range(const char *text, uint64_t *first, uint64_t *last);
 

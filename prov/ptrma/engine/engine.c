@@ -26,6 +26,7 @@ int ptrma_engine_open(struct ptrma_engine *engine, struct ptrma_control_upcalls 
 	int ret;
 
 	memset(engine, 0, sizeof(*engine));
+	ptrma_params_check_names();
 	ret = ptrma_params_read(&env->params);
 	if (!ret)
 		ret = ptrma_stripes_own(&env->stripes, &env->stripes_fd);

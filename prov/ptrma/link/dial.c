@@ -55,6 +55,14 @@ static void note_failure(struct ptrma_dial *dial, const char *where, enum ptrma_
 		dial->status = status;
 }
 
+static int refuse_other_user(void)
+{
+	FI_WARN_ONCE(
+		&ptrma_provider, FI_LOG_EP_CTRL,
+		"a peer on this host is another user's, so shm gives way to a slower link; to get it back, run the job's processes as one user\n");
+	return -ECONNREFUSED;
+}
+
 static int attempt(struct ptrma_dial *dial, const struct sockaddr *address, socklen_t len,
 		   const struct ptrma_call *call)
 {
@@ -66,7 +74,7 @@ static int attempt(struct ptrma_dial *dial, const struct sockaddr *address, sock
 	if (fd < 0 || (connect(fd, address, len) && errno != EINPROGRESS))
 		ret = -ptrma_errno();
 	else if (!call->address && !ptrma_unix_same_user(fd))
-		ret = call->credential == PTRMA_BY_USER ? -EACCES : -ECONNREFUSED;
+		ret = call->credential == PTRMA_BY_USER ? -EACCES : refuse_other_user();
 	if (ret) {
 		ptrma_fd_close(&fd);
 		return ret;

@@ -3,6 +3,8 @@
 
 #include "base/log.h"
 
+#define SHM_NEEDS "; it needs memfd_create, spare descriptors and a file size limit above 17 MiB"
+
 /* NULL: configure left it out. */
 static const struct ptrma_link_ops *const all_ops[PTRMA_LINK_COUNT] = {
 	[PTRMA_LINK_SELF] = &ptrma_self_ops,   [PTRMA_LINK_SHM] = &ptrma_shm_ops,
@@ -49,8 +51,8 @@ int ptrma_links_open(struct ptrma_link_env *env)
 
 		/* Most hosts have no adapter, and their users have not asked for one. */
 		if (failure && (failure != -FI_ENODEV || env->params.links_named))
-			PTRMA_WARN(DOMAIN, "the %s link cannot start: %s", ptrma_link_names[id],
-				   fi_strerror(-failure));
+			PTRMA_WARN(DOMAIN, "the %s link cannot start: %s%s", ptrma_link_names[id],
+				   fi_strerror(-failure), id == PTRMA_LINK_SHM ? SHM_NEEDS : "");
 		if (failure)
 			ret = failure;
 	}

@@ -3,6 +3,7 @@
 
 #include "base/util.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sodium.h>
 #include <stdio.h>
@@ -11,7 +12,7 @@
 #include <unistd.h>
 
 /* Only a hint: hosts that wrongly look alike cost a refused connection, no more. */
-static void identify_host(uint8_t *host, size_t size)
+static int identify_host(uint8_t *host, size_t size)
 {
 	struct {
 		char boot[64];
@@ -21,6 +22,9 @@ static void identify_host(uint8_t *host, size_t size)
 	uint8_t digest[crypto_generichash_BYTES_MIN];
 	struct stat network;
 
+	/* The host's other processes would have read it, and take this one for a stranger. */
+	if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
+		return -errno;
 	if (fd < 0 || read(fd, facts.boot, sizeof(facts.boot)) <= 0)
 		gethostname(facts.boot, sizeof(facts.boot));
 	if (fd >= 0)
@@ -29,13 +33,14 @@ static void identify_host(uint8_t *host, size_t size)
 		facts.network = network.st_ino;
 	crypto_generichash(digest, sizeof(digest), (const uint8_t *)&facts, sizeof(facts), NULL, 0);
 	memcpy(host, digest, size);
+	return 0;
 }
 
-void ptrma_name_create(struct ptrma_name *name)
+int ptrma_name_create(struct ptrma_name *name)
 {
 	*name = (struct ptrma_name){ .form = PTRMA_NAME_OPAQUE, .families = 1 };
-	identify_host(name->host, sizeof(name->host));
 	randombytes_buf(name->secret, sizeof(name->secret));
+	return identify_host(name->host, sizeof(name->host));
 }
 
 void ptrma_name_of_address(struct ptrma_name *name, const union ptrma_address *address)

@@ -47,8 +47,8 @@ struct ptrma_name_text {
 	char text[96];
 };
 
-/* An opaque name on this host with a new secret, and no address yet. */
-void ptrma_name_create(struct ptrma_name *name);
+/* An opaque name on this host with a new secret, and no address yet. A negative errno. */
+int ptrma_name_create(struct ptrma_name *name);
 void ptrma_name_of_address(struct ptrma_name *name, const union ptrma_address *address);
 
 /* False if the name is full. */

@@ -285,7 +285,7 @@ static int open_inet(struct ptrma_station *station, const union ptrma_address *a
 int ptrma_station_open(struct ptrma_station *station, struct ptrma_link_env *env,
 		       const struct ptrma_station_attr *attr)
 {
-	int ret = 0;
+	int ret;
 
 	*station = (struct ptrma_station){ .env = env, .has_job_key = attr->job_key_len };
 	ptrma_list_init(&station->strangers);
@@ -295,7 +295,10 @@ int ptrma_station_open(struct ptrma_station *station, struct ptrma_link_env *env
 	if (station->has_job_key)
 		crypto_generichash(station->job_key, sizeof(station->job_key), attr->job_key,
 				   attr->job_key_len, NULL, 0);
-	ptrma_name_create(&station->name);
+	ret = ptrma_name_create(&station->name);
+	if (ret)
+		return PTRMA_FAIL(-ret, EP_CTRL, "cannot read this host's id: %s",
+				  fi_strerror(-ret));
 	if (attr->address || ptrma_links_use_network(env))
 		ret = open_inet(station, attr->address);
 	station->id = ptrma_name_id(&station->name);

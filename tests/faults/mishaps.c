@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "support/pair.h"
+#include "../support/pair.h"
 
 static void do_limit_descriptors(struct node *node, void *on)
 {

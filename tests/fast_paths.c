@@ -1,0 +1,270 @@
+/* SPDX-License-Identifier: MIT */
+/* What the commonest operations cost, in allocations, system calls and frames. */
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <rdma/fi_tagged.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "support/hooks.h"
+#include "support/pair.h"
+
+#define ROUNDS ((uint64_t)1000)
+/* A round has a put, a get and a fetch-add. */
+#define OPERATIONS (3 * ROUNDS)
+
+static const struct node_opts opts = { .caps = FI_RMA | FI_ATOMIC | FI_TAGGED };
+static atomic_ulong allocations, copies;
+
+#define COUNTING(name, counter)                                                  \
+	static hook_fn *real_##name;                                             \
+	static long count_##name(long a, long b, long c, long d, long e, long f) \
+	{                                                                        \
+		counter++;                                                       \
+		return real_##name(a, b, c, d, e, f);                            \
+	}
+#define COUNT(name) assert_true(hook_provider(#name, count_##name, &real_##name))
+
+COUNTING(malloc, allocations)
+COUNTING(calloc, allocations)
+COUNTING(realloc, allocations)
+COUNTING(pread, copies)
+COUNTING(pwrite, copies)
+COUNTING(process_vm_readv, copies)
+COUNTING(process_vm_writev, copies)
+
+static void count_calls(void)
+{
+	COUNT(malloc);
+	COUNT(calloc);
+	COUNT(realloc);
+	COUNT(pread);
+	COUNT(pwrite);
+	COUNT(process_vm_readv);
+	COUNT(process_vm_writev);
+}
+
+/* A lease ends when its poller loses the CPU, so the provider gets a clock that the poller winds.
+ */
+static hook_fn *real_clock;
+static _Atomic uint64_t wound_to;
+static _Thread_local bool winds;
+
+static long wound_clock(long clock, long out, long c, long d, long e, long f)
+{
+	uint64_t now = wound_to;
+
+	if (!now)
+		return real_clock(clock, out, c, d, e, f);
+	if (winds)
+		wound_to = now += 100;
+	*(struct timespec *)out = (struct timespec){ now / 1000000000, now % 1000000000 };
+	return 0;
+}
+
+static struct pair p;
+static struct node target; /* in this process, so that one thread polls for both */
+static bool with_messages;
+
+static void complete(struct fid_cq *cq)
+{
+	struct fi_cq_data_entry entry;
+	ssize_t got;
+
+	do {
+		if (target.ep)
+			assert_cq_empty(target.tx_cq);
+		got = fi_cq_read(cq, &entry, 1);
+	} while (got == -FI_EAGAIN);
+	assert_returns(got, 1);
+}
+
+static void run_rounds(void)
+{
+	for (uint64_t round = 0; round < ROUNDS; round++) {
+		uint64_t got = 0, fetched = 0, received = 0;
+
+		assert_ok(fi_write(p.ep, &round, 8, NULL, p.addr, 0, p.key, NULL));
+		complete(p.origin.tx_cq);
+		assert_ok(fi_fetch_atomic(p.ep, &round, 1, NULL, &fetched, NULL, p.addr, 0, p.key,
+					  FI_UINT64, FI_SUM, NULL));
+		complete(p.origin.tx_cq);
+		assert_ok(fi_read(p.ep, &got, 8, NULL, p.addr, 0, p.key, NULL));
+		complete(p.origin.tx_cq);
+		assert_true(fetched == round && got == 2 * round);
+		memcpy(p.model, &got, sizeof(got));
+		if (!with_messages)
+			continue;
+		assert_ok(fi_trecv(target.ep, &received, 8, NULL, FI_ADDR_UNSPEC, 7, 0, NULL));
+		assert_ok(fi_tsend(p.ep, &round, 8, NULL, p.addr, 7, NULL));
+		complete(p.origin.tx_cq);
+		complete(target.rx_cq);
+		assert_true(received == round);
+	}
+}
+
+/* A sanitizer makes system calls of its own. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+static void without_system_calls(void (*run)(void))
+{
+	run();
+}
+#else
+static void on_system_call(int signo, siginfo_t *info, void *context)
+{
+	fail_test("the fast path made system call %d", info->si_syscall);
+}
+
+static void *run_confined(void *run)
+{
+	struct sock_filter filter[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit, 3, 0),
+		/* These two are for reporting. */
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_write, 0, 3),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, STDERR_FILENO, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
+	};
+	const struct sock_fprog program = { COUNT_OF(filter), filter };
+
+	assert_int_equal(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+	assert_int_equal(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program), 0);
+	(*(void (**)(void))run)();
+	syscall(SYS_exit, 0);
+	return NULL;
+}
+
+static void without_system_calls(void (*run)(void))
+{
+	const struct sigaction action = { .sa_sigaction = on_system_call, .sa_flags = SA_SIGINFO };
+	pthread_t thread;
+
+	assert_int_equal(sigaction(SIGSYS, &action, NULL), 0);
+	assert_int_equal(pthread_create(&thread, NULL, run_confined, &run), 0);
+	pthread_join(thread, NULL);
+}
+#endif
+
+/* The first rounds connect, and fill the free lists. The pause lets the threads go to sleep. */
+static void warm_up(void)
+{
+	run_rounds();
+	sleep_ms(100);
+	allocations = copies = 0;
+}
+
+static void mapped_path_needs_no_allocation_system_call_or_frame(void)
+{
+	uint64_t frames;
+
+	count_calls();
+	config_use(&configs[CONFIG_MAPPED]);
+	pair_open(&p, 8, &opts);
+	warm_up();
+	frames = stat_of(&p.origin, "frames_sent");
+	allocations = 0;
+	without_system_calls(run_rounds);
+	assert_int_equal(allocations, 0);
+	assert_int_equal(stat_of(&p.origin, "frames_sent"), frames);
+	pair_close(&p);
+}
+
+static void poll_both(void)
+{
+	for (uint64_t i = 0; i < 20 * ROUNDS; i++) {
+		assert_cq_empty(p.origin.tx_cq);
+		assert_cq_empty(target.tx_cq);
+	}
+}
+
+static void run_rounds_by_wound_clock(void)
+{
+	winds = true;
+	run_rounds();
+}
+
+static void ring_needs_no_allocation_or_system_call_and_a_frame_each_way(void)
+{
+	uint64_t requests, replies, by_ring;
+	struct timespec now;
+
+	count_calls();
+	assert_true(hook_provider("clock_gettime", wound_clock, &real_clock));
+	node_open(&target, &opts);
+	peer_wrap(&p.target, &target);
+	pair_join(&p, 8, &opts);
+	with_messages = true;
+	warm_up();
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	wound_to = now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+	winds = true;
+	poll_both();
+	/* A new lease wakes the thread once. */
+	while (stat_of(&p.origin, "wakeups") < 20 || stat_of(&target, "wakeups") < 20)
+		sleep_ms(1);
+	sleep_ms(100);
+
+	requests = stat_of(&p.origin, "frames_sent");
+	replies = stat_of(&target, "frames_sent");
+	by_ring = ops_on(&p.origin, "shm", "ring");
+	allocations = 0;
+	without_system_calls(run_rounds_by_wound_clock);
+	assert_int_equal(allocations, 0);
+	assert_int_equal(ops_on(&p.origin, "shm", "ring") - by_ring, OPERATIONS + ROUNDS);
+	assert_int_equal(stat_of(&p.origin, "frames_sent") - requests, OPERATIONS + ROUNDS);
+	assert_int_equal(stat_of(&target, "frames_sent") - replies, OPERATIONS + ROUNDS);
+	wound_to = 0;
+	pair_close(&p);
+	node_close(&target);
+}
+
+static void copy_path_needs_one_call_and_an_atomic_two(void)
+{
+	count_calls();
+	config_use(&configs[CONFIG_COPY]);
+	pair_open(&p, 8, &opts);
+	warm_up();
+	run_rounds();
+	assert_int_equal(allocations, 0);
+	assert_int_equal(copies, OPERATIONS + ROUNDS);
+	pair_close(&p);
+}
+
+static void tcp_needs_no_allocation_and_one_write_each_way(void)
+{
+	uint64_t writes, answers;
+
+	count_calls();
+	config_use(&configs[CONFIG_TCP4]);
+	pair_open(&p, 8, &opts);
+	warm_up();
+	writes = stat_of(&p.origin, "socket_writes");
+	answers = stat_of_peer(&p.target, "socket_writes");
+	allocations = 0;
+	run_rounds();
+	assert_int_equal(allocations, 0);
+	assert_int_equal(stat_of(&p.origin, "socket_writes") - writes, OPERATIONS);
+	assert_int_equal(stat_of_peer(&p.target, "socket_writes") - answers, OPERATIONS);
+	pair_close(&p);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct test tests[] = {
+		TEST(mapped_path_needs_no_allocation_system_call_or_frame),
+		TEST(ring_needs_no_allocation_or_system_call_and_a_frame_each_way),
+		TEST(copy_path_needs_one_call_and_an_atomic_two),
+		TEST(tcp_needs_no_allocation_and_one_write_each_way),
+	};
+
+	return run_plain(argc, argv, tests, COUNT_OF(tests));
+}

@@ -1,0 +1,344 @@
+/* SPDX-License-Identifier: MIT */
+/* Two hosts, as network namespaces, and a network between them that loses, cuts and resets. */
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "../support/pair.h"
+#include "../support/sandbox.h"
+
+#define LARGE (2 * MIB)
+#define WINDOW_KEY 0x77
+
+static struct pair p;
+/* On the origin's host. */
+static struct peer neighbour;
+
+static void do_move_away(struct node *node, void *arg)
+{
+	assert_int_equal(unshare(CLONE_NEWNET), 0);
+}
+
+static void do_shell(struct node *node, void *command)
+{
+	shell("%s", (const char *)command);
+}
+
+static void shell_there(const char *command)
+{
+	char copy[512];
+
+	snprintf(copy, sizeof(copy), "%s", command);
+	peer_call(&p.target, do_shell, copy, sizeof(copy));
+}
+
+/* The origin is 10.9.0.1 and the target 10.9.0.2. `first` runs on both, before they are joined. */
+static void build_hosts(const char *timeout, const char *first)
+{
+	enter_namespaces(CLONE_NEWNET);
+	config_use(&configs[CONFIG_TCP4]);
+	unsetenv("FI_PTRMA_IFACE");
+	setenv("FI_PTRMA_TIMEOUT", timeout, 1);
+	peer_fork(&neighbour);
+	peer_fork(&p.target);
+	peer_call(&p.target, do_move_away, NULL, 0);
+	shell("ip link set lo up; %s", first);
+	shell_there(first);
+	shell("ip link add here type veth peer name there netns %d;"
+	      "ip address add 10.9.0.1/24 dev here; ip link set here up;"
+	      "nft add table inet faults;"
+	      "nft 'add chain inet faults in { type filter hook input priority 0; }'",
+	      p.target.pid);
+	shell_there("ip link set lo up; ip address add 10.9.0.2/24 dev there; ip link set there up;"
+		    "nft add table inet faults;"
+		    "nft 'add chain inet faults in { type filter hook input priority 0; }';"
+		    "until ip -brief link show there | grep -qw UP; do sleep 0.01; done");
+}
+
+static void open_hosts(const char *timeout)
+{
+	build_hosts(timeout, "true");
+	peer_open(&p.target, NULL);
+	pair_join(&p, LARGE, NULL);
+}
+
+static void close_hosts(void)
+{
+	pair_close(&p);
+	peer_exit(&neighbour);
+}
+
+/* Where they arrive, so that their sender learns nothing. */
+static void treat_answers(const char *verdict)
+{
+	shell("nft 'add rule inet faults in iif here meta l4proto tcp %s'", verdict);
+}
+
+static void treat_requests(const char *verdict)
+{
+	char command[256];
+
+	snprintf(command, sizeof(command),
+		 "nft 'add rule inet faults in iif there meta l4proto tcp %s'", verdict);
+	shell_there(command);
+}
+
+static void partition(void)
+{
+	treat_requests("drop");
+	treat_answers("drop");
+}
+
+static void heal(void)
+{
+	shell("nft flush chain inet faults in");
+	shell_there("nft flush chain inet faults in");
+}
+
+static void post_increments(size_t count)
+{
+	static const uint64_t one = 1;
+
+	for (size_t i = 0; i < count; i++)
+		assert_ok(
+			fi_atomic(p.ep, &one, 1, NULL, p.addr, 0, p.key, FI_UINT64, FI_SUM, NULL));
+}
+
+static void assert_fail(size_t count, int err)
+{
+	while (count--)
+		await_entry(&p.origin, NULL, err);
+}
+
+/* Whatever failed was applied once or not at all. */
+static void assert_applied_at_most(uint64_t count)
+{
+	uint64_t before = load_u64(p.model);
+
+	region_load(&p.region);
+	assert_in_range(load_u64(p.model) - before, 0, count);
+}
+
+static void assert_neighbour_works(void)
+{
+	uint64_t value = random_u64(), back = 0;
+	struct region region = { .len = 8 };
+	fi_addr_t addr;
+
+	peer_open(&neighbour, NULL);
+	region_open(&region, &neighbour);
+	addr = node_insert(&p.origin, &neighbour.name);
+	assert_ok(fi_read(p.ep, &back, 8, NULL, addr, 0, region.key, &value));
+	await_entry(&p.origin, &value, 0);
+	assert_int_equal(back, load_u64(region.model));
+	region_close(&region);
+}
+
+static void lost_packets_change_nothing(void)
+{
+	open_hosts("30");
+	treat_requests("numgen inc mod 29 == 1 drop");
+	treat_answers("numgen inc mod 31 == 2 drop");
+	for (size_t round = 0; round < 12; round++) {
+		post_increments(10);
+		await(&p.origin, 10);
+		add_u64(p.model, 10);
+		pair_write(&p, 8, 100 * KIB);
+		pair_read(&p, 0, 100 * KIB);
+	}
+	close_hosts();
+}
+
+static void partition_that_heals_only_delays(void)
+{
+	struct fi_cq_err_entry entry;
+
+	open_hosts("30");
+	assert_pair_works(&p);
+	partition();
+	post_increments(10);
+	assert_returns(fi_cq_sread(p.origin.tx_cq, &entry, 1, NULL, 500), -FI_EAGAIN);
+	heal();
+	await(&p.origin, 10);
+	add_u64(p.model, 10);
+	close_hosts();
+}
+
+static void check_lasting_partition(void (*cut)(void))
+{
+	open_hosts("1");
+	assert_pair_works(&p);
+	cut();
+	post_increments(10);
+	assert_fail(10, FI_ETIMEDOUT);
+	assert_logged("FI_PTRMA_TIMEOUT");
+	heal();
+	pair_read(&p, 8, 8);
+	assert_applied_at_most(10);
+	assert_pair_works(&p);
+	close_hosts();
+}
+
+static void partition_that_lasts_ends_in_errors(void)
+{
+	check_lasting_partition(partition);
+}
+
+static void lose_answers(void)
+{
+	treat_answers("drop");
+}
+
+static void operation_whose_answer_is_lost_is_not_repeated(void)
+{
+	check_lasting_partition(lose_answers);
+}
+
+/* Its kernel has acknowledged everything, so only keepalive can tell. */
+static void host_that_vanishes_with_a_request_ends_in_errors(void)
+{
+	open_hosts("1");
+	assert_pair_works(&p);
+	peer_stop(&p.target);
+	post_increments(1);
+	sleep_ms(300);
+	lose_answers();
+	assert_fail(1, FI_ETIMEDOUT);
+	shell("nft flush chain inet faults in");
+	peer_continue(&p.target);
+	pair_read(&p, 8, 8);
+	assert_applied_at_most(1);
+	close_hosts();
+}
+
+static void first_contact_times_out_naming_the_address(void)
+{
+	open_hosts("1");
+	partition();
+	post_increments(1);
+	assert_fail(1, FI_ETIMEDOUT);
+	assert_logged("10.9.0.2");
+	heal();
+	assert_pair_works(&p);
+	close_hosts();
+}
+
+static void reset_fails_what_is_under_way_and_no_more(void)
+{
+	open_hosts("30");
+	assert_pair_works(&p);
+	treat_requests("reject with tcp reset");
+	post_increments(1);
+	assert_fail(1, FI_ECONNRESET);
+	heal();
+	assert_pair_works(&p);
+	close_hosts();
+}
+
+/* Its window closes, and stays so for longer than the timeout. */
+static void stopped_peer_with_a_full_socket_is_waited_for(void)
+{
+	struct fi_cq_err_entry entry;
+
+	open_hosts("1");
+	assert_pair_works(&p);
+	peer_stop(&p.target);
+	random_fill(p.model, LARGE);
+	for (int i = 0; i < 4; i++)
+		assert_ok(fi_write(p.ep, p.model, LARGE, NULL, p.addr, 0, p.key, NULL));
+	assert_returns(fi_cq_sread(p.origin.tx_cq, &entry, 1, NULL, 3000), -FI_EAGAIN);
+	peer_continue(&p.target);
+	await(&p.origin, 4);
+	close_hosts();
+}
+
+static void others_are_reached_during_a_partition(void)
+{
+	open_hosts("30");
+	assert_pair_works(&p);
+	partition();
+	post_increments(10);
+	assert_neighbour_works();
+	heal();
+	await(&p.origin, 10);
+	add_u64(p.model, 10);
+	close_hosts();
+}
+
+/* Both hosts have 172.17.0.1, and the target's first address leads nowhere. */
+static void decoy_addresses_are_passed_over(void)
+{
+	build_hosts(
+		"30",
+		"ip link add docker0 type bridge; ip address add 172.17.0.1/16 dev docker0;"
+		"ip link set docker0 up;"
+		"ip link add dead type veth peer name end; ip link set end up; ip link set dead up");
+	shell("ip address add 10.8.0.1/24 dev dead");
+	shell_there("ip address add 10.8.0.2/24 dev dead;"
+		    "until ip -brief link show dead | grep -qw UP; do sleep 0.01; done");
+	peer_open(&p.target, NULL);
+	pair_join(&p, 8, NULL);
+	assert_pair_works(&p);
+	close_hosts();
+}
+
+static struct fid_ptrma_win *win;
+
+static void do_open_window(struct node *node, void *names)
+{
+	const struct name *name = names;
+	const fi_addr_t members[] = { node_insert(node, &name[0]), node_insert(node, &name[1]) };
+	const struct fi_ptrma_win_attr attr = {
+		.size = sizeof(attr), .key = WINDOW_KEY, .len = 8, .members = members, .count = 2
+	};
+
+	assert_ok(fi_ptrma_win_open(node->ep, &attr, &win, NULL));
+}
+
+/* The origin's address is the first. */
+static void do_hold_lock(struct node *node, void *arg)
+{
+	assert_ok(fi_ptrma_lock(win, 0, FI_PTRMA_EXCLUSIVE, NULL));
+	assert_ok(fi_ptrma_flush(win, 0, 0, NULL));
+}
+
+static void lock_of_a_vanished_host_is_reported(void)
+{
+	struct name names[2];
+
+	build_hosts("1", "true");
+	peer_open(&p.target, NULL);
+	node_open(&p.origin, NULL);
+	names[0] = p.origin.name;
+	names[1] = p.target.name;
+	do_open_window(&p.origin, names);
+	peer_call(&p.target, do_open_window, names, sizeof(names));
+	peer_call(&p.target, do_hold_lock, NULL, 0);
+	partition();
+	assert_returns(fi_ptrma_lock(win, 0, FI_PTRMA_EXCLUSIVE, NULL), -FI_PTRMA_EOWNERDEAD);
+	assert_ok(fi_ptrma_lock(win, 0, FI_PTRMA_EXCLUSIVE | FI_PTRMA_RECOVER, NULL));
+	assert_ok(fi_ptrma_unlock(win, 0, 0, NULL));
+	assert_ok(fi_close(&win->fid));
+	node_close(&p.origin);
+	peer_kill(&p.target);
+	peer_exit(&neighbour);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct test tests[] = {
+		TEST(lost_packets_change_nothing),
+		TEST(partition_that_heals_only_delays),
+		TEST(partition_that_lasts_ends_in_errors),
+		TEST(operation_whose_answer_is_lost_is_not_repeated),
+		TEST(host_that_vanishes_with_a_request_ends_in_errors),
+		TEST(first_contact_times_out_naming_the_address),
+		TEST(reset_fails_what_is_under_way_and_no_more),
+		TEST(stopped_peer_with_a_full_socket_is_waited_for),
+		TEST(others_are_reached_during_a_partition),
+		TEST(decoy_addresses_are_passed_over),
+		TEST(lock_of_a_vanished_host_is_reported),
+	};
+
+	return run_plain(argc, argv, tests, COUNT_OF(tests));
+}
