@@ -78,6 +78,8 @@ AC_DEFUN([PTRMA_TRY_CFLAG], [
 	AC_SUBST([$1])
 ])
 PTRMA_TRY_CFLAG([SPEED_CFLAGS], [-fno-plt])
+# Folding the copies of an inline function would hide them from PTRMA_SPECIALIZED.
+PTRMA_TRY_CFLAG([SPEED_CFLAGS], [-fno-ipa-icf])
 # gcc clears and copies structures with "rep", which takes longer to start than a put to finish.
 inline_strategy=vector_loop:512:noalign,libcall:-1:noalign
 PTRMA_TRY_CFLAG([SPEED_CFLAGS], [-mmemset-strategy=$inline_strategy])

@@ -148,7 +148,8 @@ static inline struct ptrma_access ptrma_op_access(const struct ptrma_op *op)
 				      segment->reach - op->next.offset,
 				      ptrma_kind_rights(op->kind, op->op),
 				      op->len,
-				      op->pull != NULL };
+				      op->pull != NULL,
+				      ptrma_kind_is_atomic(op->kind) };
 }
 
 /* direct.c */

@@ -13,6 +13,8 @@
 #define DENSE_FOR (50 * PTRMA_US)
 #define LAPSE_GAP (60 * PTRMA_US)
 #define LEASE_CHECK_MS 1
+/* So much earns one for the first wait after a gap, lest its answer wake the thread as well. */
+#define AWAITING_FOR (2 * PTRMA_US)
 /* The clock costs as much as an empty poll. While it moves this little, so many go without. */
 #define BRISK_GAP (4 * PTRMA_US)
 #define UNTIMED_POLLS 15
@@ -76,7 +78,8 @@ static void arm(struct ptrma_engine *engine)
 {
 	uint64_t now = ptrma_now();
 
-	engine->progress.leased = false;
+	engine->progress.leased = engine->progress.for_one_wait = false;
+	ptrma_timer_stop(&engine->env.loop, &engine->progress.first_check);
 	ptrma_engine_attend(engine, PTRMA_ASLEEP);
 	run_delayed(engine, now);
 	ptrma_engine_poll(engine, now);
@@ -84,12 +87,25 @@ static void arm(struct ptrma_engine *engine)
 
 static void take_lease(struct ptrma_engine *engine)
 {
-	engine->progress.leased = true;
+	struct ptrma_progress *progress = &engine->progress;
+
+	progress->leased = true;
+	progress->for_one_wait = progress->dense_for < DENSE_FOR;
+	progress->after_gap = false;
 	ptrma_engine_attend(engine, PTRMA_POLLING);
-	if (!engine->progress.checking) {
-		engine->progress.checking = true;
-		ptrma_loop_kick(&engine->env.loop);
-	}
+	if (!progress->checking)
+		ptrma_timer_start(&engine->env.loop, &progress->first_check,
+				  LEASE_CHECK_MS * PTRMA_MS);
+}
+
+/* The thread checks the lease whenever it is awake. */
+static void on_first_check(struct ptrma_timer *timer)
+{
+}
+
+static uint64_t lease_price(const struct ptrma_engine *engine)
+{
+	return engine->progress.after_gap && engine->outstanding ? AWAITING_FOR : DENSE_FOR;
 }
 
 /* Returns whether the lease has begun or ended. */
@@ -98,6 +114,7 @@ static bool judge_pace(struct ptrma_engine *engine, uint64_t now)
 	struct ptrma_progress *progress = &engine->progress;
 	uint64_t gap = since_poll(progress, now);
 
+	progress->after_gap |= gap >= LAPSE_GAP;
 	if (gap >= LAPSE_GAP)
 		progress->dense_for = 0;
 	else if (gap <= DENSE_GAP)
@@ -106,7 +123,7 @@ static bool judge_pace(struct ptrma_engine *engine, uint64_t now)
 	progress->untimed_polls = gap < BRISK_GAP ? UNTIMED_POLLS : 0;
 	if (progress->leased && !progress->dense_for)
 		arm(engine);
-	else if (!progress->leased && progress->dense_for >= DENSE_FOR)
+	else if (!progress->leased && progress->dense_for >= lease_price(engine))
 		take_lease(engine);
 	else
 		return false;
@@ -130,6 +147,11 @@ PTRMA_OUT_OF_LINE void ptrma_progress_poll(struct ptrma_engine *engine)
 	progress->toiled = false;
 	busy |= ptrma_engine_poll(engine,
 				  atomic_load_explicit(&progress->last_poll, memory_order_relaxed));
+	/* The application may well go back to computing now, and peers must not wait for that. */
+	if (progress->for_one_wait && !engine->outstanding) {
+		progress->dense_for = 0;
+		arm(engine);
+	}
 	/* Time spent in here is no gap. */
 	if (progress->toiled || (busy && !(progress->leased && progress->untimed_polls)))
 		atomic_store_explicit(&progress->last_poll, ptrma_now(), memory_order_relaxed);
@@ -285,6 +307,7 @@ int ptrma_progress_start(struct ptrma_engine *engine)
 
 	ptrma_list_init(&engine->progress.delayed);
 	ptrma_timer_init(&engine->progress.delay_timer, on_delay_timer);
+	ptrma_timer_init(&engine->progress.first_check, on_first_check);
 	ret = ptrma_thread_start(&engine->progress.thread, CPU_COUNT(cpus) ? cpus : NULL, run,
 				 engine);
 	if (ret == EINVAL && CPU_COUNT(cpus))

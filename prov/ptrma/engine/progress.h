@@ -30,7 +30,11 @@ struct ptrma_progress {
 	unsigned int untimed_polls;
 	bool toiled; /* the present poll has done something that may take long */
 	bool leased;
-	bool checking; /* the thread's present sleep ends in time to check a lease */
+	bool after_gap,
+		for_one_wait; /* the next lease would be the first since one; this lease is */
+	struct ptrma_timer
+		first_check; /* of a lease that began during the thread's endless sleep */
+	bool checking;	     /* the thread's present sleep ends in time to check a lease */
 	struct ptrma_list delayed;
 	struct ptrma_timer delay_timer; /* off under a lease, whose end is soon enough */
 	uint64_t last_request;

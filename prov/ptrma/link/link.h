@@ -118,6 +118,7 @@ struct ptrma_access {
 	uint64_t key, addr, len, rights;
 	uint64_t total; /* of the whole operation, for choosing a path */
 	bool loan;	/* the key is that of a lent message */
+	bool atomic;
 };
 
 enum ptrma_reach {

@@ -281,7 +281,8 @@ static bool issue_at_once(struct ptrma_handle *handle, struct ptrma_peer *peer,
 					len,
 					ptrma_kind_rights(transfer->kind, transfer->op),
 					len,
-					false };
+					false,
+					ptrma_kind_is_atomic(transfer->kind) };
 	operands = (struct ptrma_operands){ (uint8_t)transfer->op, (uint8_t)transfer->datatype,
 					    only_buffer(&transfer->operand),
 					    only_buffer(&transfer->compare),

@@ -94,9 +94,11 @@ static bool complete_at_once(struct ptrma_side *tx, const struct job *job, struc
 {
 	const struct fi_ptrma_msg *msg = job->msg;
 	const struct ptrma_segment only = segment_of(job, msg->pieces);
-	const struct ptrma_access access = { only.key, only.addr, only.len,
-					     ptrma_kind_rights(job->kind, msg->op),
-					     .total = only.len };
+	const struct ptrma_access access = {
+		only.key,	   only.addr,
+		only.len,	   ptrma_kind_rights(job->kind, msg->op),
+		.total = only.len, .atomic = ptrma_kind_is_atomic(job->kind)
+	};
 	const struct ptrma_operands operands = { (uint8_t)msg->op, (uint8_t)msg->datatype,
 						 only.operand, only.compare, only.result };
 

@@ -6,7 +6,7 @@
 
 #include <sys/mman.h>
 
-/* Past this, one copy by the kernel beats two through the ring. */
+/* Past this, one copy by the kernel beats two through the ring. An atomic would take it two. */
 #define RING_MAX 1024
 #define HEAP_STEP (64 * PTRMA_MIB)
 
@@ -28,7 +28,7 @@ static bool reach_heap(struct shm_conn *shm, uint64_t end)
 
 static bool ring_is_better(const struct shm_conn *shm, const struct ptrma_access *access)
 {
-	return access->total <= RING_MAX &&
+	return (access->total <= RING_MAX || access->atomic) &&
 	       (shm->conn.link->env->params.shm_paths & PTRMA_SHM_RING) && shm_peer_polls(shm);
 }
 
