@@ -13,6 +13,7 @@
 
 #define MAX_SAMPLES 20000
 
+static cpu_set_t allowed;
 static int target_cpu;
 
 void bench_fail(const char *what, const char *why)
@@ -146,7 +147,6 @@ static int next_cpu(const cpu_set_t *set, int cpu)
 
 void bench_pin_origin(void)
 {
-	cpu_set_t allowed;
 	int origin_cpu;
 
 	MUST(!sched_getaffinity(0, sizeof(allowed), &allowed));
@@ -160,6 +160,11 @@ void bench_pin_origin(void)
 void bench_pin_target(void)
 {
 	pin(target_cpu);
+}
+
+void bench_unpin(void)
+{
+	MUST(!sched_setaffinity(0, sizeof(allowed), &allowed));
 }
 
 pid_t bench_fork_target(void)

@@ -68,6 +68,7 @@ void bench_pin_origin(void);
 
 /* For a target that is not forked, after bench_pin_origin(). */
 void bench_pin_target(void);
+void bench_unpin(void);
 
 /* Like fork(), after bench_pin_origin(). The child ends with its parent. */
 pid_t bench_fork_target(void);

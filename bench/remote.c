@@ -30,6 +30,7 @@ pid_t bench_remote_start(void)
 	MUST(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends));
 	child = bench_fork_target();
 	if (!child) {
+		bench_unpin();
 		MUST(dup2(ends[1], STDIN_FILENO) >= 0 && dup2(ends[1], STDOUT_FILENO) >= 0);
 		execl("/bin/sh", "sh", "-c", command, (char *)NULL);
 		bench_fail_errno("/bin/sh");

@@ -162,6 +162,7 @@ def scale_rows(link: str) -> tuple[Row, ...]:
     return (
         Row(at_scale(link, "idle_endpoint"), "idle_endpoint", None, (), 4096, "kib"),
         Row(at_scale(link, "peer"), "peer", None, (), 64, "kib"),
+        Row(at_scale(link, "peer"), "peer", None, (), None, "own_kib"),
         flat(link, "fetch_add_256_peers", "fetch_add", 1.5),
         flat(link, "fetch_add_100000_regions", "fetch_add", 1.5),
         flat(link, "transfer_4g", "transfer_256m", 1.5),
