@@ -10,7 +10,7 @@ check_PROGRAMS =
 EXTRA_PROGRAMS =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md docs scripts
+EXTRA_DIST = LICENSE README.md debian docs scripts
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_ptrma.h
@@ -32,11 +32,15 @@ dist_man_MANS = \
 include prov/ptrma/Makefile.include
 include prov/ptrma/link/psm2/Makefile.include
 include mpi/Makefile.include
+include tools/Makefile.include
+include share/Makefile.include
 include examples/Makefile.include
 include tests/Makefile.include
 include tests/sync/Makefile.include
 include tests/rdm/Makefile.include
 include tests/faults/Makefile.include
+include tests/fuzz/Makefile.include
+include tests/soak/Makefile.include
 include tests/psm2/Makefile.include
 include tests/verbs/Makefile.include
 include tests/unit/Makefile.include

@@ -39,10 +39,11 @@ AC_DEFUN([PTRMA_OPTIONAL_LINK], [
 PTRMA_OPTIONAL_LINK([verbs], [VERBS], [infiniband/verbs.h], [_ibv_query_gid_ex], [libibverbs-dev])
 PTRMA_OPTIONAL_LINK([psm2], [PSM2], [psm2.h], [psm2_ep_open], [libpsm2-dev])
 
-# Only the tests and examples need these.
+# Only the tests need cmocka.
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
-PKG_CHECK_MODULES([JANSSON], [jansson], [have_jansson=yes], [have_jansson=no])
+PKG_CHECK_MODULES([JANSSON], [jansson], [have_jansson=yes],
+	[have_jansson=no; AC_MSG_WARN([without jansson (Debian: libjansson-dev) the ptrma command is not built])])
 AM_CONDITIONAL([HAVE_JANSSON], [test "$have_jansson" = yes])
 AC_ARG_VAR([MPICC], [MPI C compiler, for libptrma-mpi, the examples and the MPI tests])
 AC_CHECK_PROGS([MPICC], [mpicc.openmpi mpicc])

@@ -118,10 +118,18 @@ def mpi_row(
     return Row(setup, case, path, references, target, counter=counter)
 
 
-def library(name: str, hosts: int, command: tuple[str, ...], *rest) -> Row:
+def library(
+    name: str,
+    hosts: int,
+    command: tuple[str, ...],
+    case: str,
+    references: tuple[Figure, ...],
+    target: float,
+) -> Row:
     """On Open MPI 4.1, except where the reference is Open MPI 5 alone."""
     mpi = "ompi5" if hosts == 1 and command != NWCHEM else "ompi4"
-    return mpi_row(f"libptrma-mpi-{name}", (mpi, "library", hosts), command, *rest)
+    job = (mpi, "library", hosts)
+    return mpi_row(f"libptrma-mpi-{name}", job, command, case, references, target)
 
 
 def btl(name: str, command: tuple[str, ...], case: str, reference: Setup, target: float) -> Row:

@@ -14,7 +14,7 @@ set grid
 set key top left Left reverse noenhanced
 if (measure eq 'bandwidth') { set key bottom right }
 
-value(bytes, time) = measure eq 'latency' ? time : bytes / time / 1000
+plotted(bytes, time) = measure eq 'latency' ? time : bytes / time / 1000
 wanted(name, case) = strcol(1) eq link && strcol(2) eq name && strcol(3) eq case
 color(i) = word('#0072b2 #009e73 #d55e00 #cc79a7', i)
 
@@ -22,7 +22,7 @@ set multiplot layout 2,2 title measure . ' over ' . link . ', the target polling
 do for [case in 'put get accumulate tagged'] {
 	set title case
 	plot for [i = 1:words(series)] 'sweeps.csv' skip 1 \
-		using 4:(wanted(word(series, i), case) ? value($4, $5) : NaN) \
+		using 4:(wanted(word(series, i), case) ? plotted($4, $5) : NaN) \
 		with lines linewidth 2 linecolor rgb color(i) title word(series, i)
 }
 unset multiplot

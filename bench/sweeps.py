@@ -14,12 +14,13 @@ SIZES = (*(8 * 4**power for power in range(11)), 16 << 20)
 CASES = ("put", "get", "accumulate", "tagged")
 PLOT = Path(__file__).resolve().with_name("sweeps.gnuplot")
 
-# By link. The tcp provider has no atomics, and messages do not use mapped memory.
+# By link. The tcp provider has no atomics, and messages do not use mapped memory. shm 1.17
+# crashes in an accumulate of 32 KiB.
 SERIES: dict[str, dict[str, tuple[Setup, tuple[str, ...]]]] = {
     "shm": {
         "ptrma mapped": (ptrma("shm-mapped-polling", "shm", "polling", "--mapped"), CASES[:3]),
         "ptrma private": (SHM_POLLING, CASES),
-        "shm 1.17": (STOCK_SHM[0], CASES),
+        "shm 1.17": (STOCK_SHM[0], ("put", "get", "tagged")),
         "shm 2.x": (STOCK_SHM[1], CASES),
     },
     "tcp": {

@@ -54,7 +54,7 @@ static void check_crossing(void)
 
 	for (size_t i = 0; i < COUNT_OF(peers); i++)
 		peer_fork(&peers[i]);
-	for (size_t round = 0; round < 100; round++) {
+	for (size_t round = 0; round < test_rounds(100); round++) {
 		struct peer *sides[2] = { &peers[round % 3], &peers[(round + 1) % 3] };
 		struct region regions[2] = { { .len = 8 }, { .len = 8 } };
 		struct burst bursts[2];

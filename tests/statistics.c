@@ -120,6 +120,7 @@ static void each_endpoint_appends_a_line_as_it_closes(void)
 	assert_string_equal(first, "earlier\n");
 	stats = read_line(file, getpid());
 	assert_row(stats, NULL, 3, 24);
+	assert_true(json_is_true(json_object_get(stats, "final")));
 	json_decref(stats);
 	if (target_pid) {
 		stats = read_line(file, target_pid);

@@ -15,14 +15,15 @@ package_table() {
 		build  libfabric-dev   module:libfabric      libfabric 1.17 or later, with headers
 		build  libsodium-dev   module:libsodium      libsodium, with headers
 		build  uthash-dev      header:uthash.h       uthash
+		build  libjansson-dev  module:jansson        jansson, with headers
 		mpi    openmpi-bin     command:ompi_info     Open MPI 4.1 or later, built with libfabric
 		mpi    libopenmpi-dev  command:mpicc         Open MPI's mpicc and headers
 		mpi    jq              command:jq            jq
 		python python3-mpi4py  python:mpi4py         mpi4py, for /usr/bin/python3
 		test   libcmocka-dev   module:cmocka         cmocka, with headers
-		test   libjansson-dev  module:jansson        jansson, with headers
 		test   libfabric-bin   command:fi_info       libfabric's fi_info and fi_pingpong
 		test   iproute2        command:ip            iproute2
+		test   jq              command:jq            jq
 		test   nftables        command:nft           nftables
 		test   util-linux      command:setpriv       util-linux (unshare, nsenter, setpriv)
 		test   mount           command:mount         mount
@@ -35,10 +36,22 @@ package_table() {
 		guest  qemu-system-x86    command:qemu-system-x86_64 QEMU for x86-64
 		guest  kmod               command:modprobe           kmod
 		suites nwchem-openmpi  command:nwchem.openmpi  NWChem for Open MPI, with its basis sets
+		fuzz   clang           command:clang         clang
+		fuzz   libclang-rt-dev command:clang         clang's runtimes, with libFuzzer
+		cover  gcovr           command:gcovr         gcovr
+		leaks  valgrind        command:valgrind      valgrind
+		debian debhelper       command:dh            debhelper
+		debian build-essential command:dpkg-buildpackage dpkg-dev and a compiler
+		debian lintian         command:lintian       lintian
+		ports  clang           command:clang         clang
+		ports  gcc-aarch64-linux-gnu command:aarch64-linux-gnu-gcc gcc for aarch64
+		ports  libc6-dev-arm64-cross command:aarch64-linux-gnu-gcc the C library for aarch64
+		ports  qemu-user       command:qemu-aarch64  QEMU's user mode
 		lint   git             command:git           git
 		lint   clang-format    command:clang-format  clang-format
 		lint   clang-tidy      command:clang-tidy    clang-tidy
 		lint   shellcheck      command:shellcheck    ShellCheck
+		lint   mypy            command:mypy          mypy
 		lint   mandoc          command:mandoc        mandoc
 	END
 }

@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /* Trouble inside one process ends in errors that name it, and then the connection is made anew. */
+#include <sched.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "../support/pair.h"
+#include "../support/sandbox.h"
 
 static void do_limit_descriptors(struct node *node, void *on)
 {
@@ -74,12 +77,91 @@ static void unreadable_source_is_blamed_alone(void)
 	pair_close(&p);
 }
 
+static void do_unmap(struct node *node, void *arg)
+{
+	const struct region *region = arg;
+
+	assert_int_equal(munmap(region->base - REGION_GUARD, region->len), 0);
+}
+
+static void check_unmapped(enum config_id id, size_t len)
+{
+	static uint8_t buf[64 * KIB];
+	struct region lost = { .len = 2 * sizeof(buf) };
+	struct pair p;
+
+	config_use(&configs[id]);
+	pair_open(&p, 8, NULL);
+	/* First, or what the connection maps could land in the hole. */
+	assert_pair_works(&p);
+	region_open(&lost, &p.target);
+	peer_call(&p.target, do_unmap, &lost, sizeof(lost));
+	assert_ok(fi_write(p.ep, buf, len, NULL, p.addr, 0, lost.key, NULL));
+	await_entry(&p.origin, NULL, FI_EFAULT);
+	assert_ok(fi_read(p.ep, buf, len, NULL, p.addr, 0, lost.key, NULL));
+	await_entry(&p.origin, NULL, FI_EFAULT);
+	if (id == CONFIG_COPY) {
+		assert_ok(fi_atomic(p.ep, buf, len, NULL, p.addr, 0, lost.key, FI_UINT8, FI_SUM,
+				    NULL));
+		await_entry(&p.origin, NULL, FI_EFAULT);
+	}
+	region_withdraw(&lost);
+	free(lost.model - REGION_GUARD);
+	assert_pair_works(&p);
+	pair_close(&p);
+}
+
+static void range_that_its_owner_has_unmapped_gives_an_error(void)
+{
+	check_unmapped(CONFIG_COPY, 8);
+	check_unmapped(CONFIG_COPY, 64 * KIB);
+	check_unmapped(CONFIG_TCP4, 64 * KIB);
+}
+
+static void do_come_and_go(struct node *node, void *opts)
+{
+	for (;;) {
+		struct pair p;
+
+		node_open(node, opts);
+		peer_wrap(&p.target, node);
+		pair_join(&p, MIB, &(struct node_opts){ .host = "127.0.0.1" });
+		pair_write(&p, 0, MIB);
+		pair_close(&p);
+		node_close(node);
+	}
+}
+
+/* In namespaces of its own, where the port is free and nobody else makes files. */
+static void killed_process_leaves_no_file_and_its_name_is_free(void)
+{
+	struct node_opts opts = { .host = "127.0.0.1", .service = "4711" };
+
+	enter_namespaces(CLONE_NEWNS | CLONE_NEWNET);
+	shell("ip link set lo up; for d in /dev/shm /run /tmp /var/tmp; do mount -t tmpfs none $d; done");
+	assert_int_equal(chdir("/tmp"), 0);
+	config_use(&configs[CONFIG_MAPPED]);
+	for (int round = 0; round < 30; round++) {
+		struct peer victim;
+
+		peer_fork(&victim);
+		peer_open(&victim, &opts);
+		peer_close(&victim);
+		peer_start(&victim, do_come_and_go, &opts, sizeof(opts));
+		usleep(random_u64() % 10000);
+		peer_kill(&victim);
+	}
+	shell("rm -rf /run/mount; ! find /dev/shm /run /tmp /var/tmp -mindepth 1 | grep .");
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
 		TEST(shm_target_without_descriptors),
 		TEST(tcp_target_without_descriptors),
 		TEST(unreadable_source_is_blamed_alone),
+		TEST(range_that_its_owner_has_unmapped_gives_an_error),
+		TEST(killed_process_leaves_no_file_and_its_name_is_free),
 	};
 
 	return run_plain(argc, argv, tests, COUNT_OF(tests));

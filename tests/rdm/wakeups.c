@@ -145,14 +145,12 @@ static void volley(struct sleeper *s, uint64_t rounds)
 	peer_finish(&s->partner, &rounds, sizeof(rounds));
 }
 
-/* PTRMA_TEST_ROUNDS makes a soak test of it. */
 static void no_wakeup_is_lost(void)
 {
-	const char *rounds = getenv("PTRMA_TEST_ROUNDS");
 	struct sleeper s;
 
 	sleeper_open(&s);
-	volley(&s, rounds ? strtoull(rounds, NULL, 10) : ROUNDS);
+	volley(&s, test_rounds(ROUNDS));
 	sleeper_close(&s);
 }
 

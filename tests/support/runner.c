@@ -163,6 +163,13 @@ size_t scaled(size_t full, size_t small)
 	return getenv("PTRMA_TEST_SMALL") ? small : full;
 }
 
+size_t test_rounds(size_t usual)
+{
+	const char *rounds = getenv("PTRMA_TEST_ROUNDS");
+
+	return rounds ? strtoul(rounds, NULL, 10) : usual;
+}
+
 uint64_t random_u64(void)
 {
 	static _Thread_local uint64_t state = 1;

@@ -64,6 +64,9 @@ void sleep_ms(unsigned int ms);
 /* PTRMA_TEST_SMALL chooses the second, where all is slow: in a guest, or under a sanitizer. */
 size_t scaled(size_t full, size_t small);
 
+/* PTRMA_TEST_ROUNDS, for a long run of a test that looks for a race. */
+size_t test_rounds(size_t usual);
+
 /* The same sequence in every run. */
 uint64_t random_u64(void);
 void random_fill(void *buf, size_t len);

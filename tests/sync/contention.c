@@ -5,7 +5,7 @@
 
 #include "calls.h"
 
-#define ROUNDS scaled(240, 24)
+#define ROUNDS test_rounds(scaled(240, 24))
 #define THREADS 3
 
 /* Words of the board. */

@@ -68,6 +68,8 @@ static void contended_lock_is_handed_on_without_polling(void)
 	release(2);
 	assert_ok(call_finish(1));
 	assert_int_equal(peek(target, 0), 1);
+	assert_int_equal(figure(target, "waits"), 1);
+	assert_true(figure(target, "wait_us") >= 20000);
 	/* On shm a lock that is seen to be taken is asked for at once, ahead of its epoch. */
 	assert_int_equal(frames_of(1) - frames, on_link == NETWORK ? 2 : 4);
 	team_close();

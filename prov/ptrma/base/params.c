@@ -90,7 +90,10 @@ static bool set_port_range(struct ptrma_params *params, char *text)
 
 static bool set_verbs_device(struct ptrma_params *params, char *text)
 {
-	return set_text(params->verbs_device, sizeof(params->verbs_device), text);
+	const char *name = ptrma_parse_item(&text);
+
+	return name && !ptrma_parse_item(&text) &&
+	       set_text(params->verbs_device, sizeof(params->verbs_device), name);
 }
 
 static bool set_verbs_port(struct ptrma_params *params, char *text)
@@ -120,6 +123,16 @@ static bool set_timeout(struct ptrma_params *params, char *text)
 	if (!ptrma_parse_number(text, &seconds) || !seconds || seconds > 86400)
 		return false;
 	params->timeout = seconds * PTRMA_SECOND;
+	return true;
+}
+
+static bool set_stats_interval(struct ptrma_params *params, char *text)
+{
+	uint64_t seconds;
+
+	if (!ptrma_parse_number(text, &seconds) || seconds > 86400)
+		return false;
+	params->stats_interval = seconds * PTRMA_SECOND;
 	return true;
 }
 
@@ -219,6 +232,9 @@ static const struct param {
 	  "1 to 1g" },
 	{ "stats", set_stats, NULL,
 	  "Where each endpoint appends a JSON line of statistics as it closes", "a file's path" },
+	{ "stats_interval", set_stats_interval, "0",
+	  "How often each endpoint also appends its figures so far; 0 is never",
+	  "0 to 86400 seconds" },
 };
 
 void ptrma_params_define(void)

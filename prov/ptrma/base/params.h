@@ -33,7 +33,7 @@ struct ptrma_params {
 	bool links_named; /* by the user */
 	unsigned int shm_paths;
 	uint16_t first_port, last_port; /* 0: any */
-	uint64_t timeout, flush_delay;
+	uint64_t timeout, flush_delay, stats_interval;
 	cpu_set_t progress_cpus; /* empty: inherited */
 	uint64_t slot_size, slot_count, slot_align;
 	uint64_t unexpected_size, unexpected_count;

@@ -2,6 +2,7 @@
 #include "base/stats.h"
 
 #include "base/log.h"
+#include "base/util.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -97,6 +98,7 @@ char *ptrma_stats_format(const struct ptrma_stats *stats, const char *endpoint, 
 	fprintf(out, "{\"version\":%d,\"host\":\"", FORMAT_VERSION);
 	put_escaped(out, system.nodename);
 	fprintf(out, "\",\"pid\":%d,\"endpoint\":\"%s\"", (int)getpid(), endpoint);
+	fprintf(out, ",\"final\":%s", stats->final ? "true" : "false");
 	put_operations(out, stats);
 	put_count(out, "errors", stats->errors);
 	put_count(out, "served", stats->served);
@@ -109,6 +111,8 @@ char *ptrma_stats_format(const struct ptrma_stats *stats, const char *endpoint, 
 	fprintf(out, ",\"locks\":{\"direct\":%" PRIu64, stats->direct_locks);
 	put_count(out, "queued", stats->queued_locks);
 	put_count(out, "bundled_operations", stats->bundled_operations);
+	put_count(out, "waits", stats->lock_waits);
+	put_count(out, "wait_us", stats->lock_wait_time / PTRMA_US);
 	fputc('}', out);
 	fprintf(out, ",\"messages\":{\"received\":%" PRIu64, stats->messages_received);
 	put_count(out, "rendezvous", stats->messages_lent);
@@ -116,8 +120,10 @@ char *ptrma_stats_format(const struct ptrma_stats *stats, const char *endpoint, 
 	put_count(out, "unexpected_high_water", stats->unexpected_high_water);
 	fputc('}', out);
 	put_count(out, "wakeups", wakeups);
-	fprintf(out, ",\"pool\":{\"slot_size\":%zu,\"slots\":%u,\"high_water\":%u}}",
-		pool->slot_size, pool->slots, pool->high_water);
+	fprintf(out, ",\"pool\":{\"slot_size\":%zu,\"slots\":%u,\"high_water\":%u", pool->slot_size,
+		pool->slots, pool->high_water);
+	put_count(out, "slot_waits", stats->slot_waits);
+	fputs("}}", out);
 	failed = ferror(out);
 	if (fclose(out) || failed) {
 		free(json);

@@ -39,6 +39,8 @@ struct ptrma_stats {
 	uint64_t errors, served, connections;
 	uint64_t frames_sent, frames_received, socket_writes, doorbells, rdma_resets;
 	uint64_t direct_locks, queued_locks, bundled_operations;
+	uint64_t lock_waits, lock_wait_time, slot_waits;
+	bool final; /* the endpoint is closing */
 	uint64_t messages_received, messages_unexpected, messages_lent, unexpected_high_water;
 };
 

@@ -7,6 +7,37 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+static void append_stats(struct ptrma_port *port)
+{
+	const char *path = port->engine->env.params.stats;
+	char *json;
+
+	if (!*path)
+		return;
+	json = ptrma_port_format_stats(port);
+	if (json)
+		ptrma_stats_append(path, json);
+	else
+		PTRMA_WARN(EP_CTRL, "no memory to write the statistics");
+	free(json);
+}
+
+static void plan_report(struct ptrma_port *port)
+{
+	struct ptrma_link_env *env = &port->engine->env;
+
+	if (*env->params.stats && env->params.stats_interval)
+		ptrma_timer_start(&env->loop, &port->report, env->params.stats_interval);
+}
+
+static void on_report(struct ptrma_timer *timer)
+{
+	struct ptrma_port *port = container_of(timer, struct ptrma_port, report);
+
+	append_stats(port);
+	plan_report(port);
+}
+
 int ptrma_port_open(struct ptrma_port *port, struct ptrma_engine *engine,
 		    const struct ptrma_port_upcalls *up, const struct ptrma_station_attr *attr,
 		    size_t op_limit)
@@ -22,6 +53,8 @@ int ptrma_port_open(struct ptrma_port *port, struct ptrma_engine *engine,
 	ptrma_list_init(&port->peers);
 	ptrma_list_init(&port->spare_ops);
 	ptrma_list_append(&engine->ports, &port->node);
+	ptrma_timer_init(&port->report, on_report);
+	plan_report(port);
 	return 0;
 }
 
@@ -59,7 +92,6 @@ void ptrma_port_finish(struct ptrma_port *port)
 	struct ptrma_wait wait = { .cond = &port->discharged,
 				   .deadline = ptrma_now() + env->params.timeout };
 	const struct ptrma_slot *slot;
-	char *json;
 
 	if (port->finished)
 		return;
@@ -73,14 +105,9 @@ void ptrma_port_finish(struct ptrma_port *port)
 			   port->obligations);
 	while ((slot = unsent_replies(port)) && !ptrma_pool_await(&env->pool, *slot, wait.deadline))
 		;
-	if (!*env->params.stats)
-		return;
-	json = ptrma_port_format_stats(port);
-	if (json)
-		ptrma_stats_append(env->params.stats, json);
-	else
-		PTRMA_WARN(EP_CTRL, "no memory to write the statistics");
-	free(json);
+	ptrma_timer_stop(&env->loop, &port->report);
+	port->stats.final = true;
+	append_stats(port);
 }
 
 void ptrma_port_close(struct ptrma_port *port)

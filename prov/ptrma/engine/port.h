@@ -42,6 +42,7 @@ struct ptrma_port {
 	struct ptrma_list node;
 	struct ptrma_station station;
 	struct ptrma_stats stats;
+	struct ptrma_timer report; /* FI_PTRMA_STATS_INTERVAL */
 	bool finished, closing;
 
 	struct ptrma_list peers;

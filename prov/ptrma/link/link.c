@@ -84,6 +84,7 @@ int ptrma_conn_take_slot(struct ptrma_conn *conn, enum ptrma_slot_class class,
 		return 0;
 	if (env->pool.used == env->resident_slots)
 		return -FI_ENOMEM;
+	conn->stats->slot_waits += !ptrma_list_linked(&conn->starved);
 	ptrma_list_move(&env->starved, &conn->starved);
 	return -FI_EAGAIN;
 }

@@ -18,7 +18,7 @@ struct request {
 	struct ptrma_bundle_run run;
 	uint32_t rank;
 	bool and_unlock;
-	bool has_waited;
+	uint64_t waits_since; /* 0 if it has not had to */
 };
 
 static struct request *request_of(struct ptrma_claim *claim)
@@ -74,17 +74,29 @@ static bool died_waiting(const struct request *request)
 {
 	const struct ptrma_peer *peer = request->call->peer;
 
-	return peer->failure || (request->has_waited && peer->conn->ops->hung_up &&
+	return peer->failure || (request->waits_since && peer->conn->ops->hung_up &&
 				 peer->conn->ops->hung_up(peer->conn));
+}
+
+static void count_wait(const struct request *request)
+{
+	struct ptrma_stats *stats = &request->window->port->stats;
+
+	if (!request->waits_since)
+		return;
+	stats->lock_waits++;
+	stats->lock_wait_time += ptrma_now() - request->waits_since;
 }
 
 static void serve_queue(struct ptrma_window *window)
 {
 	enum ptrma_status verdict;
+	struct request *newest;
 
 	for (struct ptrma_claim *claim; (claim = ptrma_queue_next(&window->queue, &verdict));) {
 		struct request *request = request_of(claim);
 
+		count_wait(request);
 		if (verdict) {
 			send_answer(request, verdict);
 			free_request(request);
@@ -94,9 +106,11 @@ static void serve_queue(struct ptrma_window *window)
 			run_granted(request);
 		}
 	}
-	if (window->queue.waiters)
-		request_of(container_of(window->queue.waiting.prev, struct ptrma_claim, node))
-			->has_waited = true;
+	if (!window->queue.waiters)
+		return;
+	newest = request_of(container_of(window->queue.waiting.prev, struct ptrma_claim, node));
+	if (!newest->waits_since)
+		newest->waits_since = ptrma_now();
 }
 
 static void on_retry(struct ptrma_timer *timer)

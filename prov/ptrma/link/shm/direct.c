@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 
 /* Past this, one copy by the kernel beats two through the ring. An atomic would take it two. */
-#define RING_MAX 1024
+#define RING_MAX (8 * PTRMA_KIB)
 #define HEAP_STEP (64 * PTRMA_MIB)
 
 /* The mapping may reach past the end of the file; only published ranges are touched. */

@@ -125,7 +125,7 @@ static void choose(struct choice *choice)
 		strcpy(choice->why_not,
 		       "libibverbs has no driver for any (Debian: ibverbs-providers)");
 	for (size_t i = 0; list && list[i]; i++) {
-		if (!*wanted || !strcmp(wanted, list[i]->name))
+		if (!*wanted || !strcasecmp(wanted, list[i]->name))
 			consider_device(choice, list[i]);
 	}
 	if (list)

@@ -1,0 +1,190 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A connected peer sends anything to an endpoint that has regions, a window, receives, and
+ * operations of its own under way. Each of those must end, once, and everything must close.
+ */
+#include "fuzz.h"
+
+#include "base/fd.h"
+#include "engine/peer.h"
+
+#include <rdma/fi_ext_ptrma.h>
+#include <rdma/fi_tagged.h>
+#include <unistd.h>
+
+#define LARGE (9 * PTRMA_KIB)
+#define SMALL 64
+
+enum key {
+	KEY_OPEN = 1,
+	KEY_READ_ONLY,
+	KEY_WINDOW,
+};
+
+enum option {
+	UNTRUSTED = 1 << 0,
+	DIALED = 1 << 1,
+	WITH_TRANSFERS = 1 << 2,
+	WITH_MESSAGE = 1 << 3,
+	WITH_LOCK = 1 << 4,
+	WITH_RECEIVES = 1 << 5,
+};
+
+/* In place of a frame's length. */
+#define RAW 0xff
+#define ZEROES 0xfe
+
+/* Each by itself, so that a sanitizer sees an overrun. */
+static char open_memory[LARGE], read_only[SMALL], window_memory[SMALL];
+static char small_result[SMALL], large_result[LARGE], small_inbox[SMALL], large_inbox[LARGE];
+static char multi_inbox[4 * SMALL];
+static const char zeroes[LARGE];
+
+static struct fuzz_rig rig;
+static struct fid_mr *regions[2];
+static struct fid_ptrma_win *win;
+static fi_addr_t members[2]; /* the peer, and the endpoint itself */
+static unsigned int transfers;
+
+static void open_objects(void)
+{
+	/* It has no address, so nothing is ever dialed. */
+	const struct ptrma_name name = { .form = PTRMA_NAME_OPAQUE, .families = 1 };
+	const struct fi_ptrma_win_attr attr = { sizeof(attr), KEY_WINDOW,	  window_memory,
+						SMALL,	      .members = members, .count = 2 };
+
+	fuzz_rig_open(&rig);
+	REQUIRE(fi_av_insert(rig.av, &name, 1, &members[0], 0, NULL) == 1);
+	REQUIRE(fi_av_insert(rig.av, &rig.port->station.name, 1, &members[1], 0, NULL) == 1);
+	REQUIRE(!fi_mr_reg(rig.domain, open_memory, LARGE, FI_REMOTE_READ | FI_REMOTE_WRITE, 0,
+			   KEY_OPEN, 0, &regions[0], NULL));
+	REQUIRE(!fi_mr_reg(rig.domain, read_only, SMALL, FI_REMOTE_READ, 0, KEY_READ_ONLY, 0,
+			   &regions[1], NULL));
+	REQUIRE(!fi_ptrma_win_open(rig.ep, &attr, &win, NULL));
+}
+
+/* As after a handshake, over the tcp link. */
+static struct ptrma_peer *connect_peer(int fd, unsigned int options)
+{
+	struct ptrma_link *link = rig.port->engine->env.links[PTRMA_LINK_TCP];
+	struct ptrma_offer offer = { 0 };
+	struct ptrma_peer *peer;
+
+	ptrma_lock(&rig.port->engine->lock);
+	REQUIRE(!ptrma_port_reach(rig.port, members[0], &peer));
+	REQUIRE(!link->ops->prepare(link, &rig.port->station.conn_attr, &peer->conn, &offer));
+	REQUIRE(!link->ops->start(peer->conn, PTRMA_FD(fd), &offer));
+	peer->conn->owner = peer;
+	peer->conn->trusted = !(options & UNTRUSTED);
+	peer->dialed = options & DIALED;
+	ptrma_unlock(&rig.port->engine->lock);
+	return peer;
+}
+
+#define TRANSFER(call) (REQUIRE(!(call)), transfers++)
+
+static void post_work(unsigned int options)
+{
+	const struct iovec multi = { multi_inbox, sizeof(multi_inbox) };
+	const struct fi_ptrma_piece pieces[] = { { 0, 8, .result = small_result },
+						 { 16, 8, .result = small_result + SMALL - 8 } };
+	fi_addr_t to = members[0];
+
+	transfers = 0;
+	if (options & WITH_TRANSFERS) {
+		TRANSFER(fi_write(rig.ep, zeroes, 8, NULL, to, 0, 0, &transfers));
+		TRANSFER(fi_read(rig.ep, small_result, SMALL, NULL, to, 0, 0, &transfers));
+		TRANSFER(fi_read(rig.ep, large_result, LARGE, NULL, to, 0, 0, &transfers));
+	}
+	if (options & WITH_MESSAGE)
+		TRANSFER(fi_tsend(rig.ep, zeroes, LARGE, NULL, to, 0, &transfers));
+	if (options & WITH_LOCK) {
+		const struct fi_ptrma_msg get = { FI_PTRMA_GET, .target = to, .pieces = pieces,
+						  .count = 2, .context = &transfers };
+
+		REQUIRE(!fi_ptrma_lock(win, to, FI_PTRMA_EXCLUSIVE, NULL));
+		TRANSFER(fi_read(rig.ep, small_result, 8, NULL, to, 0, KEY_WINDOW, &transfers));
+		TRANSFER(fi_ptrma_transfer(win, &get, FI_COMPLETION));
+		TRANSFER(fi_ptrma_unlock(win, to, FI_PTRMA_ASYNC, &transfers));
+	}
+	if (options & WITH_RECEIVES) {
+		REQUIRE(!fi_trecv(rig.ep, small_inbox, SMALL, NULL, FI_ADDR_UNSPEC, 0, 1, NULL));
+		REQUIRE(!fi_trecv(rig.ep, large_inbox, LARGE, NULL, FI_ADDR_UNSPEC, 2, 0, NULL));
+		REQUIRE(!fi_recvmsg(rig.ep,
+				    &(struct fi_msg){ &multi, NULL, 1, .addr = FI_ADDR_UNSPEC },
+				    FI_MULTI_RECV));
+	}
+}
+
+static void send_next(int fd, struct fuzz_input *input)
+{
+	uint32_t len = fuzz_byte(input);
+	char bytes[sizeof(len) + UINT8_MAX];
+	const char *start = bytes;
+
+	if (len == ZEROES) {
+		start = zeroes;
+		len = LARGE >> fuzz_byte(input) % 8;
+	} else if (len == RAW) {
+		len = fuzz_bytes(input, bytes, fuzz_byte(input));
+	} else {
+		len = fuzz_bytes(input, bytes + sizeof(len), len);
+		memcpy(bytes, &len, sizeof(len));
+		len += sizeof(len);
+	}
+	send(fd, start, len, MSG_NOSIGNAL);
+}
+
+/* With the lock all the while, so that the progress thread plays no part. */
+static void converse(struct ptrma_peer *peer, int fd, struct fuzz_input *input)
+{
+	struct ptrma_engine *engine = rig.port->engine;
+	static char sink[64 * PTRMA_KIB];
+
+	ptrma_lock(&engine->lock);
+	while (peer->conn) {
+		if (input->left)
+			send_next(fd, input);
+		else
+			shutdown(fd, SHUT_WR);
+		ptrma_engine_poll(engine, ptrma_now());
+		while (read(fd, sink, sizeof(sink)) > 0)
+			;
+	}
+	ptrma_unlock(&engine->lock);
+}
+
+static void await_transfers(void)
+{
+	while (transfers) {
+		struct fi_cq_err_entry entry = { 0 };
+		ssize_t got = fi_cq_sread(rig.cq, &entry, 1, NULL, 10000);
+
+		REQUIRE(got == 1 || (got == -FI_EAVAIL && fi_cq_readerr(rig.cq, &entry, 0) == 1));
+		transfers -= entry.op_context == &transfers;
+	}
+}
+
+void fuzz_frames(struct fuzz_input *input)
+{
+	unsigned int options = fuzz_byte(input);
+	struct ptrma_peer *peer;
+	int ends[2];
+
+	REQUIRE(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
+	open_objects();
+	peer = connect_peer(ends[0], options);
+	memset(open_memory, 0, sizeof(open_memory));
+	memset(window_memory, 0, sizeof(window_memory));
+	post_work(options);
+	fi_cq_read(rig.cq, NULL, 0);
+	converse(peer, ends[1], input);
+	close(ends[1]);
+	await_transfers();
+
+	REQUIRE(!memcmp(read_only, zeroes, SMALL));
+	REQUIRE(!(options & UNTRUSTED) ||
+		(!memcmp(open_memory, zeroes, LARGE) && !memcmp(window_memory, zeroes, SMALL)));
+	REQUIRE(!fi_close(&win->fid) && !fi_close(&regions[0]->fid) && !fi_close(&regions[1]->fid));
+	fuzz_rig_close(&rig);
+}

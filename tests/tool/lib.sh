@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: MIT
+# shellcheck shell=bash
+# For the tests of the ptrma command, which run in the build directory.
+
+ptrma=$PWD/tools/ptrma
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+unset "${!FI_PTRMA_@}" FI_PROVIDER
+export FI_PTRMA_IFACE=127.0.0.1
+
+# gives STATUS COMMAND...: leaves what it printed in $work/out and $work/err.
+gives() {
+	local wanted=$1 status=0
+
+	shift
+	echo "+ $*"
+	"$@" >"$work/out" 2>"$work/err" || status=$?
+	cat "$work/out" "$work/err"
+	[ "$status" = "$wanted" ] || { echo "exit status $status, not $wanted" && exit 1; }
+}
+
+# holds FILTER: of the last output, as JSON.
+holds() {
+	jq -e "$1" "$work/out" >/dev/null || { echo "does not hold: $1" && exit 1; }
+}
+
+# says out|err PATTERN
+says() {
+	grep -qE -- "$2" "$work/$1" || { echo "expected in $1: $2" && exit 1; }
+}

@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: MIT */
+/* ptrma doctor: which routes are tried, and the report. */
+#include "meet.h"
+#include "probe.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define SHM_CURE \
+	"allow memfd_create and Unix sockets, and raise the limits on descriptors and file size"
+#define PROVIDER_CURE                                                           \
+	"install ptrma beside libfabric, or set FI_PROVIDER_PATH=" PROVIDER_DIR \
+	"; unset FI_PROVIDER"
+
+/* The connecting side opens each trial with a link's name, and ends with none. */
+struct order {
+	char tool[8], link[8];
+};
+
+static const struct route routes[] = {
+	{ "shm", "mapped", false, SHM_CURE },
+	{ "shm", "ring", false, "give the two processes a CPU each; " SHM_CURE },
+	{ "shm", "copy", false,
+	  "set kernel.yama.ptrace_scope=0, and in a container allow process_vm_readv and process_vm_writev" },
+	{ "shm", "doorbell", false, SHM_CURE },
+	{ "tcp", NULL, false,
+	  "name a common network in FI_PTRMA_IFACE, and ports that the firewall passes in FI_PTRMA_PORT_RANGE" },
+	{ "verbs", NULL, true,
+	  "install ibverbs-providers, bring a port up, raise ulimit -l, or choose with FI_PTRMA_VERBS_DEVICE" },
+	{ "psm2", NULL, true, "install libpsm2 and bring the adapter up" },
+};
+
+/* Loading libpsm2 has effects of its own. */
+static bool is_wanted(const struct route *route, const struct options *options)
+{
+	const char *links = getenv("FI_PTRMA_LINKS");
+
+	if (options->connect && route->path)
+		return false;
+	return strcmp(route->link, "psm2") != 0 || (links && strcasestr(links, "psm2"));
+}
+
+static void report(json_t *list, const struct route *route, const struct finding *finding)
+{
+	static const char *const words[] = { "fails", "works", "absent" };
+	bool works = finding->verdict == VERDICT_WORKS;
+
+	if (list) {
+		json_array_append_new(list, json_pack("{ss ss? ss so? ss? ss?}", "link",
+						      route->link, "path", route->path, "status",
+						      words[finding->verdict], "latency_us",
+						      works ? json_real(finding->latency_us) : NULL,
+						      "cause", works ? NULL : finding->cause,
+						      "cure", works ? NULL : route->cure));
+		return;
+	}
+	printf("%-5s %-9s %-6s", route->link, route->path ? route->path : "",
+	       words[finding->verdict]);
+	if (works)
+		printf(" %9.2f us a fetch-add\n", finding->latency_us);
+	else
+		printf("\n    cause: %s\n    cure:  %s\n", finding->cause, route->cure);
+}
+
+static int call(const struct place *place, const char *link)
+{
+	struct order order = { "ptrma 1", "" };
+	int fd = meet_connect(place);
+
+	snprintf(order.link, sizeof(order.link), "%s", link);
+	if (fd >= 0)
+		send(fd, &order, sizeof(order), MSG_NOSIGNAL);
+	return fd;
+}
+
+/* `place` is NULL for this host. False, after a complaint, if nothing could be tried. */
+static bool try_route(const struct route *route, const struct place *place, struct finding *finding)
+{
+	pid_t target = 0;
+	int ends[2];
+
+	if (place) {
+		ends[0] = call(place, route->link);
+		if (ends[0] < 0)
+			return false;
+	} else if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) {
+		complain("cannot make a socket: %s", strerror(errno));
+		return false;
+	} else {
+		target = probe_start_target(route, ends[1]);
+	}
+	*finding = probe_as_origin(route, ends[0]);
+	if (target > 0)
+		waitpid(target, NULL, 0);
+	return true;
+}
+
+static enum outcome try_routes(const struct options *options, const struct place *place,
+			       json_t *list)
+{
+	bool any_works = false, any_fails = false;
+	int fd;
+
+	for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
+		struct finding finding;
+
+		if (!is_wanted(route, options))
+			continue;
+		if (!try_route(route, place, &finding))
+			return OUTCOME_NOTHING;
+		report(list, route, &finding);
+		any_works |= finding.verdict == VERDICT_WORKS;
+		any_fails |= finding.verdict == VERDICT_FAILS;
+	}
+	if (place && (fd = call(place, "")) >= 0)
+		close(fd);
+	return any_fails || !any_works ? OUTCOME_PARTIAL : OUTCOME_FINE;
+}
+
+/* Takes `fd`. False once the other doctor has finished. */
+static bool serve(int fd)
+{
+	struct order order = { "", "" };
+	bool valid;
+
+	meet_limit_waits(fd);
+	valid = recv(fd, &order, sizeof(order), MSG_WAITALL) == sizeof(order) &&
+		!memcmp(order.tool, "ptrma 1", sizeof(order.tool));
+	for (size_t i = 0; valid && i < COUNT_OF(routes); i++) {
+		if (!routes[i].path && !strncmp(order.link, routes[i].link, sizeof(order.link))) {
+			pid_t target = probe_start_target(&routes[i], fd);
+
+			if (target > 0)
+				waitpid(target, NULL, 0);
+			return true;
+		}
+	}
+	close(fd);
+	return !valid || *order.link;
+}
+
+static enum outcome be_listener(const struct place *place)
+{
+	int listener = meet_listen(place), fd = -1;
+
+	if (listener < 0)
+		return OUTCOME_NOTHING;
+	while ((fd = accept(listener, NULL, NULL)) >= 0 && serve(fd))
+		;
+	if (fd < 0)
+		complain("cannot accept a connection: %s", strerror(errno));
+	close(listener);
+	return fd < 0 ? OUTCOME_NOTHING : OUTCOME_FINE;
+}
+
+enum outcome doctor(const struct options *options)
+{
+	const char *where = options->listen ? options->listen : options->connect;
+	enum outcome outcome = OUTCOME_NOTHING;
+	struct provider provider;
+	struct finding finding;
+	struct place place;
+	json_t *list;
+	bool found;
+
+	if (where && !meet_parse(where, options->listen, &place))
+		return OUTCOME_USAGE;
+	found = probe_provider(&provider, &finding);
+	list = options->json ? json_array() : NULL;
+	if (!list && found)
+		printf("libfabric %s finds ptrma %s\n", provider.libfabric, provider.version);
+	else if (!list)
+		printf("libfabric %s does not find ptrma\n    cause: %s\n    cure:  %s\n",
+		       provider.libfabric, finding.cause, PROVIDER_CURE);
+	if (found)
+		outcome = options->listen ? be_listener(&place)
+					  : try_routes(options, where ? &place : NULL, list);
+	if (list)
+		print_json(json_pack("{si ss ss? ss? ss? so}", "version", 1, "libfabric",
+				     provider.libfabric, "provider",
+				     found ? provider.version : NULL, "cause",
+				     found ? NULL : finding.cause, "cure",
+				     found ? NULL : PROVIDER_CURE, "routes", list));
+	return outcome;
+}

@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: MIT */
+/* Tries one way from an origin process to a target process. The two share a socket for meeting. */
+#ifndef PTRMA_TOOL_PROBE_H
+#define PTRMA_TOOL_PROBE_H
+
+#include "tool.h"
+
+#include <sys/types.h>
+
+struct route {
+	const char *link;
+	const char *path; /* on shm */
+	bool needs_adapter;
+	const char *cure;
+};
+
+enum verdict {
+	VERDICT_FAILS,
+	VERDICT_WORKS,
+	VERDICT_ABSENT, /* no adapter */
+};
+
+struct finding {
+	enum verdict verdict;
+	double latency_us; /* of a fetch-add */
+	char cause[400];
+};
+
+struct provider {
+	char version[16], libfabric[16];
+};
+
+/* Starts libfabric, and keeps its log for the causes. False if it does not find ptrma. */
+bool probe_provider(struct provider *provider, struct finding *finding);
+
+/* Each side is a new process, as ranks are. Both close `fd`. The target ends after the origin. */
+pid_t probe_start_target(const struct route *route, int fd);
+struct finding probe_as_origin(const struct route *route, int fd);
+
+#endif

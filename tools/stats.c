@@ -1,0 +1,130 @@
+/* SPDX-License-Identifier: MIT */
+/* ptrma stats: the table, and what to do about it. */
+#include "job.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define NUMBER "%" JSON_INTEGER_FORMAT
+
+static bool is_named(const json_t *row, const char *field, const char *name)
+{
+	return !name || !strcmp(json_string_value(json_object_get(row, field)), name);
+}
+
+/* Of a column, on a link and a path; NULL is any. */
+static double total(const json_t *sum, const char *column, const char *link, const char *path)
+{
+	double all = 0;
+	json_t *row;
+	size_t index;
+
+	json_array_foreach (json_object_get(sum, "paths"), index, row) {
+		if (is_named(row, "link", link) && is_named(row, "path", path))
+			all += (double)job_number(row, NULL, column);
+	}
+	return all;
+}
+
+static void hint_if(json_t *hints, bool applies, const char *text)
+{
+	if (applies)
+		json_array_append_new(hints, json_string(text));
+}
+
+static json_t *hints_for(const json_t *sum)
+{
+	double all = total(sum, "one_sided", NULL, NULL);
+	double half = (all - total(sum, "one_sided", "self", NULL)) / 2;
+	json_t *hints = json_array();
+
+	hint_if(hints, !all,
+		"No put, get or atomic used ptrma. Check the mpirun line; on one host, the MPI keeps windows from MPI_Win_allocate to itself.");
+	hint_if(hints, total(sum, "one_sided", "shm", "doorbell") > half,
+		"Most operations had to wake their target. Run `ptrma doctor` inside the job to see whether cross-process copies are refused; remote counters, CQ data and dynamic windows also take this path.");
+	hint_if(hints, total(sum, "one_sided", "shm", "copy") > half,
+		"Most operations were copied by the kernel. Memory from fi_ptrma_mem_alloc, or from MPI_Win_allocate under libptrma-mpi, needs no system call.");
+	hint_if(hints,
+		total(sum, "one_sided", "tcp", NULL) > half && job_number(sum, NULL, "hosts") == 1,
+		"Most operations went by tcp within one host. shm needs its name in FI_PTRMA_LINKS, one user and one network namespace.");
+	hint_if(hints, job_number(sum, "pool", "slot_waits"),
+		"Connections waited for buffers. Raise FI_PTRMA_SLOT_COUNT, or with verbs the locked-memory limit.");
+	hint_if(hints, job_number(sum, NULL, "errors"),
+		"Operations failed. FI_LOG_LEVEL=warn names each cause.");
+	return hints;
+}
+
+static void print_paths(const json_t *sum)
+{
+	double all = total(sum, "one_sided", NULL, NULL) + total(sum, "messages", NULL, NULL);
+	json_t *row;
+	size_t index;
+
+	printf("%-6s %-9s %12s %12s %15s %6s\n", "link", "path", "one-sided", "messages", "bytes",
+	       "share");
+	json_array_foreach (json_object_get(sum, "paths"), index, row) {
+		double one_sided = (double)job_number(row, NULL, "one_sided");
+		double messages = (double)job_number(row, NULL, "messages");
+
+		printf("%-6s %-9s %12.0f %12.0f %15.0f %5.1f%%\n",
+		       json_string_value(json_object_get(row, "link")),
+		       json_string_value(json_object_get(row, "path")), one_sided, messages,
+		       (double)job_number(row, NULL, "bytes"),
+		       all ? 100 * (one_sided + messages) / all : 0);
+	}
+}
+
+static void print_table(const json_t *sum)
+{
+	json_t *hint;
+	size_t index;
+
+	print_paths(sum);
+	printf("\nendpoints: " NUMBER " on " NUMBER " host(s), " NUMBER " of them not closed\n",
+	       job_number(sum, NULL, "endpoints"), job_number(sum, NULL, "hosts"),
+	       job_number(sum, NULL, "unfinished"));
+	printf("locks:     " NUMBER " taken directly, " NUMBER " by request; " NUMBER
+	       " waited, for %.3f s in all\n",
+	       job_number(sum, "locks", "direct"), job_number(sum, "locks", "queued"),
+	       job_number(sum, "locks", "waits"),
+	       (double)job_number(sum, "locks", "wait_us") / 1e6);
+	printf("messages:  " NUMBER " received, " NUMBER " before their receive\n",
+	       job_number(sum, "messages", "received"), job_number(sum, "messages", "unexpected"));
+	printf("pool:      at most " NUMBER " slots in use, " NUMBER " waits for one\n",
+	       job_number(sum, "pool", "high_water"), job_number(sum, "pool", "slot_waits"));
+	printf("errors:    " NUMBER "\n", job_number(sum, NULL, "errors"));
+	json_array_foreach (json_object_get(sum, "hints"), index, hint)
+		printf("hint:      %s\n", json_string_value(hint));
+}
+
+enum outcome stats(const struct options *options, char *const *files)
+{
+	json_t *endpoints = json_object(), *sum;
+	bool whole = true, readable = false;
+	json_int_t skipped = 0;
+
+	for (char *const *file = files; *file; file++) {
+		long lines = job_read(endpoints, *file);
+
+		whole &= !lines;
+		readable |= lines >= 0;
+		skipped += lines > 0 ? lines : 0;
+	}
+	if (!json_object_size(endpoints)) {
+		complain(readable ? "no endpoint has written statistics there"
+				  : "a job that does not use ptrma leaves no file");
+		json_decref(endpoints);
+		return OUTCOME_NOTHING;
+	}
+	sum = job_sum(endpoints);
+	json_decref(endpoints);
+	json_object_set_new(sum, "skipped_lines", json_integer(skipped));
+	json_object_set_new(sum, "hints", hints_for(sum));
+	if (options->json) {
+		print_json(sum);
+	} else {
+		print_table(sum);
+		json_decref(sum);
+	}
+	return whole ? OUTCOME_FINE : OUTCOME_PARTIAL;
+}
