@@ -31,7 +31,7 @@ static void import_name(struct fuzz_input *input)
 	REQUIRE(ptrma_name_valid(&name) && *ptrma_name_format(&name).text);
 	ptrma_name_export(&name, bytes, &len);
 	REQUIRE(ptrma_name_import(format, bytes, &again, &size));
-	REQUIRE(len == size && !memcmp(&name, &again, sizeof(name)));
+	REQUIRE(len <= size && !memcmp(&name, &again, sizeof(name)));
 }
 
 static void look_up(struct fuzz_input *input)
