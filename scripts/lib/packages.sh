@@ -39,7 +39,6 @@ package_table() {
 		fuzz   clang           command:clang         clang
 		fuzz   libclang-rt-dev command:clang         clang's runtimes, with libFuzzer
 		cover  gcovr           command:gcovr         gcovr
-		leaks  valgrind        command:valgrind      valgrind
 		debian debhelper       command:dh            debhelper
 		debian build-essential command:dpkg-buildpackage dpkg-dev and a compiler
 		debian lintian         command:lintian       lintian
