@@ -27,15 +27,17 @@ static _Thread_local struct outcome unreported;
 
 static int query(void *state, MPI_Status *status)
 {
-	const struct request *request = state;
+	struct request *request = state;
 
 	status->MPI_SOURCE = MPI_UNDEFINED;
 	status->MPI_TAG = MPI_UNDEFINED;
 	status->MPI_ERROR = MPI_SUCCESS;
 	PMPI_Status_set_elements(status, MPI_BYTE, 0);
 	PMPI_Status_set_cancelled(status, false);
-	if (!unreported.code)
+	if (!unreported.code) {
 		unreported = request->outcome;
+		request->outcome.code = 0;
+	}
 	return MPI_SUCCESS;
 }
 
@@ -49,8 +51,9 @@ static int conclude(int ret)
 		return ret;
 	unreported.code = 0;
 	window = window_find(outcome.win);
-	return window ? error_raise_code(window, outcome.call, outcome.code)
-		      : error_class(outcome.code);
+	if (window)
+		error_raise_code(window, outcome.call, outcome.code);
+	return ret ? ret : error_class(outcome.code);
 }
 
 static int release(void *state)

@@ -167,7 +167,7 @@ static int reach_next(struct attempt *attempt)
 	if (next == unreachable)
 		return -FI_EHOSTUNREACH;
 	ret = fi_ptrma_lock_query(attempt->window->win, next, &state);
-	if (ret)
+	if (ret == -FI_ETIMEDOUT || ret == -FI_EHOSTUNREACH)
 		unreachable = next;
 	return ret;
 }
@@ -191,6 +191,7 @@ static void destroy(struct window *window)
 	if (window->win)
 		fi_close(&window->win->fid);
 	PMPI_Group_free(&window->group);
+	free(window->empty);
 	free(window);
 }
 
@@ -315,43 +316,4 @@ int MPI_Win_free(MPI_Win *win)
 	if (!ret || *win != window->handle || !table_add(&windows, (uintptr_t)*win, window))
 		destroy(window);
 	return ret;
-}
-
-static int raise_flavor(const struct window *window, const char *call)
-{
-	return error_raise(window, call, MPI_ERR_RMA_FLAVOR, "the window is not dynamic");
-}
-
-int MPI_Win_attach(MPI_Win win, void *base, MPI_Aint size)
-{
-	struct window *window = window_find(win);
-	int ret;
-
-	if (!window)
-		return PMPI_Win_attach(win, base, size);
-	if (window->flavor != MPI_WIN_FLAVOR_DYNAMIC)
-		return raise_flavor(window, __func__);
-	if (size < 0)
-		return error_raise(window, __func__, MPI_ERR_SIZE, "the size is negative");
-	/* Empty arrays may share their address with each other, or with a neighbour. */
-	window->empty_attachments += !size;
-	ret = size ? fi_ptrma_attach(window->win, base, size) : 0;
-	return ret ? error_raise_code(window, __func__, ret) : MPI_SUCCESS;
-}
-
-int MPI_Win_detach(MPI_Win win, const void *base)
-{
-	struct window *window = window_find_dying(win);
-	int ret;
-
-	if (!window)
-		return PMPI_Win_detach(win, base);
-	if (window->flavor != MPI_WIN_FLAVOR_DYNAMIC)
-		return raise_flavor(window, __func__);
-	ret = fi_ptrma_detach(window->win, base);
-	if (ret == -FI_ENOENT && window->empty_attachments > 0) {
-		window->empty_attachments--;
-		return MPI_SUCCESS;
-	}
-	return ret ? error_raise_code(window, __func__, ret) : MPI_SUCCESS;
 }

@@ -21,7 +21,8 @@ struct window {
 	int rank, count;
 	atomic_uint calls;   /* since the MPI last had a turn; threads may lose a few */
 	atomic_bool passive; /* the last epoch to be opened was a lock's */
-	atomic_int empty_attachments;
+	const void **empty;  /* the addresses of attachments without a size */
+	size_t empty_count;
 
 	/* The predefined attributes. */
 	void *base;

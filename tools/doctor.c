@@ -10,6 +10,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* A silent caller holds up the next one this long. */
+#define ORDER_SECONDS 2
+
 #define SHM_CURE \
 	"allow memfd_create and Unix sockets, and raise the limits on descriptors and file size"
 #define PROVIDER_CURE                                                           \
@@ -127,7 +130,7 @@ static bool serve(int fd)
 	struct order order = { "", "" };
 	bool valid;
 
-	meet_limit_waits(fd);
+	meet_limit_waits(fd, ORDER_SECONDS);
 	valid = recv(fd, &order, sizeof(order), MSG_WAITALL) == sizeof(order) &&
 		!memcmp(order.tool, "ptrma 1", sizeof(order.tool));
 	for (size_t i = 0; valid && i < COUNT_OF(routes); i++) {

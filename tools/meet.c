@@ -29,9 +29,9 @@ bool meet_parse(const char *text, bool listening, struct place *place)
 	return true;
 }
 
-void meet_limit_waits(int fd)
+void meet_limit_waits(int fd, int seconds)
 {
-	const struct timeval patience = { PATIENCE_SECONDS, 0 };
+	const struct timeval patience = { seconds, 0 };
 
 	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
@@ -43,10 +43,12 @@ static int open_at(const struct addrinfo *at, bool listening)
 
 	if (fd < 0)
 		return -1;
-	if (listening)
+	if (listening) {
 		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
-	else
-		meet_limit_waits(fd);
+		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 0 }, sizeof(int));
+	} else {
+		meet_limit_waits(fd, PATIENCE_SECONDS);
+	}
 	if (listening ? !bind(fd, at->ai_addr, at->ai_addrlen) && !listen(fd, 8)
 		      : !connect(fd, at->ai_addr, at->ai_addrlen))
 		return fd;
@@ -68,6 +70,9 @@ static int open_socket(const struct place *place, bool listening)
 		complain("%s: %s", place->host, gai_strerror(ret));
 		return -1;
 	}
+	/* IPv6's wildcard serves both families. */
+	for (const struct addrinfo *at = list; at && fd < 0 && !*place->host; at = at->ai_next)
+		fd = at->ai_family == AF_INET6 ? open_at(at, listening) : -1;
 	for (const struct addrinfo *at = list; at && fd < 0; at = at->ai_next)
 		fd = open_at(at, listening);
 	if (fd < 0)

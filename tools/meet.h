@@ -15,7 +15,6 @@ bool meet_parse(const char *text, bool listening, struct place *place);
 /* Says where, since port 0 is any. */
 int meet_listen(const struct place *place);
 int meet_connect(const struct place *place);
-/* Then a silent peer holds up a call on it for a few seconds only. */
-void meet_limit_waits(int fd);
+void meet_limit_waits(int fd, int seconds);
 
 #endif

@@ -145,7 +145,7 @@ static void wrong_attachments(void)
 
 	for (int i = 0; i < 4; i++)
 		expect("the code for an empty attachment", i,
-		       i < 2 ? MPI_Win_attach(w.win, words, 0) : MPI_Win_detach(w.win, words),
+		       i < 2 ? MPI_Win_attach(w.win, w.words, 0) : MPI_Win_detach(w.win, w.words),
 		       MPI_SUCCESS);
 	REFUSED(RMA_ATTACH, MPI_Win_attach(w.win, w.words + 1, sizeof(*w.words)));
 	REFUSED(SIZE, MPI_Win_attach(w.win, words, -1));

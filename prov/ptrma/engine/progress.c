@@ -15,6 +15,8 @@
 #define LEASE_CHECK_MS 1
 /* So much earns one for the first wait after a gap, lest its answer wake the thread as well. */
 #define AWAITING_FOR (2 * PTRMA_US)
+/* That one is checked sooner, since a few polls promise little. */
+#define AWAITING_CHECK (200 * PTRMA_US)
 /* The clock costs as much as an empty poll. While it moves this little, so many go without. */
 #define BRISK_GAP (4 * PTRMA_US)
 #define UNTIMED_POLLS 15
@@ -93,7 +95,9 @@ static void take_lease(struct ptrma_engine *engine)
 	progress->for_one_wait = progress->dense_for < DENSE_FOR;
 	progress->after_gap = false;
 	ptrma_engine_attend(engine, PTRMA_POLLING);
-	if (!progress->checking)
+	if (progress->for_one_wait)
+		ptrma_timer_start(&engine->env.loop, &progress->first_check, AWAITING_CHECK);
+	else if (!progress->checking)
 		ptrma_timer_start(&engine->env.loop, &progress->first_check,
 				  LEASE_CHECK_MS * PTRMA_MS);
 }

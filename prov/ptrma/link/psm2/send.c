@@ -82,18 +82,25 @@ static uint32_t backlog(const struct psm_conn *psm)
 	return psm_packets(psm, psm->filled - psm->sent) + psm_packets(psm, psm->conn.out.left);
 }
 
-/* Over an adapter, libpsm2 sends and resends only while it is polled. */
+static bool has_sends_in_flight(const struct psm_conn *psm)
+{
+	return atomic_load_explicit(&psm->route->holders, memory_order_relaxed) > 1;
+}
+
+/*
+ * Over an adapter, libpsm2 sends and resends only while it is polled. Another thread may confirm
+ * the last send at any time, so only end_flush() ends the polling for a flush that has sent all.
+ */
 bool ptrma_psm2_unconfirmed(const struct psm_conn *psm)
 {
-	return psm->flushing &&
-	       atomic_load_explicit(&psm->route->holders, memory_order_relaxed) > 1;
+	return psm->flushing && (has_sends_in_flight(psm) || !backlog(psm));
 }
 
 static void end_flush(struct psm_conn *psm)
 {
 	psm->sent = psm->filled = 0;
 	/* The slot is kept until then, so that an endpoint which closes waits for its last acks. */
-	if (!ptrma_psm2_unconfirmed(psm)) {
+	if (!has_sends_in_flight(psm)) {
 		psm->flushing = false;
 		ptrma_link_give_slot(psm->conn.link, &psm->slot);
 	}
