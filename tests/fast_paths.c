@@ -178,11 +178,25 @@ static void mapped_path_needs_no_allocation_system_call_or_frame(void)
 	pair_close(&p);
 }
 
-static void poll_both(void)
+/* Until both have their leases, and the timers that those set are due by either clock. */
+static void take_leases(void)
 {
-	for (uint64_t i = 0; i < 20 * ROUNDS; i++) {
+	struct node *const nodes[] = { &p.origin, &target };
+	struct timespec now;
+	uint64_t end;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	wound_to = now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+	winds = true;
+	for (end = wound_to + 2000000; wound_to < end;) {
 		assert_cq_empty(p.origin.tx_cq);
 		assert_cq_empty(target.tx_cq);
+	}
+	sleep_ms(3);
+	/* After that a thread only checks the lease, without the domain's lock. */
+	for (size_t i = 0; i < COUNT_OF(nodes); i++) {
+		for (end = stat_of(nodes[i], "wakeups") + 3; stat_of(nodes[i], "wakeups") < end;)
+			sleep_ms(1);
 	}
 }
 
@@ -195,7 +209,6 @@ static void run_rounds_by_wound_clock(void)
 static void ring_needs_no_allocation_or_system_call_and_a_frame_each_way(void)
 {
 	uint64_t requests, replies, by_ring;
-	struct timespec now;
 
 	count_calls();
 	assert_true(hook_provider("clock_gettime", wound_clock, &real_clock));
@@ -204,14 +217,7 @@ static void ring_needs_no_allocation_or_system_call_and_a_frame_each_way(void)
 	pair_join(&p, 8, &opts);
 	with_messages = true;
 	warm_up();
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	wound_to = now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
-	winds = true;
-	poll_both();
-	/* A new lease wakes the thread once. */
-	while (stat_of(&p.origin, "wakeups") < 20 || stat_of(&target, "wakeups") < 20)
-		sleep_ms(1);
-	sleep_ms(100);
+	take_leases();
 
 	requests = stat_of(&p.origin, "frames_sent");
 	replies = stat_of(&target, "frames_sent");

@@ -15,9 +15,11 @@ static const struct {
 	bool is_maximum;
 } figures[] = {
 	{ NULL, "errors", false },	     { "locks", "direct", false },
-	{ "locks", "queued", false },	     { "locks", "waits", false },
-	{ "locks", "wait_us", false },	     { "messages", "received", false },
+	{ "locks", "queued", false },	     { "locks", "bundled_operations", false },
+	{ "locks", "waits", false },	     { "locks", "wait_us", false },
+	{ "messages", "received", false },   { "messages", "rendezvous", false },
 	{ "messages", "unexpected", false }, { "messages", "unexpected_high_water", true },
+	{ "pool", "slot_size", true },	     { "pool", "slots", true },
 	{ "pool", "high_water", true },	     { "pool", "slot_waits", false },
 };
 

@@ -57,7 +57,7 @@ struct fi_ptrma_win_attr {
 	uint64_t access;	  /* 0: FI_REMOTE_READ | FI_REMOTE_WRITE */
 	uint64_t flags;		  /* 0, or FI_PTRMA_DYNAMIC */
 	int timeout_ms;		  /* for blocking calls; 0 or less: none */
-	/* Called while a blocking call waits. Returns the microseconds until it is to be again. */
+	/* Called while a blocking call waits. Returns the microseconds until its next call. */
 	unsigned int (*idle)(struct fid_ptrma_win *win, uint64_t waited_us);
 };
 

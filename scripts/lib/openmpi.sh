@@ -2,6 +2,8 @@
 # shellcheck shell=bash
 # How the demo and the MPI tests start Open MPI. docs/mpi.md explains the options.
 
+openmpi_settings=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../../share")
+
 # Prints the system's mpirun. On Debian the plain name may belong to MPICH.
 openmpi_mpirun() {
 	local path
@@ -18,12 +20,12 @@ openmpi_major() {
 
 # openmpi_ofi_options MAJOR: prints the options that send one-sided operations through btl/ofi.
 openmpi_ofi_options() {
-	if [ "$1" = 4 ]; then
-		echo --mca pml ob1 --mca btl self,vader,tcp,ofi --mca osc sm,rdma \
-			--mca osc_rdma_btls ofi --mca osc_rdma_priority 90
-	else
-		echo --mca pml ob1 --mca btl self,sm,tcp,ofi --mca osc sm,rdma
-	fi
+	openmpi_options_of "openmpi$1"
+}
+
+# openmpi_options_of NAME: prints those of a file that is installed for mpirun --tune.
+openmpi_options_of() {
+	grep '^--mca' "$openmpi_settings/$1.conf.in" | xargs
 }
 
 # Lets root start jobs, and more ranks than there are cores.

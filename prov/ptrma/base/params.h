@@ -20,11 +20,11 @@ enum ptrma_link_id {
 
 extern const char *const ptrma_link_names[PTRMA_LINK_COUNT];
 
+/* In the order of their names in params.c. The doorbell is there whether named or not. */
 enum ptrma_shm_path {
 	PTRMA_SHM_MAPPED = 1 << 0,
 	PTRMA_SHM_RING = 1 << 1,
 	PTRMA_SHM_COPY = 1 << 2,
-	PTRMA_SHM_DOORBELL = 1 << 3,
 };
 
 struct ptrma_params {

@@ -211,10 +211,8 @@ PTRMA_OUT_OF_LINE void ptrma_peer_fail(struct ptrma_peer *peer, enum ptrma_statu
 PTRMA_OUT_OF_LINE static void tear_down(struct ptrma_peer *peer)
 {
 	const char *cause = ptrma_status_text(peer->failure);
-	struct ptrma_name_text who = { "a caller" };
+	const struct ptrma_name_text who = ptrma_peer_describe(peer);
 
-	if (peer->name.form)
-		who = ptrma_name_format(&peer->name);
 	if (peer->failure == PTRMA_PEER_GONE && ptrma_list_empty(&peer->origin.ops) && !peer->loans)
 		PTRMA_INFO(EP_CTRL, "%s: %s", who.text, cause);
 	else

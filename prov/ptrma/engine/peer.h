@@ -97,6 +97,12 @@ void ptrma_peer_run(struct ptrma_peer *peer);
 void ptrma_peer_fail(struct ptrma_peer *peer, enum ptrma_status status);
 void ptrma_peer_flush(struct ptrma_peer *peer);
 
+static inline struct ptrma_name_text ptrma_peer_describe(const struct ptrma_peer *peer)
+{
+	return peer->name.form ? ptrma_name_format(&peer->name)
+			       : (struct ptrma_name_text){ "a caller" };
+}
+
 static inline void ptrma_peer_wake(struct ptrma_peer *peer)
 {
 	ptrma_list_move(&peer->port->engine->ready, &peer->work);
@@ -133,10 +139,13 @@ void ptrma_origin_commit(struct ptrma_peer *peer, struct ptrma_op *op,
 			 const struct ptrma_request *request);
 /* As ptrma_post_later(), but ahead of the user's operations, which may be waiting for the peer. */
 void ptrma_post_pull(struct ptrma_peer *peer, struct ptrma_op *op);
-void ptrma_origin_reply(struct ptrma_peer *peer, const char *frame, size_t len);
-void ptrma_origin_bulk_received(struct ptrma_peer *peer);
+void ptrma_origin_conclude(struct ptrma_peer *peer, struct ptrma_op *op);
 /* Forgets the connection, and moves every operation to `ops`. */
 void ptrma_origin_reset(struct ptrma_peer *peer, struct ptrma_list *ops);
+
+/* replies.c */
+void ptrma_origin_reply(struct ptrma_peer *peer, const char *frame, size_t len);
+void ptrma_origin_bulk_received(struct ptrma_peer *peer);
 
 /* What is left of the operation's present range. */
 static inline struct ptrma_access ptrma_op_access(const struct ptrma_op *op)

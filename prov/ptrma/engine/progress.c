@@ -281,10 +281,8 @@ static void *run(void *arg)
 
 	pthread_setname_np(pthread_self(), "ptrma-progress");
 	ask_for_short_slice();
-	for (int id = 0; id < PTRMA_LINK_COUNT; id++) {
-		struct ptrma_link *link = engine->env.links[id];
-
-		if (link && link->ops->thread_started)
+	ptrma_for_each_link (&engine->env, link) {
+		if (link->ops->thread_started)
 			link->ops->thread_started(link);
 	}
 	for (;;) {

@@ -2,7 +2,8 @@
 /*
  * A link moves ordered, reliable frames between two endpoints, gives the progress thread something
  * to sleep on, and may offer direct access to a peer's regions. It knows nothing of what the frames
- * mean. Every call in either direction is made with the domain's lock held.
+ * mean. Every call in either direction is made with the domain's lock held, except open(), close()
+ * and thread_started().
  */
 #ifndef PTRMA_LINK_LINK_H
 #define PTRMA_LINK_LINK_H
@@ -71,6 +72,19 @@ struct ptrma_bulk {
 	bool vital; /* outgoing: a fault breaks the connection, as zeroes would do harm */
 	bool faulted;
 };
+
+static inline void ptrma_bulk_advance(struct ptrma_bulk *bulk, size_t len)
+{
+	bulk->left -= len;
+	if (bulk->addr)
+		bulk->addr += len;
+}
+
+static inline void ptrma_bulk_fault(struct ptrma_bulk *bulk)
+{
+	bulk->addr = NULL;
+	bulk->faulted = true;
+}
 
 struct ptrma_conn {
 	const struct ptrma_link_ops *ops;
@@ -153,7 +167,8 @@ struct ptrma_link_ops {
 	 */
 	int (*prepare)(struct ptrma_link *link, const struct ptrma_conn_attr *attr,
 		       struct ptrma_conn **conn, struct ptrma_offer *ours);
-	int (*start)(struct ptrma_conn *conn, int fd, const struct ptrma_offer *theirs);
+	int (*start)(struct ptrma_conn *conn, int fd,
+		     const struct ptrma_offer *theirs); /* not self */
 	void (*disconnect)(struct ptrma_conn *conn);
 
 	/* Room for a frame, or NULL until writable(). A reservation that is not committed lapses.
@@ -230,6 +245,12 @@ extern const struct ptrma_link_ops ptrma_self_ops, ptrma_shm_ops, ptrma_tcp_ops,
  */
 int ptrma_links_open(struct ptrma_link_env *env);
 void ptrma_links_close(struct ptrma_link_env *env);
+
+#define ptrma_for_each_link(env, link)                                  \
+	for (struct ptrma_link *const *link##_at = (env)->links, *link; \
+	     link##_at < (env)->links + PTRMA_LINK_COUNT; link##_at++)  \
+		if ((link = *link##_at))
+
 bool ptrma_links_use_network(const struct ptrma_link_env *env);
 
 /* By data, for control frames, when the pool cannot grow. */

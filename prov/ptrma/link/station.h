@@ -4,9 +4,7 @@
 #define PTRMA_LINK_STATION_H
 
 #include "link/link.h"
-#include "link/name.h"
-
-#include <sys/un.h>
+#include "link/unix.h"
 
 struct ptrma_session;
 
@@ -56,18 +54,5 @@ ptrma_station_public_name(const struct ptrma_station *station)
 }
 
 bool ptrma_station_is(const struct ptrma_station *station, const struct ptrma_name *name);
-
-/* An abstract Unix socket, which leaves no file and vanishes with its process. */
-struct ptrma_unix_address {
-	struct sockaddr_un sun;
-	socklen_t len;
-};
-
-struct ptrma_unix_address ptrma_unix_address(const char *text);
-struct ptrma_unix_address ptrma_unix_for_name(const struct ptrma_name *name);
-/* Where the endpoint with this socket address tells its full name to the same user. */
-struct ptrma_unix_address ptrma_unix_for_lookup(const union ptrma_address *address);
-
-bool ptrma_unix_same_user(int fd);
 
 #endif

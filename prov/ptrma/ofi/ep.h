@@ -104,14 +104,29 @@ extern struct fi_ops_atomic ptrma_atomic_ops;
 extern const struct ptrma_port_upcalls ptrma_ep_upcalls;
 extern const struct ptrma_inbox_upcalls ptrma_receiver_upcalls;
 
+/* For an operation that has been filled in. Triggered work has its room in the CQ already. */
+static inline void ptrma_side_begin(struct ptrma_side *tx, struct ptrma_port *port,
+				    struct ptrma_op *op, bool triggered)
+{
+	op->owner = tx;
+	tx->outstanding++;
+	if (tx->cq && !triggered)
+		tx->cq->reserved++;
+	ptrma_op_begin(port, op);
+}
+
 /* For an operation that was over at once, and had room in the CQ. */
 void ptrma_side_succeeded(struct ptrma_side *tx, enum ptrma_kind kind, uint64_t flags,
 			  void *context);
 
-/* handle.c. All but the first two need the domain's lock. */
+/* handle.c */
 void ptrma_handle_init(struct ptrma_handle *handle, struct ptrma_domain *domain, struct fid fid);
 int ptrma_handle_control(struct fid *fid, int command, void *arg,
 			 int (*enable)(struct ptrma_handle *handle));
+/* The endpoint through which it resolves addresses; NULL for a shared context without one. */
+struct ptrma_ep *ptrma_handle_endpoint(const struct ptrma_handle *handle);
+
+/* side.c. What is in use needs the domain's lock. */
 /* Binds a CQ or a counter. A side that is NULL is left out. */
 int ptrma_bind_sides(struct ptrma_domain *domain, struct ptrma_side *tx, struct ptrma_side *rx,
 		     struct fid *other, uint64_t flags);
@@ -119,8 +134,6 @@ void ptrma_side_unbind(struct ptrma_domain *domain, struct ptrma_side *side);
 int ptrma_side_check_tx(const struct ptrma_side *tx, uint64_t caps);
 void ptrma_receiver_init(struct ptrma_receiver *receiver, struct ptrma_domain *domain);
 void ptrma_receiver_destroy(struct ptrma_receiver *receiver, struct ptrma_domain *domain);
-/* The endpoint through which it resolves addresses; NULL for a shared context without one. */
-struct ptrma_ep *ptrma_handle_endpoint(const struct ptrma_handle *handle);
 
 /* ep.c */
 int ptrma_ep_enable(struct ptrma_handle *handle);

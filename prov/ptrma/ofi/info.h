@@ -31,6 +31,11 @@
 int ptrma_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		  const struct fi_info *hints, struct fi_info **info);
 
+int ptrma_info_set_addresses(struct fi_info *info, const char *node, const char *service,
+			     uint64_t flags, const struct fi_info *hints);
+/* Points `*field` at a copy. False without memory. */
+bool ptrma_info_duplicate(void *field, const void *bytes, size_t len);
+
 /* Adds the modifiers that a primary capability implies when none is named. */
 uint64_t ptrma_caps_complete(uint64_t caps);
 

@@ -211,7 +211,6 @@ static void begin_op(struct ptrma_handle *handle, const struct ptrma_plan *plan,
 {
 	const struct ptrma_transfer *transfer = plan->transfer;
 
-	op->owner = handle->tx;
 	op->context = transfer->context;
 	op->flags = plan->flags;
 	op->cq_data = transfer->cq_data;
@@ -221,10 +220,7 @@ static void begin_op(struct ptrma_handle *handle, const struct ptrma_plan *plan,
 	op->op = (uint8_t)transfer->op;
 	op->datatype = (uint8_t)transfer->datatype;
 	op->rx_context = rx_context_of(handle, plan);
-	handle->tx->outstanding++;
-	if (handle->tx->cq && !triggered)
-		handle->tx->cq->reserved++;
-	ptrma_op_begin(&handle->ep->port, op);
+	ptrma_side_begin(handle->tx, &handle->ep->port, op, triggered);
 }
 
 static bool send_at_once(struct ptrma_handle *handle, struct ptrma_peer *peer,

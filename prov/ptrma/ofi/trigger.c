@@ -1,19 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/trigger.h"
 
-#include <rdma/fi_tagged.h>
-#include <rdma/fi_trigger.h>
 #include <stdlib.h>
-
-/* Deferred work goes through the ordinary calls, as a triggered operation with this event type. */
-#define EVENT_QUEUED_WORK ((enum fi_trigger_event)0x7074)
-
-struct queued_context {
-	struct fi_triggered_context triggered;
-	struct fi_deferred_work *request;
-	void *context;
-	uint64_t flags;
-};
 
 enum work_type {
 	WORK_TRANSFER,
@@ -168,18 +156,18 @@ void ptrma_works_check(struct ptrma_cntr *cntr)
 static int create(struct ptrma_domain *domain, enum work_type type, void *context,
 		  struct ptrma_work **out)
 {
-	const struct queued_context *queued = context;
+	const struct ptrma_queued *queued = context;
 	const struct fi_triggered_context *triggered = context;
 	struct fid_cntr *trigger, *completion = NULL;
 	struct ptrma_work *work;
 
 	if (!triggered || (triggered->event_type != FI_TRIGGER_THRESHOLD &&
-			   triggered->event_type != EVENT_QUEUED_WORK))
+			   triggered->event_type != PTRMA_EVENT_QUEUED))
 		return PTRMA_FAIL(
 			FI_EINVAL, EP_DATA,
 			"FI_TRIGGER needs a struct fi_triggered_context with FI_TRIGGER_THRESHOLD");
 	trigger = triggered->trigger.threshold.cntr;
-	if (triggered->event_type == EVENT_QUEUED_WORK)
+	if (triggered->event_type == PTRMA_EVENT_QUEUED)
 		completion = type == WORK_COUNTER ? queued->request->op.cntr->cntr
 						  : queued->request->completion_cntr;
 	if (!trigger || ptrma_cntr_of(&trigger->fid)->domain != domain ||
@@ -192,7 +180,7 @@ static int create(struct ptrma_domain *domain, enum work_type type, void *contex
 				     .threshold = triggered->trigger.threshold.threshold,
 				     .trigger = ptrma_cntr_of(&trigger->fid),
 				     .report.context = context };
-	if (triggered->event_type == EVENT_QUEUED_WORK) {
+	if (triggered->event_type == PTRMA_EVENT_QUEUED) {
 		work->request = queued->request;
 		work->report = (struct ptrma_work_report){
 			queued->context, !(queued->flags & FI_COMPLETION),
@@ -331,8 +319,8 @@ void ptrma_works_drop_counter(struct ptrma_cntr *cntr)
 }
 
 /* Those with this request, or on this counter, or with neither all. Returns how many. */
-static size_t withdraw(struct ptrma_domain *domain, const struct fi_deferred_work *request,
-		       struct fid_cntr *cntr)
+size_t ptrma_works_withdraw(struct ptrma_domain *domain, const struct fi_deferred_work *request,
+			    struct fid_cntr *cntr)
 {
 	struct ptrma_work *work;
 	size_t count = 0;
@@ -349,7 +337,7 @@ static size_t withdraw(struct ptrma_domain *domain, const struct fi_deferred_wor
 	return count;
 }
 
-static int queue_counter_change(struct ptrma_domain *domain, struct queued_context *queued)
+int ptrma_works_add_counter_change(struct ptrma_domain *domain, struct ptrma_queued *queued)
 {
 	const struct fi_deferred_work *request = queued->request;
 	struct ptrma_work *work = NULL;
@@ -368,99 +356,4 @@ static int queue_counter_change(struct ptrma_domain *domain, struct queued_conte
 	}
 	ptrma_domain_unlock(domain);
 	return ret;
-}
-
-/* Puts `queued` in the place of an operation's context, and returns the flags to post it with. */
-static uint64_t intercept(struct queued_context *queued, void **context, uint64_t flags)
-{
-	queued->context = *context;
-	queued->flags = flags;
-	*context = queued;
-	return flags | FI_TRIGGER;
-}
-
-static ssize_t queue_atomic(struct queued_context *queued)
-{
-	const struct fi_deferred_work *request = queued->request;
-
-	if (request->op_type == FI_OP_ATOMIC) {
-		struct fi_op_atomic op = *request->op.atomic;
-
-		return fi_atomicmsg(op.ep, &op.msg, intercept(queued, &op.msg.context, op.flags));
-	}
-	if (request->op_type == FI_OP_FETCH_ATOMIC) {
-		struct fi_op_fetch_atomic op = *request->op.fetch_atomic;
-
-		return fi_fetch_atomicmsg(op.ep, &op.msg, op.fetch.msg_iov, NULL,
-					  op.fetch.iov_count,
-					  intercept(queued, &op.msg.context, op.flags));
-	}
-	struct fi_op_compare_atomic op = *request->op.compare_atomic;
-
-	return fi_compare_atomicmsg(op.ep, &op.msg, op.compare.msg_iov, NULL, op.compare.iov_count,
-				    op.fetch.msg_iov, NULL, op.fetch.iov_count,
-				    intercept(queued, &op.msg.context, op.flags));
-}
-
-static ssize_t queue_work(struct ptrma_domain *domain, struct fi_deferred_work *request)
-{
-	struct queued_context queued = {
-		.triggered = { EVENT_QUEUED_WORK,
-			       { .threshold = { request->triggering_cntr, request->threshold } } },
-		.request = request
-	};
-
-	/* The description of every transfer begins with its endpoint. */
-	if (request->op_type <= FI_OP_COMPARE_ATOMIC &&
-	    (!request->op.msg->ep || ptrma_handle_of(&request->op.msg->ep->fid)->domain != domain))
-		return PTRMA_FAIL(FI_EINVAL, DOMAIN, "the work needs an endpoint of this domain");
-	switch (request->op_type) {
-	case FI_OP_RECV:
-	case FI_OP_SEND: {
-		struct fi_op_msg op = *request->op.msg;
-
-		return (request->op_type == FI_OP_RECV ? fi_recvmsg : fi_sendmsg)(
-			op.ep, &op.msg, intercept(&queued, &op.msg.context, op.flags));
-	}
-	case FI_OP_TRECV:
-	case FI_OP_TSEND: {
-		struct fi_op_tagged op = *request->op.tagged;
-
-		return (request->op_type == FI_OP_TRECV ? fi_trecvmsg : fi_tsendmsg)(
-			op.ep, &op.msg, intercept(&queued, &op.msg.context, op.flags));
-	}
-	case FI_OP_READ:
-	case FI_OP_WRITE: {
-		struct fi_op_rma op = *request->op.rma;
-
-		return (request->op_type == FI_OP_READ ? fi_readmsg : fi_writemsg)(
-			op.ep, &op.msg, intercept(&queued, &op.msg.context, op.flags));
-	}
-	case FI_OP_ATOMIC:
-	case FI_OP_FETCH_ATOMIC:
-	case FI_OP_COMPARE_ATOMIC:
-		return queue_atomic(&queued);
-	case FI_OP_CNTR_SET:
-	case FI_OP_CNTR_ADD:
-		return queue_counter_change(domain, &queued);
-	default:
-		return PTRMA_FAIL(FI_ENOSYS, DOMAIN, "unknown type of work, %d", request->op_type);
-	}
-}
-
-int ptrma_works_control(struct ptrma_domain *domain, int command, void *arg)
-{
-	struct fi_deferred_work *request = arg;
-
-	if (command == FI_FLUSH_WORK) {
-		withdraw(domain, NULL, arg);
-		return 0;
-	}
-	if (command != FI_QUEUE_WORK && command != FI_CANCEL_WORK)
-		return -FI_ENOSYS;
-	if (!request || !request->op.msg)
-		return PTRMA_FAIL(FI_EINVAL, DOMAIN, "the work or its operation is NULL");
-	if (command == FI_QUEUE_WORK)
-		return (int)queue_work(domain, request);
-	return withdraw(domain, request, NULL) ? 0 : -FI_ENOENT;
 }

@@ -1,20 +1,37 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Triggered operations and the deferred work queue. Work waits on its counter's list, and is
- * started by whoever makes progress. All but ptrma_works_control() need the domain's lock.
+ * started by whoever makes progress. Calls need the domain's lock unless they say so.
  */
 #ifndef PTRMA_OFI_TRIGGER_H
 #define PTRMA_OFI_TRIGGER_H
 
 #include "ofi/transfer.h"
 
+#include <rdma/fi_trigger.h>
+
 /* In the flags of an operation or receive whose context is a struct ptrma_work. */
 #define PTRMA_IS_WORK (1ULL << 61)
+
+/* Deferred work goes through the ordinary calls, as a triggered operation with this event type. */
+#define PTRMA_EVENT_QUEUED ((enum fi_trigger_event)0x7074)
+
+struct ptrma_queued {
+	struct fi_triggered_context triggered;
+	struct fi_deferred_work *request;
+	void *context;
+	uint64_t flags;
+};
 
 struct ptrma_work;
 
 void ptrma_works_init(struct ptrma_domain *domain);
+
+/* These three take the lock themselves. */
 int ptrma_works_control(struct ptrma_domain *domain, int command, void *arg);
+int ptrma_works_add_counter_change(struct ptrma_domain *domain, struct ptrma_queued *queued);
+size_t ptrma_works_withdraw(struct ptrma_domain *domain, const struct fi_deferred_work *request,
+			    struct fid_cntr *cntr);
 
 /* Both for a call with FI_TRIGGER whose arguments have been checked. */
 int ptrma_works_add_transfer(struct ptrma_handle *handle, const struct ptrma_plan *plan);

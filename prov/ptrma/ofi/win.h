@@ -32,8 +32,15 @@ int ptrma_win_open(struct fid_ep *ep, const struct fi_ptrma_win_attr *attr,
 int ptrma_win_attach(struct fid_ptrma_win *fid, void *base, size_t len);
 int ptrma_win_detach(struct fid_ptrma_win *fid, const void *base);
 int ptrma_win_transfer(struct fid_ptrma_win *fid, const struct fi_ptrma_msg *msg, uint64_t flags);
+int ptrma_win_lock_query(struct fid_ptrma_win *fid, fi_addr_t target,
+			 struct fi_ptrma_lock_state *state);
 
-/* With the lock. False if no asynchronous call with this context is pending. */
+/* The rest need the lock. */
+int ptrma_win_find_ranks(const struct ptrma_win *win, const fi_addr_t *addrs, size_t count,
+			 uint32_t *ranks);
+/* Lets go of it meanwhile. False at the window's timeout. */
+bool ptrma_win_block_until(struct ptrma_win *win, const bool *over);
+/* False if no asynchronous call with this context is pending. */
 bool ptrma_win_cancel(struct ptrma_ep *ep, void *context);
 
 #endif

@@ -67,16 +67,17 @@ struct pending {
 	void *context;
 };
 
-static int find_ranks(const struct ptrma_win *win, const struct request *request)
+int ptrma_win_find_ranks(const struct ptrma_win *win, const fi_addr_t *addrs, size_t count,
+			 uint32_t *ranks)
 {
 	if (!win->window)
 		return PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the window is being closed");
-	for (size_t i = 0; i < request->count; i++) {
-		request->ranks[i] = ptrma_window_rank(win->window, request->addrs[i]);
-		if (request->ranks[i] == PTRMA_NO_RANK)
+	for (size_t i = 0; i < count; i++) {
+		ranks[i] = ptrma_window_rank(win->window, addrs[i]);
+		if (ranks[i] == PTRMA_NO_RANK)
 			return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
 					  "address %" PRIu64 " is not a member of the window",
-					  request->addrs[i]);
+					  addrs[i]);
 	}
 	return 0;
 }
@@ -165,8 +166,7 @@ static void block_with_idling(struct ptrma_win *win, uint64_t deadline, const bo
 	}
 }
 
-/* False at the window's timeout. */
-PTRMA_OUT_OF_LINE static bool block_until(struct ptrma_win *win, const bool *over)
+PTRMA_OUT_OF_LINE bool ptrma_win_block_until(struct ptrma_win *win, const bool *over)
 {
 	struct ptrma_engine *engine = &win->ep->domain->engine;
 	struct ptrma_wait wait = { .cond = &win->changed, .expects = true };
@@ -189,7 +189,7 @@ static int call_blocking(struct ptrma_win *win, const struct request *request)
 
 	if (ret)
 		return ret;
-	if (!pending.over && !block_until(win, &pending.over))
+	if (!pending.over && !ptrma_win_block_until(win, &pending.over))
 		ptrma_sync_give_up(&win->window->sync, &pending.wait, PTRMA_TIMED_OUT);
 	log_failure(&pending);
 	return -ptrma_status_code(pending.wait.status);
@@ -265,7 +265,7 @@ static int call(struct fid_ptrma_win *fid, const struct request *request)
 	ptrma_domain_lock(domain);
 	if (request->verb == TEST)
 		ptrma_progress_poll(&domain->engine);
-	ret = find_ranks(win, request);
+	ret = ptrma_win_find_ranks(win, request->addrs, request->count, request->ranks);
 	if (!ret)
 		ret = request->flags & FI_PTRMA_ASYNC ? call_async(win, request)
 						      : call_blocking(win, request);
@@ -400,63 +400,6 @@ static int win_sync(struct fid_ptrma_win *win)
 	return 0;
 }
 
-struct pending_query {
-	struct ptrma_query query;
-	struct ptrma_win *win;
-	bool over;
-};
-
-static void wake_asker(struct ptrma_query *query)
-{
-	struct pending_query *pending = container_of(query, struct pending_query, query);
-
-	pending->over = true;
-	ptrma_cond_wake(&pending->win->changed);
-}
-
-static int ask_state(struct ptrma_win *win, uint32_t rank, struct fi_ptrma_lock_state *state)
-{
-	struct pending_query pending = { .query.done = wake_asker, .win = win };
-	const struct ptrma_lock_report *report = &pending.query.report;
-
-	ptrma_window_query(win->window, rank, &pending.query);
-	if (!block_until(win, &pending.over)) {
-		ptrma_window_forget_query(&pending.query);
-		pending.query.status = PTRMA_TIMED_OUT;
-	}
-	if (pending.query.status)
-		return PTRMA_FAIL(ptrma_status_code(pending.query.status), EP_CTRL,
-				  "lock_query failed: %s", ptrma_status_text(pending.query.status));
-	state->mode = 0;
-	if (report->holders)
-		state->mode = report->exclusive ? FI_PTRMA_EXCLUSIVE : FI_PTRMA_SHARED;
-	state->holders = report->holders;
-	state->waiters = report->waiters;
-	state->holder = report->holder < win->window->sync.count
-				? ptrma_window_addr(win->window, report->holder)
-				: FI_ADDR_NOTAVAIL;
-	state->owner_dead = report->owner_dead;
-	return 0;
-}
-
-static int win_lock_query(struct fid_ptrma_win *fid, fi_addr_t target,
-			  struct fi_ptrma_lock_state *state)
-{
-	struct ptrma_win *win = ptrma_win_of(&fid->fid);
-	uint32_t rank = 0;
-	int ret;
-
-	if (!state || state->size < sizeof(*state))
-		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
-				  "state->size must be sizeof(struct fi_ptrma_lock_state)");
-	ptrma_domain_lock(win->ep->domain);
-	ret = find_ranks(win, &(struct request){ .addrs = &target, .count = 1, .ranks = &rank });
-	if (!ret)
-		ret = ask_state(win, rank, state);
-	ptrma_domain_unlock(win->ep->domain);
-	return ret;
-}
-
 const struct fi_ptrma_ops_win ptrma_win_ops = {
 	.size = sizeof(struct fi_ptrma_ops_win),
 	.base = win_base,
@@ -475,7 +418,7 @@ const struct fi_ptrma_ops_win ptrma_win_ops = {
 	.wait = win_wait,
 	.test = win_test,
 	.sync = win_sync,
-	.lock_query = win_lock_query,
+	.lock_query = ptrma_win_lock_query,
 	.transfer = ptrma_win_transfer,
 	.attach = ptrma_win_attach,
 	.detach = ptrma_win_detach,

@@ -130,7 +130,6 @@ PTRMA_OUT_OF_LINE static int post(struct ptrma_side *tx, const struct job *job,
 	for (size_t i = 0; i < msg->count; i++)
 		op->segments[i] = segment_of(job, &msg->pieces[i]);
 	op->segment_count = (unsigned int)msg->count;
-	op->owner = tx;
 	op->context = msg->context;
 	op->flags = job->flags;
 	op->len = job->len;
@@ -138,10 +137,7 @@ PTRMA_OUT_OF_LINE static int post(struct ptrma_side *tx, const struct job *job,
 	op->op = (uint8_t)msg->op;
 	op->datatype = (uint8_t)msg->datatype;
 	op->rx_context = 0;
-	tx->outstanding++;
-	if (tx->cq)
-		tx->cq->reserved++;
-	ptrma_op_begin(peer->port, op);
+	ptrma_side_begin(tx, peer->port, op, false);
 	ptrma_window_post(epoch, peer, op);
 	return 0;
 }

@@ -5,9 +5,6 @@
 
 #include <stdlib.h>
 
-/* Operations of an endpoint that may wait for a grant. */
-#define HELD_MAX 1024
-
 static struct ptrma_window *window_of(struct ptrma_sync *sync)
 {
 	return container_of(sync, struct ptrma_window, sync);
@@ -274,48 +271,6 @@ const struct ptrma_sync_actions ptrma_window_actions = {
 	.gate = gate,
 	.closed = closed,
 };
-
-static bool borrows(const struct ptrma_op *op)
-{
-	return !(op->flags & FI_INJECT) || ptrma_kind_fetches(op->kind);
-}
-
-int ptrma_window_admit(struct ptrma_windows *windows, struct ptrma_port *port, fi_addr_t addr,
-		       uint64_t key, struct ptrma_epoch **epoch)
-{
-	struct ptrma_window *window = ptrma_window_find(windows, key);
-	uint32_t rank =
-		window && window->port == port ? ptrma_window_rank(window, addr) : PTRMA_NO_RANK;
-	int ret = 0;
-
-	*epoch = NULL;
-	if (rank != PTRMA_NO_RANK)
-		ret = ptrma_sync_epoch_for(&window->sync, rank, epoch);
-	if (*epoch && (*epoch)->state < PTRMA_EPOCH_GRANTED && port->held_ops >= HELD_MAX)
-		return -FI_EAGAIN;
-	return ret;
-}
-
-void ptrma_window_post(struct ptrma_epoch *epoch, struct ptrma_peer *peer, struct ptrma_op *op)
-{
-	op->epoch = epoch;
-	op->ticket = ptrma_sync_op_posted(epoch, borrows(op));
-	if (epoch->state == PTRMA_EPOCH_GRANTED) {
-		ptrma_post(peer, op);
-	} else if (epoch->state == PTRMA_EPOCH_ENDED) {
-		op->status = epoch->failure;
-		ptrma_op_complete(peer->port, op);
-		ptrma_engine_settle(peer->port->engine);
-	} else {
-		ptrma_op_hold(peer->port, op);
-		ptrma_list_append(&epoch->held, &op->node);
-	}
-}
-
-void ptrma_window_op_done(const struct ptrma_op *op)
-{
-	ptrma_sync_op_done(op->epoch, op->ticket, borrows(op), op->status);
-}
 
 static void on_report(struct ptrma_message *call, enum ptrma_status status, const char *body,
 		      size_t len)

@@ -102,9 +102,9 @@ static inline fi_addr_t ptrma_window_addr(const struct ptrma_window *window, uin
 bool ptrma_windows_have_member(struct ptrma_windows *windows, const struct ptrma_port *port,
 			       fi_addr_t addr);
 
-/* actions.c */
-extern const struct ptrma_sync_actions ptrma_window_actions;
 void ptrma_window_free(struct ptrma_window *window);
+
+/* operations.c */
 void ptrma_window_op_done(const struct ptrma_op *op);
 
 /* The epoch of an operation that is about to be posted; NULL if none. -FI_EAGAIN if too many wait.
@@ -113,6 +113,9 @@ int ptrma_window_admit(struct ptrma_windows *windows, struct ptrma_port *port, f
 		       uint64_t key, struct ptrma_epoch **epoch);
 /* In place of ptrma_post(). */
 void ptrma_window_post(struct ptrma_epoch *epoch, struct ptrma_peer *peer, struct ptrma_op *op);
+
+/* actions.c */
+extern const struct ptrma_sync_actions ptrma_window_actions;
 
 /* `done` is called once, unless the query is forgotten first. */
 struct ptrma_query {

@@ -7,7 +7,7 @@
 #ifndef PTRMA_PSM2_CONN_H
 #define PTRMA_PSM2_CONN_H
 
-#include "link/link.h"
+#include "link/batch.h"
 #include "link/psm2/device.h"
 
 struct psm_link {
@@ -41,10 +41,8 @@ struct psm_conn {
 	enum ptrma_status ended; /* the socket; told once what was sent before has been taken */
 	uint64_t ended_at;
 
-	struct ptrma_slot slot; /* held while frames are unsent or unconfirmed */
-	size_t sent, filled;
-	bool refused;
-	bool flushing; /* a flush has not finished */
+	struct ptrma_batch batch; /* its slot is held until the frames are confirmed */
+	bool flushing;		  /* a flush has not finished */
 	uint64_t remind_at,
 		remind_after; /* while sends stay unconfirmed; the first is 0 at first */
 
@@ -69,19 +67,6 @@ static inline struct psm_link *psm_link_of(struct ptrma_link *link)
 static inline uint32_t psm_packets(const struct psm_conn *psm, size_t len)
 {
 	return (uint32_t)((len + psm->packet - 1) / psm->packet);
-}
-
-static inline void psm_bulk_advance(struct ptrma_bulk *bulk, size_t len)
-{
-	bulk->left -= len;
-	if (bulk->addr)
-		bulk->addr += len;
-}
-
-static inline void psm_bulk_fault(struct ptrma_bulk *bulk)
-{
-	bulk->addr = NULL;
-	bulk->faulted = true;
 }
 
 /* poll.c */

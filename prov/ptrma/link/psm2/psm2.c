@@ -137,7 +137,7 @@ static void psm_disconnect(struct ptrma_conn *conn)
 	ptrma_list_remove(&psm->node);
 	ptrma_list_remove(&psm->busy);
 	ptrma_list_remove(&psm->hushed);
-	ptrma_link_give_slot(conn->link, &psm->slot);
+	ptrma_link_give_slot(conn->link, &psm->batch.slot);
 	ptrma_psm2_mailbox_close(psm->device, &psm->mailbox);
 	ptrma_psm2_parcels_free(&psm->inbox);
 	ptrma_psm2_repay(psm);
@@ -158,7 +158,7 @@ static const struct ptrma_slot *psm_unsent(struct ptrma_conn *conn)
 	/* Until one has connected, nothing can have been asked, and no answer is owed. */
 	if (!psm->ours.connected && !psm->theirs.connected)
 		return NULL;
-	return psm->slot.data && psm->flushing ? &psm->slot : NULL;
+	return psm->batch.slot.data && psm->flushing ? &psm->batch.slot : NULL;
 }
 
 static bool psm_hung_up(struct ptrma_conn *conn)

@@ -130,10 +130,10 @@ static void take_chunk(struct psm_conn *psm, const struct psm_parcel *parcel)
 		return;
 	}
 	if (bulk->addr && !ptrma_memory_usable(bulk->addr, len, true))
-		psm_bulk_fault(bulk);
+		ptrma_bulk_fault(bulk);
 	if (bulk->addr)
 		memcpy(bulk->addr, parcel->data, len);
-	psm_bulk_advance(bulk, len);
+	ptrma_bulk_advance(bulk, len);
 	if (!bulk->left)
 		psm->conn.link->env->up->bulk_received(&psm->conn);
 }

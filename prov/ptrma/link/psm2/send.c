@@ -5,33 +5,19 @@
 
 #include "base/memory.h"
 
-#include <rdma/fi_errno.h>
-
 char *ptrma_psm2_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class)
 {
 	struct psm_conn *psm = psm_conn_of(conn);
-	int ret;
+	char *frame = NULL;
 
-	if (conn->out.left ||
-	    psm->filled + sizeof(uint32_t) + len > conn->link->env->pool.slot_size) {
-		psm->refused = true;
-		return NULL;
-	}
-	ret = psm->slot.data ? 0 : ptrma_conn_take_slot(conn, class, &psm->slot);
-	if (!ret)
-		return psm->slot.data + psm->filled + sizeof(uint32_t);
-	if (ret != -FI_EAGAIN)
+	if (ptrma_batch_reserve(&psm->batch, conn, len, class, &frame) == -FI_ENOMEM)
 		ptrma_psm2_fail(psm, PTRMA_NO_MEMORY);
-	return NULL;
+	return frame;
 }
 
 void ptrma_psm2_commit(struct ptrma_conn *conn, size_t len)
 {
-	struct psm_conn *psm = psm_conn_of(conn);
-	uint32_t prefix = (uint32_t)len;
-
-	memcpy(psm->slot.data + psm->filled, &prefix, sizeof(prefix));
-	psm->filled += sizeof(prefix) + len;
+	ptrma_batch_commit(&psm_conn_of(conn)->batch, len);
 }
 
 static uint32_t credit_of(const struct psm_conn *psm)
@@ -44,15 +30,15 @@ static uint32_t credit_of(const struct psm_conn *psm)
 static enum ptrma_status send_packet(struct psm_conn *psm)
 {
 	const struct psm_label label = { psm->token, psm->ours.sent, psm->ours.granted };
-	size_t len = ptrma_min(psm->filled - psm->sent, psm->packet);
-	enum ptrma_status status = ptrma_psm2_post_packet(psm->device, psm->route, &label,
-							  psm->slot.data + psm->sent, len);
+	size_t len = ptrma_min(psm->batch.filled - psm->batch.sent, psm->packet);
+	enum ptrma_status status = ptrma_psm2_post_packet(
+		psm->device, psm->route, &label, psm->batch.slot.data + psm->batch.sent, len);
 
 	if (status)
 		return status;
 	psm->told.granted = label.granted;
 	psm->ours.sent++;
-	psm->sent += len;
+	psm->batch.sent += len;
 	return PTRMA_OK;
 }
 
@@ -67,19 +53,20 @@ static enum ptrma_status send_chunk(struct psm_conn *psm)
 	if (bulk->addr && !ptrma_memory_usable(bulk->addr, len, false)) {
 		if (bulk->vital)
 			return PTRMA_UNMAPPED;
-		psm_bulk_fault(bulk);
+		ptrma_bulk_fault(bulk);
 	}
 	status = ptrma_psm2_post_chunk(psm->device, psm->route, &label, bulk->addr, len);
 	if (status)
 		return status;
 	psm->ours.sent += psm_packets(psm, len);
-	psm_bulk_advance(bulk, len);
+	ptrma_bulk_advance(bulk, len);
 	return PTRMA_OK;
 }
 
 static uint32_t backlog(const struct psm_conn *psm)
 {
-	return psm_packets(psm, psm->filled - psm->sent) + psm_packets(psm, psm->conn.out.left);
+	return psm_packets(psm, psm->batch.filled - psm->batch.sent) +
+	       psm_packets(psm, psm->conn.out.left);
 }
 
 static bool has_sends_in_flight(const struct psm_conn *psm)
@@ -98,14 +85,14 @@ bool ptrma_psm2_unconfirmed(const struct psm_conn *psm)
 
 static void end_flush(struct psm_conn *psm)
 {
-	psm->sent = psm->filled = 0;
+	psm->batch.sent = psm->batch.filled = 0;
 	/* The slot is kept until then, so that an endpoint which closes waits for its last acks. */
 	if (!has_sends_in_flight(psm)) {
 		psm->flushing = false;
-		ptrma_link_give_slot(psm->conn.link, &psm->slot);
+		ptrma_link_give_slot(psm->conn.link, &psm->batch.slot);
 	}
-	if (psm->refused) {
-		psm->refused = false;
+	if (psm->batch.refused) {
+		psm->batch.refused = false;
 		psm->conn.link->env->up->writable(&psm->conn);
 	}
 }
@@ -114,12 +101,12 @@ bool ptrma_psm2_send(struct psm_conn *psm)
 {
 	uint32_t before = psm->ours.sent;
 
-	psm->refused |= psm->conn.out.left != 0;
+	psm->batch.refused |= psm->conn.out.left != 0;
 	psm->ours.wanted = psm->ours.sent + backlog(psm);
 	ptrma_psm2_announce(psm, (uint32_t)ptrma_min(backlog(psm), credit_of(psm)));
 	while (backlog(psm) && credit_of(psm)) {
 		enum ptrma_status status =
-			psm->sent < psm->filled ? send_packet(psm) : send_chunk(psm);
+			psm->batch.sent < psm->batch.filled ? send_packet(psm) : send_chunk(psm);
 
 		if (status)
 			ptrma_psm2_fail(psm, status);

@@ -18,7 +18,7 @@
 
 static void bulk_arrived(struct tcp_conn *tcp, size_t len)
 {
-	tcp_bulk_advance(&tcp->conn.in, len);
+	ptrma_bulk_advance(&tcp->conn.in, len);
 	if (!tcp->conn.in.left)
 		tcp->conn.link->env->up->bulk_received(&tcp->conn);
 }
@@ -30,7 +30,7 @@ static size_t take_bulk_head(struct tcp_conn *tcp, const char *bytes, size_t len
 
 	len = ptrma_min(len, bulk->left);
 	if (bulk->addr && !ptrma_memory_usable(bulk->addr, len, true))
-		tcp_bulk_fault(bulk);
+		ptrma_bulk_fault(bulk);
 	if (bulk->addr)
 		memcpy(bulk->addr, bytes, len);
 	bulk_arrived(tcp, len);
@@ -117,7 +117,7 @@ bool ptrma_tcp_receive(struct tcp_conn *tcp)
 		if (got && (errno == EAGAIN || errno == EINTR))
 			return reads;
 		if (got && errno == EFAULT && tcp->conn.in.addr)
-			tcp_bulk_fault(&tcp->conn.in);
+			ptrma_bulk_fault(&tcp->conn.in);
 		else if (tcp->broken)
 			ptrma_tcp_fail(tcp, tcp->broken);
 		else

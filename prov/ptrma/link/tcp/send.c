@@ -4,40 +4,27 @@
 #include "link/tcp/tcp.h"
 
 #include <errno.h>
-#include <rdma/fi_errno.h>
 #include <sys/socket.h>
 
 char *ptrma_tcp_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class)
 {
-	struct ptrma_pool *pool = &conn->link->env->pool;
 	struct tcp_conn *tcp = tcp_conn_of(conn);
-	int ret;
+	char *frame = NULL;
 
-	if (conn->out.left || tcp->filled + sizeof(uint32_t) + len > pool->slot_size) {
-		tcp->refused = true;
-		return NULL;
-	}
-	ret = tcp->slot.data ? 0 : ptrma_conn_take_slot(conn, class, &tcp->slot);
-	if (!ret)
-		return tcp->slot.data + tcp->filled + sizeof(uint32_t);
-	if (ret != -FI_EAGAIN)
+	if (ptrma_batch_reserve(&tcp->batch, conn, len, class, &frame) == -FI_ENOMEM)
 		ptrma_tcp_fail(tcp, PTRMA_NO_MEMORY);
-	return NULL;
+	return frame;
 }
 
 void ptrma_tcp_commit(struct ptrma_conn *conn, size_t len)
 {
-	struct tcp_conn *tcp = tcp_conn_of(conn);
-	uint32_t prefix = (uint32_t)len;
-
-	memcpy(tcp->slot.data + tcp->filled, &prefix, sizeof(prefix));
-	tcp->filled += sizeof(prefix) + len;
+	ptrma_batch_commit(&tcp_conn_of(conn)->batch, len);
 }
 
 void ptrma_tcp_release_slot(struct tcp_conn *tcp)
 {
-	tcp->sent = tcp->filled = 0;
-	ptrma_link_give_slot(tcp->conn.link, &tcp->slot);
+	tcp->batch.sent = tcp->batch.filled = 0;
+	ptrma_link_give_slot(tcp->conn.link, &tcp->batch.slot);
 }
 
 static ssize_t write_once(struct tcp_conn *tcp)
@@ -45,7 +32,7 @@ static ssize_t write_once(struct tcp_conn *tcp)
 	static char zeroes[16 * PTRMA_KIB];
 	const struct ptrma_bulk *bulk = &tcp->conn.out;
 	struct iovec iov[] = {
-		{ tcp->slot.data + tcp->sent, tcp->filled - tcp->sent },
+		{ tcp->batch.slot.data + tcp->batch.sent, tcp->batch.filled - tcp->batch.sent },
 		{ bulk->addr ? bulk->addr : zeroes,
 		  bulk->addr ? bulk->left : ptrma_min(bulk->left, sizeof(zeroes)) },
 	};
@@ -64,7 +51,7 @@ static void on_write_error(struct tcp_conn *tcp, int code)
 	if (code == EAGAIN) {
 		ptrma_tcp_set_socket_full(tcp, true);
 	} else if (code == EFAULT && bulk->addr && !bulk->vital) {
-		tcp_bulk_fault(bulk);
+		ptrma_bulk_fault(bulk);
 	} else if (code != EINTR) {
 		/* Answers may still be waiting to be read; the end of input reports the failure. */
 		tcp->broken = ptrma_status_of_errno(code);
@@ -76,8 +63,8 @@ void ptrma_tcp_flush(struct ptrma_conn *conn)
 {
 	struct tcp_conn *tcp = tcp_conn_of(conn);
 
-	tcp->refused |= conn->out.left != 0;
-	while (tcp->sent < tcp->filled || conn->out.left) {
+	tcp->batch.refused |= conn->out.left != 0;
+	while (tcp->batch.sent < tcp->batch.filled || conn->out.left) {
 		ssize_t written;
 		size_t framed;
 
@@ -88,15 +75,15 @@ void ptrma_tcp_flush(struct ptrma_conn *conn)
 			on_write_error(tcp, errno);
 			continue;
 		}
-		framed = ptrma_min((size_t)written, tcp->filled - tcp->sent);
-		tcp->sent += framed;
-		tcp_bulk_advance(&conn->out, (size_t)written - framed);
+		framed = ptrma_min((size_t)written, tcp->batch.filled - tcp->batch.sent);
+		tcp->batch.sent += framed;
+		ptrma_bulk_advance(&conn->out, (size_t)written - framed);
 		if (!tcp->unconfirmed)
 			ptrma_tcp_expect_ack(tcp);
 	}
 	ptrma_tcp_release_slot(tcp);
-	if (tcp->refused) {
-		tcp->refused = false;
+	if (tcp->batch.refused) {
+		tcp->batch.refused = false;
 		conn->link->env->up->writable(conn);
 	}
 }

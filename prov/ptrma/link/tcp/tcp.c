@@ -224,7 +224,7 @@ static const struct ptrma_slot *tcp_unsent(struct ptrma_conn *conn)
 {
 	const struct tcp_conn *tcp = tcp_conn_of(conn);
 
-	return tcp->filled ? &tcp->slot : NULL;
+	return tcp->batch.filled ? &tcp->batch.slot : NULL;
 }
 
 static bool tcp_hung_up(struct ptrma_conn *conn)

@@ -3,7 +3,7 @@
 #ifndef PTRMA_TCP_TCP_H
 #define PTRMA_TCP_TCP_H
 
-#include "link/link.h"
+#include "link/batch.h"
 
 struct tcp_link {
 	struct ptrma_link link;
@@ -25,9 +25,8 @@ struct tcp_conn {
 	bool closed;
 	bool unconfirmed; /* sent something that the peer's kernel may not have acknowledged */
 
-	struct ptrma_slot slot; /* held only while frames are unsent */
-	size_t sent, filled;
-	bool socket_full, refused;
+	struct ptrma_batch batch;
+	bool socket_full;
 
 	char *carry; /* the start of a frame whose end has not arrived */
 	size_t carried;
@@ -53,18 +52,5 @@ bool ptrma_tcp_receive(struct tcp_conn *tcp);
 void ptrma_tcp_set_socket_full(struct tcp_conn *tcp, bool full);
 void ptrma_tcp_expect_ack(struct tcp_conn *tcp);
 void ptrma_tcp_fail(struct tcp_conn *tcp, enum ptrma_status status);
-
-static inline void tcp_bulk_advance(struct ptrma_bulk *bulk, size_t len)
-{
-	bulk->left -= len;
-	if (bulk->addr)
-		bulk->addr += len;
-}
-
-static inline void tcp_bulk_fault(struct ptrma_bulk *bulk)
-{
-	bulk->addr = NULL;
-	bulk->faulted = true;
-}
 
 #endif
