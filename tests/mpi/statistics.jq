@@ -92,7 +92,7 @@ def job($hosts; $program; $flavour; $messages; $windows):
 			carries_windows($link; $hosts; $program; $flavour; $windows)
 		end;
 
-	is_sound(4; if $program == "library" then 2 else 0 end),
+	is_sound(4; if $program == "library" then 3 else 0 end),
 	if $hosts == "twohosts" then
 		("na", "nb") as $host | map(select(.host == $host))
 		| carries("shm", "tcp") | "\($host): \(.)"
