@@ -121,8 +121,8 @@ def origin_statistics(text: str) -> str:
         raise Failure("the job did not use ptrma: it wrote no statistics")
     for record in records:
         record["operations"] = [entry for entry in record["operations"] if entry["link"] != "self"]
-    busiest = max(records, key=lambda record: sum(e["count"] for e in record["operations"]))
-    return f"stats {json.dumps(busiest)}\n"
+    counts: list[int] = [sum(e["count"] for e in record["operations"]) for record in records]
+    return f"stats {json.dumps(records[counts.index(max(counts))])}\n"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 # shellcheck shell=bash
 # For the tests of the ptrma command, which run in the build directory.
 
+# shellcheck disable=SC2034 # for the tests
 ptrma=$PWD/tools/ptrma
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
