@@ -15,7 +15,7 @@
 /* By then the elders have met every kind of peer and operation. */
 #define SETTLED_AFTER_ERAS 40
 /* For both ends dialing at once or not, and for free lists that grow to their high-water mark. */
-#define SLACK ((struct usage){ 4 * WORKERS, 256 * KIB, 8 * WORKERS })
+#define SLACK ((struct usage){ 4 * WORKERS, 64 * KIB, 8 * WORKERS })
 
 struct board *board;
 
