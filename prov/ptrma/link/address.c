@@ -195,7 +195,8 @@ static void add_all(struct ptrma_addresses *found, const struct ifaddrs *list, i
 static bool add_named(struct ptrma_addresses *found, const struct ifaddrs *list, int family,
 		      const char *item)
 {
-	union ptrma_address v4 = { .v6 = { AF_INET } }, v6 = { .v6 = { AF_INET6 } }, address;
+	union ptrma_address v4 = { .v6.sin6_family = AF_INET }, v6 = { .v6.sin6_family = AF_INET6 },
+			    address;
 	bool exists = false;
 
 	if (inet_pton(AF_INET, item, &v4.v4.sin_addr) == 1 ||

@@ -98,7 +98,7 @@ static int look_up(struct ptrma_dial *dial)
 {
 	const struct ptrma_call call = { .credential = PTRMA_BY_USER };
 	const union ptrma_address *address = &dial->addresses.at[0];
-	union ptrma_address wildcard = { .v6 = { AF_INET } };
+	union ptrma_address wildcard = { .v6.sin6_family = AF_INET };
 	int ret;
 
 	if (!ptrma_address_is_local(address))

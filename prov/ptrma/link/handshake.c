@@ -309,7 +309,7 @@ static struct ptrma_handshake *create(struct ptrma_station *station, int fd,
 struct ptrma_handshake *ptrma_handshake_accept(struct ptrma_station *station, int fd,
 					       bool same_host, ptrma_handshake_done *done)
 {
-	union ptrma_address address = { .v6 = { AF_INET } };
+	union ptrma_address address = { .v6.sin6_family = AF_INET };
 	socklen_t len = sizeof(address);
 
 	if (!same_host)

@@ -134,7 +134,7 @@ int ptrma_av_insertsym(struct fid_av *fid, const char *node, size_t nodes, const
 	if (ret)
 		return ret;
 	for (size_t n = 0; batch.done < count; n++) {
-		union ptrma_address address = { .v6 = { AF_INET } };
+		union ptrma_address address = { .v6.sin6_family = AF_INET };
 		char host[NI_MAXHOST];
 		bool found =
 			step_node(node, n, host, sizeof(host)) &&

@@ -53,7 +53,7 @@ static inline void complete(struct ptrma_side *tx, enum ptrma_kind kind, uint64_
 
 	if (tx->cq && (status || ((op_flags & FI_COMPLETION) && !report->silent)))
 		*ptrma_cq_add(tx->cq) =
-			(struct ptrma_completion){ .entry = { report->context, flags },
+			(struct ptrma_completion){ .entry = { report->context, .flags = flags },
 						   .status = status,
 						   .source = FI_ADDR_NOTAVAIL };
 	tick(report, tx->counters[flags & FI_SEND ? PTRMA_COUNT_MESSAGES : counted], status);

@@ -202,9 +202,9 @@ static void write_entry(struct ptrma_sync_wait *wait)
 
 	log_failure(pending);
 	cq->reserved--;
-	*ptrma_cq_add(cq) =
-		(struct ptrma_completion){ .entry = { pending->context, FI_PTRMA_SYNC_EVENT },
-					   .status = wait->status };
+	*ptrma_cq_add(cq) = (struct ptrma_completion){
+		.entry = { pending->context, .flags = FI_PTRMA_SYNC_EVENT }, .status = wait->status
+	};
 	ptrma_list_remove(&pending->node);
 	free(pending);
 }
