@@ -158,9 +158,9 @@ static int open_port(struct ptrma_ep *ep, const struct fi_info *info)
 	struct ptrma_station_attr attr = { NULL, key, strlen(key) };
 	size_t op_limit =
 		info->tx_attr && info->tx_attr->size ? info->tx_attr->size : PTRMA_QUEUE_SIZE;
-	union ptrma_address address = {
-		.v6 = { domain->addr_format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET }
-	};
+	union ptrma_address address = { .v6.sin6_family = domain->addr_format == FI_SOCKADDR_IN6
+								  ? AF_INET6
+								  : AF_INET };
 
 	if (op_limit > PTRMA_QUEUE_SIZE_MAX)
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "the transmit queue holds at most %d",
