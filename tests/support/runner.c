@@ -17,7 +17,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "config.h"
+#include "pair.h"
 
 #define EXIT_SKIP 77
 #define WATCHDOG_SECONDS 60
@@ -263,6 +263,29 @@ static void run_job(void **state)
 		fail_msg("exit status %d", WEXITSTATUS(status));
 }
 
+/* valgrind translates code at its first use, which each test's processes would then repeat. */
+static void warm_up(void)
+{
+	static const enum config_id ids[] = { CONFIG_MAPPED, CONFIG_COPY, CONFIG_DOORBELL,
+					      CONFIG_TCP4 };
+
+	for (size_t i = 0; i < COUNT_OF(ids); i++) {
+		struct node target;
+		struct pair p;
+
+		config_use(&configs[ids[i]]);
+		node_open(&target, NULL);
+		peer_wrap(&p.target, &target);
+		pair_join(&p, 64 * KIB, NULL);
+		assert_pair_works(&p);
+		pair_write(&p, 0, 64 * KIB);
+		pair_read(&p, 0, 64 * KIB);
+		pair_close(&p);
+		node_close(&target);
+	}
+	config_clear_environment();
+}
+
 static void prepare(void)
 {
 	struct fi_param *params;
@@ -280,6 +303,8 @@ static void prepare(void)
 	/* libfabric takes 150 ms to start. Done here, every fork inherits the result. */
 	if (!fi_getparams(&params, &count))
 		fi_freeparams(params);
+	if (getenv("PTRMA_TEST_VALGRIND") && !config)
+		warm_up();
 }
 
 static int run_matrix(int argc, char **argv, const struct test *tests, size_t test_count,
