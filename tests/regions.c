@@ -411,9 +411,12 @@ static void whole_address_space(void)
 	pair_open(&p, len, NULL);
 	p.served = true;
 	peer_call(&p.target, do_register_everything, &all, sizeof(all));
-	assert_faults(&p, 0);
-	assert_faults(&p, (uintptr_t)all.forbidden);
-	assert_faults(&p, 1ULL << 63);
+	/* Valgrind would report the bad addresses that the kernel is meant to refuse. */
+	if (!getenv("PTRMA_TEST_VALGRIND")) {
+		assert_faults(&p, 0);
+		assert_faults(&p, (uintptr_t)all.forbidden);
+		assert_faults(&p, 1ULL << 63);
+	}
 
 	base = (uintptr_t)p.region.base;
 	random_fill(p.model, len);
