@@ -235,7 +235,7 @@ static void fail_each_call(enum config_id id, void (*use)(void))
 		calls_left = -1;
 		errors += blamed;
 		assert_int_equal(descriptor_count(), descriptors);
-		assert_int_equal(mapping_count("ptrma-"), mapping_count("libptrma-"));
+		assert_int_equal(mapping_count("memfd:ptrma-"), 0);
 	} while (failed_call);
 	assert_true(errors > 20);
 	region_close(&partner_region);
