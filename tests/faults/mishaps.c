@@ -56,6 +56,12 @@ static void tcp_target_without_descriptors(void)
 	check_target_without_descriptors(CONFIG_TCP4);
 }
 
+static void skip_under_valgrind(void)
+{
+	if (getenv("PTRMA_TEST_VALGRIND"))
+		skip_test("valgrind reports the bad address that the kernel is meant to refuse");
+}
+
 /* FI_EFAULT says that nothing was changed, which is not known of the others on the connection. */
 static void unreadable_source_is_blamed_alone(void)
 {
@@ -63,6 +69,7 @@ static void unreadable_source_is_blamed_alone(void)
 	void *unreadable = mmap(NULL, len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	struct pair p;
 
+	skip_under_valgrind();
 	assert_true(unreadable != MAP_FAILED);
 	config_use(&configs[CONFIG_TCP4]);
 	pair_open(&p, len, NULL);
@@ -115,6 +122,7 @@ static void range_that_its_owner_has_unmapped_gives_an_error(void)
 {
 	check_unmapped(CONFIG_COPY, 8);
 	check_unmapped(CONFIG_COPY, 64 * KIB);
+	skip_under_valgrind();
 	check_unmapped(CONFIG_TCP4, 64 * KIB);
 }
 

@@ -232,7 +232,7 @@ static void sleep_in_epoll(struct fid_fabric *fabric, struct fid *fid)
 
 	assert_int_equal(epoll_ctl(epoll, EPOLL_CTL_ADD, descriptor_of(fid), &event), 0);
 	if (may_sleep(fabric, fid))
-		assert_int_equal(epoll_wait(epoll, &event, 1, -1), 1);
+		assert_int_equal(TEMP_FAILURE_RETRY(epoll_wait(epoll, &event, 1, -1)), 1);
 	close(epoll);
 }
 

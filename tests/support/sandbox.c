@@ -51,7 +51,7 @@ void enter_namespaces(int flags)
 			skip_test("this user may not create namespaces");
 	}
 	if (flags & CLONE_NEWNS)
-		assert_int_equal(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), 0);
+		assert_int_equal(mount("none", "/", "none", MS_REC | MS_PRIVATE, NULL), 0);
 }
 
 void forbid_calls(const int *numbers, size_t count, int error)
