@@ -23,6 +23,9 @@ int ptrma_shm_directory_open(struct shm_directory *directory)
 	int ret = fd < 0 ? fd : ptrma_memfd_reserve(fd, 0, offsetof(struct shm_board, entries));
 
 	*directory = (struct shm_directory){ .fd = fd, .issued = 1 };
+	if (!ret)
+		ret = ptrma_memfd_reserve(fd, offsetof(struct shm_board, buckets),
+					  sizeof(directory->board->buckets));
 	if (!ret && !(directory->board = ptrma_memfd_map(fd, sizeof(struct shm_board))))
 		ret = -ptrma_errno();
 	if (ret)

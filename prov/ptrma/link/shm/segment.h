@@ -38,8 +38,9 @@ struct shm_board {
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t life;
 	/* A bit for each group of dormant connections in which one has frames again. */
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t stirred;
-	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t buckets[SHM_BUCKETS];
+	/* The first are on the page that every peer touches anyway. */
 	struct shm_entry entries[SHM_ENTRIES];
+	_Atomic uint32_t buckets[SHM_BUCKETS];
 };
 
 /* One end of a connection. Each field is written by this side, unless it says otherwise. */
@@ -54,6 +55,8 @@ struct shm_side {
 struct shm_segment {
 	struct shm_side side[2]; /* the listener's, then the caller's */
 };
+
+_Static_assert(sizeof(struct shm_segment) == 48 * PTRMA_KIB, "a peer costs under 64 KiB in all");
 
 /* The body of an offer. */
 struct shm_terms {
