@@ -69,7 +69,10 @@ static int deliver(void)
 
 static struct ptrma_ring_end end_at(struct ptrma_ring *of, uint64_t position)
 {
-	return (struct ptrma_ring_end){ .ring = of, .position = position, .consumed = position };
+	return (struct ptrma_ring_end){ .ring = of,
+					.position = position,
+					.index = position % PTRMA_RING_LINES,
+					.consumed = position };
 }
 
 static int set_up(void **state)

@@ -11,9 +11,18 @@ _Static_assert(sizeof(struct ptrma_ring_line) == PTRMA_CACHE_LINE, "a line is a 
 _Static_assert(2 * LINES_FOR(PTRMA_FRAME_MAX) + TELL_EVERY <= PTRMA_RING_LINES,
 	       "a reader that empties a full ring must reach the point where it tells the writer");
 
-static struct ptrma_ring_line *line_at(const struct ptrma_ring_end *end, uint64_t position)
+static struct ptrma_ring_line *next_line(const struct ptrma_ring_end *end)
 {
-	return &end->ring->line[position % PTRMA_RING_LINES];
+	return &end->ring->line[end->index];
+}
+
+/* No frame reaches past the ring's end. */
+static void advance(struct ptrma_ring_end *end, uint64_t lines)
+{
+	end->position += lines;
+	end->index += lines;
+	if (end->index == PTRMA_RING_LINES)
+		end->index = 0;
 }
 
 static uint64_t stamp_for(uint64_t position)
@@ -23,7 +32,7 @@ static uint64_t stamp_for(uint64_t position)
 
 static uint64_t lines_to_end(const struct ptrma_ring_end *end)
 {
-	return PTRMA_RING_LINES - end->position % PTRMA_RING_LINES;
+	return PTRMA_RING_LINES - end->index;
 }
 
 static bool has_room(const struct ptrma_ring_end *writer, uint64_t lines)
@@ -52,9 +61,9 @@ PTRMA_OUT_OF_LINE static bool find_room(struct ptrma_ring_end *writer, uint64_t 
 /* Release: the frame's bytes are there before its stamp. */
 static void publish(struct ptrma_ring_end *writer, uint64_t len, uint64_t lines)
 {
-	atomic_store_explicit(&line_at(writer, writer->position)->stamp,
-			      stamp_for(writer->position) | len, memory_order_release);
-	writer->position += lines;
+	atomic_store_explicit(&next_line(writer)->stamp, stamp_for(writer->position) | len,
+			      memory_order_release);
+	advance(writer, lines);
 }
 
 char *ptrma_ring_reserve(struct ptrma_ring_end *writer, size_t len)
@@ -65,7 +74,7 @@ char *ptrma_ring_reserve(struct ptrma_ring_end *writer, size_t len)
 		return NULL;
 	if (skip)
 		publish(writer, WRAP, skip);
-	return (char *)line_at(writer, writer->position) + sizeof(uint64_t);
+	return (char *)next_line(writer) + sizeof(uint64_t);
 }
 
 void ptrma_ring_commit(struct ptrma_ring_end *writer, size_t len)
@@ -81,8 +90,7 @@ bool ptrma_ring_drained(const struct ptrma_ring_end *writer)
 /* More than WRAP while nothing has arrived. */
 static uint64_t next_len(const struct ptrma_ring_end *reader)
 {
-	return atomic_load_explicit(&line_at(reader, reader->position)->stamp,
-				    memory_order_acquire) ^
+	return atomic_load_explicit(&next_line(reader)->stamp, memory_order_acquire) ^
 	       stamp_for(reader->position);
 }
 
@@ -108,10 +116,10 @@ int ptrma_ring_deliver(struct ptrma_ring_end *reader, struct ptrma_conn *conn, b
 	int frames = 0;
 
 	while (reader->position < stop && (len = next_len(reader)) <= WRAP) {
-		struct ptrma_ring_line *line = line_at(reader, reader->position);
+		struct ptrma_ring_line *line = next_line(reader);
 
 		if (len == WRAP) {
-			reader->position += lines_to_end(reader);
+			advance(reader, lines_to_end(reader));
 		} else if (len > PTRMA_FRAME_MAX || LINES_FOR(len) > lines_to_end(reader)) {
 			return -1;
 		} else {
@@ -120,7 +128,7 @@ int ptrma_ring_deliver(struct ptrma_ring_end *reader, struct ptrma_conn *conn, b
 			/* Or payload could pass for a stamp on the next lap. */
 			for (uint64_t i = 1; i < LINES_FOR(len); i++)
 				atomic_store_explicit(&line[i].stamp, 0, memory_order_relaxed);
-			reader->position += LINES_FOR(len);
+			advance(reader, LINES_FOR(len));
 			frames++;
 		}
 		if (reader->position - reader->consumed >= TELL_EVERY && tell_writer(reader))

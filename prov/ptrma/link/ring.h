@@ -24,6 +24,7 @@ struct ptrma_ring {
 struct ptrma_ring_end {
 	struct ptrma_ring *ring;
 	uint64_t position;
+	uint64_t index;	   /* the position within a lap, to save a division */
 	uint64_t consumed; /* as last seen, or as last told */
 };
 
