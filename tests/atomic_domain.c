@@ -147,6 +147,9 @@ static void check_sum(enum memory memory)
 		jobs[i] = lay_out(&region);
 		jobs[i].origin = i;
 		jobs[i].owner = i == OTHER_DOMAIN ? second.name : owner.name;
+		/* So that its thread begins to serve while the owner makes no call. */
+		if (i == OWNER)
+			sleep_ms(100);
 		peer_start(&peers[i], do_add, &jobs[i], sizeof(jobs[i]));
 	}
 	for (enum origin i = 0; i < ORIGIN_COUNT; i++) {

@@ -15,6 +15,7 @@
 #include "config.h"
 #include "process.h"
 #include "runner.h"
+#include "stats.h"
 
 #define NOBODY 65534
 
@@ -196,10 +197,20 @@ void peer_read(struct peer *peer, void *buf, const void *remote, size_t len)
 	peer_finish(peer, buf, len);
 }
 
+/*
+ * The progress thread will come to this memory at the word of another process, an order that
+ * ThreadSanitizer cannot see. It does see that of the domain's lock, which this call takes.
+ */
+static void order_before_progress_thread(struct node *node)
+{
+	json_decref(stats_read(node));
+}
+
 void peer_write(struct peer *peer, void *remote, const void *buf, size_t len)
 {
 	if (peer->local) {
 		memcpy(remote, buf, len);
+		order_before_progress_thread(peer->local);
 		return;
 	}
 	send_command(peer, (struct command){ PEER_WRITE, NULL, remote, len });
