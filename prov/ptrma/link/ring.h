@@ -8,8 +8,8 @@
 
 #include "link/link.h"
 
-/* With its header and a link's, 24 KiB: two of them are most of what an shm peer costs. */
-#define PTRMA_RING_LINES 381
+/* Just under 24 KiB: two of them are most of what an shm peer costs. */
+#define PTRMA_RING_LINES 380
 
 struct ptrma_ring {
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t consumed; /* lines; told only now and then */

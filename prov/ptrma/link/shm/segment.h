@@ -56,7 +56,7 @@ struct shm_segment {
 	struct shm_side side[2]; /* the listener's, then the caller's */
 };
 
-_Static_assert(sizeof(struct shm_segment) == 48 * PTRMA_KIB, "a peer costs under 64 KiB in all");
+_Static_assert(sizeof(struct shm_segment) <= 48 * PTRMA_KIB, "a peer costs under 64 KiB in all");
 
 /* The body of an offer. */
 struct shm_terms {
