@@ -22,6 +22,7 @@
 
 static const struct node_opts opts = { .caps = FI_RMA | FI_ATOMIC | FI_TAGGED };
 static atomic_ulong allocations, copies;
+static _Thread_local unsigned long own_polls;
 
 #define COUNTING(name, counter)                                                  \
 	static hook_fn *real_##name;                                             \
@@ -32,6 +33,7 @@ static atomic_ulong allocations, copies;
 	}
 #define COUNT(name) assert_true(hook_provider(#name, count_##name, &real_##name))
 
+COUNTING(recv, own_polls)
 COUNTING(malloc, allocations)
 COUNTING(calloc, allocations)
 COUNTING(realloc, allocations)
@@ -263,6 +265,29 @@ static void tcp_needs_no_allocation_and_one_write_each_way(void)
 	pair_close(&p);
 }
 
+/* In a crowd, those polls would take the CPU from the target. */
+static void waits_for_slow_answers_go_to_sleep_at_once(void)
+{
+	struct fi_cq_data_entry entry;
+	unsigned int prompt_sleeps = 0;
+
+	COUNT(recv);
+	config_use(&configs[CONFIG_TCP4]);
+	pair_open(&p, 8, &opts);
+	assert_pair_works(&p);
+	peer_stop(&p.target);
+	assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, p.key, NULL));
+	for (int i = 0; i < 16; i++) {
+		own_polls = 0;
+		assert_returns(fi_cq_sread(p.origin.tx_cq, &entry, 1, NULL, 20), -FI_EAGAIN);
+		prompt_sleeps += own_polls == 1;
+	}
+	assert_in_range(prompt_sleeps, 4, 16);
+	peer_continue(&p.target);
+	await(&p.origin, 1);
+	pair_close(&p);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
@@ -270,6 +295,7 @@ int main(int argc, char **argv)
 		TEST(ring_needs_no_allocation_or_system_call_and_a_frame_each_way),
 		TEST(copy_path_needs_one_call_and_an_atomic_two),
 		TEST(tcp_needs_no_allocation_and_one_write_each_way),
+		TEST(waits_for_slow_answers_go_to_sleep_at_once),
 	};
 
 	return run_plain(argc, argv, tests, COUNT_OF(tests));

@@ -73,6 +73,12 @@ static inline bool ptrma_lock_wanted(struct ptrma_lock *lock)
 	return atomic_load_explicit(&lock->callers_waiting, memory_order_relaxed);
 }
 
+/* For the holder: whether any thread, the progress thread too, may be asleep on it. A hint. */
+static inline bool ptrma_lock_awaited(struct ptrma_lock *lock)
+{
+	return atomic_load_explicit(&lock->state, memory_order_relaxed) == PTRMA_LOCK_AWAITED;
+}
+
 /* A condition under that mutex, which costs one test to signal while nobody sleeps. Zero at first.
  */
 struct ptrma_cond {

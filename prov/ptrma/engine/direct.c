@@ -7,6 +7,11 @@
 
 /* What moving a piece can give, beside an enum ptrma_status and PTRMA_COPY_REFUSED. */
 #define STRIPE_BUSY (-2)
+/*
+ * A caller waits for a stripe up to so often, unless it keeps another thread waiting. In a crowd,
+ * the threads that would retry for it preempt the very holder that they wait for.
+ */
+#define STRIPE_WAITS 16
 
 struct piece {
 	struct ptrma_conn *conn;
@@ -155,6 +160,7 @@ static bool account(struct ptrma_peer *peer, struct ptrma_op *op, enum ptrma_pat
 enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, uint64_t patience)
 {
 	struct ptrma_conn *conn = peer->conn;
+	unsigned int waits = STRIPE_WAITS;
 	struct piece piece;
 
 	piece.conn = conn;
@@ -177,10 +183,12 @@ enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, u
 		conn->ops->direct_end(conn);
 		if (ret == PTRMA_COPY_REFUSED)
 			return PTRMA_STEP_FRAMES;
-		if (ret == STRIPE_BUSY)
+		if (ret != STRIPE_BUSY) {
+			if (account(peer, op, piece.view.path, ret, piece.len))
+				return PTRMA_STEP_DONE;
+		} else if (!patience || !--waits || ptrma_lock_awaited(&peer->port->engine->lock)) {
 			break;
-		if (account(peer, op, piece.view.path, ret, piece.len))
-			return PTRMA_STEP_DONE;
+		}
 	}
 	ptrma_peer_retry(peer);
 	return PTRMA_STEP_WAIT;

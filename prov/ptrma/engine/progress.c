@@ -29,6 +29,9 @@
 
 /* A blocking call polls this long for answers that are due, which is less than a sleep costs. */
 #define WAIT_SPIN (40 * PTRMA_US)
+/* After so many answers in a row that took this long, the CPU is better left to who owes them. */
+#define SLOW_ANSWERS 2
+#define SLOW_ANSWER (3 * WAIT_SPIN)
 
 static uint64_t since_poll(struct ptrma_progress *progress, uint64_t now)
 {
@@ -172,12 +175,31 @@ void ptrma_progress_hand_over(struct ptrma_engine *engine)
 	ptrma_engine_settle(engine);
 }
 
+/* A lock's next holder spins all the same: asleep, it would hold up the whole queue. */
+static void begin_wait(struct ptrma_progress *progress, struct ptrma_wait *wait, uint64_t now)
+{
+	wait->began = now;
+	wait->slow_before = progress->slow_answers;
+	wait->spin_end = now + (wait->slow_before < SLOW_ANSWERS || wait->expects ? WAIT_SPIN : 0);
+	progress->slow_answers = 0;
+}
+
+static bool sleep_in_wait(struct ptrma_engine *engine, const struct ptrma_wait *wait)
+{
+	bool answer_due = engine->outstanding;
+	bool in_time = ptrma_cond_wait(wait->cond, &engine->lock, wait->deadline);
+
+	if (answer_due && ptrma_now() - wait->began >= SLOW_ANSWER)
+		engine->progress.slow_answers = wait->slow_before + 1;
+	return in_time;
+}
+
 bool ptrma_progress_wait(struct ptrma_engine *engine, struct ptrma_wait *wait)
 {
 	uint64_t now = ptrma_now();
 
 	if (!wait->spin_end) {
-		wait->spin_end = now + WAIT_SPIN;
+		begin_wait(&engine->progress, wait, now);
 		ptrma_progress_poll(engine);
 		return true;
 	}
@@ -190,7 +212,7 @@ bool ptrma_progress_wait(struct ptrma_engine *engine, struct ptrma_wait *wait)
 	}
 	engine->progress.dense_for = 0;
 	if (!engine->progress.leased)
-		return ptrma_cond_wait(wait->cond, &engine->lock, wait->deadline);
+		return sleep_in_wait(engine, wait);
 	arm(engine);
 	return true;
 }

@@ -39,6 +39,7 @@ struct ptrma_progress {
 	struct ptrma_timer delay_timer; /* off under a lease, whose end is soon enough */
 	uint64_t last_request;
 	unsigned int linger_skips, linger_penalty;
+	unsigned int slow_answers; /* in a row, to blocking calls */
 };
 
 /* Without the lock. Stopping waits for the thread at most `patience`, which may be PTRMA_NEVER. */
@@ -59,8 +60,10 @@ void ptrma_progress_hand_over(struct ptrma_engine *engine);
 struct ptrma_wait {
 	struct ptrma_cond *cond;
 	uint64_t deadline;
-	bool expects;	   /* an answer soon, although no operation is outstanding */
-	uint64_t spin_end; /* 0 at first */
+	bool expects; /* an answer soon, although no operation is outstanding */
+	/* The rest is 0 at first. */
+	uint64_t began, spin_end;
+	unsigned int slow_before;
 };
 
 /*
