@@ -8,16 +8,19 @@
 
 /* Past this, one copy by the kernel beats two through the ring. An atomic would take it two. */
 #define RING_MAX (8 * PTRMA_KIB)
-#define HEAP_STEP (64 * PTRMA_MIB)
 
-/* The mapping may reach past the end of the file; only published ranges are touched. */
+/*
+ * The mapping at least doubles, and so may reach past the end of the file. We touch only published
+ * ranges; but a leak checker reads it all, at a fault for each word out there.
+ */
 static bool reach_heap(struct shm_conn *shm, uint64_t end)
 {
-	size_t len = ptrma_round_up(end, HEAP_STEP);
+	size_t len;
 	char *heap;
 
 	if (end <= shm->heap_len)
 		return true;
+	len = ptrma_max(end, 2 * shm->heap_len);
 	heap = mremap(shm->heap, shm->heap_len, len, MREMAP_MAYMOVE);
 	if (heap == MAP_FAILED)
 		return false;
