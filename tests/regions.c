@@ -412,7 +412,7 @@ static void whole_address_space(void)
 	p.served = true;
 	peer_call(&p.target, do_register_everything, &all, sizeof(all));
 	/* Valgrind would report the bad addresses that the kernel is meant to refuse. */
-	if (!getenv("PTRMA_TEST_VALGRIND")) {
+	if (!under_valgrind()) {
 		assert_faults(&p, 0);
 		assert_faults(&p, (uintptr_t)all.forbidden);
 		assert_faults(&p, 1ULL << 63);

@@ -58,7 +58,7 @@ static void tcp_target_without_descriptors(void)
 
 static void skip_under_valgrind(void)
 {
-	if (getenv("PTRMA_TEST_VALGRIND"))
+	if (under_valgrind())
 		skip_test("valgrind reports the bad address that the kernel is meant to refuse");
 }
 

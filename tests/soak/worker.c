@@ -119,7 +119,7 @@ static void leave(void)
 	assert_ok(fi_close(&me.win->fid));
 	heap = mallinfo2();
 	my_seat()->usage = (struct usage){ descriptor_count(), heap.uordblks + heap.hblkhd,
-					   mapping_count("ptrma-") };
+					   mapping_count("memfd:ptrma-") };
 }
 
 static void close_worker(void)

@@ -163,6 +163,11 @@ size_t scaled(size_t full, size_t small)
 	return getenv("PTRMA_TEST_SMALL") ? small : full;
 }
 
+bool under_valgrind(void)
+{
+	return getenv("PTRMA_TEST_VALGRIND");
+}
+
 size_t test_rounds(size_t usual)
 {
 	const char *rounds = getenv("PTRMA_TEST_ROUNDS");
@@ -303,7 +308,7 @@ static void prepare(void)
 	/* libfabric takes 150 ms to start. Done here, every fork inherits the result. */
 	if (!fi_getparams(&params, &count))
 		fi_freeparams(params);
-	if (getenv("PTRMA_TEST_VALGRIND") && !config)
+	if (under_valgrind() && !config)
 		warm_up();
 }
 

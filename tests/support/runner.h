@@ -63,6 +63,7 @@ void sleep_ms(unsigned int ms);
 
 /* PTRMA_TEST_SMALL chooses the second, where all is slow: in a guest, or under a sanitizer. */
 size_t scaled(size_t full, size_t small);
+bool under_valgrind(void);
 
 /* PTRMA_TEST_ROUNDS, for a long run of a test that looks for a race. */
 size_t test_rounds(size_t usual);
