@@ -308,6 +308,16 @@ static void run_volley(void *s)
 	volley(s, ROUNDS / 2);
 }
 
+/* A leak checker would report what only the parent's other threads point to, even at _exit(). */
+static _Noreturn void end_child(void)
+{
+	if (under_valgrind() || dlsym(RTLD_DEFAULT, "__asan_init")) {
+		execlp("true", "true", NULL);
+		fail_test("cannot run true(1)");
+	}
+	exit(EXIT_SUCCESS);
+}
+
 /* The children run libfabric's destructor or another program, with the wait objects inherited. */
 static void children_come_and_go_under_load(void)
 {
@@ -325,9 +335,8 @@ static void children_come_and_go_under_load(void)
 		assert_int_equal(posix_spawnp(&pid, "sh", NULL, NULL, args, environ), 0);
 		assert_child_succeeds(pid);
 		pid = fork_child();
-		/* LeakSanitizer would take what the missing threads hold for leaks. */
 		if (!pid)
-			(dlsym(RTLD_DEFAULT, "__asan_init") ? _exit : exit)(EXIT_SUCCESS);
+			end_child();
 		assert_child_succeeds(pid);
 	}
 	task_join(&task);
