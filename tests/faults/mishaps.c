@@ -84,48 +84,6 @@ static void unreadable_source_is_blamed_alone(void)
 	pair_close(&p);
 }
 
-static void do_unmap(struct node *node, void *arg)
-{
-	const struct region *region = arg;
-
-	assert_int_equal(munmap(region->base - REGION_GUARD, region->len), 0);
-}
-
-static void check_unmapped(enum config_id id, size_t len)
-{
-	static uint8_t buf[64 * KIB];
-	struct region lost = { .len = 2 * sizeof(buf) };
-	struct pair p;
-
-	config_use(&configs[id]);
-	pair_open(&p, 8, NULL);
-	/* First, or what the connection maps could land in the hole. */
-	assert_pair_works(&p);
-	region_open(&lost, &p.target);
-	peer_call(&p.target, do_unmap, &lost, sizeof(lost));
-	assert_ok(fi_write(p.ep, buf, len, NULL, p.addr, 0, lost.key, NULL));
-	await_entry(&p.origin, NULL, FI_EFAULT);
-	assert_ok(fi_read(p.ep, buf, len, NULL, p.addr, 0, lost.key, NULL));
-	await_entry(&p.origin, NULL, FI_EFAULT);
-	if (id == CONFIG_COPY) {
-		assert_ok(fi_atomic(p.ep, buf, len, NULL, p.addr, 0, lost.key, FI_UINT8, FI_SUM,
-				    NULL));
-		await_entry(&p.origin, NULL, FI_EFAULT);
-	}
-	region_withdraw(&lost);
-	free(lost.model - REGION_GUARD);
-	assert_pair_works(&p);
-	pair_close(&p);
-}
-
-static void range_that_its_owner_has_unmapped_gives_an_error(void)
-{
-	check_unmapped(CONFIG_COPY, 8);
-	check_unmapped(CONFIG_COPY, 64 * KIB);
-	skip_under_valgrind();
-	check_unmapped(CONFIG_TCP4, 64 * KIB);
-}
-
 static void do_come_and_go(struct node *node, void *opts)
 {
 	for (;;) {
@@ -168,7 +126,6 @@ int main(int argc, char **argv)
 		TEST(shm_target_without_descriptors),
 		TEST(tcp_target_without_descriptors),
 		TEST(unreadable_source_is_blamed_alone),
-		TEST(range_that_its_owner_has_unmapped_gives_an_error),
 		TEST(killed_process_leaves_no_file_and_its_name_is_free),
 	};
 

@@ -2,6 +2,8 @@
 /* Transfers in pieces, dynamic windows and the idle function: what a layer like MPI needs. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "calls.h"
 
@@ -263,6 +265,51 @@ static void dynamic_window_is_what_is_attached(void)
 	team_close();
 }
 
+/* Three pages, of which the second cannot be touched. */
+static void open_with_a_hole(void)
+{
+	size_t page = sysconf(_SC_PAGESIZE);
+	struct fi_ptrma_win_attr attr = { .size = sizeof(attr),
+					  .key = SECOND_KEY,
+					  .len = 3 * page };
+
+	attr.base =
+		mmap(NULL, attr.len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	assert_true(attr.base != MAP_FAILED);
+	assert_ok(fi_ptrma_win_open(me.node->ep, &attr, &WIN, NULL));
+	assert_int_equal(mprotect((char *)attr.base + page, page, PROT_NONE), 0);
+}
+
+static void hole_fails_only_the_pieces_and_bundles_that_touch_it(void)
+{
+	size_t page = sysconf(_SC_PAGESIZE);
+
+	if (strcmp(link_config(on_link)->link, "tcp") != 0 || under_valgrind())
+		skip_test("only tcp asks the kernel first, and valgrind reports that question");
+	setenv("FI_PTRMA_FLUSH_DELAY", "10000000", 1);
+	team_open(2, NULL);
+	window = 1;
+	team_run(2, open_with_a_hole);
+	assert_ok(call(0, LOCK, target, EXCLUSIVE));
+	assert_ok(fi_write(me.node->ep, operands, 8, NULL, target, page, SECOND_KEY, operands));
+	assert_returns(call(0, UNLOCK, target, 0), -FI_EFAULT);
+	await_entry(me.node, operands, FI_EFAULT);
+	assert_int_equal(figure(0, "bundled_operations"), 1);
+
+	assert_ok(call(0, LOCK, target, EXCLUSIVE));
+	assert_ok(call(0, FLUSH, target, 0));
+	pieces[0] = pieces[1] = piece_at(0, 1);
+	pieces[1].addr = 2 * page;
+	assert_ok(put_pieces(2, 0));
+	assert_ok(call(0, FLUSH, target, 0));
+	pieces[1].addr = 2 * page - 4;
+	assert_ok(put_pieces(2, 0));
+	assert_returns(call(0, UNLOCK, target, 0), -FI_EFAULT);
+	await_entry(me.node, pieces, FI_EFAULT);
+	team_run(2, close_second);
+	team_close();
+}
+
 static unsigned int idle_calls;
 
 /* It polls, then sleeps, and at its tenth call has the holder let go. */
@@ -307,6 +354,7 @@ int main(int argc, char **argv)
 		OVER(SINGLE, pair_keeps_the_best_value_with_the_least_index),
 		OVER(MAPPED | NETWORK, wrong_transfers_are_refused),
 		OVER(SELF | DOORBELL | NETWORK, dynamic_window_is_what_is_attached),
+		OVER(NETWORK, hole_fails_only_the_pieces_and_bundles_that_touch_it),
 		OVER(MAPPED | NETWORK, idle_function_runs_while_a_call_waits),
 	};
 

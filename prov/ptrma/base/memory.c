@@ -106,3 +106,20 @@ PTRMA_OUT_OF_LINE bool ptrma_memory_usable(const void *addr, size_t len, bool wr
 	/* EINVAL is both "no such right" and "no such advice"; an empty range tells which. */
 	return madvise(NULL, 0, advice) != 0;
 }
+
+PTRMA_OUT_OF_LINE bool ptrma_memory_probe(struct ptrma_probed *known, const void *addr, size_t len,
+					  bool write)
+{
+	uintptr_t start = (uintptr_t)addr, mask;
+
+	if (start >= known->start && start < known->end && len <= known->end - start &&
+	    (known->writable || !write))
+		return true;
+	if (!ptrma_memory_usable(addr, len, write))
+		return false;
+	mask = ptrma_page_size() - 1;
+	if (len)
+		*known =
+			(struct ptrma_probed){ start & ~mask, (start + len + mask) & ~mask, write };
+	return true;
+}

@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* A memfd of `size` bytes that can never shrink under those who map it. */
 int ptrma_memfd_create(const char *name, size_t size);
@@ -20,6 +21,15 @@ int ptrma_memfd_share(const char *name, size_t size, void **map);
 
 /* False if touching the range would fault. Before Linux 5.14 this cannot be told: always true. */
 bool ptrma_memory_usable(const void *addr, size_t len, bool write);
+
+/* Whole pages that were usable a moment ago; zero is none. */
+struct ptrma_probed {
+	uintptr_t start, end;
+	bool writable;
+};
+
+/* The same, but asks the kernel only about what `known` lacks, and notes a yes there. */
+bool ptrma_memory_probe(struct ptrma_probed *known, const void *addr, size_t len, bool write);
 
 size_t ptrma_page_size(void);
 

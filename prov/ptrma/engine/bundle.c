@@ -94,6 +94,8 @@ ssize_t ptrma_bundle_check(const char *body, size_t len)
 bool ptrma_bundle_apply(struct ptrma_peer *peer, struct ptrma_bundle_run *run)
 {
 	struct ptrma_engine *engine = peer->port->engine;
+	/* Not the domain's: the grant may come long after the frame. */
+	struct ptrma_probed probed = { 0 }, *known = peer->conn->ops->probes ? &probed : NULL;
 
 	for (struct ptrma_request request; run->next < run->end;) {
 		struct ptrma_region *region;
@@ -103,7 +105,7 @@ bool ptrma_bundle_apply(struct ptrma_peer *peer, struct ptrma_bundle_run *run)
 		region = ptrma_regions_find(&engine->env.regions, request.key);
 		status = ptrma_request_check(&request, region);
 		if (!status)
-			status = ptrma_request_probe(&request, region);
+			status = ptrma_request_probe(&request, region, known);
 		if (!status && request.len) {
 			if (!ptrma_request_hold(engine, &request, region))
 				return false;

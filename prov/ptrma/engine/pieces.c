@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "engine/pieces.h"
 
+/* A probe faults in the gaps too. */
+#define HULL_PROBED_WHOLE (64 * PTRMA_KIB)
+
 bool ptrma_pieces_next(const struct ptrma_op *op, struct ptrma_request *request)
 {
 	const struct ptrma_segment *first = &op->segments[op->next.segment], *segment = first;
@@ -92,19 +95,24 @@ static bool read_piece(const struct ptrma_request *request, const char *list, ui
 
 PTRMA_OUT_OF_LINE enum ptrma_status ptrma_pieces_probe(const struct ptrma_request *request,
 						       const struct ptrma_region *region,
-						       const char *payload)
+						       const char *payload,
+						       struct ptrma_probed *known)
 {
 	enum ptrma_status status = PTRMA_OK;
 	struct ptrma_request plain;
 	uint32_t done = 0;
 
+	/* One call for all. A no may be about a gap, and so decides nothing. */
+	if (known && request->pieces.hull <= HULL_PROBED_WHOLE)
+		ptrma_request_probe(request, region, known);
 	for (uint32_t i = 0; i < request->pieces.count && !status; i++, done += plain.len) {
 		if (!read_piece(request, payload, i, done, &plain))
 			return PTRMA_PROTOCOL;
 		/* Any other region that has the hull has all that lies within. */
-		if (ptrma_region_unbounded(region) &&
-		    !(status = ptrma_request_check(&plain, region)))
-			status = ptrma_request_probe(&plain, region);
+		if (ptrma_region_unbounded(region))
+			status = ptrma_request_check(&plain, region);
+		if (!status)
+			status = ptrma_request_probe(&plain, region, known);
 	}
 	return status || done == request->len ? status : PTRMA_PROTOCOL;
 }

@@ -15,7 +15,8 @@ bool ptrma_pieces_scatter(struct ptrma_op *op, const char *data, size_t len);
 
 /* At the target, after ptrma_request_check(): judges each piece as a request of its own. */
 enum ptrma_status ptrma_pieces_probe(const struct ptrma_request *request,
-				     const struct ptrma_region *region, const char *payload);
+				     const struct ptrma_region *region, const char *payload,
+				     struct ptrma_probed *known);
 void ptrma_pieces_apply(const struct ptrma_request *request, const struct ptrma_region *region,
 			const char *payload, char *result);
 

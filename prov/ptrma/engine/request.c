@@ -111,13 +111,18 @@ enum ptrma_status ptrma_request_check(const struct ptrma_request *request,
 }
 
 enum ptrma_status ptrma_request_probe(const struct ptrma_request *request,
-				      const struct ptrma_region *region)
+				      const struct ptrma_region *region, struct ptrma_probed *known)
 {
-	if (!request->len || !((ptrma_region_unbounded(region) && !region->attached) ||
-			       ptrma_request_is_bulk(request)))
+	struct ptrma_probed none = { 0 };
+
+	/* Mappable memory cannot be freed while it is registered. */
+	if (!request->len || region->block)
 		return PTRMA_OK;
-	return ptrma_memory_usable(ptrma_region_at(region, request->addr), request->len,
-				   ptrma_request_payload(request))
+	if (!known && !ptrma_request_is_bulk(request) &&
+	    (!ptrma_region_unbounded(region) || region->attached))
+		return PTRMA_OK;
+	return ptrma_memory_probe(known ? known : &none, ptrma_region_at(region, request->addr),
+				  hull_of(request), ptrma_kind_inputs(request->kind, request->op))
 		       ? PTRMA_OK
 		       : PTRMA_UNMAPPED;
 }

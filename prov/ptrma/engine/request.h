@@ -43,9 +43,13 @@ bool ptrma_request_valid(const struct ptrma_request *request, size_t payload, si
 /* An empty request touches nothing, so it passes even with no region. */
 enum ptrma_status ptrma_request_check(const struct ptrma_request *request,
 				      const struct ptrma_region *region);
-/* For memory that this process is to touch itself, and that may well not be there. */
+/*
+ * For memory that this process is to touch itself. Without `known`, it is probed only if it may
+ * well not be there.
+ */
 enum ptrma_status ptrma_request_probe(const struct ptrma_request *request,
-				      const struct ptrma_region *region);
+				      const struct ptrma_region *region,
+				      struct ptrma_probed *known);
 
 /* Around applying a request that is not empty. False: a peer has the stripe; try again later. */
 bool ptrma_request_hold(struct ptrma_engine *engine, const struct ptrma_request *request,

@@ -202,6 +202,17 @@ deliver(struct ptrma_peer *peer, const struct ptrma_request *request, const char
 	return status;
 }
 
+static enum ptrma_status probe(struct ptrma_peer *peer, const struct ptrma_request *request,
+			       const struct ptrma_region *region, const char *payload)
+{
+	struct ptrma_probed *known =
+		peer->conn->ops->probes ? &peer->conn->link->env->probed : NULL;
+
+	return ptrma_request_has_pieces(request)
+		       ? ptrma_pieces_probe(request, region, payload, known)
+		       : ptrma_request_probe(request, region, known);
+}
+
 static bool serve(struct ptrma_peer *peer, const struct ptrma_request *request, const char *payload)
 {
 	struct ptrma_region *region;
@@ -222,9 +233,7 @@ static bool serve(struct ptrma_peer *peer, const struct ptrma_request *request, 
 	if (!status && request->len) {
 		if (request->kind == PTRMA_KIND_READ && ptrma_request_is_bulk(request))
 			return stream_read(peer, request, region);
-		status = ptrma_request_has_pieces(request)
-				 ? ptrma_pieces_probe(request, region, payload)
-				 : ptrma_request_probe(request, region);
+		status = probe(peer, request, region, payload);
 		if (!status)
 			return apply(peer, request, payload, region);
 	}
@@ -347,6 +356,7 @@ void ptrma_target_resume(struct ptrma_peer *peer)
 
 		if (parked == target->filling)
 			break;
+		peer->port->engine->env.probed.end = 0;
 		if (!serve(peer, &parked->request, parked->payload)) {
 			ptrma_peer_stall(peer);
 			break;

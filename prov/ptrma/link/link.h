@@ -10,6 +10,7 @@
 
 #include "base/latch.h"
 #include "base/loop.h"
+#include "base/memory.h"
 #include "base/params.h"
 #include "base/region.h"
 #include "base/stats.h"
@@ -51,6 +52,7 @@ struct ptrma_link_env {
 	struct ptrma_regions regions;
 	struct ptrma_stripes *stripes;
 	int stripes_fd;
+	struct ptrma_probed probed; /* cleared for new frames, which may follow a munmap() */
 	const struct ptrma_link_upcalls *up;
 	struct ptrma_list starved;		    /* connections that wait for a slot */
 	uint32_t resident_slots;		    /* which links keep for good, to receive in */
@@ -157,6 +159,7 @@ struct ptrma_link_ops {
 	const char *name;
 	bool same_host;	   /* peers meet on a Unix socket, not by TCP */
 	bool costly_flush; /* so an ack that is in no hurry should wait for company */
+	bool probes;	   /* a request is worth a system call, to learn if its memory is there */
 	size_t bulk_max;   /* 0: frames only */
 	size_t window;	   /* bytes of requests that may be unanswered */
 

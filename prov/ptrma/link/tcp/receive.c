@@ -83,6 +83,7 @@ static ssize_t read_frames(struct tcp_conn *tcp, char *scratch, size_t size, boo
 		return got;
 	*more = (size_t)got == room;
 	tcp->expect_bulk = false;
+	tcp->conn.link->env->probed.end = 0;
 	if (tcp->carried)
 		memcpy(scratch, tcp->carry, tcp->carried);
 	cut_frames(tcp, scratch, tcp->carried + (size_t)got);

@@ -235,6 +235,7 @@ static bool tcp_hung_up(struct ptrma_conn *conn)
 const struct ptrma_link_ops ptrma_tcp_ops = {
 	.name = "tcp",
 	.costly_flush = true,
+	.probes = true,
 	.bulk_max = PTRMA_MIB,
 	.window = 4 * PTRMA_MIB + 64 * PTRMA_KIB,
 	.open = tcp_open,
