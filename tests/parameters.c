@@ -14,8 +14,8 @@
 
 static void sizes_in_every_form(void)
 {
-	static const char *const forms[] = { "32768",  "32k",	 "32K",	   "32 KiB",
-					     "0x8000", " 32k\r", "\"32k\"" };
+	static const char *const forms[] = { "32768",  "32k",	 "32K",	    "32 KiB",
+					     "0x8000", " 32k\r", "\"32k\"", "\"32k\",\r" };
 
 	for (size_t i = 0; i < COUNT_OF(forms); i++) {
 		struct node node;
@@ -29,7 +29,8 @@ static void sizes_in_every_form(void)
 
 static void lists_in_every_form(void)
 {
-	static const char *const forms[] = { "TCP", " tcp , shm ", "tcp,", "'tcp'" };
+	static const char *const forms[] = { "TCP",   " tcp , shm ", "tcp,",
+					     "'tcp'", "'tcp,shm',",  "\"tcp\", \"shm\"" };
 
 	config_use(&configs[CONFIG_TCP4]);
 	for (size_t i = 0; i < COUNT_OF(forms); i++) {
@@ -38,6 +39,24 @@ static void lists_in_every_form(void)
 		setenv(PREFIX "LINKS", forms[i], 1);
 		pair_open(&p, 8, NULL);
 		assert_pair_works(&p);
+		assert_route(&p.origin, "tcp", "batched");
+		pair_close(&p);
+	}
+}
+
+/* Whoever asks for other links is told when there is no RDMA device. */
+static void default_links_in_every_form(void)
+{
+	static const char *const forms[] = { "SHM, Verbs, TCP,", ",", "''", " \r" };
+
+	for (size_t i = 0; i < COUNT_OF(forms); i++) {
+		struct pair p;
+
+		setenv(PREFIX "LINKS", forms[i], 1);
+		pair_open(&p, 8, NULL);
+		assert_pair_works(&p);
+		assert_true(ops_on(&p.origin, "shm", "copy,ring,doorbell") > 0);
+		assert_int_equal(log_count(""), 0);
 		pair_close(&p);
 	}
 }
@@ -64,6 +83,7 @@ static void empty_means_the_default(void)
 	pair_open(&p, 8, NULL);
 	assert_pair_works(&p);
 	assert_int_equal(stat_of(&p.origin, "slot_size"), 64 * KIB);
+	assert_int_equal(log_count(""), 0);
 	pair_close(&p);
 }
 
@@ -110,6 +130,11 @@ static void wrong_values_are_refused(void)
 		{ PREFIX "SLOT_SIZE", "18014398509482048k", "16" },
 		{ PREFIX "SLOT_COUNT", "3", "1048576" },
 		{ PREFIX "SLOT_ALIGN", "96", "power of two" },
+		{ PREFIX "FLUSH_DELAY", "10000001", "microseconds" },
+		{ PREFIX "STATS_INTERVAL", "1m", "86400" },
+		{ PREFIX "UNEXPECTED_SIZE", "1025g", "1024g" },
+		{ PREFIX "UNEXPECTED_COUNT", "0", "1 to 1g" },
+		{ PREFIX "VERBS_DEVICE", "mlx5_0,mlx5_1", "63 characters" },
 	};
 
 	for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -123,6 +148,29 @@ static void wrong_values_are_refused(void)
 		assert_logged(cases[i].allowed);
 		unsetenv(cases[i].name);
 	}
+}
+
+static void long_text_is_refused_and_a_key_is_not_shown(void)
+{
+	char text[1025] = "";
+	struct node node;
+
+	memset(text, 'x', 1023);
+	setenv(PREFIX "AUTH_KEY", text, 1);
+	node_open(&node, NULL);
+	node_close(&node);
+
+	text[1023] = 'x';
+	setenv(PREFIX "AUTH_KEY", text, 1);
+	assert_returns(node_try_open(&node, NULL), -FI_EINVAL);
+	assert_logged("1023 characters");
+	assert_int_equal(log_count("xxx"), 0);
+	unsetenv(PREFIX "AUTH_KEY");
+
+	text[512] = '\0';
+	setenv(PREFIX "IFACE", text, 1);
+	assert_returns(node_try_open(&node, NULL), -FI_EINVAL);
+	assert_logged("511 characters");
 }
 
 static void unknown_name_is_warned_of_with_the_nearest(void)
@@ -227,8 +275,10 @@ int main(int argc, char **argv)
 	static const struct test tests[] = {
 		TEST(sizes_in_every_form),
 		TEST(lists_in_every_form),
+		TEST(default_links_in_every_form),
 		TEST(empty_means_the_default),
 		TEST(wrong_values_are_refused),
+		TEST(long_text_is_refused_and_a_key_is_not_shown),
 		TEST(unknown_name_is_warned_of_with_the_nearest),
 		TEST(link_that_cannot_start_needs_a_stand_in),
 		TEST(progress_thread_runs_where_it_is_told),

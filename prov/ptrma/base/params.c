@@ -13,7 +13,6 @@
 #include <unistd.h>
 
 #define PREFIX "FI_PTRMA_"
-#define DEFAULT_LINKS "shm,verbs,tcp"
 
 const char *const ptrma_link_names[PTRMA_LINK_COUNT] = { "self", "shm", "tcp", "verbs", "psm2" };
 
@@ -28,9 +27,10 @@ static int index_of(const char *word, const char *const *words, size_t count)
 
 static bool set_links(struct ptrma_params *params, char *text)
 {
+	static const enum ptrma_link_id usual[] = { PTRMA_LINK_SHM, PTRMA_LINK_VERBS,
+						    PTRMA_LINK_TCP };
 	unsigned int seen = 1U << PTRMA_LINK_SELF;
 
-	params->links_named = strcmp(text, DEFAULT_LINKS) != 0;
 	for (const char *item; (item = ptrma_parse_item(&text));) {
 		int id = index_of(item, ptrma_link_names, PTRMA_LINK_COUNT);
 
@@ -40,6 +40,8 @@ static bool set_links(struct ptrma_params *params, char *text)
 			params->links[params->link_count++] = (enum ptrma_link_id)id;
 		seen |= 1U << id;
 	}
+	params->links_named = params->link_count != count_of(usual) ||
+			      memcmp(params->links, usual, sizeof(usual)) != 0;
 	return true;
 }
 
@@ -188,7 +190,7 @@ static const struct param {
 	const char *fallback; /* NULL: the field stays zero */
 	const char *meaning, *allowed;
 } table[] = {
-	{ "links", set_links, DEFAULT_LINKS, "The links to try for each peer, in order",
+	{ "links", set_links, "shm,verbs,tcp", "The links to try for each peer, in order",
 	  "a list of shm, verbs, psm2, tcp and self" },
 	{ "shm_paths", set_shm_paths, "mapped,ring,copy,doorbell",
 	  "The shm paths that this process may take as an origin; doorbell is always the last resort",
@@ -310,7 +312,9 @@ static int read_one(struct ptrma_params *params, const struct param *param)
 	if (!value)
 		value = "";
 	if (set_text(copy, sizeof(copy), value)) {
-		text = ptrma_parse_trim(copy);
+		text = param->set == set_auth_key || param->set == set_stats
+			       ? ptrma_parse_trim(copy)
+			       : ptrma_parse_trim_list(copy);
 		if (!*text && !param->fallback)
 			return 0;
 		if (!*text) {

@@ -11,20 +11,31 @@
 
 #define SPACE " \t\r\n"
 
-char *ptrma_parse_trim(char *text)
+static char *trim(char *text, const char *tail)
 {
 	for (;;) {
 		size_t len;
 
 		text += strspn(text, SPACE);
 		len = strlen(text);
-		while (len && strchr(SPACE, text[len - 1]))
+		while (len && strchr(tail, text[len - 1]))
 			text[--len] = '\0';
-		if (len < 2 || !strchr("\"'", text[0]) || text[len - 1] != text[0])
+		if (len < 2 || !strchr("\"'", text[0]) ||
+		    strchr(text + 1, text[0]) != text + len - 1)
 			return text;
 		text[len - 1] = '\0';
 		text++;
 	}
+}
+
+char *ptrma_parse_trim(char *text)
+{
+	return trim(text, SPACE);
+}
+
+char *ptrma_parse_trim_list(char *text)
+{
+	return trim(text, "," SPACE);
 }
 
 char *ptrma_parse_item(char **rest)

@@ -10,6 +10,8 @@
 
 /* Strips white space and enclosing quotes, in place. */
 char *ptrma_parse_trim(char *text);
+/* And trailing commas. */
+char *ptrma_parse_trim_list(char *text);
 
 /* The next item of a list separated by commas or white space, cut out in place; NULL at the end. */
 char *ptrma_parse_item(char **rest);
