@@ -163,6 +163,19 @@ static void region_holds_its_key_counter_and_domain(void)
 	node_close(&node);
 }
 
+static void queue_past_the_limit_is_refused(void)
+{
+	struct fid_cq *cq;
+	struct node node;
+
+	node_open(&node, NULL);
+	assert_returns(
+		fi_cq_open(node.domain, &(struct fi_cq_attr){ .size = (1 << 24) + 1 }, &cq, NULL),
+		-FI_EINVAL);
+	assert_logged("16777216");
+	node_close(&node);
+}
+
 static void malformed_registration_is_refused(void)
 {
 	uint64_t words[2];
@@ -330,6 +343,7 @@ int main(int argc, char **argv)
 		TEST(malformed_name_is_not_inserted),
 		TEST(objects_in_use_do_not_close),
 		TEST(region_holds_its_key_counter_and_domain),
+		TEST(queue_past_the_limit_is_refused),
 		TEST(malformed_registration_is_refused),
 		TEST(endpoint_needs_enabling),
 		TEST(endpoint_closes_with_operations_in_flight),

@@ -55,6 +55,7 @@ static void events_keep_type_length_and_order(void)
 		assert_int_equal(type, 100 + i);
 		assert_bytes(got, sent, lens[i]);
 	}
+	assert_returns(fi_eq_write(eq, 100, sent, MIB + 1, 0), -FI_EMSGSIZE);
 	assert_eq_empty(eq);
 	free(sent);
 	CLOSE(eq);

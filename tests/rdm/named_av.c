@@ -141,6 +141,19 @@ static void reader_needs_a_name_that_exists(void)
 	node_close(&node);
 }
 
+static void count_past_the_limit_is_refused(void)
+{
+	struct base_opts opts = named(0);
+	struct fi_av_attr attr = { .name = opts.av_name, .count = (1 << 30) + 1 };
+	struct fid_av *av;
+	struct node node;
+
+	base_open(&node, &(struct base_opts){ .caps = FI_SHARED_AV });
+	assert_returns(fi_av_open(node.domain, &attr, &av, NULL), -FI_EINVAL);
+	assert_logged("2^30");
+	node_close(&node);
+}
+
 /* Long names that differ only at the end. */
 static void names_keep_vectors_apart(void)
 {
@@ -253,6 +266,7 @@ int main(int argc, char **argv)
 		OVER(LINKS, address_changes_hands_under_another_process),
 		OVER(ONCE, reader_changes_nothing),
 		OVER(ONCE, reader_needs_a_name_that_exists),
+		OVER(ONCE, count_past_the_limit_is_refused),
 		OVER(ONCE, names_keep_vectors_apart),
 		OVER(LINKS, vector_outlives_its_creator_and_leaves_nothing),
 		OVER(ONCE, processes_insert_at_once),

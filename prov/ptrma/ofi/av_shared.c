@@ -109,8 +109,7 @@ static int fetch(struct ptrma_domain *domain, struct ptrma_shared_av *shared,
 static int create(struct ptrma_domain *domain, struct ptrma_shared_av *shared,
 		  const struct ptrma_unix_address *address, size_t count)
 {
-	size_t capacity =
-		ptrma_round_up(ptrma_min(ptrma_max(count, MIN_CAPACITY), MAX_CAPACITY), 2);
+	size_t capacity = ptrma_round_up(ptrma_max(count, MIN_CAPACITY), 2);
 	int fd = PTRMA_FD(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)), ret;
 
 	if (fd < 0 || bind(fd, (const struct sockaddr *)&address->sun, address->len) ||
@@ -135,11 +134,15 @@ static int create(struct ptrma_domain *domain, struct ptrma_shared_av *shared,
 int ptrma_shared_av_open(struct ptrma_domain *domain, const struct fi_av_attr *attr,
 			 struct ptrma_shared_av **out)
 {
-	struct ptrma_shared_av *shared = sodium_init() < 0 ? NULL : malloc(sizeof(*shared));
 	const struct timespec pause = ptrma_timespec(PTRMA_MS);
 	struct ptrma_unix_address address;
+	struct ptrma_shared_av *shared;
 	int ret = -EADDRINUSE;
 
+	if (attr->count > MAX_CAPACITY)
+		return PTRMA_FAIL(FI_EINVAL, AV,
+				  "a named address vector holds at most 2^30 entries");
+	shared = sodium_init() < 0 ? NULL : malloc(sizeof(*shared));
 	if (!shared)
 		return -FI_ENOMEM;
 	*shared = (struct ptrma_shared_av){ .fd = -1, .listener = { hand_out, -1 } };

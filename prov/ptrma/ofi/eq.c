@@ -19,7 +19,7 @@ struct event {
 static int add_event(struct ptrma_eq *eq, uint32_t type, const void *bytes, size_t len, int error,
 		     size_t limit)
 {
-	struct event *event = len < PTRMA_MIB ? malloc(sizeof(*event) + len) : NULL;
+	struct event *event = malloc(sizeof(*event) + len);
 	bool fits;
 
 	if (!event)
@@ -54,6 +54,9 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size
 
 	if (!eq->writable)
 		return PTRMA_FAIL(FI_EOPNOTSUPP, EQ, "the EQ was opened without FI_WRITE");
+	if (len > PTRMA_MIB)
+		return PTRMA_FAIL(FI_EMSGSIZE, EQ, "an event has at most 1 MiB, not %zu bytes",
+				  len);
 	ret = add_event(eq, type, buf, len, 0, eq->limit);
 	return ret ? ret : (ssize_t)len;
 }
