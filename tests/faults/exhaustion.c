@@ -27,6 +27,7 @@ static atomic_bool blamed;
 	X(malloc, 0, ENOMEM, true)              \
 	X(calloc, 0, ENOMEM, true)              \
 	X(realloc, 0, ENOMEM, true)             \
+	X(reallocarray, 0, ENOMEM, true)        \
 	X(aligned_alloc, 0, ENOMEM, true)       \
 	X(posix_memalign, ENOMEM, ENOMEM, true) \
 	X(strdup, 0, ENOMEM, true)              \
@@ -39,6 +40,7 @@ static atomic_bool blamed;
 	X(pthread_create, EAGAIN, EAGAIN, true) \
 	X(memfd_create, -1, EMFILE, true)       \
 	X(open, -1, EMFILE, true)               \
+	X(fopen, 0, EMFILE, true)               \
 	X(socket, -1, EMFILE, true)             \
 	X(accept4, -1, EMFILE, true)            \
 	X(eventfd, -1, EMFILE, true)            \
@@ -60,14 +62,22 @@ static atomic_bool blamed;
 
 CALLS(DEFINE_HOOK)
 
+/* libfabric has only FI_ENODATA for fi_getinfo(), and a caller sees only that it was hung up on. */
+static bool tells_of_a_lack(long ret)
+{
+	return ret == -FI_ENOMEM || ret == -FI_EMFILE || ret == -FI_ENOSPC || ret == -FI_ENODATA ||
+	       ret == -FI_ECONNRESET;
+}
+
 /* One failure may explain one error. */
-#define STEP(call)                                                            \
-	do {                                                                  \
-		long ret_ = (call);                                           \
-		if (ret_ && (!failed_call || atomic_exchange(&blamed, true))) \
-			assert_returns(ret_, 0);                              \
-		if (ret_)                                                     \
-			assert_ok(call);                                      \
+#define STEP(call)                                                                              \
+	do {                                                                                    \
+		long ret_ = (call);                                                             \
+		if (ret_ &&                                                                     \
+		    (!failed_call || !tells_of_a_lack(ret_) || atomic_exchange(&blamed, true))) \
+			assert_returns(ret_, 0);                                                \
+		if (ret_)                                                                       \
+			assert_ok(call);                                                        \
 	} while (0)
 
 static const struct node_opts opts = { .caps = FI_RMA | FI_ATOMIC | FI_TAGGED };
@@ -223,6 +233,7 @@ static void fail_each_call(enum config_id id, void (*use)(void))
 	partner_region = (struct region){ .len = LEN };
 	region_open(&partner_region, &partner);
 	CALLS(INSTALL_HOOK)
+	assert_true(real_calloc && real_mmap && real_pthread_create && real_socket);
 	descriptors = descriptor_count();
 	do {
 		failed_call = NULL;

@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 #include "sandbox.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,10 +56,39 @@ void enter_namespaces(int flags)
 		assert_int_equal(mount("none", "/", "none", MS_REC | MS_PRIVATE, NULL), 0);
 }
 
+static void leave_at_once(int status, void *arg)
+{
+	_exit(status);
+}
+
+pid_t fork_into_pid_namespace(void)
+{
+	pid_t pid;
+
+	assert_int_equal(unshare(CLONE_NEWPID), 0);
+	/* LeakSanitizer would need a new process, or look in a /proc that is not the child's. */
+	on_exit(leave_at_once, NULL);
+	fflush(NULL);
+	pid = fork();
+	assert_true(pid >= 0);
+	if (!pid)
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+	return pid;
+}
+
+static void install_filter(struct sock_filter *filter, size_t count)
+{
+	const struct sock_fprog program = { count, filter };
+
+	assert_int_equal(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+	assert_int_equal(
+		syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program),
+		0);
+}
+
 void forbid_calls(const int *numbers, size_t count, int error)
 {
 	struct sock_filter filter[count + 3];
-	const struct sock_fprog program = { COUNT_OF(filter), filter };
 
 	filter[0] = (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
 						 offsetof(struct seccomp_data, nr));
@@ -67,10 +98,21 @@ void forbid_calls(const int *numbers, size_t count, int error)
 	filter[count + 1] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
 	filter[count + 2] =
 		(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error);
-	assert_int_equal(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-	assert_int_equal(
-		syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program),
-		0);
+	install_filter(filter, COUNT_OF(filter));
+}
+
+void forbid_family(int family)
+{
+	struct sock_filter filter[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_socket, 0, 3),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, family, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EAFNOSUPPORT),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	install_filter(filter, COUNT_OF(filter));
 }
 
 void shell(const char *format, ...)

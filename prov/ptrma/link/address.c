@@ -53,8 +53,9 @@ bool ptrma_address_is_local(const union ptrma_address *address)
 	int fd = socket(address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	bool local;
 
+	/* With no descriptor to ask by, let the next step fail, which names that cause. */
 	if (fd < 0)
-		return false;
+		return errno == EMFILE || errno == ENFILE;
 	ptrma_address_set_port(&any_port, 0);
 	local = !bind(fd, &any_port.any, ptrma_address_len(address));
 	close(fd);

@@ -188,14 +188,43 @@ static int listen_on_inet(struct ptrma_station *station, const struct ptrma_addr
 		   : 0;
 }
 
-/* One wildcard socket serves both families if it is IPv6. */
-static void choose_wildcard(const struct ptrma_addresses *named, struct ptrma_addresses *where)
+static bool has_ipv6(const struct ptrma_addresses *addresses)
 {
-	*where = (struct ptrma_addresses){ .count = 1, .at[0].v6.sin6_family = AF_INET };
-	for (size_t i = 0; i < named->count; i++) {
-		if (named->at[i].any.sa_family == AF_INET6)
-			where->at[0].any.sa_family = AF_INET6;
+	for (size_t i = 0; i < addresses->count; i++) {
+		if (addresses->at[i].any.sa_family == AF_INET6)
+			return true;
 	}
+	return false;
+}
+
+/* A sandbox can refuse the sockets, and leave the interfaces their addresses. */
+static bool ipv6_is_forbidden(void)
+{
+	int fd = PTRMA_FD(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
+	bool forbidden = fd < 0 && (errno == EAFNOSUPPORT || errno == EPERM || errno == EACCES);
+
+	ptrma_fd_close(&fd);
+	return forbidden;
+}
+
+static int discover(const char *iface, int family, struct ptrma_addresses *found)
+{
+	int ret = ptrma_addresses_discover(iface, family, found);
+
+	if (ret || family != AF_UNSPEC || !has_ipv6(found) || !ipv6_is_forbidden())
+		return ret;
+	PTRMA_WARN(
+		EP_CTRL,
+		"IPv6 sockets are refused, so only IPv4 is used; to get it back, allow AF_INET6");
+	return ptrma_addresses_discover(iface, AF_INET, found);
+}
+
+/* One wildcard socket serves both families if it is IPv6. */
+static struct ptrma_addresses wildcard_for(const struct ptrma_addresses *named)
+{
+	return (struct ptrma_addresses){ .count = 1,
+					 .at[0].v6.sin6_family =
+						 has_ipv6(named) ? AF_INET6 : AF_INET };
 }
 
 /* Listens, and puts the addresses in the name. `asked` is the user's socket address, or NULL. */
@@ -208,8 +237,7 @@ static int open_inet(struct ptrma_station *station, const union ptrma_address *a
 	if (asked && !ptrma_address_is_wildcard(asked)) {
 		named.at[named.count++] = *asked;
 	} else {
-		ret = ptrma_addresses_discover(iface, asked ? asked->any.sa_family : AF_UNSPEC,
-					       &named);
+		ret = discover(iface, asked ? asked->any.sa_family : AF_UNSPEC, &named);
 		if (ret)
 			return ret;
 	}
@@ -219,7 +247,7 @@ static int open_inet(struct ptrma_station *station, const union ptrma_address *a
 		return 0;
 	where = named;
 	if (!*iface && (!asked || ptrma_address_is_wildcard(asked)))
-		choose_wildcard(&named, &where);
+		where = wildcard_for(&named);
 	ptrma_address_set_port(&where.at[0], asked ? ptrma_address_port(asked) : 0);
 	ret = listen_on_inet(station, &where);
 	if (ret)
