@@ -288,6 +288,35 @@ static void waits_for_slow_answers_go_to_sleep_at_once(void)
 	pair_close(&p);
 }
 
+/* Or each answer would wait for the target's lease to lapse, and so be slow again. */
+static void wait_without_polls_rings_a_target_that_has_stopped_polling(void)
+{
+	const uint64_t writes = 8;
+	struct fi_cq_data_entry entry;
+	uint64_t by_ring, doorbells;
+
+	config_use(&configs[CONFIG_RING]);
+	pair_open(&p, 8, &opts);
+	/* Until the stop catches it with a lease, which the path then shows. */
+	do {
+		assert_pair_works(&p);
+		peer_stop(&p.target);
+		by_ring = ops_on(&p.origin, "shm", "ring");
+		doorbells = stat_of(&p.origin, "doorbells");
+		for (uint64_t i = 0; i < writes; i++) {
+			assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, p.key, NULL));
+			assert_returns(fi_cq_sread(p.origin.tx_cq, &entry, 1, NULL, 20),
+				       -FI_EAGAIN);
+		}
+		doorbells = stat_of(&p.origin, "doorbells") - doorbells;
+		peer_continue(&p.target);
+		await(&p.origin, writes);
+	} while (ops_on(&p.origin, "shm", "ring") - by_ring < writes);
+	/* A wait that is preempted until its deadline does not get as far as sleeping. */
+	assert_in_range(doorbells, writes / 2, writes);
+	pair_close(&p);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
@@ -296,6 +325,7 @@ int main(int argc, char **argv)
 		TEST(copy_path_needs_one_call_and_an_atomic_two),
 		TEST(tcp_needs_no_allocation_and_one_write_each_way),
 		TEST(waits_for_slow_answers_go_to_sleep_at_once),
+		TEST(wait_without_polls_rings_a_target_that_has_stopped_polling),
 	};
 
 	return run_plain(argc, argv, tests, COUNT_OF(tests));

@@ -186,9 +186,13 @@ static void begin_wait(struct ptrma_progress *progress, struct ptrma_wait *wait,
 
 static bool sleep_in_wait(struct ptrma_engine *engine, const struct ptrma_wait *wait)
 {
-	bool answer_due = engine->outstanding;
-	bool in_time = ptrma_cond_wait(wait->cond, &engine->lock, wait->deadline);
+	bool answer_due = engine->outstanding, in_time;
 
+	ptrma_for_each_link (&engine->env, link) {
+		if (answer_due && link->ops->nudge)
+			link->ops->nudge(link);
+	}
+	in_time = ptrma_cond_wait(wait->cond, &engine->lock, wait->deadline);
 	if (answer_due && ptrma_now() - wait->began >= SLOW_ANSWER)
 		engine->progress.slow_answers = wait->slow_before + 1;
 	return in_time;

@@ -198,6 +198,8 @@ struct ptrma_link_ops {
 	/* Reports what has arrived; true if there was anything. */
 	bool (*poll)(struct ptrma_link *link, uint64_t now);
 	void (*attend)(struct ptrma_link *link, enum ptrma_attention attention);
+	/* Answers are due, and the caller is about to sleep instead of polling for them. */
+	void (*nudge)(struct ptrma_link *link);
 	/* Called once by the progress thread, which lives as long as the domain. */
 	void (*thread_started)(struct ptrma_link *link);
 	/* The process exits with the domain open, and its endpoints have sent their last. */

@@ -124,14 +124,28 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE bool ptrma_shm_receive(struct shm_conn *shm)
 }
 
 /* Otherwise the answer would wait until the peer's lease lapses. */
+static void nudge(struct shm_conn *shm)
+{
+	shm->nudge_at = 0;
+	if (shm_peer_polls(shm))
+		ring_doorbell(shm);
+}
+
 static void nudge_if_late(struct shm_conn *shm, uint64_t now)
 {
-	if (shm->nudge_at == NUDGE_UNTIMED) {
+	if (shm->nudge_at == NUDGE_UNTIMED)
 		shm->nudge_at = now + NUDGE_AFTER;
-	} else if (now >= shm->nudge_at) {
-		shm->nudge_at = 0;
-		if (shm_peer_polls(shm))
-			ring_doorbell(shm);
+	else if (now >= shm->nudge_at)
+		nudge(shm);
+}
+
+void ptrma_shm_nudge(struct ptrma_link *link)
+{
+	struct shm_conn *shm;
+
+	ptrma_list_for_each (&shm_link_of(link)->active, shm, poll_node) {
+		if (shm->nudge_at)
+			nudge(shm);
 	}
 }
 

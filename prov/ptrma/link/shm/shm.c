@@ -266,6 +266,7 @@ const struct ptrma_link_ops ptrma_shm_ops = {
 	.frame_path = shm_frame_path,
 	.poll = ptrma_shm_poll,
 	.attend = ptrma_shm_attend,
+	.nudge = ptrma_shm_nudge,
 	.thread_started = shm_thread_started,
 	.publish = ptrma_shm_publish,
 	.withdraw = ptrma_shm_withdraw,

@@ -60,7 +60,8 @@ struct shm_conn {
 	struct shm_board *board; /* the peer's, as are the next three */
 	struct ptrma_stripes *stripes;
 	char *heap;
-	size_t heap_len;
+	size_t heap_len,
+		heap_backed; /* how much is mapped, and how much the file is known to have */
 
 	pid_t pid;
 	int mem_fd;
@@ -104,6 +105,7 @@ void ptrma_shm_commit(struct ptrma_conn *conn, size_t len);
 void ptrma_shm_flush(struct ptrma_conn *conn);
 bool ptrma_shm_receive(struct shm_conn *shm);
 bool ptrma_shm_poll(struct ptrma_link *link, uint64_t now);
+void ptrma_shm_nudge(struct ptrma_link *link);
 void ptrma_shm_attend(struct ptrma_link *link, enum ptrma_attention attention);
 void ptrma_shm_activate(struct shm_conn *shm);
 void ptrma_shm_stop_polling(struct shm_conn *shm);
