@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* Two hosts, as network namespaces, and a network between them that loses, cuts and resets. */
+#include <netinet/in.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "../support/pair.h"
 #include "../support/sandbox.h"
@@ -184,6 +186,37 @@ static void partition_that_lasts_ends_in_errors(void)
 	check_lasting_partition(partition);
 }
 
+/* Two domains of one process, which differ in nothing else, meet the same partition. */
+static void timeout_decides_who_outlives_a_partition(void)
+{
+	struct fi_cq_err_entry entry;
+	struct node hasty;
+	uint64_t word;
+	fi_addr_t addr;
+
+	open_hosts("3600");
+	setenv("FI_PTRMA_TIMEOUT", "1", 1);
+	node_open(&hasty, NULL);
+	addr = node_insert(&hasty, &p.target.name);
+	assert_ok(fi_read(hasty.ep, &word, 8, NULL, addr, 0, p.key, NULL));
+	await(&hasty, 1);
+	assert_pair_works(&p);
+
+	partition();
+	/* With this head start it would fail first, if one limit held for both. */
+	post_increments(10);
+	assert_returns(fi_cq_sread(p.origin.tx_cq, &entry, 1, NULL, 300), -FI_EAGAIN);
+	assert_ok(fi_read(hasty.ep, &word, 8, NULL, addr, 0, p.key, NULL));
+	await_entry(&hasty, NULL, FI_ETIMEDOUT);
+	assert_cq_empty(p.origin.tx_cq);
+	heal();
+	await(&p.origin, 10);
+	add_u64(p.model, 10);
+	assert_int_equal(stat_of(&p.origin, "connections"), 1);
+	node_close(&hasty);
+	close_hosts();
+}
+
 static void lose_answers(void)
 {
 	treat_answers("drop");
@@ -232,6 +265,85 @@ static void reset_fails_what_is_under_way_and_no_more(void)
 	assert_fail(1, FI_ECONNRESET);
 	heal();
 	assert_pair_works(&p);
+	close_hosts();
+}
+
+/* Of the origin's one connection. */
+static unsigned int own_port(void)
+{
+	for (int fd = 0; fd < 1024; fd++) {
+		struct sockaddr_in addr = { 0 };
+		socklen_t len = sizeof(addr);
+
+		if (getpeername(fd, (struct sockaddr *)&addr, &len) || addr.sin_family != AF_INET)
+			continue;
+		assert_int_equal(getsockname(fd, (struct sockaddr *)&addr, &len), 0);
+		return ntohs(addr.sin_port);
+	}
+	fail_test("the origin has no connection");
+}
+
+/* A new connection is let through, so that a request that was sent again would be applied. */
+static void reset_connection_after(size_t bytes)
+{
+	char rule[128];
+
+	snprintf(rule, sizeof(rule), "tcp sport %u quota over %zu bytes reject with tcp reset",
+		 own_port(), bytes);
+	treat_requests(rule);
+}
+
+static void atomic_that_was_applied_before_a_reset_is_not_repeated(void)
+{
+	uint64_t one = 1, fetched = 0, word;
+	char rule[64];
+
+	open_hosts("30");
+	assert_pair_works(&p);
+	snprintf(rule, sizeof(rule), "tcp dport %u tcp flags & rst == 0 drop", own_port());
+	treat_answers(rule);
+	assert_ok(fi_fetch_atomic(p.ep, &one, 1, NULL, &fetched, NULL, p.addr, 0, p.key, FI_UINT64,
+				  FI_SUM, NULL));
+	do
+		peer_read(&p.target, &word, p.region.base, sizeof(word));
+	while (word == load_u64(p.model));
+	add_u64(p.model, 1);
+	assert_cq_empty(p.origin.tx_cq);
+
+	reset_connection_after(0);
+	assert_fail(1, FI_ECONNRESET);
+	assert_int_equal(fetched, 0);
+	pair_read(&p, 0, 8);
+	assert_pair_works(&p);
+	close_hosts();
+}
+
+/* The put is two requests. The first gets through, and the second is cut in the middle. */
+static void reset_in_a_bulk_put_fails_it_and_what_follows(void)
+{
+	static uint8_t data[LARGE], seen[LARGE];
+	size_t arrived = 0;
+
+	open_hosts("30");
+	assert_pair_works(&p);
+	for (size_t i = 0; i < LARGE; i++)
+		data[i] = ~p.model[i];
+	reset_connection_after(LARGE / 4 * 3);
+	/* Or the reset could come before the increment is posted. */
+	peer_stop(&p.target);
+	assert_ok(fi_write(p.ep, data, LARGE, NULL, p.addr, 0, p.key, NULL));
+	post_increments(1);
+	peer_continue(&p.target);
+	assert_fail(2, FI_ECONNRESET);
+
+	pair_read(&p, LARGE - 8, 8);
+	peer_read(&p.target, seen, p.region.base, LARGE);
+	while (arrived < LARGE && seen[arrived] == data[arrived])
+		arrived++;
+	assert_in_range(arrived, LARGE / 2 + 1, LARGE / 4 * 3);
+	memcpy(p.model, data, arrived);
+	assert_region(&p.region);
+	pair_write(&p, 0, LARGE);
 	close_hosts();
 }
 
@@ -330,10 +442,13 @@ int main(int argc, char **argv)
 		TEST(lost_packets_change_nothing),
 		TEST(partition_that_heals_only_delays),
 		TEST(partition_that_lasts_ends_in_errors),
+		TEST(timeout_decides_who_outlives_a_partition),
 		TEST(operation_whose_answer_is_lost_is_not_repeated),
 		TEST(host_that_vanishes_with_a_request_ends_in_errors),
 		TEST(first_contact_times_out_naming_the_address),
 		TEST(reset_fails_what_is_under_way_and_no_more),
+		TEST(atomic_that_was_applied_before_a_reset_is_not_repeated),
+		TEST(reset_in_a_bulk_put_fails_it_and_what_follows),
 		TEST(stopped_peer_with_a_full_socket_is_waited_for),
 		TEST(others_are_reached_during_a_partition),
 		TEST(decoy_addresses_are_passed_over),

@@ -211,8 +211,9 @@ static void idlers_do_not_keep_a_member_out(void)
 
 static int call_target(struct pair *p)
 {
-	struct listeners listeners = listeners_of(&p->target, AF_INET);
+	struct listeners listeners = listeners_of(&p->target, AF_UNSPEC);
 
+	assert_int_equal(listeners.count, 1);
 	return connect_to(&listeners.at[0]);
 }
 
@@ -231,6 +232,48 @@ static void idler_is_hung_up_on(void)
 	close(fd);
 	assert_pair_works(&p);
 	pair_close(&p);
+}
+
+/* On a Unix socket nothing else ends the wait, since the caller may be a member that is stopped. */
+static void check_oldest_idler(void)
+{
+	int idlers[MAX_STRANGERS + 1];
+	struct listeners listeners;
+	struct pair p;
+	char byte;
+
+	pair_open(&p, 8, NULL);
+	listeners = listeners_of(&p.target, AF_UNSPEC);
+	for (size_t i = 0; i < COUNT_OF(idlers); i++)
+		idlers[i] = connect_to(&listeners.at[0]);
+	assert_int_equal(recv(idlers[0], &byte, 1, 0), 0);
+	assert_int_equal(poll(&(struct pollfd){ .fd = idlers[1], .events = POLLIN }, 1, 0), 0);
+	assert_pair_works(&p);
+	for (size_t i = 0; i < COUNT_OF(idlers); i++)
+		close(idlers[i]);
+	pair_close(&p);
+}
+
+static void oldest_idler_gives_way_to_the_next(void)
+{
+	on_shm_and_tcp(check_oldest_idler);
+}
+
+static void idler_of_another_user_is_hung_up_on_by_shm(void)
+{
+	struct listeners listeners;
+	struct peer target;
+	char byte;
+	int fd;
+
+	config_use(&configs[CONFIG_COPY]);
+	peer_fork_as_nobody(&target);
+	peer_open(&target, NULL);
+	listeners = listeners_of(&target, AF_UNIX);
+	fd = connect_to(&listeners.at[0]);
+	assert_int_equal(recv(fd, &byte, 1, 0), 0);
+	close(fd);
+	peer_exit(&target);
 }
 
 static void receive_greeting(int fd, uint8_t *greeting)
@@ -264,15 +307,38 @@ static int intercept_call(struct pair *p)
 	return fd;
 }
 
-static void another_version_is_refused_naming_both(void)
+/* The same on shm, where our socket takes the place of an endpoint that has closed. */
+static int intercept_shm_call(struct pair *p)
+{
+	int listener = socket(AF_UNIX, SOCK_STREAM, 0), fd;
+	struct listeners listeners;
+	struct peer wrapped;
+	struct node former;
+
+	node_open(&former, NULL);
+	peer_wrap(&wrapped, &former);
+	listeners = listeners_of(&wrapped, AF_UNIX);
+	node_close(&former);
+	/* One of the two is the origin's, and still taken. */
+	assert_int_equal(listeners.count, 2);
+	assert_true(!bind(listener, &listeners.at[0].sa, listeners.at[0].len) ||
+		    !bind(listener, &listeners.at[1].sa, listeners.at[1].len));
+	assert_int_equal(listen(listener, 1), 0);
+	assert_ok(fi_read(p->ep, NULL, 0, NULL, node_insert(&p->origin, &wrapped.name), 0, 0, p));
+	fd = accept(listener, NULL, NULL);
+	close(listener);
+	return fd;
+}
+
+static void check_another_version(void)
 {
 	uint8_t greeting[GREETING_SIZE] = MAGIC "\x4d";
 	struct pair p;
 	int fd;
 
-	config_use(&configs[CONFIG_TCP4]);
+	log_forget();
 	pair_open(&p, 8, NULL);
-	fd = intercept_call(&p);
+	fd = config == &configs[CONFIG_TCP4] ? intercept_call(&p) : intercept_shm_call(&p);
 	send_greeting(fd, greeting);
 	await_entry(&p.origin, &p, FI_EKEYREJECTED);
 	assert_int_equal(log_count("version 77, and this process version 1"), 1);
@@ -283,9 +349,15 @@ static void another_version_is_refused_naming_both(void)
 	receive_greeting(fd, greeting);
 	assert_memory_equal(greeting, MAGIC "\1", 6);
 	assert_int_equal(log_count("version 77, and this process version 1"), 2);
+	assert_int_equal(recv(fd, greeting, 1, 0), 0);
 	close(fd);
 	assert_pair_works(&p);
 	pair_close(&p);
+}
+
+static void another_version_is_refused_naming_both(void)
+{
+	on_shm_and_tcp(check_another_version);
 }
 
 static void overheard_handshake_is_of_no_use(void)
@@ -336,6 +408,8 @@ int main(int argc, char **argv)
 		TEST(garbage_changes_nothing),
 		TEST(idlers_do_not_keep_a_member_out),
 		TEST(idler_is_hung_up_on),
+		TEST(oldest_idler_gives_way_to_the_next),
+		TEST(idler_of_another_user_is_hung_up_on_by_shm),
 		TEST(another_version_is_refused_naming_both),
 		TEST(overheard_handshake_is_of_no_use),
 	};

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* A member is killed. Nobody hangs, and nobody touches what a dead writer left half done. */
+#include <stdlib.h>
+
 #include "calls.h"
 
 #define EOWNERDEAD_RETURN (-FI_PTRMA_EOWNERDEAD)
@@ -91,6 +93,41 @@ static void waiter_that_recovers_is_granted(void)
 	release(0);
 	assert_ok(outcome(2, LOCK));
 	release(2);
+	team_close();
+}
+
+/* In one window the network holds and shm waits, and in the other the reverse. */
+static void stopped_holder_and_waiter_are_not_taken_for_dead(void)
+{
+	static const size_t holders[] = { 1, 2 }, waiters[] = { 4, 3 };
+
+	setenv("FI_PTRMA_TIMEOUT", "1", 1);
+	team_open(6, &(struct team_opts){ .windows = 2 });
+	for (window = 0; window < 2; window++) {
+		hold(holders[window], EXCLUSIVE);
+		enqueue(waiters[window], EXCLUSIVE);
+		peer_stop(member(holders[window]));
+		peer_stop(member(waiters[window]));
+	}
+	sleep_ms(1500);
+
+	for (window = 0; window < 2; window++) {
+		assert_state(target, EXCLUSIVE, 1, 1);
+		enqueue(0, SHARED);
+		peer_continue(member(holders[window]));
+		put(holders[window], target, 0, 1);
+		release(holders[window]);
+		/* The waiter is granted the lock while it is still stopped. */
+		await_state(target, EXCLUSIVE, 1, 1);
+		peer_continue(member(waiters[window]));
+		assert_ok(outcome(waiters[window], LOCK));
+		put(waiters[window], target, 1, 2);
+		release(waiters[window]);
+		assert_ok(outcome(0, LOCK));
+		assert_int_equal(read_word(target, 0), 1);
+		assert_int_equal(read_word(target, 1), 2);
+		release(0);
+	}
 	team_close();
 }
 
@@ -394,6 +431,7 @@ int main(int argc, char **argv)
 		OVER(EVERY, dead_reader_is_released),
 		OVER(EVERY, dead_writer_fails_those_who_wait),
 		OVER(EVERY, waiter_that_recovers_is_granted),
+		OVER(MIXED, stopped_holder_and_waiter_are_not_taken_for_dead),
 		OVER(SEVERAL, dead_writer_is_reported_before_its_data_is_touched),
 		OVER(EVERY, requests_fail_until_one_recovers),
 		OVER(SEVERAL, new_lock_or_close_may_replace_the_unlock),

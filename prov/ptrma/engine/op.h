@@ -43,6 +43,7 @@ struct ptrma_op {
 	uint64_t frames, answered;
 	unsigned int moving; /* transfers by RDMA in flight, which begin at `fetched` */
 	bool unmoved;	     /* one was refused, so the rest goes by frames */
+	bool triggered;	     /* its poster may be the progress thread */
 	bool held;	     /* it takes no place in the transmit queue */
 	void *epoch;	     /* the upper layer's, as is the ticket */
 	uint64_t ticket;

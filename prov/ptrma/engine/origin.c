@@ -222,7 +222,7 @@ void ptrma_post(struct ptrma_peer *peer, struct ptrma_op *op)
 	if (!peer->conn || peer->must_introduce) {
 		ptrma_peer_wake(peer);
 	} else {
-		ptrma_origin_send(peer, CALLER_PATIENCE);
+		ptrma_origin_send(peer, op->triggered ? 0 : CALLER_PATIENCE);
 		if (!gathers || origin->unsent || peer->conn->out.left)
 			ptrma_peer_flush(peer);
 		else if (peer->unflushed)

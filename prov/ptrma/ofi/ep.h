@@ -109,6 +109,7 @@ static inline void ptrma_side_begin(struct ptrma_side *tx, struct ptrma_port *po
 				    struct ptrma_op *op, bool triggered)
 {
 	op->owner = tx;
+	op->triggered = triggered;
 	tx->outstanding++;
 	if (tx->cq && !triggered)
 		tx->cq->reserved++;

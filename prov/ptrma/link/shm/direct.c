@@ -4,29 +4,46 @@
 
 #include "link/shm/shm.h"
 
+#include "base/memory.h"
+
 #include <sys/mman.h>
 
 /* Past this, one copy by the kernel beats two through the ring. An atomic would take it two. */
 #define RING_MAX (8 * PTRMA_KIB)
 
-/*
- * The mapping at least doubles, and so may reach past the end of the file. We touch only published
- * ranges; but a leak checker reads it all, at a fault for each word out there.
- */
-static bool reach_heap(struct shm_conn *shm, uint64_t end)
+static bool remap_heap(struct shm_conn *shm, size_t len)
 {
-	size_t len;
-	char *heap;
+	char *heap = mremap(shm->heap, shm->heap_len, len, MREMAP_MAYMOVE);
 
-	if (end <= shm->heap_len)
-		return true;
-	len = ptrma_max(end, 2 * shm->heap_len);
-	heap = mremap(shm->heap, shm->heap_len, len, MREMAP_MAYMOVE);
 	if (heap == MAP_FAILED)
 		return false;
 	shm->heap = heap;
 	shm->heap_len = len;
 	return true;
+}
+
+/*
+ * The mapping doubles if it can, and no more: a leak checker reads it all, at a fault for each word
+ * past the end of the file. `end` is only the peer's word, and we would fault out there too.
+ */
+PTRMA_OUT_OF_LINE static bool extend_heap(struct shm_conn *shm, uint64_t end)
+{
+	size_t needed = ptrma_round_up(end, ptrma_page_size());
+
+	if (needed < end)
+		return false;
+	if (needed > shm->heap_len && !remap_heap(shm, ptrma_max(needed, 2 * shm->heap_len)) &&
+	    !remap_heap(shm, needed))
+		return false;
+	if (!ptrma_memory_usable(shm->heap + needed - 1, 1, false))
+		return false;
+	shm->heap_backed = needed;
+	return true;
+}
+
+static bool reach_heap(struct shm_conn *shm, uint64_t end)
+{
+	return end <= shm->heap_backed || extend_heap(shm, end);
 }
 
 static bool ring_is_better(const struct shm_conn *shm, const struct ptrma_access *access)
