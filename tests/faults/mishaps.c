@@ -7,7 +7,11 @@
 #include <unistd.h>
 
 #include "../support/pair.h"
+#include "../support/process.h"
 #include "../support/sandbox.h"
+
+/* Each dials several times, for a second in all, before it gives up. */
+#define CALLS 2
 
 static void do_limit_descriptors(struct node *node, void *on)
 {
@@ -26,22 +30,37 @@ static void do_limit_descriptors(struct node *node, void *on)
 	assert_int_equal(setrlimit(RLIMIT_NOFILE, &limit), 0);
 }
 
-/* A caller that is left in the backlog would wait for ever. */
+static void do_count_descriptors(struct node *node, void *count)
+{
+	*(size_t *)count = descriptor_count();
+}
+
+/* A caller that is left in the backlog would wait for ever, and keep the target's thread awake. */
 static void check_target_without_descriptors(enum config_id id)
 {
 	struct fi_cq_err_entry entry;
+	size_t before, after;
 	struct pair p;
-	int err;
 
 	config_use(&configs[id]);
 	pair_open(&p, 8, NULL);
+	peer_call(&p.target, do_count_descriptors, &before, sizeof(before));
 	peer_call(&p.target, do_limit_descriptors, &(bool){ true }, sizeof(bool));
-	assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, p.key, NULL));
-	err = cq_next(p.origin.tx_cq, &entry);
-	if (err != FI_ECONNRESET && err != FI_ECONNREFUSED)
-		fail_test("the write gave: %s", fi_strerror(err));
+	for (int i = 0; i < CALLS; i++) {
+		int err;
+
+		assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, p.key, NULL));
+		err = cq_next(p.origin.tx_cq, &entry);
+		if (err != FI_ECONNRESET && err != FI_ECONNREFUSED)
+			fail_test("the write gave: %s", fi_strerror(err));
+	}
 	assert_logged("cannot accept");
+	assert_in_range(stat_of_peer(&p.target, "wakeups"), 1, 100 * CALLS);
 	peer_call(&p.target, do_limit_descriptors, &(bool){ false }, sizeof(bool));
+	/* Its thread may still be getting rid of the last caller. */
+	do
+		peer_call(&p.target, do_count_descriptors, &after, sizeof(after));
+	while (after != before);
 	assert_pair_works(&p);
 	pair_close(&p);
 }
