@@ -365,6 +365,53 @@ static void basic_mode_uses_virtual_addresses(void)
 	pair_close(&p);
 }
 
+#define WORD_KEY 0x57ac
+
+struct word {
+	uint64_t *at;
+	struct fid_mr *mr;
+};
+
+static void do_register_word(struct node *node, void *arg)
+{
+	struct word *word = arg;
+
+	assert_ok(fi_mr_reg(node->domain, word->at, 8, FI_REMOTE_READ | FI_REMOTE_WRITE, 0,
+			    WORD_KEY, 0, &word->mr, NULL));
+}
+
+static void do_close_word(struct node *node, void *word)
+{
+	assert_ok(fi_close(&((struct word *)word)->mr->fid));
+}
+
+/* The target is a fork, and so has these words too. */
+static void stack_heap_and_static_memory_are_reached(void)
+{
+	static uint64_t in_data;
+	uint64_t on_stack, *words[] = { &on_stack, malloc(8), &in_data };
+	struct pair p;
+
+	pair_open(&p, 8, NULL);
+	p.served = true;
+	for (size_t i = 0; i < COUNT_OF(words); i++) {
+		uint64_t value = random_u64(), fetched, read, seen;
+		struct word word = { .at = words[i] };
+
+		peer_call(&p.target, do_register_word, &word, sizeof(word));
+		assert_ok(fi_write(p.ep, &value, 8, NULL, p.addr, 0, WORD_KEY, NULL));
+		assert_ok(fi_fetch_atomic(p.ep, &value, 1, NULL, &fetched, NULL, p.addr, 0,
+					  WORD_KEY, FI_UINT64, FI_SUM, NULL));
+		assert_ok(fi_read(p.ep, &read, 8, NULL, p.addr, 0, WORD_KEY, NULL));
+		await(&p.origin, 3);
+		peer_read(&p.target, &seen, word.at, 8);
+		assert_true(fetched == value && read == 2 * value && seen == read);
+		peer_call(&p.target, do_close_word, &word, sizeof(word));
+	}
+	pair_close(&p);
+	free(words[1]);
+}
+
 struct everything {
 	struct fid_mr *mr;
 	void *forbidden;
@@ -441,6 +488,7 @@ int main(int argc, char **argv)
 		TEST(every_key_is_valid),
 		TEST(many_overlapping_regions),
 		TEST(basic_mode_uses_virtual_addresses),
+		TEST(stack_heap_and_static_memory_are_reached),
 		TEST(whole_address_space),
 	};
 
