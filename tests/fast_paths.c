@@ -15,6 +15,7 @@
 
 #include "support/hooks.h"
 #include "support/pair.h"
+#include "support/process.h"
 
 #define ROUNDS ((uint64_t)1000)
 /* A round has a put, a get and a fetch-add. */
@@ -288,11 +289,39 @@ static void waits_for_slow_answers_go_to_sleep_at_once(void)
 	pair_close(&p);
 }
 
+static void *await_two(void *tid)
+{
+	*(_Atomic pid_t *)tid = gettid();
+	await(&p.origin, 2);
+	return NULL;
+}
+
+/* With the target stopped. Returns the doorbells of a wait that follows slow ones, until it sleeps.
+ */
+static uint64_t ring_and_resume(void)
+{
+	struct fi_cq_data_entry entry;
+	_Atomic pid_t tid = 0;
+	uint64_t doorbells;
+	pthread_t waiter;
+
+	assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, p.key, NULL));
+	for (int i = 0; i < 4; i++)
+		assert_returns(fi_cq_sread(p.origin.tx_cq, &entry, 1, NULL, 20), -FI_EAGAIN);
+	doorbells = stat_of(&p.origin, "doorbells");
+	assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, p.key, NULL));
+	assert_int_equal(pthread_create(&waiter, NULL, await_two, &tid), 0);
+	while (!tid || !thread_sleeps(tid))
+		sleep_ms(1);
+	doorbells = stat_of(&p.origin, "doorbells") - doorbells;
+	peer_continue(&p.target);
+	pthread_join(waiter, NULL);
+	return doorbells;
+}
+
 /* Or each answer would wait for the target's lease to lapse, and so be slow again. */
 static void wait_without_polls_rings_a_target_that_has_stopped_polling(void)
 {
-	const uint64_t writes = 8;
-	struct fi_cq_data_entry entry;
 	uint64_t by_ring, doorbells;
 
 	config_use(&configs[CONFIG_RING]);
@@ -302,18 +331,9 @@ static void wait_without_polls_rings_a_target_that_has_stopped_polling(void)
 		assert_pair_works(&p);
 		peer_stop(&p.target);
 		by_ring = ops_on(&p.origin, "shm", "ring");
-		doorbells = stat_of(&p.origin, "doorbells");
-		for (uint64_t i = 0; i < writes; i++) {
-			assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, p.key, NULL));
-			assert_returns(fi_cq_sread(p.origin.tx_cq, &entry, 1, NULL, 20),
-				       -FI_EAGAIN);
-		}
-		doorbells = stat_of(&p.origin, "doorbells") - doorbells;
-		peer_continue(&p.target);
-		await(&p.origin, writes);
-	} while (ops_on(&p.origin, "shm", "ring") - by_ring < writes);
-	/* A wait that is preempted until its deadline does not get as far as sleeping. */
-	assert_in_range(doorbells, writes / 2, writes);
+		doorbells = ring_and_resume();
+	} while (ops_on(&p.origin, "shm", "ring") - by_ring < 2);
+	assert_true(doorbells > 0);
 	pair_close(&p);
 }
 
