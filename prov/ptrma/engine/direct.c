@@ -216,6 +216,32 @@ enum ptrma_step ptrma_direct_pull(struct ptrma_peer *peer, struct ptrma_op *op)
 	return PTRMA_STEP_WAIT;
 }
 
+/*
+ * False leaves it to the general path, which tries again and names the error. So a failure must
+ * not count twice: bytes may be copied again, and an aligned element is written whole or not at
+ * all.
+ */
+PTRMA_OUT_OF_LINE static bool copy_at_once(struct piece *piece, enum ptrma_kind kind)
+{
+	if (!ptrma_kind_is_atomic(kind))
+		return !move_bytes(piece, kind == PTRMA_KIND_WRITE);
+	return piece->len == ptrma_datatype_size(piece->operands.datatype) &&
+	       !(piece->view.address & (piece->len - 1)) && !apply(piece, 0);
+}
+
+static bool map_at_once(const struct ptrma_view *view, enum ptrma_kind kind,
+			const struct ptrma_operands *operands, size_t len)
+{
+	bool atomic = ptrma_kind_is_atomic(kind);
+
+	if (atomic && !ptrma_stripes_lock(view->stripes, view->address, len, view->holder, 0))
+		return false;
+	ptrma_kind_apply(kind, operands, view->local, len);
+	if (atomic)
+		ptrma_stripes_unlock(view->stripes, view->address, len);
+	return true;
+}
+
 enum ptrma_step ptrma_apply_at_once(struct ptrma_peer *peer, enum ptrma_kind kind,
 				    const struct ptrma_access *access,
 				    const struct ptrma_operands *operands)
@@ -230,15 +256,17 @@ enum ptrma_step ptrma_apply_at_once(struct ptrma_peer *peer, enum ptrma_kind kin
 		return conn->ops->rdma ? PTRMA_STEP_WAIT : PTRMA_STEP_FRAMES;
 	if (!conn->ops->direct_begin(conn, access, &view))
 		return PTRMA_STEP_FRAMES;
-	done = view.local && ptrma_list_empty(&peer->origin.ops) &&
-	       (!ptrma_kind_is_atomic(kind) ||
-		ptrma_stripes_lock(view.stripes, view.address, access->len, view.holder, 0));
-	if (done) {
-		ptrma_kind_apply(kind, operands, view.local, access->len);
-		if (ptrma_kind_is_atomic(kind))
-			ptrma_stripes_unlock(view.stripes, view.address, access->len);
-		ptrma_stats_count(conn->stats, view.path, kind, access->len);
+	if (!ptrma_list_empty(&peer->origin.ops)) {
+		done = false;
+	} else if (__builtin_expect(view.local != NULL, 1)) {
+		done = map_at_once(&view, kind, operands, access->len);
+	} else {
+		struct piece piece = { conn, view, *operands, access->len };
+
+		done = copy_at_once(&piece, kind);
 	}
+	if (done)
+		ptrma_stats_count(conn->stats, view.path, kind, access->len);
 	conn->ops->direct_end(conn);
 	return done ? PTRMA_STEP_DONE : PTRMA_STEP_WAIT;
 }
