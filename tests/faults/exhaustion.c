@@ -3,16 +3,20 @@
  * Each call of the provider for memory, a mapping, a thread or a descriptor fails in turn. The step
  * that it belongs to gives an error or does without, succeeds when repeated, and leaves nothing.
  */
+#include <arpa/inet.h>
 #include <errno.h>
 #include <rdma/fi_tagged.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 
 #include "../support/hooks.h"
 #include "../support/pair.h"
 #include "../support/process.h"
+#include "../support/sandbox.h"
 
 #define KEY 0x55
 #define WINDOW_KEY 0x56
@@ -283,12 +287,49 @@ static void window_with_the_default_links(void)
 	fail_each_call(CONFIG_DEFAULT, use_a_window);
 }
 
+/* With one port for a whole job, a neighbour listens where the other host's endpoint would. */
+static void failed_call_does_not_make_another_host_this_one(void)
+{
+	const struct node_opts by_address = { .addr_format = FI_SOCKADDR_IN, .host = "0.0.0.0" };
+	struct sockaddr_in *remote = (struct sockaddr_in *)partner.name.bytes;
+	/* At first none fails, so that every later turn makes the same calls. */
+	long turn = -1;
+	fi_addr_t addr;
+
+	enter_namespaces(CLONE_NEWNET);
+	shell("ip link set lo up");
+	unsetenv("FI_PTRMA_IFACE");
+	peer_fork(&partner);
+	peer_open(&partner, &by_address);
+	assert_int_equal(listeners_of(&partner, AF_INET).at[0].in.sin_addr.s_addr, INADDR_ANY);
+	CALLS(INSTALL_HOOK)
+	node_open(&node, &by_address);
+	addr = node_insert(&node, &partner.name);
+	assert_ok(finished(node.tx_cq, fi_read(node.ep, NULL, 0, NULL, addr, 0, 0, NULL)));
+
+	assert_int_equal(inet_pton(AF_INET, "192.0.2.1", &remote->sin_addr), 1);
+	addr = node_insert(&node, &partner.name);
+	do {
+		failed_call = NULL;
+		calls_left = turn++;
+		assert_true(finished(node.tx_cq,
+				     fi_read(node.ep, NULL, 0, NULL, addr, 0, 0, NULL)) < 0);
+		calls_left = -1;
+	} while (failed_call || !turn);
+	node_close(&node);
+	peer_exit(&partner);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
-		TEST(origin_on_mapped_memory), TEST(origin_on_private_memory),
-		TEST(origin_over_tcp),	       TEST(target_over_shm),
-		TEST(target_over_tcp),	       TEST(window_with_the_default_links),
+		TEST(origin_on_mapped_memory),
+		TEST(origin_on_private_memory),
+		TEST(origin_over_tcp),
+		TEST(target_over_shm),
+		TEST(target_over_tcp),
+		TEST(window_with_the_default_links),
+		TEST(failed_call_does_not_make_another_host_this_one),
 	};
 
 	return run_plain(argc, argv, tests, COUNT_OF(tests));

@@ -47,19 +47,17 @@ bool ptrma_address_is_loopback(const union ptrma_address *address)
 			      : ntohl(address->v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
 }
 
-bool ptrma_address_is_local(const union ptrma_address *address)
+int ptrma_address_check_local(const union ptrma_address *address)
 {
 	union ptrma_address any_port = *address;
-	int fd = socket(address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	bool local;
+	int fd = socket(address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), ret;
 
-	/* With no descriptor to ask by, let the next step fail, which names that cause. */
 	if (fd < 0)
-		return errno == EMFILE || errno == ENFILE;
+		return errno == EMFILE || errno == ENFILE ? -ptrma_errno() : -EHOSTUNREACH;
 	ptrma_address_set_port(&any_port, 0);
-	local = !bind(fd, &any_port.any, ptrma_address_len(address));
+	ret = bind(fd, &any_port.any, ptrma_address_len(address)) ? -EHOSTUNREACH : 0;
 	close(fd);
-	return local;
+	return ret;
 }
 
 bool ptrma_address_towards(const union ptrma_address *remote, union ptrma_address *local)
@@ -203,7 +201,9 @@ static bool add_named(struct ptrma_addresses *found, const struct ifaddrs *list,
 	if (inet_pton(AF_INET, item, &v4.v4.sin_addr) == 1 ||
 	    inet_pton(AF_INET6, item, &v6.v6.sin6_addr) == 1) {
 		address = strchr(item, ':') ? v6 : v4;
-		exists = ptrma_address_is_local(&address) && !ptrma_address_is_wildcard(&address);
+		/* If that cannot be told, listening there will tell, and name the true cause. */
+		exists = ptrma_address_check_local(&address) != -EHOSTUNREACH &&
+			 !ptrma_address_is_wildcard(&address);
 		if (exists && (family == AF_UNSPEC || family == address.any.sa_family))
 			add(found, &address);
 		return exists;

@@ -27,8 +27,11 @@ uint16_t ptrma_address_port(const union ptrma_address *address);
 void ptrma_address_set_port(union ptrma_address *address, uint16_t port);
 bool ptrma_address_is_wildcard(const union ptrma_address *address);
 bool ptrma_address_is_loopback(const union ptrma_address *address);
-bool ptrma_address_is_local(const union ptrma_address *address);
 struct ptrma_address_text ptrma_address_format(const union ptrma_address *address);
+
+/* 0 for one of this host's, else -EHOSTUNREACH; another error if there is no descriptor to ask by.
+ */
+int ptrma_address_check_local(const union ptrma_address *address);
 
 /* Copies a user's sockaddr, of which `len` bytes may be read. False unless it is IPv4 or IPv6. */
 bool ptrma_address_import(union ptrma_address *address, const void *sockaddr, size_t len);

@@ -99,10 +99,10 @@ static int look_up(struct ptrma_dial *dial)
 	const struct ptrma_call call = { .credential = PTRMA_BY_USER };
 	const union ptrma_address *address = &dial->addresses.at[0];
 	union ptrma_address wildcard = { .v6.sin6_family = AF_INET };
-	int ret;
+	int ret = ptrma_address_check_local(address);
 
-	if (!ptrma_address_is_local(address))
-		return -EHOSTUNREACH;
+	if (ret)
+		return ret;
 	ret = attempt_unix(dial, ptrma_unix_for_lookup(address), &call);
 	ptrma_address_set_port(&wildcard, dial->name.port);
 	return ret == -ECONNREFUSED ? attempt_unix(dial, ptrma_unix_for_lookup(&wildcard), &call)

@@ -102,7 +102,7 @@ int ptrma_info_set_addresses(struct fi_info *info, const char *node, const char 
 		return set_placeholder(info);
 	if (!known(&ends.source))
 		ret = choose_source(family, &ends);
-	else if (!ptrma_address_is_local(&ends.source))
+	else if (ptrma_address_check_local(&ends.source))
 		ret = PTRMA_FAIL(FI_ENODATA, CORE, "%s is no address of this host",
 				 ptrma_address_format(&ends.source).text);
 	if (ret)
