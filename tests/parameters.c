@@ -14,8 +14,9 @@
 
 static void sizes_in_every_form(void)
 {
-	static const char *const forms[] = { "32768",  "32k",	 "32K",	    "32 KiB",
-					     "0x8000", " 32k\r", "\"32k\"", "\"32k\",\r" };
+	static const char *const forms[] = { "32768",	"32k",	      "32K",
+					     "32 KiB",	"0x8000",     " 32k\r",
+					     "\"32k\"", "\"32k\",\r", "\"\"32k\"\"" };
 
 	for (size_t i = 0; i < COUNT_OF(forms); i++) {
 		struct node node;

@@ -121,9 +121,9 @@ static void cpu_lists(void **state)
 static void trimming(void **state)
 {
 	char examples[][2][16] = {
-		{ "", "" },	    { " \t\r\n", "" }, { " a b ", "a b" },
-		{ "\"a\"", "a" },   { "''", "" },      { " \" 'a' \" ", "a" },
-		{ "\"a'", "\"a'" }, { "'", "'" },      { "a'b'", "a'b'" },
+		{ "", "" },	    { " \t\r\n", "" },	    { " a b ", "a b" }, { "\"a\"", "a" },
+		{ "''", "" },	    { " \" 'a' \" ", "a" }, { "\"a'", "\"a'" }, { "'", "'" },
+		{ "a'b'", "a'b'" }, { "'bob's'", "bob's" }, { "a,", "a," },
 	};
 
 	for (size_t i = 0; i < count_of(examples); i++)

@@ -11,8 +11,18 @@
 
 #define SPACE " \t\r\n"
 
-static char *trim(char *text, const char *tail)
+/* In "a","b" the first quote ends an item, and is no partner of the last. */
+static bool opens_an_item(const char *text)
 {
+	const char *end = strchr(text + 1, text[0]);
+
+	return end[1] && strchr("," SPACE, end[1]);
+}
+
+static char *trim(char *text, bool list)
+{
+	const char *tail = list ? "," SPACE : SPACE;
+
 	for (;;) {
 		size_t len;
 
@@ -20,8 +30,8 @@ static char *trim(char *text, const char *tail)
 		len = strlen(text);
 		while (len && strchr(tail, text[len - 1]))
 			text[--len] = '\0';
-		if (len < 2 || !strchr("\"'", text[0]) ||
-		    strchr(text + 1, text[0]) != text + len - 1)
+		if (len < 2 || !strchr("\"'", text[0]) || text[len - 1] != text[0] ||
+		    (list && opens_an_item(text)))
 			return text;
 		text[len - 1] = '\0';
 		text++;
@@ -30,12 +40,12 @@ static char *trim(char *text, const char *tail)
 
 char *ptrma_parse_trim(char *text)
 {
-	return trim(text, SPACE);
+	return trim(text, false);
 }
 
 char *ptrma_parse_trim_list(char *text)
 {
-	return trim(text, "," SPACE);
+	return trim(text, true);
 }
 
 char *ptrma_parse_item(char **rest)

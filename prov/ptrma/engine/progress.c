@@ -189,7 +189,7 @@ static bool sleep_in_wait(struct ptrma_engine *engine, const struct ptrma_wait *
 	bool answer_due = engine->outstanding, in_time;
 
 	ptrma_for_each_link (&engine->env, link) {
-		if (answer_due && link->ops->nudge)
+		if (link->ops->nudge)
 			link->ops->nudge(link);
 	}
 	in_time = ptrma_cond_wait(wait->cond, &engine->lock, wait->deadline);

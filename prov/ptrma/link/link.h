@@ -198,7 +198,7 @@ struct ptrma_link_ops {
 	/* Reports what has arrived; true if there was anything. */
 	bool (*poll)(struct ptrma_link *link, uint64_t now);
 	void (*attend)(struct ptrma_link *link, enum ptrma_attention attention);
-	/* Answers are due, and the caller is about to sleep instead of polling for them. */
+	/* The caller is about to sleep, instead of polling for the answers that are due. */
 	void (*nudge)(struct ptrma_link *link);
 	/* Called once by the progress thread, which lives as long as the domain. */
 	void (*thread_started)(struct ptrma_link *link);
