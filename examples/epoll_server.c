@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A server that sleeps in its own epoll loop. One wait set gives it a single descriptor for a CQ,
- * on which requests arrive, and a counter of the writes into its memory. Beside that it watches a
+ * A server that sleeps in its own epoll loop. It watches the descriptors of a CQ, on which
+ * requests arrive, and of a counter of the writes into its memory. Beside those it watches a
  * descriptor of its own: a socket to the forked client, which tells it when to stop.
  *
  * usage: epoll_server
@@ -26,7 +26,6 @@
 static struct fi_info *info;
 static struct fid_fabric *fabric;
 static struct fid_domain *domain;
-static struct fid_wait *set;
 static struct fid_av *av;
 static struct fid_cq *cq;
 static struct fid_cntr *writes;
@@ -64,13 +63,11 @@ static void find_provider(void)
 
 static void open_endpoint(void)
 {
-	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_CONTEXT, .wait_obj = FI_WAIT_SET };
-	struct fi_cntr_attr cntr_attr = { .wait_obj = FI_WAIT_SET };
+	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_CONTEXT, .wait_obj = FI_WAIT_FD };
+	struct fi_cntr_attr cntr_attr = { .wait_obj = FI_WAIT_FD };
 
 	CHECK(fi_fabric(info->fabric_attr, &fabric, NULL));
 	CHECK(fi_domain(fabric, info, &domain, NULL));
-	CHECK(fi_wait_open(fabric, &(struct fi_wait_attr){ .wait_obj = FI_WAIT_FD }, &set));
-	cq_attr.wait_set = cntr_attr.wait_set = set;
 	CHECK(fi_cq_open(domain, &cq_attr, &cq, NULL));
 	CHECK(fi_cntr_open(domain, &cntr_attr, &writes, NULL));
 	CHECK(fi_av_open(domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &av, NULL));
@@ -87,7 +84,6 @@ static void close_endpoint(void)
 	CHECK(fi_close(&av->fid));
 	CHECK(fi_close(&writes->fid));
 	CHECK(fi_close(&cq->fid));
-	CHECK(fi_close(&set->fid));
 	CHECK(fi_close(&domain->fid));
 	CHECK(fi_close(&fabric->fid));
 	fi_freeinfo(info);
@@ -148,12 +144,20 @@ static void watch(int epoll, int fd)
 	CHECK_SYSTEM(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event));
 }
 
-/* Sleeps until the set or the socket has news. True if it is the socket: the client has left. */
+static int descriptor_of(struct fid *fid)
+{
+	int fd;
+
+	CHECK(fi_control(fid, FI_GETWAIT, &fd));
+	return fd;
+}
+
+/* Sleeps until a descriptor has news. True if it is the socket: the client has left. */
 static bool doze(int epoll, int sock)
 {
-	struct fid *fids[] = { &set->fid };
+	struct fid *fids[] = { &cq->fid, &writes->fid };
 	struct epoll_event event;
-	int ret = fi_trywait(fabric, fids, 1);
+	int ret = fi_trywait(fabric, fids, 2);
 
 	/* Something came in since the last look, so it is not safe to sleep. */
 	if (ret == -FI_EAGAIN)
@@ -168,14 +172,14 @@ static bool doze(int epoll, int sock)
 static void run_server(int sock)
 {
 	static uint64_t request, total;
-	int epoll = epoll_create1(EPOLL_CLOEXEC), set_fd;
+	int epoll = epoll_create1(EPOLL_CLOEXEC);
 	bool left = false, confirmed = false;
 	struct fid_mr *mr;
 	uint64_t sum = 0;
 
 	CHECK_SYSTEM(epoll);
-	CHECK(fi_control(&set->fid, FI_GETWAIT, &set_fd));
-	watch(epoll, set_fd);
+	watch(epoll, descriptor_of(&cq->fid));
+	watch(epoll, descriptor_of(&writes->fid));
 	watch(epoll, sock);
 	CHECK(fi_mr_reg(domain, &total, sizeof(total), FI_REMOTE_WRITE, 0, TOTAL_KEY, 0, &mr,
 			NULL));

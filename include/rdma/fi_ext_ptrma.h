@@ -41,7 +41,8 @@ extern "C" {
 /* An exclusive holder of the lock died, and the data may be half written. Linux's EOWNERDEAD. */
 #define FI_PTRMA_EOWNERDEAD 130
 
-#define FI_PTRMA_CLASS_WIN (FI_PROV_SPECIFIC | 0x7077U)
+/* The top bit marks a provider's own class. */
+#define FI_PTRMA_CLASS_WIN 0x80007077U
 
 struct fid_ptrma_win;
 

@@ -13,6 +13,8 @@
 #include <rdma/fi_rma.h>
 #include <stdbool.h>
 
+#include "deprecated.h"
+
 #define API_VERSION FI_VERSION(1, 17)
 
 /* The limits that fi_ptrma(7) states. */

@@ -3,7 +3,8 @@
 #ifndef TESTS_UNIT_H
 #define TESTS_UNIT_H
 
-#include <rdma/fabric.h>
+#include "base/util.h"
+
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>

@@ -3,7 +3,8 @@
 #ifndef PTRMA_BASE_LIST_H
 #define PTRMA_BASE_LIST_H
 
-#include <rdma/fabric.h>
+#include "base/util.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 

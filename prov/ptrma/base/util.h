@@ -3,13 +3,23 @@
 #ifndef PTRMA_BASE_UTIL_H
 #define PTRMA_BASE_UTIL_H
 
+#include <rdma/fabric.h>
 #include <stdatomic.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 #include <time.h>
 
 _Static_assert(sizeof(void *) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 	       "wire formats and shared segments are those of a little-endian 64-bit machine");
+
+/* libfabric's headers have these two before 2.0. */
+#ifndef container_of
+#define container_of(ptr, type, member) ((type *)((char *)(ptr)-offsetof(type, member)))
+#endif
+#ifndef count_of
+#define count_of(array) (sizeof(array) / sizeof((array)[0]))
+#endif
 
 #define PTRMA_KIB ((size_t)1024)
 #define PTRMA_MIB (1024 * PTRMA_KIB)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/domain.h"
 
+#include "ofi/deprecated.h"
 #include "ofi/eq.h"
 #include "ofi/info.h"
 #include "ofi/trigger.h"

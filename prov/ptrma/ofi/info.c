@@ -2,6 +2,7 @@
 #include "ofi/info.h"
 
 #include "base/log.h"
+#include "ofi/deprecated.h"
 #include "ofi/ep.h"
 
 #include <stdlib.h>
