@@ -3,6 +3,8 @@
 #ifndef PTRMA_BASE_LOG_H
 #define PTRMA_BASE_LOG_H
 
+#include "base/util.h"
+
 #include <errno.h>
 #include <rdma/providers/fi_log.h>
 
