@@ -28,6 +28,7 @@ package_table() {
 		test   util-linux      command:setpriv       util-linux (unshare, nsenter, setpriv)
 		test   mount           command:mount         mount
 		test   gfortran        command:gfortran      gfortran
+		test   g++             command:c++           a C++ compiler
 		test   spin            command:spin          the Spin model checker
 		suites libcoarrays-openmpi-dev  command:cafrun  OpenCoarrays for Open MPI, with its tests
 		verbs  libibverbs-dev     header:infiniband/verbs.h  libibverbs, with headers

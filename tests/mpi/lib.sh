@@ -41,9 +41,15 @@ use_openmpi() {
 	messages=false windows=osc/rdma
 }
 
-use_ompi4() {
+# Sets mpirun and mpicc to the system's Open MPI, and system_major to its version, if there is one.
+find_system_openmpi() {
 	mpirun=$(openmpi_mpirun) || true
 	mpicc=${mpirun%mpirun*}mpicc${mpirun##*mpirun}
+	system_major=$(openmpi_major "$mpirun") || true
+}
+
+use_ompi4() {
+	find_system_openmpi
 	use_openmpi 4 --mca plm_rsh_agent ||
 		lacks "Open MPI 4 (Debian: openmpi-bin libopenmpi-dev)"
 }
@@ -62,7 +68,12 @@ use_ompi4rdma() {
 }
 
 use_ompi5() {
-	[ -n "${PTRMA_OMPI5_PREFIX-}" ] || lacks "Open MPI 5, named by PTRMA_OMPI5_PREFIX"
+	if [ -z "${PTRMA_OMPI5_PREFIX-}" ]; then
+		find_system_openmpi
+		use_openmpi 5 --prtemca plm_ssh_agent ||
+			lacks "Open MPI 5, as the system's or named by PTRMA_OMPI5_PREFIX"
+		return
+	fi
 	mpirun=$PTRMA_OMPI5_PREFIX/bin/mpirun
 	mpicc=$PTRMA_OMPI5_PREFIX/bin/mpicc
 	# conda-forge's wrapper names a compiler that its package does not bring.
@@ -112,6 +123,18 @@ use_ompi5lib() {
 use_mpichlib() {
 	use_mpich
 	windows=library
+}
+
+# The system's Open MPI of either version, for which its mpi4py and NWChem are built.
+# use_ompi [WORD]: as ompi4WORD or ompi5WORD.
+use_ompi() {
+	find_system_openmpi
+	[[ $system_major == [45] ]] || lacks "Open MPI (Debian: openmpi-bin libopenmpi-dev)"
+	PTRMA_OMPI5_PREFIX='' "use_ompi$system_major${1-}"
+}
+
+use_ompilib() {
+	use_ompi lib
 }
 
 # Each place_HOSTS sets launcher, the command before the job's options.
