@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Parameters are understood as people type them, refused when wrong, and all documented. */
+#include <arpa/inet.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
@@ -9,14 +10,15 @@
 
 #include "support/pair.h"
 #include "support/process.h"
+#include "support/sandbox.h"
 
 #define PREFIX "FI_PTRMA_"
 
 static void sizes_in_every_form(void)
 {
-	static const char *const forms[] = { "32768",	"32k",	      "32K",
-					     "32 KiB",	"0x8000",     " 32k\r",
-					     "\"32k\"", "\"32k\",\r", "\"\"32k\"\"" };
+	static const char *const forms[] = { "32768",	    "32k",	"32K",	   "32 KiB",
+					     "0x8000",	    " 32k\r",	"\"32k\"", "\"32k\",\r",
+					     "\"\"32k\"\"", "0.03125M", "32,768",  "3.2768e4" };
 
 	for (size_t i = 0; i < COUNT_OF(forms); i++) {
 		struct node node;
@@ -30,8 +32,9 @@ static void sizes_in_every_form(void)
 
 static void lists_in_every_form(void)
 {
-	static const char *const forms[] = { "TCP",   " tcp , shm ", "tcp,",
-					     "'tcp'", "'tcp,shm',",  "\"tcp\", \"shm\"" };
+	static const char *const forms[] = { "TCP",	   " tcp , shm ",    "tcp,",
+					     "'tcp'",	   "'tcp,shm',",     "\"tcp\", \"shm\"",
+					     "^shm,verbs", "'^SHM, ^verbs'", "^ verbs,shm" };
 
 	config_use(&configs[CONFIG_TCP4]);
 	for (size_t i = 0; i < COUNT_OF(forms); i++) {
@@ -60,6 +63,79 @@ static void default_links_in_every_form(void)
 		assert_int_equal(log_count(""), 0);
 		pair_close(&p);
 	}
+}
+
+/* Nobody has asked for verbs here, so it may be missing. */
+static void exclusions_leave_the_other_defaults(void)
+{
+	struct pair p;
+
+	setenv(PREFIX "LINKS", "^tcp", 1);
+	setenv(PREFIX "SHM_PATHS", "^ring,copy", 1);
+	pair_open(&p, 8, NULL);
+	assert_pair_works(&p);
+	assert_route(&p.origin, "shm", "doorbell");
+	assert_int_equal(listeners_of(&p.target, AF_INET).count, 0);
+	assert_int_equal(log_count(""), 0);
+	pair_close(&p);
+}
+
+/* As a bare number, this interval would outlast the watchdog. */
+static void times_take_units(void)
+{
+	char path[] = "/tmp/ptrma-interval-XXXXXX";
+	int fd = mkstemp(path);
+	struct node node;
+
+	assert_true(fd >= 0);
+	setenv(PREFIX "STATS", path, 1);
+	setenv(PREFIX "STATS_INTERVAL", "200000 us", 1);
+	setenv(PREFIX "TIMEOUT", "1.5 min", 1);
+	setenv(PREFIX "FLUSH_DELAY", "1ms", 1);
+	node_open(&node, NULL);
+	while (!lseek(fd, 0, SEEK_END))
+		sleep_ms(10);
+	node_close(&node);
+	unlink(path);
+	close(fd);
+}
+
+static void assert_listens_on(const char *iface, const char *expected)
+{
+	char text[256] = "", host[INET6_ADDRSTRLEN];
+	struct listeners found;
+	struct peer peer;
+
+	setenv(PREFIX "IFACE", iface, 1);
+	peer_fork(&peer);
+	peer_open(&peer, NULL);
+	found = listeners_of(&peer, AF_UNSPEC);
+	for (const struct listener *at = found.at; at < found.at + found.count; at++) {
+		const void *bytes = at->sa.sa_family == AF_INET ? (const void *)&at->in.sin_addr
+								: &at->in6.sin6_addr;
+
+		if (inet_ntop(at->sa.sa_family, bytes, host, sizeof(host)))
+			snprintf(text + strlen(text), sizeof(text) - strlen(text), "%s%s",
+				 *text ? " " : "", host);
+	}
+	assert_string_equal(text, expected);
+	peer_close(&peer);
+}
+
+static void interfaces_by_subnet_and_by_exclusion(void)
+{
+	enter_namespaces(CLONE_NEWNET);
+	shell("ip link set lo up");
+	config_use(&configs[CONFIG_TCP6]);
+	shell("ip link add one type veth peer name two;"
+	      "ip address add 10.1.130.7/24 dev one; ip address add 10.2.0.7/24 dev two;"
+	      "ip address add fd00:1::7/64 dev two nodad; ip link set one up; ip link set two up");
+	assert_listens_on("10.1.0.0/16", "10.1.130.7");
+	assert_listens_on("10.1.0.0/17,10.2.0.99/255.255.255.0", "10.2.0.7");
+	assert_listens_on("fd00::/16, 10.1.128.0/17", "fd00:1::7 10.1.130.7");
+	assert_listens_on("^two", "10.1.130.7");
+	assert_listens_on("^10.1.0.0/16,fd00:1::7,absent0", "10.2.0.7");
+	assert_listens_on("^one,two,::/0", "127.0.0.1");
 }
 
 static bool is_ours(const struct fi_param *param)
@@ -132,7 +208,17 @@ static void wrong_values_are_refused(void)
 		{ PREFIX "SLOT_COUNT", "3", "1048576" },
 		{ PREFIX "SLOT_ALIGN", "96", "power of two" },
 		{ PREFIX "FLUSH_DELAY", "10000001", "microseconds" },
-		{ PREFIX "STATS_INTERVAL", "1m", "86400" },
+		{ PREFIX "FLUSH_DELAY", "1min", "microseconds" },
+		{ PREFIX "TIMEOUT", "999ms", "86400" },
+		{ PREFIX "TIMEOUT", "1,500", "86400" },
+		{ PREFIX "STATS_INTERVAL", "25h", "86400" },
+		{ PREFIX "STATS_INTERVAL", "1us", "0.1" },
+		{ PREFIX "LINKS", "shm,^tcp", "leave out" },
+		{ PREFIX "LINKS", "^self", "except self" },
+		{ PREFIX "SHM_PATHS", "^doorbell", "except doorbell" },
+		{ PREFIX "IFACE", "lo,127.0.0.0/33", "10.1.0.0/16" },
+		{ PREFIX "IFACE", "lo,^lo", "leave out" },
+		{ PREFIX "IFACE", "^0.0.0.0/0,::/0", "no address" },
 		{ PREFIX "UNEXPECTED_SIZE", "1025g", "1024g" },
 		{ PREFIX "UNEXPECTED_COUNT", "0", "1 to 1g" },
 		{ PREFIX "VERBS_DEVICE", "mlx5_0,mlx5_1", "63 characters" },
@@ -148,7 +234,56 @@ static void wrong_values_are_refused(void)
 		assert_logged(cases[i].value);
 		assert_logged(cases[i].allowed);
 		unsetenv(cases[i].name);
+		config_use(config);
 	}
+}
+
+static void assert_refusal_is_told(const char *name, const char *value)
+{
+	struct fi_info *hints = node_hints(NULL), *info;
+	struct fid_domain *domain = NULL;
+	char text[512], start[128];
+	struct fid_fabric *fabric;
+	struct fid_ep *ep;
+
+	setenv(name, value, 1);
+	assert_ok(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info));
+	assert_ok(fi_fabric(info->fabric_attr, &fabric, NULL));
+	assert_true(fi_domain(fabric, info, &domain, NULL) || fi_endpoint(domain, info, &ep, NULL));
+	assert_ok(fi_ptrma_setting_error(fabric, text, sizeof(text)));
+	snprintf(start, sizeof(start), "%s=%s is refused; ", name, value);
+	assert_memory_equal(text, start, strlen(start));
+	assert_ok(fi_ptrma_setting_error(fabric, text, sizeof(PREFIX)));
+	assert_string_equal(text, PREFIX);
+	if (domain)
+		assert_ok(fi_close(&domain->fid));
+
+	unsetenv(name);
+	config_use(config);
+	assert_ok(fi_domain(fabric, info, &domain, NULL));
+	assert_returns(fi_ptrma_setting_error(fabric, text, sizeof(text)), -FI_ENOMSG);
+	assert_ok(fi_close(&domain->fid));
+	assert_ok(fi_close(&fabric->fid));
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+}
+
+static void caller_can_ask_which_setting_was_refused(void)
+{
+	struct peer holder;
+	char text[32];
+
+	setenv(PREFIX "VERBS_DEVICE", "none_0", 1);
+	assert_refusal_is_told(PREFIX "TIMEOUT", "soon");
+	assert_refusal_is_told(PREFIX "IFACE", "absent0");
+	assert_refusal_is_told(PREFIX "LINKS", "shm,verbs");
+	snprintf(text, sizeof(text), "%d", CPU_SETSIZE - 1);
+	assert_refusal_is_told(PREFIX "PROGRESS_CPU", text);
+	peer_fork(&holder);
+	peer_open(&holder, NULL);
+	snprintf(text, sizeof(text), "%u-%u", port_of(&holder), port_of(&holder));
+	assert_refusal_is_told(PREFIX "PORT_RANGE", text);
+	peer_close(&holder);
 }
 
 static void long_text_is_refused_and_a_key_is_not_shown(void)
@@ -277,8 +412,12 @@ int main(int argc, char **argv)
 		TEST(sizes_in_every_form),
 		TEST(lists_in_every_form),
 		TEST(default_links_in_every_form),
+		TEST(exclusions_leave_the_other_defaults),
+		TEST(times_take_units),
+		TEST(interfaces_by_subnet_and_by_exclusion),
 		TEST(empty_means_the_default),
 		TEST(wrong_values_are_refused),
+		TEST(caller_can_ask_which_setting_was_refused),
 		TEST(long_text_is_refused_and_a_key_is_not_shown),
 		TEST(unknown_name_is_warned_of_with_the_nearest),
 		TEST(link_that_cannot_start_needs_a_stand_in),

@@ -4,6 +4,7 @@
 #include "probe.h"
 
 #include <errno.h>
+#include <rdma/fi_errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -18,6 +19,7 @@
 #define PROVIDER_CURE                                                           \
 	"install ptrma beside libfabric, or set FI_PROVIDER_PATH=" PROVIDER_DIR \
 	"; unset FI_PROVIDER"
+#define SETTING_CURE "correct or unset it; fi_ptrma(7) lists the settings"
 
 /* The connecting side opens each trial with a link's name, and ends with none. */
 struct order {
@@ -44,7 +46,8 @@ static bool is_wanted(const struct route *route, const struct options *options)
 
 	if (options->connect && route->path)
 		return false;
-	return strcmp(route->link, "psm2") != 0 || (links && strcasestr(links, "psm2"));
+	return strcmp(route->link, "psm2") != 0 ||
+	       (links && strcasestr(links, "psm2") && !strchr(links, '^'));
 }
 
 static void report(json_t *list, const struct route *route, const struct finding *finding)
@@ -168,6 +171,8 @@ enum outcome doctor(const struct options *options)
 	struct finding finding;
 	struct place place;
 	json_t *list;
+	const char *cure = PROVIDER_CURE;
+	int refusal = 0;
 	bool found;
 
 	if (where && !meet_parse(where, options->listen, &place))
@@ -179,14 +184,23 @@ enum outcome doctor(const struct options *options)
 	else if (!list)
 		printf("libfabric %s does not find ptrma\n    cause: %s\n    cure:  %s\n",
 		       provider.libfabric, finding.cause, PROVIDER_CURE);
-	if (found)
+	if (found) {
+		refusal = probe_settings(&finding);
+		cure = refusal ? SETTING_CURE : NULL;
+	}
+	if (!list && refusal)
+		printf("a setting turns ptrma off\n    cause: %s\n    cure:  %s\n", finding.cause,
+		       cure);
+	/* A wrong value would only fail every route in turn. */
+	if (found && refusal != -FI_EINVAL)
 		outcome = options->listen ? be_listener(&place)
 					  : try_routes(options, where ? &place : NULL, list);
+	if (refusal)
+		outcome = OUTCOME_PARTIAL;
 	if (list)
 		print_json(json_pack("{si ss ss? ss? ss? so}", "version", 1, "libfabric",
 				     provider.libfabric, "provider",
 				     found ? provider.version : NULL, "cause",
-				     found ? NULL : finding.cause, "cure",
-				     found ? NULL : PROVIDER_CURE, "routes", list));
+				     cure ? finding.cause : NULL, "cure", cure, "routes", list));
 	return outcome;
 }

@@ -151,6 +151,44 @@ static pid_t fork_side(void)
 	return pid;
 }
 
+static int try_settings(char *cause, size_t room)
+{
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct fi_info *info;
+	int ret;
+
+	if (get_info(&info) || fi_fabric(info->fabric_attr, &fabric, NULL))
+		return 0;
+	ret = fi_domain(fabric, info, &domain, NULL);
+	return fi_ptrma_setting_error(fabric, cause, room) ? 0 : ret;
+}
+
+/* Any other failure is left to the routes, which know its cure. */
+int probe_settings(struct finding *finding)
+{
+	struct contact answer = { 0 };
+	int ends[2];
+	pid_t pid;
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+		return 0;
+	pid = fork_side();
+	if (!pid) {
+		answer.error = -try_settings(answer.cause, sizeof(answer.cause));
+		send(ends[1], &answer, sizeof(answer), MSG_NOSIGNAL);
+		exit(EXIT_SUCCESS);
+	}
+	close(ends[1]);
+	recv(ends[0], &answer, sizeof(answer), MSG_WAITALL);
+	close(ends[0]);
+	if (pid > 0)
+		waitpid(pid, NULL, 0);
+	snprintf(finding->cause, sizeof(finding->cause), "%s", answer.cause);
+	make_printable(finding->cause);
+	return -answer.error;
+}
+
 /* Except for the ring it makes no call while the origin works. */
 static void be_target(const struct route *route, int fd)
 {

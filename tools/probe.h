@@ -33,6 +33,9 @@ struct provider {
 /* Starts libfabric, and keeps its log for the causes. False if it does not find ptrma. */
 bool probe_provider(struct provider *provider, struct finding *finding);
 
+/* Opens a domain with the user's own settings, in a new process. The error, if one is refused. */
+int probe_settings(struct finding *finding);
+
 /* Each side is a new process, as ranks are. Both close `fd`. The target ends after the origin. */
 pid_t probe_start_target(const struct route *route, int fd);
 struct finding probe_as_origin(const struct route *route, int fd);

@@ -19,6 +19,7 @@ extern "C" {
 #endif
 
 /* Names for fi_open_ops(). */
+#define FI_PTRMA_FABRIC_OPS "ptrma_fabric_ops_1"
 #define FI_PTRMA_DOMAIN_OPS "ptrma_domain_ops_1"
 #define FI_PTRMA_EP_OPS "ptrma_ep_ops_1"
 
@@ -156,6 +157,11 @@ struct fid_ptrma_win {
 	const struct fi_ptrma_ops_win *ops;
 };
 
+struct fi_ptrma_ops_fabric {
+	size_t size;
+	int (*setting_error)(struct fid_fabric *fabric, char *buf, size_t len);
+};
+
 struct fi_ptrma_ops_domain {
 	size_t size;
 	int (*mem_alloc)(struct fid_domain *domain, size_t len, void **base);
@@ -178,6 +184,18 @@ static inline void *fi_ptrma_ops(struct fid *fid, const char *name)
 	    fi_open_ops(fid, name, 0, &ops, NULL))
 		return NULL;
 	return ops;
+}
+
+/*
+ * After fi_domain() or fi_endpoint() has failed: one line, cut to len, that names the FI_PTRMA_
+ * setting which was refused, with its value. -FI_ENOMSG if none was.
+ */
+static inline int fi_ptrma_setting_error(struct fid_fabric *fabric, char *buf, size_t len)
+{
+	const struct fi_ptrma_ops_fabric *ops =
+		(const struct fi_ptrma_ops_fabric *)fi_ptrma_ops(&fabric->fid, FI_PTRMA_FABRIC_OPS);
+
+	return ops ? ops->setting_error(fabric, buf, len) : -FI_ENOSYS;
 }
 
 /* Zeroed, page-aligned memory that peers on this host can map. Register it as usual. */

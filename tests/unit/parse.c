@@ -2,6 +2,7 @@
 /* The parsers of settings. */
 
 #include "base/parse.h"
+#include "base/util.h"
 #include "unit.h"
 
 #include <stdio.h>
@@ -50,17 +51,66 @@ static void numbers(void **state)
 static void sizes(void **state)
 {
 	static const struct example good[] = {
-		{ "65536", 65536 },  { "0x10000", 65536 },
-		{ "64k", 65536 },    { "64KB", 65536 },
-		{ "64 KiB", 65536 }, { "512b", 512 },
-		{ "2m", 2 << 20 },   { "17179869183G", UINT64_MAX << 30 },
+		{ "65536", 65536 },	  { "0x10000", 65536 },
+		{ "64k", 65536 },	  { "64KB", 65536 },
+		{ "64 KiB", 65536 },	  { "512b", 512 },
+		{ "2m", 2 << 20 },	  { "17179869183G", UINT64_MAX << 30 },
+		{ "1.5M", 3 << 19 },	  { ".5 GiB", 1 << 29 },
+		{ "1.1k", 1126 },	  { "1T", 1ULL << 40 },
+		{ "1e6", 1000000 },	  { "2.5E+06", 2500000 },
+		{ "1,000,000", 1000000 }, { "65,536", 65536 },
+		{ "1,024.5k", 1049088 },  { "1,024,", 1024 },
 	};
 	static const char *const bad[] = {
-		"", "k", "-1k", "1t", "1kk", "1ib", "1kbb", "1.5m", "1k 2", "17179869184g",
+		"",	 "k",	      "-1k",	"1p",		"1kk",
+		"1ib",	 "1kbb",      "1k 2",	"17179869184g", ".",
+		".k",	 "1e",	      "1e20",	"1e-1",		"1.5",
+		"4.096", "1.000.000", "1,5M",	"1,500M",	"0,500",
+		"1,00",	 "1000,000",  "1,0000", "0x1.8k",	"inf",
 	};
 
 	accepts(ptrma_parse_size, good, count_of(good));
 	refuses(ptrma_parse_size, bad, count_of(bad));
+}
+
+static bool duration_or_seconds(const char *text, uint64_t *value)
+{
+	return ptrma_parse_duration(text, PTRMA_SECOND, value);
+}
+
+static void durations(void **state)
+{
+	static const struct example good[] = {
+		{ "0", 0 },
+		{ "30", 30 * PTRMA_SECOND },
+		{ "0x10", 16 * PTRMA_SECOND },
+		{ "1.5", 1500 * PTRMA_MS },
+		{ "30s", 30 * PTRMA_SECOND },
+		{ "30 Seconds", 30 * PTRMA_SECOND },
+		{ "2min", 120 * PTRMA_SECOND },
+		{ "2m", 120 * PTRMA_SECOND },
+		{ "2 mins,", 120 * PTRMA_SECOND },
+		{ "1.5 min", 90 * PTRMA_SECOND },
+		{ "2ms", 2 * PTRMA_MS },
+		{ "2MS", 2 * PTRMA_MS },
+		{ "100us", 100 * PTRMA_US },
+		{ "100 \u00b5s", 100 * PTRMA_US },
+		{ "7ns", 7 },
+		{ "1e-4s", 100 * PTRMA_US },
+		{ "0.1s", 100 * PTRMA_MS },
+		{ "1h", 3600 * PTRMA_SECOND },
+		{ "1h30m", 5400 * PTRMA_SECOND },
+		{ "1 min 30 s", 90 * PTRMA_SECOND },
+		{ "1 day", 86400 * PTRMA_SECOND },
+		{ "1,000,000us", PTRMA_SECOND },
+	};
+	static const char *const bad[] = {
+		"",	  "s",	  "-1s",     "1k",  "1 2", "1min 30", "1,5s",	     "1,500",
+		"1,500s", "1:30", "1 month", "1ss", "1mi", "1e11",    "1e10s 1e10s",
+	};
+
+	accepts(duration_or_seconds, good, count_of(good));
+	refuses(duration_or_seconds, bad, count_of(bad));
 }
 
 /* 7-9 becomes 7009. */
@@ -148,9 +198,10 @@ static void list_items(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(numbers),  cmocka_unit_test(sizes),
-		cmocka_unit_test(ranges),   cmocka_unit_test(cpu_lists),
-		cmocka_unit_test(trimming), cmocka_unit_test(list_items),
+		cmocka_unit_test(numbers),    cmocka_unit_test(sizes),
+		cmocka_unit_test(durations),  cmocka_unit_test(ranges),
+		cmocka_unit_test(cpu_lists),  cmocka_unit_test(trimming),
+		cmocka_unit_test(list_items),
 	};
 
 	return run_unit_tests(tests);

@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 #include "base/params.h"
 
+#include "base/fd.h"
 #include "base/log.h"
 #include "base/parse.h"
 #include "base/util.h"
 
 #include <ctype.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +15,10 @@
 #include <unistd.h>
 
 #define PREFIX "FI_PTRMA_"
+#define DAY (86400 * PTRMA_SECOND)
+
+/* One for the process, as the environment is. Guarded by holding off forks. */
+static char last_refusal[PTRMA_REFUSAL_MAX];
 
 const char *const ptrma_link_names[PTRMA_LINK_COUNT] = { "self", "shm", "tcp", "verbs", "psm2" };
 
@@ -29,34 +35,43 @@ static bool set_links(struct ptrma_params *params, char *text)
 {
 	static const enum ptrma_link_id usual[] = { PTRMA_LINK_SHM, PTRMA_LINK_VERBS,
 						    PTRMA_LINK_TCP };
+	struct ptrma_choices choices = ptrma_parse_choices(text);
 	unsigned int seen = 1U << PTRMA_LINK_SELF;
 
-	for (const char *item; (item = ptrma_parse_item(&text));) {
+	for (const char *item; (item = ptrma_parse_choice(&choices));) {
 		int id = index_of(item, ptrma_link_names, PTRMA_LINK_COUNT);
 
-		if (id < 0)
+		if (id < 0 || (choices.excluded && id == PTRMA_LINK_SELF))
 			return false;
-		if (!(seen & (1U << id)))
+		if (!choices.excluded && !(seen & (1U << id)))
 			params->links[params->link_count++] = (enum ptrma_link_id)id;
 		seen |= 1U << id;
 	}
-	params->links_named = params->link_count != count_of(usual) ||
-			      memcmp(params->links, usual, sizeof(usual)) != 0;
+	for (size_t i = 0; choices.excluded && i < count_of(usual); i++) {
+		if (!(seen & (1U << usual[i])))
+			params->links[params->link_count++] = usual[i];
+	}
+	params->links_named =
+		!choices.excluded && (params->link_count != count_of(usual) ||
+				      memcmp(params->links, usual, sizeof(usual)) != 0);
 	return true;
 }
 
 static bool set_shm_paths(struct ptrma_params *params, char *text)
 {
 	static const char *const names[] = { "mapped", "ring", "copy", "doorbell" };
+	struct ptrma_choices choices = ptrma_parse_choices(text);
 
-	for (const char *item; (item = ptrma_parse_item(&text));) {
+	for (const char *item; (item = ptrma_parse_choice(&choices));) {
 		int bit = index_of(item, names, count_of(names));
 
 		if (bit < 0)
 			return false;
 		params->shm_paths |= 1U << bit;
 	}
-	return true;
+	if (choices.excluded)
+		params->shm_paths ^= (1U << count_of(names)) - 1;
+	return !choices.excluded || (params->shm_paths & PTRMA_SHM_DOORBELL);
 }
 
 static bool set_text(char *field, size_t size, const char *text)
@@ -120,32 +135,21 @@ static bool set_verbs_gid(struct ptrma_params *params, char *text)
 
 static bool set_timeout(struct ptrma_params *params, char *text)
 {
-	uint64_t seconds;
-
-	if (!ptrma_parse_number(text, &seconds) || !seconds || seconds > 86400)
-		return false;
-	params->timeout = seconds * PTRMA_SECOND;
-	return true;
+	return ptrma_parse_duration(text, PTRMA_SECOND, &params->timeout) &&
+	       params->timeout >= PTRMA_SECOND && params->timeout <= DAY;
 }
 
 static bool set_stats_interval(struct ptrma_params *params, char *text)
 {
-	uint64_t seconds;
-
-	if (!ptrma_parse_number(text, &seconds) || seconds > 86400)
-		return false;
-	params->stats_interval = seconds * PTRMA_SECOND;
-	return true;
+	return ptrma_parse_duration(text, PTRMA_SECOND, &params->stats_interval) &&
+	       (!params->stats_interval || params->stats_interval >= 100 * PTRMA_MS) &&
+	       params->stats_interval <= DAY;
 }
 
 static bool set_flush_delay(struct ptrma_params *params, char *text)
 {
-	uint64_t microseconds;
-
-	if (!ptrma_parse_number(text, &microseconds) || microseconds > 10000000)
-		return false;
-	params->flush_delay = microseconds * PTRMA_US;
-	return true;
+	return ptrma_parse_duration(text, PTRMA_US, &params->flush_delay) &&
+	       params->flush_delay <= 10 * PTRMA_SECOND;
 }
 
 static bool set_progress_cpu(struct ptrma_params *params, char *text)
@@ -191,13 +195,13 @@ static const struct param {
 	const char *meaning, *allowed;
 } table[] = {
 	{ "links", set_links, "shm,verbs,tcp", "The links to try for each peer, in order",
-	  "a list of shm, verbs, psm2, tcp and self" },
+	  "a list of shm, verbs, psm2, tcp and self, or ^ and those to leave out, except self" },
 	{ "shm_paths", set_shm_paths, "mapped,ring,copy,doorbell",
 	  "The shm paths that this process may take as an origin; doorbell is always the last resort",
-	  "a list of mapped, ring, copy and doorbell" },
+	  "a list of mapped, ring, copy and doorbell, or ^ and those to leave out, except doorbell" },
 	{ "iface", set_iface, NULL,
 	  "Where to listen for other hosts, in order of preference; unset, everywhere",
-	  "a list of interface names or IP addresses, up to 511 characters" },
+	  "a list of interfaces, IP addresses or subnets such as 10.1.0.0/16, or ^ and those to leave out, up to 511 characters" },
 	{ "port_range", set_port_range, NULL, "The TCP ports to choose from; unset, any",
 	  "a port or FIRST-LAST, within 1-65535" },
 	{ "verbs_device", set_verbs_device, NULL,
@@ -213,10 +217,10 @@ static const struct param {
 	  "text of up to 1023 characters" },
 	{ "timeout", set_timeout, "30",
 	  "How long a silent host is waited for, and how long a close waits for a peer",
-	  "1 to 86400 seconds" },
+	  "1 to 86400 seconds, or that with a unit, such as 2min" },
 	{ "flush_delay", set_flush_delay, "100",
 	  "How long a lock request waits for operations and the unlock to share its frame",
-	  "0 to 10000000 microseconds" },
+	  "0 to 10000000 microseconds, or that with a unit, such as 1ms" },
 	{ "progress_cpu", set_progress_cpu, NULL,
 	  "The CPUs for the progress thread; unset, those of the thread that opens the domain",
 	  "a list of CPU numbers such as 3 or 0,4-7" },
@@ -236,7 +240,7 @@ static const struct param {
 	  "Where each endpoint appends a JSON line of statistics as it closes", "a file's path" },
 	{ "stats_interval", set_stats_interval, "0",
 	  "How often each endpoint also appends its figures so far; 0 is never",
-	  "0 to 86400 seconds" },
+	  "0, or 0.1 to 86400 seconds, or that with a unit, such as 1h" },
 };
 
 void ptrma_params_define(void)
@@ -248,15 +252,44 @@ void ptrma_params_define(void)
 				table[i].fallback ? table[i].fallback : "unset");
 }
 
-/* A value as it may appear in the log: on one line, and of modest length. */
-static const char *printable(char *buf, size_t size, const char *value)
+/* Text as it may appear in the log: on one line. */
+static const char *printable(char *text)
 {
-	set_text(buf, size, value);
-	for (char *c = buf; *c; c++) {
+	for (char *c = text; *c; c++) {
 		if (iscntrl((unsigned char)*c))
 			*c = '?';
 	}
-	return buf;
+	return text;
+}
+
+static void set_refusal(const char *text)
+{
+	ptrma_fd_hold_forks();
+	set_text(last_refusal, sizeof(last_refusal), text);
+	ptrma_fd_allow_forks();
+}
+
+int ptrma_params_refuse(int code, const char *format, ...)
+{
+	char text[PTRMA_REFUSAL_MAX];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	set_refusal(printable(text));
+	return PTRMA_FAIL(code, CORE, "%s", text);
+}
+
+bool ptrma_params_last_refusal(char *buf, size_t len)
+{
+	bool any;
+
+	ptrma_fd_hold_forks();
+	any = *last_refusal;
+	set_text(buf, len, last_refusal);
+	ptrma_fd_allow_forks();
+	return any;
 }
 
 struct variable {
@@ -288,9 +321,9 @@ static void warn_unless_known(const char *entry)
 			nearest = variable_of(&table[i]);
 		}
 	}
+	set_text(shown, ptrma_min(len + 1, sizeof(shown)), entry);
 	if (least || strncmp(entry, nearest.name, len) != 0)
-		PTRMA_WARN(CORE, "%s is unknown, and ignored; the nearest is %s",
-			   printable(shown, ptrma_min(len + 1, sizeof(shown)), entry),
+		PTRMA_WARN(CORE, "%s is unknown, and ignored; the nearest is %s", printable(shown),
 			   nearest.name);
 }
 
@@ -324,15 +357,15 @@ static int read_one(struct ptrma_params *params, const struct param *param)
 		if (param->set(params, text))
 			return 0;
 	}
-	return PTRMA_FAIL(FI_EINVAL, CORE, "%s=%s is refused; allowed: %s", variable.name,
-			  param->set == set_auth_key ? "..." : printable(copy, 128, value),
-			  param->allowed);
+	return ptrma_params_refuse(FI_EINVAL, "%s=%.127s is refused; allowed: %s", variable.name,
+				   param->set == set_auth_key ? "..." : value, param->allowed);
 }
 
 int ptrma_params_read(struct ptrma_params *params)
 {
 	int ret = 0;
 
+	set_refusal("");
 	memset(params, 0, sizeof(*params));
 	params->verbs_gid = -1;
 	for (size_t i = 0; i < count_of(table); i++) {

@@ -25,6 +25,7 @@ enum ptrma_shm_path {
 	PTRMA_SHM_MAPPED = 1 << 0,
 	PTRMA_SHM_RING = 1 << 1,
 	PTRMA_SHM_COPY = 1 << 2,
+	PTRMA_SHM_DOORBELL = 1 << 3,
 };
 
 struct ptrma_params {
@@ -51,5 +52,13 @@ void ptrma_params_check_names(void);
 
 /* -FI_EINVAL, and a log line, for a wrong value. */
 int ptrma_params_read(struct ptrma_params *params);
+
+#define PTRMA_REFUSAL_MAX 512
+
+/* As PTRMA_FAIL(), for a setting that is wrong or cannot be met. The text names it and its value.
+ */
+int ptrma_params_refuse(int code, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* That text, cut to `len`. False if nothing was refused since the settings were last read. */
+bool ptrma_params_last_refusal(char *buf, size_t len);
 
 #endif

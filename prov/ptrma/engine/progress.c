@@ -5,6 +5,7 @@
 #include "base/thread.h"
 #include "engine/engine.h"
 
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -339,9 +340,10 @@ int ptrma_progress_start(struct ptrma_engine *engine)
 	ret = ptrma_thread_start(&engine->progress.thread, CPU_COUNT(cpus) ? cpus : NULL, run,
 				 engine);
 	if (ret == EINVAL && CPU_COUNT(cpus))
-		return PTRMA_FAIL(
-			FI_EINVAL, DOMAIN,
-			"FI_PTRMA_PROGRESS_CPU is refused; allowed: CPUs that this process may run on");
+		return ptrma_params_refuse(
+			FI_EINVAL,
+			"FI_PTRMA_PROGRESS_CPU=%.127s is refused; allowed: CPUs that this process may run on",
+			getenv("FI_PTRMA_PROGRESS_CPU"));
 	/* Not EAGAIN, which libfabric's users take as "call again". */
 	return ret ? PTRMA_FAIL(FI_ENOMEM, DOMAIN, "cannot start the progress thread: %s",
 				fi_strerror(ret))

@@ -178,6 +178,69 @@ static enum rank rank_of(const struct ifaddrs *entry, const union ptrma_address 
 	return is_v6(address) ? RANK_V6 : RANK_V4;
 }
 
+/* An item of FI_PTRMA_IFACE. */
+struct selector {
+	const char *interface; /* NULL for a subnet, of which an address is the smallest */
+	union ptrma_address subnet;
+	uint64_t prefix_len;
+};
+
+static const uint8_t *bytes_of(const union ptrma_address *address)
+{
+	return is_v6(address) ? address->v6.sin6_addr.s6_addr
+			      : (const uint8_t *)&address->v4.sin_addr;
+}
+
+static unsigned int bits_in(const union ptrma_address *address)
+{
+	return is_v6(address) ? 128 : 32;
+}
+
+/* "16" or "255.255.0.0". */
+static bool parse_prefix_len(const char *text, uint64_t *len)
+{
+	struct in_addr mask;
+	uint32_t hosts;
+
+	if (inet_pton(AF_INET, text, &mask) != 1)
+		return ptrma_parse_number(text, len);
+	hosts = ~ntohl(mask.s_addr);
+	*len = (uint64_t)__builtin_popcount(~hosts);
+	return !(hosts & (hosts + 1));
+}
+
+static bool parse_selector(const char *item, struct selector *selector)
+{
+	const char *slash = strchr(item, '/');
+	union ptrma_address *subnet = &selector->subnet;
+	char host[INET6_ADDRSTRLEN + 1];
+
+	snprintf(host, sizeof(host), "%.*s", (int)strcspn(item, "/"), item);
+	*selector = (struct selector){ .subnet.v6.sin6_family =
+					       strchr(host, ':') ? AF_INET6 : AF_INET };
+	if (inet_pton(subnet->any.sa_family, host, (void *)bytes_of(subnet)) != 1) {
+		selector->interface = item;
+		return !slash && *item != '^';
+	}
+	selector->prefix_len = bits_in(subnet);
+	return !slash || (parse_prefix_len(slash + 1, &selector->prefix_len) &&
+			  selector->prefix_len <= bits_in(subnet));
+}
+
+static bool selects(const struct selector *selector, const struct ifaddrs *entry)
+{
+	const uint8_t *subnet = bytes_of(&selector->subnet);
+	size_t whole = selector->prefix_len / 8, rest = selector->prefix_len % 8;
+	union ptrma_address address;
+
+	if (selector->interface)
+		return !strcasecmp(entry->ifa_name, selector->interface);
+	return ptrma_address_import(&address, entry->ifa_addr, sizeof(address)) &&
+	       is_v6(&address) == is_v6(&selector->subnet) &&
+	       !memcmp(bytes_of(&address), subnet, whole) &&
+	       (!rest || !((bytes_of(&address)[whole] ^ subnet[whole]) >> (8 - rest)));
+}
+
 static void add_all(struct ptrma_addresses *found, const struct ifaddrs *list, int family)
 {
 	union ptrma_address address;
@@ -191,16 +254,14 @@ static void add_all(struct ptrma_addresses *found, const struct ifaddrs *list, i
 }
 
 /* False if this host has no such interface or address. */
-static bool add_named(struct ptrma_addresses *found, const struct ifaddrs *list, int family,
-		      const char *item)
+static bool add_selected(struct ptrma_addresses *found, const struct ifaddrs *list, int family,
+			 const struct selector *selector)
 {
-	union ptrma_address v4 = { .v6.sin6_family = AF_INET }, v6 = { .v6.sin6_family = AF_INET6 },
-			    address;
+	union ptrma_address address = selector->subnet;
 	bool exists = false;
 
-	if (inet_pton(AF_INET, item, &v4.v4.sin_addr) == 1 ||
-	    inet_pton(AF_INET6, item, &v6.v6.sin6_addr) == 1) {
-		address = strchr(item, ':') ? v6 : v4;
+	/* The list lacks some of a host's addresses, such as 127.0.0.2. */
+	if (selector->prefix_len == bits_in(&address)) {
 		/* If that cannot be told, listening there will tell, and name the true cause. */
 		exists = ptrma_address_check_local(&address) != -EHOSTUNREACH &&
 			 !ptrma_address_is_wildcard(&address);
@@ -209,7 +270,7 @@ static bool add_named(struct ptrma_addresses *found, const struct ifaddrs *list,
 		return exists;
 	}
 	for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
-		if (strcasecmp(entry->ifa_name, item))
+		if (!selects(selector, entry))
 			continue;
 		exists = true;
 		if (usable(entry, family, &address))
@@ -218,29 +279,55 @@ static bool add_named(struct ptrma_addresses *found, const struct ifaddrs *list,
 	return exists;
 }
 
-int ptrma_addresses_discover(const char *iface, int family, struct ptrma_addresses *found)
+/* What is excluded counts as down. */
+static void exclude(struct ifaddrs *list, const struct selector *selector)
 {
-	char copy[sizeof(((struct ptrma_params *)NULL)->iface)], *rest = copy;
-	struct ifaddrs *list;
+	for (struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
+		if (selects(selector, entry))
+			entry->ifa_flags &= ~(unsigned int)IFF_UP;
+	}
+}
 
-	found->count = 0;
-	if (getifaddrs(&list))
-		return PTRMA_FAIL_ERRNO(EP_CTRL, "cannot list the network interfaces");
-	if (!*iface)
-		add_all(found, list, family);
-	snprintf(copy, sizeof(copy), "%s", iface);
+/* False if an item makes no sense. */
+static bool choose(struct ptrma_addresses *found, struct ifaddrs *list, int family, char *iface)
+{
+	struct ptrma_choices choices = ptrma_parse_choices(iface);
+	bool all = !*iface || choices.excluded;
+	struct selector selector;
+
 	/* One list may serve hosts that differ, so it is enough that some item exists. */
-	for (const char *item; (item = ptrma_parse_item(&rest));) {
-		if (!add_named(found, list, family, item))
+	for (const char *item; (item = ptrma_parse_choice(&choices));) {
+		if (!parse_selector(item, &selector))
+			return false;
+		if (choices.excluded)
+			exclude(list, &selector);
+		else if (!add_selected(found, list, family, &selector))
 			PTRMA_WARN(EP_CTRL,
 				   "FI_PTRMA_IFACE: this host has no interface or address %s",
 				   item);
 	}
+	if (all)
+		add_all(found, list, family);
+	return true;
+}
+
+int ptrma_addresses_discover(const char *iface, int family, struct ptrma_addresses *found)
+{
+	char copy[sizeof(((struct ptrma_params *)NULL)->iface)];
+	struct ifaddrs *list;
+	bool understood;
+
+	found->count = 0;
+	if (getifaddrs(&list))
+		return PTRMA_FAIL_ERRNO(EP_CTRL, "cannot list the network interfaces");
+	snprintf(copy, sizeof(copy), "%s", iface);
+	understood = choose(found, list, family, copy);
 	freeifaddrs(list);
-	if (*iface && !found->count)
-		return PTRMA_FAIL(
-			FI_EINVAL, EP_CTRL,
-			"FI_PTRMA_IFACE=%s is refused; allowed: interfaces that are up and have an address, or this host's addresses",
-			iface);
-	return 0;
+	if (understood && (found->count || !*iface))
+		return 0;
+	return ptrma_params_refuse(
+		FI_EINVAL, "FI_PTRMA_IFACE=%.255s is refused; %s", iface,
+		understood
+			? "it selects no address of this host on an interface that is up"
+			: "allowed: a list of interfaces, IP addresses or subnets such as 10.1.0.0/16, or ^ and those to leave out");
 }

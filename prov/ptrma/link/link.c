@@ -3,6 +3,8 @@
 
 #include "base/log.h"
 
+#include <stdlib.h>
+
 #define SHM_NEEDS "; it needs memfd_create, spare descriptors and a file size limit above 17 MiB"
 
 /* NULL: configure left it out. */
@@ -40,6 +42,7 @@ static int open_link(struct ptrma_link_env *env, enum ptrma_link_id id)
 
 int ptrma_links_open(struct ptrma_link_env *env)
 {
+	enum ptrma_link_id failed = PTRMA_LINK_SELF;
 	int ret = open_link(env, PTRMA_LINK_SELF);
 
 	if (ret)
@@ -50,17 +53,21 @@ int ptrma_links_open(struct ptrma_link_env *env)
 		int failure = open_link(env, id);
 
 		/* Most hosts have no adapter, and their users have not asked for one. */
-		if (failure && (failure != -FI_ENODEV || env->params.links_named))
-			PTRMA_WARN(DOMAIN, "the %s link cannot start: %s%s", ptrma_link_names[id],
-				   fi_strerror(-failure), id == PTRMA_LINK_SHM ? SHM_NEEDS : "");
-		if (failure)
-			ret = failure;
+		if (!failure || (failure == -FI_ENODEV && !env->params.links_named))
+			continue;
+		PTRMA_WARN(DOMAIN, "the %s link cannot start: %s%s", ptrma_link_names[id],
+			   fi_strerror(-failure), id == PTRMA_LINK_SHM ? SHM_NEEDS : "");
+		ret = failure;
+		failed = id;
 	}
-	if (ptrma_links_use_network(env))
+	if (!ret || ptrma_links_use_network(env))
 		return 0;
-	if (ret)
-		ptrma_links_close(env);
-	return ret;
+	ptrma_links_close(env);
+	if (!env->params.links_named)
+		return ret;
+	return ptrma_params_refuse(-ret, "FI_PTRMA_LINKS=%.127s is refused; %s cannot start: %s",
+				   getenv("FI_PTRMA_LINKS"), ptrma_link_names[failed],
+				   fi_strerror(-ret));
 }
 
 void ptrma_links_close(struct ptrma_link_env *env)

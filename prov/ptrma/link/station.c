@@ -181,10 +181,13 @@ static int listen_on_inet(struct ptrma_station *station, const struct ptrma_addr
 	start = randombytes_uniform(span);
 	for (uint32_t i = 0; i < tries && ret == -EADDRINUSE; i++)
 		ret = listen_on_port(station, where, (uint16_t)(first + (start + i) % span));
-	return ret ? PTRMA_FAIL(-ret, EP_CTRL,
-				"cannot listen on %s, ports %u-%u (FI_PTRMA_PORT_RANGE): %s",
-				ptrma_address_format(&where->at[0]).text, first, first + span - 1,
-				fi_strerror(-ret))
+	if (ret && params->first_port && !ptrma_address_port(&where->at[0]))
+		return ptrma_params_refuse(
+			-ret,
+			"FI_PTRMA_PORT_RANGE=%u-%u is refused; cannot listen on any of its ports: %s",
+			first, first + span - 1, fi_strerror(-ret));
+	return ret ? PTRMA_FAIL(-ret, EP_CTRL, "cannot listen on %s: %s",
+				ptrma_address_format(&where->at[0]).text, fi_strerror(-ret))
 		   : 0;
 }
 

@@ -25,12 +25,28 @@ static int fabric_domain2(struct fid_fabric *fabric, struct fi_info *info,
 	return flags ? -FI_EBADFLAGS : ptrma_domain_open(fabric, info, domain, context);
 }
 
+static int setting_error(struct fid_fabric *fabric, char *buf, size_t len)
+{
+	return ptrma_params_last_refusal(buf, buf ? len : 0) ? 0 : -FI_ENOMSG;
+}
+
+static int fabric_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
+			   void *context)
+{
+	static struct fi_ptrma_ops_fabric extension = { sizeof(extension), setting_error };
+
+	if (strcmp(name, FI_PTRMA_FABRIC_OPS) != 0)
+		return -FI_ENOSYS;
+	*ops = &extension;
+	return 0;
+}
+
 static struct fi_ops fabric_fid_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = fabric_close,
 	.bind = ptrma_no_bind,
 	.control = ptrma_no_control,
-	.ops_open = ptrma_no_ops_open,
+	.ops_open = fabric_ops_open,
 };
 
 static struct fi_ops_fabric fabric_ops = {
