@@ -7,8 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define uthash_malloc(size) allocate(size)
+#include <uthash.h>
+
 #define FORMAT_VERSION 1
 #define LINE_START "{\"version\":"
+/* A line with every row has about 10 KiB. */
+#define LINE_LIMIT ((size_t)256 * 1024)
+#define LINE_LIMIT_TEXT "256 KiB"
 
 static const struct {
 	const char *group, *name;
@@ -21,6 +27,32 @@ static const struct {
 	{ "messages", "unexpected", false }, { "messages", "unexpected_high_water", true },
 	{ "pool", "slot_size", true },	     { "pool", "slots", true },
 	{ "pool", "high_water", true },	     { "pool", "slot_waits", false },
+};
+
+/* The operations on one path. */
+struct row {
+	char link[16], path[16];
+	json_int_t one_sided, messages, bytes;
+};
+
+struct rows {
+	struct row *at;
+	size_t count;
+};
+
+/* What the sum needs of an endpoint's last line. The parsed line takes 20 times as much. */
+struct endpoint {
+	UT_hash_handle hh;
+	struct rows rows;
+	json_int_t figures[COUNT_OF(figures)];
+	bool final, unfinished; /* neither, if the line does not say */
+	char id[];
+};
+
+struct line {
+	size_t len;
+	bool overlong; /* and `text` is only its end */
+	char text[LINE_LIMIT + 1];
 };
 
 json_int_t job_number(const json_t *object, const char *group, const char *name)
@@ -36,10 +68,82 @@ static const char *text_of(const json_t *object, const char *name)
 	return json_string_value(json_object_get(object, name));
 }
 
-/* Returns what is wrong with it, or NULL. */
-static const char *add_line(json_t *endpoints, const char *line)
+static json_int_t saturated_sum(json_int_t a, json_int_t b)
 {
-	json_t *record = json_loads(line, 0, NULL);
+	return __builtin_add_overflow(a, b, &a) ? LLONG_MAX : a;
+}
+
+static void add_row(struct rows *rows, const struct row *more)
+{
+	for (size_t i = 0; i < rows->count; i++) {
+		struct row *row = &rows->at[i];
+
+		if (strcmp(row->link, more->link) != 0 || strcmp(row->path, more->path) != 0)
+			continue;
+		row->one_sided = saturated_sum(row->one_sided, more->one_sided);
+		row->messages = saturated_sum(row->messages, more->messages);
+		row->bytes = saturated_sum(row->bytes, more->bytes);
+		return;
+	}
+	rows->at = reallocate(rows->at, (rows->count + 1) * sizeof(*more));
+	rows->at[rows->count++] = *more;
+}
+
+static struct row row_of(const json_t *entry)
+{
+	struct row row = { .bytes = job_number(entry, NULL, "bytes") };
+	bool message = strstr(text_of(entry, "kind") ?: "", "send");
+
+	*(message ? &row.messages : &row.one_sided) = job_number(entry, NULL, "count");
+	snprintf(row.link, sizeof(row.link), "%s", text_of(entry, "link") ?: "?");
+	snprintf(row.path, sizeof(row.path), "%s", text_of(entry, "path") ?: "?");
+	make_printable(row.link);
+	make_printable(row.path);
+	return row;
+}
+
+static struct endpoint *endpoint_for(struct job *job, const char *id)
+{
+	size_t len = strlen(id);
+	struct endpoint *endpoint;
+
+	HASH_FIND(hh, job->endpoints, id, len, endpoint);
+	if (!endpoint) {
+		endpoint = allocate(sizeof(*endpoint) + len + 1);
+		memset(endpoint, 0, sizeof(*endpoint));
+		memcpy(endpoint->id, id, len + 1);
+		HASH_ADD_KEYPTR(hh, job->endpoints, endpoint->id, len, endpoint);
+	}
+	return endpoint;
+}
+
+static void add_record(struct job *job, const json_t *record)
+{
+	struct endpoint *endpoint = endpoint_for(job, text_of(record, "endpoint"));
+	json_t *entry;
+	size_t index;
+
+	if (endpoint->final)
+		return;
+	endpoint->final = json_is_true(json_object_get(record, "final"));
+	endpoint->unfinished = json_is_false(json_object_get(record, "final"));
+	for (size_t i = 0; i < COUNT_OF(figures); i++)
+		endpoint->figures[i] = job_number(record, figures[i].group, figures[i].name);
+	endpoint->rows.count = 0;
+	json_array_foreach (json_object_get(record, "operations"), index, entry) {
+		struct row row = row_of(entry);
+
+		add_row(&endpoint->rows, &row);
+	}
+	if (!job->hosts)
+		job->hosts = json_object();
+	json_object_set_new(job->hosts, text_of(record, "host"), json_true());
+}
+
+/* Returns what is wrong with the text from `start` on, or NULL. */
+static const char *add_line(struct job *job, const struct line *line, const char *start)
+{
+	json_t *record = json_loadb(start, (size_t)(line->text + line->len - start), 0, NULL);
 	const char *problem = NULL;
 
 	if (!record)
@@ -49,42 +153,59 @@ static const char *add_line(json_t *endpoints, const char *line)
 		problem = "not an endpoint's statistics";
 	else if (job_number(record, NULL, "version") != FORMAT_VERSION)
 		problem = "in a format that needs a newer ptrma";
-	else if (!json_is_true(json_object_get(
-			 json_object_get(endpoints, text_of(record, "endpoint")), "final")))
-		json_object_set(endpoints, text_of(record, "endpoint"), record);
+	else
+		add_record(job, record);
 	json_decref(record);
 	return problem;
 }
 
 /* A writer that was killed leaves no newline, so the next one's line may follow on the same. */
-static void rescue_tail(json_t *endpoints, const char *line, size_t len)
+static void rescue_tail(struct job *job, const struct line *line)
 {
-	const char *last = NULL;
+	const char *end = line->text + line->len, *last = NULL;
 
-	for (const char *at = line + 1;
-	     (at = memmem(at, len - (size_t)(at - line), LINE_START, strlen(LINE_START))); at++)
+	for (const char *at = line->text + 1;
+	     (at = memmem(at, (size_t)(end - at), LINE_START, strlen(LINE_START))); at++)
 		last = at;
 	if (last)
-		add_line(endpoints, last);
+		add_line(job, line, last);
 }
 
-long job_read(json_t *endpoints, const char *path)
+/* getline() would hold a line of any length. False at the file's end. */
+static bool read_line(FILE *file, struct line *line)
 {
+	line->len = 0;
+	line->overlong = false;
+	for (int c = 0; c != '\n' && (c = getc_unlocked(file)) != EOF;) {
+		if (line->len == LINE_LIMIT) {
+			line->len /= 2;
+			memcpy(line->text, line->text + line->len, line->len);
+			line->overlong = true;
+		}
+		line->text[line->len++] = (char)c;
+	}
+	line->text[line->len] = '\0';
+	return line->len;
+}
+
+long job_read(struct job *job, const char *path)
+{
+	struct line *line = allocate(sizeof(*line));
 	FILE *file = strcmp(path, "-") != 0 ? fopen(path, "re") : stdin;
 	long number = 0, skipped = 0;
-	char *line = NULL;
-	size_t room = 0;
 
-	for (ssize_t len; file && (len = getline(&line, &room, file)) > 0;) {
-		const char *start =
-			!number++ && !strncmp(line, "\xef\xbb\xbf", 3) ? line + 3 : line;
-		bool blank = start + strspn(start, " \t\r\n") == line + len;
-		const char *problem = blank ? NULL : add_line(endpoints, start);
+	while (file && read_line(file, line)) {
+		bool has_mark = !number++ && !strncmp(line->text, "\xef\xbb\xbf", 3);
+		const char *start = line->text + (has_mark ? 3 : 0), *problem = NULL;
 
+		if (line->overlong)
+			problem = "longer than " LINE_LIMIT_TEXT;
+		else if (start + strspn(start, " \t\r\n") != line->text + line->len)
+			problem = add_line(job, line, start);
 		if (!problem)
 			continue;
 		complain("%s:%ld: %s; skipped", path, number, problem);
-		rescue_tail(endpoints, line, (size_t)len);
+		rescue_tail(job, line);
 		skipped++;
 	}
 	if (!file || ferror(file)) {
@@ -97,75 +218,67 @@ long job_read(json_t *endpoints, const char *path)
 	return skipped;
 }
 
-static void add_to(json_t *object, const char *name, json_int_t more, bool is_maximum)
+static json_t *paths_of(const struct job *job)
 {
-	json_int_t value = job_number(object, NULL, name);
+	json_t *paths = json_array();
+	struct rows rows = { 0 };
 
-	if (is_maximum)
-		value = more > value ? more : value;
-	else if (__builtin_add_overflow(value, more, &value))
-		value = LLONG_MAX;
-	json_object_set_new(object, name, json_integer(value));
+	for (const struct endpoint *each = job->endpoints; each; each = each->hh.next) {
+		for (size_t i = 0; i < each->rows.count; i++)
+			add_row(&rows, &each->rows.at[i]);
+	}
+	for (size_t i = 0; i < rows.count; i++) {
+		const struct row *row = &rows.at[i];
+
+		json_array_append_new(paths,
+				      json_pack("{ss ss sI sI sI}", "link", row->link, "path",
+						row->path, "one_sided", row->one_sided, "messages",
+						row->messages, "bytes", row->bytes));
+	}
+	free(rows.at);
+	return paths;
 }
 
-static json_t *row_for(json_t *paths, const json_t *entry)
+static json_int_t figure_of(const struct job *job, size_t figure)
 {
-	static const char *const names[] = { "link", "path" };
-	json_t *fresh = json_object(), *row;
-	size_t index;
+	json_int_t all = 0;
 
-	for (size_t i = 0; i < COUNT_OF(names); i++) {
-		char text[16];
-
-		snprintf(text, sizeof(text), "%s", text_of(entry, names[i]) ?: "?");
-		make_printable(text);
-		json_object_set_new(fresh, names[i], json_string(text));
+	for (const struct endpoint *each = job->endpoints; each; each = each->hh.next) {
+		if (!figures[figure].is_maximum)
+			all = saturated_sum(all, each->figures[figure]);
+		else if (each->figures[figure] > all)
+			all = each->figures[figure];
 	}
-	json_array_foreach (paths, index, row) {
-		if (json_equal(json_object_get(row, "link"), json_object_get(fresh, "link")) &&
-		    json_equal(json_object_get(row, "path"), json_object_get(fresh, "path"))) {
-			json_decref(fresh);
-			return row;
-		}
-	}
-	json_array_append_new(paths, fresh);
-	return fresh;
+	return all;
 }
 
-static void add_endpoint(json_t *sum, const json_t *record)
+json_t *job_sum(const struct job *job)
 {
-	json_t *entry;
-	size_t index;
+	json_t *sum = json_pack("{si so s{} s{} s{}}", "version", 1, "paths", paths_of(job),
+				"locks", "messages", "pool");
+	json_int_t unfinished = 0;
 
-	json_array_foreach (json_object_get(record, "operations"), index, entry) {
-		json_t *row = row_for(json_object_get(sum, "paths"), entry);
-		bool message = strstr(text_of(entry, "kind") ?: "", "send");
-		json_int_t count = job_number(entry, NULL, "count");
-
-		add_to(row, "one_sided", message ? 0 : count, false);
-		add_to(row, "messages", message ? count : 0, false);
-		add_to(row, "bytes", job_number(entry, NULL, "bytes"), false);
-	}
 	for (size_t i = 0; i < COUNT_OF(figures); i++)
-		add_to(figures[i].group ? json_object_get(sum, figures[i].group) : sum,
-		       figures[i].name, job_number(record, figures[i].group, figures[i].name),
-		       figures[i].is_maximum);
-	add_to(sum, "endpoints", 1, false);
-	add_to(sum, "unfinished", json_is_false(json_object_get(record, "final")), false);
+		json_object_set_new(figures[i].group ? json_object_get(sum, figures[i].group) : sum,
+				    figures[i].name, json_integer(figure_of(job, i)));
+	for (const struct endpoint *each = job->endpoints; each; each = each->hh.next)
+		unfinished += each->unfinished;
+	json_object_set_new(sum, "endpoints", json_integer(HASH_COUNT(job->endpoints)));
+	json_object_set_new(sum, "unfinished", json_integer(unfinished));
+	json_object_set_new(sum, "hosts", json_integer((json_int_t)json_object_size(job->hosts)));
+	return sum;
 }
 
-json_t *job_sum(json_t *endpoints)
+void job_free(struct job *job)
 {
-	json_t *sum = json_pack("{si s[] s{} s{} s{}}", "version", 1, "paths", "locks", "messages",
-				"pool");
-	json_t *hosts = json_object(), *record;
-	const char *id;
+	struct endpoint *next = job->endpoints;
 
-	json_object_foreach (endpoints, id, record) {
-		add_endpoint(sum, record);
-		json_object_set_new(hosts, text_of(record, "host"), json_true());
+	/* This frees only the table, and leaves the endpoints linked. */
+	HASH_CLEAR(hh, job->endpoints);
+	for (struct endpoint *each; (each = next);) {
+		next = each->hh.next;
+		free(each->rows.at);
+		free(each);
 	}
-	add_to(sum, "hosts", (json_int_t)json_object_size(hosts), false);
-	json_decref(hosts);
-	return sum;
+	json_decref(job->hosts);
 }

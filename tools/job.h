@@ -5,14 +5,22 @@
 
 #include "tool.h"
 
+/* Zero is a job without endpoints. */
+struct job {
+	struct endpoint *endpoints;
+	json_t *hosts; /* an object, for its keys */
+};
+
 /*
- * Adds a file's lines to `endpoints`, an object in which a later line replaces an earlier one of
- * the same endpoint. Returns how many lines it had to skip, or -1 if the file cannot be read.
+ * Adds a file's lines, of which a later one replaces an earlier one of the same endpoint. Returns
+ * how many lines it had to skip, or -1 if the file cannot be read.
  */
-long job_read(json_t *endpoints, const char *path);
+long job_read(struct job *job, const char *path);
 
 /* What `ptrma stats --json` prints, but for the hints. */
-json_t *job_sum(json_t *endpoints);
+json_t *job_sum(const struct job *job);
+
+void job_free(struct job *job);
 
 /* 0 if it is missing. `group` may be NULL. */
 json_int_t job_number(const json_t *object, const char *group, const char *name);

@@ -5,6 +5,7 @@
 #include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const char usage[] =
@@ -27,6 +28,21 @@ void complain(const char *format, ...)
 	vfprintf(stderr, format, args);
 	va_end(args);
 	fputc('\n', stderr);
+}
+
+void *reallocate(void *memory, size_t size)
+{
+	memory = realloc(memory, size);
+	if (!memory) {
+		complain("out of memory");
+		exit(OUTCOME_NOTHING);
+	}
+	return memory;
+}
+
+void *allocate(size_t size)
+{
+	return reallocate(NULL, size);
 }
 
 void make_printable(char *text)
@@ -90,8 +106,11 @@ static enum outcome run(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-	enum outcome outcome = run(argc, argv);
+	enum outcome outcome;
 
+	/* jansson's parser would report a lack of memory as bad input. */
+	json_set_alloc_funcs(allocate, free);
+	outcome = run(argc, argv);
 	if (fflush(stdout) || ferror(stdout)) {
 		complain("cannot write the output: %s", strerror(errno));
 		return OUTCOME_NOTHING;

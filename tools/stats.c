@@ -99,25 +99,25 @@ static void print_table(const json_t *sum)
 
 enum outcome stats(const struct options *options, char *const *files)
 {
-	json_t *endpoints = json_object(), *sum;
 	bool whole = true, readable = false;
 	json_int_t skipped = 0;
+	struct job job = { 0 };
+	json_t *sum;
 
 	for (char *const *file = files; *file; file++) {
-		long lines = job_read(endpoints, *file);
+		long lines = job_read(&job, *file);
 
 		whole &= !lines;
 		readable |= lines >= 0;
 		skipped += lines > 0 ? lines : 0;
 	}
-	if (!json_object_size(endpoints)) {
+	if (!job.endpoints) {
 		complain(readable ? "no endpoint has written statistics there"
 				  : "a job that does not use ptrma leaves no file");
-		json_decref(endpoints);
 		return OUTCOME_NOTHING;
 	}
-	sum = job_sum(endpoints);
-	json_decref(endpoints);
+	sum = job_sum(&job);
+	job_free(&job);
 	json_object_set_new(sum, "skipped_lines", json_integer(skipped));
 	json_object_set_new(sum, "hints", hints_for(sum));
 	if (options->json) {

@@ -24,6 +24,9 @@ enum outcome doctor(const struct options *options);
 enum outcome stats(const struct options *options, char *const *files);
 
 void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Without memory these say so and end the program. jansson allocates through them too. */
+void *allocate(size_t size);
+void *reallocate(void *memory, size_t size);
 /* For text from a peer or a file: replaces all that is not printable ASCII. */
 void make_printable(char *text);
 /* Prints the document and drops it. */
