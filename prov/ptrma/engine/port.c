@@ -15,10 +15,7 @@ static void append_stats(struct ptrma_port *port)
 	if (!*path)
 		return;
 	json = ptrma_port_format_stats(port);
-	if (json)
-		ptrma_stats_append(path, json);
-	else
-		PTRMA_WARN(EP_CTRL, "no memory to write the statistics");
+	ptrma_stats_append(path, json);
 	free(json);
 }
 
