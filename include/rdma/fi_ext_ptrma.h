@@ -61,6 +61,7 @@ struct fi_ptrma_win_attr {
 	int timeout_ms;		  /* for blocking calls; 0 or less: none */
 	/* Called while a blocking call waits. Returns the microseconds until its next call. */
 	unsigned int (*idle)(struct fid_ptrma_win *win, uint64_t waited_us);
+	size_t alignment; /* of memory that ptrma allocates: a power of two; 0: a page */
 };
 
 struct fi_ptrma_lock_state {
@@ -149,6 +150,7 @@ struct fi_ptrma_ops_win {
 	int (*transfer)(struct fid_ptrma_win *win, const struct fi_ptrma_msg *msg, uint64_t flags);
 	int (*attach)(struct fid_ptrma_win *win, void *base, size_t len);
 	int (*detach)(struct fid_ptrma_win *win, const void *base);
+	int (*map)(struct fid_ptrma_win *win, fi_addr_t member, void **base, size_t *len);
 };
 
 /* Close with fi_close(&win->fid). */
@@ -243,6 +245,15 @@ static inline int fi_ptrma_win_open(struct fid_ep *ep, const struct fi_ptrma_win
 static inline void *fi_ptrma_win_base(struct fid_ptrma_win *win)
 {
 	return win->ops->base(win);
+}
+
+/* Where the caller can load and store a member's memory, until the window closes. */
+static inline int fi_ptrma_win_map(struct fid_ptrma_win *win, fi_addr_t member, void **base,
+				   size_t *len)
+{
+	return FI_CHECK_OP(win->ops, struct fi_ptrma_ops_win, map)
+		       ? win->ops->map(win, member, base, len)
+		       : -FI_ENOSYS;
 }
 
 static inline int fi_ptrma_attach(struct fid_ptrma_win *win, void *base, size_t len)

@@ -202,30 +202,44 @@ static void overlong_frame_ends_that_connection_alone(void)
 	check_flaw(CONFIG_TCP4, (struct flaw){ 1 - TCP_PREFIX, 0x7f });
 }
 
+struct place {
+	uint64_t block, lead;
+};
+
 /* Before any contact, the one board in this process is its own. */
-static void do_misplace_region(struct node *node, void *offset)
+static void do_misplace_region(struct node *node, void *place)
 {
 	size_t len;
 	struct shm_board *board = find_mapping("ptrma-board", &len);
 
 	assert_int_equal(board->entries[1].live, SHM_LIVE_REGION);
-	board->entries[1].heap_offset = *(uint64_t *)offset;
+	board->entries[1].block = ((struct place *)place)->block;
+	board->entries[1].block_lead = ((struct place *)place)->lead;
 }
 
 static void region_said_to_lie_outside_the_heap_is_not_mapped(void)
 {
-	static const uint64_t offsets[] = { 256 * MIB, UINT64_C(1) << 60, UINT64_MAX - 2 * KIB };
+	const uint64_t page = (uint64_t)getpagesize();
+	const struct place places[] = {
+		{ shm_block(256 * MIB, page), 0 },
+		{ shm_block(page, 256 * MIB), 128 * MIB },
+		{ UINT64_MAX, 0 },
+		{ shm_block(0, page), 0 },
+		{ shm_block(page, page), page },
+		{ shm_block(page, page), UINT64_MAX - 2 * KIB },
+		{ shm_block(page, page), UINT64_MAX },
+	};
 
 	if (under_valgrind())
 		skip_test("valgrind itself fails at a mapping of that size");
 	config_use(&configs[CONFIG_MAPPED]);
-	for (size_t i = 0; i < COUNT_OF(offsets); i++) {
-		uint64_t offset = offsets[i];
+	for (size_t i = 0; i < COUNT_OF(places); i++) {
+		struct place place = places[i];
 		struct pair p;
 
 		pair_open(&p, KIB, NULL);
 		p.served = true;
-		peer_call(&p.target, do_misplace_region, &offset, sizeof(offset));
+		peer_call(&p.target, do_misplace_region, &place, sizeof(place));
 		assert_pair_works(&p);
 		assert_int_equal(ops_on(&p.origin, "shm", "mapped"), 0);
 		pair_close(&p);

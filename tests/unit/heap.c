@@ -12,18 +12,20 @@
 #include <sys/stat.h>
 
 static struct ptrma_heap heap;
+static struct ptrma_loop loop;
 static size_t page;
 
 static int set_up(void **state)
 {
 	page = ptrma_page_size();
-	ptrma_heap_init(&heap);
-	return 0;
+	ptrma_heap_init(&heap, &loop, NULL);
+	return ptrma_loop_open(&loop);
 }
 
 static int tear_down(void **state)
 {
 	ptrma_heap_destroy(&heap);
+	ptrma_loop_close(&loop);
 	return 0;
 }
 
@@ -31,7 +33,7 @@ static char *alloc(size_t len)
 {
 	void *base = NULL;
 
-	assert_int_equal(ptrma_heap_alloc(&heap, len, &base), 0);
+	assert_int_equal(ptrma_heap_alloc(&heap, len, 0, &base), 0);
 	return base;
 }
 
@@ -40,14 +42,14 @@ static size_t offset_of(const char *base)
 	const struct ptrma_heap_block *block = ptrma_heap_find(&heap, base, 1);
 
 	assert_non_null(block);
-	return block->offset;
+	return block->map.offset;
 }
 
 static size_t bytes_backed(void)
 {
 	struct stat file;
 
-	assert_int_equal(fstat(heap.fd, &file), 0);
+	assert_int_equal(fstat(heap.file.fd, &file), 0);
 	return (size_t)file.st_blocks * 512;
 }
 
@@ -55,7 +57,7 @@ static void the_file_is_made_once_and_cannot_shrink(void **state)
 {
 	int fd;
 
-	assert_int_equal(heap.fd, -1);
+	assert_int_equal(heap.file.fd, -1);
 	fd = ptrma_heap_fd(&heap);
 	assert_true(fd >= 0);
 	alloc(4 * page);
@@ -67,7 +69,7 @@ static void the_file_is_made_once_and_cannot_shrink(void **state)
 static void a_peer_sees_a_block_at_its_offset(void **state)
 {
 	char *first = alloc(1), *second = alloc(page + 1);
-	char *peer = ptrma_memfd_map(heap.fd, 3 * page);
+	char *peer = ptrma_memfd_map(heap.file.fd, 4 * page);
 
 	assert_non_null(peer);
 	assert_int_equal((uintptr_t)second % page, 0);
@@ -76,7 +78,7 @@ static void a_peer_sees_a_block_at_its_offset(void **state)
 	assert_int_equal(peer[offset_of(first)], 'a');
 	assert_int_equal(second[page], 'b');
 	assert_int_equal(second[0], 0);
-	munmap(peer, 3 * page);
+	munmap(peer, 4 * page);
 }
 
 static void the_first_gap_that_fits_is_reused(void **state)
@@ -88,16 +90,16 @@ static void the_first_gap_that_fits_is_reused(void **state)
 	assert_int_equal(ptrma_heap_free(&heap, blocks[0]), 0);
 	assert_int_equal(ptrma_heap_free(&heap, blocks[2]), 0);
 	assert_int_equal(ptrma_heap_free(&heap, blocks[3]), 0);
-	assert_int_equal(offset_of(alloc(3 * page)), 5 * page);
-	assert_int_equal(offset_of(alloc(2 * page)), 2 * page);
-	assert_int_equal(offset_of(alloc(page)), 0);
-	assert_int_equal(offset_of(alloc(page)), 8 * page);
+	assert_int_equal(offset_of(alloc(3 * page)), 6 * page);
+	assert_int_equal(offset_of(alloc(2 * page)), 3 * page);
+	assert_int_equal(offset_of(alloc(page)), page);
+	assert_int_equal(offset_of(alloc(page)), 9 * page);
 }
 
 static void freed_pages_go_back_and_return_zeroed(void **state)
 {
 	const size_t len = (size_t)4 << 20;
-	char *base = alloc(len), *peer = ptrma_memfd_map(heap.fd, len);
+	char *base = alloc(len), *peer = ptrma_memfd_map(heap.file.fd, len);
 
 	assert_non_null(peer);
 	assert_true(bytes_backed() >= len);
@@ -105,7 +107,7 @@ static void freed_pages_go_back_and_return_zeroed(void **state)
 	assert_int_equal(ptrma_heap_free(&heap, base), 0);
 	assert_int_equal(bytes_backed(), 0);
 	base = alloc(len);
-	assert_int_equal(offset_of(base), 0);
+	assert_int_equal(offset_of(base), page);
 	assert_null(memchr(base, 0xff, len));
 	munmap(peer, len);
 }
@@ -116,7 +118,7 @@ static void find_wants_the_whole_range(void **state)
 	const struct ptrma_heap_block *block = ptrma_heap_find(&heap, base, 2 * page);
 
 	assert_non_null(block);
-	assert_ptr_equal(block->base, base);
+	assert_ptr_equal(block->map.base, base);
 	assert_ptr_equal(ptrma_heap_find(&heap, base + 2 * page - 1, 1), block);
 	assert_null(ptrma_heap_find(&heap, base + 1, 2 * page));
 	assert_null(ptrma_heap_find(&heap, base + 1, SIZE_MAX));
@@ -145,10 +147,10 @@ static void impossible_sizes_are_refused(void **state)
 {
 	void *base = NULL;
 
-	assert_int_equal(ptrma_heap_alloc(&heap, 0, &base), -FI_EINVAL);
-	assert_int_equal(ptrma_heap_alloc(&heap, SIZE_MAX, &base), -FI_ENOMEM);
+	assert_int_equal(ptrma_heap_alloc(&heap, 0, 0, &base), -FI_EINVAL);
+	assert_int_equal(ptrma_heap_alloc(&heap, SIZE_MAX, 0, &base), -FI_ENOMEM);
 	assert_null(base);
-	assert_int_equal(offset_of(alloc(1)), 0);
+	assert_int_equal(offset_of(alloc(1)), page);
 }
 
 static int alloc_under_limit(int resource, rlim_t limit, size_t len)
@@ -159,7 +161,7 @@ static int alloc_under_limit(int resource, rlim_t limit, size_t len)
 
 	assert_int_equal(getrlimit(resource, &before), 0);
 	assert_int_equal(setrlimit(resource, &(struct rlimit){ limit, before.rlim_max }), 0);
-	ret = ptrma_heap_alloc(&heap, len, &base);
+	ret = ptrma_heap_alloc(&heap, len, 0, &base);
 	assert_int_equal(setrlimit(resource, &before), 0);
 	return ret;
 }
@@ -167,9 +169,9 @@ static int alloc_under_limit(int resource, rlim_t limit, size_t len)
 static void limits_end_in_errors_not_signals(void **state)
 {
 	assert_int_equal(alloc_under_limit(RLIMIT_NOFILE, 0, page), -FI_EMFILE);
-	assert_int_equal(alloc_under_limit(RLIMIT_FSIZE, 2 * page, 3 * page), -FI_ENOMEM);
+	assert_int_equal(alloc_under_limit(RLIMIT_FSIZE, 3 * page, 3 * page), -FI_ENOMEM);
 	assert_true(ptrma_list_empty(&heap.blocks));
-	assert_int_equal(alloc_under_limit(RLIMIT_FSIZE, 2 * page, 2 * page), 0);
+	assert_int_equal(alloc_under_limit(RLIMIT_FSIZE, 3 * page, 2 * page), 0);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)

@@ -11,24 +11,22 @@
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 
-void ptrma_heap_init(struct ptrma_heap *heap)
-{
-	heap->fd = -1;
-	heap->lock = NULL;
-	ptrma_list_init(&heap->blocks);
-}
+/* No event tells that a child is gone, so the heap looks, less and less often. */
+#define RECLAIM_FIRST (10 * PTRMA_MS)
+#define RECLAIM_MAX (5 * PTRMA_SECOND)
 
 int ptrma_heap_fd(struct ptrma_heap *heap)
 {
-	if (heap->fd < 0) {
-		/* One page, so that a peer has something to map and to extend later. */
+	if (heap->file.fd < 0) {
 		int fd = ptrma_memfd_create("ptrma-heap", ptrma_page_size());
+		int ret = fd < 0 ? fd : ptrma_heap_file_identify(&heap->file, fd);
 
-		if (fd < 0)
-			return fd;
-		heap->fd = fd;
+		if (ret) {
+			ptrma_fd_close(&fd);
+			return ret;
+		}
 	}
-	return heap->fd;
+	return heap->file.fd;
 }
 
 static void set_locked(struct ptrma_heap *heap, bool locked)
@@ -38,30 +36,92 @@ static void set_locked(struct ptrma_heap *heap, bool locked)
 }
 
 /* Frees the pages although peers still map them, and leaves zeroes for the next user. */
-static void punch(struct ptrma_heap *heap, size_t offset, size_t len)
+static void punch(struct ptrma_heap *heap, const struct ptrma_heap_block *block)
 {
-	while (fallocate(heap->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
-			 (off_t)len) &&
+	while (fallocate(heap->file.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+			 (off_t)block->map.offset, (off_t)block->map.len) &&
 	       errno == EINTR)
 		;
 }
 
-static void release(struct ptrma_heap *heap, struct ptrma_heap_block *block)
+/* Of a block that is unmapped. False if a forked child still has the pages. */
+static bool give_back(struct ptrma_heap *heap, const struct ptrma_heap_block *block)
 {
-	munmap(block->base, block->len);
-	punch(heap, block->offset, block->len);
+	if (ptrma_mapping_inherited(&block->map, heap->file.fd))
+		return false;
+	punch(heap, block);
+	return true;
 }
 
+static void forget(struct ptrma_heap_block *block)
+{
+	ptrma_list_remove(&block->node);
+	free(block);
+}
+
+static void reclaim_after(struct ptrma_heap *heap, uint64_t delay)
+{
+	heap->reclaim_delay = ptrma_min(delay, RECLAIM_MAX);
+	ptrma_timer_start(heap->loop, &heap->reclaim, heap->reclaim_delay);
+}
+
+static void reclaim(struct ptrma_timer *timer)
+{
+	struct ptrma_heap *heap = container_of(timer, struct ptrma_heap, reclaim);
+	struct ptrma_heap_block *block;
+	bool again = false;
+
+	ptrma_list_for_each (&heap->blocks, block, node) {
+		if (block->state != PTRMA_BLOCK_INHERITED || block->map.untracked)
+			continue;
+		if (give_back(heap, block))
+			forget(block);
+		else
+			again = true;
+	}
+	if (again)
+		reclaim_after(heap, 2 * heap->reclaim_delay);
+}
+
+static void release(struct ptrma_heap *heap, struct ptrma_heap_block *block)
+{
+	bool gone;
+
+	block->state = PTRMA_BLOCK_CHANGING;
+	set_locked(heap, false);
+	ptrma_mapping_unmap(&block->map);
+	gone = give_back(heap, block);
+	set_locked(heap, true);
+	if (gone) {
+		forget(block);
+		return;
+	}
+	block->state = PTRMA_BLOCK_INHERITED;
+	/* A stream of frees must not put the timer off for ever. */
+	if (!ptrma_timer_running(&heap->reclaim) || heap->reclaim_delay > RECLAIM_FIRST)
+		reclaim_after(heap, RECLAIM_FIRST);
+}
+
+void ptrma_heap_init(struct ptrma_heap *heap, struct ptrma_loop *loop, struct ptrma_lock *lock)
+{
+	*heap = (struct ptrma_heap){ .file.fd = -1, .lock = lock, .loop = loop };
+	ptrma_list_init(&heap->blocks);
+	ptrma_timer_init(&heap->reclaim, reclaim);
+}
+
+/* What children still have goes with the file, when the last of them unmaps it. */
 void ptrma_heap_destroy(struct ptrma_heap *heap)
 {
-	while (!ptrma_list_empty(&heap->blocks)) {
-		struct ptrma_heap_block *block =
-			ptrma_list_pop(&heap->blocks, struct ptrma_heap_block, node);
+	struct ptrma_heap_block *block;
 
-		release(heap, block);
-		free(block);
+	ptrma_timer_stop(heap->loop, &heap->reclaim);
+	ptrma_list_for_each (&heap->blocks, block, node) {
+		if (block->state != PTRMA_BLOCK_INHERITED)
+			ptrma_mapping_unmap(&block->map);
+		give_back(heap, block);
+		forget(block);
 	}
-	ptrma_fd_close(&heap->fd);
+	ptrma_fd_close(&heap->file.fd);
 }
 
 /* Reserving more than exists would end in the OOM killer, not in an error. */
@@ -77,31 +137,55 @@ static struct ptrma_list *find_gap(struct ptrma_heap *heap, size_t len, size_t *
 {
 	struct ptrma_heap_block *block;
 
-	*offset = 0;
+	*offset = ptrma_page_size();
 	ptrma_list_for_each (&heap->blocks, block, node) {
-		if (block->offset - *offset >= len)
+		if (block->map.offset - *offset >= len)
 			return &block->node;
-		*offset = block->offset + block->len;
+		*offset = block->map.offset + block->map.len;
 	}
 	return &heap->blocks;
 }
 
-static int back_and_map(struct ptrma_heap *heap, struct ptrma_heap_block *block)
+/* Takes more address space than it needs, and gives back both ends. */
+static int map_aligned(int fd, struct ptrma_mapping *map, size_t alignment)
 {
-	int ret = ptrma_memfd_reserve(heap->fd, block->offset, block->len);
+	size_t slack = alignment > ptrma_page_size() ? alignment - ptrma_page_size() : 0, lead = 0;
+	char *room = NULL;
+	int ret;
 
-	if (!ret) {
-		block->base = mmap(NULL, block->len, PROT_READ | PROT_WRITE, MAP_SHARED, heap->fd,
-				   (off_t)block->offset);
-		if (block->base != MAP_FAILED)
-			return 0;
-		ret = -ptrma_errno();
+	if (slack) {
+		room = mmap(NULL, map->len + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		if (room == MAP_FAILED)
+			return -ptrma_errno();
+		lead = -(uintptr_t)room & (alignment - 1);
+		if (lead)
+			munmap(room, lead);
+		if (lead < slack)
+			munmap(room + lead + map->len, slack - lead);
+		room += lead;
 	}
-	punch(heap, block->offset, block->len);
+	map->base = mmap(room, map->len, PROT_READ | PROT_WRITE,
+			 MAP_SHARED | (room ? MAP_FIXED : 0), fd, (off_t)map->offset);
+	ret = map->base == MAP_FAILED ? -ptrma_errno() : 0;
+	if (ret && room)
+		munmap(room, map->len);
 	return ret;
 }
 
-int ptrma_heap_alloc(struct ptrma_heap *heap, size_t len, void **base)
+static int back_and_map(struct ptrma_heap *heap, struct ptrma_heap_block *block, size_t alignment)
+{
+	int ret = ptrma_memfd_reserve(heap->file.fd, block->map.offset, block->map.len);
+
+	if (!ret)
+		ret = map_aligned(heap->file.fd, &block->map, alignment);
+	if (!ret && (ret = ptrma_mapping_track(&block->map, &heap->file)))
+		ptrma_mapping_unmap(&block->map);
+	if (ret)
+		punch(heap, block);
+	return ret;
+}
+
+int ptrma_heap_alloc(struct ptrma_heap *heap, size_t len, size_t alignment, void **base)
 {
 	struct ptrma_heap_block *block = NULL;
 	int ret;
@@ -114,18 +198,17 @@ int ptrma_heap_alloc(struct ptrma_heap *heap, size_t len, void **base)
 		ret = -ENOMEM;
 	}
 	if (block) {
-		block->len = ptrma_round_up(len, ptrma_page_size());
-		ptrma_list_append(find_gap(heap, block->len, &block->offset), &block->node);
+		block->map.len = ptrma_round_up(len, ptrma_page_size());
+		ptrma_list_append(find_gap(heap, block->map.len, &block->map.offset), &block->node);
 		set_locked(heap, false);
-		ret = back_and_map(heap, block);
+		ret = back_and_map(heap, block, alignment);
 		set_locked(heap, true);
 		if (!ret) {
-			block->usable = true;
-			*base = block->base;
+			block->state = PTRMA_BLOCK_IN_USE;
+			*base = block->map.base;
 			return 0;
 		}
-		ptrma_list_remove(&block->node);
-		free(block);
+		forget(block);
 	}
 	return PTRMA_FAIL(ret == -EMFILE ? FI_EMFILE : FI_ENOMEM, MR,
 			  "cannot allocate %zu mappable bytes: %s", len, fi_strerror(-ret));
@@ -136,11 +219,13 @@ struct ptrma_heap_block *ptrma_heap_find(struct ptrma_heap *heap, const void *ba
 	struct ptrma_heap_block *block;
 
 	ptrma_list_for_each (&heap->blocks, block, node) {
-		uintptr_t offset =
-			block->usable ? (uintptr_t)base - (uintptr_t)block->base : UINTPTR_MAX;
+		uintptr_t offset;
 
-		if (offset < block->len)
-			return len <= block->len - offset ? block : NULL;
+		if (block->state != PTRMA_BLOCK_IN_USE && block->state != PTRMA_BLOCK_DISOWNED)
+			continue;
+		offset = (uintptr_t)base - (uintptr_t)block->map.base;
+		if (offset < block->map.len)
+			return len <= block->map.len - offset ? block : NULL;
 	}
 	return NULL;
 }
@@ -149,17 +234,28 @@ int ptrma_heap_free(struct ptrma_heap *heap, void *base)
 {
 	struct ptrma_heap_block *block = ptrma_heap_find(heap, base, 0);
 
-	if (!block || block->base != base)
+	if (!block || block->map.base != base)
 		return PTRMA_FAIL(FI_EINVAL, MR, "%p is not from fi_ptrma_mem_alloc on this domain",
 				  base);
 	if (block->regions)
 		return PTRMA_FAIL(FI_EBUSY, MR, "%zu regions are still registered on %p",
 				  block->regions, base);
-	block->usable = false;
-	set_locked(heap, false);
 	release(heap, block);
-	set_locked(heap, true);
-	ptrma_list_remove(&block->node);
-	free(block);
 	return 0;
+}
+
+void ptrma_heap_disown(struct ptrma_heap *heap, void *base)
+{
+	struct ptrma_heap_block *block = ptrma_heap_find(heap, base, 0);
+
+	if (block->regions)
+		block->state = PTRMA_BLOCK_DISOWNED;
+	else
+		release(heap, block);
+}
+
+void ptrma_heap_put(struct ptrma_heap *heap, struct ptrma_heap_block *block)
+{
+	if (!--block->regions && block->state == PTRMA_BLOCK_DISOWNED)
+		release(heap, block);
 }

@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -17,9 +18,21 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
+#define DEFAULT_MAX_MAP_COUNT 65530
+
 size_t ptrma_page_size(void)
 {
 	return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+size_t ptrma_max_map_count(void)
+{
+	int fd = PTRMA_FD(open("/proc/sys/vm/max_map_count", O_RDONLY | O_CLOEXEC));
+	char text[32] = "";
+	bool known = fd >= 0 && read(fd, text, sizeof(text) - 1) > 0;
+
+	ptrma_fd_close(&fd);
+	return known ? strtoul(text, NULL, 10) : DEFAULT_MAX_MAP_COUNT;
 }
 
 /* The kernel answers a file past this limit with SIGXFSZ, which would kill the application. */

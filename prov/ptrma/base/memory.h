@@ -32,5 +32,7 @@ struct ptrma_probed {
 bool ptrma_memory_probe(struct ptrma_probed *known, const void *addr, size_t len, bool write);
 
 size_t ptrma_page_size(void);
+/* How many mappings the kernel allows a process. */
+size_t ptrma_max_map_count(void);
 
 #endif

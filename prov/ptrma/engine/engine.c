@@ -39,8 +39,7 @@ int ptrma_engine_open(struct ptrma_engine *engine, struct ptrma_control_upcalls 
 	ptrma_list_init(&engine->ready);
 	ptrma_list_init(&engine->chores);
 	ptrma_list_init(&engine->stalled);
-	ptrma_heap_init(&env->heap);
-	env->heap.lock = &engine->lock;
+	ptrma_heap_init(&env->heap, &env->loop, &engine->lock);
 	ptrma_pool_init(&env->pool, &engine->lock);
 	ptrma_pool_tune(&env->pool, env->params.slot_size, (uint32_t)env->params.slot_count,
 			env->params.slot_align);

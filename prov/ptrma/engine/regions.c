@@ -81,7 +81,7 @@ int ptrma_engine_remove_region(struct ptrma_engine *engine, struct ptrma_region 
 		cut_streams(engine, region);
 	ret = end_direct_access(engine, region);
 	if (!ret && region->block)
-		region->block->regions--;
+		ptrma_heap_put(&engine->env.heap, region->block);
 	return ret;
 }
 

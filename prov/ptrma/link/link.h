@@ -122,6 +122,13 @@ struct ptrma_view {
 	uint32_t holder;
 };
 
+/* A peer's region as the application may use it. Unless it is empty, `map` is to be unmapped. */
+struct ptrma_user_view {
+	char *base;
+	size_t len;
+	struct ptrma_mapping map;
+};
+
 /* A peer's latch, between latch_begin() and direct_end(). */
 struct ptrma_latch_view {
 	struct ptrma_latch *latch;
@@ -216,6 +223,11 @@ struct ptrma_link_ops {
 	int (*direct_copy)(struct ptrma_conn *conn, void *local, uint64_t address, size_t len,
 			   bool write);
 	void (*direct_end)(struct ptrma_conn *conn);
+
+	/* -FI_ENOKEY if the link knows no such region; -FI_EOPNOTSUPP if it cannot be mapped. */
+	int (*map)(struct ptrma_conn *conn, uint64_t key, struct ptrma_user_view *view);
+	/* A hint: the peers' regions with this key are about to close. */
+	void (*forget)(struct ptrma_link *link, uint64_t key);
 
 	/* Reads memory that the peer has named in a frame. Returns as direct_copy(). */
 	int (*pull)(struct ptrma_conn *conn, void *local, uint64_t address, size_t len);

@@ -40,7 +40,7 @@ static int mem_alloc(struct fid_domain *fid, size_t len, void **base)
 		return PTRMA_FAIL(FI_EINVAL, MR,
 				  "fi_ptrma_mem_alloc needs a place for the address");
 	ptrma_domain_lock(domain);
-	ret = ptrma_heap_alloc(&domain->engine.env.heap, len, base);
+	ret = ptrma_heap_alloc(&domain->engine.env.heap, len, 0, base);
 	ptrma_domain_unlock(domain);
 	return ret;
 }

@@ -8,12 +8,28 @@
 /* -FI_EBUSY if a stopped peer is inside the region. */
 static int release_memory(struct ptrma_win *win)
 {
+	struct ptrma_domain *domain = win->ep->domain;
 	int ret = win->owns_mr ? fi_close(&win->mr->mr.fid) : 0;
 
 	if (ret)
 		return ret;
 	win->owns_mr = false;
-	return win->allocation ? fi_ptrma_mem_free(&win->ep->domain->domain, win->allocation) : 0;
+	if (win->allocation) {
+		ptrma_domain_lock(domain);
+		ptrma_heap_disown(&domain->engine.env.heap, win->allocation);
+		ptrma_domain_unlock(domain);
+	}
+	return 0;
+}
+
+/* The other members are closing too, so their memory need not stay mapped until they say so. */
+static void forget_members_memory(struct ptrma_win *win)
+{
+	ptrma_for_each_link (&win->ep->domain->engine.env, link) {
+		if (link->ops->forget)
+			link->ops->forget(link, win->mr->region.key);
+	}
+	ptrma_win_unmap_all(win);
 }
 
 static int win_close(struct fid *fid)
@@ -30,6 +46,7 @@ static int win_close(struct fid *fid)
 		ptrma_window_close(win->window);
 		win->window = NULL;
 		win->mr->windows--;
+		forget_members_memory(win);
 	}
 	ptrma_domain_unlock(domain);
 	if (ret || (ret = release_memory(win)))
@@ -50,16 +67,23 @@ static struct fi_ops win_fid_ops = {
 	.ops_open = ptrma_no_ops_open,
 };
 
-/* A newer caller's structure may be longer, as long as it asks for nothing that we lack. */
-static int check_attr(const struct fi_ptrma_win_attr *attr)
+/*
+ * An older caller's structure is shorter. A newer one's may be longer, as long as it asks for
+ * nothing that we lack.
+ */
+static int read_attr(const struct fi_ptrma_win_attr *given, struct fi_ptrma_win_attr *attr)
 {
-	if (!attr || attr->size < sizeof(*attr))
+	if (!given || given->size < offsetof(struct fi_ptrma_win_attr, alignment))
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
 				  "attr->size must be sizeof(struct fi_ptrma_win_attr)");
-	for (size_t i = sizeof(*attr); i < attr->size; i++) {
-		if (((const char *)attr)[i])
+	for (size_t i = sizeof(*attr); i < given->size; i++) {
+		if (((const char *)given)[i])
 			return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "the window needs a newer ptrma");
 	}
+	memcpy(attr, given, ptrma_min(given->size, sizeof(*attr)));
+	if (attr->alignment & (attr->alignment - 1))
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "the alignment %zu is not a power of two",
+				  attr->alignment);
 	if ((attr->flags & ~FI_PTRMA_DYNAMIC) || (attr->members && !attr->count))
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
 				  "a window has an unknown flag, or a member list without a count");
@@ -76,8 +100,12 @@ static int acquire_memory(struct ptrma_win *win, const struct fi_ptrma_win_attr 
 	struct fid_mr *mr = attr->mr;
 	int ret = 0;
 
-	if (!mr && !attr->base && attr->len)
-		ret = fi_ptrma_mem_alloc(&domain->domain, attr->len, &win->allocation);
+	if (!mr && !attr->base && attr->len) {
+		ptrma_domain_lock(domain);
+		ret = ptrma_heap_alloc(&domain->engine.env.heap, attr->len, attr->alignment,
+				       &win->allocation);
+		ptrma_domain_unlock(domain);
+	}
 	if (!mr && !ret) {
 		ret = ptrma_mr_open(domain, attr->base ? attr->base : win->allocation,
 				    attached ? SIZE_MAX : attr->len, attached,
@@ -145,12 +173,13 @@ int ptrma_win_detach(struct fid_ptrma_win *fid, const void *base)
 	return ret;
 }
 
-int ptrma_win_open(struct fid_ep *fid, const struct fi_ptrma_win_attr *attr,
+int ptrma_win_open(struct fid_ep *fid, const struct fi_ptrma_win_attr *given,
 		   struct fid_ptrma_win **out, void *context)
 {
 	struct ptrma_ep *ep = ptrma_ep_of(&fid->fid);
+	struct fi_ptrma_win_attr attr = { 0 };
 	struct ptrma_win *win;
-	int ret = check_attr(attr);
+	int ret = read_attr(given, &attr);
 
 	if (ret)
 		return ret;
@@ -162,11 +191,11 @@ int ptrma_win_open(struct fid_ep *fid, const struct fi_ptrma_win_attr *attr,
 	*win = (struct ptrma_win){ .win = { { FI_PTRMA_CLASS_WIN, context, &win_fid_ops },
 					    &ptrma_win_ops },
 				   .ep = ep,
-				   .timeout_ms = attr->timeout_ms > 0 ? attr->timeout_ms : -1,
-				   .idle = attr->idle };
-	ret = acquire_memory(win, attr);
+				   .timeout_ms = attr.timeout_ms > 0 ? attr.timeout_ms : -1,
+				   .idle = attr.idle };
+	ret = acquire_memory(win, &attr);
 	if (!ret)
-		ret = open_window(win, attr);
+		ret = open_window(win, &attr);
 	if (ret) {
 		release_memory(win);
 		free(win);

@@ -13,7 +13,8 @@ struct ptrma_win {
 	struct ptrma_mr *mr;
 	bool owns_mr;
 	void *base, *allocation;
-	struct ptrma_ranges attached; /* to a dynamic window */
+	struct ptrma_ranges attached;	    /* to a dynamic window */
+	struct ptrma_win_mapping *mappings; /* of other members' memory, by address */
 	int timeout_ms;
 	unsigned int (*idle)(struct fid_ptrma_win *win, uint64_t waited_us);
 	struct ptrma_cond changed;
@@ -34,6 +35,8 @@ int ptrma_win_detach(struct fid_ptrma_win *fid, const void *base);
 int ptrma_win_transfer(struct fid_ptrma_win *fid, const struct fi_ptrma_msg *msg, uint64_t flags);
 int ptrma_win_lock_query(struct fid_ptrma_win *fid, fi_addr_t target,
 			 struct fi_ptrma_lock_state *state);
+int ptrma_win_map(struct fid_ptrma_win *fid, fi_addr_t member, void **base, size_t *len);
+void ptrma_win_unmap_all(struct ptrma_win *win);
 
 /* The rest need the lock. */
 int ptrma_win_find_ranks(const struct ptrma_win *win, const fi_addr_t *addrs, size_t count,

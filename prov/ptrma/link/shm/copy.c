@@ -1,22 +1,17 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Cross-process copies, which must never reach a process that has inherited a dead peer's PID.
- * A descriptor on /proc/PID/mem cannot, and is the quicker for a few bytes. process_vm_writev()
- * could, so it leads with the peer's guard page and stops there in any other process.
+ * So each leads with the peer's guard page, and stops there in any other process.
  */
 
 #include "link/shm/shm.h"
 
-#include "base/fd.h"
 #include "base/log.h"
 #include "base/memory.h"
 
-#include <fcntl.h>
 #include <sodium.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#define FEW_BYTES 1024
 
 struct shm_guard *ptrma_shm_guard_create(void)
 {
@@ -37,7 +32,7 @@ struct shm_guard *ptrma_shm_guard_create(void)
 	return guard;
 }
 
-/* These return 0 or a positive errno. */
+/* Returns 0 or a positive errno. */
 static int copy_by_pid(const struct shm_conn *shm, void *local, uint64_t address, size_t len,
 		       bool write)
 {
@@ -56,39 +51,11 @@ static int copy_by_pid(const struct shm_conn *shm, void *local, uint64_t address
 	return (size_t)moved == lead + len ? 0 : EFAULT;
 }
 
-static int copy_by_file(const struct shm_conn *shm, void *local, uint64_t address, size_t len,
-			bool write)
-{
-	ssize_t moved = write ? pwrite(shm->mem_fd, local, len, (off_t)address)
-			      : pread(shm->mem_fd, local, len, (off_t)address);
-
-	if (moved < 0)
-		return errno == EIO || errno == EINVAL ? EFAULT : ptrma_errno();
-	if ((size_t)moved == len)
-		return 0;
-	return moved ? EFAULT : ESRCH;
-}
-
-/* Without it, or if /proc is another PID namespace's, everything goes by PID. */
-static void open_memory_file(struct shm_conn *shm)
-{
-	uint64_t cookie = 0;
-	char path[32];
-
-	snprintf(path, sizeof(path), "/proc/%d/mem", (int)shm->pid);
-	shm->mem_fd = PTRMA_FD(open(path, O_RDWR | O_CLOEXEC));
-	if (shm->mem_fd >= 0 &&
-	    (copy_by_file(shm, &cookie, shm->terms.guard, sizeof(cookie), false) ||
-	     cookie != shm->terms.cookie))
-		ptrma_fd_close(&shm->mem_fd);
-}
-
 static void refuse(struct shm_conn *shm, int code)
 {
 	struct shm_link *link = shm_link_of(shm->conn.link);
 
 	shm->copy = SHM_COPY_REFUSED;
-	ptrma_fd_close(&shm->mem_fd);
 	if (link->warned_of_copy)
 		return;
 	link->warned_of_copy = true;
@@ -103,12 +70,10 @@ bool ptrma_shm_can_copy(struct shm_conn *shm)
 	if (shm->copy == SHM_COPY_UNTRIED) {
 		int code = shm->pid ? copy_by_pid(shm, NULL, 0, 0, false) : ESRCH;
 
-		if (code) {
+		if (code)
 			refuse(shm, code);
-		} else {
+		else
 			shm->copy = SHM_COPY_WORKS;
-			open_memory_file(shm);
-		}
 	}
 	return shm->copy == SHM_COPY_WORKS;
 }
@@ -116,9 +81,7 @@ bool ptrma_shm_can_copy(struct shm_conn *shm)
 int ptrma_shm_copy(struct ptrma_conn *conn, void *local, uint64_t address, size_t len, bool write)
 {
 	struct shm_conn *shm = shm_conn_of(conn);
-	int code = len <= FEW_BYTES && shm->mem_fd >= 0
-			   ? copy_by_file(shm, local, address, len, write)
-			   : copy_by_pid(shm, local, address, len, write);
+	int code = copy_by_pid(shm, local, address, len, write);
 
 	if (!code)
 		return PTRMA_OK;

@@ -4,47 +4,8 @@
 
 #include "link/shm/shm.h"
 
-#include "base/memory.h"
-
-#include <sys/mman.h>
-
 /* Past this, one copy by the kernel beats two through the ring. An atomic would take it two. */
 #define RING_MAX (8 * PTRMA_KIB)
-
-static bool remap_heap(struct shm_conn *shm, size_t len)
-{
-	char *heap = mremap(shm->heap, shm->heap_len, len, MREMAP_MAYMOVE);
-
-	if (heap == MAP_FAILED)
-		return false;
-	shm->heap = heap;
-	shm->heap_len = len;
-	return true;
-}
-
-/*
- * The mapping doubles if it can, and no more: a leak checker reads it all, at a fault for each word
- * past the end of the file. `end` is only the peer's word, and we would fault out there too.
- */
-PTRMA_OUT_OF_LINE static bool extend_heap(struct shm_conn *shm, uint64_t end)
-{
-	size_t needed = ptrma_round_up(end, ptrma_page_size());
-
-	if (needed < end)
-		return false;
-	if (needed > shm->heap_len && !remap_heap(shm, ptrma_max(needed, 2 * shm->heap_len)) &&
-	    !remap_heap(shm, needed))
-		return false;
-	if (!ptrma_memory_usable(shm->heap + needed - 1, 1, false))
-		return false;
-	shm->heap_backed = needed;
-	return true;
-}
-
-static bool reach_heap(struct shm_conn *shm, uint64_t end)
-{
-	return end <= shm->heap_backed || extend_heap(shm, end);
-}
 
 static bool ring_is_better(const struct shm_conn *shm, const struct ptrma_access *access)
 {
@@ -52,9 +13,13 @@ static bool ring_is_better(const struct shm_conn *shm, const struct ptrma_access
 	       (shm->conn.link->env->params.shm_paths & PTRMA_SHM_RING) && shm_peer_polls(shm);
 }
 
-static uint64_t heap_offset_of(const struct shm_entry *entry)
+/* An entry is only the peer's word, and we would fault outside the mapping. */
+static bool lies_in_block(uint64_t block, uint64_t lead, uint64_t len)
 {
-	return atomic_load_explicit(&entry->heap_offset, memory_order_relaxed);
+	uint64_t end;
+
+	return block != SHM_NOT_MAPPABLE && !__builtin_add_overflow(lead, len, &end) &&
+	       end <= shm_block_len(block);
 }
 
 static bool choose_path(struct shm_conn *shm, const struct shm_entry *entry,
@@ -62,17 +27,18 @@ static bool choose_path(struct shm_conn *shm, const struct shm_entry *entry,
 {
 	unsigned int paths = shm->conn.link->env->params.shm_paths;
 	const struct ptrma_extent extent = entry->extent;
-	uint64_t heap_offset = heap_offset_of(entry), offset = access->addr - extent.start, end;
+	uint64_t block = shm_block_of(entry), lead = entry->block_lead;
+	uint64_t offset = access->addr - extent.start;
 
 	if (ptrma_extent_check(&extent, access->addr, access->len, access->rights))
 		return false;
 	view->address = entry->base + offset;
 	view->stripes = shm->stripes;
 	view->holder = shm->terms.holder;
-	if (heap_offset != SHM_NOT_MAPPABLE && (paths & PTRMA_SHM_MAPPED) &&
-	    !__builtin_add_overflow(heap_offset, extent.len, &end) && reach_heap(shm, end)) {
+	if (lies_in_block(block, lead, extent.len) && (paths & PTRMA_SHM_MAPPED) &&
+	    (block == shm->last_block || ptrma_shm_reach_block(shm, block, access->key))) {
 		view->path = PTRMA_PATH_SHM_MAPPED;
-		view->local = shm->heap + heap_offset + offset;
+		view->local = shm->last_base + lead + offset;
 		return true;
 	}
 	if (ring_is_better(shm, access))
@@ -122,13 +88,45 @@ PTRMA_SPECIALIZED bool ptrma_shm_direct_begin(struct ptrma_conn *conn,
 	const struct shm_entry *entry = &shm->board->entries[index];
 
 	/* Frames are always right, so this needs no mark. */
-	if (!index || (heap_offset_of(entry) == SHM_NOT_MAPPABLE && ring_is_better(shm, access)))
+	if (!index || (shm_block_of(entry) == SHM_NOT_MAPPABLE && ring_is_better(shm, access)))
 		return false;
 	entry = enter(shm, index, access->key, false, &live);
 	if (entry && choose_path(shm, entry, access, view))
 		return true;
 	ptrma_shm_direct_end(conn);
 	return false;
+}
+
+static int map_entry(struct shm_conn *shm, const struct shm_entry *entry,
+		     struct ptrma_user_view *view)
+{
+	const struct ptrma_extent extent = entry->extent;
+	uint64_t block = shm_block_of(entry), lead = entry->block_lead;
+	uint64_t offset = shm_block_offset(block) + lead;
+	int ret;
+
+	*view = (struct ptrma_user_view){ .len = extent.len };
+	if (!extent.len)
+		return 0;
+	if (!lies_in_block(block, lead, extent.len) ||
+	    extent.rights != (FI_REMOTE_READ | FI_REMOTE_WRITE))
+		return -FI_EOPNOTSUPP;
+	ret = ptrma_shm_map_for_user(shm, offset, extent.len, &view->map);
+	if (!ret)
+		view->base = view->map.base + (offset - view->map.offset);
+	return ret;
+}
+
+int ptrma_shm_map(struct ptrma_conn *conn, uint64_t key, struct ptrma_user_view *view)
+{
+	struct shm_conn *shm = shm_conn_of(conn);
+	uint32_t live;
+	const struct shm_entry *entry =
+		enter(shm, ptrma_shm_lookup(shm->board, key, false), key, false, &live);
+	int ret = entry ? map_entry(shm, entry, view) : -FI_ENOKEY;
+
+	ptrma_shm_direct_end(conn);
+	return ret;
 }
 
 bool ptrma_shm_latch_begin(struct ptrma_conn *conn, uint64_t key, struct ptrma_latch_view *view)

@@ -174,16 +174,21 @@ void ptrma_shm_publish(struct ptrma_link *link, struct ptrma_region *region)
 	entry = &directory->board->entries[region->published];
 	entry->extent = region->extent;
 	entry->base = region->base;
-	entry->heap_offset =
-		block ? block->offset + (region->base - (uintptr_t)block->base) : SHM_NOT_MAPPABLE;
+	entry->block = block ? shm_block(block->map.offset, block->map.len) : SHM_NOT_MAPPABLE;
+	entry->block_lead = block ? region->base - (uintptr_t)block->map.base : 0;
 	make_live(directory, region->published, SHM_LIVE_REGION, tail);
 }
 
 bool ptrma_shm_withdraw(struct ptrma_link *link, struct ptrma_region *region)
 {
-	if (region->published && remove_entry(shm_link_of(link), region->published, false))
-		region->published = 0;
-	return !region->published;
+	if (!region->published)
+		return true;
+	if (!remove_entry(shm_link_of(link), region->published, false))
+		return false;
+	region->published = 0;
+	if (region->block)
+		ptrma_shm_block_withdrawn(shm_link_of(link));
+	return true;
 }
 
 struct ptrma_latch *ptrma_shm_open_latch(struct ptrma_link *link, uint64_t key)

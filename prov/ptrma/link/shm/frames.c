@@ -7,8 +7,6 @@
 
 #include "link/shm/shm.h"
 
-#include <sys/socket.h>
-
 /* A connection that was empty this often goes dormant, unless so few are active anyway. */
 #define IDLE_POLLS 1024
 #define FEW_ACTIVE 4
@@ -49,11 +47,10 @@ PTRMA_OUT_OF_LINE static void doze(struct shm_conn *shm)
 	}
 }
 
-/* A full socket holds a doorbell already, and a broken one shows as a hang-up. */
 PTRMA_OUT_OF_LINE static void ring_doorbell(struct shm_conn *shm)
 {
 	shm->conn.stats->doorbells++;
-	send(shm->socket.fd, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+	ptrma_shm_wake_thread(shm);
 }
 
 static void notify(struct shm_conn *shm)

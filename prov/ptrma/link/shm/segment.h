@@ -7,8 +7,28 @@
 
 #define SHM_BUCKETS (1 << 16)
 #define SHM_ENTRIES (1 << 18)
-#define SHM_NOT_MAPPABLE UINT64_MAX
 #define SHM_LIVE_REGION 1
+
+/* A block of the heap is one word: its offset in the high half, its length in the low. */
+#define SHM_BLOCK_UNIT ((uint64_t)4096)
+#define SHM_NOT_MAPPABLE 0
+
+static inline uint64_t shm_block(uint64_t offset, uint64_t len)
+{
+	return (offset + len) / SHM_BLOCK_UNIT > UINT32_MAX
+		       ? SHM_NOT_MAPPABLE
+		       : offset / SHM_BLOCK_UNIT << 32 | len / SHM_BLOCK_UNIT;
+}
+
+static inline uint64_t shm_block_offset(uint64_t block)
+{
+	return (block >> 32) * SHM_BLOCK_UNIT;
+}
+
+static inline uint64_t shm_block_len(uint64_t block)
+{
+	return (block & UINT32_MAX) * SHM_BLOCK_UNIT;
+}
 
 /* A published region or latch. Its plain fields change only while it is not live and nobody has
  * marked it.
@@ -21,13 +41,19 @@ struct shm_entry {
 		struct {
 			struct ptrma_extent extent;
 			uint64_t base;
-			_Atomic uint64_t heap_offset; /* also read without a mark, as a hint */
+			_Atomic uint64_t block; /* also read without a mark, as a hint */
+			uint64_t block_lead;	/* bytes of the block before the region */
 		};
 		struct ptrma_latch latch;
 	};
 };
 
 _Static_assert(sizeof(struct shm_entry) == PTRMA_CACHE_LINE, "a lookup reads one line");
+
+static inline uint64_t shm_block_of(const struct shm_entry *entry)
+{
+	return atomic_load_explicit(&entry->block, memory_order_relaxed);
+}
 
 /* One for each domain, mapped by all of its peers. Only the entries in use have pages. */
 struct shm_board {
@@ -36,6 +62,7 @@ struct shm_board {
 	/* A robust futex of the progress thread: the kernel marks it before the death can be seen.
 	 */
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t life;
+	int32_t heap_fd; /* in the owner, for a peer that forks */
 	/* A bit for each group of dormant connections in which one has frames again. */
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t stirred;
 	/* The first are on the page that every peer touches anyway. */
@@ -48,7 +75,9 @@ struct shm_side {
 	/* The entry on the other's board that this side is accessing, or 0. */
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t mark;
 	_Alignas(PTRMA_CACHE_LINE) atomic_bool closed;
-	atomic_bool dormant; /* it is not polling this ring; cleared by either */
+	atomic_bool dormant;	    /* it is not polling this ring; cleared by either */
+	atomic_bool has_mappings;   /* of blocks of the other's heap */
+	atomic_bool stale_mappings; /* set by the other, which has closed a region there */
 	struct ptrma_ring inbox;
 };
 

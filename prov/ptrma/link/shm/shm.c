@@ -43,11 +43,10 @@ static void free_conn(struct shm_conn *shm)
 	ptrma_list_remove(&shm->node);
 	ptrma_fd_close(&shm->socket.fd);
 	ptrma_fd_close(&shm->segment_fd);
-	ptrma_fd_close(&shm->mem_fd);
 	unmap(shm->segment, sizeof(*shm->segment));
 	unmap(shm->board, sizeof(*shm->board));
 	unmap(shm->stripes, sizeof(*shm->stripes));
-	unmap(shm->heap, shm->heap_len);
+	unmap(shm->heap, ptrma_page_size());
 	free(shm);
 }
 
@@ -68,14 +67,23 @@ static void on_hang_up(struct shm_conn *shm)
 	env->up->closed(&shm->conn, PTRMA_PEER_GONE);
 }
 
-/* A doorbell has done its job by waking the thread, which polls next. */
+void ptrma_shm_wake_thread(struct shm_conn *shm)
+{
+	send(shm->socket.fd, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+/* A doorbell for frames has done its job by waking the thread, which polls next. */
 static void on_socket_ready(struct ptrma_watch *watch)
 {
+	struct shm_conn *shm = container_of(watch, struct shm_conn, socket);
+	atomic_bool *stale = &shm->ours->stale_mappings;
 	char doorbells[256];
 	ssize_t got = recv(watch->fd, doorbells, sizeof(doorbells), 0);
 
 	if (!got || (got < 0 && errno != EAGAIN && errno != EINTR))
-		on_hang_up(container_of(watch, struct shm_conn, socket));
+		on_hang_up(shm);
+	else if (atomic_load_explicit(stale, memory_order_relaxed) && atomic_exchange(stale, false))
+		ptrma_shm_drop_closed(shm);
 }
 
 static void shm_disconnect(struct ptrma_conn *conn)
@@ -83,6 +91,7 @@ static void shm_disconnect(struct ptrma_conn *conn)
 	struct shm_conn *shm = shm_conn_of(conn);
 
 	ptrma_shm_stop_polling(shm);
+	ptrma_shm_drop_all(shm);
 	if (shm->socket.fd >= 0 && !shm->hung_up) {
 		/* seq_cst against the peer's "mark, then look", as when a region is withdrawn. */
 		atomic_store(&shm->ours->closed, true);
@@ -109,7 +118,7 @@ static int shm_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *at
 	ptrma_list_init(&shm->node);
 	ptrma_list_init(&shm->poll_node);
 	shm->socket = (struct ptrma_watch){ on_socket_ready, -1 };
-	shm->segment_fd = shm->mem_fd = -1;
+	shm->segment_fd = -1;
 	shm->rung_for = UINT32_MAX;
 	shm->conn.seat = take_seat(link);
 	shm->our_terms = (struct shm_terms){ .guard = (uintptr_t)link->guard,
@@ -121,7 +130,7 @@ static int shm_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *at
 	memcpy(ours->body, &shm->our_terms, sizeof(shm->our_terms));
 	ours->fds[SHM_FD_BOARD] = link->directory.fd;
 	ours->fds[SHM_FD_STRIPES] = base->env->stripes_fd;
-	ours->fds[SHM_FD_HEAP] = base->env->heap.fd;
+	ours->fds[SHM_FD_HEAP] = base->env->heap.file.fd;
 	ours->fd_count = SHM_FD_SEGMENT;
 	if (attr->dialed) {
 		void *segment = NULL;
@@ -142,18 +151,19 @@ static int map_offer(struct shm_conn *shm, const struct ptrma_offer *theirs)
 {
 	if (theirs->fd_count != SHM_FD_SEGMENT + (shm->segment ? 0U : 1U))
 		return -EPROTO;
-	shm->heap_len = ptrma_page_size();
 	if (!(shm->board = ptrma_memfd_map(theirs->fds[SHM_FD_BOARD], sizeof(*shm->board))) ||
 	    !(shm->stripes = ptrma_memfd_map(theirs->fds[SHM_FD_STRIPES], sizeof(*shm->stripes))) ||
-	    !(shm->heap = ptrma_memfd_map(theirs->fds[SHM_FD_HEAP], shm->heap_len)))
+	    !(shm->heap = ptrma_memfd_map(theirs->fds[SHM_FD_HEAP], ptrma_page_size())))
 		return -ptrma_errno();
 	if (!shm->segment &&
 	    !(shm->segment = ptrma_memfd_map(theirs->fds[SHM_FD_SEGMENT], sizeof(*shm->segment))))
 		return -ptrma_errno();
 	/* A core dump would otherwise hold every peer's windows. */
-	madvise(shm->heap, shm->heap_len, MADV_DONTDUMP);
+	madvise(shm->heap, ptrma_page_size(), MADV_DONTDUMP);
 	madvise(shm->board, sizeof(*shm->board), MADV_DONTDUMP);
-	return 0;
+	/* A child has no use for them either. The blocks' mappings take these after this page. */
+	madvise(shm->heap, ptrma_page_size(), MADV_DONTFORK);
+	return ptrma_heap_file_identify(&shm->heap_file, theirs->fds[SHM_FD_HEAP]);
 }
 
 static int shm_start(struct ptrma_conn *conn, int fd, const struct ptrma_offer *theirs)
@@ -217,6 +227,7 @@ static void shm_close(struct ptrma_link *base)
 	/* Only orphans are left, and no region for them to be in. */
 	while (!ptrma_list_empty(&link->conns))
 		free_conn(ptrma_list_pop(&link->conns, struct shm_conn, node));
+	ptrma_timer_stop(&base->env->loop, &link->notice);
 	unmap(link->guard, sizeof(*link->guard));
 	ptrma_shm_directory_close(&link->directory);
 	free(link);
@@ -237,11 +248,13 @@ static int shm_open_link(struct ptrma_link_env *env, struct ptrma_link **out)
 	ptrma_list_init(&link->active);
 	for (size_t group = 0; group < SHM_GROUPS; group++)
 		ptrma_list_init(&link->dormant[group]);
+	ptrma_shm_mappings_init(link);
 	ret = ptrma_shm_directory_open(&link->directory);
 	if (ret) {
 		free(link);
 		return ret;
 	}
+	link->directory.board->heap_fd = env->heap.file.fd;
 	link->guard = ptrma_shm_guard_create();
 	if (!link->guard) {
 		shm_close(&link->link);
@@ -273,6 +286,8 @@ const struct ptrma_link_ops ptrma_shm_ops = {
 	.direct_begin = ptrma_shm_direct_begin,
 	.direct_copy = ptrma_shm_copy,
 	.direct_end = ptrma_shm_direct_end,
+	.map = ptrma_shm_map,
+	.forget = ptrma_shm_forget,
 	.pull = ptrma_shm_pull,
 	.pull_path = PTRMA_PATH_SHM_COPY,
 	.open_latch = ptrma_shm_open_latch,

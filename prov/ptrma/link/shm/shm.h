@@ -37,6 +37,8 @@ struct shm_link {
 	unsigned int next_group;
 	bool seat_taken[PTRMA_SEATS];
 	bool warned_of_copy;
+	size_t mapping_limit;
+	struct ptrma_timer notice; /* to peers, that mapped regions have closed */
 	struct robust_list_head robust_head;
 	struct robust_list robust_life;
 };
@@ -59,12 +61,13 @@ struct shm_conn {
 
 	struct shm_board *board; /* the peer's, as are the next three */
 	struct ptrma_stripes *stripes;
-	char *heap;
-	size_t heap_len,
-		heap_backed; /* how much is mapped, and how much the file is known to have */
+	char *heap; /* its first page */
+	struct ptrma_heap_file heap_file;
+	struct shm_mapping *mappings, *mappings_by_key;
+	uint64_t last_block; /* the one last used, or SHM_NOT_MAPPABLE */
+	char *last_base;
 
 	pid_t pid;
-	int mem_fd;
 	enum shm_copy_state copy;
 
 	bool active, refused, hung_up, orphaned;
@@ -89,6 +92,9 @@ static inline bool shm_peer_polls(const struct shm_conn *shm)
 	return (atomic_load_explicit(&shm->board->attention, memory_order_relaxed) & 3) ==
 	       PTRMA_POLLING;
 }
+
+/* shm.c. A full socket will wake it anyway, and a broken one shows as a hang-up. */
+void ptrma_shm_wake_thread(struct shm_conn *shm);
 
 /* directory.c */
 int ptrma_shm_directory_open(struct shm_directory *directory);
@@ -116,6 +122,20 @@ bool ptrma_shm_direct_begin(struct ptrma_conn *conn, const struct ptrma_access *
 bool ptrma_shm_latch_begin(struct ptrma_conn *conn, uint64_t key, struct ptrma_latch_view *view);
 bool ptrma_shm_hung_up(struct ptrma_conn *conn);
 void ptrma_shm_direct_end(struct ptrma_conn *conn);
+int ptrma_shm_map(struct ptrma_conn *conn, uint64_t key, struct ptrma_user_view *view);
+
+/* mappings.c */
+void ptrma_shm_mappings_init(struct shm_link *link);
+/* Makes it the last block, mapping it if need be. The region with that key must be marked. */
+bool ptrma_shm_reach_block(struct shm_conn *shm, uint64_t block, uint64_t key);
+/* A mapping that outlives the connection. Negative errno. */
+int ptrma_shm_map_for_user(struct shm_conn *shm, size_t offset, size_t len,
+			   struct ptrma_mapping *mapping);
+void ptrma_shm_drop_closed(struct shm_conn *shm);
+void ptrma_shm_drop_all(struct shm_conn *shm);
+void ptrma_shm_forget(struct ptrma_link *link, uint64_t key);
+/* At the owner: a region on the heap has closed, and no peer is inside. */
+void ptrma_shm_block_withdrawn(struct shm_link *link);
 
 /* copy.c */
 struct shm_guard *ptrma_shm_guard_create(void);
