@@ -38,8 +38,6 @@ COUNTING(recv, own_polls)
 COUNTING(malloc, allocations)
 COUNTING(calloc, allocations)
 COUNTING(realloc, allocations)
-COUNTING(pread, copies)
-COUNTING(pwrite, copies)
 COUNTING(process_vm_readv, copies)
 COUNTING(process_vm_writev, copies)
 
@@ -48,8 +46,6 @@ static void count_calls(void)
 	COUNT(malloc);
 	COUNT(calloc);
 	COUNT(realloc);
-	COUNT(pread);
-	COUNT(pwrite);
 	COUNT(process_vm_readv);
 	COUNT(process_vm_writev);
 }

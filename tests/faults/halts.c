@@ -15,7 +15,7 @@
 #include "../support/hooks.h"
 #include "../support/pair.h"
 
-/* Too long for /proc/PID/mem. The victim halts when it comes to the second half. */
+/* The victim halts when it comes to the second half. */
 #define LEN (2 * KIB)
 #define HALF (LEN / 2)
 

@@ -6,8 +6,6 @@
 #include "../support/pair.h"
 
 #define LARGE (64 * KIB)
-/* What a cross-process write can force past a page's protection. */
-#define FORCED KIB
 
 static uint8_t buf[LARGE], fetched[LARGE];
 
@@ -106,9 +104,9 @@ static void unmapped_range_fails_over_tcp(void)
 	check_unmapped(CONFIG_TCP4, LARGE);
 }
 
-static void read_only_range_fails_a_large_cross_process_write(void)
+static void read_only_range_fails_a_cross_process_write(void)
 {
-	check_read_only(CONFIG_COPY, FORCED + 1);
+	check_read_only(CONFIG_COPY, 8);
 	check_read_only(CONFIG_COPY, LARGE);
 }
 
@@ -123,7 +121,7 @@ int main(int argc, char **argv)
 	static const struct test tests[] = {
 		TEST(unmapped_range_fails_a_cross_process_copy),
 		TEST(unmapped_range_fails_over_tcp),
-		TEST(read_only_range_fails_a_large_cross_process_write),
+		TEST(read_only_range_fails_a_cross_process_write),
 		TEST(read_only_range_fails_a_write_over_tcp),
 	};
 

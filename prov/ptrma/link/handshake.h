@@ -8,7 +8,7 @@
 
 #include "link/station.h"
 
-#define PTRMA_PROTOCOL_VERSION 1
+#define PTRMA_PROTOCOL_VERSION 2
 
 struct ptrma_proof {
 	uint8_t bytes[16];
