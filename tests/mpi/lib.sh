@@ -82,15 +82,11 @@ use_ompi5() {
 		die "PTRMA_OMPI5_PREFIX: $PTRMA_OMPI5_PREFIX holds no Open MPI 5"
 }
 
-# Nothing but FI_PROVIDER_PATH speaks for ptrma.
-use_ompi5auto() {
+# With no option, Open MPI 5 puts all of a job on the provider that FI_PROVIDER names.
+use_ompi5named() {
 	use_ompi5
-	if [ "$provider" = ptrma ]; then
-		options=()
-		unset FI_PROVIDER
-	else
-		options=(--mca pml cm --mca mtl ofi)
-	fi
+	options=()
+	[ "$provider" = ptrma ] || options=(--mca pml cm --mca mtl ofi)
 	messages=true
 }
 

@@ -83,5 +83,6 @@ FI_EXT_INI
 	ptrma_provider.fabric = fabric_open;
 	ptrma_provider.cleanup = ptrma_engines_abandon;
 	ptrma_params_define();
+	ptrma_filter_read();
 	return &ptrma_provider;
 }

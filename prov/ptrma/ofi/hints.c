@@ -8,7 +8,39 @@
 #include "ofi/ep.h"
 
 #include <inttypes.h>
+#include <rdma/providers/fi_prov.h>
+#include <string.h>
 #include <strings.h>
+
+/* Written once, as libfabric loads the provider. */
+static bool named_by_filter;
+
+static bool list_names_ptrma(const char *list, const char *separators)
+{
+	while (list && *list) {
+		size_t len = strcspn(list, separators);
+
+		if (len == strlen(PTRMA_NAME) && !strncasecmp(list, PTRMA_NAME, len))
+			return true;
+		list += len + strspn(list + len, separators);
+	}
+	return false;
+}
+
+void ptrma_filter_read(void)
+{
+	char *filter = NULL;
+
+	/* The core's own parameter, which may also come from libfabric.conf. */
+	fi_param_get_str(NULL, "provider", &filter);
+	named_by_filter = filter && *filter != '^' && list_names_ptrma(filter, ",;");
+}
+
+bool ptrma_is_named(const struct fi_info *hints)
+{
+	return named_by_filter || (hints && hints->fabric_attr &&
+				   list_names_ptrma(hints->fabric_attr->prov_name, ";"));
+}
 
 static bool unmet(const char *what, uint64_t asked, uint64_t offered)
 {
@@ -97,6 +129,11 @@ static bool domain_met(const struct fi_domain_attr *hint, const struct fi_domain
 
 bool ptrma_hints_met(const struct fi_info *hint, const struct fi_info *offer)
 {
+	/* Or installing ptrma would move every program that takes the first provider to match. */
+	if (!ptrma_is_named(hint)) {
+		PTRMA_INFO(CORE, "hint not met: neither FI_PROVIDER nor prov_name names ptrma");
+		return false;
+	}
 	return SUBSET(caps) &&
 	       (ptrma_format_family(hint->addr_format) >= 0 ||
 		unmet("addr_format", hint->addr_format, FI_SOCKADDR)) &&

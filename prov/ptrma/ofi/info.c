@@ -138,6 +138,12 @@ static void narrow_caps(struct fi_info *info, const struct fi_info *hints)
 
 	/* These two change what a completion is, and MPICH asks for whatever it is offered. */
 	info->caps &= ~(FI_SOURCE | FI_SOURCE_ERR);
+	/*
+	 * Unnamed, ptrma is only listed. MPICH scores that list and then names the winner itself,
+	 * but gives no score to a provider without multi-receive buffers.
+	 */
+	if (!ptrma_is_named(hints))
+		info->caps &= ~FI_MULTI_RECV;
 	if (hints && hints->caps)
 		info->caps = ptrma_caps_complete(hints->caps) | PTRMA_DOMAIN_CAPS | FI_FENCE;
 	info->caps |= tx | rx;
