@@ -104,7 +104,8 @@ enum fi_ptrma_datatype {
 	FI_PTRMA_DOUBLE_INT,
 	FI_PTRMA_LONG_DOUBLE_INT,
 	FI_PTRMA_FLOAT_FLOAT,
-	FI_PTRMA_DOUBLE_DOUBLE
+	FI_PTRMA_DOUBLE_DOUBLE,
+	FI_PTRMA_BFLOAT16
 };
 
 /* A range of the target's window, and those local buffers that the kind of transfer needs. */

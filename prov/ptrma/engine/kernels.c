@@ -122,11 +122,45 @@
 	}
 #define PAIR_ENTRY(N, V, I) [N] = { N##_SIZE, .locate = N##_locate },
 
+/* The upper half of a float. Few compilers have the type, so the arithmetic is a float's. */
+static float load_bfloat16(const char *at)
+{
+	float value = 0;
+
+	memcpy((char *)&value + 2, at, 2);
+	return value;
+}
+
+/* To nearest, ties to even. A NaN that comes of bfloat16 values has nothing to round. */
+static void store_bfloat16(char *at, float value)
+{
+	uint32_t bits;
+
+	memcpy(&bits, &value, sizeof(bits));
+	bits += 0x7fff + (bits >> 16 & 1);
+	memcpy(at, (char *)&bits + 2, 2);
+}
+
+#define DEFINE_BFLOAT16_KERNEL(N, OP, when, value) \
+	static void N##_##OP(char *target, const char *operand, const char *compare, size_t count) \
+	{ \
+		for (size_t at = 0; at < 2 * count; at += 2) { \
+			const float t = load_bfloat16(target + at), o = load_bfloat16(operand + at); \
+			const float c = (OP) >= FI_CSWAP ? load_bfloat16(compare + at) : 0; \
+			(void)t; \
+			(void)c; \
+			if (when) \
+				store_bfloat16(target + at, value); \
+		} \
+	}
+
 DATATYPES(DEFINE_KERNELS)
+OPS_OF_REAL(DEFINE_BFLOAT16_KERNEL, FI_PTRMA_BFLOAT16, float)
 PAIRS(DEFINE_PAIR)
 
 const struct ptrma_datatype ptrma_datatypes[PTRMA_DATATYPE_COUNT] = {
 	DATATYPES(DATATYPE_ENTRY) PAIRS(PAIR_ENTRY)
+	DATATYPE_ENTRY(FI_PTRMA_BFLOAT16, uint16_t, float, OPS_OF_REAL)
 };
 
 #ifdef __x86_64__

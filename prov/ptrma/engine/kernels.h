@@ -7,7 +7,7 @@
 #include <rdma/fi_ext_ptrma.h>
 
 #define PTRMA_OP_COUNT (FI_MSWAP + 1)
-#define PTRMA_DATATYPE_COUNT (FI_PTRMA_DOUBLE_DOUBLE + 1)
+#define PTRMA_DATATYPE_COUNT (FI_PTRMA_BFLOAT16 + 1)
 /* The largest element. */
 #define PTRMA_ELEMENT_MAX 32
 
