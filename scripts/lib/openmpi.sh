@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 # shellcheck shell=bash
-# How the demo and the MPI tests start Open MPI. docs/mpi.md explains the options.
+# How the demo and the MPI tests start Open MPI.
 
 openmpi_settings=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../../share")
 
@@ -18,9 +18,16 @@ openmpi_major() {
 	"$1" --version 2>/dev/null | sed -nE 's/.*\((Open MPI|OpenRTE)\) ([0-9]+)\..*/\2/p'
 }
 
-# openmpi_ofi_options MAJOR: prints the options that send one-sided operations through btl/ofi.
+# openmpi_ofi_options MAJOR: prints the options that send one-sided operations through btl/ofi. They
+# exercise the provider, and are not for users: docs/mpi.md lists that component's faults.
 openmpi_ofi_options() {
-	openmpi_options_of "openmpi$1"
+	if [ "$1" = 4 ]; then
+		# 4.1 would choose another transport for windows, and rank osc/rdma above osc/sm.
+		echo --mca pml ob1 --mca btl self,vader,tcp,ofi --mca osc sm,rdma \
+			--mca osc_rdma_btls ofi --mca osc_rdma_priority 90
+	else
+		echo --mca pml ob1 --mca btl self,sm,tcp,ofi --mca osc sm,rdma
+	fi
 }
 
 # openmpi_options_of NAME: prints those of a file that is installed for mpirun --tune.
