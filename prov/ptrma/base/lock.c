@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "base/lock.h"
 
+#include <errno.h>
 #include <linux/futex.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -80,25 +81,46 @@ bool ptrma_lock_at_exit(struct ptrma_lock *lock, uint64_t patience)
 	return true;
 }
 
-bool ptrma_cond_wait(struct ptrma_cond *cond, struct ptrma_lock *lock, uint64_t deadline)
+/* True if a signal handler has ended the sleep. `until` may be NULL. */
+static bool sleep_on(struct ptrma_cond *cond, struct ptrma_lock *lock, const struct timespec *until)
 {
-	struct timespec until = ptrma_timespec(deadline);
 	uint32_t wakes = cond->wakes;
+	bool interrupted;
 
-	if (ptrma_now() >= deadline)
-		return false;
 	cond->sleepers++;
 	cond->lock = lock;
 	ptrma_unlock(lock);
 	/* A wake-up from here on changes the count, and the kernel then does not sleep. */
-	syscall(SYS_futex, &cond->wakes, FUTEX_WAIT_BITSET_PRIVATE, wakes,
-		deadline == PTRMA_NEVER ? NULL : &until, NULL, FUTEX_BITSET_MATCH_ANY);
+	interrupted = syscall(SYS_futex, &cond->wakes, FUTEX_WAIT_BITSET_PRIVATE, wakes, until,
+			      NULL, FUTEX_BITSET_MATCH_ANY) &&
+		      errno == EINTR;
 	spin_then_sleep(lock);
 	if (cond->wakes == wakes)
 		cond->sleepers--;
 	else
 		atomic_fetch_sub_explicit(&lock->callers_waiting, 1, memory_order_relaxed);
+	return interrupted;
+}
+
+bool ptrma_cond_wait(struct ptrma_cond *cond, struct ptrma_lock *lock, uint64_t deadline)
+{
+	const struct timespec until = ptrma_timespec(deadline);
+
+	if (ptrma_now() >= deadline)
+		return false;
+	sleep_on(cond, lock, deadline == PTRMA_NEVER ? NULL : &until);
 	return true;
+}
+
+int ptrma_cond_wait_interruptible(struct ptrma_cond *cond, struct ptrma_lock *lock,
+				  uint64_t deadline)
+{
+	/* Even PTRMA_NEVER, as the kernel resumes a sleep without a time after SA_RESTART. */
+	const struct timespec until = ptrma_timespec(deadline);
+
+	if (ptrma_now() >= deadline)
+		return -ETIMEDOUT;
+	return sleep_on(cond, lock, &until) ? -EINTR : 0;
 }
 
 PTRMA_OUT_OF_LINE void ptrma_cond_wake_sleepers(struct ptrma_cond *cond)

@@ -89,6 +89,9 @@ struct ptrma_cond {
 
 /* False once the deadline has passed. May return early: test the condition again. */
 bool ptrma_cond_wait(struct ptrma_cond *cond, struct ptrma_lock *lock, uint64_t deadline);
+/* The same as 0 or -ETIMEDOUT; or -EINTR if a signal handler ran in this thread while it slept. */
+int ptrma_cond_wait_interruptible(struct ptrma_cond *cond, struct ptrma_lock *lock,
+				  uint64_t deadline);
 void ptrma_cond_wake_sleepers(struct ptrma_cond *cond);
 
 static inline void ptrma_cond_wake(struct ptrma_cond *cond)

@@ -185,7 +185,7 @@ static void begin_wait(struct ptrma_progress *progress, struct ptrma_wait *wait,
 	progress->slow_answers = 0;
 }
 
-static bool sleep_in_wait(struct ptrma_engine *engine, const struct ptrma_wait *wait)
+static bool sleep_in_wait(struct ptrma_engine *engine, struct ptrma_wait *wait)
 {
 	bool answer_due = engine->outstanding, in_time;
 
@@ -193,7 +193,14 @@ static bool sleep_in_wait(struct ptrma_engine *engine, const struct ptrma_wait *
 		if (link->ops->nudge)
 			link->ops->nudge(link);
 	}
-	in_time = ptrma_cond_wait(wait->cond, &engine->lock, wait->deadline);
+	if (wait->interruptible) {
+		int ret = ptrma_cond_wait_interruptible(wait->cond, &engine->lock, wait->deadline);
+
+		in_time = ret != -ETIMEDOUT;
+		wait->interrupted = ret == -EINTR;
+	} else {
+		in_time = ptrma_cond_wait(wait->cond, &engine->lock, wait->deadline);
+	}
 	if (answer_due && ptrma_now() - wait->began >= SLOW_ANSWER)
 		engine->progress.slow_answers = wait->slow_before + 1;
 	return in_time;
@@ -208,7 +215,7 @@ bool ptrma_progress_wait(struct ptrma_engine *engine, struct ptrma_wait *wait)
 		ptrma_progress_poll(engine);
 		return true;
 	}
-	if (now >= wait->deadline)
+	if (now >= wait->deadline || wait->interrupted)
 		return false;
 	if (now < wait->spin_end && (engine->outstanding || wait->expects) &&
 	    !ptrma_lock_wanted(&engine->lock)) {

@@ -60,8 +60,10 @@ void ptrma_progress_hand_over(struct ptrma_engine *engine);
 struct ptrma_wait {
 	struct ptrma_cond *cond;
 	uint64_t deadline;
-	bool expects; /* an answer soon, although no operation is outstanding */
+	bool expects;	    /* an answer soon, although no operation is outstanding */
+	bool interruptible; /* by a signal handler, which then counts as the deadline */
 	/* The rest is 0 at first. */
+	bool interrupted;
 	uint64_t began, spin_end;
 	unsigned int slow_before;
 };

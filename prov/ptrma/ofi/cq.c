@@ -110,13 +110,15 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 			    const void *cond, int timeout)
 {
 	struct ptrma_cq *cq = ptrma_cq_of(&fid->fid);
-	struct ptrma_wait wait = { .cond = &cq->changed, .deadline = ptrma_deadline(timeout) };
+	struct ptrma_wait wait = { .cond = &cq->changed,
+				   .deadline = ptrma_deadline(timeout),
+				   .interruptible = true };
 	size_t threshold = threshold_of(cq, cond, count);
 	unsigned int signals;
 	ssize_t ret;
 
 	ptrma_domain_lock(cq->domain);
-	/* A signal ends every wait that is under way, or else the next one. */
+	/* fi_cq_signal() ends every wait that is under way, or else the next one. */
 	signals = cq->signals;
 	while (!worth_reading(cq, threshold) && !cq->signalled && cq->signals == signals &&
 	       ptrma_progress_wait(&cq->domain->engine, &wait))
@@ -146,11 +148,18 @@ static int cq_signal(struct fid_cq *fid)
 	return 0;
 }
 
+/* src_addr came with libfabric 1.20, so our headers may lack it while the caller's have it. */
+#define SRC_ADDR_OFFSET (offsetof(struct fi_cq_err_entry, err_data_size) + sizeof(size_t))
+#if FI_MAJOR_VERSION > 1 || FI_MINOR_VERSION >= 20
+_Static_assert(SRC_ADDR_OFFSET == offsetof(struct fi_cq_err_entry, src_addr), "libfabric's ABI");
+#endif
+
 /* Field by field: the caller's structure is longer or shorter than ours, by its libfabric. */
 static void fill_error(struct ptrma_cq *cq, struct fi_cq_err_entry *error,
 		       const struct ptrma_completion *completion)
 {
-	bool has_size = FI_VERSION_GE(cq->domain->fabric->fabric.api_version, FI_VERSION(1, 5));
+	uint32_t version = cq->domain->fabric->fabric.api_version;
+	bool has_size = FI_VERSION_GE(version, FI_VERSION(1, 5));
 	size_t room = has_size && error->err_data ? error->err_data_size : 0, len = 0;
 
 	memcpy(error, &completion->entry, sizeof(completion->entry));
@@ -168,6 +177,8 @@ static void fill_error(struct ptrma_cq *cq, struct fi_cq_err_entry *error,
 	}
 	if (has_size)
 		error->err_data_size = ptrma_min(len, room);
+	if (FI_VERSION_GE(version, FI_VERSION(1, 20)))
+		memcpy((char *)error + SRC_ADDR_OFFSET, &completion->source, sizeof(fi_addr_t));
 }
 
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *error, uint64_t flags)

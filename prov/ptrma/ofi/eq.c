@@ -100,7 +100,8 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t le
 	ssize_t ret;
 
 	ptrma_lock(&eq->lock);
-	while (!eq->count && deadline && ptrma_cond_wait(&eq->changed, &eq->lock, deadline))
+	while (!eq->count && deadline &&
+	       !ptrma_cond_wait_interruptible(&eq->changed, &eq->lock, deadline))
 		;
 	ret = take(eq, type, buf, len, flags);
 	ptrma_unlock(&eq->lock);

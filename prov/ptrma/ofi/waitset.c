@@ -75,6 +75,7 @@ static int set_wait(struct fid_wait *fid, int timeout)
 {
 	struct ptrma_waitset *set = set_of(&fid->fid);
 	uint64_t deadline = ptrma_deadline(timeout), rises;
+	int ret = 0;
 	bool rose;
 
 	/* Count, look, then sleep only if the count stands. */
@@ -84,12 +85,12 @@ static int set_wait(struct fid_wait *fid, int timeout)
 	if (any_ready(set))
 		return 0;
 	ptrma_lock(&set->state);
-	while (set->rises == rises && ptrma_cond_wait(&set->risen, &set->state, deadline))
-		;
+	while (set->rises == rises && !ret)
+		ret = ptrma_cond_wait_interruptible(&set->risen, &set->state, deadline);
 	rose = set->rises != rises;
 	ptrma_unlock(&set->state);
 	if (!rose)
-		return -FI_ETIMEDOUT;
+		return ret;
 	any_ready(set);
 	return 0;
 }
