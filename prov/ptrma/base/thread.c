@@ -1,7 +1,33 @@
 /* SPDX-License-Identifier: MIT */
 #include "base/thread.h"
 
+#include "base/util.h"
+
+#include <link.h>
 #include <signal.h>
+
+/* Linux's usual size, whatever `ulimit -s` says. It costs only the pages that are touched. */
+#define STACK_SIZE (8 * PTRMA_MIB)
+
+static int add_tls_size(struct dl_phdr_info *object, size_t size, void *total)
+{
+	for (size_t i = 0; i < object->dlpi_phnum; i++) {
+		const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+
+		if (segment->p_type == PT_TLS)
+			*(size_t *)total += segment->p_memsz + 2 * segment->p_align;
+	}
+	return 0;
+}
+
+/* glibc takes the program's thread-local data out of each thread's stack. */
+static size_t stack_size(void)
+{
+	size_t size = STACK_SIZE;
+
+	dl_iterate_phdr(add_tls_size, &size);
+	return size;
+}
 
 int ptrma_thread_start(pthread_t *thread, const cpu_set_t *cpus, void *(*run)(void *), void *arg)
 {
@@ -10,7 +36,9 @@ int ptrma_thread_start(pthread_t *thread, const cpu_set_t *cpus, void *(*run)(vo
 	int ret;
 
 	pthread_attr_init(&attr);
-	ret = cpus ? pthread_attr_setaffinity_np(&attr, sizeof(*cpus), cpus) : 0;
+	ret = pthread_attr_setstacksize(&attr, stack_size());
+	if (!ret && cpus)
+		ret = pthread_attr_setaffinity_np(&attr, sizeof(*cpus), cpus);
 	/* The mask is inherited, so the thread is never open to a signal. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
