@@ -53,7 +53,7 @@ static void check_mix(unsigned int families)
 		const struct ptrma_name before = name;
 		bool v6 = families & (1U << i);
 		size_t width = v6 ? 16 : 4;
-		bool fits = width <= room && kept.count < count_of(kept.at);
+		bool fits = width <= room && kept.count < 7;
 		union ptrma_address address;
 		char text[32];
 

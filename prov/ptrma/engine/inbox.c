@@ -182,6 +182,21 @@ static bool read_loan(struct ptrma_envelope *envelope, struct ptrma_span *spans)
 	return true;
 }
 
+/* The oldest receive that fits, by whichever address it names the source. */
+static struct ptrma_wanted *find_wanted(struct ptrma_matcher *matcher, uint64_t tag,
+					const struct ptrma_source *source)
+{
+	struct ptrma_wanted *best = ptrma_matcher_find_wanted(matcher, tag, source);
+
+	for (const struct ptrma_source *alias = source->aliases; alias; alias = alias->next_alias) {
+		struct ptrma_wanted *wanted = ptrma_matcher_find_wanted(matcher, tag, alias);
+
+		if (wanted && (!best || wanted->ticket < best->ticket))
+			best = wanted;
+	}
+	return best;
+}
+
 enum ptrma_status ptrma_inbox_arrive(struct ptrma_inbox *inbox, struct ptrma_peer *peer,
 				     const struct ptrma_request *request, const char *payload)
 {
@@ -203,7 +218,7 @@ enum ptrma_status ptrma_inbox_arrive(struct ptrma_inbox *inbox, struct ptrma_pee
 	if (!envelope.source || (envelope.lender && !read_loan(&envelope, spans)))
 		return PTRMA_PROTOCOL;
 	for (struct ptrma_wanted *wanted;
-	     (wanted = ptrma_matcher_find_wanted(matcher, envelope.tag, envelope.source));) {
+	     (wanted = find_wanted(matcher, envelope.tag, envelope.source));) {
 		struct ptrma_receive *receive = container_of(wanted, struct ptrma_receive, wanted);
 
 		if (ptrma_receive_admit(receive, &envelope)) {
@@ -234,8 +249,14 @@ void ptrma_inbox_lender_lost(struct ptrma_peer *peer, enum ptrma_status status)
 static struct unexpected *find_unexpected(struct ptrma_matcher *matcher,
 					  const struct ptrma_wanted *wanted)
 {
+	const struct ptrma_source *source = wanted->source;
 	struct ptrma_arrived *arrived = ptrma_matcher_find_arrived(matcher, wanted);
 
+	if (!arrived && source && source->primary)
+		arrived = ptrma_matcher_find_arrived(
+			matcher, &(struct ptrma_wanted){ .tag = wanted->tag,
+							 .ignore = wanted->ignore,
+							 .source = source->primary });
 	return arrived ? container_of(arrived, struct unexpected, arrived) : NULL;
 }
 
@@ -247,6 +268,8 @@ static void describe(struct ptrma_inbox *inbox, const struct ptrma_receive_attr 
 
 	if (message)
 		receipt = ptrma_envelope_receipt(&message->envelope);
+	if (message && attr->source)
+		receipt.source = attr->source;
 	receipt.context = attr->context;
 	receipt.flags = attr->flags;
 	receipt.tagged = attr->tagged;

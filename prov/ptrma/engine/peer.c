@@ -97,6 +97,8 @@ void ptrma_peer_destroy(struct ptrma_peer *peer)
 	disconnect(peer, PTRMA_CANCELED);
 	ptrma_list_remove(&peer->work);
 	unlist(peer);
+	if (peer->introduced)
+		peer->source->connections--;
 	ptrma_source_put(&peer->port->engine->sources, peer->source);
 	ptrma_list_remove(&peer->node);
 	free(peer);
@@ -194,7 +196,9 @@ PTRMA_OUT_OF_LINE static void connect_peer(struct ptrma_peer *peer)
 
 	if (!ptrma_station_is(station, &peer->name))
 		peer->dial = ptrma_dial_start(station, &peer->name, on_dialed, peer);
-	else if (!self->ops->prepare(self, &station->conn_attr, &conn, NULL))
+	else if (ptrma_source_introduce(&peer->port->engine->sources, peer->source,
+					&station->others, true) &&
+		 !self->ops->prepare(self, &station->conn_attr, &conn, NULL))
 		attach(peer, conn, false);
 	if (!peer->dial && !peer->conn)
 		ptrma_peer_fail(peer, PTRMA_NO_MEMORY);
@@ -222,13 +226,31 @@ PTRMA_OUT_OF_LINE static void tear_down(struct ptrma_peer *peer)
 		ptrma_peer_destroy(peer);
 }
 
+/* What follows an introduction. */
+#define OTHERS_START offsetof(struct ptrma_other_addresses, host)
+
+static size_t others_size(const struct ptrma_other_addresses *others)
+{
+	return others->count ? sizeof(others->host) + others->count * sizeof(*others->at) : 0;
+}
+
+static bool read_others(struct ptrma_other_addresses *others, const char *bytes, size_t len)
+{
+	others->count = len / sizeof(*others->at);
+	if (others->count > count_of(others->at) || len != others_size(others))
+		return false;
+	memcpy((char *)others + OTHERS_START, bytes, len);
+	return true;
+}
+
 /* Both proofs are by the caller's secret: the caller owns it, and the listener has its name. */
 PTRMA_OUT_OF_LINE static void introduce(struct ptrma_peer *peer)
 {
 	const struct ptrma_station *station = &peer->port->station;
 	struct ptrma_introduction hello = { PTRMA_FRAME_INTRODUCTION, .id = station->id,
 					    .name = *ptrma_station_public_name(station) };
-	char *frame = ptrma_peer_reserve(peer, sizeof(hello), PTRMA_SLOT_CONTROL);
+	size_t extra = others_size(&station->others);
+	char *frame = ptrma_peer_reserve(peer, sizeof(hello) + extra, PTRMA_SLOT_CONTROL);
 
 	if (!frame)
 		return;
@@ -240,16 +262,21 @@ PTRMA_OUT_OF_LINE static void introduce(struct ptrma_peer *peer)
 	if (!peer->dialed || !peer->session.name_asked || !station->tells_name)
 		memset(hello.name.secret, 0, sizeof(hello.name.secret));
 	memcpy(frame, &hello, sizeof(hello));
-	ptrma_peer_commit(peer, sizeof(hello));
+	memcpy(frame + sizeof(hello), (const char *)&station->others + OTHERS_START, extra);
+	ptrma_peer_commit(peer, sizeof(hello) + extra);
 	peer->must_introduce = false;
 }
 
 PTRMA_OUT_OF_LINE static void on_introduction(struct ptrma_peer *peer, const char *frame,
 					      size_t len)
 {
+	struct ptrma_sources *sources = &peer->port->engine->sources;
+	struct ptrma_other_addresses others = { 0 };
 	struct ptrma_introduction hello;
 
-	if (len != sizeof(hello) || (!peer->dialed && peer->source)) {
+	if (len < sizeof(hello) ||
+	    !read_others(&others, frame + sizeof(hello), len - sizeof(hello)) ||
+	    (!peer->dialed && peer->source)) {
 		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
 		return;
 	}
@@ -264,10 +291,17 @@ PTRMA_OUT_OF_LINE static void on_introduction(struct ptrma_peer *peer, const cha
 		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
 		return;
 	}
-	peer->source = ptrma_source_get(&peer->port->engine->sources, &hello.source, &hello.name);
-	if (!peer->source) {
+	peer->source = ptrma_source_get(sources, &hello.source, &hello.name);
+	if (!peer->source ||
+	    !ptrma_source_introduce(
+		    sources, peer->source, &others,
+		    !memcmp(others.host, peer->port->station.name.host, sizeof(others.host)))) {
 		ptrma_peer_fail(peer, PTRMA_NO_MEMORY);
-	} else if (!find(peer->port, &hello.id)) {
+		return;
+	}
+	peer->introduced = true;
+	peer->source->connections++;
+	if (!find(peer->port, &hello.id)) {
 		peer->claim = hello.proof;
 		list(peer, &hello.id);
 	}

@@ -73,7 +73,8 @@ struct ptrma_peer {
 	uint64_t backoff;
 	struct ptrma_dial *dial;
 	struct ptrma_session session;
-	bool dialed; /* the connection is ours */
+	bool dialed;	 /* the connection is ours */
+	bool introduced; /* counts among its source's connections */
 
 	unsigned int addresses; /* that are bound to it */
 	struct ptrma_name name; /* no form until an address is bound */

@@ -221,6 +221,9 @@ bool ptrma_receive_fill(struct ptrma_receive *receive, const struct ptrma_envelo
 	size_t offset = receive->used, room = receive->len - offset;
 	bool multi = receive->flags & FI_MULTI_RECV, posted;
 
+	/* Of the sender's addresses, the one that the user has named. */
+	if (receive->source)
+		receipt.source = receive->source;
 	receipt.len = ptrma_min(envelope->len, room);
 	receipt.overflow = envelope->len - receipt.len;
 	receipt.status = envelope->status;

@@ -47,6 +47,26 @@ bool ptrma_address_is_loopback(const union ptrma_address *address)
 			      : ntohl(address->v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
 }
 
+struct in6_addr ptrma_address_pack(const union ptrma_address *address)
+{
+	struct in6_addr mapped = { .s6_addr32 = { 0, 0, htonl(0xffff),
+						  address->v4.sin_addr.s_addr } };
+
+	return is_v6(address) ? address->v6.sin6_addr : mapped;
+}
+
+union ptrma_address ptrma_address_unpack(const struct in6_addr *packed)
+{
+	union ptrma_address address = { .v6.sin6_family = AF_INET6 };
+
+	if (IN6_IS_ADDR_V4MAPPED(packed))
+		address.v4 = (struct sockaddr_in){ .sin_family = AF_INET,
+						   .sin_addr.s_addr = packed->s6_addr32[3] };
+	else
+		address.v6.sin6_addr = *packed;
+	return address;
+}
+
 int ptrma_address_check_local(const union ptrma_address *address)
 {
 	union ptrma_address any_port = *address;

@@ -13,9 +13,11 @@ union ptrma_address {
 	struct sockaddr_in6 v6;
 };
 
+#define PTRMA_ADDRESSES_MAX 32
+
 struct ptrma_addresses {
 	size_t count;
-	union ptrma_address at[7]; /* as many as a name can hold */
+	union ptrma_address at[PTRMA_ADDRESSES_MAX];
 };
 
 struct ptrma_address_text {
@@ -28,6 +30,10 @@ void ptrma_address_set_port(union ptrma_address *address, uint16_t port);
 bool ptrma_address_is_wildcard(const union ptrma_address *address);
 bool ptrma_address_is_loopback(const union ptrma_address *address);
 struct ptrma_address_text ptrma_address_format(const union ptrma_address *address);
+
+/* Without the port, and IPv4 as ::ffff:a.b.c.d. */
+struct in6_addr ptrma_address_pack(const union ptrma_address *address);
+union ptrma_address ptrma_address_unpack(const struct in6_addr *packed);
 
 /* 0 for one of this host's, else -EHOSTUNREACH; another error if there is no descriptor to ask by.
  */

@@ -34,6 +34,16 @@ static inline _Atomic uint8_t *ptrma_name_form(struct ptrma_name *name)
 	return (_Atomic uint8_t *)&name->form;
 }
 
+/*
+ * Where else an endpoint that is known by a socket address listens, on the same port. A wildcard
+ * stands for its family's loopback addresses. All but the count crosses the wire.
+ */
+struct ptrma_other_addresses {
+	size_t count;
+	uint8_t host[8];
+	struct in6_addr at[PTRMA_ADDRESSES_MAX]; /* packed */
+};
+
 /* Identifies a name in public, without giving its secret away. */
 struct ptrma_id {
 	uint8_t bytes[16];

@@ -230,6 +230,39 @@ static struct ptrma_addresses wildcard_for(const struct ptrma_addresses *named)
 						 has_ipv6(named) ? AF_INET6 : AF_INET };
 }
 
+static void add_others(struct ptrma_station *station, const union ptrma_address *at, size_t count)
+{
+	struct ptrma_other_addresses *others = &station->others;
+
+	for (size_t i = 0; i < count && others->count < count_of(others->at); i++)
+		others->at[others->count++] = ptrma_address_pack(&at[i]);
+}
+
+/* The first of `named` is the endpoint's name, and it listens at `where`. */
+static int take_alias(struct ptrma_station *station, struct ptrma_addresses *named,
+		      struct ptrma_addresses *where)
+{
+	const union ptrma_address any_v4 = { .v6.sin6_family = AF_INET };
+	bool everywhere = ptrma_address_is_wildcard(&where->at[0]);
+	int ret = 0;
+
+	ptrma_address_set_port(&named->at[0], station->name.port);
+	ptrma_name_of_address(&station->alias, &named->at[0]);
+	memcpy(station->others.host, station->name.host, sizeof(station->others.host));
+	add_others(station, where->at, everywhere);
+	add_others(station, named->at + 1, named->count - 1);
+	if (everywhere && has_ipv6(where)) {
+		ret = ptrma_addresses_discover("", AF_INET, named);
+		add_others(station, &any_v4, 1);
+		add_others(station, named->at, named->count);
+	}
+	for (size_t i = 0; i < where->count && !ret; i++) {
+		ptrma_address_set_port(&where->at[i], station->name.port);
+		ret = listen_on_unix(station, ptrma_unix_for_lookup(&where->at[i]));
+	}
+	return ret;
+}
+
 /* Listens, and puts the addresses in the name. `asked` is the user's socket address, or NULL. */
 static int open_inet(struct ptrma_station *station, const union ptrma_address *asked)
 {
@@ -257,12 +290,7 @@ static int open_inet(struct ptrma_station *station, const union ptrma_address *a
 		return ret;
 	for (size_t i = 0; i < named.count; i++)
 		ptrma_name_add_address(&station->name, &named.at[i]);
-	if (!asked)
-		return 0;
-	ptrma_address_set_port(&named.at[0], station->name.port);
-	ptrma_address_set_port(&where.at[0], station->name.port);
-	ptrma_name_of_address(&station->alias, &named.at[0]);
-	return listen_on_unix(station, ptrma_unix_for_lookup(&where.at[0]));
+	return asked ? take_alias(station, &named, &where) : 0;
 }
 
 int ptrma_station_open(struct ptrma_station *station, struct ptrma_link_env *env,

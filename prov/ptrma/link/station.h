@@ -19,6 +19,7 @@ struct ptrma_station {
 	struct ptrma_name name;
 	struct ptrma_id id;
 	struct ptrma_name alias; /* the socket address that users know it by, if any */
+	struct ptrma_other_addresses others;
 	uint8_t job_key[PTRMA_SECRET_SIZE];
 	bool has_job_key;
 	bool asks_names,
@@ -27,7 +28,7 @@ struct ptrma_station {
 	void (*accepted)(struct ptrma_station *station, struct ptrma_conn *conn,
 			 const struct ptrma_session *session);
 
-	struct ptrma_listener listeners[2 + 7];
+	struct ptrma_listener listeners[1 + 2 * PTRMA_ADDRESSES_MAX];
 	size_t listener_count;
 	int spare_fd; /* given up for a moment, to turn a caller away when there is no other */
 	struct ptrma_timer resume;   /* after running out of descriptors */

@@ -24,22 +24,33 @@ void ptrma_name_export(const struct ptrma_name *name, void *addr, size_t *len)
 	*len = size;
 }
 
-fi_addr_t ptrma_av_find(const struct ptrma_av *av, struct ptrma_source *source)
+static fi_addr_t search(const struct ptrma_av *av, const struct ptrma_source *source,
+			bool (*fits)(const struct ptrma_source *, const struct ptrma_name *))
 {
 	const struct ptrma_name *known = ptrma_av_name(av, source->addr);
 	size_t count = ptrma_av_count(av);
 
+	if (known && fits(source, known))
+		return source->addr;
+	for (fi_addr_t addr = 0; addr < count; addr++) {
+		if (fits(source, &av->names[addr]))
+			return addr;
+	}
+	return FI_ADDR_NOTAVAIL;
+}
+
+fi_addr_t ptrma_av_find(const struct ptrma_av *av, struct ptrma_source *source)
+{
+	fi_addr_t addr;
+
 	if (source->looked_up_in == av->version && !av->shared)
 		return source->addr;
 	source->looked_up_in = av->version;
-	if (known && ptrma_source_has_name(source, known))
-		return source->addr;
-	for (source->addr = 0; source->addr < count; source->addr++) {
-		if (ptrma_source_has_name(source, &av->names[source->addr]))
-			return source->addr;
-	}
-	source->addr = FI_ADDR_NOTAVAIL;
-	return source->addr;
+	addr = search(av, source, ptrma_source_has_name);
+	if (addr == FI_ADDR_NOTAVAIL && source->others)
+		addr = search(av, source, ptrma_source_also_has_name);
+	source->addr = addr;
+	return addr;
 }
 
 static void note_change(struct ptrma_av *av)
