@@ -194,6 +194,34 @@ static void malformed_registration_is_refused(void)
 	node_close(&node);
 }
 
+/* Keys are checked when a peer connects, so a region's own could not be enforced. */
+static void region_has_no_auth_key_but_its_domains(void)
+{
+	uint64_t word;
+	struct fi_mr_attr attr = { .mr_iov = &(struct iovec){ &word, sizeof(word) },
+				   .iov_count = 1,
+				   .access = FI_REMOTE_WRITE,
+				   .auth_key = (uint8_t *)"one",
+				   .auth_key_size = 3 };
+	struct fid_domain *keyed;
+	struct node node;
+	struct fid_mr *mr;
+
+	node_open(&node, NULL);
+	assert_returns(fi_mr_regattr(node.domain, &attr, 0, &mr), -FI_EINVAL);
+	assert_logged("auth_key");
+
+	node.info->domain_attr->auth_key = (uint8_t *)strdup("one");
+	node.info->domain_attr->auth_key_size = 3;
+	assert_ok(fi_domain(node.fabric, node.info, &keyed, NULL));
+	assert_ok(fi_mr_regattr(keyed, &attr, 0, &mr));
+	assert_ok(fi_close(&mr->fid));
+	attr.auth_key = (uint8_t *)"two";
+	assert_returns(fi_mr_regattr(keyed, &attr, 0, &mr), -FI_EINVAL);
+	assert_ok(fi_close(&keyed->fid));
+	node_close(&node);
+}
+
 static void endpoint_needs_enabling(void)
 {
 	struct fid_ep *ep;
@@ -345,6 +373,7 @@ int main(int argc, char **argv)
 		TEST(region_holds_its_key_counter_and_domain),
 		TEST(queue_past_the_limit_is_refused),
 		TEST(malformed_registration_is_refused),
+		TEST(region_has_no_auth_key_but_its_domains),
 		TEST(endpoint_needs_enabling),
 		TEST(endpoint_closes_with_operations_in_flight),
 		TEST(domains_of_one_process_reach_each_other),

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/cntr.h"
 
+#include "ofi/hook.h"
 #include "ofi/trigger.h"
 #include "ofi/unsupported.h"
 
@@ -78,7 +79,9 @@ static int cntr_seterr(struct fid_cntr *fid, uint64_t value)
 static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
 	struct ptrma_cntr *cntr = ptrma_cntr_of(&fid->fid);
-	struct ptrma_wait wait = { .cond = &cntr->changed, .deadline = ptrma_deadline(timeout) };
+	struct ptrma_wait wait = { .cond = &cntr->changed,
+				   .deadline = ptrma_deadline(timeout),
+				   .interruptible = true };
 	uint64_t errors;
 	int ret = 0;
 
@@ -89,7 +92,7 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 		if (cntr->errors != errors)
 			ret = -FI_EAVAIL;
 		else if (!ptrma_progress_wait(&cntr->domain->engine, &wait))
-			ret = -FI_ETIMEDOUT;
+			ret = wait.interrupted ? -FI_EINTR : -FI_ETIMEDOUT;
 	}
 	if (ret == -FI_EAVAIL)
 		cntr->errors_known = cntr->errors;
@@ -140,7 +143,7 @@ static struct fi_ops cntr_fid_ops = {
 	.close = cntr_close,
 	.bind = ptrma_no_bind,
 	.control = cntr_control,
-	.ops_open = ptrma_no_ops_open,
+	.ops_open = ptrma_unhook_ops_open,
 };
 
 static struct fi_ops_cntr cntr_ops = {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The deferred work queue, as triggered operations. */
 
+#include "ofi/hook.h"
 #include "ofi/trigger.h"
 
 #include <rdma/fi_tagged.h>
@@ -37,6 +38,13 @@ static ssize_t queue_atomic(struct ptrma_queued *queued)
 				    intercept(queued, &op.msg.context, op.flags));
 }
 
+static bool is_of_domain(struct fid_ep *ep, const struct ptrma_domain *domain)
+{
+	struct fid *own = ep ? ptrma_unhook(&ep->fid) : NULL;
+
+	return own && ptrma_handle_of(own)->domain == domain;
+}
+
 static ssize_t queue_work(struct ptrma_domain *domain, struct fi_deferred_work *request)
 {
 	struct ptrma_queued queued = {
@@ -46,8 +54,7 @@ static ssize_t queue_work(struct ptrma_domain *domain, struct fi_deferred_work *
 	};
 
 	/* The description of every transfer begins with its endpoint. */
-	if (request->op_type <= FI_OP_COMPARE_ATOMIC &&
-	    (!request->op.msg->ep || ptrma_handle_of(&request->op.msg->ep->fid)->domain != domain))
+	if (request->op_type <= FI_OP_COMPARE_ATOMIC && !is_of_domain(request->op.msg->ep, domain))
 		return PTRMA_FAIL(FI_EINVAL, DOMAIN, "the work needs an endpoint of this domain");
 	switch (request->op_type) {
 	case FI_OP_RECV:

@@ -3,6 +3,7 @@
 
 #include "ofi/deprecated.h"
 #include "ofi/eq.h"
+#include "ofi/hook.h"
 #include "ofi/info.h"
 #include "ofi/trigger.h"
 #include "ofi/unsupported.h"
@@ -33,7 +34,7 @@ int ptrma_domain_release(struct ptrma_domain *domain, const size_t *bindings, co
 
 static int mem_alloc(struct fid_domain *fid, size_t len, void **base)
 {
-	struct ptrma_domain *domain = ptrma_domain_of(&fid->fid);
+	struct ptrma_domain *domain = ptrma_domain_of(ptrma_unhook(&fid->fid));
 	int ret;
 
 	if (!base)
@@ -47,7 +48,7 @@ static int mem_alloc(struct fid_domain *fid, size_t len, void **base)
 
 static int mem_free(struct fid_domain *fid, void *base)
 {
-	struct ptrma_domain *domain = ptrma_domain_of(&fid->fid);
+	struct ptrma_domain *domain = ptrma_domain_of(ptrma_unhook(&fid->fid));
 	int ret;
 
 	/* The pages are the parent's too. */
@@ -65,7 +66,7 @@ static int domain_ops_open(struct fid *fid, const char *name, uint64_t flags, vo
 	static struct fi_ptrma_ops_domain extension = { sizeof(extension), mem_alloc, mem_free };
 
 	if (strcmp(name, FI_PTRMA_DOMAIN_OPS) != 0)
-		return -FI_ENOSYS;
+		return ptrma_unhook_ops_open(fid, name, flags, ops, context);
 	*ops = &extension;
 	return 0;
 }

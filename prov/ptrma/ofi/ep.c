@@ -2,6 +2,7 @@
 #include "ofi/ep.h"
 
 #include "ofi/eq.h"
+#include "ofi/hook.h"
 #include "ofi/info.h"
 #include "ofi/trigger.h"
 #include "ofi/win.h"
@@ -117,7 +118,7 @@ static int ep_close(struct fid *fid)
 
 static int ep_stats(struct fid_ep *fid, char *buf, size_t *len)
 {
-	struct ptrma_ep *ep = ptrma_ep_of(&fid->fid);
+	struct ptrma_ep *ep = ptrma_ep_of(ptrma_unhook(&fid->fid));
 	size_t room = *len;
 	char *json;
 
@@ -138,7 +139,7 @@ int ptrma_ep_ops_open(struct fid *fid, const char *name, uint64_t flags, void **
 	static struct fi_ptrma_ops_ep extension = { sizeof(extension), ep_stats, ptrma_win_open };
 
 	if (!ptrma_ep_of(fid) || strcmp(name, FI_PTRMA_EP_OPS) != 0)
-		return -FI_ENOSYS;
+		return ptrma_unhook_ops_open(fid, name, flags, ops, context);
 	*ops = &extension;
 	return 0;
 }

@@ -3,6 +3,7 @@
 
 #include "ofi/cntr.h"
 #include "ofi/eq.h"
+#include "ofi/hook.h"
 #include "ofi/unsupported.h"
 
 #include <stdlib.h>
@@ -71,7 +72,7 @@ static struct fi_ops mr_fid_ops = {
 	.close = mr_close,
 	.bind = mr_bind,
 	.control = mr_control,
-	.ops_open = ptrma_no_ops_open,
+	.ops_open = ptrma_unhook_ops_open,
 };
 
 int ptrma_mr_open(struct ptrma_domain *domain, const void *buf, size_t len,
@@ -137,12 +138,24 @@ static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
 		       context);
 }
 
+static bool has_own_key(const struct ptrma_domain *domain, const struct fi_mr_attr *attr)
+{
+	return attr->auth_key_size && attr->auth_key &&
+	       (attr->auth_key_size != domain->auth_key_size ||
+		memcmp(attr->auth_key, domain->auth_key, attr->auth_key_size) != 0);
+}
+
 static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
 		      struct fid_mr **mr)
 {
-	/* An older caller's structure ends before this field. */
-	uint32_t version = ptrma_domain_of(fid)->fabric->fabric.api_version;
+	const struct ptrma_domain *domain = ptrma_domain_of(fid);
+	/* An older caller's structure ends before these fields. */
+	uint32_t version = domain->fabric->fabric.api_version;
 
+	if (FI_VERSION_GE(version, FI_VERSION(1, 5)) && has_own_key(domain, attr))
+		return PTRMA_FAIL(
+			FI_EINVAL, MR,
+			"a region cannot have another auth_key than its domain, as every connected peer reaches it");
 	if (FI_VERSION_GE(version, FI_VERSION(1, 10)) && attr->iface != FI_HMEM_SYSTEM)
 		return PTRMA_FAIL(FI_ENOSYS, MR, "device memory is not supported");
 	return mr_regv(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/trigger.h"
 
+#include "ofi/hook.h"
+
 #include <stdlib.h>
 
 enum work_type {
@@ -153,12 +155,21 @@ void ptrma_works_check(struct ptrma_cntr *cntr)
 	}
 }
 
+/* NULL unless it is one of the domain's. */
+static struct ptrma_cntr *counter_in(const struct ptrma_domain *domain, struct fid_cntr *cntr)
+{
+	struct fid *own = cntr ? ptrma_unhook(&cntr->fid) : NULL;
+
+	return own && ptrma_cntr_of(own)->domain == domain ? ptrma_cntr_of(own) : NULL;
+}
+
 static int create(struct ptrma_domain *domain, enum work_type type, void *context,
 		  struct ptrma_work **out)
 {
 	const struct ptrma_queued *queued = context;
 	const struct fi_triggered_context *triggered = context;
-	struct fid_cntr *trigger, *completion = NULL;
+	struct ptrma_cntr *trigger, *counter;
+	struct fid_cntr *completion = NULL;
 	struct ptrma_work *work;
 
 	if (!triggered || (triggered->event_type != FI_TRIGGER_THRESHOLD &&
@@ -166,26 +177,25 @@ static int create(struct ptrma_domain *domain, enum work_type type, void *contex
 		return PTRMA_FAIL(
 			FI_EINVAL, EP_DATA,
 			"FI_TRIGGER needs a struct fi_triggered_context with FI_TRIGGER_THRESHOLD");
-	trigger = triggered->trigger.threshold.cntr;
+	trigger = counter_in(domain, triggered->trigger.threshold.cntr);
 	if (triggered->event_type == PTRMA_EVENT_QUEUED)
 		completion = type == WORK_COUNTER ? queued->request->op.cntr->cntr
 						  : queued->request->completion_cntr;
-	if (!trigger || ptrma_cntr_of(&trigger->fid)->domain != domain ||
-	    (completion && ptrma_cntr_of(&completion->fid)->domain != domain))
+	counter = counter_in(domain, completion);
+	if (!trigger || (completion && !counter))
 		return PTRMA_FAIL(FI_EINVAL, EP_DATA, "the work's counters must be of this domain");
 	work = malloc(sizeof(*work));
 	if (!work)
 		return PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a triggered operation");
 	*work = (struct ptrma_work){ .type = type,
 				     .threshold = triggered->trigger.threshold.threshold,
-				     .trigger = ptrma_cntr_of(&trigger->fid),
+				     .trigger = trigger,
 				     .report.context = context };
 	if (triggered->event_type == PTRMA_EVENT_QUEUED) {
 		work->request = queued->request;
-		work->report = (struct ptrma_work_report){
-			queued->context, !(queued->flags & FI_COMPLETION),
-			completion ? ptrma_cntr_of(&completion->fid) : NULL
-		};
+		work->report =
+			(struct ptrma_work_report){ queued->context,
+						    !(queued->flags & FI_COMPLETION), counter };
 	}
 	*out = work;
 	return 0;
@@ -322,13 +332,14 @@ void ptrma_works_drop_counter(struct ptrma_cntr *cntr)
 size_t ptrma_works_withdraw(struct ptrma_domain *domain, const struct fi_deferred_work *request,
 			    struct fid_cntr *cntr)
 {
+	const struct ptrma_cntr *trigger = counter_in(domain, cntr);
 	struct ptrma_work *work;
 	size_t count = 0;
 
 	ptrma_domain_lock(domain);
 	ptrma_list_for_each (&domain->works, work, all) {
 		if (!work->request || has_started(work) || (request && work->request != request) ||
-		    (cntr && &work->trigger->cntr != cntr))
+		    (cntr && work->trigger != trigger))
 			continue;
 		release(work);
 		count++;

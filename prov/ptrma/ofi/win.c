@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/win.h"
 
+#include "ofi/hook.h"
 #include "ofi/unsupported.h"
 
 #include <stdlib.h>
@@ -98,6 +99,7 @@ static int acquire_memory(struct ptrma_win *win, const struct fi_ptrma_win_attr 
 	const struct ptrma_ranges *attached =
 		attr->flags & FI_PTRMA_DYNAMIC ? &win->attached : NULL;
 	struct fid_mr *mr = attr->mr;
+	struct fid *own;
 	int ret = 0;
 
 	if (!mr && !attr->base && attr->len) {
@@ -115,8 +117,9 @@ static int acquire_memory(struct ptrma_win *win, const struct fi_ptrma_win_attr 
 	}
 	if (ret)
 		return ret;
-	win->mr = container_of(mr, struct ptrma_mr, mr);
-	if (win->mr->domain != domain)
+	own = ptrma_unhook(&mr->fid);
+	win->mr = own ? container_of(own, struct ptrma_mr, mr.fid) : NULL;
+	if (!win->mr || win->mr->domain != domain)
 		return PTRMA_FAIL(FI_EDOMAIN, EP_CTRL, "the region belongs to another domain");
 	win->base = (void *)win->mr->region.base;
 	return 0;
@@ -176,7 +179,7 @@ int ptrma_win_detach(struct fid_ptrma_win *fid, const void *base)
 int ptrma_win_open(struct fid_ep *fid, const struct fi_ptrma_win_attr *given,
 		   struct fid_ptrma_win **out, void *context)
 {
-	struct ptrma_ep *ep = ptrma_ep_of(&fid->fid);
+	struct ptrma_ep *ep = ptrma_ep_of(ptrma_unhook(&fid->fid));
 	struct fi_ptrma_win_attr attr = { 0 };
 	struct ptrma_win *win;
 	int ret = read_attr(given, &attr);
