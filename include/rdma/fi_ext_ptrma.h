@@ -35,6 +35,11 @@ extern "C" {
 
 /* In the flags of a window: its memory is what fi_ptrma_attach() adds, by virtual address. */
 #define FI_PTRMA_DYNAMIC (1ULL << 8)
+/* In the flags of a window: epochs may overlap, and operations and flushes need none. */
+#define FI_PTRMA_RELAXED (1ULL << 9)
+
+/* In the flags of fi_ptrma_transfer(): if the operation is refused, only its CQ entry says so. */
+#define FI_PTRMA_OWN_ERROR (1ULL << 62)
 
 /* In the flags of the CQ entry that an FI_PTRMA_ASYNC call writes. */
 #define FI_PTRMA_SYNC_EVENT (1ULL << 60)
@@ -57,7 +62,7 @@ struct fi_ptrma_win_attr {
 	const fi_addr_t *members; /* copied; includes the caller; NULL: 0..count-1 */
 	size_t count;		  /* 0: the whole address vector */
 	uint64_t access;	  /* 0: FI_REMOTE_READ | FI_REMOTE_WRITE */
-	uint64_t flags;		  /* 0, or FI_PTRMA_DYNAMIC */
+	uint64_t flags;		  /* FI_PTRMA_DYNAMIC, FI_PTRMA_RELAXED */
 	int timeout_ms;		  /* for blocking calls; 0 or less: none */
 	/* Called while a blocking call waits. Returns the microseconds until its next call. */
 	unsigned int (*idle)(struct fid_ptrma_win *win, uint64_t waited_us);
@@ -267,7 +272,10 @@ static inline int fi_ptrma_detach(struct fid_ptrma_win *win, const void *base)
 	return win->ops->detach(win, base);
 }
 
-/* Posts one operation in the epoch that is open on its target. Flags: FI_COMPLETION, FI_INJECT. */
+/*
+ * Posts one operation in the epoch that is open on its target.
+ * Flags: FI_COMPLETION, FI_INJECT, FI_PTRMA_OWN_ERROR.
+ */
 static inline int fi_ptrma_transfer(struct fid_ptrma_win *win, const struct fi_ptrma_msg *msg,
 				    uint64_t flags)
 {

@@ -85,6 +85,7 @@ static void open_window(size_t number)
 	struct fi_ptrma_win_attr attr = { .size = sizeof(attr),
 					  .key = KEY + number,
 					  .len = 8 * WORDS,
+					  .flags = options.flags,
 					  .timeout_ms = me.rank ? 0 : options.timeout_ms };
 
 	if (!config->mapped)

@@ -31,6 +31,7 @@
 struct team_opts {
 	size_t windows; /* 1 */
 	int timeout_ms; /* of rank 0's windows */
+	uint64_t flags; /* of the windows */
 	bool cold;	/* make no contact with the target */
 	bool reporting; /* every operation writes a CQ entry */
 	struct node_opts node;

@@ -33,6 +33,21 @@ static void forget_members_memory(struct ptrma_win *win)
 	ptrma_win_unmap_all(win);
 }
 
+/*
+ * A relaxed window may have operations outside any epoch, and they complete first. Those behind a
+ * fence that was given up might never, and are canceled as on any window.
+ */
+static int prepare_close(struct ptrma_win *win)
+{
+	struct ptrma_sync *sync = &win->window->sync;
+	int ret = ptrma_sync_may_close(sync);
+
+	if (ret || !sync->relaxed || sync->fence.running)
+		return ret;
+	ret = ptrma_win_flush_all(win);
+	return ret ? ret : ptrma_sync_may_close(sync);
+}
+
 static int win_close(struct fid *fid)
 {
 	struct ptrma_win *win = ptrma_win_of(fid);
@@ -42,7 +57,7 @@ static int win_close(struct fid *fid)
 	if (ptrma_engine_inherited(&domain->engine))
 		return 0;
 	ptrma_domain_lock(domain);
-	ret = win->window ? ptrma_sync_may_close(&win->window->sync) : 0;
+	ret = win->window ? prepare_close(win) : 0;
 	if (!ret && win->window) {
 		ptrma_window_close(win->window);
 		win->window = NULL;
@@ -85,7 +100,8 @@ static int read_attr(const struct fi_ptrma_win_attr *given, struct fi_ptrma_win_
 	if (attr->alignment & (attr->alignment - 1))
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "the alignment %zu is not a power of two",
 				  attr->alignment);
-	if ((attr->flags & ~FI_PTRMA_DYNAMIC) || (attr->members && !attr->count))
+	if ((attr->flags & ~(FI_PTRMA_DYNAMIC | FI_PTRMA_RELAXED)) ||
+	    (attr->members && !attr->count))
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
 				  "a window has an unknown flag, or a member list without a count");
 	if ((attr->flags & FI_PTRMA_DYNAMIC) && (attr->base || attr->len || attr->mr))
@@ -128,7 +144,8 @@ static int acquire_memory(struct ptrma_win *win, const struct fi_ptrma_win_attr 
 static int open_window(struct ptrma_win *win, const struct fi_ptrma_win_attr *attr)
 {
 	struct ptrma_ep *ep = win->ep;
-	struct ptrma_window_attr window_attr = { win->mr->region.key, attr->members, attr->count };
+	struct ptrma_window_attr window_attr = { win->mr->region.key, attr->members, attr->count,
+						 attr->flags & FI_PTRMA_RELAXED };
 	int ret;
 
 	ptrma_domain_lock(ep->domain);

@@ -43,6 +43,8 @@ int ptrma_win_find_ranks(const struct ptrma_win *win, const fi_addr_t *addrs, si
 			 uint32_t *ranks);
 /* Lets go of it meanwhile. False at the window's timeout. */
 bool ptrma_win_block_until(struct ptrma_win *win, const bool *over);
+/* Blocks, and lets go of it meanwhile. */
+int ptrma_win_flush_all(struct ptrma_win *win);
 /* False if no asynchronous call with this context is pending. */
 bool ptrma_win_cancel(struct ptrma_ep *ep, void *context);
 

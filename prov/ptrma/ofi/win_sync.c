@@ -195,6 +195,13 @@ static int call_blocking(struct ptrma_win *win, const struct request *request)
 	return -ptrma_status_code(pending.wait.status);
 }
 
+int ptrma_win_flush_all(struct ptrma_win *win)
+{
+	uint32_t no_rank = 0;
+
+	return call_blocking(win, &(struct request){ .verb = FLUSH_ALL, .ranks = &no_rank });
+}
+
 static void write_entry(struct ptrma_sync_wait *wait)
 {
 	struct pending *pending = container_of(wait, struct pending, wait);

@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define ALLOWED_FLAGS (FI_COMPLETION | FI_INJECT)
+#define ALLOWED_FLAGS (FI_COMPLETION | FI_INJECT | FI_PTRMA_OWN_ERROR)
 
 /* A transfer that has been checked. */
 struct job {
@@ -31,8 +31,9 @@ static int check_operation(const struct ptrma_handle *handle, struct job *job)
 	bool atomic;
 
 	if (job->flags & ~ALLOWED_FLAGS)
-		return PTRMA_FAIL(FI_EBADFLAGS, EP_DATA,
-				  "a transfer takes only FI_COMPLETION and FI_INJECT");
+		return PTRMA_FAIL(
+			FI_EBADFLAGS, EP_DATA,
+			"a transfer takes only FI_COMPLETION, FI_INJECT and FI_PTRMA_OWN_ERROR");
 	if (!msg || (unsigned int)msg->kind >= count_of(kinds) || !msg->pieces || !msg->count ||
 	    msg->count > FI_PTRMA_PIECES_MAX)
 		return PTRMA_FAIL(FI_EINVAL, EP_DATA, "a transfer needs a kind, and 1 to %d pieces",
@@ -48,8 +49,10 @@ static int check_operation(const struct ptrma_handle *handle, struct job *job)
 		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
 				  "operation %u on datatype %u is undefined for %s", msg->op,
 				  msg->datatype, ptrma_kind_name(job->kind));
-	job->flags = (job->flags & (job->inputs ? ALLOWED_FLAGS : FI_COMPLETION)) |
-		     handle->tx->forced_flags;
+	if ((job->flags & FI_PTRMA_OWN_ERROR) && !handle->tx->cq)
+		return PTRMA_FAIL(FI_ENOCQ, EP_DATA, "FI_PTRMA_OWN_ERROR needs a transmit CQ");
+	job->flags =
+		(job->inputs ? job->flags : job->flags & ~FI_INJECT) | handle->tx->forced_flags;
 	return 0;
 }
 

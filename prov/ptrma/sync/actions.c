@@ -93,7 +93,7 @@ static void send_note(struct ptrma_sync *sync, uint32_t rank, struct ptrma_note 
 	}
 	call->subject = epoch;
 	/* Behind the epoch's operations, and behind the request that it may withdraw. */
-	if (epoch && epoch->ops && !epoch->abandoned)
+	if (epoch && epoch->ops.all && !epoch->abandoned)
 		call->after = call->peer->origin.sent;
 	else if (epoch)
 		call->after = epoch->after;

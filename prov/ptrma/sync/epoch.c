@@ -33,9 +33,15 @@ struct ptrma_epoch *ptrma_epoch_open(struct ptrma_sync *sync, struct ptrma_membe
 	ptrma_list_init(&epoch->turn.node);
 	ptrma_list_init(&epoch->held);
 	ptrma_list_init(&epoch->bundled);
-	ptrma_list_append(kind == PTRMA_EPOCH_SHARE ? &sync->others : &sync->open, &epoch->node);
-	if (kind != PTRMA_EPOCH_SHARE)
+	if (kind == PTRMA_EPOCH_SHARE) {
+		ptrma_list_append(&sync->others, &epoch->node);
+	} else if (kind == PTRMA_EPOCH_IMPLICIT) {
+		ptrma_list_append(&sync->implicit, &epoch->node);
+		member->implicit = epoch;
+	} else {
+		ptrma_list_append(&sync->open, &epoch->node);
 		member->epoch = epoch;
+	}
 	sync->ungranted += kind == PTRMA_EPOCH_LOCK;
 	ptrma_epoch_touch(epoch);
 	return epoch;
@@ -47,6 +53,8 @@ void ptrma_epoch_close(struct ptrma_epoch *epoch, struct ptrma_sync_wait *closer
 
 	if (epoch->member->epoch == epoch)
 		epoch->member->epoch = NULL;
+	if (epoch->member->implicit == epoch)
+		epoch->member->implicit = NULL;
 	ptrma_list_move(&sync->others, &epoch->node);
 	if (sync->mode == PTRMA_MODE_LOCKS && ptrma_list_empty(&sync->open))
 		sync->mode = PTRMA_MODE_NONE;
@@ -141,7 +149,7 @@ static void decide(struct ptrma_epoch *epoch, enum ptrma_epoch_state state)
 	if (epoch->kind == PTRMA_EPOCH_SHARE && !epoch->closed_at &&
 	    epoch->failure != PTRMA_LOCK_BUSY)
 		ptrma_status_merge(&sync->all.failure, epoch->failure);
-	if (epoch->ops)
+	if (epoch->ops.all)
 		sync->actions->gate(epoch, epoch->failure);
 	ptrma_sync_touch(sync);
 }
@@ -206,15 +214,20 @@ static void await_post(struct ptrma_epoch *epoch)
 	}
 }
 
+static bool involves_target(const struct ptrma_epoch *epoch)
+{
+	return epoch->kind != PTRMA_EPOCH_FREE && epoch->kind != PTRMA_EPOCH_IMPLICIT;
+}
+
 static void advance_waiting(struct ptrma_epoch *epoch)
 {
 	const struct ptrma_sync *sync = epoch->sync;
 
 	if (epoch->kind == PTRMA_EPOCH_START)
 		await_post(epoch);
-	else if (epoch->kind != PTRMA_EPOCH_FREE)
+	else if (involves_target(epoch))
 		request_lock(epoch);
-	else if (!sync->all.pending && !sync->fence.running)
+	else if (epoch->kind == PTRMA_EPOCH_FREE ? !sync->all.pending : !sync->fence.running)
 		decide(epoch, PTRMA_EPOCH_GRANTED);
 }
 
@@ -222,11 +235,11 @@ static void release(struct ptrma_epoch *epoch)
 {
 	const struct ptrma_signal complete = { .type = PTRMA_NOTE_COMPLETE };
 	const struct ptrma_sync_actions *actions = epoch->sync->actions;
-	bool by_note = epoch->kind != PTRMA_EPOCH_FREE && !epoch->direct;
+	bool by_note = involves_target(epoch) && !epoch->direct;
 
-	if (epoch->ops && by_note && !actions->can_follow(epoch))
+	if (epoch->ops.all && by_note && !actions->can_follow(epoch))
 		return;
-	if (epoch->ops && epoch->direct)
+	if (epoch->ops.all && epoch->direct)
 		return;
 	epoch->state = PTRMA_EPOCH_ENDED;
 	epoch->calls += by_note;
@@ -271,7 +284,7 @@ enum ptrma_status ptrma_epoch_end_at_once(struct ptrma_epoch *epoch)
 
 	epoch->member->epoch = NULL;
 	recycle(epoch);
-	if (ptrma_list_empty(&sync->open))
+	if (sync->mode == PTRMA_MODE_LOCKS && ptrma_list_empty(&sync->open))
 		sync->mode = PTRMA_MODE_NONE;
 	return status;
 }
@@ -308,6 +321,6 @@ void ptrma_epoch_advance(struct ptrma_epoch *epoch)
 		return;
 	if (epoch->state == PTRMA_EPOCH_GRANTED && !epoch->failure)
 		release(epoch);
-	if (epoch->state == PTRMA_EPOCH_ENDED && !epoch->ops && !epoch->calls)
+	if (epoch->state == PTRMA_EPOCH_ENDED && !epoch->ops.all && !epoch->calls)
 		finish(epoch);
 }

@@ -13,7 +13,7 @@ static int check_fence(struct ptrma_sync *sync, uint64_t flags)
 
 	if (sync->fence.awaited)
 		return PTRMA_MISUSE("fence while another fence is being waited for");
-	if (sync->fence.unclaimed)
+	if (sync->fence.unclaimed || sync->relaxed)
 		return 0;
 	if (mode == PTRMA_MODE_LOCKS || mode == PTRMA_MODE_LOCK_ALL)
 		return PTRMA_MISUSE("fence within a lock");
@@ -24,23 +24,47 @@ static int check_fence(struct ptrma_sync *sync, uint64_t flags)
 	return 0;
 }
 
-int ptrma_sync_fence(struct ptrma_sync *sync, uint64_t flags, struct ptrma_sync_wait *wait)
+/* The epochs that calls have opened stay open, but their operations complete. */
+static void drain_open_epochs(struct ptrma_sync *sync)
+{
+	struct ptrma_epoch *epoch;
+
+	sync->fence.ops = sync->ops.all;
+	sync->fence.drain.ticket = ++sync->clock;
+	ptrma_list_for_each (&sync->open, epoch, node) {
+		if (epoch->ops.all)
+			ptrma_epoch_hurry(epoch);
+	}
+}
+
+static void begin(struct ptrma_sync *sync, uint64_t flags)
 {
 	const uint64_t neither = FI_PTRMA_NOPRECEDE | FI_PTRMA_NOSUCCEED;
+	struct ptrma_fence *fence = &sync->fence;
+
+	/* The members of a relaxed window may disagree on the flags. */
+	fence->running = sync->relaxed || (flags & neither) != neither;
+	fence->number += fence->running;
+	fence->round = 0;
+	fence->failure = fence->drain.status = PTRMA_OK;
+	if (!ptrma_sync_binding_mode(sync))
+		ptrma_sync_switch(sync, PTRMA_MODE_NONE, NULL);
+	ptrma_sync_close_implicit(sync, &fence->drain);
+	if (sync->relaxed)
+		drain_open_epochs(sync);
+	else
+		sync->mode = flags & FI_PTRMA_NOSUCCEED ? PTRMA_MODE_NONE : PTRMA_MODE_FENCE;
+}
+
+int ptrma_sync_fence(struct ptrma_sync *sync, uint64_t flags, struct ptrma_sync_wait *wait)
+{
 	struct ptrma_fence *fence = &sync->fence;
 	int ret = check_fence(sync, flags);
 
 	if (ret)
 		return ret;
-	if (!fence->unclaimed) {
-		fence->running = (flags & neither) != neither;
-		fence->number += fence->running;
-		fence->round = 0;
-		fence->failure = fence->drain.status = PTRMA_OK;
-		ptrma_sync_switch(sync,
-				  flags & FI_PTRMA_NOSUCCEED ? PTRMA_MODE_NONE : PTRMA_MODE_FENCE,
-				  &fence->drain);
-	}
+	if (!fence->unclaimed)
+		begin(sync, flags);
 	fence->awaited = true;
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_FENCE, NULL);
 	ptrma_agenda_run(sync->agenda);
@@ -135,7 +159,7 @@ void ptrma_fence_advance(struct ptrma_sync *sync)
 {
 	struct ptrma_fence *fence = &sync->fence;
 
-	if (fence->drain.remaining)
+	if (fence->drain.remaining || fence->ops)
 		return;
 	for (; is_round(sync, fence->round); fence->round++) {
 		if (!play_round(sync))
@@ -146,5 +170,5 @@ void ptrma_fence_advance(struct ptrma_sync *sync)
 	if (fence->calls)
 		return;
 	fence->running = false;
-	ptrma_sync_touch_open(sync);
+	ptrma_epochs_touch(&sync->implicit);
 }

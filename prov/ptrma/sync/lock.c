@@ -13,7 +13,7 @@ static int done_at_once(struct ptrma_sync_wait *wait, enum ptrma_status status)
 /* Granted, with nothing under way, to report or waiting for it. */
 static bool at_rest(const struct ptrma_epoch *epoch)
 {
-	return epoch->state == PTRMA_EPOCH_GRANTED && !epoch->ops && !epoch->failure &&
+	return epoch->state == PTRMA_EPOCH_GRANTED && !epoch->ops.all && !epoch->failure &&
 	       !epoch->error && ptrma_list_empty(&epoch->sync->waits);
 }
 
@@ -23,14 +23,16 @@ static int check_lock(struct ptrma_sync *sync, uint32_t rank)
 
 	if (sync->mode == PTRMA_MODE_LOCK_ALL)
 		return PTRMA_MISUSE("lock within lock_all");
-	if (sync->mode != PTRMA_MODE_LOCKS &&
-	    (ptrma_sync_binding_mode(sync) || ptrma_fence_under_way(sync)))
+	if (sync->mode != PTRMA_MODE_LOCKS && !sync->relaxed &&
+	    (ptrma_sync_binding_mode(sync) || ptrma_fence_forbids_epochs(sync)))
 		return PTRMA_MISUSE("lock within an active epoch");
-	if (sync->exposure.open && rank == sync->rank)
+	if (sync->exposure.open && rank == sync->rank && !sync->relaxed)
 		return PTRMA_MISUSE("lock on oneself within an active epoch: the window is posted");
-	if (member && member->epoch && !member->epoch->reported)
-		return PTRMA_MISUSE("a second lock on the same target, member %u", rank);
-	return 0;
+	if (!member || !member->epoch || member->epoch->reported)
+		return 0;
+	if (member->epoch->kind == PTRMA_EPOCH_START)
+		return PTRMA_MISUSE("lock on member %u, which is in the group of start", rank);
+	return PTRMA_MISUSE("a second lock on the same target, member %u", rank);
 }
 
 int ptrma_sync_lock(struct ptrma_sync *sync, uint32_t rank, uint64_t flags, uintptr_t thread,
@@ -48,7 +50,8 @@ int ptrma_sync_lock(struct ptrma_sync *sync, uint32_t rank, uint64_t flags, uint
 		return -FI_ENOMEM;
 	if (member->epoch)
 		ptrma_epoch_close(member->epoch, NULL);
-	sync->mode = PTRMA_MODE_LOCKS;
+	if (sync->mode != PTRMA_MODE_START)
+		sync->mode = PTRMA_MODE_LOCKS;
 	epoch = ptrma_epoch_open(sync, member,
 				 flags & FI_PTRMA_NOCHECK ? PTRMA_EPOCH_FREE : PTRMA_EPOCH_LOCK,
 				 flags);
@@ -76,39 +79,61 @@ int ptrma_sync_unlock(struct ptrma_sync *sync, uint32_t rank, struct ptrma_sync_
 
 	if (sync->mode == PTRMA_MODE_LOCK_ALL)
 		return PTRMA_MISUSE("unlock of one target within lock_all");
-	if (sync->mode != PTRMA_MODE_LOCKS || !epoch)
+	if (!epoch || epoch->kind == PTRMA_EPOCH_START)
 		return PTRMA_MISUSE("unlock without a lock on member %u", rank);
-	if (epoch->direct && at_rest(epoch))
+	if (epoch->direct && at_rest(epoch) && !epoch->member->implicit)
 		return done_at_once(wait, ptrma_epoch_end_at_once(epoch));
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_CLOSE, NULL);
+	if (epoch->member->implicit)
+		ptrma_epoch_close(epoch->member->implicit, wait);
 	ptrma_epoch_close(epoch, wait);
 	ptrma_agenda_run(sync->agenda);
 	return 0;
 }
 
+static size_t awaited(const struct ptrma_sync_wait *wait, struct ptrma_op_count ops)
+{
+	return wait->local ? ops.borrowing : ops.all;
+}
+
 static void include(struct ptrma_sync_wait *wait, struct ptrma_epoch *epoch)
 {
-	size_t ops = wait->local ? epoch->borrowing_ops : epoch->ops;
+	size_t ops = awaited(wait, epoch->ops);
 
 	wait->remaining += ops;
 	if (ops || !wait->local)
 		ptrma_epoch_hurry(epoch);
 }
 
+static bool is_flushed(const struct ptrma_sync *sync, const struct ptrma_member *member)
+{
+	if (sync->all.pending || (member->epoch && !at_rest(member->epoch)))
+		return false;
+	return !sync->relaxed ||
+	       (!member->ops.all && (!member->implicit || at_rest(member->implicit)));
+}
+
 int ptrma_sync_flush(struct ptrma_sync *sync, uint32_t rank, bool local,
 		     struct ptrma_sync_wait *wait)
 {
 	struct ptrma_epoch *epoch = open_epoch(sync, rank);
+	struct ptrma_member *member;
 
-	if (sync->mode != PTRMA_MODE_LOCK_ALL && (sync->mode != PTRMA_MODE_LOCKS || !epoch))
+	if (!sync->relaxed && sync->mode != PTRMA_MODE_LOCK_ALL &&
+	    (sync->mode != PTRMA_MODE_LOCKS || !epoch))
 		return PTRMA_MISUSE("flush without a lock on member %u", rank);
-	if (!epoch && ptrma_sync_epoch_for(sync, rank, &epoch))
+	if (!epoch && sync->mode == PTRMA_MODE_LOCK_ALL && ptrma_sync_epoch_for(sync, rank, &epoch))
 		return -FI_ENOMEM;
-	if (at_rest(epoch) && !sync->all.pending)
+	member = epoch ? epoch->member : ptrma_member_find(sync, rank);
+	if (!member || is_flushed(sync, member))
 		return done_at_once(wait, PTRMA_OK);
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_FLUSH, epoch);
+	wait->member = member;
 	wait->local = local;
-	include(wait, epoch);
+	if (epoch)
+		include(wait, epoch);
+	if (sync->relaxed)
+		wait->remaining = awaited(wait, member->ops);
 	ptrma_agenda_run(sync->agenda);
 	return 0;
 }
@@ -117,12 +142,14 @@ int ptrma_sync_flush_all(struct ptrma_sync *sync, bool local, struct ptrma_sync_
 {
 	struct ptrma_epoch *epoch;
 
-	if (sync->mode != PTRMA_MODE_LOCK_ALL && sync->mode != PTRMA_MODE_LOCKS)
+	if (!sync->relaxed && sync->mode != PTRMA_MODE_LOCK_ALL && sync->mode != PTRMA_MODE_LOCKS)
 		return PTRMA_MISUSE("flush without a lock on any member");
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_FLUSH, NULL);
 	wait->local = local;
 	ptrma_list_for_each (&sync->open, epoch, node)
 		include(wait, epoch);
+	if (sync->relaxed)
+		wait->remaining = awaited(wait, sync->ops);
 	ptrma_agenda_run(sync->agenda);
 	return 0;
 }

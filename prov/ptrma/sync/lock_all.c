@@ -17,7 +17,7 @@ int ptrma_sync_lock_all(struct ptrma_sync *sync, uint64_t flags, uintptr_t threa
 
 	if (mode == PTRMA_MODE_LOCKS || mode == PTRMA_MODE_LOCK_ALL)
 		return PTRMA_MISUSE("lock_all within a lock or lock_all");
-	if (mode || ptrma_fence_under_way(sync) || sync->exposure.open)
+	if (mode || ptrma_fence_forbids_epochs(sync) || (sync->exposure.open && !sync->relaxed))
 		return PTRMA_MISUSE("lock_all within an active epoch");
 	if (!(flags & FI_PTRMA_NOCHECK) &&
 	    !(shares = calloc(sync->count, sizeof(struct ptrma_epoch *))))
@@ -52,7 +52,7 @@ static void conclude(struct ptrma_sync *sync)
 	sync->all.pending = false;
 	sync->all.wait = NULL;
 	ptrma_turn_leave(&sync->all.turn);
-	ptrma_sync_touch_open(sync);
+	ptrma_epochs_touch(&sync->open);
 	ptrma_sync_touch(sync);
 }
 
@@ -141,6 +141,7 @@ int ptrma_sync_unlock_all(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
 	}
 	forget_shares(sync);
 	ptrma_sync_switch(sync, PTRMA_MODE_NONE, wait);
+	ptrma_sync_close_implicit(sync, wait);
 	ptrma_agenda_run(sync->agenda);
 	return 0;
 }

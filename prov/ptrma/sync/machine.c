@@ -20,6 +20,7 @@ void ptrma_sync_init(struct ptrma_sync *sync, const struct ptrma_sync_actions *a
 		.actions = actions, .agenda = agenda, .rank = rank, .count = count
 	};
 	ptrma_list_init(&sync->open);
+	ptrma_list_init(&sync->implicit);
 	ptrma_list_init(&sync->others);
 	ptrma_list_init(&sync->spare);
 	ptrma_list_init(&sync->waits);
@@ -100,7 +101,9 @@ enum ptrma_mode ptrma_sync_binding_mode(struct ptrma_sync *sync)
 {
 	struct ptrma_epoch *epoch;
 
-	if (sync->mode != PTRMA_MODE_LOCKS && sync->mode != PTRMA_MODE_FENCE)
+	if (sync->mode == PTRMA_MODE_FENCE && ptrma_list_empty(&sync->implicit))
+		return PTRMA_MODE_NONE;
+	if (sync->mode != PTRMA_MODE_LOCKS)
 		return sync->mode;
 	ptrma_list_for_each (&sync->open, epoch, node) {
 		if (!epoch->reported)
@@ -119,11 +122,18 @@ void ptrma_sync_switch(struct ptrma_sync *sync, enum ptrma_mode mode, struct ptr
 	sync->mode = mode;
 }
 
-void ptrma_sync_touch_open(struct ptrma_sync *sync)
+void ptrma_sync_close_implicit(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
+{
+	while (!ptrma_list_empty(&sync->implicit))
+		ptrma_epoch_close(ptrma_list_first(&sync->implicit, struct ptrma_epoch, node),
+				  wait);
+}
+
+void ptrma_epochs_touch(struct ptrma_list *epochs)
 {
 	struct ptrma_epoch *epoch;
 
-	ptrma_list_for_each (&sync->open, epoch, node)
+	ptrma_list_for_each (epochs, epoch, node)
 		ptrma_epoch_touch(epoch);
 }
 
@@ -132,7 +142,8 @@ int ptrma_sync_may_close(struct ptrma_sync *sync)
 	if (!ptrma_list_empty(&sync->waits))
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
 				  "closing a window while a call on it is pending");
-	if (sync->exposure.open || (ptrma_sync_binding_mode(sync) && !sync->fence.unclaimed))
+	if (sync->exposure.open ||
+	    (ptrma_sync_binding_mode(sync) && (sync->relaxed || !sync->fence.unclaimed)))
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "closing a window in an open epoch");
 	return 0;
 }
@@ -142,6 +153,7 @@ void ptrma_sync_close(struct ptrma_sync *sync)
 	struct ptrma_epoch *epoch;
 
 	ptrma_sync_switch(sync, PTRMA_MODE_NONE, NULL);
+	ptrma_sync_close_implicit(sync, NULL);
 	/* What they wait for will not be delivered to a closed window. */
 	ptrma_list_for_each (&sync->others, epoch, node) {
 		epoch->abandoned |= !ptrma_epoch_decided(epoch);
@@ -155,15 +167,20 @@ void ptrma_sync_close(struct ptrma_sync *sync)
 
 int ptrma_sync_epoch_for(struct ptrma_sync *sync, uint32_t rank, struct ptrma_epoch **epoch)
 {
-	struct ptrma_member *member = sync->mode ? ptrma_member_find(sync, rank) : NULL;
+	struct ptrma_member *member =
+		sync->mode || sync->relaxed ? ptrma_member_find(sync, rank) : NULL;
+	bool under_lock_all = sync->mode == PTRMA_MODE_LOCK_ALL;
 
 	*epoch = member ? member->epoch : NULL;
-	if (*epoch || (sync->mode != PTRMA_MODE_LOCK_ALL && sync->mode != PTRMA_MODE_FENCE))
+	if (!*epoch && member && !under_lock_all)
+		*epoch = member->implicit;
+	if (*epoch || (!under_lock_all && sync->mode != PTRMA_MODE_FENCE && !sync->relaxed))
 		return 0;
 	member = ptrma_member_get(sync, rank);
 	if (!member || ptrma_epochs_reserve(sync, 1))
 		return -FI_ENOMEM;
-	*epoch = ptrma_epoch_open(sync, member, PTRMA_EPOCH_FREE, 0);
+	*epoch = ptrma_epoch_open(sync, member,
+				  under_lock_all ? PTRMA_EPOCH_FREE : PTRMA_EPOCH_IMPLICIT, 0);
 	if (sync->all.shares && !sync->all.pending)
 		(*epoch)->failure = sync->all.shares[rank]->failure;
 	ptrma_agenda_run(sync->agenda);
@@ -219,7 +236,7 @@ static bool relies_on_connection(const struct ptrma_epoch *epoch)
 {
 	if (epoch->kind == PTRMA_EPOCH_START)
 		return epoch->state == PTRMA_EPOCH_WAITING;
-	return epoch->state == PTRMA_EPOCH_GRANTED &&
+	return epoch->state == PTRMA_EPOCH_GRANTED && epoch->kind != PTRMA_EPOCH_IMPLICIT &&
 	       (epoch->kind != PTRMA_EPOCH_FREE || epoch->sync->all.shares);
 }
 

@@ -52,8 +52,11 @@ struct ptrma_turn {
 enum ptrma_epoch_kind {
 	PTRMA_EPOCH_LOCK,
 	PTRMA_EPOCH_SHARE, /* lock_all's lock on one member; operations go in a free epoch */
-	PTRMA_EPOCH_FREE, /* needs nothing from the target: NOCHECK, or under lock_all or a fence */
+	PTRMA_EPOCH_FREE,  /* needs nothing from the target: NOCHECK, or under lock_all */
 	PTRMA_EPOCH_START,
+	/* An operation opens it: after a fence, or outside every other epoch of a relaxed window.
+	 */
+	PTRMA_EPOCH_IMPLICIT,
 };
 
 enum ptrma_epoch_state {
@@ -61,6 +64,12 @@ enum ptrma_epoch_state {
 	PTRMA_EPOCH_ASKED,
 	PTRMA_EPOCH_GRANTED,
 	PTRMA_EPOCH_ENDED,
+};
+
+/* Outstanding operations. */
+struct ptrma_op_count {
+	size_t all;
+	size_t borrowing; /* these still use the caller's buffers */
 };
 
 /* Access to one target. It outlives its unlock until all that it has under way has ended. */
@@ -78,7 +87,7 @@ struct ptrma_epoch {
 	bool answered, abandoned, reported;
 	enum ptrma_status failure; /* of the epoch itself */
 	enum ptrma_status error;   /* the first of its operations' that nobody has been told */
-	size_t ops, borrowing_ops; /* outstanding; the second still use the caller's buffers */
+	struct ptrma_op_count ops;
 	size_t calls, watchers;
 	uint64_t closed_at; /* on the window's clock; 0 while open */
 	struct ptrma_sync_wait *closer;
@@ -92,10 +101,12 @@ struct ptrma_epoch {
 /* Made when first needed, so a member that is never touched costs nothing. */
 struct ptrma_member {
 	uint32_t rank;
-	struct ptrma_epoch *epoch;  /* that is open on it */
-	struct ptrma_list starting; /* epochs that wait for its posts, oldest first */
-	size_t posts, completes;    /* arrived and not yet used */
-	bool exposed;		    /* our post waits for its complete */
+	struct ptrma_epoch *epoch;    /* that a call has opened on it */
+	struct ptrma_epoch *implicit; /* takes operations while there is no other */
+	struct ptrma_op_count ops;    /* of all its epochs, closed ones too */
+	struct ptrma_list starting;   /* epochs that wait for its posts, oldest first */
+	size_t posts, completes;      /* arrived and not yet used */
+	bool exposed;		      /* our post waits for its complete */
 	uint64_t stamp;
 	UT_hash_handle hh;
 };
@@ -117,7 +128,8 @@ struct ptrma_sync_wait {
 
 	struct ptrma_list node;
 	enum ptrma_goal goal;
-	struct ptrma_epoch *epoch; /* NULL: all */
+	struct ptrma_member *member; /* of a flush; NULL: all */
+	struct ptrma_epoch *epoch;
 	bool local;
 	uint64_t ticket; /* a flush is for the operations before it */
 	size_t remaining;
@@ -156,8 +168,8 @@ enum ptrma_mode {
 	PTRMA_MODE_NONE,
 	PTRMA_MODE_LOCKS,
 	PTRMA_MODE_LOCK_ALL,
-	PTRMA_MODE_START,
-	PTRMA_MODE_FENCE,
+	PTRMA_MODE_START, /* on a relaxed window, locks on other targets may be open too */
+	PTRMA_MODE_FENCE, /* never on a relaxed window, which needs no fence to take operations */
 };
 
 struct ptrma_lock_all {
@@ -188,7 +200,8 @@ struct ptrma_fence {
 	unsigned int round;
 	size_t calls;
 	enum ptrma_status failure;
-	struct ptrma_sync_wait drain;
+	struct ptrma_sync_wait drain; /* for the implicit epochs */
+	size_t ops; /* of a relaxed window: those from before drain's ticket, in any epoch */
 	struct ptrma_fence_round rounds[PTRMA_FENCE_ROUNDS];
 };
 
@@ -202,9 +215,11 @@ struct ptrma_sync {
 	const struct ptrma_sync_actions *actions;
 	struct ptrma_agenda *agenda;
 	uint32_t rank, count;
+	bool relaxed; /* FI_PTRMA_RELAXED; set before the first call */
 	enum ptrma_mode mode;
 	struct ptrma_member *members, *last_member;
-	struct ptrma_list open, others, spare; /* epochs */
+	struct ptrma_list open, implicit, others, spare; /* epochs */
+	struct ptrma_op_count ops;
 	size_t spare_count, ungranted;
 	struct ptrma_list waits;
 	struct ptrma_list due;

@@ -32,9 +32,9 @@ static inline bool ptrma_epoch_decided(const struct ptrma_epoch *epoch)
 }
 
 /* One that was given up counts until it is resumed: its caller cannot know when it ends. */
-static inline bool ptrma_fence_under_way(const struct ptrma_sync *sync)
+static inline bool ptrma_fence_forbids_epochs(const struct ptrma_sync *sync)
 {
-	return sync->fence.running || sync->fence.unclaimed;
+	return (sync->fence.running || sync->fence.unclaimed) && !sync->relaxed;
 }
 
 /* machine.c */
@@ -47,7 +47,8 @@ struct ptrma_member *ptrma_member_get(struct ptrma_sync *sync, uint32_t rank);
 enum ptrma_mode ptrma_sync_binding_mode(struct ptrma_sync *sync);
 /* Closes the open epochs for `wait`, which may be NULL, and enters the mode. */
 void ptrma_sync_switch(struct ptrma_sync *sync, enum ptrma_mode mode, struct ptrma_sync_wait *wait);
-void ptrma_sync_touch_open(struct ptrma_sync *sync);
+void ptrma_sync_close_implicit(struct ptrma_sync *sync, struct ptrma_sync_wait *wait);
+void ptrma_epochs_touch(struct ptrma_list *epochs);
 
 /* wait.c */
 void ptrma_wait_add(struct ptrma_sync *sync, struct ptrma_sync_wait *wait, enum ptrma_goal goal,
@@ -56,7 +57,7 @@ void ptrma_waits_advance(struct ptrma_sync *sync);
 
 /* epoch.c */
 int ptrma_epochs_reserve(struct ptrma_sync *sync, size_t count);
-/* From the reserve. All but a share become the member's open epoch. */
+/* From the reserve. All but a share are open on the member from now on. */
 struct ptrma_epoch *ptrma_epoch_open(struct ptrma_sync *sync, struct ptrma_member *member,
 				     enum ptrma_epoch_kind kind, uint64_t flags);
 void ptrma_epoch_close(struct ptrma_epoch *epoch, struct ptrma_sync_wait *closer);

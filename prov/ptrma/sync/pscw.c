@@ -31,7 +31,9 @@ static int check_post(struct ptrma_sync *sync)
 
 	if (sync->exposure.open)
 		return PTRMA_MISUSE("a second post before wait");
-	if (mode == PTRMA_MODE_FENCE || ptrma_fence_under_way(sync))
+	if (sync->relaxed)
+		return 0;
+	if (mode == PTRMA_MODE_FENCE || ptrma_fence_forbids_epochs(sync))
 		return PTRMA_MISUSE("post within a fence epoch");
 	if (mode == PTRMA_MODE_LOCK_ALL || (mode == PTRMA_MODE_LOCKS && self && self->epoch))
 		return PTRMA_MISUSE("post within a lock on one's own window");
@@ -70,27 +72,43 @@ int ptrma_sync_post(struct ptrma_sync *sync, const uint32_t *group, size_t count
 	return 0;
 }
 
-int ptrma_sync_start(struct ptrma_sync *sync, const uint32_t *group, size_t count, uint64_t flags,
-		     struct ptrma_sync_wait *wait)
+static int check_start(struct ptrma_sync *sync, const uint32_t *group, size_t count)
 {
 	enum ptrma_mode mode = ptrma_sync_binding_mode(sync);
-	int ret;
 
 	if (mode == PTRMA_MODE_START)
 		return PTRMA_MISUSE("a second start before complete");
-	if (mode == PTRMA_MODE_FENCE || ptrma_fence_under_way(sync))
+	if (mode == PTRMA_MODE_FENCE || ptrma_fence_forbids_epochs(sync))
 		return PTRMA_MISUSE("start within a fence epoch");
-	if (mode)
+	if (mode == PTRMA_MODE_LOCK_ALL || (mode && !sync->relaxed))
 		return PTRMA_MISUSE("start within a lock");
-	ret = check_group(sync, group, count);
+	for (size_t i = 0; mode && i < count; i++) {
+		const struct ptrma_member *member = ptrma_member_find(sync, group[i]);
+
+		if (member && member->epoch && !member->epoch->reported)
+			return PTRMA_MISUSE("start within a lock on member %u of its group",
+					    group[i]);
+	}
+	return check_group(sync, group, count);
+}
+
+int ptrma_sync_start(struct ptrma_sync *sync, const uint32_t *group, size_t count, uint64_t flags,
+		     struct ptrma_sync_wait *wait)
+{
+	struct ptrma_epoch *epoch;
+	int ret = check_start(sync, group, count);
+
 	if (ret || (ret = ptrma_epochs_reserve(sync, count)))
 		return ret;
-	ptrma_sync_switch(sync, PTRMA_MODE_START, NULL);
+	ptrma_list_for_each (&sync->open, epoch, node) {
+		if (epoch->reported)
+			ptrma_epoch_close(epoch, NULL);
+	}
+	sync->mode = PTRMA_MODE_START;
 	for (size_t i = 0; i < count; i++) {
 		struct ptrma_member *member = ptrma_member_find(sync, group[i]);
-		struct ptrma_epoch *epoch =
-			ptrma_epoch_open(sync, member, PTRMA_EPOCH_START, flags);
 
+		epoch = ptrma_epoch_open(sync, member, PTRMA_EPOCH_START, flags);
 		ptrma_list_append(&member->starting, &epoch->turn.node);
 	}
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_NONE, NULL);
@@ -100,10 +118,17 @@ int ptrma_sync_start(struct ptrma_sync *sync, const uint32_t *group, size_t coun
 
 int ptrma_sync_complete(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
 {
+	struct ptrma_epoch *epoch;
+
 	if (sync->mode != PTRMA_MODE_START)
 		return PTRMA_MISUSE("complete without start");
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_CLOSE, NULL);
-	ptrma_sync_switch(sync, PTRMA_MODE_NONE, wait);
+	ptrma_list_for_each (&sync->open, epoch, node) {
+		if (epoch->kind == PTRMA_EPOCH_START)
+			ptrma_epoch_close(epoch, wait);
+	}
+	ptrma_sync_close_implicit(sync, wait);
+	sync->mode = ptrma_list_empty(&sync->open) ? PTRMA_MODE_NONE : PTRMA_MODE_LOCKS;
 	ptrma_agenda_run(sync->agenda);
 	return 0;
 }

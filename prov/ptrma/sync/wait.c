@@ -15,10 +15,23 @@ void ptrma_wait_add(struct ptrma_sync *sync, struct ptrma_sync_wait *wait, enum 
 	ptrma_sync_touch(sync);
 }
 
+static void count_up(struct ptrma_op_count *ops, bool borrows)
+{
+	ops->all++;
+	ops->borrowing += borrows;
+}
+
+static void count_down(struct ptrma_op_count *ops, bool borrows)
+{
+	ops->all--;
+	ops->borrowing -= borrows;
+}
+
 uint64_t ptrma_sync_op_posted(struct ptrma_epoch *epoch, bool borrows)
 {
-	epoch->ops++;
-	epoch->borrowing_ops += borrows;
+	count_up(&epoch->ops, borrows);
+	count_up(&epoch->member->ops, borrows);
+	count_up(&epoch->sync->ops, borrows);
 	return ++epoch->sync->clock;
 }
 
@@ -27,6 +40,8 @@ static bool covers(const struct ptrma_sync_wait *wait, const struct ptrma_epoch 
 {
 	if (wait->goal != PTRMA_GOAL_FLUSH)
 		return false;
+	if (epoch->sync->relaxed)
+		return !wait->member || wait->member == epoch->member;
 	return wait->epoch ? wait->epoch == epoch
 			   : !epoch->closed_at || epoch->closed_at > wait->ticket;
 }
@@ -37,10 +52,13 @@ void ptrma_sync_op_done(struct ptrma_epoch *epoch, uint64_t ticket, bool borrows
 	struct ptrma_sync *sync = epoch->sync;
 	struct ptrma_sync_wait *wait;
 
-	epoch->ops--;
-	epoch->borrowing_ops -= borrows;
+	count_down(&epoch->ops, borrows);
+	count_down(&epoch->member->ops, borrows);
+	count_down(&sync->ops, borrows);
 	ptrma_status_merge(&epoch->error, status);
-	if (!epoch->closed_at && ptrma_list_empty(&sync->waits))
+	if (ticket < sync->fence.drain.ticket && !--sync->fence.ops)
+		ptrma_sync_touch(sync);
+	else if (!epoch->closed_at && ptrma_list_empty(&sync->waits))
 		return;
 	ptrma_list_for_each (&sync->waits, wait, node) {
 		if (ticket < wait->ticket && (borrows || !wait->local) && covers(wait, epoch)) {
@@ -58,8 +76,13 @@ static bool flushed(const struct ptrma_sync *sync, const struct ptrma_sync_wait 
 {
 	if (wait->remaining || wait->local)
 		return !wait->remaining;
-	return !sync->all.pending &&
-	       (wait->epoch ? ptrma_epoch_decided(wait->epoch) : !sync->ungranted);
+	if (sync->all.pending)
+		return false;
+	if (!wait->member)
+		return !sync->ungranted;
+	/* A flush waits for the grant of a lock, but for a post only if an operation does. */
+	return !wait->epoch || wait->epoch->kind == PTRMA_EPOCH_START ||
+	       ptrma_epoch_decided(wait->epoch);
 }
 
 static bool reached(const struct ptrma_sync *sync, const struct ptrma_sync_wait *wait)
@@ -82,9 +105,19 @@ static bool reached(const struct ptrma_sync *sync, const struct ptrma_sync_wait 
 
 static void report(struct ptrma_sync_wait *wait, struct ptrma_epoch *epoch)
 {
+	if (!epoch)
+		return;
 	ptrma_status_merge(&wait->status, epoch->failure ? epoch->failure : epoch->error);
 	epoch->error = PTRMA_OK;
 	epoch->reported = epoch->failure && epoch->kind == PTRMA_EPOCH_LOCK;
+}
+
+static void report_all(struct ptrma_sync_wait *wait, struct ptrma_list *epochs)
+{
+	struct ptrma_epoch *epoch;
+
+	ptrma_list_for_each (epochs, epoch, node)
+		report(wait, epoch);
 }
 
 /* A lock that fails, or is given up, leaves no epoch open. */
@@ -96,18 +129,18 @@ static void drop_lock(struct ptrma_epoch *epoch)
 
 static void collect(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
 {
-	struct ptrma_epoch *epoch;
-
 	if (wait->goal == PTRMA_GOAL_GRANT && wait->epoch->failure) {
 		wait->status = wait->epoch->failure;
 		drop_lock(wait->epoch);
-	} else if (wait->goal == PTRMA_GOAL_FLUSH && wait->epoch) {
+	} else if (wait->goal == PTRMA_GOAL_FLUSH && wait->member) {
 		report(wait, wait->epoch);
+		report(wait, wait->member->implicit);
 	} else if (wait->goal == PTRMA_GOAL_FLUSH) {
-		ptrma_list_for_each (&sync->open, epoch, node)
-			report(wait, epoch);
+		report_all(wait, &sync->open);
+		report_all(wait, &sync->implicit);
 	} else if (wait->goal == PTRMA_GOAL_FENCE) {
 		wait->status = sync->fence.failure ? sync->fence.failure : sync->fence.drain.status;
+		report_all(wait, &sync->open);
 		sync->fence.awaited = sync->fence.unclaimed = false;
 	} else if (wait->goal == PTRMA_GOAL_EXPOSURE) {
 		wait->status = sync->exposure.failure;

@@ -159,6 +159,7 @@ int ptrma_window_open(struct ptrma_windows *windows, struct ptrma_port *port,
 		return ret;
 	}
 	ptrma_sync_init(&window->sync, &ptrma_window_actions, agenda, rank, (uint32_t)attr->count);
+	window->sync.relaxed = attr->relaxed;
 	ptrma_service_open(window);
 	*out = window;
 	return 0;

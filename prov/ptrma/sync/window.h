@@ -83,6 +83,7 @@ struct ptrma_window_attr {
 	uint64_t key;
 	const fi_addr_t *members;
 	size_t count;
+	bool relaxed;
 };
 
 int ptrma_window_open(struct ptrma_windows *windows, struct ptrma_port *port,

@@ -1,0 +1,269 @@
+/* SPDX-License-Identifier: MIT */
+/* What FI_PTRMA_RELAXED allows, and that each call still completes what it covers. */
+#include "calls.h"
+
+/* Every operation on these needs the target's process, so stopping that holds it back. */
+#define SERVED (DOORBELL | NETWORK)
+
+static void open_relaxed(size_t size)
+{
+	team_open(size, &(struct team_opts){ .flags = FI_PTRMA_RELAXED });
+}
+
+static int transfer_word(fi_addr_t to, size_t index, uint64_t value, uint64_t flags)
+{
+	const struct fi_ptrma_piece piece = { 8 * index, 8, .operand = &value };
+	const struct fi_ptrma_msg msg = { FI_PTRMA_PUT, .target = to, .pieces = &piece,
+					  .count = 1 };
+
+	return fi_ptrma_transfer(WIN, &msg, FI_INJECT | flags);
+}
+
+static void fence_once(void)
+{
+	assert_ok(fi_ptrma_fence(WIN, 0, NULL));
+}
+
+static void flushes_need_no_epoch(void)
+{
+	open_relaxed(2);
+	for (enum verb verb = FLUSH; verb <= FLUSH_LOCAL_ALL; verb++) {
+		uint64_t word = 0;
+
+		if (verb == LOCK_ALL || verb == UNLOCK_ALL)
+			continue;
+		assert_ok(call(0, verb, !target, 0));
+		assert_ok(transfer_word(target, 1, verb, 0));
+		get_words(target, 1, &word, 1);
+		assert_ok(call(0, verb, target, 0));
+		assert_int_equal(word, verb);
+	}
+	team_close();
+}
+
+static void assert_waits_for_the_target(enum verb verb)
+{
+	assert_ok(call(0, verb, target, ASYNC));
+	assert_pending(0);
+	peer_continue(member(target));
+	assert_ok(outcome(0, verb));
+}
+
+static void later_calls_cover_an_operation_outside_any_epoch(void)
+{
+	static const struct {
+		enum verb opener, closer;
+		uint64_t whom, flags;
+	} epochs[] = {
+		{ LOCK, UNLOCK, 1, SHARED | NOCHECK },
+		{ LOCK_ALL, UNLOCK_ALL, 0, NOCHECK },
+		{ START, COMPLETE, NOBODY, 0 },
+	};
+
+	open_relaxed(2);
+	for (size_t i = 0; i < COUNT_OF(epochs); i++) {
+		const enum verb waiters[] = { FLUSH, FLUSH_ALL, epochs[i].closer };
+
+		for (size_t j = 0; j < COUNT_OF(waiters); j++) {
+			peer_stop(member(target));
+			assert_ok(transfer_word(target, i, 1 + j, 0));
+			assert_ok(call(0, epochs[i].opener, epochs[i].whom, epochs[i].flags));
+			assert_waits_for_the_target(waiters[j]);
+			assert_int_equal(peek(target, i), 1 + j);
+			if (waiters[j] != epochs[i].closer)
+				assert_ok(call(0, epochs[i].closer, target, 0));
+		}
+	}
+	team_close();
+}
+
+static void a_flush_covers_an_epoch_that_is_closing(void)
+{
+	open_relaxed(2);
+	assert_ok(call(0, LOCK, target, SHARED | NOCHECK));
+	peer_stop(member(target));
+	put_word(target, 0, 1);
+	assert_ok(call(0, UNLOCK, target, ASYNC));
+	assert_ok(cancel(0, UNLOCK));
+	assert_returns(outcome(0, UNLOCK), -FI_ECANCELED);
+	assert_ok(call(0, FLUSH, 0, 0));
+	assert_waits_for_the_target(FLUSH);
+	team_close();
+}
+
+static void an_error_outside_any_epoch_is_returned_once(void)
+{
+	static const enum verb verbs[] = { FLUSH, FLUSH_ALL, FENCE, CLOSE };
+
+	open_relaxed(2);
+	for (size_t i = 0; i < COUNT_OF(verbs); i++) {
+		assert_ok(transfer_word(target, WORDS, 1, 0));
+		assert_put_failed(0, FI_EFAULT);
+		if (verbs[i] == FENCE)
+			call_start(1, FENCE, 0, 0);
+		assert_returns(call(0, verbs[i], target, 0), -FI_EFAULT);
+		if (verbs[i] == FENCE)
+			assert_ok(call_finish(1));
+		assert_ok(call(0, FLUSH_ALL, 0, 0));
+	}
+	team_close();
+}
+
+static void the_close_completes_operations(void)
+{
+	static uint64_t words[WORDS];
+
+	open_relaxed(2);
+	put(1, target, WORDS - 1, 7);
+	assert_ok(call(1, FLUSH, target, 0));
+	get_words(target, 0, words, WORDS);
+	assert_ok(call(0, CLOSE, 0, 0));
+	assert_int_equal(words[WORDS - 1], 7);
+	team_close();
+}
+
+static void pass_words_round(void)
+{
+	static const uint64_t flags[] = { 0, NOPRECEDE, NOSUCCEED, NOPRECEDE | NOSUCCEED };
+
+	for (uint64_t round = 1; round <= 16; round++) {
+		assert_ok(transfer_word((me.rank + 1) % team_size, round, round, 0));
+		board[me.rank] = round;
+		assert_ok(fi_ptrma_fence(WIN, flags[(round + me.rank * (round / 4)) % 4], NULL));
+		assert_int_equal(MY_WORDS[round], round);
+		for (size_t rank = 0; rank < team_size; rank++)
+			assert_true(board[rank] >= round);
+	}
+}
+
+static void members_may_disagree_on_the_flags_of_a_fence(void)
+{
+	open_relaxed(3);
+	team_run(team_size, pass_words_round);
+	team_close();
+}
+
+static void a_fence_completes_operations_and_leaves_their_lock(void)
+{
+	open_relaxed(3);
+	for (enum verb verb = LOCK; verb <= LOCK_ALL; verb += LOCK_ALL) {
+		hold(1, EXCLUSIVE);
+		assert_ok(call(0, verb, target, SHARED | (verb == LOCK ? 0 : ASYNC)));
+		put_word(target, verb, 1);
+		for (size_t rank = 0; rank < team_size; rank++)
+			assert_ok(call(rank, FENCE, 0, ASYNC));
+		await_state(target, EXCLUSIVE, 1, 1);
+		for (size_t rank = 0; rank < team_size; rank++)
+			assert_pending(rank);
+		release(1);
+		if (verb == LOCK_ALL)
+			assert_ok(outcome(0, LOCK_ALL));
+		for (size_t rank = 0; rank < team_size; rank++)
+			assert_ok(outcome(rank, FENCE));
+		assert_int_equal(peek(target, verb), 1);
+		assert_state(target, SHARED, 1, 0);
+		assert_ok(call(0, verb == LOCK ? UNLOCK : UNLOCK_ALL, target, 0));
+	}
+	team_close();
+}
+
+static void start_and_post_go_beside_locks_and_fences(void)
+{
+	open_relaxed(3);
+	team_run(team_size, fence_once);
+	put_word(1, 0, 1);
+	hold(0, EXCLUSIVE);
+	assert_ok(call(0, START, RANK(1), 0));
+	/* With no operation to wait for it, a flush needs no post. */
+	assert_ok(call(0, FLUSH, 1, 0));
+	assert_ok(call(0, FLUSH_ALL, 0, 0));
+	release(0);
+	assert_ok(transfer_word(target, 1, 2, 0));
+	hold(0, SHARED);
+	put_word(1, 1, 3);
+	assert_ok(call(1, LOCK_ALL, 0, 0));
+	assert_ok(call(1, POST, RANK(0), 0));
+	assert_ok(call(1, UNLOCK_ALL, 0, 0));
+	assert_ok(call(1, LOCK_ALL, 0, 0));
+	assert_ok(call(1, UNLOCK_ALL, 0, 0));
+	assert_ok(call(1, LOCK, 1, EXCLUSIVE));
+	team_run(team_size, fence_once);
+	assert_true(peek(1, 0) == 1 && peek(target, 1) == 2 && peek(1, 1) == 3);
+	assert_returns(call(1, TEST_WAIT, 0, 0), -FI_EAGAIN);
+	assert_ok(call(0, COMPLETE, 0, 0));
+	assert_ok(call(1, WAIT, 0, 0));
+	assert_ok(call(1, UNLOCK, 1, 0));
+	assert_state(target, SHARED, 1, 0);
+	assert_returns(call(0, CLOSE, 0, 0), -FI_EBUSY);
+	release(0);
+	team_close();
+}
+
+static void what_has_no_plain_meaning_is_refused(void)
+{
+	open_relaxed(2);
+	put_word(target, 0, 1);
+	assert_returns(call(0, UNLOCK, target, 0), -FI_EOPBADSTATE);
+	assert_returns(call(0, UNLOCK_ALL, 0, 0), -FI_EOPBADSTATE);
+	assert_returns(call(0, COMPLETE, 0, 0), -FI_EOPBADSTATE);
+	assert_returns(call(0, WAIT, 0, 0), -FI_EOPBADSTATE);
+	hold(0, SHARED);
+	assert_returns(call(0, LOCK, target, SHARED), -FI_EOPBADSTATE);
+	assert_returns(call(0, LOCK_ALL, 0, 0), -FI_EOPBADSTATE);
+	assert_returns(call(0, START, RANK(target), 0), -FI_EOPBADSTATE);
+	release(0);
+	assert_ok(call(0, START, RANK(target), NOCHECK));
+	assert_returns(call(0, LOCK, target, SHARED), -FI_EOPBADSTATE);
+	assert_returns(call(0, UNLOCK, target, 0), -FI_EOPBADSTATE);
+	assert_returns(call(0, LOCK_ALL, 0, 0), -FI_EOPBADSTATE);
+	assert_ok(call(0, COMPLETE, 0, 0));
+	team_close();
+}
+
+static void an_own_error_is_only_in_its_entry(void)
+{
+	team_open(2, NULL);
+	for (enum verb verb = UNLOCK; verb <= FLUSH; verb++) {
+		assert_ok(call(0, LOCK, target, SHARED));
+		assert_ok(transfer_word(target, WORDS, 1, FI_PTRMA_OWN_ERROR));
+		assert_ok(transfer_word(target, 0, verb, FI_PTRMA_OWN_ERROR));
+		assert_ok(call(0, verb, target, 0));
+		assert_put_failed(0, FI_EFAULT);
+		assert_int_equal(peek(target, 0), verb);
+	}
+	assert_ok(transfer_word(target, WORDS, 1, 0));
+	assert_returns(call(0, UNLOCK, target, 0), -FI_EFAULT);
+	assert_put_failed(0, FI_EFAULT);
+	team_close();
+}
+
+static void a_lost_connection_is_no_own_error(void)
+{
+	struct fi_cq_err_entry entry;
+
+	open_relaxed(2);
+	peer_kill(member(target));
+	assert_ok(transfer_word(target, 0, 1, FI_PTRMA_OWN_ERROR));
+	assert_lost(call(0, FLUSH, target, 0));
+	assert_lost(-cq_next(me.node->tx_cq, &entry));
+	team_close();
+}
+
+int main(int argc, char **argv)
+{
+	static const struct link_test tests[] = {
+		OVER(SINGLE, flushes_need_no_epoch),
+		OVER(SERVED, later_calls_cover_an_operation_outside_any_epoch),
+		OVER(SERVED, a_flush_covers_an_epoch_that_is_closing),
+		OVER(SINGLE, an_error_outside_any_epoch_is_returned_once),
+		OVER(REMOTE, the_close_completes_operations),
+		OVER(SEVERAL, members_may_disagree_on_the_flags_of_a_fence),
+		OVER(SEVERAL, a_fence_completes_operations_and_leaves_their_lock),
+		OVER(SEVERAL, start_and_post_go_beside_locks_and_fences),
+		OVER(MAPPED, what_has_no_plain_meaning_is_refused),
+		OVER(SINGLE, an_own_error_is_only_in_its_entry),
+		OVER(REMOTE, a_lost_connection_is_no_own_error),
+	};
+
+	return run_over_links(argc, argv, tests, COUNT_OF(tests));
+}
