@@ -203,7 +203,8 @@ static void overlong_frame_ends_that_connection_alone(void)
 }
 
 struct place {
-	uint64_t block, lead;
+	uint64_t block;
+	uint32_t lead; /* in units */
 };
 
 /* Before any contact, the one board in this process is its own. */
@@ -222,12 +223,11 @@ static void region_said_to_lie_outside_the_heap_is_not_mapped(void)
 	const uint64_t page = (uint64_t)getpagesize();
 	const struct place places[] = {
 		{ shm_block(256 * MIB, page), 0 },
-		{ shm_block(page, 256 * MIB), 128 * MIB },
+		{ shm_block(page, 256 * MIB), 128 * MIB / SHM_BLOCK_UNIT },
 		{ UINT64_MAX, 0 },
 		{ shm_block(0, page), 0 },
-		{ shm_block(page, page), page },
-		{ shm_block(page, page), UINT64_MAX - 2 * KIB },
-		{ shm_block(page, page), UINT64_MAX },
+		{ shm_block(page, page), (uint32_t)(page / SHM_BLOCK_UNIT) },
+		{ shm_block(page, page), UINT32_MAX },
 	};
 
 	if (under_valgrind())

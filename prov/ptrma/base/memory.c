@@ -6,11 +6,13 @@
 #include "base/util.h"
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #ifndef MADV_POPULATE_READ
@@ -109,15 +111,32 @@ int ptrma_memfd_share(const char *name, size_t size, void **map)
 	return ret;
 }
 
+/* These futex calls load the word, or OR it with 0, as we would; but they report a fault. */
+static bool word_usable(uintptr_t word, bool write)
+{
+	uint32_t unused = 0;
+	long ret = write ? syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, NULL, word,
+				   FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_EQ, 0x7ff))
+			 : syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, NULL, &unused, 0);
+
+	return ret >= 0 || errno != EFAULT;
+}
+
 PTRMA_OUT_OF_LINE bool ptrma_memory_usable(const void *addr, size_t len, bool write)
 {
-	size_t lead = (uintptr_t)addr & (ptrma_page_size() - 1);
-	int advice = write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+	uintptr_t start = (uintptr_t)addr, mask = ptrma_page_size() - 1;
 
-	if (!len || !madvise((char *)addr - lead, len + lead, advice))
+	if (!len || !madvise((void *)(start & ~mask), len + (start & mask),
+			     write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
 		return true;
-	/* EINVAL is both "no such right" and "no such advice"; an empty range tells which. */
-	return madvise(NULL, 0, advice) != 0;
+	if (errno == ENOMEM || start + len < start)
+		return false;
+	/* It also refuses memory that a driver has mapped, and everything before Linux 5.14. */
+	for (uintptr_t at = start; at - start < len; at = (at | mask) + 1) {
+		if (!word_usable(at & ~(sizeof(uint32_t) - 1), write))
+			return false;
+	}
+	return true;
 }
 
 PTRMA_OUT_OF_LINE bool ptrma_memory_probe(struct ptrma_probed *known, const void *addr, size_t len,

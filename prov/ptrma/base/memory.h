@@ -19,7 +19,7 @@ void *ptrma_memfd_map(int fd, size_t size);
 /* Creates, reserves and maps. Returns the descriptor. */
 int ptrma_memfd_share(const char *name, size_t size, void **map);
 
-/* False if touching the range would fault. Before Linux 5.14 this cannot be told: always true. */
+/* False if touching the range would fault. */
 bool ptrma_memory_usable(const void *addr, size_t len, bool write);
 
 /* Whole pages that were usable a moment ago; zero is none. */

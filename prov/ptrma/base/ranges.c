@@ -49,7 +49,7 @@ static bool collides(const struct ptrma_ranges *ranges, size_t place, struct ptr
 
 int ptrma_ranges_add(struct ptrma_ranges *ranges, uint64_t start, uint64_t len)
 {
-	const struct ptrma_range range = { start, start + len };
+	const struct ptrma_range range = { .start = start, .end = start + len };
 	size_t place = count_up_to(ranges, start);
 
 	if (range.end < start)
@@ -86,6 +86,15 @@ PTRMA_OUT_OF_LINE bool ptrma_ranges_cover(const struct ptrma_ranges *ranges, uin
 	while (end < start + len && next < ranges->count && ranges->sorted[next].start == end)
 		end = ranges->sorted[next++].end;
 	return end >= start + len;
+}
+
+struct ptrma_range *ptrma_ranges_find(const struct ptrma_ranges *ranges, uint64_t start,
+				      uint64_t len)
+{
+	size_t next = count_up_to(ranges, start);
+
+	return next && ranges->sorted[next - 1].end >= start + len ? &ranges->sorted[next - 1]
+								   : NULL;
 }
 
 void ptrma_ranges_clear(struct ptrma_ranges *ranges)

@@ -25,6 +25,8 @@ struct ptrma_region {
 	const struct ptrma_ranges *attached; /* if set, peers reach only these */
 	void *counter;	    /* counts remote writes, so each must pass through this process */
 	uint32_t published; /* its place in the shm directory, or 0 */
+	/* An enum ptrma_aliasing, found at the first atomic. While published, it is the entry's. */
+	_Atomic uint32_t *aliasing, own_aliasing;
 	struct ptrma_export *export; /* what an adapter has of it */
 	unsigned int streams;	     /* bulk transfers in or out of it right now */
 	UT_hash_handle hh;
@@ -38,6 +40,9 @@ struct ptrma_regions {
 int ptrma_regions_add(struct ptrma_regions *regions, struct ptrma_region *region);
 void ptrma_regions_remove(struct ptrma_regions *regions, struct ptrma_region *region);
 struct ptrma_region *ptrma_regions_find(struct ptrma_regions *regions, uint64_t key);
+
+/* Whether an atomic on this range of the region must allow for a second mapping. */
+bool ptrma_region_aliased(const struct ptrma_region *region, uint64_t addr, uint64_t len);
 
 static inline enum ptrma_status ptrma_extent_check(const struct ptrma_extent *extent, uint64_t addr,
 						   uint64_t len, uint64_t rights)

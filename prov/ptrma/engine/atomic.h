@@ -26,6 +26,8 @@ struct ptrma_operands {
 };
 
 void ptrma_atomic_apply(const struct ptrma_operands *operands, char *target, size_t len);
+/* The same for memory that may have a second mapping, and slower. */
+void ptrma_atomic_apply_aliased(const struct ptrma_operands *operands, char *target, size_t len);
 
 static inline bool ptrma_kind_is_atomic(enum ptrma_kind kind)
 {
@@ -59,12 +61,14 @@ static inline uint64_t ptrma_kind_rights(enum ptrma_kind kind, unsigned int op)
 }
 
 static inline void ptrma_kind_apply(enum ptrma_kind kind, const struct ptrma_operands *operands,
-				    char *target, size_t len)
+				    char *target, size_t len, bool aliased)
 {
 	if (kind == PTRMA_KIND_WRITE)
 		ptrma_copy(target, operands->operand, len);
 	else if (kind == PTRMA_KIND_READ)
 		ptrma_copy(operands->result, target, len);
+	else if (aliased)
+		ptrma_atomic_apply_aliased(operands, target, len);
 	else
 		ptrma_atomic_apply(operands, target, len);
 }

@@ -5,8 +5,8 @@
 
 #define SMALL_BOUNCE 1024
 
-/* What moving a piece can give, beside an enum ptrma_status and PTRMA_COPY_REFUSED. */
-#define STRIPE_BUSY (-2)
+/* What moving a piece can give, beside an enum ptrma_status and what direct_copy() does. */
+#define STRIPE_BUSY (-3)
 /*
  * A caller waits for a stripe up to so often, unless it keeps another thread waiting. In a crowd,
  * the threads that would retry for it preempt the very holder that they wait for.
@@ -23,7 +23,7 @@ struct piece {
 static int copy(const struct piece *piece, const char *local, size_t offset, size_t len, bool write)
 {
 	return piece->conn->ops->direct_copy(piece->conn, (char *)local,
-					     piece->view.address + offset, len, write);
+					     piece->view.address + offset, &len, write);
 }
 
 static int move_bytes(const struct piece *piece, bool write)
@@ -37,6 +37,19 @@ static int move_bytes(const struct piece *piece, bool write)
 		return copy(piece, local, 0, piece->len, write);
 	ptrma_copy(write ? piece->view.local : local, write ? local : piece->view.local,
 		   piece->len);
+	return PTRMA_OK;
+}
+
+/* What is written before a fault must not be written again, over a later atomic. */
+static int replace_by_copy(struct piece *piece)
+{
+	size_t size = ptrma_datatype_size(piece->operands.datatype), moved = piece->len;
+	int ret = piece->conn->ops->direct_copy(piece->conn, (char *)piece->operands.operand,
+						piece->view.address, &moved, true);
+
+	if (ret != PTRMA_COPY_FAULTED || moved < size)
+		return ret;
+	piece->len = moved - moved % size;
 	return PTRMA_OK;
 }
 
@@ -69,8 +82,10 @@ static int apply_by_copy(struct piece *piece, char *bounce)
 	char *result = operands.result, *after = result ? bounce + piece->len : bounce;
 	int ret;
 
-	if (operands.op == FI_ATOMIC_READ || (operands.op == FI_ATOMIC_WRITE && !result))
-		return move_bytes(piece, !result);
+	if (operands.op == FI_ATOMIC_READ)
+		return move_bytes(piece, false);
+	if (operands.op == FI_ATOMIC_WRITE && !result)
+		return replace_by_copy(piece);
 	ret = copy(piece, bounce, 0, piece->len, false);
 	if (ret)
 		return ret;
@@ -82,7 +97,8 @@ static int apply_by_copy(struct piece *piece, char *bounce)
 			       : copy(piece, after, 0, piece->len, true);
 	if (!ret && result)
 		ptrma_copy(result, bounce, piece->len);
-	return ret;
+	/* The kernel could read it, so it is read-only. */
+	return ret == PTRMA_COPY_FAULTED ? PTRMA_UNMAPPED : ret;
 }
 
 static int apply_with_bounce(struct piece *piece)
@@ -118,7 +134,8 @@ static int apply(struct piece *piece, uint64_t patience)
 		return STRIPE_BUSY;
 	piece->len = locked;
 	if (view->local)
-		ptrma_atomic_apply(&piece->operands, view->local, locked);
+		ptrma_kind_apply(PTRMA_KIND_ATOMIC, &piece->operands, view->local, locked,
+				 view->aliased);
 	else
 		ret = apply_with_bounce(piece);
 	ptrma_stripes_unlock(view->stripes, view->address, locked);
@@ -142,6 +159,12 @@ static int move_piece(struct piece *piece, const struct ptrma_op *op, size_t bud
 	};
 	return ptrma_kind_is_atomic(op->kind) ? apply(piece, patience)
 					      : move_bytes(piece, op->kind == PTRMA_KIND_WRITE);
+}
+
+static bool left_to_frames(struct ptrma_op *op, int ret)
+{
+	op->unmoved |= ret == PTRMA_COPY_FAULTED;
+	return ret == PTRMA_COPY_REFUSED || ret == PTRMA_COPY_FAULTED;
 }
 
 /* Returns whether the operation is over. */
@@ -181,7 +204,7 @@ enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, u
 		}
 		ret = move_piece(&piece, op, peer->origin.budget, patience);
 		conn->ops->direct_end(conn);
-		if (ret == PTRMA_COPY_REFUSED)
+		if (left_to_frames(op, ret))
 			return PTRMA_STEP_FRAMES;
 		if (ret != STRIPE_BUSY) {
 			if (account(peer, op, piece.view.path, ret, piece.len))
@@ -207,7 +230,7 @@ enum ptrma_step ptrma_direct_pull(struct ptrma_peer *peer, struct ptrma_op *op)
 		if (conn->ops->pull)
 			ret = conn->ops->pull(conn, segment->result + op->next.offset,
 					      segment->addr + op->next.offset, len);
-		if (ret == PTRMA_COPY_REFUSED)
+		if (left_to_frames(op, ret))
 			return PTRMA_STEP_FRAMES;
 		if (account(peer, op, conn->ops->pull_path, ret, len))
 			return PTRMA_STEP_DONE;
@@ -236,7 +259,7 @@ static bool map_at_once(const struct ptrma_view *view, enum ptrma_kind kind,
 
 	if (atomic && !ptrma_stripes_lock(view->stripes, view->address, len, view->holder, 0))
 		return false;
-	ptrma_kind_apply(kind, operands, view->local, len);
+	ptrma_kind_apply(kind, operands, view->local, len, atomic && view->aliased);
 	if (atomic)
 		ptrma_stripes_unlock(view->stripes, view->address, len);
 	return true;

@@ -42,7 +42,7 @@ struct ptrma_op {
 	struct ptrma_cursor fetched; /* where the next reply's data belongs */
 	uint64_t frames, answered;
 	unsigned int moving; /* transfers by RDMA in flight, which begin at `fetched` */
-	bool unmoved;	     /* one was refused, so the rest goes by frames */
+	bool unmoved;	     /* one, or a kernel copy, was refused: the rest goes by frames */
 	bool triggered;	     /* its poster may be the progress thread */
 	bool held;	     /* it takes no place in the transmit queue */
 	void *epoch;	     /* the upper layer's, as is the ticket */

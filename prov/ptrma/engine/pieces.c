@@ -29,7 +29,8 @@ bool ptrma_pieces_next(const struct ptrma_op *op, struct ptrma_request *request)
 		return false;
 	*request = (struct ptrma_request){
 		.kind = (uint8_t)op->kind,
-		.flags = PTRMA_REQUEST_PIECES | (segment == end ? PTRMA_REQUEST_LAST : 0),
+		.flags = PTRMA_REQUEST_PIECES | (segment == end ? PTRMA_REQUEST_LAST : 0) |
+			 (op->unmoved ? PTRMA_REQUEST_PROBE : 0),
 		.op = op->op,
 		.datatype = op->datatype,
 		.len = (uint32_t)len,
@@ -84,7 +85,7 @@ static bool read_piece(const struct ptrma_request *request, const char *list, ui
 
 	memcpy(&piece, list + index * sizeof(piece), sizeof(piece));
 	*plain = *request;
-	plain->flags = PTRMA_REQUEST_LAST;
+	plain->flags = PTRMA_REQUEST_LAST | (request->flags & PTRMA_REQUEST_PROBE);
 	plain->addr += piece.offset;
 	plain->len = piece.len;
 	return piece.len <= request->len - before &&

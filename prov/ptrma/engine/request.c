@@ -11,7 +11,8 @@ struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_m
 	uint64_t left = segment->len - op->next.offset;
 	struct ptrma_request request = {
 		.kind = (uint8_t)op->kind,
-		.flags = (bulk ? PTRMA_REQUEST_BULK : 0) | (op->pull ? PTRMA_REQUEST_LOAN : 0),
+		.flags = (bulk ? PTRMA_REQUEST_BULK : 0) | (op->pull ? PTRMA_REQUEST_LOAN : 0) |
+			 (op->unmoved ? PTRMA_REQUEST_PROBE : 0),
 		.op = op->op,
 		.datatype = op->datatype,
 		.len = (uint32_t)ptrma_min(left, most),
@@ -55,7 +56,7 @@ static uint64_t hull_of(const struct ptrma_request *request)
 static bool valid_with_pieces(const struct ptrma_request *request, size_t payload)
 {
 	if (request->kind >= PTRMA_KIND_COMPARE_ATOMIC ||
-	    (request->flags & ~(PTRMA_REQUEST_PIECES | PTRMA_REQUEST_LAST)) ||
+	    (request->flags & ~(PTRMA_REQUEST_PIECES | PTRMA_REQUEST_LAST | PTRMA_REQUEST_PROBE)) ||
 	    !request->pieces.hull)
 		return false;
 	if (ptrma_kind_is_atomic(request->kind) &&
@@ -118,7 +119,7 @@ enum ptrma_status ptrma_request_probe(const struct ptrma_request *request,
 	/* Mappable memory cannot be freed while it is registered. */
 	if (!request->len || region->block)
 		return PTRMA_OK;
-	if (!known && !ptrma_request_is_bulk(request) &&
+	if (!known && !(request->flags & (PTRMA_REQUEST_BULK | PTRMA_REQUEST_PROBE)) &&
 	    (!ptrma_region_unbounded(region) || region->attached))
 		return PTRMA_OK;
 	return ptrma_memory_probe(known ? known : &none, ptrma_region_at(region, request->addr),
@@ -157,5 +158,7 @@ void ptrma_request_apply(const struct ptrma_request *request, const struct ptrma
 		result,
 	};
 
-	ptrma_kind_apply(request->kind, &operands, memory, request->len);
+	ptrma_kind_apply(request->kind, &operands, memory, request->len,
+			 ptrma_kind_is_atomic(request->kind) &&
+				 ptrma_region_aliased(region, request->addr, request->len));
 }

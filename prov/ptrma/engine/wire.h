@@ -28,6 +28,7 @@ enum ptrma_request_flag {
 	PTRMA_REQUEST_LOAN = 1 << 3,	  /* a message that is lent, or a read of one */
 	PTRMA_REQUEST_UNHURRIED = 1 << 4, /* nobody waits for its ack */
 	PTRMA_REQUEST_PIECES = 1 << 5,	  /* a list of pieces comes before the data */
+	PTRMA_REQUEST_PROBE = 1 << 6, /* a direct way was refused: the memory may not be there */
 };
 
 /*

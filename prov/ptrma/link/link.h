@@ -120,6 +120,7 @@ struct ptrma_view {
 	uint64_t address; /* in the owner's process */
 	struct ptrma_stripes *stripes;
 	uint32_t holder;
+	bool aliased; /* set for an atomic, and only with `local` */
 };
 
 /* A peer's region as the application may use it. Unless it is empty, `map` is to be unmapped. */
@@ -154,6 +155,11 @@ typedef void ptrma_confirmed(struct ptrma_conn *conn, enum ptrma_status status);
 
 /* From direct_copy(): nothing was moved, and frames must be used from now on. */
 #define PTRMA_COPY_REFUSED (-1)
+/*
+ * From direct_copy(): the kernel could not reach the peer's range. It may be unmapped, or memory
+ * that a driver has mapped. Only the peer can tell, so the operation goes on by frames.
+ */
+#define PTRMA_COPY_FAULTED (-2)
 
 /* Who is looking at the domain's links. */
 enum ptrma_attention {
@@ -219,8 +225,8 @@ struct ptrma_link_ops {
 	/* False: send frames. A wrong access is never direct, so that its target judges it. */
 	bool (*direct_begin)(struct ptrma_conn *conn, const struct ptrma_access *access,
 			     struct ptrma_view *view);
-	/* Returns an enum ptrma_status, or PTRMA_COPY_REFUSED. */
-	int (*direct_copy)(struct ptrma_conn *conn, void *local, uint64_t address, size_t len,
+	/* Returns a status or one of the two above. A fault sets *len to the bytes before it. */
+	int (*direct_copy)(struct ptrma_conn *conn, void *local, uint64_t address, size_t *len,
 			   bool write);
 	void (*direct_end)(struct ptrma_conn *conn);
 

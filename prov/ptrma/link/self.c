@@ -101,6 +101,7 @@ static bool self_direct_begin(struct ptrma_conn *conn, const struct ptrma_access
 	view->address = (uintptr_t)view->local;
 	view->stripes = env->stripes;
 	view->holder = PTRMA_HOLDER_OWNER;
+	view->aliased = access->atomic && ptrma_region_aliased(region, access->addr, access->len);
 	return true;
 }
 

@@ -32,15 +32,15 @@ struct shm_guard *ptrma_shm_guard_create(void)
 	return guard;
 }
 
-/* Returns 0 or a positive errno. */
-static int copy_by_pid(const struct shm_conn *shm, void *local, uint64_t address, size_t len,
+/* Returns 0 or a positive errno. With EFAULT, *len becomes the bytes that were moved. */
+static int copy_by_pid(const struct shm_conn *shm, void *local, uint64_t address, size_t *len,
 		       bool write)
 {
 	uint64_t cookie = 0;
 	size_t lead = write ? 1 : sizeof(cookie);
 	uint64_t guard = shm->terms.guard + (write ? offsetof(struct shm_guard, sink) : 0);
-	const struct iovec here[] = { { &cookie, lead }, { local, len } };
-	const struct iovec there[] = { { (void *)guard, lead }, { (void *)address, len } };
+	const struct iovec here[] = { { &cookie, lead }, { local, *len } };
+	const struct iovec there[] = { { (void *)guard, lead }, { (void *)address, *len } };
 	ssize_t moved = write ? process_vm_writev(shm->pid, here, 2, there, 2, 0)
 			      : process_vm_readv(shm->pid, here, 2, there, 2, 0);
 
@@ -48,7 +48,10 @@ static int copy_by_pid(const struct shm_conn *shm, void *local, uint64_t address
 		return errno == EFAULT ? ESRCH : ptrma_errno();
 	if (!write && cookie != shm->terms.cookie)
 		return ESRCH;
-	return (size_t)moved == lead + len ? 0 : EFAULT;
+	if ((size_t)moved == lead + *len)
+		return 0;
+	*len = (size_t)moved - ptrma_min((size_t)moved, lead);
+	return EFAULT;
 }
 
 static void refuse(struct shm_conn *shm, int code)
@@ -68,7 +71,7 @@ static void refuse(struct shm_conn *shm, int code)
 bool ptrma_shm_can_copy(struct shm_conn *shm)
 {
 	if (shm->copy == SHM_COPY_UNTRIED) {
-		int code = shm->pid ? copy_by_pid(shm, NULL, 0, 0, false) : ESRCH;
+		int code = shm->pid ? copy_by_pid(shm, NULL, 0, &(size_t){ 0 }, false) : ESRCH;
 
 		if (code)
 			refuse(shm, code);
@@ -78,14 +81,19 @@ bool ptrma_shm_can_copy(struct shm_conn *shm)
 	return shm->copy == SHM_COPY_WORKS;
 }
 
-int ptrma_shm_copy(struct ptrma_conn *conn, void *local, uint64_t address, size_t len, bool write)
+int ptrma_shm_copy(struct ptrma_conn *conn, void *local, uint64_t address, size_t *len, bool write)
 {
 	struct shm_conn *shm = shm_conn_of(conn);
+	size_t wanted = *len;
 	int code = copy_by_pid(shm, local, address, len, write);
 
 	if (!code)
 		return PTRMA_OK;
-	if (code == EFAULT || code == ENOMEM)
+	/* Frames would touch our own buffer unchecked. */
+	if (code == EFAULT)
+		return ptrma_memory_usable(local, wanted, !write) ? PTRMA_COPY_FAULTED
+								  : PTRMA_UNMAPPED;
+	if (code == ENOMEM)
 		return ptrma_status_of_errno(code);
 	/* The peer is dead, which frames will show; or only its main thread is, and frames will
 	 * work. */
@@ -103,7 +111,7 @@ int ptrma_shm_pull(struct ptrma_conn *conn, void *local, uint64_t address, size_
 	if (!(conn->link->env->params.shm_paths & PTRMA_SHM_COPY) || ptrma_shm_hung_up(conn) ||
 	    !ptrma_shm_can_copy(shm_conn_of(conn)))
 		return PTRMA_COPY_REFUSED;
-	ret = ptrma_shm_copy(conn, local, address, len, false);
+	ret = ptrma_shm_copy(conn, local, address, &len, false);
 	/* A sender that has closed may have reused the memory: the copy, then this look. */
 	ptrma_fence();
 	return ptrma_shm_hung_up(conn) ? PTRMA_PEER_GONE : ret;

@@ -16,18 +16,39 @@ static bool ring_is_better(const struct shm_conn *shm, const struct ptrma_access
 /* An entry is only the peer's word, and we would fault outside the mapping. */
 static bool lies_in_block(uint64_t block, uint64_t lead, uint64_t len)
 {
-	uint64_t end;
-
-	return block != SHM_NOT_MAPPABLE && !__builtin_add_overflow(lead, len, &end) &&
-	       end <= shm_block_len(block);
+	return block != SHM_NOT_MAPPABLE && len <= shm_block_len(block) &&
+	       lead <= shm_block_len(block) - len;
 }
 
-static bool choose_path(struct shm_conn *shm, const struct shm_entry *entry,
+/* Relaxed, as in ptrma_region_aliased(). */
+static uint32_t aliasing_of(const struct shm_entry *entry)
+{
+	return atomic_load_explicit(&entry->aliasing, memory_order_relaxed);
+}
+
+/* If we cannot tell, the owner finds out when it gets the frame. */
+PTRMA_OUT_OF_LINE static void find_aliasing(const struct shm_conn *shm, struct shm_entry *entry)
+{
+	uint32_t unknown = PTRMA_ALIASING_UNKNOWN;
+
+	atomic_compare_exchange_strong(&entry->aliasing, &unknown,
+				       ptrma_aliasing_of(shm->pid, entry->base, entry->extent.len));
+}
+
+/* A read and a write by the kernel do not exclude an atomic through a second mapping. */
+static bool atomics_may_copy(const struct shm_conn *shm, struct shm_entry *entry)
+{
+	if (aliasing_of(entry) == PTRMA_ALIASING_UNKNOWN)
+		find_aliasing(shm, entry);
+	return aliasing_of(entry) == PTRMA_NOT_ALIASED;
+}
+
+static bool choose_path(struct shm_conn *shm, struct shm_entry *entry,
 			const struct ptrma_access *access, struct ptrma_view *view)
 {
 	unsigned int paths = shm->conn.link->env->params.shm_paths;
 	const struct ptrma_extent extent = entry->extent;
-	uint64_t block = shm_block_of(entry), lead = entry->block_lead;
+	uint64_t block = shm_block_of(entry), lead = shm_lead_of(entry);
 	uint64_t offset = access->addr - extent.start;
 
 	if (ptrma_extent_check(&extent, access->addr, access->len, access->rights))
@@ -39,13 +60,15 @@ static bool choose_path(struct shm_conn *shm, const struct shm_entry *entry,
 	    (block == shm->last_block || ptrma_shm_reach_block(shm, block, access->key))) {
 		view->path = PTRMA_PATH_SHM_MAPPED;
 		view->local = shm->last_base + lead + offset;
+		view->aliased = access->atomic && aliasing_of(entry) == PTRMA_ALIASED;
 		return true;
 	}
 	if (ring_is_better(shm, access))
 		return false;
 	view->path = PTRMA_PATH_SHM_COPY;
 	view->local = NULL;
-	return (paths & PTRMA_SHM_COPY) && ptrma_shm_can_copy(shm);
+	return (paths & PTRMA_SHM_COPY) && ptrma_shm_can_copy(shm) &&
+	       (!access->atomic || atomics_may_copy(shm, entry));
 }
 
 bool ptrma_shm_hung_up(struct ptrma_conn *conn)
@@ -85,7 +108,7 @@ PTRMA_SPECIALIZED bool ptrma_shm_direct_begin(struct ptrma_conn *conn,
 	uint32_t live;
 	uint32_t index =
 		shm->terms.counts_access ? 0 : ptrma_shm_lookup(shm->board, access->key, false);
-	const struct shm_entry *entry = &shm->board->entries[index];
+	struct shm_entry *entry = &shm->board->entries[index];
 
 	/* Frames are always right, so this needs no mark. */
 	if (!index || (shm_block_of(entry) == SHM_NOT_MAPPABLE && ring_is_better(shm, access)))
@@ -97,11 +120,10 @@ PTRMA_SPECIALIZED bool ptrma_shm_direct_begin(struct ptrma_conn *conn,
 	return false;
 }
 
-static int map_entry(struct shm_conn *shm, const struct shm_entry *entry,
-		     struct ptrma_user_view *view)
+static int map_entry(struct shm_conn *shm, struct shm_entry *entry, struct ptrma_user_view *view)
 {
 	const struct ptrma_extent extent = entry->extent;
-	uint64_t block = shm_block_of(entry), lead = entry->block_lead;
+	uint64_t block = shm_block_of(entry), lead = shm_lead_of(entry);
 	uint64_t offset = shm_block_offset(block) + lead;
 	int ret;
 
@@ -112,16 +134,19 @@ static int map_entry(struct shm_conn *shm, const struct shm_entry *entry,
 	    extent.rights != (FI_REMOTE_READ | FI_REMOTE_WRITE))
 		return -FI_EOPNOTSUPP;
 	ret = ptrma_shm_map_for_user(shm, offset, extent.len, &view->map);
-	if (!ret)
-		view->base = view->map.base + (offset - view->map.offset);
-	return ret;
+	if (ret)
+		return ret;
+	view->base = view->map.base + (offset - view->map.offset);
+	/* The application may register this address, and atomics there take our stripes. */
+	entry->aliasing = PTRMA_ALIASED;
+	return 0;
 }
 
 int ptrma_shm_map(struct ptrma_conn *conn, uint64_t key, struct ptrma_user_view *view)
 {
 	struct shm_conn *shm = shm_conn_of(conn);
 	uint32_t live;
-	const struct shm_entry *entry =
+	struct shm_entry *entry =
 		enter(shm, ptrma_shm_lookup(shm->board, key, false), key, false, &live);
 	int ret = entry ? map_entry(shm, entry, view) : -FI_ENOKEY;
 

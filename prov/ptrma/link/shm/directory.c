@@ -175,7 +175,11 @@ void ptrma_shm_publish(struct ptrma_link *link, struct ptrma_region *region)
 	entry->extent = region->extent;
 	entry->base = region->base;
 	entry->block = block ? shm_block(block->map.offset, block->map.len) : SHM_NOT_MAPPABLE;
-	entry->block_lead = block ? region->base - (uintptr_t)block->map.base : 0;
+	entry->block_lead =
+		block ? (uint32_t)((region->base - (uintptr_t)block->map.base) / SHM_BLOCK_UNIT)
+		      : 0;
+	entry->aliasing = region->own_aliasing;
+	region->aliasing = &entry->aliasing;
 	make_live(directory, region->published, SHM_LIVE_REGION, tail);
 }
 
@@ -186,6 +190,8 @@ bool ptrma_shm_withdraw(struct ptrma_link *link, struct ptrma_region *region)
 	if (!remove_entry(shm_link_of(link), region->published, false))
 		return false;
 	region->published = 0;
+	region->own_aliasing = *region->aliasing;
+	region->aliasing = &region->own_aliasing;
 	if (region->block)
 		ptrma_shm_block_withdrawn(shm_link_of(link));
 	return true;

@@ -41,8 +41,9 @@ struct shm_entry {
 		struct {
 			struct ptrma_extent extent;
 			uint64_t base;
-			_Atomic uint64_t block; /* also read without a mark, as a hint */
-			uint64_t block_lead;	/* bytes of the block before the region */
+			_Atomic uint64_t block;	   /* also read without a mark, as a hint */
+			uint32_t block_lead;	   /* whole units of the block before the region */
+			_Atomic uint32_t aliasing; /* set by whoever finds out */
 		};
 		struct ptrma_latch latch;
 	};
@@ -53,6 +54,12 @@ _Static_assert(sizeof(struct shm_entry) == PTRMA_CACHE_LINE, "a lookup reads one
 static inline uint64_t shm_block_of(const struct shm_entry *entry)
 {
 	return atomic_load_explicit(&entry->block, memory_order_relaxed);
+}
+
+/* Where the region begins in its block. */
+static inline uint64_t shm_lead_of(const struct shm_entry *entry)
+{
+	return entry->block_lead * SHM_BLOCK_UNIT + entry->base % SHM_BLOCK_UNIT;
 }
 
 /* One for each domain, mapped by all of its peers. Only the entries in use have pages. */

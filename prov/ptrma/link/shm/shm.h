@@ -140,7 +140,7 @@ void ptrma_shm_block_withdrawn(struct shm_link *link);
 /* copy.c */
 struct shm_guard *ptrma_shm_guard_create(void);
 bool ptrma_shm_can_copy(struct shm_conn *shm);
-int ptrma_shm_copy(struct ptrma_conn *conn, void *local, uint64_t address, size_t len, bool write);
+int ptrma_shm_copy(struct ptrma_conn *conn, void *local, uint64_t address, size_t *len, bool write);
 int ptrma_shm_pull(struct ptrma_conn *conn, void *local, uint64_t address, size_t len);
 
 #endif

@@ -1,0 +1,121 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Atomics on memory that may have a second mapping, whose users hold other stripes than ours.
+ * Only the CPU knows that two addresses are one, so each element is a compare-and-swap.
+ */
+
+#include "engine/atomic.h"
+
+#include "base/fd.h"
+#include "base/util.h"
+
+#include <sched.h>
+
+#if defined(__x86_64__)
+#define WIDEST_SWAP 16
+#define WITH_WIDEST_SWAP __attribute__((target("cx16")))
+#elif defined(__GCC_HAVE_SYNC_COMPARE_AND_SWAP_16)
+#define WIDEST_SWAP 16
+#define WITH_WIDEST_SWAP
+#else
+#define WIDEST_SWAP 8
+#define WITH_WIDEST_SWAP
+#endif
+
+union element {
+	uint8_t u8;
+	uint16_t u16;
+	uint32_t u32;
+	uint64_t u64;
+	__uint128_t u128;
+	uint64_t vector __attribute__((vector_size(16)));
+	char bytes[16];
+};
+
+/* One load, and never a swap: the memory may be read-only. */
+static union element load(const volatile void *target, size_t size)
+{
+	union element seen = { .u128 = 0 };
+
+	if (size == 1)
+		seen.u8 = __atomic_load_n((const volatile uint8_t *)target, __ATOMIC_ACQUIRE);
+	else if (size == 2)
+		seen.u16 = __atomic_load_n((const volatile uint16_t *)target, __ATOMIC_ACQUIRE);
+	else if (size == 4)
+		seen.u32 = __atomic_load_n((const volatile uint32_t *)target, __ATOMIC_ACQUIRE);
+	else if (size == 8)
+		seen.u64 = __atomic_load_n((const volatile uint64_t *)target, __ATOMIC_ACQUIRE);
+	else
+		seen.vector = ((const volatile union element *)target)->vector;
+	return seen;
+}
+
+/* Unlike C11's, these builtins need no libatomic for 16 bytes. */
+WITH_WIDEST_SWAP static bool swap(void *target, const union element *old, const union element *new,
+				  size_t size)
+{
+	switch (size) {
+	case 1:
+		return __sync_bool_compare_and_swap((uint8_t *)target, old->u8, new->u8);
+	case 2:
+		return __sync_bool_compare_and_swap((uint16_t *)target, old->u16, new->u16);
+	case 4:
+		return __sync_bool_compare_and_swap((uint32_t *)target, old->u32, new->u32);
+#if WIDEST_SWAP == 16
+	case 16:
+		return __sync_bool_compare_and_swap((__uint128_t *)target, old->u128, new->u128);
+#endif
+	default:
+		return __sync_bool_compare_and_swap((uint64_t *)target, old->u64, new->u64);
+	}
+}
+
+static void apply_by_swaps(const struct ptrma_operands *operands, char *target, size_t len,
+			   size_t size)
+{
+	for (size_t at = 0; at < len; at += size) {
+		const struct ptrma_operands one = {
+			operands->op,
+			operands->datatype,
+			operands->operand ? operands->operand + at : NULL,
+			operands->compare ? operands->compare + at : NULL,
+			NULL,
+		};
+		union element old, new;
+
+		do {
+			new = old = load(target + at, size);
+			if (one.op != FI_ATOMIC_READ)
+				ptrma_atomic_apply(&one, new.bytes, size);
+		} while (new.u128 != old.u128 && !swap(target + at, &old, &new, size));
+		/* The result goes last, since it may overwrite the operands. */
+		if (operands->result)
+			ptrma_copy(operands->result + at, old.bytes, size);
+	}
+}
+
+/*
+ * No instruction fits, so this excludes only the process's other mappings. The lock is a leaf. It
+ * names the holder's fork generation, so that a child does not wait for a thread of its parent.
+ */
+static void apply_under_lock(const struct ptrma_operands *operands, char *target, size_t len)
+{
+	static atomic_uint lock;
+	unsigned int ours = ptrma_fork_generation() + 1;
+
+	while (atomic_exchange_explicit(&lock, ours, memory_order_acquire) == ours)
+		sched_yield();
+	ptrma_atomic_apply(operands, target, len);
+	atomic_store_explicit(&lock, 0, memory_order_release);
+}
+
+PTRMA_OUT_OF_LINE void ptrma_atomic_apply_aliased(const struct ptrma_operands *operands,
+						  char *target, size_t len)
+{
+	size_t size = ptrma_datatype_size(operands->datatype);
+
+	if (size <= WIDEST_SWAP && !((size | (uintptr_t)target) & (size - 1)))
+		apply_by_swaps(operands, target, len, size);
+	else
+		apply_under_lock(operands, target, len);
+}
