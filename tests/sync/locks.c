@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* One origin's passive-target epoch: what it holds back, what it covers, and what it reports. */
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "calls.h"
 
@@ -345,6 +347,51 @@ static void first_contact_is_a_lock(void)
 	team_close();
 }
 
+#define LITMUS_ROUNDS scaled(20000, 500)
+
+/* Spins, so that both leave within a store buffer's time of each other; but only briefly. */
+static void meet(uint64_t round)
+{
+	board[me.rank] = round;
+	for (unsigned int spins = 0; board[!me.rank] < round; spins++) {
+		if (spins > 1000)
+			sched_yield();
+	}
+}
+
+static void put_flush_get(void)
+{
+	time_t start = time(NULL);
+
+	assert_ok(fi_ptrma_lock(WIN, target, SHARED, NULL));
+	for (uint64_t round = 1; !board[4]; round++) {
+		uint64_t seen = 0;
+
+		meet(3 * round);
+		put_word(target, 16 * me.rank, round);
+		assert_ok(round % 2 ? fi_ptrma_flush(WIN, target, 0, NULL)
+				    : fi_ptrma_flush_all(WIN, 0, NULL));
+		get_words(target, 16 * !me.rank, &seen, 1);
+		assert_ok(fi_ptrma_flush(WIN, target, 0, NULL));
+		board[2 + me.rank] = seen;
+		meet(3 * round + 1);
+		assert_true(board[2] == round || board[3] == round);
+		/* A busy machine gets fewer rounds. */
+		if (!me.rank)
+			board[4] = round == LITMUS_ROUNDS || time(NULL) - start > 1;
+		meet(3 * round + 2);
+	}
+	assert_ok(fi_ptrma_unlock(WIN, target, 0, NULL));
+}
+
+static void no_get_passes_a_flushed_put(void)
+{
+	team_open(3, NULL);
+	team_run(2, put_flush_get);
+	assert_took_link(0);
+	team_close();
+}
+
 int main(int argc, char **argv)
 {
 	static const struct link_test tests[] = {
@@ -363,6 +410,7 @@ int main(int argc, char **argv)
 		OVER(SINGLE, failed_operation_is_reported_by_its_epoch),
 		OVER(REMOTE, waiting_operations_hold_up_no_other_window),
 		OVER(SINGLE, first_contact_is_a_lock),
+		OVER(DIRECT | NETWORK, no_get_passes_a_flushed_put),
 	};
 
 	return run_over_links(argc, argv, tests, COUNT_OF(tests));

@@ -31,19 +31,24 @@ enum verb {
 static const struct {
 	const char *name;
 	uint64_t flags;
+	/*
+	 * It ends with a memory fence. A put to mapped memory is a plain store, which a later get
+	 * or load could otherwise pass; taking and releasing a mutex does not prevent that.
+	 */
+	bool completes;
 } verbs[] = {
 	[LOCK] = { "lock", FI_PTRMA_SHARED | FI_PTRMA_EXCLUSIVE | LOCK_OPTIONS },
-	[UNLOCK] = { "unlock", 0 },
-	[FLUSH] = { "flush", 0 },
-	[FLUSH_LOCAL] = { "flush_local", 0 },
+	[UNLOCK] = { "unlock", .completes = true },
+	[FLUSH] = { "flush", .completes = true },
+	[FLUSH_LOCAL] = { "flush_local", .completes = true },
 	[LOCK_ALL] = { "lock_all", FI_PTRMA_SHARED | LOCK_OPTIONS },
-	[UNLOCK_ALL] = { "unlock_all", 0 },
-	[FLUSH_ALL] = { "flush_all", 0 },
-	[FLUSH_LOCAL_ALL] = { "flush_local_all", 0 },
-	[FENCE] = { "fence", FI_PTRMA_NOPRECEDE | FI_PTRMA_NOSUCCEED },
+	[UNLOCK_ALL] = { "unlock_all", .completes = true },
+	[FLUSH_ALL] = { "flush_all", .completes = true },
+	[FLUSH_LOCAL_ALL] = { "flush_local_all", .completes = true },
+	[FENCE] = { "fence", FI_PTRMA_NOPRECEDE | FI_PTRMA_NOSUCCEED, .completes = true },
 	[POST] = { "post", FI_PTRMA_NOCHECK },
 	[START] = { "start", FI_PTRMA_NOCHECK },
-	[COMPLETE] = { "complete", 0 },
+	[COMPLETE] = { "complete", .completes = true },
 	[WAIT] = { "wait", 0 },
 	[TEST] = { "test", 0 },
 };
@@ -191,6 +196,8 @@ static int call_blocking(struct ptrma_win *win, const struct request *request)
 		return ret;
 	if (!pending.over && !ptrma_win_block_until(win, &pending.over))
 		ptrma_sync_give_up(&win->window->sync, &pending.wait, PTRMA_TIMED_OUT);
+	if (verbs[request->verb].completes)
+		ptrma_fence();
 	log_failure(&pending);
 	return -ptrma_status_code(pending.wait.status);
 }
@@ -207,6 +214,8 @@ static void write_entry(struct ptrma_sync_wait *wait)
 	struct pending *pending = container_of(wait, struct pending, wait);
 	struct ptrma_cq *cq = pending->win->ep->tx.cq;
 
+	if (verbs[pending->verb].completes)
+		ptrma_fence();
 	log_failure(pending);
 	cq->reserved--;
 	*ptrma_cq_add(cq) = (struct ptrma_completion){
