@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Peers that take a window's latch and requests that its owner grants exclude each other, nobody
- * is left queued for a free lock, and nobody enters after a writer has died. Follows base/latch.c
- * and sync/queue.c, and uses their names.
+ * is left queued for a free lock, and nobody enters after a writer has died. One that dies while it
+ * tries is not reported. Follows base/latch.c and sync/queue.c, and uses their names.
  *
  * Each statement is at most one access to the latch, and they are seq_cst. Each peer locks once,
  * as a reader or a writer, by the latch or from afar. One channel stands for all connections.
@@ -18,6 +18,7 @@ mtype = { GRANTED, OWNER_DEAD };
 /* The latch. The first two are one word. */
 byte writer = NO_SEAT;
 mtype bar = BAR_NONE;
+byte holder = NO_SEAT;
 byte readers;		/* a bit a seat */
 
 chan calls = [PEERS] of { mtype, byte };
@@ -49,10 +50,21 @@ inline leave()
 	}
 }
 
+/* Outside the lock, but with its seat in the word. */
+inline may_die()
+{
+	if
+	:: _pid == 0 -> calls!DEATH, _pid; goto done
+	:: skip
+	fi
+}
+
 inline drop()
 {
 	if
-	:: atomic { exclusive[_pid] -> writer = NO_SEAT; tell = bar == BAR_ALL }
+	:: atomic { exclusive[_pid] -> holder = NO_SEAT };
+		may_die();
+		atomic { writer = NO_SEAT; tell = bar == BAR_ALL }
 	:: atomic { !exclusive[_pid] -> readers = readers & ~(1 << _pid) };
 		tell = bar == BAR_ALL
 	fi
@@ -62,12 +74,14 @@ inline take()
 {
 	if
 	:: atomic { exclusive[_pid] && writer == NO_SEAT && bar == BAR_NONE -> writer = _pid };
+		may_die();
 #ifndef WITHOUT_LOOK_AT_READERS
 		if
 		:: readers -> drop()
-		:: else -> taken = true
+		:: else -> holder = _pid; taken = true
 		fi
 #else
+		holder = _pid;
 		taken = true
 #endif
 	:: exclusive[_pid] && (writer != NO_SEAT || bar != BAR_NONE)
@@ -174,11 +188,19 @@ inline seat_died()
 	readers = readers & ~(1 << who);
 	if
 	:: writer == who ->
-#ifndef WITHOUT_BAR_BEFORE_CLEARING_THE_DEAD
-		bar = BAR_ALL;
+		if
+#ifndef WITHOUT_LOOK_AT_HOLDER
+		:: holder != who
 #endif
-		writer = NO_SEAT;
-		owner_dead = true
+		:: else ->
+			assert(writing);
+#ifndef WITHOUT_BAR_BEFORE_CLEARING_THE_DEAD
+			bar = BAR_ALL;
+#endif
+			owner_dead = true
+		fi;
+		holder = NO_SEAT;
+		writer = NO_SEAT
 	:: else
 	fi
 }

@@ -99,6 +99,27 @@ static void a_try_neither_waits_nor_passes(void **state)
 	assert_string_equal(unlock('a'), "B");
 }
 
+static void one_that_dies_trying_is_no_dead_writer(void **state)
+{
+	assert_true(ptrma_latch_take(&latch, 1, false));
+	/* Seat 2 has set the word, and has yet to see the reader. */
+	latch.word = 2 + 1;
+	assert_string_equal(join("a"), "");
+	ptrma_queue_seat_died(&queue, 2);
+	assert_string_equal(serve(), "a");
+	assert_true(could_take(false));
+}
+
+static void a_writer_that_was_given_up_leaves_the_next_alone(void **state)
+{
+	latch.word = 2 + 1;
+	ptrma_queue_seat_died(&queue, 2);
+	assert_true(ptrma_latch_take(&latch, 1, true));
+	ptrma_latch_drop(&latch, 2, true);
+	assert_int_equal(ptrma_latch_writer(&latch), 1);
+	assert_true(ptrma_latch_held_by(&latch, 1));
+}
+
 static void a_dead_writer_is_reported_until_one_recovers(void **state)
 {
 	claims['R'].recover = true;
@@ -188,6 +209,8 @@ int main(void)
 		TEST(readers_go_in_runs_and_pass_no_writer),
 		TEST(a_writer_that_leaves_the_line_lets_readers_join),
 		TEST(a_try_neither_waits_nor_passes),
+		TEST(one_that_dies_trying_is_no_dead_writer),
+		TEST(a_writer_that_was_given_up_leaves_the_next_alone),
 		TEST(a_dead_writer_is_reported_until_one_recovers),
 		TEST(a_recovery_counts_only_if_it_ends_in_an_unlock),
 		TEST(latch_takers_exclude_each_other),

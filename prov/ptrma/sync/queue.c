@@ -34,10 +34,13 @@ void ptrma_queue_seat_died(struct ptrma_queue *queue, unsigned int seat)
 	ptrma_latch_drop(queue->latch, seat, false);
 	if (ptrma_latch_writer(queue->latch) != seat)
 		return;
-	/* Bar first, or somebody could take the lock before the death is reported. */
-	ptrma_latch_bar(queue->latch, PTRMA_BAR_ALL);
+	/* One that died while it was only trying has touched nothing. */
+	if (ptrma_latch_held_by(queue->latch, seat)) {
+		/* Bar first, or somebody could take the lock before the death is reported. */
+		ptrma_latch_bar(queue->latch, PTRMA_BAR_ALL);
+		queue->owner_dead = true;
+	}
 	ptrma_latch_drop(queue->latch, seat, true);
-	queue->owner_dead = true;
 }
 
 static bool conflicts(struct ptrma_queue *queue, const struct ptrma_claim *claim)
