@@ -348,6 +348,67 @@ static void outside_an_epoch_it_is_plain_rma(void)
 	team_close();
 }
 
+static size_t member_count;
+
+static void reopen(void)
+{
+	struct fi_ptrma_win_attr attr = {
+		.size = sizeof(attr), .key = KEY, .len = 8, .count = member_count
+	};
+
+	assert_ok(fi_ptrma_win_open(me.node->ep, &attr, &WIN, NULL));
+}
+
+static void fence_once(void)
+{
+	assert_ok(fi_ptrma_fence(WIN, 0, NULL));
+}
+
+static void early_fences_fail_for_the_late_member_too(void)
+{
+	for (size_t size = 2; size <= 3; size++) {
+		team_open(size, NULL);
+		assert_ok(call(target, CLOSE, 0, 0));
+		for (size_t rank = 0; rank < target; rank++)
+			assert_ok(call(rank, FENCE, 0, ASYNC));
+		assert_returns(outcome(target - 1, FENCE), -FI_ENOKEY);
+		run_in(target, reopen);
+		assert_returns(call(target, FENCE, 0, 0), -FI_ENOKEY);
+		for (size_t rank = 0; rank < target - 1; rank++)
+			assert_returns(outcome(rank, FENCE), -FI_ENOKEY);
+		team_run(size, fence_once);
+		team_close();
+	}
+}
+
+static void an_early_post_fails_the_late_members_start(void)
+{
+	team_open(2, NULL);
+	assert_ok(call(1, CLOSE, 0, 0));
+	assert_ok(call(0, POST, RANK(1), 0));
+	assert_returns(call(0, WAIT, 0, 0), -FI_ENOKEY);
+	run_in(1, reopen);
+	assert_ok(call(1, START, RANK(0), 0));
+	assert_returns(call(1, COMPLETE, 0, 0), -FI_ENOKEY);
+	assert_ok(call(1, START, RANK(0), 0));
+	assert_ok(call(0, POST, RANK(1), 0));
+	assert_ok(call(1, COMPLETE, 0, 0));
+	assert_ok(call(0, WAIT, 0, 0));
+	team_close();
+}
+
+static void one_who_is_no_member_never_gets_the_lock(void)
+{
+	team_open(2, NULL);
+	assert_ok(call(0, CLOSE, 0, 0));
+	member_count = 1;
+	reopen();
+	for (int i = 0; i < 4; i++)
+		assert_returns(call(1, LOCK, 0, (i % 2 ? SHARED : EXCLUSIVE) | TRY), -FI_EINVAL);
+	assert_state(0, 0, 0, 0);
+	team_close();
+}
+
 int main(int argc, char **argv)
 {
 	static const struct link_test tests[] = {
@@ -360,6 +421,9 @@ int main(int argc, char **argv)
 		OVER(MAPPED | NETWORK, members_may_be_any_subset),
 		OVER(PRIVATE | DOORBELL | NETWORK, many_windows_have_a_lock_each),
 		OVER(REMOTE, absent_window_fails_the_epoch),
+		OVER(MAPPED | NETWORK, early_fences_fail_for_the_late_member_too),
+		OVER(MAPPED | NETWORK, an_early_post_fails_the_late_members_start),
+		OVER(MAPPED | NETWORK, one_who_is_no_member_never_gets_the_lock),
 		OVER(SEVERAL, closing_fails_queued_requests),
 		OVER(MAPPED | DOORBELL | NETWORK | MIXED, late_unlock_spares_the_next_window),
 		OVER(PRIVATE | DOORBELL | NETWORK, window_may_lie_on_the_stack),

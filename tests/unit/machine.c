@@ -332,6 +332,96 @@ static void each_start_uses_one_post(void **state)
 	sim_end();
 }
 
+static void post(void)
+{
+	CALL(post, at(1), &(uint32_t){ 0 }, 1, 0);
+}
+
+static void start_and_put(void)
+{
+	CALL(start, at(0), &(uint32_t){ 1 }, 1, 0);
+	put(0, 1, true);
+}
+
+/* Neither side of the next epoch ends without the other. */
+static void assert_back_in_step(void)
+{
+	size_t applied = tally.applied;
+	struct sim_call *call;
+
+	start_and_put();
+	call = CALL(complete, at(0));
+	assert_outcome(call, PENDING);
+	assert_int_equal(tally.applied, applied);
+	post();
+	assert_ok(CALL(wait_for_origins, at(1), false));
+	assert_ok(call);
+
+	post();
+	call = CALL(wait_for_origins, at(1), false);
+	assert_outcome(call, PENDING);
+	start_and_put();
+	assert_ok(CALL(complete, at(0)));
+	assert_ok(call);
+	assert_int_equal(tally.applied, applied + 2);
+	sim_end();
+}
+
+static void a_late_post_does_not_count_for_the_next_start(void **state)
+{
+	begin(2);
+	start_and_put();
+	sim_lose(&sim.nodes[0], &sim.nodes[1]);
+	assert_outcome(CALL(complete, at(0)), PTRMA_PEER_GONE);
+	post();
+	assert_outcome(CALL(wait_for_origins, at(1), false), PTRMA_PEER_GONE);
+	assert_back_in_step();
+}
+
+static void a_late_complete_does_not_count_for_the_next_post(void **state)
+{
+	struct sim_call *wait;
+
+	begin(2);
+	post();
+	start_and_put();
+	sim_run();
+	sim_lose(&sim.nodes[1], &sim.nodes[0]);
+	assert_outcome(CALL(wait_for_origins, at(1), false), PTRMA_PEER_GONE);
+	post();
+	wait = CALL(wait_for_origins, at(1), false);
+	assert_outcome(CALL(complete, at(0)), PTRMA_PEER_GONE);
+	assert_outcome(wait, PENDING);
+	start_and_put();
+	assert_ok(CALL(complete, at(0)));
+	assert_ok(wait);
+	assert_back_in_step();
+}
+
+/* The target may or may not have noticed the loss. */
+static void a_post_does_not_outlive_its_connection(void **state)
+{
+	for (int variant = 0; variant < 4; variant++) {
+		bool started = variant & 1, noticed = variant & 2;
+
+		begin(2);
+		post();
+		if (started)
+			CALL(start, at(0), &(uint32_t){ 1 }, 1, 0);
+		sim_run();
+		sim_lose(&sim.nodes[0], &sim.nodes[1]);
+		if (noticed)
+			sim_lose(&sim.nodes[1], &sim.nodes[0]);
+		if (!started)
+			CALL(start, at(0), &(uint32_t){ 1 }, 1, 0);
+		put(0, 1, true);
+		assert_outcome(CALL(complete, at(0)), PTRMA_PEER_GONE);
+		assert_outcome(CALL(wait_for_origins, at(1), false), PTRMA_PEER_GONE);
+		assert_int_equal(tally.applied, 0);
+		assert_back_in_step();
+	}
+}
+
 static void a_post_with_nocheck_still_notices_death(void **state)
 {
 	const uint32_t origin = 0;
@@ -418,6 +508,9 @@ int main(void)
 		cmocka_unit_test(a_fence_that_was_given_up_must_be_resumed),
 		cmocka_unit_test(closing_in_a_fence_fails_it_for_the_others),
 		cmocka_unit_test(each_start_uses_one_post),
+		cmocka_unit_test(a_late_post_does_not_count_for_the_next_start),
+		cmocka_unit_test(a_late_complete_does_not_count_for_the_next_post),
+		cmocka_unit_test(a_post_does_not_outlive_its_connection),
 		cmocka_unit_test(a_post_with_nocheck_still_notices_death),
 		cmocka_unit_test(misuse_of_locks_changes_nothing),
 		cmocka_unit_test(misuse_of_active_epochs_changes_nothing),

@@ -30,23 +30,31 @@ static struct ptrma_peer *peer_of(const struct ptrma_epoch *epoch)
 	return ptrma_port_peer(window->port, ptrma_window_addr(window, epoch->member->rank));
 }
 
+static void answer(struct ptrma_sync *sync, struct ptrma_epoch *epoch, uint32_t rank,
+		   const struct ptrma_note *note, enum ptrma_status status)
+{
+	const struct ptrma_signal signal = ptrma_note_signal(note);
+
+	ptrma_sync_answered(sync, epoch, rank, &signal, status);
+}
+
 static void on_answer(struct ptrma_message *call, enum ptrma_status status, const char *body,
 		      size_t len)
 {
 	struct ptrma_window *window = call->owner;
 	struct ptrma_epoch *epoch = call->subject;
-	enum ptrma_note_type type =
-		(enum ptrma_note_type)call->body[offsetof(struct ptrma_note, type)];
 	struct ptrma_conn *conn = call->peer->conn;
+	struct ptrma_note note;
 	struct ptrma_op *op;
 
-	if (type == PTRMA_NOTE_LOCK) {
+	memcpy(&note, call->body, sizeof(note));
+	if (note.type == PTRMA_NOTE_LOCK) {
 		ptrma_list_for_each (&epoch->bundled, op, node)
 			op->path =
 				conn ? conn->ops->frame_path(conn, false) : PTRMA_PATH_SELF_QUEUED;
 		ptrma_bundle_complete(window->port, &epoch->bundled, status, body, len);
 	}
-	ptrma_sync_answered(&window->sync, epoch, (uint32_t)call->tag, type, status);
+	answer(&window->sync, epoch, (uint32_t)call->tag, &note, status);
 }
 
 static void ignore_answer(struct ptrma_message *call, enum ptrma_status status, const char *body,
@@ -88,7 +96,7 @@ static void send_note(struct ptrma_sync *sync, uint32_t rank, struct ptrma_note 
 	enum ptrma_status status = compose(window_of(sync), rank, note, 0, &call);
 
 	if (status) {
-		ptrma_sync_answered(sync, epoch, rank, (enum ptrma_note_type)note.type, status);
+		answer(sync, epoch, rank, &note, status);
 		return;
 	}
 	call->subject = epoch;
@@ -119,7 +127,9 @@ PTRMA_SPECIALIZED static enum ptrma_grab grab(struct ptrma_epoch *epoch)
 
 	if (!conn)
 		return PTRMA_GRAB_IMPOSSIBLE;
-	taken = ptrma_latch_take(view.latch, view.seat, epoch->flags & FI_PTRMA_EXCLUSIVE);
+	/* The owner's queue tells a stranger that it is none of the members. */
+	taken = ptrma_latch_admits(view.latch, epoch->sync->rank) &&
+		ptrma_latch_take(view.latch, view.seat, epoch->flags & FI_PTRMA_EXCLUSIVE);
 	/* An owner that has just ended the connection has cleared our seat, and will not again. */
 	if (taken && conn->ops->hung_up(conn)) {
 		ptrma_latch_drop(view.latch, view.seat, epoch->flags & FI_PTRMA_EXCLUSIVE);
@@ -185,8 +195,7 @@ static bool ask(struct ptrma_epoch *epoch, bool and_unlock)
 	status = compose(window, epoch->member->rank, note, len, &call);
 	if (status) {
 		ptrma_bundle_complete(window->port, &epoch->bundled, status, NULL, 0);
-		ptrma_sync_answered(epoch->sync, epoch, epoch->member->rank, PTRMA_NOTE_LOCK,
-				    status);
+		answer(epoch->sync, epoch, epoch->member->rank, &note, status);
 		return false;
 	}
 	ptrma_bundle_pack(call->peer, &epoch->bundled, call->body + sizeof(note));
@@ -213,14 +222,14 @@ static void tell(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sign
 	const struct ptrma_note note = { .type = (uint8_t)signal->type,
 					 .round = (uint8_t)signal->round,
 					 .status = (uint8_t)signal->status,
-					 .fence = signal->number };
+					 .number = signal->number };
 
 	send_note(sync, rank, note, epoch);
 }
 
-static bool has_rank(struct ptrma_sync *sync, uint32_t rank, void *wanted)
+static enum ptrma_loss has_rank(struct ptrma_sync *sync, uint32_t rank, void *wanted)
 {
-	return rank == *(uint32_t *)wanted;
+	return rank == *(uint32_t *)wanted ? PTRMA_LOSS_OUTBOUND : PTRMA_LOSS_NONE;
 }
 
 static void watch(struct ptrma_sync *sync, uint32_t rank)

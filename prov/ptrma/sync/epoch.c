@@ -199,18 +199,45 @@ static void request_lock(struct ptrma_epoch *epoch)
 	}
 }
 
-static void await_post(struct ptrma_epoch *epoch)
+static void tell_complete(struct ptrma_epoch *epoch)
+{
+	const struct ptrma_signal complete = { PTRMA_NOTE_COMPLETE, .status = epoch->failure,
+					       .number = epoch->number };
+
+	epoch->calls++;
+	epoch->sync->actions->tell(epoch->sync, epoch->member->rank, &complete, epoch);
+}
+
+static void fail(struct ptrma_epoch *epoch)
 {
 	struct ptrma_member *member = epoch->member;
 
-	if (epoch->flags & FI_PTRMA_NOCHECK) {
-		decide(epoch, PTRMA_EPOCH_GRANTED);
-	} else if (member->posts && member->starting.next == &epoch->turn.node) {
-		member->posts--;
+	decide(epoch, PTRMA_EPOCH_ENDED);
+	if (epoch->kind != PTRMA_EPOCH_START)
+		return;
+	/* A target that has posted may not know of the failure. Another learns it when it posts. */
+	if (epoch->number <= member->posts || (epoch->flags & FI_PTRMA_NOCHECK))
+		tell_complete(epoch);
+	member->posts = ptrma_max(member->posts, epoch->number);
+}
+
+static void await_post(struct ptrma_epoch *epoch)
+{
+	const struct ptrma_signal query = { PTRMA_NOTE_QUERY_POST, .number = epoch->number };
+	struct ptrma_member *member = epoch->member;
+
+	/* The target has given up this exposure, or it could not have begun a later one. */
+	if (epoch->number <= member->lost_posts || epoch->number < member->posts) {
+		epoch->failure = PTRMA_PEER_GONE;
+		fail(epoch);
+	} else if (epoch->number == member->posts || (epoch->flags & FI_PTRMA_NOCHECK)) {
 		decide(epoch, PTRMA_EPOCH_GRANTED);
 	} else if (!epoch->tried) {
 		epoch->tried = true;
-		epoch->sync->actions->watch(epoch->sync, member->rank);
+		if (member->unsure)
+			ptrma_sync_tell(epoch->sync, member->rank, query);
+		else
+			epoch->sync->actions->watch(epoch->sync, member->rank);
 	}
 }
 
@@ -233,7 +260,6 @@ static void advance_waiting(struct ptrma_epoch *epoch)
 
 static void release(struct ptrma_epoch *epoch)
 {
-	const struct ptrma_signal complete = { .type = PTRMA_NOTE_COMPLETE };
 	const struct ptrma_sync_actions *actions = epoch->sync->actions;
 	bool by_note = involves_target(epoch) && !epoch->direct;
 
@@ -242,13 +268,14 @@ static void release(struct ptrma_epoch *epoch)
 	if (epoch->ops.all && epoch->direct)
 		return;
 	epoch->state = PTRMA_EPOCH_ENDED;
-	epoch->calls += by_note;
-	if (epoch->direct)
+	if (epoch->direct) {
 		epoch->failure = actions->drop(epoch);
-	else if (epoch->kind == PTRMA_EPOCH_START)
-		actions->tell(epoch->sync, epoch->member->rank, &complete, epoch);
-	else if (by_note)
+	} else if (epoch->kind == PTRMA_EPOCH_START) {
+		tell_complete(epoch);
+	} else if (by_note) {
+		epoch->calls++;
 		actions->release(epoch);
+	}
 }
 
 static void abandon(struct ptrma_epoch *epoch)
@@ -310,7 +337,7 @@ static void finish(struct ptrma_epoch *epoch)
 void ptrma_epoch_advance(struct ptrma_epoch *epoch)
 {
 	if (epoch->failure && epoch->state != PTRMA_EPOCH_ENDED)
-		decide(epoch, PTRMA_EPOCH_ENDED);
+		fail(epoch);
 	else if (epoch->state == PTRMA_EPOCH_ASKED && epoch->answered)
 		decide(epoch, epoch->unlock_asked ? PTRMA_EPOCH_ENDED : PTRMA_EPOCH_GRANTED);
 	else if (epoch->abandoned && !ptrma_epoch_decided(epoch))

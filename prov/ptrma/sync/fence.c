@@ -83,24 +83,92 @@ static bool is_round(const struct ptrma_sync *sync, unsigned int round)
 	return round < PTRMA_FENCE_ROUNDS && UINT64_C(1) << round < sync->count;
 }
 
-bool ptrma_fence_awaits(const struct ptrma_sync *sync, uint32_t *source)
+static bool awaits_signal(const struct ptrma_fence *fence)
+{
+	return fence->running && fence->sent && fence->rounds[fence->round].heard < fence->number;
+}
+
+/* Makes sure that the round ends even if its signal cannot come. */
+static void watch_source(struct ptrma_sync *sync)
 {
 	const struct ptrma_fence *fence = &sync->fence;
+	uint32_t source = neighbour(sync, fence->round, false);
 
-	*source = neighbour(sync, fence->round, false);
-	return fence->running && fence->sent && fence->rounds[fence->round].heard < fence->number;
+	if (!awaits_signal(fence))
+		return;
+	if (fence->rounds[fence->round].unsure)
+		ptrma_sync_tell(sync, source,
+				(struct ptrma_signal){ PTRMA_NOTE_QUERY_FENCE, fence->round,
+						       .number = fence->number });
+	else
+		sync->actions->watch(sync, source);
+}
+
+static void lose_round(struct ptrma_fence *fence, enum ptrma_status status)
+{
+	fence->lost = true;
+	ptrma_status_merge(&fence->failure, status);
+}
+
+void ptrma_fence_doubt(struct ptrma_sync *sync)
+{
+	for (unsigned int round = 0; is_round(sync, round); round++)
+		sync->fence.rounds[round].unsure = true;
+}
+
+void ptrma_fence_lost(struct ptrma_sync *sync, ptrma_loss_fn *loss_of, void *arg,
+		      enum ptrma_status status)
+{
+	struct ptrma_fence *fence = &sync->fence;
+
+	for (unsigned int round = 0; is_round(sync, round); round++) {
+		if (!loss_of(sync, neighbour(sync, round, false), arg))
+			continue;
+		fence->rounds[round].unsure = true;
+		if (round == fence->round && awaits_signal(fence))
+			lose_round(fence, status);
+	}
+}
+
+void ptrma_fence_answered(struct ptrma_sync *sync, const struct ptrma_signal *signal,
+			  enum ptrma_status status)
+{
+	struct ptrma_fence *fence = &sync->fence;
+	struct ptrma_sent_signals *sent = &fence->rounds[signal->round].onward;
+
+	if (signal->type == PTRMA_NOTE_FENCE) {
+		fence->calls--;
+		sent->unanswered--;
+		sent->status = status;
+		ptrma_status_merge(&fence->failure, status);
+		/* Whoever lacks the window sends no signals either. */
+		if (status == PTRMA_NO_WINDOW) {
+			ptrma_fence_doubt(sync);
+			watch_source(sync);
+		}
+	} else if (awaits_signal(fence) && signal->number == fence->number &&
+		   signal->round == fence->round) {
+		if (status == PTRMA_LOCK_BUSY)
+			watch_source(sync);
+		else if (status)
+			lose_round(fence, status);
+	}
 }
 
 enum ptrma_status ptrma_fence_signalled(struct ptrma_sync *sync, uint32_t rank,
 					const struct ptrma_signal *signal)
 {
+	bool query = signal->type == PTRMA_NOTE_QUERY_FENCE;
 	struct ptrma_fence_round *round;
 
-	if (!is_round(sync, signal->round) || rank != neighbour(sync, signal->round, false))
+	if (!is_round(sync, signal->round) || rank != neighbour(sync, signal->round, query))
 		return PTRMA_OTHER_MEMBERS;
 	round = &sync->fence.rounds[signal->round];
+	if (query)
+		return ptrma_signal_fate(&round->onward, signal->number);
 	if (signal->number <= round->heard)
 		return PTRMA_OK;
+	round->unsure = false;
 	round->heard = signal->number;
 	if (signal->status)
 		round->failure = signal->status;
@@ -116,8 +184,9 @@ static void signal_onward(struct ptrma_sync *sync, unsigned int round)
 					     fence->number };
 
 	fence->calls++;
-	sync->calls++;
-	sync->actions->tell(sync, neighbour(sync, round, true), &signal, NULL);
+	fence->rounds[round].onward.number = fence->number;
+	fence->rounds[round].onward.unanswered++;
+	ptrma_sync_tell(sync, neighbour(sync, round, true), signal);
 }
 
 /* False while the round's signal has not come. */
@@ -125,13 +194,11 @@ static bool play_round(struct ptrma_sync *sync)
 {
 	struct ptrma_fence *fence = &sync->fence;
 	const struct ptrma_fence_round *round = &fence->rounds[fence->round];
-	uint32_t source;
 
 	if (!fence->sent) {
 		fence->sent = true;
 		signal_onward(sync, fence->round);
-		if (ptrma_fence_awaits(sync, &source))
-			sync->actions->watch(sync, source);
+		watch_source(sync);
 	}
 	if (round->heard < fence->number && !fence->lost)
 		return false;

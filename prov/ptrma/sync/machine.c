@@ -87,6 +87,7 @@ struct ptrma_member *ptrma_member_get(struct ptrma_sync *sync, uint32_t rank)
 	member = calloc(1, sizeof(*member));
 	if (member) {
 		member->rank = rank;
+		member->unsure = sync->unsure;
 		ptrma_list_init(&member->starting);
 		HASH_ADD(hh, sync->members, rank, sizeof(member->rank), member);
 		if (PTRMA_HASH_ADDED(member))
@@ -187,8 +188,19 @@ int ptrma_sync_epoch_for(struct ptrma_sync *sync, uint32_t rank, struct ptrma_ep
 	return 0;
 }
 
+void ptrma_sync_tell(struct ptrma_sync *sync, uint32_t rank, struct ptrma_signal signal)
+{
+	sync->calls++;
+	sync->actions->tell(sync, rank, &signal, NULL);
+}
+
+static bool is_of_fence(const struct ptrma_signal *signal)
+{
+	return signal->type == PTRMA_NOTE_FENCE || signal->type == PTRMA_NOTE_QUERY_FENCE;
+}
+
 void ptrma_sync_answered(struct ptrma_sync *sync, struct ptrma_epoch *epoch, uint32_t rank,
-			 enum ptrma_note_type type, enum ptrma_status status)
+			 const struct ptrma_signal *signal, enum ptrma_status status)
 {
 	if (epoch) {
 		epoch->calls--;
@@ -196,13 +208,11 @@ void ptrma_sync_answered(struct ptrma_sync *sync, struct ptrma_epoch *epoch, uin
 		ptrma_status_merge(&epoch->failure, status);
 		ptrma_epoch_touch(epoch);
 	} else {
+		if (is_of_fence(signal))
+			ptrma_fence_answered(sync, signal, status);
+		else
+			ptrma_pscw_answered(sync, rank, signal, status);
 		sync->calls--;
-		if (type == PTRMA_NOTE_FENCE) {
-			sync->fence.calls--;
-			ptrma_status_merge(&sync->fence.failure, status);
-		} else if (status) {
-			ptrma_exposure_lose(sync, ptrma_member_find(sync, rank), status);
-		}
 		ptrma_sync_touch(sync);
 	}
 	ptrma_agenda_run(sync->agenda);
@@ -211,9 +221,8 @@ void ptrma_sync_answered(struct ptrma_sync *sync, struct ptrma_epoch *epoch, uin
 enum ptrma_status ptrma_sync_signalled(struct ptrma_sync *sync, uint32_t rank,
 				       const struct ptrma_signal *signal)
 {
-	enum ptrma_status status = signal->type == PTRMA_NOTE_FENCE
-					   ? ptrma_fence_signalled(sync, rank, signal)
-					   : ptrma_pscw_signalled(sync, rank, signal->type);
+	enum ptrma_status status = is_of_fence(signal) ? ptrma_fence_signalled(sync, rank, signal)
+						       : ptrma_pscw_signalled(sync, rank, signal);
 
 	ptrma_sync_touch(sync);
 	ptrma_agenda_run(sync->agenda);
@@ -231,42 +240,41 @@ void ptrma_sync_hurry(struct ptrma_sync *sync)
 	ptrma_agenda_run(sync->agenda);
 }
 
-/* The target has let go of a lost connection's locks, so what relied on them must not go on. */
-static bool relies_on_connection(const struct ptrma_epoch *epoch)
+void ptrma_sync_opened_late(struct ptrma_sync *sync)
 {
-	if (epoch->kind == PTRMA_EPOCH_START)
-		return epoch->state == PTRMA_EPOCH_WAITING;
-	return epoch->state == PTRMA_EPOCH_GRANTED && epoch->kind != PTRMA_EPOCH_IMPLICIT &&
-	       (epoch->kind != PTRMA_EPOCH_FREE || epoch->sync->all.shares);
+	sync->unsure = true;
+	ptrma_fence_doubt(sync);
 }
 
-void ptrma_sync_lost(struct ptrma_sync *sync,
-		     bool (*is_lost)(struct ptrma_sync *sync, uint32_t rank, void *arg), void *arg,
+/* The least loss that fails it: its target has let go of the lock, or given up the exposure. */
+static enum ptrma_loss fatal_loss(const struct ptrma_epoch *epoch)
+{
+	if (epoch->kind == PTRMA_EPOCH_START)
+		return epoch->state == PTRMA_EPOCH_ENDED ? PTRMA_LOSS_NONE : PTRMA_LOSS_INBOUND;
+	if (epoch->state != PTRMA_EPOCH_GRANTED || epoch->kind == PTRMA_EPOCH_IMPLICIT)
+		return PTRMA_LOSS_NONE;
+	return epoch->kind != PTRMA_EPOCH_FREE || epoch->sync->all.shares ? PTRMA_LOSS_OUTBOUND
+									  : PTRMA_LOSS_NONE;
+}
+
+void ptrma_sync_lost(struct ptrma_sync *sync, ptrma_loss_fn *loss_of, void *arg,
 		     enum ptrma_status status)
 {
 	struct ptrma_list *lists[] = { &sync->open, &sync->others };
-	struct ptrma_fence *fence = &sync->fence;
 	struct ptrma_epoch *epoch;
-	uint32_t source;
 
 	for (size_t i = 0; i < count_of(lists); i++) {
 		ptrma_list_for_each (lists[i], epoch, node) {
-			if (relies_on_connection(epoch) &&
-			    is_lost(sync, epoch->member->rank, arg)) {
+			enum ptrma_loss fatal = fatal_loss(epoch);
+
+			if (fatal && loss_of(sync, epoch->member->rank, arg) >= fatal) {
 				ptrma_status_merge(&epoch->failure, status);
 				ptrma_epoch_touch(epoch);
 			}
 		}
 	}
-	for (struct ptrma_member *member = sync->members; member && sync->exposure.missing;
-	     member = member->hh.next) {
-		if (member->exposed && is_lost(sync, member->rank, arg))
-			ptrma_exposure_lose(sync, member, status);
-	}
-	if (ptrma_fence_awaits(sync, &source) && is_lost(sync, source, arg)) {
-		fence->lost = true;
-		ptrma_status_merge(&fence->failure, status);
-	}
+	ptrma_pscw_lost(sync, loss_of, arg, status);
+	ptrma_fence_lost(sync, loss_of, arg, status);
 	ptrma_sync_touch(sync);
 	ptrma_agenda_run(sync->agenda);
 }

@@ -25,14 +25,18 @@ enum ptrma_note_type {
 	PTRMA_NOTE_POST,
 	PTRMA_NOTE_COMPLETE,
 	PTRMA_NOTE_FENCE,
+	/* These ask what has become of a signal that the sender waits for, and may have missed. */
+	PTRMA_NOTE_QUERY_POST,
+	PTRMA_NOTE_QUERY_FENCE,
+	PTRMA_NOTE_TYPES,
 };
 
 /* What members tell each other in active-target epochs. */
 struct ptrma_signal {
 	enum ptrma_note_type type;
-	unsigned int round; /* of a fence, as are the failure that it passes on and the number */
-	enum ptrma_status status;
-	uint64_t number;
+	unsigned int round;	  /* of a fence */
+	enum ptrma_status status; /* the failure that a fence or a complete passes on */
+	uint64_t number; /* from 1: of the fence, or of the epoch between this origin and target */
 };
 
 /* Shared by the windows of an endpoint, since a thread's locks are ordered across all of them. */
@@ -81,6 +85,7 @@ struct ptrma_epoch {
 	enum ptrma_epoch_kind kind;
 	enum ptrma_epoch_state state;
 	uint64_t flags;
+	uint64_t number;    /* of a start */
 	bool urgent;	    /* somebody waits: stop hoping for company */
 	bool tried, direct; /* the latch; for a start, `tried` is having asked to watch */
 	bool unlock_asked;  /* with the request */
@@ -98,6 +103,13 @@ struct ptrma_epoch {
 	uint64_t token, after;
 };
 
+/* The signals of one kind that we send to one member, for the answer to its query. */
+struct ptrma_sent_signals {
+	uint64_t number; /* of the latest */
+	size_t unanswered;
+	enum ptrma_status status; /* of the latest answer */
+};
+
 /* Made when first needed, so a member that is never touched costs nothing. */
 struct ptrma_member {
 	uint32_t rank;
@@ -105,8 +117,18 @@ struct ptrma_member {
 	struct ptrma_epoch *implicit; /* takes operations while there is no other */
 	struct ptrma_op_count ops;    /* of all its epochs, closed ones too */
 	struct ptrma_list starting;   /* epochs that wait for its posts, oldest first */
-	size_t posts, completes;      /* arrived and not yet used */
-	bool exposed;		      /* our post waits for its complete */
+
+	/* As our target. */
+	uint64_t starts;     /* the number of our latest */
+	uint64_t posts;	     /* the latest that has come, or whose start has failed without it */
+	uint64_t lost_posts; /* those up to this one came before a connection was lost */
+	bool unsure;	     /* one of its posts may not have reached us */
+
+	/* As our origin. */
+	struct ptrma_sent_signals exposures; /* also those under NOCHECK, which send nothing */
+	uint64_t completes;		     /* the latest that has come */
+	bool exposed;			     /* our post waits for its complete */
+
 	uint64_t stamp;
 	UT_hash_handle hh;
 };
@@ -190,6 +212,8 @@ struct ptrma_fence_round {
 	uint64_t heard; /* the number of its latest fence */
 	uint64_t sound; /* and of the latest in which it knew of no failure */
 	enum ptrma_status failure;
+	bool unsure; /* one of its signals may not have reached us */
+	struct ptrma_sent_signals onward;
 };
 
 struct ptrma_fence {
@@ -216,6 +240,7 @@ struct ptrma_sync {
 	struct ptrma_agenda *agenda;
 	uint32_t rank, count;
 	bool relaxed; /* FI_PTRMA_RELAXED; set before the first call */
+	bool unsure;  /* for members yet to be made */
 	enum ptrma_mode mode;
 	struct ptrma_member *members, *last_member;
 	struct ptrma_list open, implicit, others, spare; /* epochs */
@@ -272,14 +297,24 @@ void ptrma_sync_op_done(struct ptrma_epoch *epoch, uint64_t ticket, bool borrows
 			enum ptrma_status status);
 
 void ptrma_sync_answered(struct ptrma_sync *sync, struct ptrma_epoch *epoch, uint32_t rank,
-			 enum ptrma_note_type type, enum ptrma_status status);
+			 const struct ptrma_signal *signal, enum ptrma_status status);
 /* Returns the answer for the sender. */
 enum ptrma_status ptrma_sync_signalled(struct ptrma_sync *sync, uint32_t rank,
 				       const struct ptrma_signal *signal);
 void ptrma_sync_hurry(struct ptrma_sync *sync);
-/* The connection to each member for which `is_lost` holds has ended. */
-void ptrma_sync_lost(struct ptrma_sync *sync,
-		     bool (*is_lost)(struct ptrma_sync *sync, uint32_t rank, void *arg), void *arg,
+/* For a new window: signals may have come before it was open. */
+void ptrma_sync_opened_late(struct ptrma_sync *sync);
+
+enum ptrma_loss {
+	PTRMA_LOSS_NONE,
+	PTRMA_LOSS_INBOUND,  /* a second connection, which carried only the member's requests */
+	PTRMA_LOSS_OUTBOUND, /* the one that carried ours */
+};
+
+typedef enum ptrma_loss ptrma_loss_fn(struct ptrma_sync *sync, uint32_t rank, void *arg);
+
+/* A connection has ended; `loss_of` tells what it was to each member. */
+void ptrma_sync_lost(struct ptrma_sync *sync, ptrma_loss_fn *loss_of, void *arg,
 		     enum ptrma_status status);
 
 #endif

@@ -37,7 +37,18 @@ static inline bool ptrma_fence_forbids_epochs(const struct ptrma_sync *sync)
 	return (sync->fence.running || sync->fence.unclaimed) && !sync->relaxed;
 }
 
+/* PTRMA_LOCK_BUSY means "ask again". The asker heeds a failure only if it is still waiting. */
+static inline enum ptrma_status ptrma_signal_fate(const struct ptrma_sent_signals *sent,
+						  uint64_t number)
+{
+	if (sent->number < number)
+		return PTRMA_OK;
+	return sent->unanswered ? PTRMA_LOCK_BUSY : sent->status;
+}
+
 /* machine.c */
+/* For a signal that belongs to no epoch. */
+void ptrma_sync_tell(struct ptrma_sync *sync, uint32_t rank, struct ptrma_signal signal);
 void ptrma_agenda_run(struct ptrma_agenda *agenda);
 struct ptrma_member *ptrma_member_find(struct ptrma_sync *sync, uint32_t rank);
 /* NULL, and a log line, without memory. */
@@ -81,15 +92,20 @@ void ptrma_lock_all_fail(struct ptrma_sync *sync, enum ptrma_status status);
 void ptrma_fence_advance(struct ptrma_sync *sync);
 enum ptrma_status ptrma_fence_signalled(struct ptrma_sync *sync, uint32_t rank,
 					const struct ptrma_signal *signal);
-/* Whether the present round waits for a signal, and from whom. */
-bool ptrma_fence_awaits(const struct ptrma_sync *sync, uint32_t *source);
+void ptrma_fence_answered(struct ptrma_sync *sync, const struct ptrma_signal *signal,
+			  enum ptrma_status status);
+void ptrma_fence_doubt(struct ptrma_sync *sync);
+void ptrma_fence_lost(struct ptrma_sync *sync, ptrma_loss_fn *loss_of, void *arg,
+		      enum ptrma_status status);
 /* For a window that closes. */
 void ptrma_fence_abandon(struct ptrma_sync *sync);
 
 /* pscw.c */
 enum ptrma_status ptrma_pscw_signalled(struct ptrma_sync *sync, uint32_t rank,
-				       enum ptrma_note_type type);
-void ptrma_exposure_lose(struct ptrma_sync *sync, struct ptrma_member *member,
+				       const struct ptrma_signal *signal);
+void ptrma_pscw_answered(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_signal *signal,
 			 enum ptrma_status status);
+void ptrma_pscw_lost(struct ptrma_sync *sync, ptrma_loss_fn *loss_of, void *arg,
+		     enum ptrma_status status);
 
 #endif

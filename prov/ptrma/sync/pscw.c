@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * post, start, complete and wait. Posts and completes are counted for each member, so one that
- * comes early, or belongs to a later epoch, waits for its own epoch.
+ * post, start, complete and wait. Each pair of origin and target numbers its epochs, so a post
+ * or complete counts only for its own, even if it comes early or another has been lost.
  */
 
 #include "sync/parts.h"
@@ -43,7 +43,6 @@ static int check_post(struct ptrma_sync *sync)
 int ptrma_sync_post(struct ptrma_sync *sync, const uint32_t *group, size_t count, uint64_t flags,
 		    struct ptrma_sync_wait *wait)
 {
-	const struct ptrma_signal signal = { .type = PTRMA_NOTE_POST };
 	int ret = check_post(sync);
 
 	if (ret || (ret = check_group(sync, group, count)))
@@ -53,18 +52,16 @@ int ptrma_sync_post(struct ptrma_sync *sync, const uint32_t *group, size_t count
 	sync->exposure.open = true;
 	for (size_t i = 0; i < count; i++) {
 		struct ptrma_member *member = ptrma_member_find(sync, group[i]);
+		const struct ptrma_signal signal = { PTRMA_NOTE_POST,
+						     .number = ++member->exposures.number };
 
-		if (member->completes) {
-			member->completes--;
-		} else {
-			member->exposed = true;
-			sync->exposure.missing++;
-		}
+		member->exposed = member->completes < signal.number;
+		sync->exposure.missing += member->exposed;
 		if (flags & FI_PTRMA_NOCHECK) {
 			sync->actions->watch(sync, group[i]);
 		} else {
-			sync->calls++;
-			sync->actions->tell(sync, group[i], &signal, NULL);
+			member->exposures.unanswered++;
+			ptrma_sync_tell(sync, group[i], signal);
 		}
 	}
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_NONE, NULL);
@@ -109,6 +106,7 @@ int ptrma_sync_start(struct ptrma_sync *sync, const uint32_t *group, size_t coun
 		struct ptrma_member *member = ptrma_member_find(sync, group[i]);
 
 		epoch = ptrma_epoch_open(sync, member, PTRMA_EPOCH_START, flags);
+		epoch->number = ++member->starts;
 		ptrma_list_append(&member->starting, &epoch->turn.node);
 	}
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_NONE, NULL);
@@ -147,8 +145,8 @@ int ptrma_sync_wait_for_origins(struct ptrma_sync *sync, bool test, struct ptrma
 	return 0;
 }
 
-void ptrma_exposure_lose(struct ptrma_sync *sync, struct ptrma_member *member,
-			 enum ptrma_status status)
+static void stop_exposing(struct ptrma_sync *sync, struct ptrma_member *member,
+			  enum ptrma_status status)
 {
 	if (!member->exposed)
 		return;
@@ -157,23 +155,79 @@ void ptrma_exposure_lose(struct ptrma_sync *sync, struct ptrma_member *member,
 	ptrma_status_merge(&sync->exposure.failure, status);
 }
 
+static enum ptrma_status on_post(struct ptrma_member *member, const struct ptrma_signal *signal)
+{
+	/* Its start has failed already, and no complete will follow. */
+	if (signal->number <= member->posts)
+		return PTRMA_PEER_GONE;
+	member->posts = signal->number;
+	member->unsure = false;
+	if (!ptrma_list_empty(&member->starting))
+		ptrma_epoch_touch(
+			ptrma_list_first(&member->starting, struct ptrma_epoch, turn.node));
+	return PTRMA_OK;
+}
+
+static enum ptrma_status on_complete(struct ptrma_sync *sync, struct ptrma_member *member,
+				     const struct ptrma_signal *signal)
+{
+	uint64_t latest = member->exposures.number;
+
+	/* Its exposure has failed already. */
+	if (signal->number < latest + !member->exposed)
+		return PTRMA_PEER_GONE;
+	member->completes = signal->number;
+	/* That of a later epoch shows that ours was lost. */
+	stop_exposing(sync, member, signal->number == latest ? signal->status : PTRMA_PEER_GONE);
+	return PTRMA_OK;
+}
+
 enum ptrma_status ptrma_pscw_signalled(struct ptrma_sync *sync, uint32_t rank,
-				       enum ptrma_note_type type)
+				       const struct ptrma_signal *signal)
 {
 	struct ptrma_member *member = ptrma_member_get(sync, rank);
 
 	if (!member)
 		return PTRMA_NO_MEMORY;
-	if (type == PTRMA_NOTE_POST) {
-		member->posts++;
-		if (!ptrma_list_empty(&member->starting))
-			ptrma_epoch_touch(
-				ptrma_list_first(&member->starting, struct ptrma_epoch, turn.node));
-	} else if (member->exposed) {
-		member->exposed = false;
-		sync->exposure.missing--;
-	} else {
-		member->completes++;
+	if (signal->type == PTRMA_NOTE_QUERY_POST)
+		return ptrma_signal_fate(&member->exposures, signal->number);
+	return signal->type == PTRMA_NOTE_POST ? on_post(member, signal)
+					       : on_complete(sync, member, signal);
+}
+
+void ptrma_pscw_answered(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_signal *signal,
+			 enum ptrma_status status)
+{
+	struct ptrma_member *member = ptrma_member_find(sync, rank);
+	struct ptrma_epoch *epoch;
+
+	if (signal->type == PTRMA_NOTE_POST) {
+		member->exposures.unanswered--;
+		member->exposures.status = status;
+		if (status && signal->number == member->exposures.number)
+			stop_exposing(sync, member, status);
+		return;
 	}
-	return PTRMA_OK;
+	ptrma_list_for_each (&member->starting, epoch, turn.node) {
+		if (!status || epoch->number != signal->number)
+			continue;
+		if (status == PTRMA_LOCK_BUSY)
+			epoch->tried = false;
+		else
+			ptrma_status_merge(&epoch->failure, status);
+		ptrma_epoch_touch(epoch);
+	}
+}
+
+void ptrma_pscw_lost(struct ptrma_sync *sync, ptrma_loss_fn *loss_of, void *arg,
+		     enum ptrma_status status)
+{
+	sync->unsure = true;
+	for (struct ptrma_member *member = sync->members; member; member = member->hh.next) {
+		if (!loss_of(sync, member->rank, arg))
+			continue;
+		member->unsure = true;
+		member->lost_posts = member->posts;
+		stop_exposing(sync, member, status);
+	}
 }

@@ -208,11 +208,14 @@ static enum ptrma_status find_window(struct ptrma_windows *windows,
 	if (call->len < sizeof(*note))
 		return PTRMA_PROTOCOL;
 	memcpy(note, call->body, sizeof(*note));
-	if (note->type > PTRMA_NOTE_FENCE || note->status >= PTRMA_STATUS_COUNT)
+	if (note->type >= PTRMA_NOTE_TYPES || note->status >= PTRMA_STATUS_COUNT)
 		return PTRMA_PROTOCOL;
 	*window = ptrma_window_find(windows, note->key);
-	if (!*window)
+	if (!*window) {
+		windows->refused_signal |=
+			note->type == PTRMA_NOTE_POST || note->type == PTRMA_NOTE_FENCE;
 		return PTRMA_NO_WINDOW;
+	}
 	return note->rank < (*window)->sync.count ? PTRMA_OK : PTRMA_OTHER_MEMBERS;
 }
 
@@ -234,8 +237,7 @@ void ptrma_service_called(struct ptrma_control_upcalls *up, struct ptrma_message
 	} else if (note.type == PTRMA_NOTE_QUERY) {
 		on_query(window, call);
 	} else {
-		const struct ptrma_signal signal = { (enum ptrma_note_type)note.type, note.round,
-						     (enum ptrma_status)note.status, note.fence };
+		const struct ptrma_signal signal = ptrma_note_signal(&note);
 
 		answer_plainly(call, ptrma_sync_signalled(&window->sync, note.rank, &signal));
 	}
@@ -288,6 +290,7 @@ void ptrma_service_open(struct ptrma_window *window)
 			window->latch_link = links[id];
 	}
 	ptrma_queue_init(&window->queue, latch ? latch : &window->private_latch);
+	ptrma_latch_admit(window->queue.latch, window->sync.count);
 	ptrma_timer_init(&window->retry, on_retry);
 }
 

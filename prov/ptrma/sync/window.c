@@ -8,11 +8,15 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-static bool is_peer(struct ptrma_sync *sync, uint32_t rank, void *peer)
+static enum ptrma_loss loss_of(struct ptrma_sync *sync, uint32_t rank, void *arg)
 {
 	const struct ptrma_window *window = container_of(sync, struct ptrma_window, sync);
+	const struct ptrma_peer *lost = arg, *ours = ptrma_port_peer(
+						     window->port, ptrma_window_addr(window, rank));
 
-	return ptrma_port_peer(window->port, ptrma_window_addr(window, rank)) == peer;
+	if (ours == lost)
+		return PTRMA_LOSS_OUTBOUND;
+	return ours && ours->source == lost->source ? PTRMA_LOSS_INBOUND : PTRMA_LOSS_NONE;
 }
 
 static void on_peer_lost(struct ptrma_control_upcalls *up, struct ptrma_peer *peer,
@@ -24,7 +28,7 @@ static void on_peer_lost(struct ptrma_control_upcalls *up, struct ptrma_peer *pe
 	ptrma_service_peer_lost(windows, peer, seat);
 	ptrma_list_for_each (&windows->all, window, node) {
 		if (window->port == peer->port)
-			ptrma_sync_lost(&window->sync, is_peer, peer, status);
+			ptrma_sync_lost(&window->sync, loss_of, peer, status);
 	}
 }
 
@@ -160,6 +164,8 @@ int ptrma_window_open(struct ptrma_windows *windows, struct ptrma_port *port,
 	}
 	ptrma_sync_init(&window->sync, &ptrma_window_actions, agenda, rank, (uint32_t)attr->count);
 	window->sync.relaxed = attr->relaxed;
+	if (windows->refused_signal)
+		ptrma_sync_opened_late(&window->sync);
 	ptrma_service_open(window);
 	*out = window;
 	return 0;

@@ -21,10 +21,16 @@ struct ptrma_note {
 	uint32_t rank; /* the sender's */
 	uint64_t key;
 	union {
-		uint64_t lock;	/* for an unlock, the id of the call that asked */
-		uint64_t fence; /* its number */
+		uint64_t lock;	 /* for an unlock, the id of the call that asked */
+		uint64_t number; /* of a signal */
 	};
 };
+
+static inline struct ptrma_signal ptrma_note_signal(const struct ptrma_note *note)
+{
+	return (struct ptrma_signal){ (enum ptrma_note_type)note->type, note->round,
+				      (enum ptrma_status)note->status, note->number };
+}
 
 #define PTRMA_NO_RANK UINT32_MAX
 
@@ -44,6 +50,7 @@ struct ptrma_windows {
 	struct ptrma_window *by_key; /* the open ones */
 	struct ptrma_window *last;
 	struct ptrma_list all; /* also those that are closed but still have something under way */
+	bool refused_signal;   /* for want of its window, which may yet be opened */
 };
 
 struct ptrma_rank_entry {

@@ -113,9 +113,9 @@ void sim_reply(struct sim_event *event, void (*run)(struct sim_event *event))
 	sim_send(event, run);
 }
 
-static bool is_node(struct ptrma_sync *sync, uint32_t rank, void *node)
+static enum ptrma_loss is_node(struct ptrma_sync *sync, uint32_t rank, void *node)
 {
-	return &sim.nodes[rank] == node;
+	return &sim.nodes[rank] == node ? PTRMA_LOSS_OUTBOUND : PTRMA_LOSS_NONE;
 }
 
 void sim_lose(struct sim_node *node, struct sim_node *other)

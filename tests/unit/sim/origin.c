@@ -108,7 +108,7 @@ static void take_answer(struct sim_note *note, struct sim_node *origin, struct s
 	if (note->signal.type == PTRMA_NOTE_LOCK)
 		complete_all(&note->epoch->bundled, note->status);
 	if (note->signal.type != PTRMA_NOTE_LATCH_DROPPED)
-		ptrma_sync_answered(origin->sync, note->epoch, target->rank, note->signal.type,
+		ptrma_sync_answered(origin->sync, note->epoch, target->rank, &note->signal,
 				    note->status);
 	free(note);
 }
