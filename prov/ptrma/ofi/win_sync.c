@@ -438,4 +438,5 @@ const struct fi_ptrma_ops_win ptrma_win_ops = {
 	.transfer = ptrma_win_transfer,
 	.attach = ptrma_win_attach,
 	.detach = ptrma_win_detach,
+	.map = ptrma_win_map,
 };
