@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: MIT
 """passive.c through mpi4py: the even ranks stay outside MPI until the odd ones signal by a file."""
+from __future__ import annotations
+
 import time
 from array import array
 from pathlib import Path
@@ -14,30 +16,30 @@ origins = range(1, world.size, 2)
 SUMS, FIXED, TICKETS, WORDS = 0, BLOCK, 2 * BLOCK, 2 * BLOCK + 1
 
 
-def initial(rank):
+def initial(rank: int) -> array[int]:
     return array("q", ((rank + 1) * 10**12 + 7 * i for i in range(WORDS)))
 
 
-def addends(origin):
+def addends(origin: int) -> array[int]:
     return array("q", (origin * 10**6 + i for i in range(BLOCK)))
 
 
-def signal():
+def signal() -> None:
     Path(f"signal.{world.rank}").touch(exist_ok=False)
 
 
-def await_signals(ranks):
+def await_signals(ranks: range) -> None:
     while not all(Path(f"signal.{rank}").exists() for rank in ranks):
         time.sleep(0.001)
 
 
-def expect(what, is_right):
+def expect(what: str, is_right: bool) -> None:
     if not is_right:
         print(f"rank {world.rank}: wrong {what}", flush=True)
         world.Abort(1)
 
 
-def visit(window, target):
+def visit(window: MPI.Win, target: int) -> None:
     fetched, ticket = array("q", [0] * BLOCK), array("q", [0])
     added, one = addends(world.rank), array("q", [1])
     window.Lock(target, MPI.LOCK_EXCLUSIVE)
@@ -51,7 +53,7 @@ def visit(window, target):
     expect(f"ticket from rank {target}", 0 <= ticket[0] - initial(target)[TICKETS] < len(origins))
 
 
-def final():
+def final() -> array[int]:
     model = initial(world.rank)
     for origin in origins:
         for i, addend in enumerate(addends(origin)):
@@ -60,7 +62,7 @@ def final():
     return model
 
 
-def main():
+def main() -> None:
     words = initial(world.rank)
     window = MPI.Win.Create(words, words.itemsize, comm=world)
     world.Barrier()
