@@ -126,8 +126,8 @@ def library(
     references: tuple[Figure, ...],
     target: float,
 ) -> Row:
-    """On Open MPI 4.1, except where the reference is Open MPI 5 alone."""
-    mpi = "ompi5" if hosts == 1 and command != NWCHEM else "ompi4"
+    """On the system's Open MPI, except where the reference is Open MPI 5 alone."""
+    mpi = "ompi5" if hosts == 1 and command != NWCHEM else "ompi"
     job = (mpi, "library", hosts)
     return mpi_row(f"libptrma-mpi-{name}", job, command, case, references, target)
 
@@ -138,8 +138,8 @@ def btl(name: str, command: tuple[str, ...], case: str, reference: Setup, target
 
 
 def demo(name: str, way: str) -> Row:
-    setup = Setup(name, ("demo",), ptrma_env(""), "shm", job=("ompi4", way, "1", "2"))
-    shipped = without_ptrma("ompi4", "shipped", 1, "demo")
+    setup = Setup(name, ("demo",), ptrma_env(""), "shm", job=("ompi", way, "1", "2"))
+    shipped = without_ptrma("ompi", "shipped", 1, "demo")
     return Row(setup, "demo", None, best((shipped,), "demo"), None)
 
 
@@ -213,12 +213,12 @@ MPI_CASES = (EPOCH, "fetch_add_flush")
 COMPUTING = ("mpi", "--create")
 IN_BARRIER = ("mpi", "--barrier", "--create")
 NWCHEM = ("nwchem",)
-PT2PT = without_ptrma("ompi4", "pt2pt", 2, *IN_BARRIER)
+PT2PT = without_ptrma("ompi", "pt2pt", 2, *IN_BARRIER)
 OMPI5_TCP = without_ptrma("ompi5", "shipped", 2, *IN_BARRIER)
 EVERY_MPI = (PT2PT, OMPI5_TCP, without_ptrma("mpich", "shipped", 2, *IN_BARRIER))
 BTL_SOCKETS = without_ptrma("ompi5", "btl", 2, *COMPUTING)
-NWCHEM_SHIPPED = best((without_ptrma("ompi4", "shipped", 1, *NWCHEM),), "nwchem")
-NWCHEM_PT2PT = best((without_ptrma("ompi4", "pt2pt", 2, *NWCHEM),), "nwchem")
+NWCHEM_SHIPPED = best((without_ptrma("ompi", "shipped", 1, *NWCHEM),), "nwchem")
+NWCHEM_PT2PT = best((without_ptrma("ompi", "pt2pt", 2, *NWCHEM),), "nwchem")
 
 ROWS = (
     Row(SELF, "fetch_add", "direct", best(STOCK_SHM, "fetch_add"), 0.2),
