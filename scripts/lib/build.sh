@@ -47,3 +47,15 @@ chosen() {
 
 	make -s -C "$build" --eval "chosen: ; @echo \$(filter-out $omit,\$(filter $1,$words))" chosen
 }
+
+# insist_on_tests VARIABLE...: each word of PTRMA_TESTS must match one of make's variables, or a
+# test that has been renamed would drop out of a run unnoticed.
+insist_on_tests() {
+	local pattern
+
+	for pattern in $only; do
+		[ -z "$(omit='' chosen "$pattern" "$@")" ] || continue
+		echo "PTRMA_TESTS: no test matches $pattern" >&2
+		exit 2
+	done
+}

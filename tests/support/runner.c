@@ -108,7 +108,8 @@ void log_forget(void)
 static bool log_has_sanitizer_report(void)
 {
 	char *log = log_text(0);
-	bool found = strstr(log, "WARNING: ThreadSanitizer") || strstr(log, ": runtime error: ");
+	bool found = strstr(log, "WARNING: ThreadSanitizer") || strstr(log, ": runtime error: ") ||
+		     strstr(log, "ERROR: AddressSanitizer");
 
 	free(log);
 	return found;

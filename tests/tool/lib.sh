@@ -22,6 +22,8 @@ gives() {
 
 # holds FILTER: of the last output, as JSON.
 holds() {
+	# jq 1.6 finds that anything holds of no input.
+	[ -s "$work/out" ] || { echo "there is no output" && exit 1; }
 	jq -e "$1" "$work/out" >/dev/null || { echo "does not hold: $1" && exit 1; }
 }
 
