@@ -46,5 +46,6 @@ include tests/verbs/Makefile.include
 include tests/unit/Makefile.include
 include tests/model/Makefile.include
 include tests/mpi/Makefile.include
+include tests/mpi/differential/Makefile.include
 include bench/Makefile.include
 include fabtests/Makefile.include

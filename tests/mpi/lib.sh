@@ -144,20 +144,25 @@ place_twohosts() {
 	launcher=("$here/two-hosts" "$mpirun" "${two_hosts[@]}")
 }
 
-# The tests of one MPI share a binary, since building it takes as long as most of them.
-build_job() {
+# build_program DIRECTORY NAME: of all the C files there. The tests of one MPI share the binary,
+# since building it takes as long as most of them.
+build_program() {
 	local warnings binary
 
-	binary=tests/mpi/jobs/job-$(echo "$mpicc ${WARN_CFLAGS-}" | cat - "$here"/*.[ch] |
+	binary=tests/mpi/jobs/job-$(echo "$mpicc ${WARN_CFLAGS-}" | cat - "$1"/*.[ch] |
 		cksum | tr ' ' -)
 	if [ ! -x "$binary" ]; then
 		read -ra warnings <<<"${WARN_CFLAGS-}"
 		mkdir -p "${binary%/*}"
 		"$mpicc" -std=c11 -D_GNU_SOURCE -O1 -g -pthread "${warnings[@]}" -o "$binary.$$" \
-			"$here"/*.c
+			"$1"/*.c
 		mv "$binary.$$" "$binary"
 	fi
-	cp "$binary" "$work/job"
+	cp "$binary" "$work/$2"
+}
+
+build_job() {
+	build_program "$here" job
 }
 
 # For $mpicc. make knows when it is out of date, and its rule is safe beside other tests.
