@@ -1,12 +1,17 @@
 /* SPDX-License-Identifier: MIT */
 /* What goes by RDMA, what does not, and what happens when a remote key is no longer good. */
+#include <errno.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "../support/mail.h"
+#include "../support/sandbox.h"
 #include "pinning.h"
 
 /* Inline, through a slot, registered, and in several pieces. */
@@ -190,6 +195,172 @@ static void buffer_past_the_locked_memory_limit_goes_through_slots(void)
 	pair_close(&p);
 }
 
+#define REPLACED (64 * KIB)
+
+static void map_anew(void *start, int flags)
+{
+	assert_ptr_equal(mmap(start, REPLACED, PROT_READ | PROT_WRITE,
+			      MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0),
+			 start);
+}
+
+static void do_unmap_and_map(struct node *node, void *start)
+{
+	assert_int_equal(munmap(*(void **)start, REPLACED), 0);
+	map_anew(*(void **)start, MAP_FIXED_NOREPLACE);
+}
+
+static void do_map_over(struct node *node, void *start)
+{
+	map_anew(*(void **)start, MAP_FIXED);
+}
+
+static void do_discard(struct node *node, void *start)
+{
+	assert_int_equal(madvise(*(void **)start, REPLACED, MADV_DONTNEED), 0);
+}
+
+static void do_move_away(struct node *node, void *start)
+{
+	void *moved = mremap(*(void **)start, REPLACED, REPLACED, MREMAP_MAYMOVE | MREMAP_DONTUNMAP,
+			     NULL);
+
+	assert_true(moved != MAP_FAILED);
+	assert_int_equal(munmap(moved, REPLACED), 0);
+}
+
+static void read_by_rdma(struct pair *p, const struct region *region)
+{
+	uint8_t *got = random_buffer(region->len);
+
+	for (uint64_t before = by_rdma(p); by_rdma(p) == before;) {
+		assert_ok(fi_read(p->ep, got, region->len, NULL, p->addr, 0, region->key, NULL));
+		await(&p->origin, 1);
+		assert_bytes(got, region->model, region->len);
+	}
+	free(got);
+}
+
+/* The target stops at once, so that it cannot revoke a key late and go unnoticed. */
+static void check_replaced(peer_fn *replace)
+{
+	struct region other = { .len = REPLACED };
+	uint8_t *start;
+	struct pair p;
+
+	pair_open(&p, 3 * REPLACED, NULL);
+	region_open(&other, &p.target);
+	read_by_rdma(&p, &p.region);
+	read_by_rdma(&p, &other);
+	start = p.region.base - REGION_GUARD + REPLACED;
+	peer_call(&p.target, replace, &start, sizeof(start));
+	peer_stop(&p.target);
+	random_fill(p.model, p.region.len);
+	assert_ok(fi_write(p.ep, p.model, p.region.len, NULL, p.addr, 0, p.key, NULL));
+	peer_continue(&p.target);
+	await(&p.origin, 1);
+	assert_region(&p.region);
+
+	peer_call(&p.target, replace, &start, sizeof(start));
+	memset(p.model - REGION_GUARD + REPLACED, 0, REPLACED);
+	pair_read(&p, 0, p.region.len);
+	read_by_rdma(&p, &other);
+	region_close(&other);
+	pair_close(&p);
+}
+
+static void pages_that_are_mapped_anew_are_reached(void)
+{
+	check_replaced(do_unmap_and_map);
+	check_replaced(do_map_over);
+}
+
+static void pages_that_are_discarded_or_moved_are_left(void)
+{
+	check_replaced(do_discard);
+	check_replaced(do_move_away);
+}
+
+/* Both lie on the same pages. */
+static void do_register_again(struct node *node, void *arg)
+{
+	struct region *region = arg;
+
+	assert_ok(fi_mr_reg(node->domain, region->base, region->len, region->access, 0,
+			    ++region->key, 0, &region->mr, NULL));
+}
+
+static void closing_one_region_leaves_another_monitored(void)
+{
+	struct region twin;
+	uint8_t *start;
+	struct pair p;
+
+	pair_open(&p, 3 * REPLACED, NULL);
+	twin = p.region;
+	peer_call(&p.target, do_register_again, &twin, sizeof(twin));
+	read_by_rdma(&p, &p.region);
+	read_by_rdma(&p, &twin);
+	region_withdraw(&twin);
+	start = p.region.base - REGION_GUARD + REPLACED;
+	peer_call(&p.target, do_discard, &start, sizeof(start));
+	pair_write(&p, 0, p.region.len);
+	pair_close(&p);
+}
+
+static void do_register_malloced(struct node *node, void *arg)
+{
+	struct region *region = arg;
+
+	/* So that free() shrinks the heap, and does that with malloc's lock held. */
+	mallopt(M_MMAP_THRESHOLD, 4 * MIB);
+	mallopt(M_TRIM_THRESHOLD, 0);
+	region->base = calloc(1, region->len);
+	do_register_again(node, region);
+}
+
+static void do_free_malloced(struct node *node, void *region)
+{
+	free(((struct region *)region)->base);
+	malloc_trim(0);
+}
+
+static void memory_may_be_freed_before_its_region_closes(void)
+{
+	struct region freed = { .len = MIB, .access = FI_REMOTE_READ, .model = calloc(1, MIB) };
+	struct pair p;
+
+	pair_open(&p, 8, NULL);
+	freed.owner = &p.target;
+	peer_call(&p.target, do_register_malloced, &freed, sizeof(freed));
+	read_by_rdma(&p, &freed);
+	peer_call(&p.target, do_free_malloced, &freed, sizeof(freed));
+	region_withdraw(&freed);
+	assert_pair_works(&p);
+	free(freed.model);
+	pair_close(&p);
+}
+
+static void do_forbid_monitoring(struct node *node, void *unused)
+{
+	forbid_calls((int[]){ SYS_userfaultfd }, 1, EPERM);
+}
+
+static void without_a_monitor_only_the_heap_is_pinned(void)
+{
+	struct pair p;
+
+	pair_open(&p, MIB, NULL);
+	peer_call(&p.target, do_forbid_monitoring, NULL, 0);
+	pair_write(&p, 0, MIB);
+	assert_int_equal(by_rdma(&p), 0);
+	assert_logged("userfaultfd");
+	pair_set_region(&p, (struct region){ .len = MIB, .memory = MEMORY_MAPPED });
+	pair_write(&p, 0, MIB);
+	assert_int_equal(by_rdma(&p), 1);
+	pair_close(&p);
+}
+
 static size_t pinned_beside_the_pool(struct peer *peer)
 {
 	return pinned_bytes(peer->local ? getpid() : peer->pid) -
@@ -297,6 +468,11 @@ int main(int argc, char **argv)
 		TEST(stale_key_costs_only_a_reset),
 		TEST(region_past_the_locked_memory_limit_is_served_by_frames),
 		TEST(buffer_past_the_locked_memory_limit_goes_through_slots),
+		TEST(pages_that_are_mapped_anew_are_reached),
+		TEST(pages_that_are_discarded_or_moved_are_left),
+		TEST(closing_one_region_leaves_another_monitored),
+		TEST(memory_may_be_freed_before_its_region_closes),
+		TEST(without_a_monitor_only_the_heap_is_pinned),
 		TEST(no_registration_outlives_its_use),
 		TEST(target_may_leave_as_soon_as_it_sees_a_write),
 		TEST(transfers_to_a_killed_target_fail),

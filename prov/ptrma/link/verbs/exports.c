@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The target's side of RDMA: a region is pinned when a peer first asks, and until it is closed. */
+/*
+ * The target's side of RDMA: a region is pinned when a peer first asks, and until it is closed or
+ * the program replaces some of its pages.
+ */
 
 #include "link/verbs/verbs.h"
 
@@ -19,8 +22,9 @@ struct listener {
 };
 
 struct ptrma_export {
-	struct verbs_note answer;
+	struct verbs_note answer; /* VERBS_ASK until it is decided */
 	struct ibv_mr *mr;
+	struct verbs_monitored monitored;
 	size_t told_count;
 	struct listener *told;
 };
@@ -85,6 +89,33 @@ static void pin(struct verbs_link *link, const struct ptrma_region *region,
 	export->answer.extent = region->extent;
 }
 
+/* False if it cannot be decided just now. */
+static bool decide(struct verbs_link *link, const struct ptrma_region *region,
+		   struct ptrma_export *export)
+{
+	bool pins = may_pin(region);
+	/* The heap's pages are ours to replace, and nobody may touch a loan's. */
+	int ret = pins && !region->block && !export->answer.id.loan
+			  ? ptrma_verbs_monitor_add(&link->monitor, &export->monitored,
+						    region->base, region->extent.len)
+			  : 0;
+
+	if (ret == -EAGAIN)
+		return false;
+	export->answer.type = VERBS_REFUSED;
+	if (ret)
+		FI_WARN_SPARSE(&ptrma_provider, FI_LOG_MR,
+			       "%zu bytes are served without RDMA, as %s: %s; memory from "
+			       "fi_ptrma_mem_alloc needs no monitor\n",
+			       (size_t)region->extent.len,
+			       ret == -ESTALE ? "the program has replaced their pages"
+					      : "userfaultfd cannot monitor them",
+			       fi_strerror(-ret));
+	else if (pins)
+		pin(link, region, export);
+	return true;
+}
+
 static struct verbs_conn *find_listener(struct verbs_link *link, struct listener listener)
 {
 	const struct verbs_queue *queue = ptrma_verbs_queue_find(link, listener.qp_num);
@@ -92,7 +123,7 @@ static struct verbs_conn *find_listener(struct verbs_link *link, struct listener
 	return queue && queue->serial == listener.serial ? queue->conn : NULL;
 }
 
-/* NULL without memory. */
+/* NULL without memory, or while the program is changing its mappings. */
 static const struct ptrma_export *export_to(struct verbs_conn *verbs, struct ptrma_region *region,
 					    struct verbs_region_id id)
 {
@@ -105,10 +136,10 @@ static const struct ptrma_export *export_to(struct verbs_conn *verbs, struct ptr
 		export = region->export = calloc(1, sizeof(*export));
 		if (!export)
 			return NULL;
-		export->answer = (struct verbs_note){ .type = VERBS_REFUSED, .id = id };
-		if (may_pin(region))
-			pin(link, region, export);
+		export->answer = (struct verbs_note){ .type = VERBS_ASK, .id = id };
 	}
+	if (export->answer.type == VERBS_ASK && !decide(link, region, export))
+		return NULL;
 	for (size_t i = 0; i < export->told_count; i++) {
 		const struct verbs_conn *other = find_listener(link, export->told[i]);
 
@@ -141,19 +172,15 @@ void ptrma_verbs_answer_ask(struct verbs_conn *verbs, struct verbs_region_id id)
 }
 
 /* The adapter refuses a deregistered key at once; the notes only spare peers that error. */
-bool ptrma_verbs_withdraw(struct ptrma_link *base, struct ptrma_region *region)
+static bool revoke_key(struct verbs_link *link, struct ptrma_export *export)
 {
-	struct verbs_link *link = verbs_link_of(base);
-	struct ptrma_export *export = region->export;
-	int ret;
+	int ret = export->mr ? link->device.api.ibv_dereg_mr(export->mr) : 0;
 
-	if (!export)
-		return true;
-	ret = export->mr ? link->device.api.ibv_dereg_mr(export->mr) : 0;
 	/* EIO: the device is gone, and its registrations with it. */
 	if (ret && ret != EIO)
 		return false;
-	region->export = NULL;
+	export->mr = NULL;
+	export->answer = (struct verbs_note){ .type = VERBS_ASK, .id = export->answer.id };
 	for (size_t i = 0; i < export->told_count; i++) {
 		struct verbs_conn *verbs = find_listener(link, export->told[i]);
 
@@ -162,6 +189,33 @@ bool ptrma_verbs_withdraw(struct ptrma_link *base, struct ptrma_region *region)
 					      (struct verbs_note){ .type = VERBS_FORGET,
 								   .id = export->answer.id });
 	}
+	export->told_count = 0;
+	return true;
+}
+
+void ptrma_verbs_revoke_monitored(struct verbs_monitor *monitor)
+{
+	struct verbs_monitored *range;
+
+	ptrma_list_for_each (&monitor->ranges, range, node) {
+		struct ptrma_export *export = container_of(range, struct ptrma_export, monitored);
+
+		if (export->mr)
+			revoke_key(container_of(monitor, struct verbs_link, monitor), export);
+	}
+}
+
+bool ptrma_verbs_withdraw(struct ptrma_link *base, struct ptrma_region *region)
+{
+	struct verbs_link *link = verbs_link_of(base);
+	struct ptrma_export *export = region->export;
+
+	if (!export)
+		return true;
+	if (!revoke_key(link, export))
+		return false;
+	region->export = NULL;
+	ptrma_verbs_monitor_remove(&link->monitor, &export->monitored);
 	free(export->told);
 	free(export);
 	return true;

@@ -187,6 +187,7 @@ static int verbs_open(struct ptrma_link_env *env, struct ptrma_link **out)
 	ptrma_list_init(&link->draining);
 	ptrma_timer_init(&link->resend, ptrma_verbs_resend);
 	ptrma_timer_init(&link->reap, reap);
+	ptrma_verbs_monitor_init(&link->monitor, &env->loop, ptrma_verbs_revoke_monitored);
 	*out = &link->link;
 	return 0;
 }
@@ -195,6 +196,7 @@ static void verbs_close(struct ptrma_link *base)
 {
 	struct verbs_link *link = verbs_link_of(base);
 
+	ptrma_verbs_monitor_stop(&link->monitor);
 	ptrma_timer_stop(&base->env->loop, &link->resend);
 	ptrma_timer_stop(&base->env->loop, &link->reap);
 	while (!ptrma_list_empty(&link->draining))
@@ -202,6 +204,12 @@ static void verbs_close(struct ptrma_link *base)
 	ptrma_verbs_unshare(link);
 	ptrma_verbs_device_close(&link->device);
 	free(link);
+}
+
+/* The progress thread is about to stop, and then nobody would answer the monitor. */
+static void verbs_abandon(struct ptrma_link *base)
+{
+	ptrma_verbs_monitor_stop(&verbs_link_of(base)->monitor);
 }
 
 static enum ptrma_path verbs_frame_path(struct ptrma_conn *conn, bool bulk)
@@ -230,6 +238,7 @@ const struct ptrma_link_ops ptrma_verbs_ops = {
 	.unsent = ptrma_verbs_unsent,
 	.poll = ptrma_verbs_poll,
 	.attend = ptrma_verbs_attend,
+	.abandon = verbs_abandon,
 	.withdraw = ptrma_verbs_withdraw,
 	.rdma_reaches = ptrma_verbs_reaches,
 	.rdma = ptrma_verbs_rdma,

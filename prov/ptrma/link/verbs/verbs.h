@@ -8,6 +8,7 @@
 #define PTRMA_VERBS_VERBS_H
 
 #include "link/verbs/device.h"
+#include "link/verbs/monitor.h"
 #include "link/verbs/wire.h"
 
 /* Work requests in a send queue. The last place is kept for one that makes the others complete. */
@@ -22,6 +23,7 @@ struct verbs_link {
 	uint32_t last_serial;
 	bool broken;
 	struct ptrma_timer resend;
+	struct verbs_monitor monitor;
 
 	/* Disconnected, but their queue pairs may still hold shared receive buffers. */
 	struct ptrma_list draining;
@@ -223,5 +225,6 @@ void ptrma_verbs_forget_keys(struct verbs_conn *verbs);
 void ptrma_verbs_answer_open(struct verbs_conn *verbs, struct verbs_end theirs);
 void ptrma_verbs_answer_ask(struct verbs_conn *verbs, struct verbs_region_id id);
 bool ptrma_verbs_withdraw(struct ptrma_link *base, struct ptrma_region *region);
+void ptrma_verbs_revoke_monitored(struct verbs_monitor *monitor);
 
 #endif

@@ -1,0 +1,277 @@
+/* SPDX-License-Identifier: MIT */
+#include "link/verbs/monitor.h"
+
+#include "base/fd.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "base/thread.h"
+#include "base/util.h"
+
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#ifndef UFFD_USER_MODE_ONLY
+#define UFFD_USER_MODE_ONLY 1
+#endif
+#ifndef UFFD_FEATURE_WP_ASYNC
+#define UFFD_FEATURE_WP_ASYNC (1 << 15)
+#endif
+
+#define EVENTS (UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP)
+/* After this the progress thread is taken to be waiting for the caller that is held back. */
+#define PATIENCE (2 * PTRMA_SECOND)
+
+static bool overlaps(const struct verbs_monitored *range, uint64_t start, uint64_t end)
+{
+	return range->start < end && start < range->end;
+}
+
+/* Ends the events for those of the pages that no other range needs. */
+static void unregister(struct verbs_monitor *monitor, uint64_t start, uint64_t end)
+{
+	while (start < end) {
+		uint64_t gap_end = end, covered_to = start;
+		const struct verbs_monitored *other;
+
+		ptrma_list_for_each (&monitor->ranges, other, node) {
+			if (other->replaced || !overlaps(other, start, end))
+				continue;
+			if (other->start <= start)
+				covered_to = ptrma_max(covered_to, other->end);
+			else
+				gap_end = ptrma_min(gap_end, other->start);
+		}
+		if (covered_to == start)
+			ioctl(monitor->events_fd, UFFDIO_UNREGISTER,
+			      &(struct uffdio_range){ start, gap_end - start });
+		start = covered_to == start ? gap_end : covered_to;
+	}
+}
+
+static void mark_replaced(struct verbs_monitor *monitor, uint64_t start, uint64_t end)
+{
+	struct verbs_monitored *range;
+
+	ptrma_list_for_each (&monitor->ranges, range, node) {
+		if (range->replaced || !overlaps(range, start, end))
+			continue;
+		range->replaced = true;
+		unregister(monitor, range->start, range->end);
+	}
+}
+
+static void read_events(struct verbs_monitor *monitor)
+{
+	struct uffd_msg event;
+
+	while (read(monitor->events_fd, &event, sizeof(event)) == sizeof(event)) {
+		if (event.event != UFFD_EVENT_REMAP) {
+			mark_replaced(monitor, event.arg.remove.start, event.arg.remove.end);
+			/* Such as the pages by which a monitored mapping has grown. */
+			if (event.event == UFFD_EVENT_REMOVE)
+				unregister(monitor, event.arg.remove.start, event.arg.remove.end);
+			continue;
+		}
+		mark_replaced(monitor, event.arg.remap.from,
+			      event.arg.remap.from + event.arg.remap.len);
+		unregister(monitor, event.arg.remap.to, event.arg.remap.to + event.arg.remap.len);
+	}
+}
+
+static void *run(void *arg)
+{
+	struct verbs_monitor *monitor = arg;
+	struct pollfd fds[] = { { .fd = monitor->events_fd, .events = POLLIN },
+				{ .fd = monitor->stop_fd, .events = POLLIN } };
+
+	pthread_setname_np(pthread_self(), "ptrma-monitor");
+	while (!fds[1].revents) {
+		struct timespec until;
+
+		if (poll(fds, count_of(fds), -1) < 0 || !fds[0].revents)
+			continue;
+		until = ptrma_wall_clock_in(PATIENCE);
+		pthread_mutex_lock(&monitor->lock);
+		monitor->changing = true;
+		monitor->alarms++;
+		eventfd_write(monitor->alarm.fd, 1);
+		while (monitor->answers != monitor->alarms && !monitor->stop &&
+		       !pthread_cond_timedwait(&monitor->answered, &monitor->lock, &until))
+			;
+		read_events(monitor);
+		monitor->changing = false;
+		pthread_mutex_unlock(&monitor->lock);
+	}
+	return NULL;
+}
+
+/* Nothing is pinned meanwhile, as we have the domain's lock. So this answers every alarm so far. */
+static void on_alarm(struct ptrma_watch *watch)
+{
+	struct verbs_monitor *monitor = container_of(watch, struct verbs_monitor, alarm);
+	eventfd_t count;
+
+	if (eventfd_read(watch->fd, &count))
+		return;
+	monitor->revoke(monitor);
+	pthread_mutex_lock(&monitor->lock);
+	monitor->answers = monitor->alarms;
+	pthread_cond_signal(&monitor->answered);
+	pthread_mutex_unlock(&monitor->lock);
+}
+
+/* Any user may have one that is for user mode only, from Linux 5.11. */
+static int open_events(uint64_t features)
+{
+	const int flags = O_CLOEXEC | O_NONBLOCK;
+	int fd = PTRMA_FD((int)syscall(SYS_userfaultfd, flags | UFFD_USER_MODE_ONLY));
+
+	if (fd < 0 && errno == EINVAL)
+		fd = PTRMA_FD((int)syscall(SYS_userfaultfd, flags));
+	if (fd >= 0 &&
+	    ioctl(fd, UFFDIO_API, &(struct uffdio_api){ .api = UFFD_API, .features = features }))
+		ptrma_fd_close(&fd);
+	return fd;
+}
+
+static void close_descriptors(struct verbs_monitor *monitor)
+{
+	ptrma_loop_remove(monitor->loop, &monitor->alarm);
+	ptrma_fd_close(&monitor->alarm.fd);
+	ptrma_fd_close(&monitor->stop_fd);
+	ptrma_fd_close(&monitor->events_fd);
+}
+
+static int start(struct verbs_monitor *monitor)
+{
+	int ret;
+
+	/* With this feature, from Linux 6.7, mappings of files can be monitored too. */
+	monitor->events_fd = open_events(EVENTS | UFFD_FEATURE_WP_ASYNC);
+	if (monitor->events_fd < 0)
+		monitor->events_fd = open_events(EVENTS);
+	if (monitor->events_fd >= 0)
+		monitor->stop_fd = PTRMA_FD(eventfd(0, EFD_CLOEXEC));
+	if (monitor->stop_fd >= 0)
+		monitor->alarm.fd = PTRMA_FD(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	ret = monitor->alarm.fd < 0 ? -ptrma_errno()
+				    : ptrma_loop_add(monitor->loop, &monitor->alarm, EPOLLIN);
+	if (!ret && ptrma_thread_start(&monitor->thread, NULL, run, monitor))
+		ret = -ENOMEM;
+	if (ret) {
+		close_descriptors(monitor);
+		return ret;
+	}
+	monitor->room = ptrma_max_map_count() / 8;
+	monitor->state = VERBS_MONITOR_RUNNING;
+	return 0;
+}
+
+void ptrma_verbs_monitor_init(struct verbs_monitor *monitor, struct ptrma_loop *loop,
+			      void (*revoke)(struct verbs_monitor *monitor))
+{
+	*monitor = (struct verbs_monitor){ .loop = loop,
+					   .revoke = revoke,
+					   .alarm = { on_alarm, -1 },
+					   .events_fd = -1,
+					   .stop_fd = -1,
+					   .lock = PTHREAD_MUTEX_INITIALIZER,
+					   .answered = PTHREAD_COND_INITIALIZER };
+	ptrma_list_init(&monitor->ranges);
+}
+
+void ptrma_verbs_monitor_stop(struct verbs_monitor *monitor)
+{
+	if (monitor->state == VERBS_MONITOR_RUNNING) {
+		pthread_mutex_lock(&monitor->lock);
+		monitor->stop = true;
+		pthread_cond_signal(&monitor->answered);
+		pthread_mutex_unlock(&monitor->lock);
+		eventfd_write(monitor->stop_fd, 1);
+		pthread_join(monitor->thread, NULL);
+		close_descriptors(monitor);
+	}
+	monitor->state = VERBS_MONITOR_OFF;
+}
+
+/* No page is ever write-protected, so this mode brings the events and no faults. */
+static int register_pages(struct verbs_monitor *monitor, struct verbs_monitored *range,
+			  uint64_t base, uint64_t len)
+{
+	/* A mapping of huge pages takes only whole ones. */
+	const uint64_t page_sizes[] = { ptrma_page_size(), 2 * PTRMA_MIB, 1024 * PTRMA_MIB };
+
+	for (size_t i = 0; i < count_of(page_sizes); i++) {
+		struct uffdio_register request = { .mode = UFFDIO_REGISTER_MODE_WP };
+
+		range->start = base & ~(page_sizes[i] - 1);
+		range->end = ptrma_round_up(base + len, page_sizes[i]);
+		request.range = (struct uffdio_range){ range->start, range->end - range->start };
+		if (!ioctl(monitor->events_fd, UFFDIO_REGISTER, &request))
+			return 0;
+		if (errno != EINVAL)
+			break;
+	}
+	return -ptrma_errno();
+}
+
+/* madvise() drops its pages after the event, and nothing tells when. So they stay unpinned. */
+static bool was_replaced(const struct verbs_monitor *monitor, uint64_t base, uint64_t len)
+{
+	const struct verbs_monitored *range;
+
+	ptrma_list_for_each (&monitor->ranges, range, node) {
+		if (range->replaced && overlaps(range, base, base + len))
+			return true;
+	}
+	return false;
+}
+
+static int add(struct verbs_monitor *monitor, struct verbs_monitored *range, uint64_t base,
+	       uint64_t len)
+{
+	int ret;
+
+	if (monitor->changing)
+		return -EAGAIN;
+	if (range->node.next)
+		return range->replaced ? -ESTALE : 0;
+	if (was_replaced(monitor, base, len))
+		return -ESTALE;
+	ret = monitor->room ? register_pages(monitor, range, base, len) : -ENOSPC;
+	if (!ret) {
+		ptrma_list_append(&monitor->ranges, &range->node);
+		monitor->room--;
+	}
+	return ret;
+}
+
+int ptrma_verbs_monitor_add(struct verbs_monitor *monitor, struct verbs_monitored *range,
+			    uint64_t base, uint64_t len)
+{
+	int ret = monitor->state == VERBS_MONITOR_UNUSED ? start(monitor) : 0;
+
+	if (ret || monitor->state == VERBS_MONITOR_OFF)
+		return ret ? ret : -ESHUTDOWN;
+	pthread_mutex_lock(&monitor->lock);
+	ret = add(monitor, range, base, len);
+	pthread_mutex_unlock(&monitor->lock);
+	return ret;
+}
+
+void ptrma_verbs_monitor_remove(struct verbs_monitor *monitor, struct verbs_monitored *range)
+{
+	if (!range->node.next)
+		return;
+	pthread_mutex_lock(&monitor->lock);
+	ptrma_list_remove(&range->node);
+	monitor->room++;
+	if (!range->replaced)
+		unregister(monitor, range->start, range->end);
+	pthread_mutex_unlock(&monitor->lock);
+}

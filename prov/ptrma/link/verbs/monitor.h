@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The memory monitor. An adapter keeps the pages that it was given, although the program may put
+ * others at their addresses. A userfaultfd holds such a call back until its event is read, so the
+ * keys are revoked first. Which range it concerns is known only afterwards, so all are revoked.
+ *
+ * The calls need the domain's lock. The events are read by a thread that takes neither that lock
+ * nor malloc's, as the caller that is held back may have either.
+ */
+#ifndef PTRMA_VERBS_MONITOR_H
+#define PTRMA_VERBS_MONITOR_H
+
+#include "base/loop.h"
+
+#include <pthread.h>
+
+struct verbs_monitored {
+	struct ptrma_list node;
+	uint64_t start, end; /* whole pages */
+	bool replaced;
+};
+
+enum verbs_monitor_state {
+	VERBS_MONITOR_UNUSED,
+	VERBS_MONITOR_RUNNING,
+	VERBS_MONITOR_OFF,
+};
+
+struct verbs_monitor {
+	enum verbs_monitor_state state;
+	struct ptrma_loop *loop;
+	/* Deregisters the memory of every range. The progress thread calls it. */
+	void (*revoke)(struct verbs_monitor *monitor);
+	struct ptrma_watch alarm;
+	int events_fd, stop_fd;
+	pthread_t thread;
+	size_t room; /* for more ranges: each can split a mapping in three */
+
+	/* A leaf, under which nothing is allocated. It guards the rest, and `replaced`. */
+	pthread_mutex_t lock;
+	pthread_cond_t answered;
+	struct ptrma_list ranges; /* changed only with the domain's lock too */
+	uint64_t alarms, answers;
+	bool changing; /* an event is not yet read */
+	bool stop;
+};
+
+void ptrma_verbs_monitor_init(struct verbs_monitor *monitor, struct ptrma_loop *loop,
+			      void (*revoke)(struct verbs_monitor *monitor));
+/* May be repeated. */
+void ptrma_verbs_monitor_stop(struct verbs_monitor *monitor);
+
+/*
+ * Before each pinning. Returns 0; -EAGAIN while memory is changing; or another negative errno if
+ * the range is never to be pinned. It begins zeroed, and needs removing whatever the result.
+ */
+int ptrma_verbs_monitor_add(struct verbs_monitor *monitor, struct verbs_monitored *range,
+			    uint64_t base, uint64_t len);
+void ptrma_verbs_monitor_remove(struct verbs_monitor *monitor, struct verbs_monitored *range);
+
+#endif
