@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
 /* Memory that a driver has mapped: the CPU reaches it, but the kernel will not copy or pin it. */
-#include <linux/io_uring.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -22,35 +21,23 @@ static bool kernel_copies(void *memory)
 				&(struct iovec){ memory, 1 }, 1, 0) == 1;
 }
 
-static bool map_in_place(uint8_t *place, long fd, off_t offset)
-{
-	bool mapped = fd >= 0 && mmap(place, LEN, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
-				      (int)fd, offset) == place;
-
-	if (fd >= 0)
-		close((int)fd);
-	return mapped && !kernel_copies(place);
-}
-
-/*
- * LEN bytes of it, behind as many of ordinary memory. Secret memory stands in for a driver's; where
- * that is turned off, the kernel is old enough to map an io_uring's entries as a driver would.
- */
+/* LEN bytes of it, behind as many of ordinary memory. Secret memory stands in for a driver's. */
 static uint8_t *map_driver_memory(void)
 {
-	uint8_t *memory =
-		mmap(NULL, 2 * LEN, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	long secret = syscall(SYS_memfd_secret, 0);
+	const int rights = PROT_READ | PROT_WRITE;
+	int fd = (int)syscall(SYS_memfd_secret, 0);
+	uint8_t *memory;
 
+	if (fd < 0)
+		skip_test("the kernel has no memfd_secret");
+	memory = mmap(NULL, 2 * LEN, rights, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	assert_true(memory != MAP_FAILED);
-	assert_true(secret < 0 || !ftruncate((int)secret, LEN));
-	if (!map_in_place(memory + LEN, secret, 0) &&
-	    !map_in_place(memory + LEN,
-			  syscall(SYS_io_uring_setup, LEN / sizeof(struct io_uring_sqe),
-				  &(struct io_uring_params){ 0 }),
-			  IORING_OFF_SQES))
-		skip_test("the kernel offers no memory that it will not copy");
-	return memory + LEN;
+	memory += LEN;
+	assert_int_equal(ftruncate(fd, LEN), 0);
+	assert_ptr_equal(mmap(memory, LEN, rights, MAP_SHARED | MAP_FIXED, fd, 0), memory);
+	close(fd);
+	assert_false(kernel_copies(memory));
+	return memory;
 }
 
 static void do_register(struct node *node, void *arg)
