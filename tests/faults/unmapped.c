@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* A range that its owner has unmapped or protected costs the origin an error, and no more. */
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -116,6 +117,44 @@ static void read_only_range_fails_a_write_over_tcp(void)
 	check_read_only(CONFIG_TCP4, LARGE);
 }
 
+static struct region tracked;
+static volatile sig_atomic_t faults;
+
+static void unprotect(int signal)
+{
+	faults++;
+	mprotect(tracked.base - REGION_GUARD, tracked.len, PROT_READ | PROT_WRITE);
+}
+
+static void do_track_writes(struct node *node, void *region)
+{
+	tracked = *(struct region *)region;
+	assert_int_equal(sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = unprotect }, NULL),
+			 0);
+}
+
+static void do_assert_one_fault(struct node *node, void *unused)
+{
+	assert_int_equal(faults, 1);
+}
+
+/* As an incremental checkpointer does, to learn which pages change. */
+static void write_by_the_progress_thread_runs_the_owners_handler(void)
+{
+	struct region region;
+	struct pair p;
+
+	open_used_pair(&p, CONFIG_DOORBELL, &region);
+	peer_call(&p.target, do_track_writes, &region, sizeof(region));
+	change_region(&p, (struct change){ .region = region, .protection = PROT_READ });
+	random_fill(region.model, 8);
+	assert_ok(fi_write(p.ep, region.model, 8, NULL, p.addr, 0, region.key, NULL));
+	await(&p.origin, 1);
+	peer_call(&p.target, do_assert_one_fault, NULL, 0);
+	region_close(&region);
+	pair_close(&p);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
@@ -123,6 +162,7 @@ int main(int argc, char **argv)
 		TEST(unmapped_range_fails_over_tcp),
 		TEST(read_only_range_fails_a_cross_process_write),
 		TEST(read_only_range_fails_a_write_over_tcp),
+		TEST(write_by_the_progress_thread_runs_the_owners_handler),
 	};
 
 	return run_plain(argc, argv, tests, COUNT_OF(tests));

@@ -5,9 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "../support/hooks.h"
 #include "calls.h"
 
 /* A test's own window takes the place of number 1, so that the helpers work on it. */
@@ -296,6 +298,43 @@ static void idle_peer_unmaps_what_the_owner_has_freed(void)
 	team_close();
 }
 
+static hook_fn *real_open;
+
+static long open_with_few_mappings(long path, long flags, long mode, long d, long e, long f)
+{
+	int fd;
+
+	if (!strstr((const char *)path, "max_map_count"))
+		return real_open(path, flags, mode, d, e, f);
+	fd = memfd_create("limit", MFD_CLOEXEC);
+	assert_int_equal(pwrite(fd, "8\n", 2, 0), 2);
+	return fd;
+}
+
+static void peers_blocks_take_half_of_the_mappings_at_most(void)
+{
+	struct region regions[6];
+	struct pair p;
+
+	config_use(&configs[CONFIG_MAPPED]);
+	assert_true(hook_provider("open", open_with_few_mappings, &real_open));
+	pair_open(&p, 8, NULL);
+	p.served = true;
+	for (struct region *r = regions; r < regions + COUNT_OF(regions); r++) {
+		*r = (struct region){ .len = 8 };
+		region_open(r, &p.target);
+		random_fill(r->model, 8);
+		assert_ok(fi_write(p.ep, r->model, 8, NULL, p.addr, 0, r->key, NULL));
+		await(&p.origin, 1);
+	}
+	assert_int_equal(ops_on(&p.origin, "shm", "mapped"), 4);
+	for (size_t i = 0; i < COUNT_OF(regions); i++)
+		region_close(&regions[i]);
+	while (ops_on(&p.origin, "shm", "mapped") == 4)
+		pair_write(&p, 0, 8);
+	pair_close(&p);
+}
+
 struct child {
 	pid_t pid;
 	int go;
@@ -412,6 +451,7 @@ int main(int argc, char **argv)
 		OVER(SELF, memory_goes_with_the_last_region_on_it),
 		OVER(MAPPED, closing_a_window_unmaps_the_other_members),
 		OVER(MAPPED, idle_peer_unmaps_what_the_owner_has_freed),
+		OVER(MAPPED, peers_blocks_take_half_of_the_mappings_at_most),
 		OVER(SELF, child_keeps_freed_memory_until_it_exits),
 		OVER(SELF, child_keeps_freed_memory_until_it_execs),
 		OVER(SELF, child_keeps_memory_past_the_domains_close),

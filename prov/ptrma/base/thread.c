@@ -39,8 +39,11 @@ int ptrma_thread_start(pthread_t *thread, const cpu_set_t *cpus, void *(*run)(vo
 	ret = pthread_attr_setstacksize(&attr, stack_size());
 	if (!ret && cpus)
 		ret = pthread_attr_setaffinity_np(&attr, sizeof(*cpus), cpus);
-	/* The mask is inherited, so the thread is never open to a signal. */
+	/* The mask is inherited, so the thread is never open to the application's signals. */
 	sigfillset(&all);
+	/* Blocked, a fault in the application's memory would kill it in spite of its handler. */
+	sigdelset(&all, SIGSEGV);
+	sigdelset(&all, SIGBUS);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 	if (!ret)
 		ret = pthread_create(thread, &attr, run, arg);

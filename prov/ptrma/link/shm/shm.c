@@ -161,8 +161,10 @@ static int map_offer(struct shm_conn *shm, const struct ptrma_offer *theirs)
 	/* A core dump would otherwise hold every peer's windows. */
 	madvise(shm->heap, ptrma_page_size(), MADV_DONTDUMP);
 	madvise(shm->board, sizeof(*shm->board), MADV_DONTDUMP);
-	/* A child has no use for them either. The blocks' mappings take these after this page. */
+	/* The blocks' mappings grow out of this page, and inherit its flags. A child needs none. */
 	madvise(shm->heap, ptrma_page_size(), MADV_DONTFORK);
+	/* Under mlockall(), growing would fill the heap's holes with pages. */
+	munlock(shm->heap, ptrma_page_size());
 	return ptrma_heap_file_identify(&shm->heap_file, theirs->fds[SHM_FD_HEAP]);
 }
 
