@@ -85,6 +85,8 @@ use_ompi5() {
 # With no option, Open MPI 5 puts all of a job on the provider that FI_PROVIDER names.
 use_ompi5named() {
 	use_ompi5
+	# Debian's configuration turns off both components that use libfabric.
+	export OMPI_MCA_mtl=ofi OMPI_MCA_btl=^uct,openib
 	options=()
 	[ "$provider" = ptrma ] || options=(--mca pml cm --mca mtl ofi)
 	messages=true
@@ -180,7 +182,7 @@ make_work_directory() {
 	command -v jq >/dev/null || lacks jq
 	work=$(mktemp -d)
 	trap 'rm -rf "$work"' EXIT
-	cp "$here/powerless" "$work"
+	cp "$here"/{on-rank,powerless} "$work"
 	[ "$provider" != ptrma ] || cp prov/ptrma/.libs/libptrma-fi.so "$work"
 	export FI_PROVIDER_PATH=$work FI_PTRMA_STATS=$work/stats TMPDIR=$work
 	preload=()
