@@ -24,7 +24,7 @@ static void on_done(struct ptrma_handshake *handshake, enum ptrma_status status)
 
 static struct ptrma_handshake *start(struct ptrma_station *station, int fd, unsigned int options)
 {
-	const union ptrma_address nowhere = { .v4 = { AF_INET } };
+	const union ptrma_address nowhere = { .v4 = { .sin_family = AF_INET } };
 	const struct ptrma_call call = { options & SAME_HOST ? PTRMA_LINK_SHM : PTRMA_LINK_TCP,
 					 options & LOOKS_UP ? PTRMA_BY_USER : PTRMA_BY_SECRET,
 					 station->name.secret,
