@@ -90,6 +90,8 @@ static void threshold_gathers_entries(void)
 	assert_gathers(&f, ROOM, threshold(5), 5);
 	assert_gathers(&f, ROOM, &four, 4);
 	assert_gathers(&f, 3, threshold(100), 3);
+	assert_gathers(&f, 3, threshold(100000), 3);
+	assert_gathers(&f, 3, threshold(UINTPTR_MAX), 3);
 	assert_gathers(&f, ROOM, NULL, 1);
 	post(&f, 6);
 	assert_returns(sread(&f, ROOM, threshold(2), -1), 6);

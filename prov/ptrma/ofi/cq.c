@@ -5,6 +5,8 @@
 #include "ofi/unsupported.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define FIRST_CAPACITY 64
 #define MIN_LIMIT 4096
@@ -85,14 +87,23 @@ PTRMA_SPECIALIZED static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t c
 	return cq_readfrom(fid, buf, count, NULL);
 }
 
-/* Providers differ on whether `cond` is the threshold or points to it. No pointer is so small. */
+static bool could_point_to_size(uintptr_t value)
+{
+	unsigned char resident;
+
+	return value > UINT16_MAX && !(value % sizeof(size_t)) &&
+	       (!mincore((void *)(value & -(uintptr_t)getpagesize()), 1, &resident) ||
+		errno != ENOMEM);
+}
+
+/* Providers differ on whether `cond` is the threshold or points to it. */
 static size_t threshold_of(const struct ptrma_cq *cq, const void *cond, size_t count)
 {
 	size_t threshold = (uintptr_t)cond;
 
 	if (!cq->has_threshold)
 		return 1;
-	if (threshold > ptrma_max(count, UINT16_MAX))
+	if (threshold > count && could_point_to_size(threshold))
 		memcpy(&threshold, cond, sizeof(threshold));
 	return ptrma_max(ptrma_min(ptrma_min(threshold, count), cq->limit), 1);
 }
