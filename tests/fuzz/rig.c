@@ -28,7 +28,7 @@ static void open_domain(void)
 	setenv("FI_PTRMA_AUTH_KEY", "key", 1);
 	setenv("FI_PTRMA_UNEXPECTED_SIZE", "2k", 1);
 	setenv("FI_PTRMA_UNEXPECTED_COUNT", "16", 1);
-	REQUIRE(hints);
+	REQUIRE(hints && (hints->fabric_attr->prov_name = strdup("ptrma")));
 	hints->caps =
 		FI_RMA | FI_ATOMIC | FI_MSG | FI_TAGGED | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR;
 	REQUIRE(!ptrma_getinfo(API_VERSION, NULL, NULL, 0, hints, &info));

@@ -86,16 +86,16 @@ static void triggers_and_deferred_work_start(void)
 	node_close(&rig.node);
 	rig_open(&rig);
 	work_init(&triggered, &rig, FI_OP_WRITE, FI_COMPLETION);
-	assert_ok(work_trigger(&triggered, rig.gate, 1));
 	work_supply(&triggered, &rig);
+	assert_ok(work_trigger(&triggered, rig.gate, 1));
 	rig_knock(&rig);
 	work_expect_entry(&triggered, &rig, &triggered.trigger, 0);
 	work_check(&triggered, &rig);
 
 	work_init(&queued, &rig, FI_OP_ATOMIC, 0);
 	queued.deferred.completion_cntr = rig.spare;
-	assert_ok(work_queue(&queued, &rig, rig.gate, 2));
 	work_supply(&queued, &rig);
+	assert_ok(work_queue(&queued, &rig, rig.gate, 2));
 	rig_knock(&rig);
 	expect_count(rig.spare, 1);
 	work_check(&queued, &rig);

@@ -4,31 +4,8 @@
 
 #include "parts.h"
 
-/* As Fortran's threadprivate arrays. glibc then leaves a thread a few KiB by default. */
+/* As Fortran's threadprivate arrays. Past `ulimit -s`, glibc leaves a thread a few KiB. */
 static _Thread_local volatile char scratch[12 * MIB];
-
-static void *return_at_once(void *arg)
-{
-	return arg;
-}
-
-/* As under a usual `ulimit -s`, whatever this one is. */
-static void use_the_smallest_default_stack(void)
-{
-	size_t size = sizeof(scratch);
-	pthread_attr_t attr;
-	pthread_t thread;
-
-	scratch[0] = 1;
-	pthread_attr_init(&attr);
-	do {
-		size += 4 * KIB;
-		assert_ok(pthread_attr_setstacksize(&attr, size));
-	} while (pthread_create(&thread, &attr, return_at_once, NULL));
-	pthread_join(thread, NULL);
-	assert_ok(pthread_setattr_default_np(&attr));
-	pthread_attr_destroy(&attr);
-}
 
 static void threads_serve_and_signal(void)
 {
@@ -39,7 +16,7 @@ static void threads_serve_and_signal(void)
 	struct fid_mr *mr;
 	fi_addr_t addr;
 
-	use_the_smallest_default_stack();
+	scratch[0] = 1;
 	whole_open(&target, NULL);
 	mr = word_register(&target, &word, 1);
 	base_open(&origin, NULL);

@@ -150,6 +150,7 @@ PTRMA_OUT_OF_LINE void ptrma_source_put(struct ptrma_sources *sources, struct pt
 		struct ptrma_source *primary = leave(source);
 
 		drop_others(sources, source);
+		/* NOLINTNEXTLINE(clang-analyzer-*): it forgets that the primary is in the table */
 		HASH_DELETE(hh, sources->by_id, source);
 		free(source);
 		source = primary;
