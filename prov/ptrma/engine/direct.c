@@ -84,7 +84,8 @@ static int apply_by_copy(struct piece *piece, char *bounce)
 
 	if (operands.op == FI_ATOMIC_READ)
 		return move_bytes(piece, false);
-	if (operands.op == FI_ATOMIC_WRITE && !result)
+	/* A pair may have a gap, which must keep its bytes. */
+	if (operands.op == FI_ATOMIC_WRITE && !result && !ptrma_datatypes[operands.datatype].locate)
 		return replace_by_copy(piece);
 	ret = copy(piece, bounce, 0, piece->len, false);
 	if (ret)
