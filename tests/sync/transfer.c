@@ -160,6 +160,26 @@ static void pair_keeps_the_best_value_with_the_least_index(void)
 	team_close();
 }
 
+/* From 256 on, the values lie 2 apart. */
+static void bfloat16_sums_round_to_even(void)
+{
+	const uint16_t first[] = { 0x4380, 0x4381, 0x4380 }; /* 256, 258, 256 */
+	const uint16_t added[] = { 0x3f80, 0x3f80, 0x3fc0 }; /* 1, 1, 1.5 */
+	const uint16_t sums[] = { 0x4380, 0x4382, 0x4381 };  /* 256, 260, 258 */
+	uint16_t seen[3];
+
+	team_open(2, NULL);
+	assert_ok(call(0, LOCK, target, SHARED));
+	pieces[0] = (struct fi_ptrma_piece){ 0, sizeof(first), first, NULL, seen };
+	assert_ok(put_pieces(1, 0));
+	pieces[0].operand = added;
+	assert_ok(transfer(FI_PTRMA_ATOMIC, FI_SUM, FI_PTRMA_BFLOAT16, 1, 0));
+	assert_ok(transfer(FI_PTRMA_GET, 0, 0, 1, 0));
+	release(0);
+	assert_memory_equal(seen, sums, sizeof(sums));
+	team_close();
+}
+
 static void wrong_transfers_are_refused(void)
 {
 	team_open(2, NULL);
@@ -352,6 +372,7 @@ int main(int argc, char **argv)
 		OVER(SINGLE, every_kind_moves_its_pieces_and_no_more),
 		OVER(DOORBELL | NETWORK, small_pieces_share_a_frame),
 		OVER(SINGLE, pair_keeps_the_best_value_with_the_least_index),
+		OVER(MAPPED | NETWORK, bfloat16_sums_round_to_even),
 		OVER(MAPPED | NETWORK, wrong_transfers_are_refused),
 		OVER(SELF | DOORBELL | NETWORK, dynamic_window_is_what_is_attached),
 		OVER(NETWORK, hole_fails_only_the_pieces_and_bundles_that_touch_it),
