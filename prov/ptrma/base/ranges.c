@@ -47,22 +47,40 @@ static bool collides(const struct ptrma_ranges *ranges, size_t place, struct ptr
 	return place < ranges->count && ranges->sorted[place].start < range.end;
 }
 
-int ptrma_ranges_add(struct ptrma_ranges *ranges, uint64_t start, uint64_t len)
+/* After a change at `place`. */
+static void update_reach(struct ptrma_ranges *ranges, size_t place)
+{
+	for (size_t i = place; i < ranges->count; i++) {
+		struct ptrma_range *range = &ranges->sorted[i];
+		uint64_t reach = i ? ptrma_max(range->end, range[-1].reach) : range->end;
+
+		if (i > place && reach == range->reach)
+			return;
+		range->reach = reach;
+	}
+}
+
+int ptrma_ranges_add(struct ptrma_ranges *ranges, uint64_t start, uint64_t len, bool may_overlap)
 {
 	const struct ptrma_range range = { .start = start, .end = start + len };
 	size_t place = count_up_to(ranges, start);
 
 	if (range.end < start)
 		return PTRMA_FAIL(FI_EINVAL, MR, "the range wraps around");
-	if (collides(ranges, place, range))
+	if (!may_overlap && collides(ranges, place, range))
 		return PTRMA_FAIL(FI_EADDRINUSE, MR,
 				  "%" PRIu64 " bytes at %#" PRIx64 " overlap what is attached", len,
 				  start);
 	if (!make_room(ranges))
 		return PTRMA_FAIL(FI_ENOMEM, MR, "no memory for another attached range");
+	/* Of equal starts, the shortest comes last. */
+	while (place && ranges->sorted[place - 1].start == start &&
+	       ranges->sorted[place - 1].end < range.end)
+		place--;
 	memmove(&ranges->sorted[place + 1], &ranges->sorted[place],
 		(ranges->count++ - place) * sizeof(range));
 	ranges->sorted[place] = range;
+	update_reach(ranges, place);
 	return 0;
 }
 
@@ -74,6 +92,7 @@ int ptrma_ranges_remove(struct ptrma_ranges *ranges, uint64_t start)
 		return PTRMA_FAIL(FI_ENOENT, MR, "nothing is attached at %#" PRIx64, start);
 	memmove(&ranges->sorted[next - 1], &ranges->sorted[next],
 		(ranges->count-- - next) * sizeof(*ranges->sorted));
+	update_reach(ranges, next - 1);
 	return 0;
 }
 
@@ -81,10 +100,10 @@ PTRMA_OUT_OF_LINE bool ptrma_ranges_cover(const struct ptrma_ranges *ranges, uin
 					  uint64_t len)
 {
 	size_t next = count_up_to(ranges, start);
-	uint64_t end = next ? ranges->sorted[next - 1].end : 0;
+	uint64_t end = next ? ranges->sorted[next - 1].reach : 0;
 
-	while (end < start + len && next < ranges->count && ranges->sorted[next].start == end)
-		end = ranges->sorted[next++].end;
+	while (end < start + len && next < ranges->count && ranges->sorted[next].start <= end)
+		end = ranges->sorted[next++].reach;
 	return end >= start + len;
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A set of address ranges that do not overlap: what is attached to a dynamic window. */
+/* A set of address ranges: what is attached to a dynamic window. */
 #ifndef PTRMA_BASE_RANGES_H
 #define PTRMA_BASE_RANGES_H
 
@@ -11,6 +11,7 @@
 
 struct ptrma_range {
 	uint64_t start, end;
+	uint64_t reach; /* the greatest end of this range and those before it */
 	enum ptrma_aliasing aliasing;
 };
 
@@ -20,9 +21,10 @@ struct ptrma_ranges {
 	size_t count, capacity;
 };
 
-int ptrma_ranges_add(struct ptrma_ranges *ranges, uint64_t start, uint64_t len);
+int ptrma_ranges_add(struct ptrma_ranges *ranges, uint64_t start, uint64_t len, bool may_overlap);
+/* Of several that start there, the shortest: no range that may still be in use loses a byte. */
 int ptrma_ranges_remove(struct ptrma_ranges *ranges, uint64_t start);
-/* By one range, or by several that touch. The sum must not wrap around. */
+/* By one range, or by several that touch or overlap. The sum must not wrap around. */
 bool ptrma_ranges_cover(const struct ptrma_ranges *ranges, uint64_t start, uint64_t len);
 /* The one range that holds it all, or NULL. */
 struct ptrma_range *ptrma_ranges_find(const struct ptrma_ranges *ranges, uint64_t start,

@@ -175,7 +175,8 @@ int ptrma_win_attach(struct fid_ptrma_win *fid, void *base, size_t len)
 	ptrma_domain_lock(win->ep->domain);
 	ret = check_dynamic(win);
 	if (!ret)
-		ret = ptrma_ranges_add(&win->attached, (uintptr_t)base, len);
+		ret = ptrma_ranges_add(&win->attached, (uintptr_t)base, len,
+				       win->window->sync.relaxed);
 	ptrma_domain_unlock(win->ep->domain);
 	return ret;
 }
