@@ -4,6 +4,7 @@
 #include <float.h>
 #include <limits.h>
 #include <rdma/fi_ext_ptrma.h>
+#include <string.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define IS_AMONG(type, list) is_among(type, list, COUNT_OF(list))
@@ -123,6 +124,26 @@ static struct element by_size(enum family family, const unsigned int *datatypes,
 	return (struct element){ FAMILY_NONE, NO_DATATYPE, size, size };
 }
 
+struct element element_of_bits(size_t size)
+{
+	return by_size(FAMILY_INTEGER, unsigned_sizes, size);
+}
+
+/* By its name, as the headers that the library was built on may not know it. */
+static struct element element_of_extension(MPI_Datatype type, size_t size)
+{
+	char name[MPI_MAX_OBJECT_NAME] = "";
+	int len;
+
+	PMPI_Type_get_name(type, name, &len);
+	if (size == 2 && (strstr(name, "BFLOAT16") || strstr(name, "BF16")))
+		return (struct element){ FAMILY_REAL, FI_PTRMA_BFLOAT16, size, size };
+	if (!strstr(name, "FLOAT16") && !strstr(name, "SHORT_FLOAT"))
+		return by_size(FAMILY_OPAQUE, unsigned_sizes, size);
+	return strstr(name, "COMPLEX") ? by_size(FAMILY_COMPLEX, complex_sizes, size)
+				       : by_size(FAMILY_REAL, real_sizes, size);
+}
+
 struct element element_of_named(MPI_Datatype type, size_t size, size_t span)
 {
 	if (IS_AMONG(type, real_types))
@@ -130,7 +151,7 @@ struct element element_of_named(MPI_Datatype type, size_t size, size_t span)
 	if (IS_AMONG(type, signed_types))
 		return by_size(FAMILY_INTEGER, signed_sizes, size);
 	if (IS_AMONG(type, unsigned_types))
-		return by_size(FAMILY_INTEGER, unsigned_sizes, size);
+		return element_of_bits(size);
 	if (IS_AMONG(type, complex_types))
 		return by_size(FAMILY_COMPLEX, complex_sizes, size);
 	for (size_t i = 0; i < COUNT_OF(other_types); i++) {
@@ -138,7 +159,7 @@ struct element element_of_named(MPI_Datatype type, size_t size, size_t span)
 			return (struct element){ other_types[i].family, other_types[i].datatype,
 						 size, span };
 	}
-	return by_size(FAMILY_OPAQUE, unsigned_sizes, size);
+	return element_of_extension(type, size);
 }
 
 struct element element_of_fortran(int combiner, const MPI_Count *parameters, size_t size)

@@ -14,10 +14,8 @@ static struct meaning meaning_of(int code)
 	static const struct meaning meanings[] = {
 		{ FI_EOPBADSTATE, MPI_ERR_RMA_SYNC,
 		  "not allowed in the epochs that are open (FI_LOG_LEVEL=warn names the rule)" },
-		{ FI_EBUSY, MPI_ERR_RMA_SYNC, "an epoch is open" },
 		{ FI_EFAULT, MPI_ERR_RMA_RANGE,
 		  "an operation reached for memory that is not attached, or not mapped" },
-		{ FI_EADDRINUSE, MPI_ERR_RMA_ATTACH, "the memory overlaps what is attached" },
 		{ FI_ENOENT, MPI_ERR_BASE, "nothing is attached at this address" },
 		{ FI_EOPNOTSUPP, MPI_ERR_OP, "the operation is not defined for the datatype" },
 		{ FI_EINVAL, MPI_ERR_ARG, "a buffer is NULL, or a range wraps around" },

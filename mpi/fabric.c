@@ -5,6 +5,7 @@
 
 #include <pthread.h>
 #include <rdma/fi_cm.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,10 +13,12 @@
 #include <uthash.h>
 
 #define ENTRIES_AT_ONCE 16
+#define UNTRIED 1
 
 struct peer {
 	struct fabric_name name;
 	fi_addr_t address;
+	atomic_int reach; /* UNTRIED, or how the first contact went */
 	UT_hash_handle hh;
 };
 
@@ -46,16 +49,16 @@ static int find_provider(void)
 	return ret;
 }
 
-static int open_objects(const char **step)
+static int open_objects(struct failure *failure)
 {
 	struct fi_av_attr av_attr = { .type = FI_AV_TABLE };
 	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_CONTEXT };
 	int ret;
 
-	*step = "cannot find the ptrma provider (see FI_PROVIDER_PATH and FI_PROVIDER)";
+	failure->step = "cannot find the ptrma provider (see FI_PROVIDER_PATH and FI_PROVIDER)";
 	if ((ret = find_provider()))
 		return ret;
-	*step = "cannot open ptrma (FI_LOG_LEVEL=warn tells more)";
+	failure->step = "cannot open ptrma (FI_LOG_LEVEL=warn tells more)";
 	if ((ret = fi_fabric(info->fabric_attr, &fabric, NULL)) ||
 	    (ret = fi_domain(fabric, info, &domain, NULL)) ||
 	    (ret = fi_av_open(domain, &av_attr, &av, NULL)) ||
@@ -92,18 +95,22 @@ void fabric_close(void)
 	info = NULL;
 }
 
-int fabric_open(struct fabric_name *own, const char **step)
+int fabric_open(struct fabric_name *own, struct failure *failure)
 {
 	size_t len = sizeof(own->bytes);
 	int ret = 0;
 
 	pthread_mutex_lock(&lock);
-	if (!ep && (ret = open_objects(step)))
+	if (!ep && (ret = open_objects(failure))) {
+		if (fabric &&
+		    !fi_ptrma_setting_error(fabric, failure->cause, sizeof(failure->cause)))
+			failure->step = "cannot open ptrma";
 		fabric_close();
+	}
 	pthread_mutex_unlock(&lock);
 	if (ret)
 		return ret;
-	*step = "cannot name the endpoint";
+	failure->step = "cannot name the endpoint";
 	memset(own, 0, sizeof(*own));
 	return fi_getname(&ep->fid, own->bytes, &len);
 }
@@ -115,6 +122,7 @@ static int add_peer(const struct fabric_name *name, struct peer **out)
 	if (!peer)
 		return -FI_ENOMEM;
 	peer->name = *name;
+	peer->reach = UNTRIED;
 	if (fi_av_insert(av, name->bytes, 1, &peer->address, 0, NULL) != 1) {
 		free(peer);
 		return -FI_EADDRNOTAVAIL;
@@ -128,18 +136,40 @@ static int add_peer(const struct fabric_name *name, struct peer **out)
 	return 0;
 }
 
-int fabric_address(const struct fabric_name *name, fi_addr_t *address)
+static int find_peer(const struct fabric_name *name, struct peer **peer)
 {
-	struct peer *peer;
 	int ret = 0;
 
 	pthread_mutex_lock(&lock);
-	HASH_FIND(hh, peers, name, sizeof(*name), peer);
-	if (!peer)
-		ret = add_peer(name, &peer);
+	HASH_FIND(hh, peers, name, sizeof(*name), *peer);
+	if (!*peer)
+		ret = add_peer(name, peer);
 	pthread_mutex_unlock(&lock);
+	return ret;
+}
+
+int fabric_address(const struct fabric_name *name, fi_addr_t *address)
+{
+	struct peer *peer;
+	int ret = find_peer(name, &peer);
+
 	if (!ret)
 		*address = peer->address;
+	return ret;
+}
+
+int fabric_reach(struct fid_ptrma_win *win, const struct fabric_name *name)
+{
+	struct fi_ptrma_lock_state state = { .size = sizeof(state) };
+	struct peer *peer;
+	int ret = find_peer(name, &peer);
+
+	if (ret || (ret = peer->reach) != UNTRIED)
+		return ret;
+	ret = fi_ptrma_lock_query(win, peer->address, &state);
+	/* These two can take as long as FI_PTRMA_TIMEOUT. Any other failure may pass. */
+	if (!ret || ret == -FI_ETIMEDOUT || ret == -FI_EHOSTUNREACH)
+		peer->reach = ret;
 	return ret;
 }
 
@@ -148,7 +178,7 @@ int fabric_open_window(const struct fi_ptrma_win_attr *attr, struct fid_ptrma_wi
 	return fi_ptrma_win_open(ep, attr, win, NULL);
 }
 
-/* Only requests have a context. A failed operation is reported by the call that completes it. */
+/* Only the operations of requests have a context. The flush reports any other that fails. */
 void fabric_poll(void)
 {
 	struct fi_cq_entry entries[ENTRIES_AT_ONCE];
@@ -159,8 +189,8 @@ void fabric_poll(void)
 
 		count = fi_cq_read(cq, entries, ENTRIES_AT_ONCE);
 		for (ssize_t i = 0; i < count; i++)
-			request_complete(entries[i].op_context, 0);
+			request_end_step(entries[i].op_context, 0);
 		if (count == -FI_EAVAIL && fi_cq_readerr(cq, &error, 0) == 1 && error.op_context)
-			request_complete(error.op_context, -error.err);
+			request_end_step(error.op_context, -error.err);
 	} while (count == ENTRIES_AT_ONCE || count == -FI_EAVAIL);
 }

@@ -3,6 +3,8 @@
 #ifndef PTRMA_MPI_FABRIC_H
 #define PTRMA_MPI_FABRIC_H
 
+#include "failure.h"
+
 #include <rdma/fi_errno.h>
 #include <rdma/fi_ext_ptrma.h>
 
@@ -10,10 +12,12 @@ struct fabric_name {
 	char bytes[FI_NAME_MAX];
 };
 
-/* These return 0 or a negative libfabric code. On failure *step says what could not be done. */
-int fabric_open(struct fabric_name *own, const char **step);
+/* These return 0 or a negative libfabric code. */
+int fabric_open(struct fabric_name *own, struct failure *failure);
 int fabric_address(const struct fabric_name *name, fi_addr_t *address);
 int fabric_open_window(const struct fi_ptrma_win_attr *attr, struct fid_ptrma_win **win);
+/* Whether a member of the window answers. Each process is tried only once. */
+int fabric_reach(struct fid_ptrma_win *win, const struct fabric_name *name);
 
 /* Makes progress and empties the completion queue, which completes the requests that are due. */
 void fabric_poll(void);

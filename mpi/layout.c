@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 struct table layouts = { .lock = PTHREAD_MUTEX_INITIALIZER };
+static int watch_key = MPI_KEYVAL_INVALID;
 
 static bool grow(struct layout *layout)
 {
@@ -64,23 +65,32 @@ void layout_clear(struct layout *layout)
 	*layout = (struct layout){ .count = 0 };
 }
 
-static int forget(MPI_Datatype type, int key, void *layout, void *unused)
+static void destroy(void *layout)
 {
-	table_remove(&layouts, (uintptr_t)type);
-	layout_clear(layout);
+	if (layout)
+		layout_clear(layout);
 	free(layout);
+}
+
+static int forget(MPI_Datatype type, int key, void *value, void *unused)
+{
+	destroy(table_remove(&layouts, (uintptr_t)type));
 	return MPI_SUCCESS;
 }
 
 /* An attribute tells of the datatype's end, in whichever language it is freed. */
-static int watch(MPI_Datatype type, struct layout *layout)
+static int watch(MPI_Datatype type)
 {
-	static int key = MPI_KEYVAL_INVALID;
-
-	if (key == MPI_KEYVAL_INVALID &&
-	    PMPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, forget, &key, NULL))
+	if (watch_key == MPI_KEYVAL_INVALID &&
+	    PMPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, forget, &watch_key, NULL))
 		return MPI_ERR_INTERN;
-	return PMPI_Type_set_attr(type, key, layout) ? MPI_ERR_TYPE : MPI_SUCCESS;
+	return PMPI_Type_set_attr(type, watch_key, NULL) ? MPI_ERR_TYPE : MPI_SUCCESS;
+}
+
+void layouts_forget(void)
+{
+	table_clear(&layouts, destroy);
+	watch_key = MPI_KEYVAL_INVALID;
 }
 
 static int keep(MPI_Datatype type, const struct layout **out)
@@ -95,12 +105,12 @@ static int keep(MPI_Datatype type, const struct layout **out)
 	/* Open MPI leaves the types empty that its Fortran compiler lacked. */
 	if (!ret && predefined && !layout->size)
 		ret = MPI_ERR_TYPE;
+	if (!ret && !predefined)
+		ret = watch(type);
 	if (!ret && !table_add(&layouts, (uintptr_t)type, layout))
 		ret = MPI_ERR_NO_MEM;
-	if (!ret && !predefined)
-		ret = watch(type, layout);
 	if (ret)
-		forget(type, 0, layout, NULL);
+		destroy(layout);
 	else
 		*out = layout;
 	return ret;

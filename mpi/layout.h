@@ -40,6 +40,9 @@ int layout_flatten(MPI_Datatype type, struct layout *layout, bool *predefined);
 extern struct table layouts;
 int layout_add(MPI_Datatype type, const struct layout **layout);
 
+/* Once the MPI has ended, and taken its datatypes with it. */
+void layouts_forget(void);
+
 /* Flattens a datatype at its first use. The layout lasts until the datatype is freed. */
 static inline int layout_get(MPI_Datatype type, const struct layout **layout)
 {

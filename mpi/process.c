@@ -1,78 +1,143 @@
 /* SPDX-License-Identifier: MIT */
-/* The beginning and the end of MPI in a process. */
+/* The beginning and the end of MPI in a process, in the world model and in sessions. */
 
-#include "error.h"
-#include "shadow.h"
+#include "process.h"
 
-#include <dlfcn.h>
-#include <link.h>
-#include <stdio.h>
+#include "abi.h"
+#include "layout.h"
+#include "next.h"
+#include "window.h"
+
 #include <stdlib.h>
-#include <unistd.h>
 
-/* Every MPI defines it, and no profiling library does. */
-#define WITNESS "PMPI_Get_library_version"
+struct session {
+	struct session *next;
+	uintptr_t handle;
+	MPI_Group world; /* its process set mpi://WORLD */
+};
 
-/* Its definition in a loaded object or in what that depends on; NULL if there is none. */
-static void *witness_in(const char *path)
+/* For the list, and to keep a session's group alive while it is in use. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct session *sessions;
+
+static bool has_world_model(void)
 {
-	void *object = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
-	void *witness = object ? dlsym(object, WITNESS) : NULL;
+	int initialized = false, finalized = false;
 
-	if (object)
-		dlclose(object);
-	return witness;
+	PMPI_Initialized(&initialized);
+	PMPI_Finalized(&finalized);
+	return initialized && !finalized;
 }
 
-static const char *file_of(const void *address)
+/* A later session begins afresh: the MPI has dropped our keyval, and reuses its handles. */
+static void end_if_last(void)
 {
-	Dl_info info;
-
-	return dladdr(address, &info) ? info.dli_fname : "";
-}
-
-/*
- * This library brings the MPI that it was built for. If the program's has the same soname, and so
- * the same ABI, the two are one object. If not, handles differ in size and meaning, and not even
- * passing calls on would be safe.
- */
-__attribute__((constructor)) static void refuse_another_mpi(void)
-{
-	const void *ours = witness_in(file_of(&windows));
-
-	for (const struct link_map *object = _r_debug.r_map; ours && object;
-	     object = object->l_next) {
-		const void *theirs = *object->l_name ? witness_in(object->l_name) : NULL;
-
-		if (!theirs || theirs == ours)
-			continue;
-		fprintf(stderr,
-			MESSAGE_PREFIX "built for %s, but the program uses %s; "
-				       "build the library with that MPI's mpicc\n",
-			file_of(ours), file_of(theirs));
-		_exit(EXIT_FAILURE);
+	pthread_mutex_lock(&lock);
+	if (!sessions && !has_world_model() && !shadows_exist()) {
+		layouts_forget();
+		fabric_close();
 	}
+	pthread_mutex_unlock(&lock);
 }
 
-/* These look again, for a program that loads its MPI late, as Python does. */
-int MPI_Init(int *argc, char ***argv)
+/* These look at the ABI again, for a program that loads its MPI late, as Python does. */
+int PMPI_Init(int *argc, char ***argv)
 {
-	refuse_another_mpi();
-	return PMPI_Init(argc, argv);
+	abi_refuse_another_mpi();
+	return NEXT(PMPI_Init)(argc, argv);
 }
 
-int MPI_Init_thread(int *argc, char ***argv, int required, int *provided)
+int PMPI_Init_thread(int *argc, char ***argv, int required, int *provided)
 {
-	refuse_another_mpi();
-	return PMPI_Init_thread(argc, argv, required, provided);
+	abi_refuse_another_mpi();
+	return NEXT(PMPI_Init_thread)(argc, argv, required, provided);
 }
 
 /* Afterwards, since attributes' delete functions may still use windows in there. */
-int MPI_Finalize(void)
+int PMPI_Finalize(void)
 {
-	int ret = PMPI_Finalize();
+	int ret = NEXT(PMPI_Finalize)();
 
-	if (!shadows_exist())
-		fabric_close();
+	end_if_last();
 	return ret;
+}
+
+#ifdef MPI_SESSION_NULL
+int PMPI_Session_init(MPI_Info info, MPI_Errhandler errhandler, MPI_Session *handle)
+{
+	struct session *session = malloc(sizeof(*session));
+	int ret = MPI_ERR_NO_MEM;
+
+	abi_refuse_another_mpi();
+	if (!session || (ret = NEXT(PMPI_Session_init)(info, errhandler, handle)) ||
+	    (ret = PMPI_Group_from_session_pset(*handle, "mpi://WORLD", &session->world))) {
+		free(session);
+		return ret;
+	}
+	session->handle = (uintptr_t)*handle;
+	pthread_mutex_lock(&lock);
+	session->next = sessions;
+	sessions = session;
+	pthread_mutex_unlock(&lock);
+	return MPI_SUCCESS;
+}
+
+static void forget_session(MPI_Session handle)
+{
+	pthread_mutex_lock(&lock);
+	for (struct session **link = &sessions, *session; (session = *link);
+	     link = &session->next) {
+		if (session->handle == (uintptr_t)handle) {
+			*link = session->next;
+			PMPI_Group_free(&session->world);
+			free(session);
+			break;
+		}
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+int PMPI_Session_finalize(MPI_Session *handle)
+{
+	int ret;
+
+	if (handle)
+		forget_session(*handle);
+	ret = NEXT(PMPI_Session_finalize)(handle);
+	end_if_last();
+	return ret;
+}
+#endif
+
+static const char *find_outsiders(MPI_Group group, MPI_Group world, int *first_own)
+{
+	int count, own_count;
+	MPI_Group own;
+
+	/* In the order of `group`. */
+	PMPI_Group_intersection(group, world, &own);
+	PMPI_Group_size(group, &count);
+	PMPI_Group_size(own, &own_count);
+	PMPI_Group_translate_ranks(own, 1, &(int){ 0 }, group, first_own);
+	PMPI_Group_free(&own);
+	return own_count == count ? NULL : "some were spawned or connected";
+}
+
+const char *process_find_other_job(MPI_Group group, int *first_own)
+{
+	const char *cause = "it was built for an MPI without sessions";
+	MPI_Group world;
+
+	*first_own = 0;
+	if (has_world_model()) {
+		PMPI_Comm_group(MPI_COMM_WORLD, &world);
+		cause = find_outsiders(group, world, first_own);
+		PMPI_Group_free(&world);
+		return cause;
+	}
+	pthread_mutex_lock(&lock);
+	if (sessions)
+		cause = find_outsiders(group, sessions->world, first_own);
+	pthread_mutex_unlock(&lock);
+	return cause;
 }

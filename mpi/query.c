@@ -2,6 +2,7 @@
 /* The few questions about a window that its shadow would answer wrongly. */
 
 #include "error.h"
+#include "next.h"
 
 static void *predefined_attribute(struct window *window, int key, bool *found)
 {
@@ -18,65 +19,80 @@ static void *predefined_attribute(struct window *window, int key, bool *found)
 	return &window->model;
 }
 
-int MPI_Win_get_attr(MPI_Win win, int key, void *value, int *flag)
+int PMPI_Win_get_attr(MPI_Win win, int key, void *value, int *flag)
 {
 	struct window *window = window_find_dying(win);
 	bool found = false;
 	void *attribute = window ? predefined_attribute(window, key, &found) : NULL;
 
 	if (!found || !value || !flag)
-		return PMPI_Win_get_attr(win, key, value, flag);
+		return NEXT(PMPI_Win_get_attr)(win, key, value, flag);
 	*(void **)value = attribute;
 	*flag = true;
 	return MPI_SUCCESS;
 }
 
-int MPI_Win_get_group(MPI_Win win, MPI_Group *group)
+int PMPI_Win_get_group(MPI_Win win, MPI_Group *group)
 {
 	const struct window *window = window_find_dying(win);
 
 	if (!window || !group)
-		return PMPI_Win_get_group(win, group);
+		return NEXT(PMPI_Win_get_group)(win, group);
 	/* MPI has no call to copy a group. */
 	return PMPI_Group_union(window->group, MPI_GROUP_EMPTY, group);
 }
 
-/* Since MPI 4.1 any window may be asked. Only the caller's own part can be loaded and stored. */
-static int query_shared(const struct window *window, const char *call, int rank, MPI_Aint *size,
-			MPI_Aint *unit, void *base)
+/* Rank 0 if no rank has memory. */
+static int lowest_with_memory(const struct window *window)
 {
-	if (MPI_VERSION * 10 + MPI_SUBVERSION < 41 || window->flavor == MPI_WIN_FLAVOR_DYNAMIC)
-		return error_raise(window, call, MPI_ERR_RMA_FLAVOR, "the window is not shared");
+	for (int rank = 0; rank < window->count; rank++) {
+		if (window->members[rank].size)
+			return rank;
+	}
+	return 0;
+}
+
+/* Since MPI 4.1 any window but a dynamic one may be asked. Memory out of reach has the size 0. */
+static int query_shared(const struct window *window, const char *call, int rank, MPI_Aint *size,
+			int *unit, void **base)
+{
+	size_t len = 0;
+	int ret;
+
+	if (window->flavor == MPI_WIN_FLAVOR_DYNAMIC)
+		return error_raise(window, call, MPI_ERR_RMA_FLAVOR, "the window is dynamic");
 	if (rank == MPI_PROC_NULL)
-		rank = window->rank;
+		rank = lowest_with_memory(window);
 	if (!window_has_rank(window, rank))
 		return error_raise_rank(window, call, rank);
-	*size = rank == window->rank ? window->size : 0;
+	*base = NULL;
+	ret = fi_ptrma_win_map(window->win, window->members[rank].address, base, &len);
+	if (ret && ret != -FI_EOPNOTSUPP)
+		return error_raise_code(window, call, ret);
+	*size = ret ? 0 : (MPI_Aint)len;
 	*unit = window->members[rank].unit;
-	*(void **)base = rank == window->rank ? window->base : NULL;
 	return MPI_SUCCESS;
 }
 
-int MPI_Win_shared_query(MPI_Win win, int rank, MPI_Aint *size, int *unit, void *base)
+int PMPI_Win_shared_query(MPI_Win win, int rank, MPI_Aint *size, int *unit, void *base)
 {
 	const struct window *window = window_find(win);
-	MPI_Aint wide_unit = 0;
-	int ret;
 
 	if (!window || !size || !unit || !base)
-		return PMPI_Win_shared_query(win, rank, size, unit, base);
-	ret = query_shared(window, __func__, rank, size, &wide_unit, base);
-	*unit = (int)wide_unit;
-	return ret;
+		return NEXT(PMPI_Win_shared_query)(win, rank, size, unit, base);
+	return query_shared(window, THIS_CALL, rank, size, unit, base);
 }
 
 #if MPI_VERSION >= 4
-int MPI_Win_shared_query_c(MPI_Win win, int rank, MPI_Aint *size, MPI_Aint *unit, void *base)
+int PMPI_Win_shared_query_c(MPI_Win win, int rank, MPI_Aint *size, MPI_Aint *unit, void *base)
 {
 	const struct window *window = window_find(win);
+	int narrow_unit = 0, ret;
 
 	if (!window || !size || !unit || !base)
-		return PMPI_Win_shared_query_c(win, rank, size, unit, base);
-	return query_shared(window, __func__, rank, size, unit, base);
+		return NEXT(PMPI_Win_shared_query_c)(win, rank, size, unit, base);
+	ret = query_shared(window, THIS_CALL, rank, size, &narrow_unit, base);
+	*unit = narrow_unit;
+	return ret;
 }
 #endif

@@ -1,67 +1,69 @@
 /* SPDX-License-Identifier: MIT */
-/* Nothing in the MPI would read our completion queue, so its calls that wait and test pass here. */
+/*
+ * The MPI would give a generalized request's error to a communicator's handler, and not the
+ * window's. So it is told of none, and the error is added once its call has returned.
+ */
 
 #include "request.h"
 
 #include "error.h"
 
-#include <sched.h>
+#include <limits.h>
 #include <stdlib.h>
 
-/* Then a wait offers its CPU to others, such as the thread that is to serve it. */
-#define POLLS_PER_YIELD 64
+/* Plus a class, the tag that marks a failed request's status until then. No message has it. */
+#define FAILED_TAG INT_MIN
 
 struct request {
 	MPI_Request handle;
-	atomic_int holders; /* the MPI and the flush: MPI_Request_free() may come first */
-	struct outcome {
-		int code;
-		MPI_Win win;
-		const char *call;
-	} outcome;
+	MPI_Win win;
+	const char *call;
+	atomic_int steps;
+	atomic_int holders; /* the MPI, the steps, and `found`: MPI_Request_free() may come first */
+	atomic_int code;    /* the first error */
+	bool is_found, reported;
+	struct request *next; /* in `found` or `lost` */
 };
 
 static atomic_size_t pending;
-/* The MPI would give a generalized request's error to a communicator's handler, so we keep it. */
-static _Thread_local struct outcome unreported;
+/* The failed requests that this thread's present call has found complete, the last one first. */
+static _Thread_local struct request *found;
+/* Those that were freed with their error unreported. Nothing is called under the lock. */
+static pthread_mutex_t lost_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct request *_Atomic lost;
 
 static int query(void *state, MPI_Status *status)
 {
 	struct request *request = state;
 
 	status->MPI_SOURCE = MPI_UNDEFINED;
-	status->MPI_TAG = MPI_UNDEFINED;
+	status->MPI_TAG = request->code ? FAILED_TAG + error_class(request->code) : MPI_UNDEFINED;
 	status->MPI_ERROR = MPI_SUCCESS;
 	PMPI_Status_set_elements(status, MPI_BYTE, 0);
 	PMPI_Status_set_cancelled(status, false);
-	if (!unreported.code) {
-		unreported = request->outcome;
-		request->outcome.code = 0;
+	if (request->code && !request->is_found) {
+		request->is_found = true;
+		request->holders++;
+		request->next = found;
+		found = request;
 	}
 	return MPI_SUCCESS;
-}
-
-/* What a call that waits or tests returns, given what the MPI's did. */
-static int conclude(int ret)
-{
-	const struct outcome outcome = unreported;
-	const struct window *window;
-
-	if (!outcome.code)
-		return ret;
-	unreported.code = 0;
-	window = window_find(outcome.win);
-	if (window)
-		error_raise_code(window, outcome.call, outcome.code);
-	return ret ? ret : error_class(outcome.code);
 }
 
 static int release(void *state)
 {
 	struct request *request = state;
 
-	if (!--request->holders)
+	if (--request->holders)
+		return MPI_SUCCESS;
+	if (!request->code || request->reported) {
 		free(request);
+		return MPI_SUCCESS;
+	}
+	pthread_mutex_lock(&lost_lock);
+	request->next = lost;
+	lost = request;
+	pthread_mutex_unlock(&lost_lock);
 	return MPI_SUCCESS;
 }
 
@@ -70,144 +72,124 @@ static int refuse_cancel(void *request, int complete)
 	return MPI_SUCCESS;
 }
 
-void request_complete(struct request *request, int code)
+struct request *request_start(const struct window *window, const char *call, MPI_Request *handle)
 {
-	request->outcome.code = code;
+	struct request *request = malloc(sizeof(*request));
+
+	if (!request || PMPI_Grequest_start(query, release, refuse_cancel, request, handle)) {
+		free(request);
+		return NULL;
+	}
+	*request = (struct request){ *handle, window->handle, call, .steps = 1, .holders = 2 };
+	pending++;
+	return request;
+}
+
+void request_add_step(struct request *request)
+{
+	request->steps++;
+}
+
+void request_end_step(struct request *request, int code)
+{
+	if (code)
+		atomic_compare_exchange_strong(&request->code, &(int){ 0 }, code);
+	if (--request->steps)
+		return;
 	PMPI_Grequest_complete(request->handle);
 	release(request);
 	pending--;
 }
 
-static int flush(const struct window *window, int rank, struct request *request)
+bool requests_pending(void)
 {
-	int ret;
-
-	while ((ret = fi_ptrma_flush_local(window->win, window->members[rank].address,
-					   FI_PTRMA_ASYNC, request)) == -FI_EAGAIN)
-		window_await_room();
-	return ret;
+	return pending;
 }
 
-int request_start(const struct window *window, const char *call, int rank, MPI_Request *handle)
+/* Raises their errors if `report`, in the order found. Returns the class of the first. */
+static int empty_found(bool report)
 {
-	struct request *request = malloc(sizeof(*request));
-	int ret;
+	struct request *first = NULL, *request;
+	int class;
 
-	if (!request || PMPI_Grequest_start(query, release, refuse_cancel, request, handle)) {
-		free(request);
-		return error_raise_code(window, call, -FI_ENOMEM);
+	/* The list is emptied before any handler runs, as that may wait for requests itself. */
+	while ((request = found)) {
+		found = request->next;
+		request->next = first;
+		first = request;
 	}
-	*request = (struct request){ *handle, 2, { 0, window->handle, call } };
-	pending++;
-	ret = rank == MPI_PROC_NULL ? 0 : flush(window, rank, request);
-	if (ret || rank == MPI_PROC_NULL)
-		request_complete(request, 0);
-	if (!ret)
-		return MPI_SUCCESS;
-	PMPI_Request_free(handle);
-	return error_raise_code(window, call, ret);
-}
+	class = first ? error_class(first->code) : MPI_SUCCESS;
+	while ((request = first)) {
+		const struct window *window = window_find(request->win);
 
-/* False if no request of ours is pending, so that the MPI can wait by itself. */
-static bool poll_pending(void)
-{
-	static _Thread_local unsigned int polls;
-
-	if (!pending)
-		return false;
-	fabric_poll();
-	if (pending && !(++polls % POLLS_PER_YIELD))
-		sched_yield();
-	return true;
-}
-
-int MPI_Wait(MPI_Request *request, MPI_Status *status)
-{
-	int done = false, ret = MPI_SUCCESS;
-
-	while (!ret && !done && poll_pending())
-		ret = PMPI_Test(request, &done, status);
-	return conclude(ret || done ? ret : PMPI_Wait(request, status));
-}
-
-int MPI_Waitall(int count, MPI_Request requests[], MPI_Status *statuses)
-{
-	int done = false, ret = MPI_SUCCESS;
-
-	while (!ret && !done && poll_pending())
-		ret = PMPI_Testall(count, requests, &done, statuses);
-	return conclude(ret || done ? ret : PMPI_Waitall(count, requests, statuses));
-}
-
-int MPI_Waitany(int count, MPI_Request requests[], int *index, MPI_Status *status)
-{
-	int done = false, ret = MPI_SUCCESS;
-
-	while (!ret && !done && poll_pending())
-		ret = PMPI_Testany(count, requests, index, &done, status);
-	return conclude(ret || done ? ret : PMPI_Waitany(count, requests, index, status));
-}
-
-int MPI_Waitsome(int count, MPI_Request requests[], int *done, int indices[], MPI_Status *statuses)
-{
-	while (poll_pending()) {
-		int ret = PMPI_Testsome(count, requests, done, indices, statuses);
-
-		if (ret || *done)
-			return conclude(ret);
+		first = request->next;
+		request->is_found = false;
+		request->reported |= report;
+		if (report && window)
+			error_raise_code(window, request->call, request->code);
+		release(request);
 	}
-	return conclude(PMPI_Waitsome(count, requests, done, indices, statuses));
+	return class;
 }
 
-int MPI_Test(MPI_Request *request, int *done, MPI_Status *status)
+int request_report(int ret)
 {
-	poll_pending();
-	return conclude(PMPI_Test(request, done, status));
+	int class = found ? empty_found(true) : MPI_SUCCESS;
+
+	return ret ? ret : class;
 }
 
-int MPI_Testall(int count, MPI_Request requests[], int *done, MPI_Status *statuses)
+int request_report_in_statuses(int ret, int count, MPI_Status *statuses)
 {
-	poll_pending();
-	return conclude(PMPI_Testall(count, requests, done, statuses));
+	int class = MPI_SUCCESS;
+
+	if (!found)
+		return ret;
+	if (ret)
+		PMPI_Error_class(ret, &class);
+	for (int i = 0; statuses != MPI_STATUSES_IGNORE && i < count; i++) {
+		MPI_Status *status = &statuses[i];
+
+		if (status->MPI_TAG <= FAILED_TAG + MPI_ERR_LASTCODE) {
+			status->MPI_ERROR = status->MPI_TAG - FAILED_TAG;
+			status->MPI_TAG = MPI_UNDEFINED;
+		} else if (class != MPI_ERR_IN_STATUS) {
+			status->MPI_ERROR = MPI_SUCCESS;
+		}
+	}
+	/* MPICH's MPI_Testall() looks at the complete requests even when it returns none. */
+	empty_found(count > 0);
+	return ret || count <= 0 ? ret : MPI_ERR_IN_STATUS;
 }
 
-int MPI_Testany(int count, MPI_Request requests[], int *index, int *done, MPI_Status *status)
+static int take_lost(MPI_Win win)
 {
-	poll_pending();
-	return conclude(PMPI_Testany(count, requests, index, done, status));
+	struct request *others = NULL;
+	int code = 0;
+
+	pthread_mutex_lock(&lost_lock);
+	for (struct request *request = lost, *next; request; request = next) {
+		next = request->next;
+		if (request->win == win) {
+			code = request->code;
+			free(request);
+		} else {
+			request->next = others;
+			others = request;
+		}
+	}
+	lost = others;
+	pthread_mutex_unlock(&lost_lock);
+	return code;
 }
 
-int MPI_Testsome(int count, MPI_Request requests[], int *done, int indices[], MPI_Status *statuses)
+int request_add_lost_error(const struct window *window, int code)
 {
-	poll_pending();
-	return conclude(PMPI_Testsome(count, requests, done, indices, statuses));
-}
+	int lost_code;
 
-int MPI_Request_get_status(MPI_Request request, int *done, MPI_Status *status)
-{
-	poll_pending();
-	return conclude(PMPI_Request_get_status(request, done, status));
+	/* What the caller has just completed may still be in the queue. */
+	if (pending)
+		fabric_poll();
+	lost_code = lost ? take_lost(window->handle) : 0;
+	return code ? code : lost_code;
 }
-
-#if MPI_VERSION * 10 + MPI_SUBVERSION >= 41
-int MPI_Request_get_status_all(int count, const MPI_Request requests[], int *done,
-			       MPI_Status *statuses)
-{
-	poll_pending();
-	return conclude(PMPI_Request_get_status_all(count, requests, done, statuses));
-}
-
-int MPI_Request_get_status_any(int count, const MPI_Request requests[], int *index, int *done,
-			       MPI_Status *status)
-{
-	poll_pending();
-	return conclude(PMPI_Request_get_status_any(count, requests, index, done, status));
-}
-
-int MPI_Request_get_status_some(int count, const MPI_Request requests[], int *done, int indices[],
-				MPI_Status *statuses)
-{
-	poll_pending();
-	return conclude(PMPI_Request_get_status_some(count, requests, done, indices, statuses));
-}
-#endif

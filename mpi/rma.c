@@ -2,27 +2,28 @@
 /* MPI's one-sided communication calls. */
 
 #include "error.h"
+#include "next.h"
 #include "request.h"
 #include "transfer.h"
 
 #define BUFFER(address, count, type) (&(const struct buffer){ address, count, type })
 
-/* What would make the request fail is looked at first: a call that is refused moves no data. */
-static int post_with_request(struct window *window, const struct transfer *transfer,
-			     MPI_Request *request)
+static int post_with_request(struct window *window, struct transfer *transfer, MPI_Request *handle)
 {
 	int ret;
 
-	if (!request)
+	if (!handle)
 		return error_raise(window, transfer->call, MPI_ERR_ARG, "the request is NULL");
-	*request = MPI_REQUEST_NULL;
-	if (transfer->target.rank != MPI_PROC_NULL &&
-	    !atomic_load_explicit(&window->passive, memory_order_relaxed))
-		return error_raise(window, transfer->call, MPI_ERR_RMA_SYNC,
-				   "a request form needs a lock");
+	*handle = MPI_REQUEST_NULL;
 	window_count_call(window);
+	transfer->request = request_start(window, transfer->call, handle);
+	if (!transfer->request)
+		return error_raise_code(window, transfer->call, -FI_ENOMEM);
 	ret = transfer_post(window, transfer);
-	return ret ? ret : request_start(window, transfer->call, transfer->target.rank, request);
+	request_end_step(transfer->request, 0);
+	if (ret)
+		PMPI_Request_free(handle);
+	return ret;
 }
 
 /*
@@ -56,38 +57,38 @@ static int post_with_request(struct window *window, const struct transfer *trans
 #define DEFINE(name, request_name, CALL, C) \
 	int name(CALL##_PARAMETERS(C), MPI_Win win) \
 	{ \
-		const struct window *window = window_find(win); \
+		struct window *window = window_find(win); \
 		if (!window) \
-			return P##name(CALL##_NAMES, win); \
-		return transfer_post(window, &(struct transfer){ __func__, CALL##_TRANSFER }); \
+			return NEXT(name)(CALL##_NAMES, win); \
+		return transfer_post(window, &(struct transfer){ THIS_CALL, CALL##_TRANSFER }); \
 	} \
 	int request_name(CALL##_PARAMETERS(C), MPI_Win win, MPI_Request *request) \
 	{ \
 		struct window *window = window_find(win); \
 		if (!window) \
-			return P##request_name(CALL##_NAMES, win, request); \
-		return post_with_request(window, &(struct transfer){ __func__, CALL##_TRANSFER }, \
+			return NEXT(request_name)(CALL##_NAMES, win, request); \
+		return post_with_request(window, &(struct transfer){ THIS_CALL, CALL##_TRANSFER }, \
 					 request); \
 	}
 
-DEFINE(MPI_Put, MPI_Rput, PUT, int)
-DEFINE(MPI_Get, MPI_Rget, GET, int)
-DEFINE(MPI_Accumulate, MPI_Raccumulate, ACCUMULATE, int)
-DEFINE(MPI_Get_accumulate, MPI_Rget_accumulate, GET_ACCUMULATE, int)
+DEFINE(PMPI_Put, PMPI_Rput, PUT, int)
+DEFINE(PMPI_Get, PMPI_Rget, GET, int)
+DEFINE(PMPI_Accumulate, PMPI_Raccumulate, ACCUMULATE, int)
+DEFINE(PMPI_Get_accumulate, PMPI_Rget_accumulate, GET_ACCUMULATE, int)
 
 #if MPI_VERSION >= 4
-DEFINE(MPI_Put_c, MPI_Rput_c, PUT, MPI_Count)
-DEFINE(MPI_Get_c, MPI_Rget_c, GET, MPI_Count)
-DEFINE(MPI_Accumulate_c, MPI_Raccumulate_c, ACCUMULATE, MPI_Count)
-DEFINE(MPI_Get_accumulate_c, MPI_Rget_accumulate_c, GET_ACCUMULATE, MPI_Count)
+DEFINE(PMPI_Put_c, PMPI_Rput_c, PUT, MPI_Count)
+DEFINE(PMPI_Get_c, PMPI_Rget_c, GET, MPI_Count)
+DEFINE(PMPI_Accumulate_c, PMPI_Raccumulate_c, ACCUMULATE, MPI_Count)
+DEFINE(PMPI_Get_accumulate_c, PMPI_Rget_accumulate_c, GET_ACCUMULATE, MPI_Count)
 #endif
 /* clang-format on */
 
-int MPI_Fetch_and_op(const void *origin, void *result, MPI_Datatype type, int rank,
-		     MPI_Aint displacement, MPI_Op op, MPI_Win win)
+int PMPI_Fetch_and_op(const void *origin, void *result, MPI_Datatype type, int rank,
+		      MPI_Aint displacement, MPI_Op op, MPI_Win win)
 {
-	const struct window *window = window_find(win);
-	const struct transfer transfer = { __func__,
+	struct window *window = window_find(win);
+	const struct transfer transfer = { THIS_CALL,
 					   FI_PTRMA_FETCH_ATOMIC,
 					   .target = { rank, displacement, 1, type },
 					   .operand = BUFFER(origin, 1, type),
@@ -95,15 +96,15 @@ int MPI_Fetch_and_op(const void *origin, void *result, MPI_Datatype type, int ra
 					   .op = op };
 
 	if (!window)
-		return PMPI_Fetch_and_op(origin, result, type, rank, displacement, op, win);
+		return NEXT(PMPI_Fetch_and_op)(origin, result, type, rank, displacement, op, win);
 	return transfer_post(window, &transfer);
 }
 
-int MPI_Compare_and_swap(const void *origin, const void *compare, void *result, MPI_Datatype type,
-			 int rank, MPI_Aint displacement, MPI_Win win)
+int PMPI_Compare_and_swap(const void *origin, const void *compare, void *result, MPI_Datatype type,
+			  int rank, MPI_Aint displacement, MPI_Win win)
 {
-	const struct window *window = window_find(win);
-	const struct transfer transfer = { __func__,
+	struct window *window = window_find(win);
+	const struct transfer transfer = { THIS_CALL,
 					   FI_PTRMA_COMPARE_ATOMIC,
 					   .target = { rank, displacement, 1, type },
 					   .operand = BUFFER(origin, 1, type),
@@ -111,7 +112,7 @@ int MPI_Compare_and_swap(const void *origin, const void *compare, void *result, 
 					   .compare = compare };
 
 	if (!window)
-		return PMPI_Compare_and_swap(origin, compare, result, type, rank, displacement,
-					     win);
+		return NEXT(PMPI_Compare_and_swap)(origin, compare, result, type, rank,
+						   displacement, win);
 	return transfer_post(window, &transfer);
 }

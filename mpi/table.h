@@ -41,6 +41,9 @@ static inline void *table_find(struct table *table, uintptr_t handle)
 
 /* False without memory. */
 bool table_add(struct table *table, uintptr_t handle, void *value);
-void table_remove(struct table *table, uintptr_t handle);
+/* Returns the value, or NULL. */
+void *table_remove(struct table *table, uintptr_t handle);
+/* Removes all, and gives each value to `release`. Nobody may use the table meanwhile. */
+void table_clear(struct table *table, void (*release)(void *value));
 
 #endif

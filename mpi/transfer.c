@@ -6,6 +6,8 @@
 #include "error.h"
 #include "layout.h"
 
+#include <string.h>
+
 #define PIECES_AT_ONCE 256
 
 /* A position in so many copies of a layout. */
@@ -21,8 +23,11 @@ struct walk {
 struct plan {
 	struct fi_ptrma_msg msg;
 	struct walk target, operand, result;
-	MPI_Aint len;
+	MPI_Aint len;		    /* of the target's data that is touched */
+	const struct element *pair; /* if each piece is to be one of these */
 };
+
+static const struct walk no_buffer = { .left = SIZE_MAX };
 
 static inline void begin_at(struct walk *walk, uintptr_t address)
 {
@@ -68,9 +73,9 @@ static inline size_t least(size_t a, size_t b)
 }
 
 /* Returns the bytes of data in it. */
-static inline size_t next_piece(struct plan *plan, size_t most, const struct element *pair,
-				struct fi_ptrma_piece *piece)
+static inline size_t next_piece(struct plan *plan, size_t most, struct fi_ptrma_piece *piece)
 {
+	const struct element *pair = plan->pair;
 	size_t len = least(least(most, contiguous(&plan->target)),
 			   least(contiguous(&plan->operand), contiguous(&plan->result)));
 
@@ -89,40 +94,104 @@ static bool is_atomic(const struct transfer *transfer)
 }
 
 /* `total` is the length of the whole transfer. */
-static inline int post(const struct window *window, const char *call,
-		       const struct fi_ptrma_msg *msg, size_t total)
+static inline int post(const struct window *window, const struct transfer *transfer,
+		       struct fi_ptrma_msg *msg, size_t total)
 {
 	/* A copy costs less than the round trip for which a local flush would have to wait. */
 	uint64_t flags = total <= FI_PTRMA_INJECT_MAX ? FI_INJECT : 0;
+	/* A request waits for as long as the buffers are in use. */
+	struct request *request = !flags || transfer->result ? transfer->request : NULL;
 	int ret;
 
+	if (request) {
+		flags |= FI_COMPLETION | FI_PTRMA_OWN_ERROR;
+		msg->context = request;
+		request_add_step(request);
+	}
 	while ((ret = fi_ptrma_transfer(window->win, msg, flags)) == -FI_EAGAIN)
 		window_await_room();
-	return ret ? error_raise_code(window, call, ret) : MPI_SUCCESS;
+	if (!ret)
+		return MPI_SUCCESS;
+	if (request)
+		request_end_step(request, 0);
+	return error_raise_code(window, transfer->call, ret);
 }
 
-static int post_pieces(const struct window *window, const struct transfer *transfer,
-		       struct plan *plan)
+/*
+ * MPI_SHORT_INT has a gap before its index. The provider would fetch that too, though it is no part
+ * of the result, so these pairs are fetched to the stack and awaited.
+ */
+static int fetch_around_gaps(const struct window *window, const struct transfer *transfer,
+			     struct plan *plan, struct fi_ptrma_piece *pieces)
 {
-	const struct element *element = &plan->target.layout->element;
-	const struct element *pair =
-		is_atomic(transfer) && element->family == FAMILY_PAIR ? element : NULL;
+	struct short_int {
+		short value;
+		int index;
+	} fetched[PIECES_AT_ONCE];
+	const size_t index_at = offsetof(struct short_int, index);
+	char *results[PIECES_AT_ONCE];
+	int ret;
+
+	for (size_t i = 0; i < plan->msg.count; i++) {
+		results[i] = pieces[i].result;
+		pieces[i].result = &fetched[i];
+	}
+	if ((ret = post(window, transfer, &plan->msg, plan->len)))
+		return ret;
+	if ((ret = fi_ptrma_flush_local(window->win, plan->msg.target, 0, NULL)))
+		return error_raise_code(window, transfer->call, ret);
+	for (size_t i = 0; i < plan->msg.count; i++) {
+		memcpy(results[i], &fetched[i].value, sizeof(fetched[i].value));
+		memcpy(results[i] + index_at, &fetched[i].index, sizeof(fetched[i].index));
+	}
+	return MPI_SUCCESS;
+}
+
+/* The next `len` bytes. */
+static int post_pieces(const struct window *window, const struct transfer *transfer,
+		       struct plan *plan, size_t len)
+{
 	struct fi_ptrma_piece pieces[PIECES_AT_ONCE];
 	int ret = 0;
 
 	plan->msg.pieces = pieces;
-	for (size_t left = plan->len; left && !ret;) {
+	while (len && !ret) {
 		size_t count = 0;
 
-		for (; left && count < PIECES_AT_ONCE; count++) {
-			left -= next_piece(plan, left, pair, &pieces[count]);
+		for (; len && count < PIECES_AT_ONCE; count++) {
+			len -= next_piece(plan, len, &pieces[count]);
 			pieces[count].compare = transfer->compare;
 		}
 		plan->msg.count = count;
-		ret = post(window, transfer->call, &plan->msg, plan->len);
+		if (plan->pair && plan->pair->span != plan->pair->size && plan->result.layout)
+			ret = fetch_around_gaps(window, transfer, plan, pieces);
+		else
+			ret = post(window, transfer, &plan->msg, plan->len);
 	}
 	plan->msg.pieces = NULL;
 	return ret;
+}
+
+/* The operand and the result of MPI_Get_accumulate() may differ in length. */
+static int post_plan(const struct window *window, const struct transfer *transfer,
+		     struct plan *plan)
+{
+	size_t both = plan->len;
+	int ret;
+
+	if (plan->operand.layout && plan->result.layout)
+		both = least(both, least(plan->operand.size, plan->result.size));
+	ret = post_pieces(window, transfer, plan, both);
+	if (ret || both == (size_t)plan->len)
+		return ret;
+	if (plan->operand.size < plan->result.size) {
+		plan->operand = no_buffer;
+		plan->msg.op = FI_ATOMIC_READ;
+	} else {
+		plan->result = no_buffer;
+		plan->msg.kind = FI_PTRMA_ATOMIC;
+	}
+	return post_pieces(window, transfer, plan, plan->len - both);
 }
 
 static inline int measure(const struct window *window, const char *call, MPI_Count count,
@@ -144,7 +213,7 @@ static inline int plan_buffer(const struct window *window, const char *call,
 	int ret;
 
 	if (!buffer) {
-		*walk = (struct walk){ .left = SIZE_MAX };
+		*walk = no_buffer;
 		return MPI_SUCCESS;
 	}
 	ret = measure(window, call, buffer->count, buffer->type, walk);
@@ -157,22 +226,24 @@ static inline int plan_buffer(const struct window *window, const char *call,
 	return MPI_SUCCESS;
 }
 
-/* As with a message, there may be more room than data. */
+/* As with a message, there may be more room than data. A short result takes what it can. */
 static int plan_length(const struct window *window, const struct transfer *transfer,
 		       struct plan *plan)
 {
-	plan->len = plan->operand.layout ? plan->operand.size : plan->target.size;
-	if (plan->len <= plan->target.size &&
-	    (!plan->result.layout || plan->len <= plan->result.size))
+	MPI_Aint longer =
+		plan->operand.size > plan->result.size ? plan->operand.size : plan->result.size;
+
+	plan->len = (MPI_Aint)least(longer, plan->target.size);
+	if (plan->operand.size <= plan->target.size || window_tolerates(window, LONG_ORIGIN))
 		return MPI_SUCCESS;
 	return error_raise(window, transfer->call, MPI_ERR_TRUNCATE,
-			   "%td bytes do not fit the counts and datatypes that are to take them",
-			   (ptrdiff_t)plan->len);
+			   "%td bytes do not fit the target's count and datatype",
+			   (ptrdiff_t)plan->operand.size);
 }
 
 static bool has_element(const struct walk *walk, const struct element *element)
 {
-	return !walk->layout || elements_agree(&walk->layout->element, element);
+	return !walk->size || elements_agree(&walk->layout->element, element);
 }
 
 static inline bool has_op(const struct transfer *transfer, const struct element *element,
@@ -185,24 +256,53 @@ static inline bool has_op(const struct transfer *transfer, const struct element 
 	       (transfer->kind == FI_PTRMA_FETCH_ATOMIC || transfer->op != MPI_NO_OP);
 }
 
-static int plan_atomic(const struct window *window, const struct transfer *transfer,
-		       struct plan *plan)
+static int plan_swap(const struct window *window, const struct transfer *transfer,
+		     struct plan *plan)
+{
+	const struct layout *layout = plan->target.layout;
+	struct element element = layout->element;
+
+	if (window_tolerates(window, SWAP_ANY_TYPE) && layout->count == 1 && !layout->low)
+		element = element_of_bits(layout->size);
+	plan->msg.datatype = element.datatype;
+	if (has_op(transfer, &element, plan->len, &plan->msg.op))
+		return MPI_SUCCESS;
+	return error_raise(window, transfer->call, MPI_ERR_TYPE,
+			   "the datatype is not one integer, logical or byte");
+}
+
+static int plan_accumulate(const struct window *window, const struct transfer *transfer,
+			   struct plan *plan)
 {
 	const struct element *element = &plan->target.layout->element;
+	const struct element byte = element_of_bits(1);
+	/* The MPIs copy the old values into any datatype. Without gaps, it cuts no element. */
+	bool result_fits = has_element(&plan->result, element) ||
+			   (element->family != FAMILY_PAIR && layout_is_dense(plan->result.layout));
 
 	if (element->family == FAMILY_NONE || !has_element(&plan->operand, element) ||
-	    !has_element(&plan->result, element))
-		return error_raise(
-			window, transfer->call, MPI_ERR_TYPE,
-			"the datatypes are not made of one and the same predefined type");
+	    !result_fits) {
+		if (transfer->op != MPI_NO_OP &&
+		    (transfer->op != MPI_REPLACE || !window_tolerates(window, REPLACE_ANY_TYPE)))
+			return error_raise(
+				window, transfer->call, MPI_ERR_TYPE,
+				"the datatypes are not made of one and the same predefined type");
+		element = &byte;
+	} else if (element->family == FAMILY_PAIR) {
+		plan->pair = element;
+	}
 	plan->msg.datatype = element->datatype;
 	if (has_op(transfer, element, plan->len, &plan->msg.op))
 		return MPI_SUCCESS;
-	if (transfer->kind == FI_PTRMA_COMPARE_ATOMIC)
-		return error_raise(window, transfer->call, MPI_ERR_TYPE,
-				   "the datatype is not one integer, logical or byte");
 	return error_raise(window, transfer->call, MPI_ERR_OP,
 			   "the operation is not predefined, or not for this call and datatype");
+}
+
+static int plan_atomic(const struct window *window, const struct transfer *transfer,
+		       struct plan *plan)
+{
+	return transfer->kind == FI_PTRMA_COMPARE_ATOMIC ? plan_swap(window, transfer, plan)
+							 : plan_accumulate(window, transfer, plan);
 }
 
 static int plan_target(const struct window *window, const struct transfer *transfer,
@@ -211,13 +311,16 @@ static int plan_target(const struct window *window, const struct transfer *trans
 	const struct target *target = &transfer->target;
 	const struct member *member = &window->members[target->rank];
 	const struct layout *layout = plan->target.layout;
+	/* Of the copies of the datatype that are touched. */
+	const MPI_Aint last = (plan->len - 1) / layout->size;
 	MPI_Aint start, reach, low, high;
 
-	if (target->displacement < 0)
+	/* In a dynamic window the datatype may hold the address. */
+	if (target->displacement < 0 && window->flavor != MPI_WIN_FLAVOR_DYNAMIC)
 		return error_raise(window, transfer->call, MPI_ERR_DISP,
 				   "the displacement is negative");
 	if (__builtin_mul_overflow(target->displacement, member->unit, &start) ||
-	    __builtin_mul_overflow(target->count - 1, layout->extent, &reach) ||
+	    __builtin_mul_overflow(last, layout->extent, &reach) ||
 	    __builtin_add_overflow(start, layout->low, &low) ||
 	    __builtin_add_overflow(start, layout->high, &high) ||
 	    __builtin_add_overflow(reach < 0 ? low : high, reach, reach < 0 ? &low : &high) ||
@@ -231,9 +334,17 @@ static int plan_target(const struct window *window, const struct transfer *trans
 	return MPI_SUCCESS;
 }
 
+static inline int admit(struct window *window, const struct transfer *transfer)
+{
+	if (window_admit(window, transfer->target.rank))
+		return MPI_SUCCESS;
+	return error_raise(window, transfer->call, MPI_ERR_RMA_SYNC, "no epoch is open on rank %d",
+			   transfer->target.rank);
+}
+
 /* Out of line, to keep the other way short. */
 __attribute__((noinline)) static int
-post_any(const struct window *window, const struct transfer *transfer, const struct buffer *operand)
+post_any(struct window *window, const struct transfer *transfer, const struct buffer *operand)
 {
 	const struct target *target = &transfer->target;
 	const char *call = transfer->call;
@@ -241,17 +352,17 @@ post_any(const struct window *window, const struct transfer *transfer, const str
 	int ret;
 
 	if (!window_has_rank(window, target->rank))
-		return target->rank == MPI_PROC_NULL ? MPI_SUCCESS
-						     : error_raise_rank(window, call, target->rank);
+		return error_raise_rank_unless_null(window, call, target->rank);
 	plan.msg = (struct fi_ptrma_msg){ .kind = transfer->kind };
+	plan.pair = NULL;
 	if ((ret = measure(window, call, target->count, target->type, &plan.target)) ||
 	    (ret = plan_buffer(window, call, operand, &plan.operand)) ||
 	    (ret = plan_buffer(window, call, transfer->result, &plan.result)) ||
 	    (ret = plan_length(window, transfer, &plan)) || !plan.len ||
 	    (is_atomic(transfer) && (ret = plan_atomic(window, transfer, &plan))) ||
-	    (ret = plan_target(window, transfer, &plan)))
+	    (ret = plan_target(window, transfer, &plan)) || (ret = admit(window, transfer)))
 		return ret;
-	return post_pieces(window, transfer, &plan);
+	return post_plan(window, transfer, &plan);
 }
 
 static inline bool is_like(const struct buffer *buffer, const struct target *target)
@@ -289,14 +400,15 @@ static inline bool is_one_piece(const struct window *window, const struct transf
 					has_op(transfer, &layout->element, len, &msg->op));
 }
 
-int transfer_post(const struct window *window, const struct transfer *transfer)
+int transfer_post(struct window *window, const struct transfer *transfer)
 {
 	bool only_fetches = transfer->kind == FI_PTRMA_FETCH_ATOMIC && transfer->op == MPI_NO_OP;
 	const struct buffer *operand = only_fetches ? NULL : transfer->operand;
 	struct fi_ptrma_piece piece;
 	struct fi_ptrma_msg msg;
 
-	if (is_one_piece(window, transfer, operand, &msg, &piece))
-		return post(window, transfer->call, &msg, piece.len);
+	if (is_one_piece(window, transfer, operand, &msg, &piece) &&
+	    window_admit(window, transfer->target.rank))
+		return post(window, transfer, &msg, piece.len);
 	return post_any(window, transfer, operand);
 }

@@ -3,6 +3,7 @@
 #ifndef PTRMA_MPI_TRANSFER_H
 #define PTRMA_MPI_TRANSFER_H
 
+#include "request.h"
 #include "window.h"
 
 struct buffer {
@@ -25,9 +26,10 @@ struct transfer {
 	const struct buffer *operand, *result; /* NULL if the kind has none */
 	const void *compare;
 	MPI_Op op;
+	struct request *request; /* NULL if the call has none */
 };
 
 /* Checks and posts it. An error has been raised. */
-int transfer_post(const struct window *window, const struct transfer *transfer);
+int transfer_post(struct window *window, const struct transfer *transfer);
 
 #endif

@@ -123,7 +123,7 @@ static void get_accumulate(const struct shape *small, const struct shape *large)
 			   slot_at(large->start), large->count, large->type, MPI_SUM, w.win);
 	pack(model, large, addends);
 	pack(wanted, &result, packed);
-	memcpy(packed, addends, small->size);
+	memcpy(packed, addends, large->size);
 	unpack(packed, wanted, &result);
 	/* Before the transfer has ended, which MPI allows. */
 	MPI_Type_free(&result.type);

@@ -23,6 +23,20 @@ int world_rank(void)
 	return own_rank;
 }
 
+int ranks_on_host(void)
+{
+	char names[RANKS][MPI_MAX_PROCESSOR_NAME] = { "" };
+	int count = 0, len;
+
+	/* Not MPI_COMM_TYPE_SHARED, as MPICH is told that no two ranks share a host. */
+	MPI_Get_processor_name(names[own_rank], &len);
+	MPI_Allgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, names, sizeof(*names), MPI_CHAR,
+		      MPI_COMM_WORLD);
+	for (int rank = 0; rank < RANKS; rank++)
+		count += !strcmp(names[rank], names[own_rank]);
+	return count;
+}
+
 void fail(const char *format, ...)
 {
 	char text[256];
@@ -129,12 +143,16 @@ static void run_suite(const char *name)
 		const char *name;
 		void (*run)(void);
 	} suites[] = {
-		{ "messages", test_messages }, { "collectives", test_collectives },
-		{ "threads", test_threads },   { "datatypes", test_datatypes },
-		{ "strided", test_strided },   { "operations", test_operations },
-		{ "requests", test_requests }, { "objects", test_objects },
-		{ "misuse", test_misuse },     { "fatal", test_fatal },
-		{ "progress", test_progress }, { "window_threads", test_window_threads },
+		{ "messages", test_messages },	   { "collectives", test_collectives },
+		{ "threads", test_threads },	   { "datatypes", test_datatypes },
+		{ "strided", test_strided },	   { "operations", test_operations },
+		{ "requests", test_requests },	   { "objects", test_objects },
+		{ "misuse", test_misuse },	   { "fatal", test_fatal },
+		{ "progress", test_progress },	   { "window_threads", test_window_threads },
+		{ "tolerance", test_tolerance },   { "locks", test_locks },
+		{ "lazy_locks", test_lazy_locks }, { "queries", test_queries },
+		{ "shapes", test_shapes },	   { "memory", test_memory },
+		{ "fortran", test_fortran },	   { "waited", test_waited },
 	};
 	double start = MPI_Wtime();
 	int index = 0;

@@ -27,8 +27,18 @@ void test_misuse(void);
 void test_fatal(void);
 void test_progress(void);
 void test_window_threads(void);
+void test_tolerance(void);
+void test_locks(void);
+void test_lazy_locks(void);
+void test_queries(void);
+void test_shapes(void);
+void test_memory(void);
+void test_fortran(void);
+void test_waited(void);
 
 int world_rank(void);
+/* Collective. */
+int ranks_on_host(void);
 bool is_left_out(const char *name);
 
 /* Collective: false if the case is left out, and otherwise puts its name in the log. */

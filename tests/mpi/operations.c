@@ -9,6 +9,10 @@
 #include "random_type.h"
 #include "window.h"
 
+#ifdef OPEN_MPI
+#include <mpi-ext.h>
+#endif
+
 #define COUNT 9
 #define SLOT 512 /* bytes */
 #define FILLER 0xa5
@@ -67,7 +71,24 @@ SCALAR(f128, _Float128) TWO(f128x2, _Float128, _Float128)
 #endif
 #if defined(MPI_REAL2) && defined(MPI_COMPLEX4) && defined(__FLT16_MANT_DIG__)
 #define HAS_HALVES
-SCALAR(f16, _Float16) TWO(f16x2, _Float16, _Float16)
+TWO(f16x2, _Float16, _Float16)
+#endif
+#if defined(HAS_HALVES) || (defined(MPIX_C_FLOAT16) && defined(__FLT16_MANT_DIG__))
+SCALAR(f16, _Float16)
+#endif
+#ifdef MPIX_BFLOAT16
+/* The upper half of a float. */
+static void store_bf16(void *at, number value)
+{
+	memcpy(at, (char *)&(float){ (float)value } + 2, 2);
+}
+static number load_bf16(const void *at)
+{
+	float value = 0;
+
+	memcpy((char *)&value + 2, at, 2);
+	return value;
+}
 #endif
 #ifdef MPI_INTEGER16
 SCALAR(i128, __int128_t)
@@ -104,6 +125,12 @@ static const struct type types[] = {
 #endif
 #ifdef HAS_HALVES
 	T(REAL2, REAL, f16), T(COMPLEX4, COMPLEX, f16x2),
+#endif
+#if defined(MPIX_C_FLOAT16) && defined(__FLT16_MANT_DIG__)
+	{ "C_FLOAT16", MPIX_C_FLOAT16, REAL, store_f16, load_f16 },
+#endif
+#ifdef MPIX_BFLOAT16
+	{ "BFLOAT16", MPIX_BFLOAT16, REAL, store_bf16, load_bf16 },
 #endif
 #ifdef MPI_INTEGER16
 	T(INTEGER16, SIGNED, i128),

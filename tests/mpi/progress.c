@@ -46,7 +46,7 @@ static void accumulate_without_flush(const char *flavour, bool lock_all)
 
 enum wait {
 	IN_FENCE,
-	IN_UNLOCK,
+	IN_LOCK,
 	IN_FLUSHES,
 	IN_REQUESTS,
 	WAITS
@@ -60,7 +60,7 @@ static void wait_for_partner(enum wait wait, int partner)
 		MPI_Win_fence(MPI_MODE_NOSUCCEED, w.win);
 		return;
 	}
-	MPI_Win_lock(MPI_LOCK_SHARED, wait == IN_UNLOCK ? partner : w.rank, 0, w.win);
+	MPI_Win_lock(MPI_LOCK_SHARED, wait == IN_LOCK ? partner : w.rank, 0, w.win);
 	while (wait == IN_FLUSHES && !seen) {
 		MPI_Fetch_and_op(NULL, &seen, MPI_INT64_T, w.rank, 0, MPI_NO_OP, w.win);
 		MPI_Win_flush(w.rank, w.win);
@@ -73,7 +73,7 @@ static void wait_for_partner(enum wait wait, int partner)
 				    MPI_INT64_T, MPI_NO_OP, w.win, &request);
 		MPI_Wait(&request, MPI_STATUS_IGNORE);
 	}
-	MPI_Win_unlock(wait == IN_UNLOCK ? partner : w.rank, w.win);
+	MPI_Win_unlock(wait == IN_LOCK ? partner : w.rank, w.win);
 }
 
 static void release_partner(enum wait wait, int partner)
@@ -82,7 +82,7 @@ static void release_partner(enum wait wait, int partner)
 
 	if (wait == IN_FENCE) {
 		MPI_Win_fence(MPI_MODE_NOSUCCEED, w.win);
-	} else if (wait == IN_UNLOCK) {
+	} else if (wait == IN_LOCK) {
 		MPI_Win_unlock(w.rank, w.win);
 	} else {
 		MPI_Win_lock(MPI_LOCK_SHARED, partner, 0, w.win);
@@ -101,7 +101,7 @@ static void messages_move(enum wait wait)
 	char name[32];
 
 	snprintf(name, sizeof(name), "receiving.%d", wait);
-	if (sends && wait == IN_UNLOCK)
+	if (sends && wait == IN_LOCK)
 		MPI_Win_lock(MPI_LOCK_EXCLUSIVE, w.rank, 0, w.win);
 	MPI_Barrier(MPI_COMM_WORLD);
 	if (sends) {

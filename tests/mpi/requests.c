@@ -165,33 +165,60 @@ static void many_requests(int target)
 		expect("ticket", i, tickets[i], tickets[0] + i);
 }
 
-/* Rank 0 holds its own lock until the others have found their requests unfinished. */
+/* Rank 0 posts only when the others have found their requests unfinished. */
 static void request_does_not_wait(void)
 {
+	MPI_Group world, group;
 	MPI_Request request;
 	int64_t word = 0;
 	int done;
 
+	MPI_Comm_group(MPI_COMM_WORLD, &world);
 	if (!w.rank) {
-		MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, w.win);
-		signal_file("held", 0);
+		MPI_Group_excl(world, 1, &w.rank, &group);
 		for (int rank = 1; rank < RANKS; rank++)
 			await_file("requested", rank);
 		w.words[0] = 77;
-		MPI_Win_unlock(0, w.win);
-		return;
+		MPI_Win_post(group, 0, w.win);
+		MPI_Win_wait(w.win);
+	} else {
+		MPI_Group_incl(world, 1, &(int){ 0 }, &group);
+		MPI_Win_start(group, 0, w.win);
+		MPI_Rget(&word, 1, MPI_INT64_T, 0, 0, 1, MPI_INT64_T, w.win, &request);
+		MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+		expect("the request's flag", 0, done, false);
+		signal_file("requested", w.rank);
+		by_wait(1, &request);
+		expect("word", 0, word, 77);
+		MPI_Rget(&word, 1, MPI_INT64_T, MPI_PROC_NULL, 0, 1, MPI_INT64_T, w.win, &request);
+		by_wait(1, &request);
+		MPI_Win_complete(w.win);
 	}
-	await_file("held", 0);
-	MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w.win);
-	MPI_Rget(&word, 1, MPI_INT64_T, 0, window_disp(&w, 0, 0), 1, MPI_INT64_T, w.win, &request);
-	MPI_Test(&request, &done, MPI_STATUS_IGNORE);
-	expect("the request's flag", 0, done, false);
-	signal_file("requested", w.rank);
-	by_wait(1, &request);
-	expect("word", 0, word, 77);
-	MPI_Rget(&word, 1, MPI_INT64_T, MPI_PROC_NULL, 0, 1, MPI_INT64_T, w.win, &request);
-	by_wait(1, &request);
-	MPI_Win_unlock(0, w.win);
+	MPI_Group_free(&group);
+	MPI_Group_free(&world);
+}
+
+/* The odd ranks lock once and wait once, for a profiler to count, while the even are outside MPI.
+ */
+void test_waited(void)
+{
+	int partner = world_rank() ^ 1;
+	MPI_Request request;
+	int64_t word = 0;
+
+	window_open(&w, "create", 1, MPI_INFO_NULL);
+	w.words[0] = 40 + w.rank;
+	if (w.rank % 2) {
+		await_file("waited", partner);
+		MPI_Win_lock(MPI_LOCK_SHARED, partner, 0, w.win);
+		MPI_Rget(&word, 1, MPI_INT64_T, partner, 0, 1, MPI_INT64_T, w.win, &request);
+		by_wait(1, &request);
+		expect("the word of rank", partner, word, 40 + partner);
+		MPI_Win_unlock(partner, w.win);
+	}
+	signal_file("waited", w.rank);
+	await_file("waited", partner);
+	window_close(&w);
 }
 
 #if MPI_VERSION >= 4

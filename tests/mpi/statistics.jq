@@ -8,6 +8,9 @@ def total(field; link; kind):
 def uses($link; $kind):
 	select(total(.count; $link; $kind) == 0) | "no \($kind) went by \($link)";
 
+def counts($link; $kind; $count):
+	total(.count; $link; $kind) | select(. != $count) | "\(.) of \($kind) went by \($link), not \($count)";
+
 def moves($link; $kind; $bytes):
 	select(total(.bytes; $link; $kind) < $bytes) | "the data of a \($kind) did not go by \($link)";
 
@@ -49,16 +52,16 @@ def without_messages:
 def takes_locks:
 	select(all(.locks.direct + .locks.queued == 0)) | "no lock went through libptrma-mpi";
 
+def bundles:
+	select(all(.locks.bundled_operations == 0)) | "no operation shared a lock's frame";
+
 def library_carries($link; $program):
 	takes_locks, moves($link; "read", "atomic"; 150000), uses($link; "fetch_atomic"),
 	(select($program == "library")
 	 | moves_data($link), uses($link; "compare_atomic"),
-	   if $link == "tcp" then
-		select(all(.locks.bundled_operations == 0)) | "no operation shared a lock's frame"
-	   else
-		(select(all(.[].operations[]; .path != "mapped")) | "no window was mapped"),
-		(select(all(.locks.direct == 0)) | "no lock was taken directly")
-	   end);
+	   (select($link == "shm")
+	    | (select(all(.[].operations[]; .path != "mapped")) | "no window was mapped"),
+	      (select(all(.locks.direct == 0)) | "no lock was taken directly")));
 
 # Each process made so many gets of this size, served as many, and sent little else.
 def shares_frames($count; $bytes):
@@ -92,7 +95,7 @@ def job($hosts; $program; $flavour; $messages; $windows):
 			carries_windows($link; $hosts; $program; $flavour; $windows)
 		end;
 
-	is_sound(4; if $program == "library" then 3 else 0 end),
+	is_sound(4; if $program == "library" then 14 else 0 end),
 	if $hosts == "twohosts" then
 		("na", "nb") as $host | map(select(.host == $host))
 		| carries("shm", "tcp") | "\($host): \(.)"

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/* What the synchronization calls share. Those that return an int return an error class. */
+#ifndef PTRMA_MPI_SYNC_H
+#define PTRMA_MPI_SYNC_H
+
+#include "error.h"
+#include "request.h"
+
+/* NOSTORE and NOPUT save nothing where windows have one copy. */
+static inline uint64_t sync_flags(int assertions)
+{
+	return (assertions & MPI_MODE_NOCHECK ? FI_PTRMA_NOCHECK : 0) |
+	       (assertions & MPI_MODE_NOPRECEDE ? FI_PTRMA_NOPRECEDE : 0) |
+	       (assertions & MPI_MODE_NOSUCCEED ? FI_PTRMA_NOSUCCEED : 0);
+}
+
+static inline int sync_raise_assertion(const struct window *window, const char *call,
+				       int assertions)
+{
+	return error_raise(window, call, MPI_ERR_ASSERT,
+			   "the call does not take the assertions %#x", assertions);
+}
+
+static inline int sync_refuse(const struct window *window, const char *call, const char *reason)
+{
+	return error_raise(window, call, MPI_ERR_RMA_SYNC, "%s", reason);
+}
+
+/* `code` is the provider's. */
+static inline int sync_conclude(struct window *window, const char *call, int code)
+{
+	window_count_call(window);
+	return code ? error_raise_code(window, call, code) : MPI_SUCCESS;
+}
+
+/* For a call that completes operations. */
+static inline int sync_conclude_operations(struct window *window, const char *call, int code)
+{
+	return sync_conclude(window, call, request_add_lost_error(window, code));
+}
+
+#endif

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: MIT
+/* Windows in MPI sessions, one after another and side by side, with no MPI_Init(). */
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#ifdef MPI_SESSION_NULL
+struct session {
+	MPI_Session handle;
+	MPI_Comm comm;
+	MPI_Win win;
+	int *words;
+};
+
+static void begin(struct session *session, const char *tag)
+{
+	MPI_Group group;
+
+	MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session->handle);
+	MPI_Group_from_session_pset(session->handle, "mpi://WORLD", &group);
+	MPI_Comm_create_from_group(group, tag, MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session->comm);
+	MPI_Group_free(&group);
+	MPI_Win_allocate(8 * sizeof(int), sizeof(int), MPI_INFO_NULL, session->comm,
+			 &session->words, &session->win);
+}
+
+/* Each session's datatype has another stride, and may get the handle of the one before. */
+static void put_and_end(struct session *session, int stride)
+{
+	const int data[2] = { 5, 6 };
+	MPI_Datatype apart;
+	int rank, count;
+
+	MPI_Comm_rank(session->comm, &rank);
+	MPI_Comm_size(session->comm, &count);
+	MPI_Type_vector(2, 1, stride, MPI_INT, &apart);
+	MPI_Type_commit(&apart);
+	MPI_Win_fence(0, session->win);
+	MPI_Put(data, 2, MPI_INT, (rank + 1) % count, 0, 1, apart, session->win);
+	MPI_Win_fence(0, session->win);
+	if (session->words[0] != 5 || session->words[stride] != 6) {
+		fprintf(stderr, "rank %d: the put with stride %d went wrong\n", rank, stride);
+		exit(EXIT_FAILURE);
+	}
+	MPI_Type_free(&apart);
+	MPI_Win_free(&session->win);
+	MPI_Comm_free(&session->comm);
+	MPI_Session_finalize(&session->handle);
+}
+
+int main(void)
+{
+	struct session first, second, third;
+
+	begin(&first, "first");
+	put_and_end(&first, 2);
+	begin(&first, "again");
+	begin(&second, "second");
+	put_and_end(&first, 3);
+	begin(&third, "third");
+	put_and_end(&third, 4);
+	put_and_end(&second, 5);
+	return 0;
+}
+#else
+int main(void)
+{
+	fprintf(stderr, "this MPI has no sessions\n");
+	return EXIT_FAILURE;
+}
+#endif
