@@ -133,9 +133,11 @@ static int acquire_memory(struct ptrma_win *win, const struct fi_ptrma_win_attr 
 	}
 	if (ret)
 		return ret;
-	own = ptrma_unhook(&mr->fid);
-	win->mr = own ? container_of(own, struct ptrma_mr, mr.fid) : NULL;
-	if (!win->mr || win->mr->domain != domain)
+	own = win->owns_mr ? &mr->fid : ptrma_unhook(&mr->fid);
+	if (!own && attr->mr)
+		return PTRMA_FAIL(FI_EDOMAIN, EP_CTRL, "the region belongs to another provider");
+	win->mr = container_of(own, struct ptrma_mr, mr.fid);
+	if (win->mr->domain != domain)
 		return PTRMA_FAIL(FI_EDOMAIN, EP_CTRL, "the region belongs to another domain");
 	win->base = (void *)win->mr->region.base;
 	return 0;
