@@ -63,6 +63,59 @@ static void refusal_comes_as_an_error_entry(void)
 	team_close();
 }
 
+/* Returns when the refusal is in the CQ, and leaves it there. */
+static void be_refused(enum verb verb)
+{
+	assert_ok(call(0, verb, target, SHARED | TRY | ASYNC));
+	assert_returns(fi_cq_sread(me.node->tx_cq, &(struct fi_cq_err_entry){ 0 }, 1, NULL, -1),
+		       -FI_EAVAIL);
+}
+
+static void operations_of_a_refused_lock_fail(void)
+{
+	team_open(3, NULL);
+	hold(1, EXCLUSIVE);
+	for (enum verb verb = LOCK; verb <= LOCK_ALL; verb += LOCK_ALL) {
+		be_refused(verb);
+		put_word(target, 0, 1);
+		assert_returns(call(0, FLUSH_LOCAL, target, 0), -FI_EBUSY);
+		assert_returns(outcome_with_failures(0, verb, 1, FI_EBUSY), -FI_EBUSY);
+		put_word(target, 0, 2);
+		assert_put_failed(0, FI_EBUSY);
+		assert_returns(call(0, FLUSH, target, 0), -FI_EBUSY);
+		assert_returns(call(0, FLUSH_ALL, 0, 0), -FI_EBUSY);
+		assert_returns(call(0, verb == LOCK ? UNLOCK : UNLOCK_ALL, target, 0), -FI_EBUSY);
+		assert_int_equal(read_word(target, 0), 0);
+	}
+	release(1);
+	team_close();
+}
+
+static void a_refused_lock_needs_no_unlock(void)
+{
+	team_open(3, NULL);
+	hold(1, EXCLUSIVE);
+	for (enum verb verb = LOCK; verb <= LOCK_ALL; verb += LOCK_ALL) {
+		be_refused(verb);
+		assert_returns(outcome(0, verb), -FI_EBUSY);
+		assert_returns(call(0, FLUSH, target, 0), -FI_EOPBADSTATE);
+		assert_int_equal(read_word(target, 0), 0);
+
+		/* The entry of an earlier attempt does not end the epoch that has replaced it. */
+		be_refused(verb);
+		put_word(target, 0, 1);
+		assert_ok(call(0, LOCK, target, SHARED | NOCHECK));
+		assert_returns(outcome_with_failures(0, verb, 1, FI_EBUSY), -FI_EBUSY);
+		assert_int_equal(read_word(target, 0), 0);
+		release(0);
+	}
+	be_refused(LOCK_ALL);
+	assert_ok(call(0, CLOSE, 0, 0));
+	assert_returns(outcome(0, LOCK_ALL), -FI_EBUSY);
+	release(1);
+	team_close();
+}
+
 static void whole_epoch_needs_no_wait(void)
 {
 	team_open(3, NULL);
@@ -387,6 +440,8 @@ int main(int argc, char **argv)
 	static const struct link_test tests[] = {
 		OVER(SINGLE, every_call_writes_one_entry),
 		OVER(SINGLE, refusal_comes_as_an_error_entry),
+		OVER(SINGLE, operations_of_a_refused_lock_fail),
+		OVER(REMOTE, a_refused_lock_needs_no_unlock),
 		OVER(SINGLE, whole_epoch_needs_no_wait),
 		OVER(MAPPED | NETWORK, full_cq_refuses_the_call),
 		OVER(SELF, async_needs_a_cq),

@@ -277,6 +277,26 @@ static void a_late_signal_does_not_count_for_the_next_fence(void **state)
 	sim_end();
 }
 
+static void lost_operations_fail_the_fence_at_their_target_too(void **state)
+{
+	static const enum ptrma_status fates[] = { PTRMA_PEER_GONE, PTRMA_BAD_RANGE, PTRMA_OK };
+
+	begin(2);
+	CALL(fence, at(0), 0);
+	assert_ok(CALL(fence, at(1), 0));
+	for (size_t i = 0; i < sizeof(fates) / sizeof(*fates); i++) {
+		struct ptrma_epoch *epoch;
+		struct sim_call *fence;
+
+		assert_int_equal(ptrma_sync_epoch_for(at(0), 1, &epoch), 0);
+		ptrma_sync_op_done(epoch, ptrma_sync_op_posted(epoch, false), false, fates[i]);
+		fence = CALL(fence, at(0), 0);
+		assert_outcome(CALL(fence, at(1), 0), i ? PTRMA_OK : PTRMA_PEER_GONE);
+		assert_outcome(fence, fates[i]);
+	}
+	sim_end();
+}
+
 static void a_fence_that_was_given_up_must_be_resumed(void **state)
 {
 	begin(2);
@@ -505,6 +525,7 @@ int main(void)
 		cmocka_unit_test(a_fence_signal_from_the_wrong_place_is_refused),
 		cmocka_unit_test(failing_fences_may_run_far_ahead),
 		cmocka_unit_test(a_late_signal_does_not_count_for_the_next_fence),
+		cmocka_unit_test(lost_operations_fail_the_fence_at_their_target_too),
 		cmocka_unit_test(a_fence_that_was_given_up_must_be_resumed),
 		cmocka_unit_test(closing_in_a_fence_fails_it_for_the_others),
 		cmocka_unit_test(each_start_uses_one_post),

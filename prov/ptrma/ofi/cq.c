@@ -192,6 +192,15 @@ static void fill_error(struct ptrma_cq *cq, struct fi_cq_err_entry *error,
 		memcpy((char *)error + SRC_ADDR_OFFSET, &completion->source, sizeof(fi_addr_t));
 }
 
+static void tell_listener(struct ptrma_completion *completion)
+{
+	if (!(completion->entry.flags & FI_PTRMA_SYNC_EVENT) || !completion->listener)
+		return;
+	completion->listener->read(completion->listener);
+	free(completion->listener);
+	completion->listener = NULL;
+}
+
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *error, uint64_t flags)
 {
 	struct ptrma_cq *cq = ptrma_cq_of(&fid->fid);
@@ -199,6 +208,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *error, uin
 
 	ptrma_domain_lock(cq->domain);
 	if (cq->count && cq->ring[cq->head].status) {
+		tell_listener(&cq->ring[cq->head]);
 		fill_error(cq, error, &cq->ring[cq->head]);
 		drop_first(cq);
 		after_reading(cq);

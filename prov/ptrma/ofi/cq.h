@@ -6,12 +6,21 @@
 #include "ofi/domain.h"
 #include "ofi/waitset.h"
 
+/* Told, under the domain's lock, when the application reads the error entry that has it. */
+struct ptrma_cq_listener {
+	void (*read)(struct ptrma_cq_listener *listener);
+};
+
 struct ptrma_completion {
 	struct fi_cq_tagged_entry entry; /* every other format is the start of this one */
 	enum ptrma_status status;
 	fi_addr_t source;
 	size_t overflow;
-	struct ptrma_name *stranger; /* for FI_SOURCE_ERR; the entry owns it */
+	/* From malloc(), and owned by the entry. */
+	union {
+		struct ptrma_name *stranger;	    /* for FI_SOURCE_ERR */
+		struct ptrma_cq_listener *listener; /* with FI_PTRMA_SYNC_EVENT */
+	};
 };
 
 struct ptrma_cq {

@@ -63,6 +63,7 @@ struct request {
 };
 
 struct pending {
+	struct ptrma_cq_listener listener; /* first, since the CQ frees it */
 	struct ptrma_sync_wait wait;
 	struct ptrma_win *win;
 	enum verb verb;
@@ -70,6 +71,9 @@ struct pending {
 	/* Only if it is asynchronous. */
 	struct ptrma_list node;
 	void *context;
+	/* The window may be closed before the entry is read. */
+	struct ptrma_windows *windows;
+	uint64_t key;
 };
 
 int ptrma_win_find_ranks(const struct ptrma_win *win, const fi_addr_t *addrs, size_t count,
@@ -209,20 +213,33 @@ int ptrma_win_flush_all(struct ptrma_win *win)
 	return call_blocking(win, &(struct request){ .verb = FLUSH_ALL, .ranks = &no_rank });
 }
 
+static void on_failure_read(struct ptrma_cq_listener *listener)
+{
+	struct pending *pending = container_of(listener, struct pending, listener);
+	struct ptrma_window *window = ptrma_window_find(pending->windows, pending->key);
+
+	if (window)
+		ptrma_sync_failure_read(&window->sync, &pending->wait);
+}
+
 static void write_entry(struct ptrma_sync_wait *wait)
 {
 	struct pending *pending = container_of(wait, struct pending, wait);
 	struct ptrma_cq *cq = pending->win->ep->tx.cq;
+	bool failed_lock = wait->status && (pending->verb == LOCK || pending->verb == LOCK_ALL);
 
 	if (verbs[pending->verb].completes)
 		ptrma_fence();
 	log_failure(pending);
 	cq->reserved--;
-	*ptrma_cq_add(cq) = (struct ptrma_completion){
-		.entry = { pending->context, .flags = FI_PTRMA_SYNC_EVENT }, .status = wait->status
-	};
+	*ptrma_cq_add(cq) =
+		(struct ptrma_completion){ .entry = { pending->context,
+						      .flags = FI_PTRMA_SYNC_EVENT },
+					   .status = wait->status,
+					   .listener = failed_lock ? &pending->listener : NULL };
 	ptrma_list_remove(&pending->node);
-	free(pending);
+	if (!failed_lock)
+		free(pending);
 }
 
 static int call_async(struct ptrma_win *win, const struct request *request)
@@ -238,10 +255,13 @@ static int call_async(struct ptrma_win *win, const struct request *request)
 	pending = malloc(sizeof(*pending));
 	if (!pending)
 		return PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for an asynchronous call");
-	*pending = (struct pending){ .wait.done = write_entry,
+	*pending = (struct pending){ .listener.read = on_failure_read,
+				     .wait.done = write_entry,
 				     .win = win,
 				     .verb = request->verb,
-				     .context = request->context };
+				     .context = request->context,
+				     .windows = win->window->windows,
+				     .key = win->window->key };
 	cq->reserved++;
 	ptrma_list_append(&win->ep->async_calls, &pending->node);
 	ret = submit(&win->window->sync, request, &pending->wait);

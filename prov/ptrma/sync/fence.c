@@ -47,8 +47,7 @@ static void begin(struct ptrma_sync *sync, uint64_t flags)
 	fence->number += fence->running;
 	fence->round = 0;
 	fence->failure = fence->drain.status = PTRMA_OK;
-	if (!ptrma_sync_binding_mode(sync))
-		ptrma_sync_switch(sync, PTRMA_MODE_NONE, NULL);
+	ptrma_sync_drop_failed(sync);
 	ptrma_sync_close_implicit(sync, &fence->drain);
 	if (sync->relaxed)
 		drain_open_epochs(sync);
@@ -228,6 +227,8 @@ void ptrma_fence_advance(struct ptrma_sync *sync)
 
 	if (fence->drain.remaining || fence->ops)
 		return;
+	ptrma_status_merge(&fence->failure, fence->lost_ops);
+	fence->lost_ops = PTRMA_OK;
 	for (; is_round(sync, fence->round); fence->round++) {
 		if (!play_round(sync))
 			return;

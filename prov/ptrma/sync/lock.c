@@ -21,14 +21,14 @@ static int check_lock(struct ptrma_sync *sync, uint32_t rank)
 {
 	const struct ptrma_member *member = ptrma_member_find(sync, rank);
 
-	if (sync->mode == PTRMA_MODE_LOCK_ALL)
+	if (sync->mode == PTRMA_MODE_LOCK_ALL && !sync->all.refused)
 		return PTRMA_MISUSE("lock within lock_all");
 	if (sync->mode != PTRMA_MODE_LOCKS && !sync->relaxed &&
 	    (ptrma_sync_binding_mode(sync) || ptrma_fence_forbids_epochs(sync)))
 		return PTRMA_MISUSE("lock within an active epoch");
 	if (sync->exposure.open && rank == sync->rank && !sync->relaxed)
 		return PTRMA_MISUSE("lock on oneself within an active epoch: the window is posted");
-	if (!member || !member->epoch || member->epoch->reported)
+	if (!member || !member->epoch || member->epoch->reported || sync->all.refused)
 		return 0;
 	if (member->epoch->kind == PTRMA_EPOCH_START)
 		return PTRMA_MISUSE("lock on member %u, which is in the group of start", rank);
@@ -48,6 +48,8 @@ int ptrma_sync_lock(struct ptrma_sync *sync, uint32_t rank, uint64_t flags, uint
 	member = ptrma_member_get(sync, rank);
 	if (!member || ptrma_epochs_reserve(sync, 1))
 		return -FI_ENOMEM;
+	if (sync->all.refused)
+		ptrma_sync_drop_failed(sync);
 	if (member->epoch)
 		ptrma_epoch_close(member->epoch, NULL);
 	if (sync->mode != PTRMA_MODE_START)
@@ -58,6 +60,7 @@ int ptrma_sync_lock(struct ptrma_sync *sync, uint32_t rank, uint64_t flags, uint
 	epoch->urgent = needs_grant;
 	if (ptrma_epoch_begin_at_once(epoch))
 		return done_at_once(wait, PTRMA_OK);
+	epoch->ended_by = flags & FI_PTRMA_ASYNC ? wait : NULL;
 	if (epoch->kind == PTRMA_EPOCH_LOCK)
 		ptrma_turn_join(&epoch->turn, sync, epoch, thread);
 	ptrma_wait_add(sync, wait, needs_grant ? PTRMA_GOAL_GRANT : PTRMA_GOAL_NONE,
@@ -146,6 +149,8 @@ int ptrma_sync_flush_all(struct ptrma_sync *sync, bool local, struct ptrma_sync_
 		return PTRMA_MISUSE("flush without a lock on any member");
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_FLUSH, NULL);
 	wait->local = local;
+	if (sync->all.refused)
+		wait->status = sync->all.failure;
 	ptrma_list_for_each (&sync->open, epoch, node)
 		include(wait, epoch);
 	if (sync->relaxed)

@@ -25,9 +25,11 @@ int ptrma_sync_lock_all(struct ptrma_sync *sync, uint64_t flags, uintptr_t threa
 	ptrma_sync_switch(sync, PTRMA_MODE_LOCK_ALL, NULL);
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_LOCK_ALL, NULL);
 	if (shares) {
-		*all = (struct ptrma_lock_all){
-			.pending = true, .flags = flags, .shares = shares, .wait = wait
-		};
+		*all = (struct ptrma_lock_all){ .pending = true,
+						.flags = flags,
+						.shares = shares,
+						.wait = wait,
+						.ended_by = wait };
 		ptrma_turn_join(&all->turn, sync, NULL, thread);
 	}
 	ptrma_agenda_run(sync->agenda);
@@ -62,7 +64,7 @@ static void forget_shares(struct ptrma_sync *sync)
 	sync->all.shares = NULL;
 }
 
-void ptrma_lock_all_fail(struct ptrma_sync *sync, enum ptrma_status status)
+static void fail(struct ptrma_sync *sync, enum ptrma_status status)
 {
 	struct ptrma_epoch *epoch;
 
@@ -71,8 +73,13 @@ void ptrma_lock_all_fail(struct ptrma_sync *sync, enum ptrma_status status)
 	forget_shares(sync);
 	ptrma_list_for_each (&sync->open, epoch, node)
 		epoch->failure = status == PTRMA_TIMED_OUT ? PTRMA_CANCELED : status;
-	ptrma_sync_switch(sync, PTRMA_MODE_NONE, NULL);
 	conclude(sync);
+}
+
+void ptrma_lock_all_withdraw(struct ptrma_sync *sync, enum ptrma_status status)
+{
+	fail(sync, status);
+	ptrma_sync_switch(sync, PTRMA_MODE_NONE, NULL);
 }
 
 static bool request(struct ptrma_sync *sync, uint32_t from, uint32_t to, uint64_t flags)
@@ -120,8 +127,12 @@ void ptrma_lock_all_advance(struct ptrma_sync *sync)
 
 	if (!all->failure && !all->undecided && ptrma_turn_has_come(&all->turn))
 		all->failure = next_step(sync);
-	if (all->failure)
-		ptrma_lock_all_fail(sync, all->failure);
+	if (all->failure && (all->flags & FI_PTRMA_ASYNC)) {
+		fail(sync, all->failure);
+		all->refused = true;
+	} else if (all->failure) {
+		ptrma_lock_all_withdraw(sync, all->failure);
+	}
 }
 
 int ptrma_sync_unlock_all(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
@@ -131,6 +142,8 @@ int ptrma_sync_unlock_all(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
 	if (sync->all.pending)
 		return PTRMA_MISUSE("unlock_all before lock_all has completed");
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_CLOSE, NULL);
+	if (sync->all.refused)
+		wait->status = sync->all.failure;
 	for (uint32_t rank = 0; sync->all.shares && rank < sync->count; rank++) {
 		struct ptrma_epoch *share = sync->all.shares[rank];
 

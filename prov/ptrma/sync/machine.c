@@ -102,7 +102,8 @@ enum ptrma_mode ptrma_sync_binding_mode(struct ptrma_sync *sync)
 {
 	struct ptrma_epoch *epoch;
 
-	if (sync->mode == PTRMA_MODE_FENCE && ptrma_list_empty(&sync->implicit))
+	if (sync->all.refused ||
+	    (sync->mode == PTRMA_MODE_FENCE && ptrma_list_empty(&sync->implicit)))
 		return PTRMA_MODE_NONE;
 	if (sync->mode != PTRMA_MODE_LOCKS)
 		return sync->mode;
@@ -121,6 +122,32 @@ void ptrma_sync_switch(struct ptrma_sync *sync, enum ptrma_mode mode, struct ptr
 		ptrma_epoch_close(epoch, epoch->reported ? NULL : wait);
 	}
 	sync->mode = mode;
+	sync->all.refused = false;
+}
+
+void ptrma_sync_drop_failed(struct ptrma_sync *sync)
+{
+	struct ptrma_epoch *epoch;
+
+	if (sync->all.refused)
+		ptrma_sync_switch(sync, PTRMA_MODE_NONE, NULL);
+	ptrma_list_for_each (&sync->open, epoch, node) {
+		if (epoch->reported)
+			ptrma_epoch_close(epoch, NULL);
+	}
+}
+
+void ptrma_sync_failure_read(struct ptrma_sync *sync, const struct ptrma_sync_wait *wait)
+{
+	struct ptrma_epoch *epoch;
+
+	if (sync->all.refused && sync->all.ended_by == wait)
+		ptrma_sync_switch(sync, PTRMA_MODE_NONE, NULL);
+	ptrma_list_for_each (&sync->open, epoch, node) {
+		if (epoch->reported && epoch->ended_by == wait)
+			ptrma_epoch_close(epoch, NULL);
+	}
+	ptrma_agenda_run(sync->agenda);
 }
 
 void ptrma_sync_close_implicit(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
@@ -182,7 +209,9 @@ int ptrma_sync_epoch_for(struct ptrma_sync *sync, uint32_t rank, struct ptrma_ep
 		return -FI_ENOMEM;
 	*epoch = ptrma_epoch_open(sync, member,
 				  under_lock_all ? PTRMA_EPOCH_FREE : PTRMA_EPOCH_IMPLICIT, 0);
-	if (sync->all.shares && !sync->all.pending)
+	if (sync->all.refused)
+		(*epoch)->failure = sync->all.failure;
+	else if (sync->all.shares && !sync->all.pending)
 		(*epoch)->failure = sync->all.shares[rank]->failure;
 	ptrma_agenda_run(sync->agenda);
 	return 0;

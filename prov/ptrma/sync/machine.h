@@ -95,6 +95,9 @@ struct ptrma_epoch {
 	struct ptrma_op_count ops;
 	size_t calls, watchers;
 	uint64_t closed_at; /* on the window's clock; 0 while open */
+	/* The asynchronous lock whose error entry, when it is read, ends this; only for comparing.
+	 */
+	const struct ptrma_sync_wait *ended_by;
 	struct ptrma_sync_wait *closer;
 	struct ptrma_epoch *then; /* the share to release after this */
 
@@ -202,7 +205,9 @@ struct ptrma_lock_all {
 	uint32_t held;		     /* so many from rank 0 on */
 	size_t undecided;
 	enum ptrma_status failure;
+	bool refused; /* it was asynchronous and has failed, but its epoch is still open */
 	struct ptrma_sync_wait *wait;
+	const struct ptrma_sync_wait *ended_by; /* as for an epoch */
 };
 
 #define PTRMA_FENCE_ROUNDS 32
@@ -224,6 +229,7 @@ struct ptrma_fence {
 	unsigned int round;
 	size_t calls;
 	enum ptrma_status failure;
+	enum ptrma_status lost_ops;   /* the next fence fails for all, as its promise is broken */
 	struct ptrma_sync_wait drain; /* for the implicit epochs */
 	size_t ops; /* of a relaxed window: those from before drain's ticket, in any epoch */
 	struct ptrma_fence_round rounds[PTRMA_FENCE_ROUNDS];
@@ -285,9 +291,21 @@ int ptrma_sync_start(struct ptrma_sync *sync, const uint32_t *group, size_t coun
 int ptrma_sync_complete(struct ptrma_sync *sync, struct ptrma_sync_wait *wait);
 /* With `test`, -FI_EAGAIN if it would have to wait. */
 int ptrma_sync_wait_for_origins(struct ptrma_sync *sync, bool test, struct ptrma_sync_wait *wait);
+/*
+ * The caller cannot know when an asynchronous lock or lock_all fails, so its epoch stays open and
+ * fails the operations. Now the caller knows: the epoch ends, unless it has had operations.
+ */
+void ptrma_sync_failure_read(struct ptrma_sync *sync, const struct ptrma_sync_wait *wait);
 /* Ends a wait early, with this status. */
 void ptrma_sync_give_up(struct ptrma_sync *sync, struct ptrma_sync_wait *wait,
 			enum ptrma_status status);
+
+/* Whether the fault lies with an operation, and not with its lock or its connection. */
+static inline bool ptrma_status_is_refusal(enum ptrma_status status)
+{
+	return status == PTRMA_BAD_KEY || status == PTRMA_BAD_RANGE || status == PTRMA_NO_RIGHT ||
+	       status == PTRMA_UNMAPPED || status == PTRMA_NO_CQ;
+}
 
 /* The epoch that an operation on `rank` would belong to; NULL if none. -FI_ENOMEM. */
 int ptrma_sync_epoch_for(struct ptrma_sync *sync, uint32_t rank, struct ptrma_epoch **epoch);

@@ -43,16 +43,9 @@ void ptrma_window_post(struct ptrma_epoch *epoch, struct ptrma_peer *peer, struc
 	}
 }
 
-/* Whether the fault lies with the operation, and not with its lock or its connection. */
-static bool is_refusal(enum ptrma_status status)
-{
-	return status == PTRMA_BAD_KEY || status == PTRMA_BAD_RANGE || status == PTRMA_NO_RIGHT ||
-	       status == PTRMA_UNMAPPED;
-}
-
 void ptrma_window_op_done(const struct ptrma_op *op)
 {
-	bool own = (op->flags & FI_PTRMA_OWN_ERROR) && is_refusal(op->status);
+	bool own = (op->flags & FI_PTRMA_OWN_ERROR) && ptrma_status_is_refusal(op->status);
 
 	ptrma_sync_op_done(op->epoch, op->ticket, borrows(op), own ? PTRMA_OK : op->status);
 }

@@ -58,6 +58,8 @@ struct ptrma_member *ptrma_member_get(struct ptrma_sync *sync, uint32_t rank);
 enum ptrma_mode ptrma_sync_binding_mode(struct ptrma_sync *sync);
 /* Closes the open epochs for `wait`, which may be NULL, and enters the mode. */
 void ptrma_sync_switch(struct ptrma_sync *sync, enum ptrma_mode mode, struct ptrma_sync_wait *wait);
+/* Closes the epochs of locks, or of a lock_all, whose failure has been reported. */
+void ptrma_sync_drop_failed(struct ptrma_sync *sync);
 void ptrma_sync_close_implicit(struct ptrma_sync *sync, struct ptrma_sync_wait *wait);
 void ptrma_epochs_touch(struct ptrma_list *epochs);
 
@@ -86,7 +88,7 @@ void ptrma_turn_leave(struct ptrma_turn *turn);
 
 /* lock_all.c */
 void ptrma_lock_all_advance(struct ptrma_sync *sync);
-void ptrma_lock_all_fail(struct ptrma_sync *sync, enum ptrma_status status);
+void ptrma_lock_all_withdraw(struct ptrma_sync *sync, enum ptrma_status status);
 
 /* fence.c */
 void ptrma_fence_advance(struct ptrma_sync *sync);

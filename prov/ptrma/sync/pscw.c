@@ -92,20 +92,17 @@ static int check_start(struct ptrma_sync *sync, const uint32_t *group, size_t co
 int ptrma_sync_start(struct ptrma_sync *sync, const uint32_t *group, size_t count, uint64_t flags,
 		     struct ptrma_sync_wait *wait)
 {
-	struct ptrma_epoch *epoch;
 	int ret = check_start(sync, group, count);
 
 	if (ret || (ret = ptrma_epochs_reserve(sync, count)))
 		return ret;
-	ptrma_list_for_each (&sync->open, epoch, node) {
-		if (epoch->reported)
-			ptrma_epoch_close(epoch, NULL);
-	}
+	ptrma_sync_drop_failed(sync);
 	sync->mode = PTRMA_MODE_START;
 	for (size_t i = 0; i < count; i++) {
 		struct ptrma_member *member = ptrma_member_find(sync, group[i]);
+		struct ptrma_epoch *epoch =
+			ptrma_epoch_open(sync, member, PTRMA_EPOCH_START, flags);
 
-		epoch = ptrma_epoch_open(sync, member, PTRMA_EPOCH_START, flags);
 		epoch->number = ++member->starts;
 		ptrma_list_append(&member->starting, &epoch->turn.node);
 	}

@@ -29,6 +29,10 @@ static void count_down(struct ptrma_op_count *ops, bool borrows)
 
 uint64_t ptrma_sync_op_posted(struct ptrma_epoch *epoch, bool borrows)
 {
+	/* A caller that posts without waiting for the grant may well go on after the failure. */
+	epoch->ended_by = NULL;
+	if (epoch->kind == PTRMA_EPOCH_FREE)
+		epoch->sync->all.ended_by = NULL;
 	count_up(&epoch->ops, borrows);
 	count_up(&epoch->member->ops, borrows);
 	count_up(&epoch->sync->ops, borrows);
@@ -56,6 +60,8 @@ void ptrma_sync_op_done(struct ptrma_epoch *epoch, uint64_t ticket, bool borrows
 	count_down(&epoch->member->ops, borrows);
 	count_down(&sync->ops, borrows);
 	ptrma_status_merge(&epoch->error, status);
+	if (status && epoch->kind == PTRMA_EPOCH_IMPLICIT && !ptrma_status_is_refusal(status))
+		sync->fence.lost_ops = status;
 	if (ticket < sync->fence.drain.ticket && !--sync->fence.ops)
 		ptrma_sync_touch(sync);
 	else if (!epoch->closed_at && ptrma_list_empty(&sync->waits))
@@ -120,7 +126,7 @@ static void report_all(struct ptrma_sync_wait *wait, struct ptrma_list *epochs)
 		report(wait, epoch);
 }
 
-/* A lock that fails, or is given up, leaves no epoch open. */
+/* A blocking lock that fails, and any that is given up, leaves no epoch open. */
 static void drop_lock(struct ptrma_epoch *epoch)
 {
 	if (!epoch->closed_at)
@@ -131,7 +137,12 @@ static void collect(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
 {
 	if (wait->goal == PTRMA_GOAL_GRANT && wait->epoch->failure) {
 		wait->status = wait->epoch->failure;
-		drop_lock(wait->epoch);
+		if (wait->epoch->flags & FI_PTRMA_ASYNC)
+			wait->epoch->reported = true;
+		else
+			drop_lock(wait->epoch);
+	} else if (wait->goal == PTRMA_GOAL_GRANT) {
+		wait->epoch->ended_by = NULL;
 	} else if (wait->goal == PTRMA_GOAL_FLUSH && wait->member) {
 		report(wait, wait->epoch);
 		report(wait, wait->member->implicit);
@@ -190,7 +201,7 @@ PTRMA_OUT_OF_LINE void ptrma_sync_give_up(struct ptrma_sync *sync, struct ptrma_
 		drop_lock(wait->epoch);
 		ptrma_epoch_touch(wait->epoch);
 	} else if (wait == sync->all.wait) {
-		ptrma_lock_all_fail(sync, status);
+		ptrma_lock_all_withdraw(sync, status);
 	} else if (wait->goal == PTRMA_GOAL_FENCE) {
 		sync->fence.awaited = false;
 		sync->fence.unclaimed = true;
