@@ -55,12 +55,22 @@ void ptrma_control_return_loan(struct ptrma_message *note, enum ptrma_path path)
 	queue(note->peer, note, PTRMA_FRAME_RETURN);
 }
 
+void ptrma_control_announce_closing(struct ptrma_peer *peer, uint64_t requests)
+{
+	struct ptrma_message *message = ptrma_message_new(0);
+
+	if (!message)
+		return;
+	message->id = requests;
+	queue(peer, message, PTRMA_FRAME_CLOSING);
+}
+
 /* For one that is no call. */
 static void dispose(struct ptrma_peer *peer, struct ptrma_message *message)
 {
 	if (message->type == PTRMA_FRAME_RETURN)
 		ptrma_port_discharge(peer->port);
-	else
+	else if (message->type == PTRMA_FRAME_ANSWER)
 		peer->control.unanswered--;
 	free(message);
 }

@@ -63,6 +63,9 @@ void ptrma_control_answer(const struct ptrma_message *call, struct ptrma_message
 /* `note` has the lender, the loan's handle as its id, and a status. */
 void ptrma_control_return_loan(struct ptrma_message *note, enum ptrma_path path);
 
+/* Lets so many requests with CQ data pass a full CQ. Without memory they wait as usual. */
+void ptrma_control_announce_closing(struct ptrma_peer *peer, uint64_t requests);
+
 /* For peer.c. */
 void ptrma_control_init(struct ptrma_control *control);
 void ptrma_control_receive(struct ptrma_peer *peer, const char *frame, size_t len);

@@ -112,16 +112,36 @@ static void abandon_links(struct ptrma_engine *engine)
 	}
 }
 
-/* exit() may have been called by a signal handler that interrupted us, so no wait is unbounded. */
+/* exit() may have been called by a signal handler that interrupted us, and so holds the lock. */
+static bool finish_ports(struct ptrma_engine *engine)
+{
+	if (!ptrma_lock_at_exit(&engine->lock, PTRMA_SECOND))
+		return false;
+	/* Each lets go of the lock, so the list can change. */
+	for (struct ptrma_port *port; (port = unfinished_port(engine));)
+		ptrma_port_finish(port);
+	ptrma_unlock(&engine->lock);
+	return true;
+}
+
 void ptrma_engines_abandon(void)
 {
-	for (struct ptrma_engine *engine; (engine = unlist_any());) {
+	struct ptrma_engine *engine;
+	struct ptrma_list finished;
+
+	/* All go on serving until all have finished, since one may be the target of another. */
+	ptrma_list_init(&finished);
+	while ((engine = unlist_any())) {
 		if (ptrma_engine_inherited(engine))
 			continue;
+		if (finish_ports(engine))
+			ptrma_list_append(&finished, &engine->node);
+		else
+			ptrma_progress_stop(engine, PTRMA_SECOND);
+	}
+	while (!ptrma_list_empty(&finished)) {
+		engine = ptrma_list_pop(&finished, struct ptrma_engine, node);
 		if (ptrma_lock_at_exit(&engine->lock, PTRMA_SECOND)) {
-			/* Each lets go of the lock, so the list can change. */
-			for (struct ptrma_port *port; (port = unfinished_port(engine));)
-				ptrma_port_finish(port);
 			abandon_links(engine);
 			ptrma_unlock(&engine->lock);
 		}

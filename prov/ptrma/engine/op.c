@@ -89,8 +89,11 @@ void ptrma_op_complete(struct ptrma_port *port, struct ptrma_op *op)
 	port->engine->outstanding--;
 	if (!op->pull)
 		--*(op->held ? &port->held_ops : &port->queued_ops);
-	if (op->flags & FI_INJECT)
+	if (op->flags & FI_INJECT) {
+		if (op->status)
+			ptrma_port_inject_failed(port, op);
 		ptrma_port_discharge(port);
+	}
 	if (ptrma_op_is_listed(op)) {
 		free(op->segments);
 		op->segments = op->own_segments;

@@ -368,6 +368,8 @@ static void on_frame(struct ptrma_conn *conn, const char *frame, size_t len)
 		ptrma_control_receive(peer, frame, len);
 	else if (type == PTRMA_FRAME_RETURN)
 		ptrma_loan_returned(peer, frame, len);
+	else if (type == PTRMA_FRAME_CLOSING)
+		ptrma_target_origin_closing(peer, frame, len);
 	else
 		ptrma_target_request(peer, frame, len);
 	note_awaited(peer);

@@ -50,6 +50,8 @@ struct ptrma_target {
 	bool crowded; /* as of its last message */
 	bool hurried; /* somebody waits for them */
 	struct ptrma_delayed unhurried;
+	uint64_t overfill; /* requests with CQ data that do not wait for room, as the origin is
+			      closing */
 };
 
 struct ptrma_peer {
@@ -183,6 +185,7 @@ void ptrma_loans_fail(struct ptrma_peer *peer, enum ptrma_status status);
 void ptrma_target_init(struct ptrma_target *target);
 void ptrma_target_send_acks(struct ptrma_peer *peer);
 void ptrma_target_request(struct ptrma_peer *peer, const char *frame, size_t len);
+void ptrma_target_origin_closing(struct ptrma_peer *peer, const char *frame, size_t len);
 void ptrma_target_bulk_received(struct ptrma_peer *peer);
 /* For each request that was applied. `len`: of its operation so far. */
 void ptrma_target_report(struct ptrma_peer *peer, const struct ptrma_request *request,

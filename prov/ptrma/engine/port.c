@@ -49,6 +49,7 @@ int ptrma_port_open(struct ptrma_port *port, struct ptrma_engine *engine,
 	port->station.accepted = ptrma_peer_accepted;
 	ptrma_list_init(&port->peers);
 	ptrma_list_init(&port->spare_ops);
+	ptrma_list_init(&port->closers);
 	ptrma_list_append(&engine->ports, &port->node);
 	ptrma_timer_init(&port->report, on_report);
 	plan_report(port);
@@ -83,28 +84,123 @@ static const struct ptrma_slot *unsent_replies(struct ptrma_port *port)
 	return NULL;
 }
 
-void ptrma_port_finish(struct ptrma_port *port)
+static bool is_inject_of(const struct ptrma_closer *closer, const struct ptrma_op *op)
+{
+	return (op->flags & FI_INJECT) && (!closer->owner || closer->owner == op->owner);
+}
+
+/* The peer's application may read its CQ only after our close, or be closing against us. */
+static void announce_closing(struct ptrma_peer *peer, const struct ptrma_closer *closer)
+{
+	uint64_t with_cq_data = 0, up_to_last_inject = 0;
+	struct ptrma_op *op;
+
+	ptrma_list_for_each (&peer->origin.ops, op, node) {
+		with_cq_data += (op->flags & FI_REMOTE_CQ_DATA) && !ptrma_kind_is_message(op->kind);
+		if (is_inject_of(closer, op))
+			up_to_last_inject = with_cq_data;
+	}
+	if (up_to_last_inject)
+		ptrma_control_announce_closing(peer, with_cq_data);
+}
+
+void ptrma_port_add_closer(struct ptrma_port *port, struct ptrma_closer *closer, const void *owner)
+{
+	struct ptrma_peer *peer;
+
+	*closer = (struct ptrma_closer){ .owner = owner };
+	ptrma_list_append(&port->closers, &closer->node);
+	ptrma_list_for_each (&port->peers, peer, node)
+		announce_closing(peer, closer);
+}
+
+PTRMA_OUT_OF_LINE void ptrma_port_inject_failed(struct ptrma_port *port, const struct ptrma_op *op)
+{
+	struct ptrma_closer *closer;
+
+	ptrma_list_for_each (&port->closers, closer, node) {
+		if (!closer->lost && is_inject_of(closer, op))
+			closer->lost = op->status;
+	}
+}
+
+/*
+ * Not those that wait for somebody's call, which may never come: for the grant or the post of their
+ * epoch, or with FI_FENCE for the receive of an earlier message.
+ */
+static bool awaits_only_peer(struct ptrma_peer *peer, const struct ptrma_closer *closer)
+{
+	struct ptrma_op *op;
+
+	if (!closer->owner && !ptrma_list_empty(&peer->control.unsent))
+		return true;
+	ptrma_list_for_each (&peer->origin.ops, op, node) {
+		if (op == peer->origin.unsent && (op->flags & FI_FENCE) && peer->loans)
+			break;
+		if (is_inject_of(closer, op))
+			return true;
+	}
+	return false;
+}
+
+bool ptrma_port_wait_to_close(struct ptrma_port *port, const struct ptrma_closer *closer,
+			      struct ptrma_wait *wait)
+{
+	struct ptrma_peer *peer;
+
+	if (ptrma_progress_wait(port->engine, wait))
+		return true;
+	ptrma_list_for_each (&port->peers, peer, node) {
+		if (!awaits_only_peer(peer, closer))
+			continue;
+		PTRMA_WARN(EP_CTRL, "closing waits for %s, which has yet to take our injects",
+			   ptrma_peer_describe(peer).text);
+		announce_closing(peer, closer);
+		ptrma_engine_settle(port->engine);
+		wait->deadline = ptrma_now() + port->engine->env.params.timeout;
+		return true;
+	}
+	return false;
+}
+
+static enum ptrma_status deliver_injects(struct ptrma_port *port)
+{
+	struct ptrma_wait wait = { .cond = &port->discharged,
+				   .deadline = ptrma_now() + port->engine->env.params.timeout };
+	struct ptrma_closer closer;
+
+	ptrma_port_add_closer(port, &closer, NULL);
+	/* Also sends the acks that were delayed to share a frame. */
+	ptrma_progress_poll(port->engine);
+	while (port->obligations && ptrma_port_wait_to_close(port, &closer, &wait))
+		;
+	ptrma_list_remove(&closer.node);
+	if (port->obligations && !closer.lost)
+		closer.lost = PTRMA_SILENT;
+	if (closer.lost)
+		PTRMA_WARN(EP_CTRL, "closing, and not every inject was delivered: %s",
+			   ptrma_status_text(closer.lost));
+	return closer.lost;
+}
+
+enum ptrma_status ptrma_port_finish(struct ptrma_port *port)
 {
 	struct ptrma_link_env *env = &port->engine->env;
-	struct ptrma_wait wait = { .cond = &port->discharged,
-				   .deadline = ptrma_now() + env->params.timeout };
 	const struct ptrma_slot *slot;
+	enum ptrma_status lost;
+	uint64_t deadline;
 
 	if (port->finished)
-		return;
+		return PTRMA_OK;
 	port->finished = true;
-	/* Sends the acks that were waiting for company. */
-	ptrma_progress_poll(port->engine);
-	while (port->obligations && ptrma_progress_wait(port->engine, &wait))
-		;
-	if (port->obligations)
-		PTRMA_WARN(EP_CTRL, "closing with %zu injects that no peer has acknowledged",
-			   port->obligations);
-	while ((slot = unsent_replies(port)) && !ptrma_pool_await(&env->pool, *slot, wait.deadline))
+	lost = deliver_injects(port);
+	deadline = ptrma_now() + env->params.timeout;
+	while ((slot = unsent_replies(port)) && !ptrma_pool_await(&env->pool, *slot, deadline))
 		;
 	ptrma_timer_stop(&env->loop, &port->report);
 	port->stats.final = true;
 	append_stats(port);
+	return lost;
 }
 
 void ptrma_port_close(struct ptrma_port *port)

@@ -28,8 +28,11 @@ struct ptrma_port_upcalls {
 	const struct ptrma_name *(*name_of)(struct ptrma_port *port, fi_addr_t addr);
 	/* NULL if there is no such receive context. */
 	struct ptrma_inbox *(*inbox_at)(struct ptrma_port *port, unsigned int context);
-	/* For CQ data: 0, -FI_ENOCQ, or -FI_EAGAIN with a promise to poll once there is room. */
-	int (*event_room)(struct ptrma_port *port, unsigned int context);
+	/*
+	 * For CQ data: 0, -FI_ENOCQ, or -FI_EAGAIN with a promise to poll once there is room. With
+	 * `overfill` the limit is far higher.
+	 */
+	int (*event_room)(struct ptrma_port *port, unsigned int context, bool overfill);
 	void (*served)(struct ptrma_port *port, const struct ptrma_event *event);
 	void (*region_written)(void *counter);
 };
@@ -57,6 +60,14 @@ struct ptrma_port {
 	/* Injects, and the returns of loans: the application believes them done. */
 	size_t obligations;
 	struct ptrma_cond discharged;
+	struct ptrma_list closers;
+};
+
+/* A close that is waiting for injects. */
+struct ptrma_closer {
+	struct ptrma_list node;
+	const void *owner;	/* of the operations that it is for; NULL: all */
+	enum ptrma_status lost; /* why the first of its injects failed */
 };
 
 int ptrma_port_open(struct ptrma_port *port, struct ptrma_engine *engine,
@@ -64,8 +75,20 @@ int ptrma_port_open(struct ptrma_port *port, struct ptrma_engine *engine,
 		    size_t op_limit);
 /* `counts_access`: every operation of a peer is to be reported by served(). */
 int ptrma_port_enable(struct ptrma_port *port, bool counts_access);
-/* Lets injects and replies leave, which may sleep without the lock, and writes the statistics. */
-void ptrma_port_finish(struct ptrma_port *port);
+/* The caller removes it from the list when it has waited. */
+void ptrma_port_add_closer(struct ptrma_port *port, struct ptrma_closer *closer, const void *owner);
+/*
+ * As ptrma_progress_wait(), but the deadline moves on for as long as the closer's injects wait only
+ * for a connected peer. One that is gone loses its connection, which fails them.
+ */
+bool ptrma_port_wait_to_close(struct ptrma_port *port, const struct ptrma_closer *closer,
+			      struct ptrma_wait *wait);
+void ptrma_port_inject_failed(struct ptrma_port *port, const struct ptrma_op *op);
+/*
+ * Lets injects and replies leave, which may sleep without the lock, and writes the statistics.
+ * Returns why an inject was lost meanwhile.
+ */
+enum ptrma_status ptrma_port_finish(struct ptrma_port *port);
 void ptrma_port_close(struct ptrma_port *port);
 
 static inline void ptrma_port_discharge(struct ptrma_port *port)

@@ -74,6 +74,7 @@ void ptrma_target_report(struct ptrma_peer *peer, const struct ptrma_request *re
 		peer->port->up->region_written(region->counter);
 	if (!last)
 		return;
+	peer->target.overfill -= event.has_cq_data && peer->target.overfill;
 	peer->port->stats.served++;
 	peer->port->up->served(peer->port, &event);
 }
@@ -224,7 +225,8 @@ static bool serve(struct ptrma_peer *peer, const struct ptrma_request *request, 
 	}
 	status = locate(peer, request, &region);
 	if (!status && (request->flags & PTRMA_REQUEST_CQ_DATA)) {
-		int room = peer->port->up->event_room(peer->port, request->context);
+		int room = peer->port->up->event_room(peer->port, request->context,
+						      peer->target.overfill);
 
 		if (room == -FI_EAGAIN)
 			return false;
@@ -298,6 +300,20 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_target_request(struct ptrma_peer 
 	} else if (!may_serve || !serve(peer, &request, frame + sizeof(request))) {
 		park(peer, &request, frame + sizeof(request));
 	}
+	ptrma_peer_wake(peer);
+}
+
+PTRMA_OUT_OF_LINE void ptrma_target_origin_closing(struct ptrma_peer *peer, const char *frame,
+						   size_t len)
+{
+	struct ptrma_control_header header;
+
+	if (len != sizeof(header)) {
+		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
+		return;
+	}
+	memcpy(&header, frame, sizeof(header));
+	peer->target.overfill = header.id;
 	ptrma_peer_wake(peer);
 }
 

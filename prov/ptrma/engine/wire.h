@@ -19,6 +19,8 @@ enum ptrma_frame_type {
 	PTRMA_FRAME_CALL,
 	PTRMA_FRAME_ANSWER,
 	PTRMA_FRAME_RETURN, /* of a loan; a bare control header */
+	/* The same, from an origin that is closing: `id` more requests may overfill a CQ. */
+	PTRMA_FRAME_CLOSING,
 };
 
 enum ptrma_request_flag {

@@ -7,8 +7,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* How far a multi-receive buffer of tiny messages may fill a CQ past its limit. */
-#define MULTI_RECV_SLACK PTRMA_MIB
+/* How far a multi-receive buffer of tiny messages, or a closing peer, may fill a CQ past its limit.
+ */
+#define CQ_SLACK PTRMA_MIB
 
 static struct ptrma_ep *ep_of(struct ptrma_port *port)
 {
@@ -93,14 +94,19 @@ static struct ptrma_inbox *inbox_at(struct ptrma_port *port, unsigned int contex
 	return receiver ? &receiver->inbox : NULL;
 }
 
-static int event_room(struct ptrma_port *port, unsigned int context)
+static bool has_room_past_limit(struct ptrma_cq *cq)
+{
+	return cq->count < cq->limit + CQ_SLACK && ptrma_cq_make_room(cq);
+}
+
+static int event_room(struct ptrma_port *port, unsigned int context, bool overfill)
 {
 	const struct ptrma_receiver *receiver = receiver_at(port, context);
 	struct ptrma_cq *cq = receiver ? receiver->side.cq : NULL;
 
 	if (!cq)
 		return -FI_ENOCQ;
-	if (ptrma_cq_has_room(cq))
+	if (overfill ? has_room_past_limit(cq) : ptrma_cq_has_room(cq))
 		return 0;
 	cq->wanted = true;
 	return -FI_EAGAIN;
@@ -162,7 +168,7 @@ static bool reserve_receipt(struct ptrma_inbox *inbox)
 {
 	struct ptrma_cq *cq = reserving_cq(inbox);
 
-	if (cq && (cq->count >= cq->limit + MULTI_RECV_SLACK || !ptrma_cq_make_room(cq)))
+	if (cq && !has_room_past_limit(cq))
 		return false;
 	if (cq)
 		cq->reserved++;

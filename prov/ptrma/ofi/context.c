@@ -71,19 +71,34 @@ static bool in_use(const struct context *context)
 	return context->tx.outstanding || context->receiver.inbox.pulls;
 }
 
-/* Its operations share connections with the other contexts', so they cannot just be dropped. */
-static int drain(struct context *context)
+static enum ptrma_status await_operations(struct context *context)
 {
 	struct ptrma_domain *domain = context->handle.domain;
 	struct ptrma_wait wait = { .cond = &domain->drained,
 				   .deadline = ptrma_now() + domain->engine.env.params.timeout };
+	struct ptrma_closer closer;
+
+	/* A shared context has no endpoint left, and so no operations. */
+	if (!context->handle.ep)
+		return PTRMA_OK;
+	ptrma_port_add_closer(&context->handle.ep->port, &closer, &context->tx);
+	while (in_use(context) &&
+	       ptrma_port_wait_to_close(&context->handle.ep->port, &closer, &wait))
+		;
+	ptrma_list_remove(&closer.node);
+	return closer.lost;
+}
+
+/* Its operations share connections with the other contexts', so they cannot just be dropped. */
+static int drain(struct context *context, enum ptrma_status *lost)
+{
+	struct ptrma_domain *domain = context->handle.domain;
 
 	if (context->handle.dependents)
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "the context still has endpoints or aliases");
 	ptrma_works_drop_side(domain, &context->tx, false);
 	ptrma_works_drop_side(domain, &context->receiver.side, false);
-	while (in_use(context) && ptrma_progress_wait(&domain->engine, &wait))
-		;
+	*lost = await_operations(context);
 	return in_use(context) ? PTRMA_FAIL(FI_EBUSY, EP_CTRL,
 					    "the context still has operations outstanding")
 			       : 0;
@@ -94,12 +109,13 @@ static int context_close(struct fid *fid)
 	struct ptrma_handle *handle = ptrma_handle_of(fid);
 	struct context *context = context_of(handle);
 	struct ptrma_domain *domain = handle->domain;
+	enum ptrma_status lost = PTRMA_OK;
 	int ret;
 
 	if (ptrma_engine_inherited(&domain->engine))
 		return 0;
 	ptrma_domain_lock(domain);
-	ret = drain(context);
+	ret = drain(context, &lost);
 	if (!ret) {
 		if (handle->ep && handle->rx)
 			handle->ep->receivers[context->index] = NULL;
@@ -111,9 +127,10 @@ static int context_close(struct fid *fid)
 		ptrma_engine_settle(&domain->engine);
 	}
 	ptrma_domain_unlock(domain);
-	if (!ret)
-		free(context);
-	return ret;
+	if (ret)
+		return ret;
+	free(context);
+	return -ptrma_status_code(lost);
 }
 
 static struct fi_ops context_fid_ops = {

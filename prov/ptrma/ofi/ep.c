@@ -78,11 +78,14 @@ static int ep_control(struct fid *fid, int command, void *arg)
 	return ptrma_handle_control(fid, command, arg, ptrma_ep_enable);
 }
 
-static void dismantle(struct ptrma_ep *ep)
+/* Returns why an inject was lost. */
+static enum ptrma_status dismantle(struct ptrma_ep *ep)
 {
+	enum ptrma_status lost;
+
 	ptrma_works_drop_side(ep->domain, &ep->tx, false);
 	ptrma_works_drop_side(ep->domain, &ep->receiver.side, false);
-	ptrma_port_finish(&ep->port);
+	lost = ptrma_port_finish(&ep->port);
 	ep->receiver.inbox.closing = true;
 	ptrma_port_close(&ep->port);
 	ptrma_ep_unshare(ep);
@@ -95,11 +98,13 @@ static void dismantle(struct ptrma_ep *ep)
 	}
 	ep->domain->children--;
 	ptrma_engine_settle(&ep->domain->engine);
+	return lost;
 }
 
 static int ep_close(struct fid *fid)
 {
 	struct ptrma_ep *ep = ptrma_ep_of(fid);
+	enum ptrma_status lost = PTRMA_OK;
 	bool busy;
 
 	if (ptrma_engine_inherited(&ep->domain->engine))
@@ -107,13 +112,13 @@ static int ep_close(struct fid *fid)
 	ptrma_domain_lock(ep->domain);
 	busy = ep->windows || ep->handle.dependents;
 	if (!busy)
-		dismantle(ep);
+		lost = dismantle(ep);
 	ptrma_domain_unlock(ep->domain);
 	if (busy)
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
 				  "the endpoint still has open windows, contexts or aliases");
 	free(ep);
-	return 0;
+	return -ptrma_status_code(lost);
 }
 
 static int ep_stats(struct fid_ep *fid, char *buf, size_t *len)
