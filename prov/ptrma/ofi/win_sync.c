@@ -236,6 +236,7 @@ static void write_entry(struct ptrma_sync_wait *wait)
 		(struct ptrma_completion){ .entry = { pending->context,
 						      .flags = FI_PTRMA_SYNC_EVENT },
 					   .status = wait->status,
+					   .source = FI_ADDR_NOTAVAIL,
 					   .listener = failed_lock ? &pending->listener : NULL };
 	ptrma_list_remove(&pending->node);
 	if (!failed_lock)
