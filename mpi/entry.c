@@ -34,7 +34,7 @@ static bool links_to(const struct link_map *object, const char *name)
 	/* The loader has relocated the entry, unless the section is read-only. */
 	if (strings < object->l_addr)
 		strings += object->l_addr;
-	return memmem((const void *)strings, size, name, strlen(name) + 1);
+	return strings && memmem((const void *)strings, size, name, strlen(name) + 1);
 }
 
 /*

@@ -122,27 +122,31 @@ static inline int post(const struct window *window, const struct transfer *trans
  * of the result, so these pairs are fetched to the stack and awaited.
  */
 static int fetch_around_gaps(const struct window *window, const struct transfer *transfer,
-			     struct plan *plan, struct fi_ptrma_piece *pieces)
+			     const struct plan *plan)
 {
 	struct short_int {
 		short value;
 		int index;
 	} fetched[PIECES_AT_ONCE];
 	const size_t index_at = offsetof(struct short_int, index);
-	char *results[PIECES_AT_ONCE];
+	struct fi_ptrma_piece pieces[PIECES_AT_ONCE];
+	struct fi_ptrma_msg msg = plan->msg;
 	int ret;
 
-	for (size_t i = 0; i < plan->msg.count; i++) {
-		results[i] = pieces[i].result;
+	for (size_t i = 0; i < msg.count; i++) {
+		pieces[i] = msg.pieces[i];
 		pieces[i].result = &fetched[i];
 	}
-	if ((ret = post(window, transfer, &plan->msg, plan->len)))
+	msg.pieces = pieces;
+	if ((ret = post(window, transfer, &msg, plan->len)))
 		return ret;
-	if ((ret = fi_ptrma_flush_local(window->win, plan->msg.target, 0, NULL)))
+	if ((ret = fi_ptrma_flush_local(window->win, msg.target, 0, NULL)))
 		return error_raise_code(window, transfer->call, ret);
 	for (size_t i = 0; i < plan->msg.count; i++) {
-		memcpy(results[i], &fetched[i].value, sizeof(fetched[i].value));
-		memcpy(results[i] + index_at, &fetched[i].index, sizeof(fetched[i].index));
+		char *result = plan->msg.pieces[i].result;
+
+		memcpy(result, &fetched[i].value, sizeof(fetched[i].value));
+		memcpy(result + index_at, &fetched[i].index, sizeof(fetched[i].index));
 	}
 	return MPI_SUCCESS;
 }
@@ -164,7 +168,7 @@ static int post_pieces(const struct window *window, const struct transfer *trans
 		}
 		plan->msg.count = count;
 		if (plan->pair && plan->pair->span != plan->pair->size && plan->result.layout)
-			ret = fetch_around_gaps(window, transfer, plan, pieces);
+			ret = fetch_around_gaps(window, transfer, plan);
 		else
 			ret = post(window, transfer, &plan->msg, plan->len);
 	}
