@@ -122,6 +122,14 @@ static void the_close_completes_operations(void)
 	team_close();
 }
 
+static void a_post_may_be_left_open_at_the_close(void)
+{
+	open_relaxed(2);
+	assert_ok(call(0, POST, RANK(target), 0));
+	assert_ok(call(0, CLOSE, 0, 0));
+	team_close();
+}
+
 static void pass_words_round(void)
 {
 	static const uint64_t flags[] = { 0, NOPRECEDE, NOSUCCEED, NOPRECEDE | NOSUCCEED };
@@ -257,6 +265,7 @@ int main(int argc, char **argv)
 		OVER(SERVED, a_flush_covers_an_epoch_that_is_closing),
 		OVER(SINGLE, an_error_outside_any_epoch_is_returned_once),
 		OVER(REMOTE, the_close_completes_operations),
+		OVER(REMOTE, a_post_may_be_left_open_at_the_close),
 		OVER(SEVERAL, members_may_disagree_on_the_flags_of_a_fence),
 		OVER(SEVERAL, a_fence_completes_operations_and_leaves_their_lock),
 		OVER(SEVERAL, start_and_post_go_beside_locks_and_fences),

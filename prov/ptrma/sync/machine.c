@@ -170,7 +170,7 @@ int ptrma_sync_may_close(struct ptrma_sync *sync)
 	if (!ptrma_list_empty(&sync->waits))
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
 				  "closing a window while a call on it is pending");
-	if (sync->exposure.open ||
+	if ((sync->exposure.open && !sync->relaxed) ||
 	    (ptrma_sync_binding_mode(sync) && (sync->relaxed || !sync->fence.unclaimed)))
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "closing a window in an open epoch");
 	return 0;
