@@ -114,7 +114,9 @@ def mpi_row(
     setup = Setup(name, command, ptrma_env(""), link, job=(mpi, way, str(hosts), "2"), only=case)
     counter = None
     if way == "library" and case == EPOCH:
-        counter = "locks.direct" if hosts == 1 else "locks.bundled_operations"
+        counter = "locks.direct" if hosts == 1 else "locks.queued"
+    elif way == "lazy":
+        counter = "locks.bundled_operations"
     return Row(setup, case, path, references, target, counter=counter)
 
 
@@ -125,10 +127,11 @@ def library(
     case: str,
     references: tuple[Figure, ...],
     target: float,
+    way: str = "library",
 ) -> Row:
     """On the system's Open MPI, except where the reference is Open MPI 5 alone."""
     mpi = "ompi5" if hosts == 1 and command != NWCHEM else "ompi"
-    job = (mpi, "library", hosts)
+    job = (mpi, way, hosts)
     return mpi_row(f"libptrma-mpi-{name}", job, command, case, references, target)
 
 
@@ -269,7 +272,8 @@ ROWS = (
     *(btl("tcp-computing", COMPUTING, case, BTL_SOCKETS, 0.25) for case in MPI_CASES),
     *(btl("tcp-barrier", IN_BARRIER, case, OMPI5_TCP, 1.0) for case in MPI_CASES),
     *(library("shm-computing", 1, ("mpi",), case, open_mpi(2, case), 2.0) for case in MPI_CASES),
-    library("tcp-barrier", 2, IN_BARRIER, EPOCH, best((PT2PT,), EPOCH), 0.4),
+    # osc/pt2pt does not wait for the grant either.
+    library("lazy-tcp-barrier", 2, IN_BARRIER, EPOCH, best((PT2PT,), EPOCH), 0.5, "lazy"),
     *(
         library("tcp-barrier", 2, IN_BARRIER, case, best(EVERY_MPI, case), 0.6)
         for case in ("accumulate_flush", "strided_get")
