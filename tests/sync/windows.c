@@ -374,8 +374,13 @@ static void early_fences_fail_for_the_late_member_too(void)
 		assert_returns(outcome(target - 1, FENCE), -FI_ENOKEY);
 		run_in(target, reopen);
 		assert_returns(call(target, FENCE, 0, 0), -FI_ENOKEY);
-		for (size_t rank = 0; rank < target - 1; rank++)
-			assert_returns(outcome(rank, FENCE), -FI_ENOKEY);
+		/* One whose own notes all arrived may have met everybody before the failure was
+		 * known. */
+		for (size_t rank = 0; rank < target - 1; rank++) {
+			int ret = outcome(rank, FENCE);
+
+			assert_true(!ret || ret == -FI_ENOKEY);
+		}
 		team_run(size, fence_once);
 		team_close();
 	}
