@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Post, start, complete and wait. */
+#include <netinet/in.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "calls.h"
@@ -249,6 +251,42 @@ static void posts_are_booked_to_their_epoch_after_a_fence(void)
 	}
 }
 
+/* Both processes live on, and connect again when they need to. */
+static void cut_connections(void)
+{
+	for (int fd = 3; fd < 256; fd++) {
+		struct sockaddr_in peer = { 0 };
+		socklen_t len = sizeof(peer);
+
+		if (!getpeername(fd, (struct sockaddr *)&peer, &len) &&
+		    peer.sin_family == AF_INET && peer.sin_addr.s_addr == htonl(INADDR_LOOPBACK))
+			assert_ok(shutdown(fd, SHUT_RDWR));
+	}
+}
+
+static void post_after_a_lost_connection_is_not_the_next_ones(void)
+{
+	if (strcmp(config_of_network()->link, "tcp") != 0)
+		skip_test("it cuts tcp connections");
+	team_open(2, NULL);
+	assert_ok(call(0, START, RANK(1), 0));
+	cut_connections();
+	assert_lost(call(0, COMPLETE, 0, 0));
+	/* By its answer on a new connection, the target has seen the old one end. */
+	assert_state(1, 0, 0, 0);
+	assert_ok(call(0, START, RANK(1), 0));
+	put_word(1, 0, 1);
+	assert_ok(call(1, POST, RANK(0), 0));
+	assert_ok(call(0, COMPLETE, 0, ASYNC));
+	assert_lost(call(1, WAIT, 0, 0));
+	assert_int_equal(peek(1, 0), 0);
+	assert_ok(call(1, POST, RANK(0), 0));
+	assert_ok(call(1, WAIT, 0, 0));
+	assert_ok(outcome(0, COMPLETE));
+	assert_int_equal(peek(1, 0), 1);
+	team_close();
+}
+
 int main(int argc, char **argv)
 {
 	static const struct link_test tests[] = {
@@ -256,6 +294,7 @@ int main(int argc, char **argv)
 		OVER(SINGLE, early_post_is_kept),
 		OVER(SEVERAL, post_for_a_later_epoch_is_kept_for_it),
 		OVER(SINGLE, post_counts_once),
+		OVER(NETWORK, post_after_a_lost_connection_is_not_the_next_ones),
 		OVER(EVERY, wait_needs_every_origin),
 		OVER(SELF, empty_groups_end_at_once),
 		OVER(REMOTE, group_may_include_oneself),

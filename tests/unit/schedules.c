@@ -16,6 +16,8 @@ static const struct {
 	uint32_t count, runs;
 } sizes[] = { { 2, 300 }, { 3, 300 }, { 4, 200 }, { 7, 80 }, { 16, 20 }, { 100, 3 }, { 1000, 1 } };
 
+static bool relaxed;
+
 static unsigned int rounds(void)
 {
 	return sim.config.count > 50 ? 3 : 8;
@@ -117,10 +119,15 @@ static void add_fences(unsigned int phase, unsigned int epochs)
 						    .opener = fence };
 
 			step.flags = i == epochs ? FI_PTRMA_NOSUCCEED : (i ? 0 : first_flags);
+			if (relaxed) {
+				step.flags = sometimes(50, FI_PTRMA_NOPRECEDE);
+				step.flags |= sometimes(50, FI_PTRMA_NOSUCCEED);
+			}
 			step.async = i < epochs && sim_chance(30);
 			fence = script_add(rank, step);
 			for (uint32_t n = i < epochs ? sim_below(3) : 0; n; n--)
-				add_ops(rank, fence, sim_below(sim.config.count));
+				(relaxed ? add_work : add_ops)(rank, fence,
+							       sim_below(sim.config.count));
 		}
 	}
 }
@@ -145,7 +152,7 @@ static void add_exchange(unsigned int phase)
 		script_add(rank, post);
 		opener = script_add(rank, start);
 		for (uint32_t i = 0; i < size; i++)
-			add_ops(rank, opener, start.group[i]);
+			(relaxed ? add_work : add_ops)(rank, opener, start.group[i]);
 		script_add(rank, (struct script_step){ SCRIPT_COMPLETE, .async = sim_chance(25),
 						       .opener = opener });
 		script_add(rank, (struct script_step){ .verb = SCRIPT_WAIT });
@@ -191,7 +198,8 @@ static bool explore(void (*write_programs)(void), bool give_ups, bool deaths)
 			if (only && seed != only)
 				continue;
 			/* Some on one host, all, or none. */
-			sim_begin((struct sim_config){ seed, count, (run + 1) % 3 * 50, false });
+			sim_begin((struct sim_config){ seed, count, (run + 1) % 3 * 50,
+						       .relaxed = relaxed });
 			scripts_begin((struct script_faults){
 				give_ups ? 25 : 0, deaths ? 1 + sim_below(count / 2 + 1) : 0 });
 			write_programs();
@@ -246,6 +254,16 @@ static void active_epochs_bear_both(void **state)
 	explore(write_active_programs, true, true);
 }
 
+static void relaxed_windows_keep_the_same_promises(void **state)
+{
+	relaxed = true;
+	for (int faults = 0; faults < 2; faults++) {
+		explore(write_passive_programs, faults, faults);
+		explore(write_active_programs, faults, faults);
+	}
+	relaxed = false;
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -257,6 +275,7 @@ int main(void)
 		cmocka_unit_test(active_epochs_bear_giving_up),
 		cmocka_unit_test(active_epochs_bear_deaths),
 		cmocka_unit_test(active_epochs_bear_both),
+		cmocka_unit_test(relaxed_windows_keep_the_same_promises),
 	};
 
 	return run_unit_tests(tests);

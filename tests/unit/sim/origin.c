@@ -261,6 +261,7 @@ void sim_open(struct sim_node *node)
 	node->sync = sim_alloc(sizeof(*node->sync));
 	ptrma_agenda_init(&node->agenda);
 	ptrma_sync_init(node->sync, &actions, &node->agenda, node->rank, sim.config.count);
+	node->sync->relaxed = sim.config.relaxed;
 }
 
 static void on_done(struct ptrma_sync_wait *wait)

@@ -88,8 +88,10 @@ static bool has_cause(const struct script_step *step, enum ptrma_status status)
 {
 	switch (status) {
 	case PTRMA_LOCK_BUSY:
-		/* A flush_all reports for every lock. */
+		/* A flush_all reports for every lock, and a relaxed flush for those still closing.
+		 */
 		return step->verb == SCRIPT_FLUSH_ALL ||
+		       (step->verb == SCRIPT_FLUSH && sim.config.relaxed) ||
 		       ((step->opener ? step->opener : step)->flags & FI_PTRMA_TRY);
 	case PTRMA_TIMED_OUT:
 	case PTRMA_CANCELED:
@@ -117,9 +119,9 @@ static void check_success(const struct script_step *step)
 
 		sim_check(step->flags & FI_PTRMA_EXCLUSIVE ? pair->exclusive : pair->shared);
 	}
-	/* Under lock_all, one tally counts the operations on all members. */
+	/* Except under a lock, one tally counts the operations on all members. */
 	if (!step->opener || (flush && (step->local || step->async)) ||
-	    (step->verb == SCRIPT_FLUSH && step->opener->verb == SCRIPT_LOCK_ALL))
+	    (step->verb == SCRIPT_FLUSH && step->opener->verb != SCRIPT_LOCK))
 		return;
 	sim_check(!step->opener->tally.pending || (flush && step->opener->call.wait.status));
 	/* A death can fail one operation, which is reported once, perhaps by an earlier flush. */

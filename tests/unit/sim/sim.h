@@ -84,6 +84,7 @@ struct sim_config {
 	uint32_t count;
 	unsigned int near_percent;
 	bool steady; /* every delay is one tick, and every bundle is full */
+	bool relaxed;
 };
 
 extern struct sim {
