@@ -176,12 +176,7 @@ static void mappings_in_several_processes(void)
 
 static void wide_elements_in_several_processes(void)
 {
-#ifdef __SANITIZE_THREAD__
-	/* It puts a lock of its own process in place of the instruction. */
-	check_sum((struct job){ .datatype = FI_UINT128, .size = 16 }, true);
-#else
 	check_sum((struct job){ .datatype = FI_UINT128, .size = 16 }, false);
-#endif
 }
 
 /* As before Linux 6.11, where the mappings can only be read as text. */

@@ -117,18 +117,18 @@ static void read_only_range_fails_a_write_over_tcp(void)
 	check_read_only(CONFIG_TCP4, LARGE);
 }
 
-static struct region tracked;
-static volatile sig_atomic_t faults;
+static uint8_t *_Atomic tracked;
+static _Atomic int faults;
 
 static void unprotect(int signal)
 {
 	faults++;
-	mprotect(tracked.base - REGION_GUARD, tracked.len, PROT_READ | PROT_WRITE);
+	mprotect(tracked, 2 * LARGE, PROT_READ | PROT_WRITE);
 }
 
 static void do_track_writes(struct node *node, void *region)
 {
-	tracked = *(struct region *)region;
+	tracked = ((struct region *)region)->base - REGION_GUARD;
 	assert_int_equal(sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = unprotect }, NULL),
 			 0);
 }

@@ -42,7 +42,7 @@ static bool same_file(const struct ptrma_heap_file *a, const struct ptrma_heap_f
 /* Unlike dup(), this gives an open file of its own. -1 if it cannot be had. */
 static int reopen(const struct ptrma_heap_file *file)
 {
-	struct ptrma_heap_file found;
+	struct ptrma_heap_file found = { 0 };
 	char path[64];
 	int place, fd = -1;
 

@@ -11,15 +11,10 @@
 
 #include <sched.h>
 
-#if defined(__x86_64__)
+#if defined(__x86_64__) || defined(__GCC_HAVE_SYNC_COMPARE_AND_SWAP_16)
 #define WIDEST_SWAP 16
-#define WITH_WIDEST_SWAP __attribute__((target("cx16")))
-#elif defined(__GCC_HAVE_SYNC_COMPARE_AND_SWAP_16)
-#define WIDEST_SWAP 16
-#define WITH_WIDEST_SWAP
 #else
 #define WIDEST_SWAP 8
-#define WITH_WIDEST_SWAP
 #endif
 
 union element {
@@ -50,9 +45,27 @@ static union element load(const volatile void *target, size_t size)
 	return seen;
 }
 
-/* Unlike C11's, these builtins need no libatomic for 16 bytes. */
-WITH_WIDEST_SWAP static bool swap(void *target, const union element *old, const union element *new,
-				  size_t size)
+#if WIDEST_SWAP == 16
+/* C11's would need libatomic, which may use a lock of this process. */
+static bool swap_16(void *target, __uint128_t old, __uint128_t new)
+{
+#ifdef __x86_64__
+	/* Compilers emit this instruction only if all the code is built for it. */
+	uint64_t low = (uint64_t)old, high = (uint64_t)(old >> 64);
+	bool swapped;
+
+	__asm__ volatile("lock cmpxchg16b %1"
+			 : "=@ccz"(swapped), "+m"(*(__uint128_t *)target), "+a"(low), "+d"(high)
+			 : "b"((uint64_t) new), "c"((uint64_t)(new >> 64))
+			 : "memory");
+	return swapped;
+#else
+	return __sync_bool_compare_and_swap((__uint128_t *)target, old, new);
+#endif
+}
+#endif
+
+static bool swap(void *target, const union element *old, const union element *new, size_t size)
 {
 	switch (size) {
 	case 1:
@@ -63,7 +76,7 @@ WITH_WIDEST_SWAP static bool swap(void *target, const union element *old, const 
 		return __sync_bool_compare_and_swap((uint32_t *)target, old->u32, new->u32);
 #if WIDEST_SWAP == 16
 	case 16:
-		return __sync_bool_compare_and_swap((__uint128_t *)target, old->u128, new->u128);
+		return swap_16(target, old->u128, new->u128);
 #endif
 	default:
 		return __sync_bool_compare_and_swap((uint64_t *)target, old->u64, new->u64);
