@@ -182,7 +182,7 @@ make_work_directory() {
 	command -v jq >/dev/null || lacks jq
 	work=$(mktemp -d)
 	trap 'rm -rf "$work"' EXIT
-	cp "$here"/{on-rank,powerless} "$work"
+	cp "$here"/{powerless,rank-env} "$work"
 	[ "$provider" != ptrma ] || cp prov/ptrma/.libs/libptrma-fi.so "$work"
 	export FI_PROVIDER_PATH=$work FI_PTRMA_STATS=$work/stats TMPDIR=$work
 	preload=()
