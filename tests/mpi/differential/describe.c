@@ -50,10 +50,11 @@ void describe_operation(const struct operation *operation)
 	};
 	static const char *const sharings[] = { "ordered", "commuting", "chained" };
 
-	fprintf(stderr, "  %s%s%s (%s) at byte %ld of %s %d, %s\n", operation->request ? "r" : "",
-		calls[operation->call], operation->large ? "_c" : "", ops[operation->op],
-		operation->start, operation->to_nobody ? "MPI_PROC_NULL and not rank" : "rank",
-		operation->area->target, sharings[operation->area->sharing]);
+	fprintf(stderr, "  %s%s%s (%s) at byte %ld of %s %d, %s, %d times\n",
+		operation->request ? "r" : "", calls[operation->call], operation->large ? "_c" : "",
+		ops[operation->op], operation->start,
+		operation->to_nobody ? "MPI_PROC_NULL and not rank" : "rank",
+		operation->area->target, sharings[operation->area->sharing], operation->times);
 	describe_shape("target", operation->target, operation->absolute);
 	describe_shape("origin", operation->origin.shape, operation->origin.absolute);
 	describe_shape("result", operation->result.shape, operation->result.absolute);
@@ -62,10 +63,13 @@ void describe_operation(const struct operation *operation)
 static void describe_step(const struct round *round, int index)
 {
 	static const char *const actions[] = {
-		"fill",	  "check",    "final check", "pause", "barrier",
-		"fork",	  "join",     "operate",     "fence", "post",
-		"start",  "complete", "wait",	     "test",  "lock",
-		"unlock", "flush",    "flush_local", "sync",  "complete requests",
+		"fill",	       "check",	 "final check",
+		"pause",       "stop",	 "barrier",
+		"fork",	       "join",	 "operate",
+		"fence",       "post",	 "start",
+		"complete",    "wait",	 "test",
+		"lock",	       "unlock", "flush",
+		"flush_local", "sync",	 "complete requests",
 	};
 	const struct step *step = &round->steps[index];
 

@@ -15,6 +15,8 @@ typedef unsigned __int128 bits;
 
 static struct element elements[96];
 static int element_count;
+/* The usual counters, and the only type with a gap inside, get more than their share. */
+static const struct element *favourites[3];
 
 static void add(const char *name, MPI_Datatype handle, enum group group, struct field first,
 		struct field second, bool exotic)
@@ -156,21 +158,26 @@ static void add_fortran_types(void)
 	EXOTIC(f90_complex, COMPLEX, IEEE, 4);
 }
 
+static struct element *element_named(const char *name)
+{
+	for (int i = 0; i < element_count; i++)
+		if (!strcmp(name, elements[i].name))
+			return &elements[i];
+	fail("no datatype is called %s", name);
+}
+
 void elements_init(void)
 {
 	add_c_types();
 	add_fortran_types();
+	favourites[0] = element_named("MPI_INT");
+	favourites[1] = element_named("MPI_LONG");
+	favourites[2] = element_named("MPI_SHORT_INT");
 }
 
 void element_mark_exotic(const char *name)
 {
-	for (int i = 0; i < element_count; i++) {
-		if (!strcmp(name, elements[i].name)) {
-			elements[i].exotic = true;
-			return;
-		}
-	}
-	fail("no datatype is called %s", name);
+	element_named(name)->exotic = true;
 }
 
 const struct element *element_pick(struct random *random, bool exotic)
@@ -178,7 +185,8 @@ const struct element *element_pick(struct random *random, bool exotic)
 	const struct element *element;
 
 	do
-		element = &elements[below(random, element_count)];
+		element = one_in(random, 4) ? ONE_OF(random, favourites)
+					    : &elements[below(random, element_count)];
 	while (element->exotic && !exotic);
 	return element;
 }

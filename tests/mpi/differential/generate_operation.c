@@ -6,6 +6,7 @@
 
 #define BUFFER_MARGIN 32
 #define MOST_BURST 24
+#define FLOOD 1001
 /* What the synchronization of a round may still need, once no operation is added. */
 #define SPARE_STEPS 1024
 
@@ -178,8 +179,11 @@ static void choose_call(struct generator *generator, const struct origin *origin
 	if (area->sharing == COMMUTING) {
 		operation->call = exclusive && !one_in(random, 4) ? READ_MODIFY_WRITE : ACCUMULATE;
 	} else if (area->sharing == ORDERED && (!area->element || one_in(random, 3))) {
-		operation->call = one_in(random, 2) ? PUT : GET;
+		operation->call = origin->only_writes || one_in(random, 2) ? PUT : GET;
 		operation->op = operation->call == PUT ? OP_REPLACE : OP_NO_OP;
+	} else if (origin->only_writes) {
+		operation->call = ACCUMULATE;
+		operation->op = generate_op(generator, area->element, OP_COMPARE_AND_SWAP);
 	} else {
 		if (area->sharing == ORDERED)
 			operation->op = generate_op(generator, area->element, OP_COUNT);
@@ -191,7 +195,7 @@ static void choose_call(struct generator *generator, const struct origin *origin
 			operation->call = one_in(random, 4) ? FETCH_AND_OP : GET_ACCUMULATE;
 	}
 	if (operation->call <= GET_ACCUMULATE) {
-		operation->request = origin->passive && one_in(random, 3);
+		operation->request = origin->passive && one_in(random, origin->only_writes ? 2 : 3);
 		operation->large = one_in(random, 3);
 	}
 }
@@ -352,6 +356,20 @@ static void choose_buffers(struct generator *generator, struct operation *operat
 		choose_values(generator, operation, earlier);
 }
 
+/* A flood of small sums runs into those of other ranks, and leaves a stopped target much to do. */
+static int choose_times(struct generator *generator, const struct origin *origin,
+			const struct operation *operation)
+{
+	const struct area *area = operation->area;
+
+	if (operation->call != ACCUMULATE || operation->request || operation->target->length > 16 ||
+	    !element_has_op(area->element, OP_BXOR))
+		return 1;
+	if ((area != generator->contended || operation->op != OP_SUM) && !origin->only_writes)
+		return 1;
+	return one_in(generator->random, 3) ? FLOOD : 1;
+}
+
 static const struct operation *latest_in(const struct round *round, const struct area *area)
 {
 	for (int i = round->step_count; i--;)
@@ -387,6 +405,7 @@ static bool try_operation(struct generator *generator, const struct origin *orig
 	if (!make_way(generator, origin, operation))
 		return false;
 	choose_buffers(generator, operation, &wish, earlier);
+	operation->times = choose_times(generator, origin, operation);
 	operation->to_nobody = operation->call != READ_MODIFY_WRITE && one_in(random, 40);
 	add_step(generator, (struct step){ .action = OPERATE,
 					   .rank = origin->rank,
@@ -396,30 +415,39 @@ static bool try_operation(struct generator *generator, const struct origin *orig
 	return writes(operation);
 }
 
+static bool may_reach(const struct origin *origin, const struct area *area)
+{
+	return origin->targets & 1u << area->target &&
+	       !(origin->only_writes && area->sharing == CHAINED);
+}
+
 unsigned int generate_operations(struct generator *generator, const struct origin *origin)
 {
 	struct random *random = generator->random;
 	struct round *round = generator->round;
-	struct area *areas[MOST_AREAS];
+	struct area *areas[MOST_AREAS], *contended = generator->contended;
 	unsigned int written = 0;
 	int count = 0;
 
 	for (int i = 0; i < round->area_count; i++)
-		if (origin->targets & 1u << round->areas[i].target)
+		if (may_reach(origin, &round->areas[i]))
 			areas[count++] = &round->areas[i];
 	for (long left = count ? below(random, 6) : 0; left--;) {
-		struct area *area = areas[below(random, count)];
+		struct area *area = contended && may_reach(origin, contended) && !one_in(random, 4)
+					    ? contended
+					    : areas[below(random, count)];
 		long most = area->end - area->begin > 4096 ? 4 : MOST_BURST;
 		long burst = 1 + below(random, one_in(random, 4) ? most : 2);
 
 		for (long i = 0; i < burst; i++)
 			if (try_operation(generator, origin, area, i > 0))
 				written |= 1u << area->target;
-		if (origin->passive && one_in(random, 3))
-			add_flush(generator, origin, one_in(random, 3) ? FLUSH : FLUSH_LOCAL,
-				  area->target);
-		if (origin->passive && one_in(random, 3))
+		if (origin->passive && (origin->only_writes || one_in(random, 3)))
 			add_request_completion(generator, origin);
+		if (origin->passive && one_in(random, 3))
+			add_flush(generator, origin,
+				  !origin->only_writes && one_in(random, 3) ? FLUSH : FLUSH_LOCAL,
+				  area->target);
 	}
 	return written;
 }

@@ -200,27 +200,59 @@ static void complete_all_requests(struct generator *generator)
 				       &(struct origin){ .rank = rank, .thread = EVERY });
 }
 
-/* One long epoch, in which flushes and barriers hand the data on. */
-static void add_lock_all(struct generator *generator)
+/* The others write to a rank that is stopped, so a call that ends too early comes to light. */
+static void add_writes_to_stopped_rank(struct generator *generator)
 {
-	add_for_each(generator, LOCK, 0, MPI_MODE_NOCHECK);
-	for (long left = below(generator->random, 3); left--;) {
-		bool at_once = one_in(generator->random, 2);
+	int size = generator->program->size, stopped = (int)below(generator->random, size);
 
-		add_operations(generator, NULL, true);
-		for (int target = 0; target < (at_once ? 1 : generator->program->size); target++)
-			add_step(generator, (struct step){ .action = FLUSH,
-							   .rank = EVERY,
-							   .target = at_once ? EVERY : target });
+	generator->settled = generator->round->step_count;
+	add_step(generator, (struct step){ .action = STOP, .rank = stopped });
+	for (int rank = 0; rank < size; rank++)
+		if (rank != stopped)
+			generate_operations(generator,
+					    &(struct origin){ .rank = rank,
+							      .passive = true,
+							      .only_writes = true,
+							      .targets = 1u << stopped });
+}
+
+/* The call's form for all targets, or the other one for each. */
+static void add_for_targets(struct generator *generator, enum action action, bool at_once)
+{
+	for (int target = 0; target < (at_once ? 1 : generator->program->size); target++)
+		add_step(generator, (struct step){ .action = action,
+						   .rank = EVERY,
+						   .target = at_once ? EVERY : target });
+}
+
+/* All hold shared locks on all, and flushes and barriers hand the data on. */
+static void add_long_epoch(struct generator *generator)
+{
+	struct random *random = generator->random;
+	bool lock_all = !one_in(random, 3);
+
+	if (lock_all)
+		add_for_each(generator, LOCK, 0, MPI_MODE_NOCHECK);
+	else
+		add_for_targets(generator, LOCK, false);
+	for (long left = below(random, 5);; left--) {
+		if (one_in(random, 2))
+			add_writes_to_stopped_rank(generator);
+		else
+			add_operations(generator, NULL, true);
+		if (!left)
+			break;
+		add_for_targets(generator, FLUSH, one_in(random, 2));
 		add_for_all(generator, BARRIER);
-		add_for_all(generator, SYNC);
+		/* It also gives a late write the time to arrive. */
+		if (one_in(random, 4))
+			add_for_all(generator, SYNC);
 		add_for_all(generator, CHECK);
 		add_for_all(generator, BARRIER);
 	}
-	add_operations(generator, NULL, true);
-	if (one_in(generator->random, 2))
+	if (one_in(random, 2))
 		complete_all_requests(generator);
-	add_for_all(generator, UNLOCK);
+	add_for_targets(generator, UNLOCK, lock_all);
 }
 
 /*
@@ -234,6 +266,8 @@ static void add_lock_epoch(struct generator *generator, struct origin origin, bo
 	int size = generator->program->size, locked[RANKS], count = 0;
 	long only = with_lock_all || one_in(random, 2) ? below(random, size) : EVERY;
 
+	if (generator->contended && !one_in(random, 4))
+		only = generator->contended->target;
 	if (with_lock_all && one_in(random, 3)) {
 		locked[count++] = EVERY;
 		origin.targets = all_ranks(generator);
@@ -253,6 +287,9 @@ static void add_lock_epoch(struct generator *generator, struct origin origin, bo
 		step.exclusive = step.target != EVERY && origin.exclusive & 1u << step.target;
 		add_step(generator, step);
 	}
+	step.action = PAUSE;
+	if (count && one_in(random, 3))
+		add_step(generator, step);
 	generate_operations(generator, &origin);
 	step.action = UNLOCK;
 	while (count) {
@@ -280,10 +317,51 @@ static void add_locks(struct generator *generator)
 	add_threads(generator, JOIN);
 }
 
+/* A lock on one rank guards the memory of another. That needs MPI_Win_lock to wait, as the MPIs do.
+ */
+static void add_mutex(struct generator *generator)
+{
+	int size = generator->program->size, target = generator->contended->target;
+	int guard = (target + 1 + (int)below(generator->random, size - 1)) % size;
+
+	for (int i = 0; i < 2 * size; i++) {
+		struct origin origin = { .rank = i % size,
+					 .passive = true,
+					 .targets = 1u << target,
+					 .exclusive = 1u << target };
+
+		add_step(generator,
+			 (struct step){ LOCK, origin.rank, .target = guard, .exclusive = true });
+		add_step(generator,
+			 (struct step){ LOCK, origin.rank, .target = target,
+					.assertion = maybe(generator, MPI_MODE_NOCHECK) });
+		generate_operations(generator, &origin);
+		add_step(generator, (struct step){ UNLOCK, origin.rank, .target = target });
+		add_step(generator, (struct step){ UNLOCK, origin.rank, .target = guard });
+	}
+}
+
+/* Best is a sum of integers, in which no lost update is hidden by a later one. */
+static void choose_contended(struct generator *generator)
+{
+	struct round *round = generator->round;
+
+	for (struct area *area = round->areas; area < round->areas + round->area_count; area++) {
+		bool best = area->sharing == COMMUTING && area->op == OP_SUM &&
+			    element_has_op(area->element, OP_BXOR);
+
+		if (area->sharing != ORDERED && one_in(generator->random, best ? 1 : 8)) {
+			generator->contended = area;
+			return;
+		}
+	}
+}
+
 static void add_epochs(struct generator *generator)
 {
 	long mode = below(generator->random, 5);
 
+	choose_contended(generator);
 	if (mode == 0) {
 		add_fences(generator);
 	} else if (mode == 1) {
@@ -292,7 +370,13 @@ static void add_epochs(struct generator *generator)
 			add_post_and_start(generator, false);
 	} else {
 		add_for_all(generator, BARRIER);
-		(mode == 2 ? add_lock_all : add_locks)(generator);
+		if (mode == 2 || !may_use(generator, EXCLUSIVE_LOCKS))
+			add_long_epoch(generator);
+		else if (generator->contended && generator->program->size > 1 &&
+			 one_in(generator->random, 5))
+			add_mutex(generator);
+		else
+			add_locks(generator);
 		complete_all_requests(generator);
 		add_for_all(generator, BARRIER);
 	}
@@ -300,7 +384,9 @@ static void add_epochs(struct generator *generator)
 
 void generate_round(struct program *program, int number, struct round *round)
 {
-	struct generator generator = { program, round, &program->random, &round->pool, 0 };
+	struct generator generator = {
+		.program = program, .round = round, .random = &program->random, .pool = &round->pool
+	};
 
 	*round = (struct round){ .number = number, .threads = 1 };
 	round->steps = pool_allocate(&round->pool, MOST_STEPS * sizeof(*round->steps));

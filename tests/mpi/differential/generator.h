@@ -16,13 +16,15 @@ struct generator {
 	struct round *round;
 	struct random *random;
 	struct pool *pool;
-	int settled; /* the steps before this one have finished everywhere */
+	struct area *contended; /* if not NULL, most operations go there */
+	int settled;		/* the steps before this one have finished everywhere */
 };
 
 /* A thread of a rank, in an access epoch. The sets have a bit for each rank. */
 struct origin {
 	int rank, thread;
 	bool passive;
+	bool only_writes; /* so that it need not wait for the target */
 	unsigned int targets, exclusive;
 };
 

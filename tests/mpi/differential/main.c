@@ -39,6 +39,7 @@ static unsigned int feature_named(const char *name)
 		{ "-derived_requests", DERIVED_REQUESTS },
 		{ "-unchecked_posts", UNCHECKED_POSTS },
 		{ "-early_posts", EARLY_POSTS },
+		{ "-exclusive_locks", EXCLUSIVE_LOCKS },
 	};
 
 	for (int i = 0; i < ARRAY_SIZE(features); i++)

@@ -35,8 +35,9 @@ static void operate(const struct operation *operation, unsigned char *window)
 	result.bytes = operation->expected;
 	for (long i = 0; result.bytes && i < operation->target->length; i++)
 		element_copy(map[i].element, buffer_entry(&result, i), start + map[i].offset);
-	for (long i = 0; i < origin_length(operation); i++)
-		update(operation, i, start + map[i].offset);
+	for (int time = 0; time < operation->times; time++)
+		for (long i = 0; i < origin_length(operation); i++)
+			update(operation, i, start + map[i].offset);
 }
 
 void model_round(const struct program *program, struct round *round, int rank)

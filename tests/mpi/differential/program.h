@@ -36,6 +36,7 @@ enum feature {
 	DERIVED_REQUESTS = 1 << 6,
 	UNCHECKED_POSTS = 1 << 7,
 	EARLY_POSTS = 1 << 8, /* while the origin is in an earlier epoch */
+	EXCLUSIVE_LOCKS = 1 << 9,
 };
 
 struct options {
@@ -100,6 +101,7 @@ struct operation {
 	enum call call;
 	enum op op;
 	bool request, large, to_nobody;
+	int times; /* the call is made so often */
 	struct area *area;
 	struct shape *target;
 	long start; /* in bytes */
@@ -137,6 +139,7 @@ struct step {
 		CHECK,
 		FINAL_CHECK,
 		PAUSE,
+		STOP, /* the whole process, and so the threads that serve its window */
 		BARRIER,
 		FORK, /* the steps up to JOIN are on their threads */
 		JOIN,

@@ -71,7 +71,7 @@ static void read_modify_write(struct runner *runner, const struct operation *ope
 	MPI_Get(values, length, element->handle, rank, displacement, target->count, target->type,
 		runner->win);
 	MPI_Win_flush_local(rank, runner->win);
-	usleep(100);
+	usleep(300);
 	for (long i = 0; i < length; i++)
 		element_update(element, operation->op, values + i * element->extent,
 			       buffer_entry(&operation->origin, i), NULL);
@@ -110,7 +110,8 @@ void run_operation(struct runner *runner, struct operation *operation)
 		ANY_FORM(MPI_Get, MPI_Rget, SPREAD(result), TARGET);
 		break;
 	case ACCUMULATE:
-		ANY_FORM(MPI_Accumulate, MPI_Raccumulate, SPREAD(origin), TARGET, op);
+		for (int time = 0; time < operation->times; time++)
+			ANY_FORM(MPI_Accumulate, MPI_Raccumulate, SPREAD(origin), TARGET, op);
 		break;
 	case GET_ACCUMULATE:
 		ANY_FORM(MPI_Get_accumulate, MPI_Rget_accumulate, SPREAD(origin), SPREAD(result),

@@ -6,8 +6,12 @@
 #include "runner.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
+
+#define STOP_NANOSECONDS 20000000
 
 struct worker {
 	pthread_t thread;
@@ -121,6 +125,19 @@ static bool synchronize(struct runner *runner, const struct step *step)
 	}
 }
 
+static void stop_briefly(void)
+{
+	struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT };
+	/* It repeats, since the first signal may come before the stop. */
+	const struct itimerspec period = { { 0, STOP_NANOSECONDS }, { 0, STOP_NANOSECONDS } };
+	timer_t timer;
+
+	if (timer_create(CLOCK_MONOTONIC, &event, &timer) || timer_settime(timer, 0, &period, NULL))
+		fail("cannot set a timer");
+	raise(SIGSTOP);
+	timer_delete(timer);
+}
+
 /* `thread` is EVERY while the rank has only one. */
 static void run_step(struct runner *runner, const struct step *step, int thread)
 {
@@ -143,7 +160,10 @@ static void run_step(struct runner *runner, const struct step *step, int thread)
 		attach_areas(runner, false);
 		break;
 	case PAUSE:
-		usleep(2000);
+		usleep(1000);
+		break;
+	case STOP:
+		stop_briefly();
 		break;
 	case BARRIER:
 		MPI_Barrier(runner->comm);
