@@ -49,6 +49,21 @@ static bool translate(const struct window *window, MPI_Group group, int count, i
 	return true;
 }
 
+/* MPI lets a start return before the posts, but the MPIs wait, and programs then load and store. */
+static int start_and_await_posts(struct fid_ptrma_win *win, const fi_addr_t *group, size_t count,
+				 uint64_t flags, void *context)
+{
+	int code = fi_ptrma_start(win, group, count, flags, context);
+
+	if (code)
+		return code;
+	for (size_t i = 0; i < count && !code; i++)
+		code = fi_ptrma_flush(win, group[i], 0, NULL);
+	if (code)
+		fi_ptrma_complete(win, 0, NULL);
+	return code;
+}
+
 /* Sets `open` if the epoch has begun. */
 static int begin_with(struct window *window, const char *call, group_call *function,
 		      MPI_Group group, int assertions, atomic_bool *open)
@@ -92,6 +107,7 @@ int PMPI_Win_post(MPI_Group group, int assertions, MPI_Win win)
 int PMPI_Win_start(MPI_Group group, int assertions, MPI_Win win)
 {
 	struct window *window = window_find(win);
+	bool lazy;
 
 	if (!window)
 		return NEXT(PMPI_Win_start)(group, assertions, win);
@@ -100,8 +116,9 @@ int PMPI_Win_start(MPI_Group group, int assertions, MPI_Win win)
 	if ((window_is_locked(window) || LOAD(window->epochs.fence) == FENCE_USED) &&
 	    !window_tolerates(window, ANY_EPOCH))
 		return sync_refuse(window, THIS_CALL, "a lock, or the epoch of a fence, is open");
-	return begin_with(window, THIS_CALL, fi_ptrma_start, group, assertions,
-			  &window->epochs.started);
+	lazy = assertions || window->lazy_locks || window_tolerates(window, START_BEFORE_POST);
+	return begin_with(window, THIS_CALL, lazy ? fi_ptrma_start : start_and_await_posts, group,
+			  assertions, &window->epochs.started);
 }
 
 int PMPI_Win_complete(MPI_Win win)

@@ -26,6 +26,8 @@ enum tolerance {
 	/* MPI_REPLACE copies bytes between any datatypes. */
 	REPLACE_ANY_TYPE = 1 << 7,
 	DETACH_ANY_ADDRESS = 1 << 8,
+	/* Ranks may start on each other and post afterwards, as MPI_Win_start() does not wait. */
+	START_BEFORE_POST = 1 << 9,
 };
 
 /* Of Open MPI, what any component does that could have served the window. */
@@ -36,7 +38,8 @@ static inline unsigned int tolerances_of(int flavor, bool one_host)
 	bool osc_pt2pt = OMPI_MAJOR_VERSION < 5;
 
 	return NESTED_LOCK_ALL | COMPLETE_WITHOUT_START | FREE_IN_EPOCH | SWAP_ANY_TYPE |
-	       REPLACE_ANY_TYPE | (osc_sm ? ANY_EPOCH : 0) | (osc_pt2pt ? DETACH_ANY_ADDRESS : 0);
+	       REPLACE_ANY_TYPE | (osc_sm ? ANY_EPOCH : 0) | (osc_pt2pt ? DETACH_ANY_ADDRESS : 0) |
+	       (osc_pt2pt && !one_host ? START_BEFORE_POST : 0);
 #else
 	return UNLOCKED_TARGET | LONG_ORIGIN | DETACH_ANY_ADDRESS;
 #endif

@@ -165,37 +165,16 @@ static void many_requests(int target)
 		expect("ticket", i, tickets[i], tickets[0] + i);
 }
 
-/* Rank 0 posts only when the others have found their requests unfinished. */
-static void request_does_not_wait(void)
+static void request_for_nobody(void)
 {
-	MPI_Group world, group;
 	MPI_Request request;
-	int64_t word = 0;
-	int done;
+	int64_t word = 5;
 
-	MPI_Comm_group(MPI_COMM_WORLD, &world);
-	if (!w.rank) {
-		MPI_Group_excl(world, 1, &w.rank, &group);
-		for (int rank = 1; rank < RANKS; rank++)
-			await_file("requested", rank);
-		w.words[0] = 77;
-		MPI_Win_post(group, 0, w.win);
-		MPI_Win_wait(w.win);
-	} else {
-		MPI_Group_incl(world, 1, &(int){ 0 }, &group);
-		MPI_Win_start(group, 0, w.win);
-		MPI_Rget(&word, 1, MPI_INT64_T, 0, 0, 1, MPI_INT64_T, w.win, &request);
-		MPI_Test(&request, &done, MPI_STATUS_IGNORE);
-		expect("the request's flag", 0, done, false);
-		signal_file("requested", w.rank);
-		by_wait(1, &request);
-		expect("word", 0, word, 77);
-		MPI_Rget(&word, 1, MPI_INT64_T, MPI_PROC_NULL, 0, 1, MPI_INT64_T, w.win, &request);
-		by_wait(1, &request);
-		MPI_Win_complete(w.win);
-	}
-	MPI_Group_free(&group);
-	MPI_Group_free(&world);
+	MPI_Win_lock_all(0, w.win);
+	MPI_Rget(&word, 1, MPI_INT64_T, MPI_PROC_NULL, 0, 1, MPI_INT64_T, w.win, &request);
+	by_wait(1, &request);
+	MPI_Win_unlock_all(w.win);
+	expect("word", 0, word, 5);
 }
 
 /* The odd ranks lock once and wait once, for a profiler to count, while the even are outside MPI.
@@ -261,8 +240,7 @@ void test_requests(void)
 			try_requests(target, i, finishers[i]);
 		many_requests(target);
 	}
-	MPI_Barrier(MPI_COMM_WORLD);
-	request_does_not_wait();
+	request_for_nobody();
 	window_close(&w);
 #if MPI_VERSION >= 4
 	large_counts();

@@ -125,6 +125,17 @@ static void detach_any_address(void)
 }
 #endif
 
+#if defined(OPEN_MPI) && OMPI_MAJOR_VERSION < 5
+static void start_before_post(void)
+{
+	MPI_Win_start(to, 0, w.win);
+	MPI_Win_post(from, 0, w.win);
+	put();
+	MPI_Win_complete(w.win);
+	MPI_Win_wait(w.win);
+}
+#endif
+
 #ifdef OPEN_MPI
 static void lock_all_in_lock(void)
 {
@@ -219,41 +230,36 @@ static const struct {
 	const char *name;
 	void (*run)(void);
 	const char *flavour;
-	bool one_host;
+	int hosts; /* 0: any number */
 } cases[] = {
 #define CASE(function, ...)                      \
 	{                                        \
 #function, function, __VA_ARGS__ \
 	}
-	CASE(request_in_fence, "create", false),
-	CASE(request_in_start, "create", false),
-	CASE(false_noprecede, "create", false),
-	CASE(unequal_assertions, "create", false),
-	CASE(own_lock_in_post, "create", false),
-	CASE(short_get, "create", false),
-	CASE(result_in_bytes, "create", false),
-	CASE(overlapping_attachments, "dynamic", false),
+	CASE(request_in_fence, "create", 0),	   CASE(request_in_start, "create", 0),
+	CASE(false_noprecede, "create", 0),	   CASE(unequal_assertions, "create", 0),
+	CASE(own_lock_in_post, "create", 0),	   CASE(short_get, "create", 0),
+	CASE(result_in_bytes, "create", 0),	   CASE(overlapping_attachments, "dynamic", 0),
 #if !defined(OPEN_MPI) || OMPI_MAJOR_VERSION < 5
-	CASE(detach_any_address, "dynamic", false),
+	CASE(detach_any_address, "dynamic", 0),
+#endif
+#if defined(OPEN_MPI) && OMPI_MAJOR_VERSION < 5
+	CASE(start_before_post, "create", 2),
 #endif
 #ifdef OPEN_MPI
-	CASE(lock_all_in_lock, "create", false),
-	CASE(lock_in_lock_all, "create", false),
-	CASE(complete_without_start, "create", false),
-	CASE(swap_a_double, "create", false),
-	CASE(replace_by_bytes, "create", false),
-	CASE(free_in_lock_all, "create", false),
-	CASE(free_in_post, "create", false),
-	CASE(no_epoch, "allocate", true),
-	CASE(overlapping_epochs, "allocate", true),
+	CASE(lock_all_in_lock, "create", 0),	   CASE(lock_in_lock_all, "create", 0),
+	CASE(complete_without_start, "create", 0), CASE(swap_a_double, "create", 0),
+	CASE(replace_by_bytes, "create", 0),	   CASE(free_in_lock_all, "create", 0),
+	CASE(free_in_post, "create", 0),	   CASE(no_epoch, "allocate", 1),
+	CASE(overlapping_epochs, "allocate", 1),
 #else
-	CASE(unlocked_target, "allocate", false), CASE(long_origin, "create", false),
+	CASE(unlocked_target, "allocate", 0), CASE(long_origin, "create", 0),
 #endif
 };
 
 void test_tolerance(void)
 {
-	const bool one_host = ranks_on_host() == RANKS;
+	const int hosts = RANKS / ranks_on_host();
 	MPI_Group world;
 
 	next = (world_rank() + 1) % RANKS;
@@ -262,7 +268,7 @@ void test_tolerance(void)
 	MPI_Group_incl(world, 1, &next, &to);
 	MPI_Group_incl(world, 1, &previous, &from);
 	for (int i = 0; i < ARRAY_SIZE(cases); i++) {
-		if ((cases[i].one_host && !one_host) || !start_case(cases[i].name))
+		if ((cases[i].hosts && cases[i].hosts != hosts) || !start_case(cases[i].name))
 			continue;
 		window_open(&w, cases[i].flavour, WORDS, MPI_INFO_NULL);
 		for (int word = 0; word < WORDS; word++)

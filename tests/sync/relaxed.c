@@ -182,8 +182,7 @@ static void start_and_post_go_beside_locks_and_fences(void)
 	put_word(1, 0, 1);
 	hold(0, EXCLUSIVE);
 	assert_ok(call(0, START, RANK(1), 0));
-	/* With no operation to wait for it, a flush needs no post. */
-	assert_ok(call(0, FLUSH, 1, 0));
+	/* With no operation to wait for it, flush_all needs no post. */
 	assert_ok(call(0, FLUSH_ALL, 0, 0));
 	release(0);
 	assert_ok(transfer_word(target, 1, 2, 0));
@@ -204,6 +203,19 @@ static void start_and_post_go_beside_locks_and_fences(void)
 	assert_state(target, SHARED, 1, 0);
 	assert_returns(call(0, CLOSE, 0, 0), -FI_EBUSY);
 	release(0);
+	team_close();
+}
+
+static void a_flush_of_one_target_waits_for_its_post(void)
+{
+	open_relaxed(2);
+	assert_ok(call(0, START, RANK(target), 0));
+	assert_ok(call(0, FLUSH, target, ASYNC));
+	assert_pending(0);
+	assert_ok(call(target, POST, RANK(0), 0));
+	assert_ok(outcome(0, FLUSH));
+	assert_ok(call(0, COMPLETE, 0, 0));
+	assert_ok(call(target, WAIT, 0, 0));
 	team_close();
 }
 
@@ -269,6 +281,7 @@ int main(int argc, char **argv)
 		OVER(SEVERAL, members_may_disagree_on_the_flags_of_a_fence),
 		OVER(SEVERAL, a_fence_completes_operations_and_leaves_their_lock),
 		OVER(SEVERAL, start_and_post_go_beside_locks_and_fences),
+		OVER(REMOTE, a_flush_of_one_target_waits_for_its_post),
 		OVER(MAPPED, what_has_no_plain_meaning_is_refused),
 		OVER(SINGLE, an_own_error_is_only_in_its_entry),
 		OVER(REMOTE, a_lost_connection_is_no_own_error),

@@ -86,9 +86,7 @@ static bool flushed(const struct ptrma_sync *sync, const struct ptrma_sync_wait 
 		return false;
 	if (!wait->member)
 		return !sync->ungranted;
-	/* A flush waits for the grant of a lock, but for a post only if an operation does. */
-	return !wait->epoch || wait->epoch->kind == PTRMA_EPOCH_START ||
-	       ptrma_epoch_decided(wait->epoch);
+	return !wait->epoch || ptrma_epoch_decided(wait->epoch);
 }
 
 static bool reached(const struct ptrma_sync *sync, const struct ptrma_sync_wait *wait)
