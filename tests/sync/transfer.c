@@ -180,6 +180,21 @@ static void bfloat16_sums_round_to_even(void)
 	team_close();
 }
 
+/* The third and fourth bytes lie between the short and its index. */
+static void pair_leaves_its_gap_alone(void)
+{
+	const uint64_t gap = 0xffff0000;
+
+	team_open(2, NULL);
+	assert_ok(call(0, LOCK, target, SHARED));
+	operands[0] = UINT64_MAX;
+	pieces[0] = piece_at(0, 1);
+	assert_ok(transfer(FI_PTRMA_ATOMIC, FI_ATOMIC_WRITE, FI_PTRMA_SHORT_INT, 1, 0));
+	release(0);
+	assert_int_equal(peek(target, 0), ~gap);
+	team_close();
+}
+
 static void wrong_transfers_are_refused(void)
 {
 	team_open(2, NULL);
@@ -373,6 +388,7 @@ int main(int argc, char **argv)
 		OVER(DOORBELL | NETWORK, small_pieces_share_a_frame),
 		OVER(SINGLE, pair_keeps_the_best_value_with_the_least_index),
 		OVER(MAPPED | NETWORK, bfloat16_sums_round_to_even),
+		OVER(SINGLE, pair_leaves_its_gap_alone),
 		OVER(MAPPED | NETWORK, wrong_transfers_are_refused),
 		OVER(SELF | DOORBELL | NETWORK, dynamic_window_is_what_is_attached),
 		OVER(NETWORK, hole_fails_only_the_pieces_and_bundles_that_touch_it),
