@@ -37,20 +37,20 @@ static const struct {
 	 */
 	bool completes;
 } verbs[] = {
-	[LOCK] = { "lock", FI_PTRMA_SHARED | FI_PTRMA_EXCLUSIVE | LOCK_OPTIONS },
+	[LOCK] = { "lock", .flags = FI_PTRMA_SHARED | FI_PTRMA_EXCLUSIVE | LOCK_OPTIONS },
 	[UNLOCK] = { "unlock", .completes = true },
 	[FLUSH] = { "flush", .completes = true },
 	[FLUSH_LOCAL] = { "flush_local", .completes = true },
-	[LOCK_ALL] = { "lock_all", FI_PTRMA_SHARED | LOCK_OPTIONS },
+	[LOCK_ALL] = { "lock_all", .flags = FI_PTRMA_SHARED | LOCK_OPTIONS },
 	[UNLOCK_ALL] = { "unlock_all", .completes = true },
 	[FLUSH_ALL] = { "flush_all", .completes = true },
 	[FLUSH_LOCAL_ALL] = { "flush_local_all", .completes = true },
-	[FENCE] = { "fence", FI_PTRMA_NOPRECEDE | FI_PTRMA_NOSUCCEED, .completes = true },
-	[POST] = { "post", FI_PTRMA_NOCHECK },
-	[START] = { "start", FI_PTRMA_NOCHECK },
+	[FENCE] = { "fence", .flags = FI_PTRMA_NOPRECEDE | FI_PTRMA_NOSUCCEED, .completes = true },
+	[POST] = { "post", .flags = FI_PTRMA_NOCHECK },
+	[START] = { "start", .flags = FI_PTRMA_NOCHECK },
 	[COMPLETE] = { "complete", .completes = true },
-	[WAIT] = { "wait", 0 },
-	[TEST] = { "test", 0 },
+	[WAIT] = { "wait", .flags = 0 },
+	[TEST] = { "test", .flags = 0 },
 };
 
 struct request {
