@@ -257,6 +257,23 @@ static void an_own_error_is_only_in_its_entry(void)
 	team_close();
 }
 
+/* It may be another thread's, and its holder may be waiting for a lock of the one that flushes. */
+static void flush_all_does_not_wait_for_a_lock_without_operations(void)
+{
+	open_relaxed(3);
+	hold(1, EXCLUSIVE);
+	assert_ok(call(0, LOCK, 1, EXCLUSIVE));
+	put_word(1, 0, 7);
+	enqueue(0, EXCLUSIVE);
+	assert_ok(call(0, FLUSH_ALL, 0, 0));
+	assert_int_equal(peek(1, 0), 7);
+	assert_ok(call(0, UNLOCK, 1, 0));
+	release(1);
+	assert_ok(outcome(0, LOCK));
+	release(0);
+	team_close();
+}
+
 static void a_lost_connection_is_no_own_error(void)
 {
 	struct fi_cq_err_entry entry;
@@ -275,6 +292,7 @@ int main(int argc, char **argv)
 		OVER(SINGLE, flushes_need_no_epoch),
 		OVER(SERVED, later_calls_cover_an_operation_outside_any_epoch),
 		OVER(SERVED, a_flush_covers_an_epoch_that_is_closing),
+		OVER(SEVERAL, flush_all_does_not_wait_for_a_lock_without_operations),
 		OVER(SINGLE, an_error_outside_any_epoch_is_returned_once),
 		OVER(REMOTE, the_close_completes_operations),
 		OVER(REMOTE, a_post_may_be_left_open_at_the_close),

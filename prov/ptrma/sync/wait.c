@@ -84,8 +84,12 @@ static bool flushed(const struct ptrma_sync *sync, const struct ptrma_sync_wait 
 		return !wait->remaining;
 	if (sync->all.pending)
 		return false;
+	/*
+	 * A single lock of a relaxed window may be another thread's. To wait for its grant would
+	 * deadlock with a holder that wants one of the caller's locks.
+	 */
 	if (!wait->member)
-		return !sync->ungranted;
+		return !sync->ungranted || (sync->relaxed && sync->mode != PTRMA_MODE_LOCK_ALL);
 	return !wait->epoch || ptrma_epoch_decided(wait->epoch);
 }
 
