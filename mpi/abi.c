@@ -2,9 +2,10 @@
 #include "abi.h"
 
 #include "error.h"
+#include "loaded.h"
 
 #include <dlfcn.h>
-#include <link.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -30,6 +31,31 @@ static const char *file_of(const void *address)
 	return dladdr(address, &info) ? info.dli_fname : "";
 }
 
+struct search {
+	unsigned int skip;
+	char path[PATH_MAX];
+};
+
+/*
+ * Only libraries that name the witness are opened. Opening any other could run its constructor too
+ * early, while that of a library that it needs is still in MPI_Init().
+ */
+static int find_candidate(struct dl_phdr_info *object, size_t size, void *context)
+{
+	struct search *search = context;
+
+	for (size_t i = 0; *object->dlpi_name && i < object->dlpi_phnum; i++) {
+		const void *segment = (void *)(object->dlpi_addr + object->dlpi_phdr[i].p_vaddr);
+
+		if (object->dlpi_phdr[i].p_type == PT_DYNAMIC &&
+		    loaded_has_name(object->dlpi_addr, segment, WITNESS) && !search->skip--) {
+			snprintf(search->path, sizeof(search->path), "%s", object->dlpi_name);
+			return true;
+		}
+	}
+	return false;
+}
+
 /*
  * This library brings the MPI that it was built for. If the program's has the same soname, and so
  * the same ABI, the two are one object. If not, handles differ in size and meaning, and not even
@@ -39,10 +65,14 @@ __attribute__((constructor)) void abi_refuse_another_mpi(void)
 {
 	const void *ours = witness_in(file_of(&windows));
 
-	for (const struct link_map *object = _r_debug.r_map; ours && object;
-	     object = object->l_next) {
-		const void *theirs = *object->l_name ? witness_in(object->l_name) : NULL;
+	for (unsigned int tried = 0; ours; tried++) {
+		struct search search = { .skip = tried };
+		const void *theirs;
 
+		/* One at a time, as dlopen() within the walk could deadlock with another thread. */
+		if (!dl_iterate_phdr(find_candidate, &search))
+			break;
+		theirs = witness_in(search.path);
 		if (!theirs || theirs == ours)
 			continue;
 		fprintf(stderr,

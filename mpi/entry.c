@@ -4,12 +4,13 @@
  * Each goes to our PMPI_ function, by way of a profiler if one was loaded after the library.
  */
 
+#include "loaded.h"
 #include "next.h"
 
 #include <dlfcn.h>
 #include <link.h>
 #include <stdbool.h>
-#include <string.h>
+#include <stddef.h>
 
 static const struct link_map *object_of(const void *address)
 {
@@ -17,24 +18,6 @@ static const struct link_map *object_of(const void *address)
 	Dl_info info;
 
 	return dladdr1(address, &info, (void **)&object, RTLD_DL_LINKMAP) ? object : NULL;
-}
-
-/* Whether the name is among the strings of the object's dynamic symbols. */
-static bool links_to(const struct link_map *object, const char *name)
-{
-	uintptr_t strings = 0;
-	size_t size = 0;
-
-	for (const ElfW(Dyn) *entry = object->l_ld; entry->d_tag != DT_NULL; entry++) {
-		if (entry->d_tag == DT_STRTAB)
-			strings = entry->d_un.d_ptr;
-		else if (entry->d_tag == DT_STRSZ)
-			size = entry->d_un.d_val;
-	}
-	/* The loader has relocated the entry, unless the section is read-only. */
-	if (strings < object->l_addr)
-		strings += object->l_addr;
-	return strings && memmem((const void *)strings, size, name, strlen(name) + 1);
 }
 
 /*
@@ -48,7 +31,9 @@ static void *route(const char *pmpi_name, void *ours, bool harmless)
 
 	if (!profiler || profiler == object_of(beneath))
 		return ours;
-	return harmless || links_to(profiler, pmpi_name) ? next : ours;
+	if (harmless || loaded_has_name(profiler->l_addr, profiler->l_ld, pmpi_name))
+		return next;
+	return ours;
 }
 
 /* clang-format off */
