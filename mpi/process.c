@@ -19,6 +19,7 @@ struct session {
 /* For the list, and to keep a session's group alive while it is in use. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct session *sessions;
+static bool has_unfreed_windows; /* from an MPI that has ended */
 
 static bool has_world_model(void)
 {
@@ -29,27 +30,54 @@ static bool has_world_model(void)
 	return initialized && !finalized;
 }
 
-/* A later session begins afresh: the MPI has dropped our keyval, and reuses its handles. */
+/* Under the lock. */
+static bool mpi_is_down(void)
+{
+	return !sessions && !has_world_model();
+}
+
 static void end_if_last(void)
 {
 	pthread_mutex_lock(&lock);
-	if (!sessions && !has_world_model() && !shadows_exist()) {
+	if (mpi_is_down() && !shadows_exist() && !has_unfreed_windows) {
 		layouts_forget();
 		fabric_close();
 	}
 	pthread_mutex_unlock(&lock);
 }
 
-/* These look at the ABI again, for a program that loads its MPI late, as Python does. */
+/*
+ * Under the lock. An MPI that starts again has dropped our keyval and our request, and reuses its
+ * handles. An unfreed window stays open in the provider, as a slower rank may still be using it.
+ */
+static void forget_earlier_mpi(void)
+{
+	if (!mpi_is_down())
+		return;
+	has_unfreed_windows |= shadows_exist();
+	table_clear(&windows, free);
+	shadows_forget();
+	layouts_forget();
+}
+
+static void begin_world_model(void)
+{
+	/* Again, for a program that loads its MPI late, as Python does. */
+	abi_refuse_another_mpi();
+	pthread_mutex_lock(&lock);
+	forget_earlier_mpi();
+	pthread_mutex_unlock(&lock);
+}
+
 int PMPI_Init(int *argc, char ***argv)
 {
-	abi_refuse_another_mpi();
+	begin_world_model();
 	return NEXT(PMPI_Init)(argc, argv);
 }
 
 int PMPI_Init_thread(int *argc, char ***argv, int required, int *provided)
 {
-	abi_refuse_another_mpi();
+	begin_world_model();
 	return NEXT(PMPI_Init_thread)(argc, argv, required, provided);
 }
 
@@ -76,6 +104,8 @@ int PMPI_Session_init(MPI_Info info, MPI_Errhandler errhandler, MPI_Session *han
 	}
 	session->handle = (uintptr_t)*handle;
 	pthread_mutex_lock(&lock);
+	/* Not earlier: another thread may have ended the last session meanwhile. */
+	forget_earlier_mpi();
 	session->next = sessions;
 	sessions = session;
 	pthread_mutex_unlock(&lock);

@@ -108,6 +108,11 @@ bool shadows_exist(void)
 	return count;
 }
 
+void shadows_forget(void)
+{
+	count = 0;
+}
+
 void shadow_run_mpi(void)
 {
 	int done;

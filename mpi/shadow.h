@@ -15,6 +15,8 @@ struct window;
 int shadow_open(struct window *window, MPI_Info info, MPI_Comm comm);
 int shadow_close(MPI_Win *handle);
 bool shadows_exist(void);
+/* Once the MPI has ended, and taken them with it. */
+void shadows_forget(void);
 
 /* Lets the MPI move its own messages. Only while a shadow exists. */
 void shadow_run_mpi(void);

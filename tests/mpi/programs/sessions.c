@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Windows in MPI sessions, one after another and side by side, with no MPI_Init(). */
 #include <mpi.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -11,6 +12,8 @@ struct session {
 	MPI_Win win;
 	int *words;
 };
+
+static bool leave_windows;
 
 static void begin(struct session *session, const char *tag)
 {
@@ -43,15 +46,25 @@ static void put_and_end(struct session *session, int stride)
 		exit(EXIT_FAILURE);
 	}
 	MPI_Type_free(&apart);
-	MPI_Win_free(&session->win);
+	if (!leave_windows)
+		MPI_Win_free(&session->win);
 	MPI_Comm_free(&session->comm);
 	MPI_Session_finalize(&session->handle);
 }
 
-int main(void)
+/* With an argument, each session ends with its window unfreed, as MPI allows. */
+int main(int argc, char **argv)
 {
 	struct session first, second, third;
 
+	leave_windows = argc > 1;
+	if (leave_windows) {
+		for (int stride = 2; stride <= 4; stride++) {
+			begin(&first, "unfreed");
+			put_and_end(&first, stride);
+		}
+		return 0;
+	}
 	begin(&first, "first");
 	put_and_end(&first, 2);
 	begin(&first, "again");
