@@ -139,6 +139,16 @@ int request_report(int ret)
 	return ret ? ret : class;
 }
 
+/* The MPI leaves the tag of a send's status as it was, which may be anything. */
+static bool is_failed_tag(int tag)
+{
+	for (const struct request *request = found; request; request = request->next) {
+		if (tag == FAILED_TAG + error_class(request->code))
+			return true;
+	}
+	return false;
+}
+
 int request_report_in_statuses(int ret, int count, MPI_Status *statuses)
 {
 	int class = MPI_SUCCESS;
@@ -150,7 +160,7 @@ int request_report_in_statuses(int ret, int count, MPI_Status *statuses)
 	for (int i = 0; statuses != MPI_STATUSES_IGNORE && i < count; i++) {
 		MPI_Status *status = &statuses[i];
 
-		if (status->MPI_TAG <= FAILED_TAG + MPI_ERR_LASTCODE) {
+		if (is_failed_tag(status->MPI_TAG)) {
 			status->MPI_ERROR = status->MPI_TAG - FAILED_TAG;
 			status->MPI_TAG = MPI_UNDEFINED;
 		} else if (class != MPI_ERR_IN_STATUS) {

@@ -192,8 +192,9 @@ static int finish_some(enum finisher finisher, MPI_Request *requests, int *error
 	int indices[REQUESTS] = { 0, 1, 2, 3, 4 }, count = REQUESTS, done = true, failed = 0, ret;
 	MPI_Status statuses[REQUESTS];
 
+	/* The tag is as an unset one might be. MPICH leaves that of a send alone. */
 	for (int i = 0; i < REQUESTS; i++)
-		statuses[i].MPI_ERROR = MPI_ERR_UNKNOWN;
+		statuses[i] = (MPI_Status){ .MPI_ERROR = MPI_ERR_UNKNOWN, .MPI_TAG = -0x55555556 };
 	if (finisher == WAITANY) {
 		ret = MPI_Waitany(REQUESTS, requests, indices, statuses);
 		errors[indices[0]] = ret;
@@ -225,8 +226,8 @@ static void several_errors(enum finisher finisher)
 	for (int i = 0; i < REQUESTS - 1; i++)
 		MPI_Rget(&words[i], 1, MPI_INT64_T, next, window_disp(&w, next, i % 2 ? -1 : 0), 1,
 			 MPI_INT64_T, w.win, &requests[i]);
-	MPI_Irecv(NULL, 0, MPI_INT, w.rank, 0, MPI_COMM_WORLD, &requests[REQUESTS - 1]);
-	MPI_Send(NULL, 0, MPI_INT, w.rank, 0, MPI_COMM_WORLD);
+	MPI_Isend(NULL, 0, MPI_INT, w.rank, 0, MPI_COMM_WORLD, &requests[REQUESTS - 1]);
+	MPI_Recv(NULL, 0, MPI_INT, w.rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 	for (int left = REQUESTS; left;)
 		left -= finish_some(finisher, requests, errors);
 	for (int i = 0; i < REQUESTS; i++)
