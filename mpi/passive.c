@@ -5,7 +5,9 @@
 #include "sync.h"
 
 typedef int target_call(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags, void *context);
-typedef int window_call(struct fid_ptrma_win *win, uint64_t flags, void *context);
+
+/* Its address names the thread. */
+static _Thread_local char this_thread;
 
 static inline int on_member(const struct window *window, target_call *function, int rank,
 			    uint64_t flags)
@@ -28,6 +30,8 @@ static int acquire(const struct window *window, int rank, uint64_t flags)
 
 static inline void set_locked(struct window *window, int rank, bool locked)
 {
+	if (window->lazy_locks)
+		STORE(window->members[rank].lazy_locker, locked ? &this_thread : NULL);
 	/* A lazy lock that has failed may be asked for again with no unlock between. */
 	if (LOAD(window->members[rank].locked) == locked)
 		return;
@@ -189,11 +193,37 @@ int PMPI_Win_flush_local(int rank, MPI_Win win)
 	return flush(window, THIS_CALL, fi_ptrma_flush_local, rank);
 }
 
-static inline int flush_all(struct window *window, const char *call, window_call *function)
+/* The provider's flush_all passes over a lock without operations, as it may be another thread's. */
+static int flush_all_and_own_locks(struct window *window)
 {
+	int code = fi_ptrma_flush_all(window->win, 0, NULL);
+
+	for (int rank = 0; rank < window->count && LOAD(window->epochs.locks); rank++) {
+		struct member *member = &window->members[rank];
+		int ret;
+
+		if (LOAD(member->lazy_locker) != &this_thread)
+			continue;
+		STORE(member->lazy_locker, NULL);
+		ret = on_member(window, fi_ptrma_flush, rank, 0);
+		code = code ? code : ret;
+	}
+	return code;
+}
+
+static inline int flush_all(struct window *window, const char *call, bool local)
+{
+	int code;
+
 	if (!window_is_locked(window) && !window_tolerates(window, ANY_EPOCH))
 		return sync_refuse(window, call, "no rank is locked");
-	return sync_conclude_operations(window, call, function(window->win, 0, NULL));
+	if (local)
+		code = fi_ptrma_flush_local_all(window->win, 0, NULL);
+	else if (window->lazy_locks)
+		code = flush_all_and_own_locks(window);
+	else
+		code = fi_ptrma_flush_all(window->win, 0, NULL);
+	return sync_conclude_operations(window, call, code);
 }
 
 int PMPI_Win_flush_all(MPI_Win win)
@@ -202,7 +232,7 @@ int PMPI_Win_flush_all(MPI_Win win)
 
 	if (!window)
 		return NEXT(PMPI_Win_flush_all)(win);
-	return flush_all(window, THIS_CALL, fi_ptrma_flush_all);
+	return flush_all(window, THIS_CALL, false);
 }
 
 int PMPI_Win_flush_local_all(MPI_Win win)
@@ -211,7 +241,7 @@ int PMPI_Win_flush_local_all(MPI_Win win)
 
 	if (!window)
 		return NEXT(PMPI_Win_flush_local_all)(win);
-	return flush_all(window, THIS_CALL, fi_ptrma_flush_local_all);
+	return flush_all(window, THIS_CALL, true);
 }
 
 int PMPI_Win_sync(MPI_Win win)

@@ -20,6 +20,8 @@ struct member {
 	MPI_Aint size;
 	int unit;
 	atomic_bool locked; /* by MPI_Win_lock() */
+	/* The thread whose lazy lock this is, until its next MPI_Win_flush_all() or the unlock. */
+	const void *_Atomic lazy_locker;
 };
 
 enum lock_all {

@@ -109,6 +109,28 @@ static void request_does_not_wait(void)
 	MPI_Group_free(&group);
 }
 
+/* The lock has no operation that the flush would have to wait for. */
+static void flush_all_waits_for_the_grant(void)
+{
+	MPI_Barrier(MPI_COMM_WORLD);
+	if (!w.rank) {
+		MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, w.win);
+		signal_file("held.again", 0);
+		for (int rank = 1; rank < RANKS; rank++)
+			await_file("flushing", rank);
+		usleep(100000);
+		signal_file("released", 0);
+	} else {
+		await_file("held.again", 0);
+		MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w.win);
+		signal_file("flushing", w.rank);
+		MPI_Win_flush_all(w.win);
+		if (access("signal.released.0", F_OK))
+			fail("the flush returned while rank 0 held the lock");
+	}
+	MPI_Win_unlock(0, w.win);
+}
+
 /* Rank 0 holds its own lock until the others' lock calls have returned. */
 void test_lazy_locks(void)
 {
@@ -130,5 +152,6 @@ void test_lazy_locks(void)
 	MPI_Win_unlock(0, w.win);
 	expect("word", 0, word, 77);
 	request_does_not_wait();
+	flush_all_waits_for_the_grant();
 	window_close(&w);
 }
