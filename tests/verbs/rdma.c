@@ -341,6 +341,44 @@ static void memory_may_be_freed_before_its_region_closes(void)
 	pair_close(&p);
 }
 
+static int file;
+
+static void do_register_file(struct node *node, void *arg)
+{
+	struct region *region = arg;
+
+	region->base = mmap(NULL, region->len, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+	assert_true(region->base != MAP_FAILED);
+	do_register_again(node, region);
+}
+
+/* The origin takes them away, so nothing happens in the target that it could monitor. */
+static void pages_that_a_file_loses_are_left(void)
+{
+	struct region shared = { .len = REPLACED, .access = FI_REMOTE_WRITE };
+	uint8_t *got = random_buffer(REPLACED), *sent = random_buffer(REPLACED);
+	struct pair p;
+
+	file = memfd_create("truncated", 0);
+	assert_int_equal(ftruncate(file, REPLACED), 0);
+	pair_open(&p, 8, NULL);
+	shared.owner = &p.target;
+	peer_call(&p.target, do_register_file, &shared, sizeof(shared));
+	for (int round = 0; round < 2; round++) {
+		assert_ok(fi_write(p.ep, sent, REPLACED, NULL, p.addr, 0, shared.key, NULL));
+		await(&p.origin, 1);
+		assert_int_equal(pread(file, got, REPLACED, 0), REPLACED);
+		assert_bytes(got, sent, REPLACED);
+		assert_int_equal(ftruncate(file, 0), 0);
+		assert_int_equal(ftruncate(file, REPLACED), 0);
+	}
+	region_withdraw(&shared);
+	assert_pair_works(&p);
+	free(got);
+	free(sent);
+	pair_close(&p);
+}
+
 static void do_forbid_monitoring(struct node *node, void *unused)
 {
 	forbid_calls((int[]){ SYS_userfaultfd }, 1, EPERM);
@@ -472,6 +510,7 @@ int main(int argc, char **argv)
 		TEST(pages_that_are_discarded_or_moved_are_left),
 		TEST(closing_one_region_leaves_another_monitored),
 		TEST(memory_may_be_freed_before_its_region_closes),
+		TEST(pages_that_a_file_loses_are_left),
 		TEST(without_a_monitor_only_the_heap_is_pinned),
 		TEST(no_registration_outlives_its_use),
 		TEST(target_may_leave_as_soon_as_it_sees_a_write),

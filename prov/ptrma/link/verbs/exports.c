@@ -89,16 +89,32 @@ static void pin(struct verbs_link *link, const struct ptrma_region *region,
 	export->answer.extent = region->extent;
 }
 
+/* No event tells of shmdt(), or that some process has truncated a file or punched a hole in it. */
+static int monitor(struct verbs_link *link, const struct ptrma_region *region,
+		   struct ptrma_export *export)
+{
+	if (ptrma_region_aliased(region, region->extent.start, region->extent.len))
+		return -EOPNOTSUPP;
+	return ptrma_verbs_monitor_add(&link->monitor, &export->monitored, region->base,
+				       region->extent.len);
+}
+
+static const char *why_unmonitored(int code)
+{
+	if (code == -EOPNOTSUPP)
+		return "a shared mapping can lose its pages unnoticed";
+	return code == -ESTALE ? "the program has replaced their pages"
+			       : "userfaultfd cannot monitor them";
+}
+
 /* False if it cannot be decided just now. */
 static bool decide(struct verbs_link *link, const struct ptrma_region *region,
 		   struct ptrma_export *export)
 {
 	bool pins = may_pin(region);
 	/* The heap's pages are ours to replace, and nobody may touch a loan's. */
-	int ret = pins && !region->block && !export->answer.id.loan
-			  ? ptrma_verbs_monitor_add(&link->monitor, &export->monitored,
-						    region->base, region->extent.len)
-			  : 0;
+	int ret = pins && !region->block && !export->answer.id.loan ? monitor(link, region, export)
+								    : 0;
 
 	if (ret == -EAGAIN)
 		return false;
@@ -107,10 +123,7 @@ static bool decide(struct verbs_link *link, const struct ptrma_region *region,
 		FI_WARN_SPARSE(&ptrma_provider, FI_LOG_MR,
 			       "%zu bytes are served without RDMA, as %s: %s; memory from "
 			       "fi_ptrma_mem_alloc needs no monitor\n",
-			       (size_t)region->extent.len,
-			       ret == -ESTALE ? "the program has replaced their pages"
-					      : "userfaultfd cannot monitor them",
-			       fi_strerror(-ret));
+			       (size_t)region->extent.len, why_unmonitored(ret), fi_strerror(-ret));
 	else if (pins)
 		pin(link, region, export);
 	return true;
