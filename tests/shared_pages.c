@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Atomics on one page are atomic together, through whichever mapping of it they come. */
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "support/hooks.h"
 #include "support/pair.h"
 #include "support/sandbox.h"
 
@@ -179,6 +181,159 @@ static void wide_elements_in_several_processes(void)
 	check_sum((struct job){ .datatype = FI_UINT128, .size = 16 }, false);
 }
 
+/* The sums, and whether the child has finished. */
+struct inherited {
+	uint64_t sums[COUNT];
+	atomic_bool done;
+};
+
+static void do_expose_inherited(struct node *node, void *arg)
+{
+	struct job *job = arg;
+	struct fid_mr *mr;
+
+	assert_ok(fi_mr_reg(node->domain, job->mapping, sizeof(struct inherited),
+			    FI_REMOTE_READ | FI_REMOTE_WRITE, 0, KEY + job->way, 0, &mr, NULL));
+	job->owner = node->name;
+	job->object = &mr->fid;
+}
+
+#define CHILDS_TURNS 8
+
+static void do_add_and_tell(struct node *node, void *arg)
+{
+	for (int turn = 0; turn < CHILDS_TURNS; turn++)
+		do_add(node, arg);
+	((struct inherited *)((struct job *)arg)->mapping)->done = true;
+}
+
+static void allocated_memory_in_a_forked_childs_domain(void)
+{
+	struct job ours = { .way = BY_OWNER, .datatype = FI_UINT64, .size = 8 }, childs;
+	size_t turns = CHILDS_TURNS;
+	struct inherited *memory;
+	struct peer child;
+	struct node node;
+
+#ifdef __SANITIZE_THREAD__
+	skip_test("ThreadSanitizer cannot follow a child of a threaded process");
+#endif
+	node_open(&node, NULL);
+	assert_ok(fi_ptrma_mem_alloc(node.domain, sizeof(*memory), (void **)&memory));
+	ours.mapping = (char *)memory;
+	childs = ours;
+	do_expose_inherited(&node, &ours);
+	peer_fork(&child);
+	peer_open(&child, NULL);
+	peer_call(&child, do_expose_inherited, &childs, sizeof(childs));
+	peer_start(&child, do_add_and_tell, &childs, sizeof(childs));
+	for (; !memory->done; turns++)
+		do_add(&node, &ours);
+	peer_finish(&child, &childs, sizeof(childs));
+	for (size_t i = 0; i < COUNT; i++)
+		assert_int_equal(memory->sums[i], turns * ROUNDS * (i ? 1 : 2));
+	peer_call(&child, do_withdraw, &childs, sizeof(childs));
+	peer_exit(&child);
+	do_withdraw(&node, &ours);
+	node_close(&node);
+}
+
+#define SPAN ((size_t)128)
+
+/* The first `len` bytes of `data` are the operands, and those from SPAN on are compared. */
+static void fetch_and_apply(struct node *node, fi_addr_t self, const struct job *job, enum fi_op op,
+			    const uint8_t *data, size_t len, uint8_t *result)
+{
+	size_t count = len / job->size;
+
+	if (op == FI_CSWAP_GT)
+		assert_ok(fi_compare_atomic(node->ep, data, count, NULL, data + SPAN, NULL, result,
+					    NULL, self, job->addr, KEY + job->way, job->datatype,
+					    op, NULL));
+	else
+		assert_ok(fi_fetch_atomic(node->ep, data, count, NULL, result, NULL, self,
+					  job->addr, KEY + job->way, job->datatype, op, NULL));
+	await(node, 1);
+}
+
+/* Several elements are swapped at once, wherever the range begins and ends. */
+static void results_equal_those_on_private_memory(void)
+{
+	static const enum fi_datatype types[] = { FI_UINT8, FI_INT16, FI_UINT32, FI_INT64 };
+	static const enum fi_op ops[] = { FI_SUM, FI_MIN, FI_ATOMIC_READ, FI_CSWAP_GT };
+	struct job jobs[] = { { .way = BY_OWNER }, { .way = BY_SHM } };
+	uint8_t data[2 * SPAN], results[2][SPAN];
+	struct node node;
+	fi_addr_t self;
+
+	file = memfd_create("shared-pages", 0);
+	assert_int_equal(ftruncate(file, LEN), 0);
+	node_open(&node, NULL);
+	self = node_insert(&node, &node.name);
+	do_expose(&node, &jobs[0]);
+	jobs[1].mapping = calloc(1, sizeof(struct inherited));
+	do_expose_inherited(&node, &jobs[1]);
+	for (size_t round = 0; round < 4000; round++) {
+		size_t type = random_u64() % COUNT_OF(types), size = (size_t)1 << type;
+		size_t addr = random_u64() % 32 / size * size;
+		size_t len = (random_u64() % 64 / size + 1) * size;
+		enum fi_op op = ops[random_u64() % COUNT_OF(ops)];
+
+		random_fill(data, sizeof(data));
+		for (size_t i = 0; i < COUNT_OF(jobs); i++) {
+			jobs[i].datatype = types[type];
+			jobs[i].size = size;
+			jobs[i].addr = addr;
+			fetch_and_apply(&node, self, &jobs[i], op, data, len, results[i]);
+		}
+		assert_bytes(results[0], results[1], len);
+		assert_bytes(jobs[0].mapping, jobs[1].mapping, SPAN);
+	}
+	for (size_t i = 0; i < COUNT_OF(jobs); i++)
+		do_withdraw(&node, &jobs[i]);
+	free(jobs[1].mapping);
+	node_close(&node);
+}
+
+static hook_fn *real_fopen;
+static atomic_size_t maps_opened;
+
+static long count_fopen(long path, long mode, long c, long d, long e, long f)
+{
+	maps_opened += strstr((const char *)path, "/maps") != NULL;
+	return real_fopen(path, mode, c, d, e, f);
+}
+
+/* Before Linux 6.11, each question reads the list of all mappings. */
+static void kernel_is_asked_only_about_busy_attached_ranges(void)
+{
+	static uint64_t cells[1000][8], ones[8] = { 1, 1, 1, 1, 1, 1, 1, 1 };
+	struct fi_ptrma_win_attr attr = { .size = sizeof(attr),
+					  .key = KEY,
+					  .flags = FI_PTRMA_DYNAMIC };
+	struct fid_ptrma_win *win;
+	struct node node;
+	fi_addr_t self;
+
+	assert_true(hook_provider("fopen", count_fopen, &real_fopen));
+	node_open(&node, NULL);
+	self = node_insert(&node, &node.name);
+	assert_ok(fi_ptrma_win_open(node.ep, &attr, &win, NULL));
+	for (size_t i = 0; i < COUNT_OF(cells); i++)
+		assert_ok(fi_ptrma_attach(win, cells[i], sizeof(cells[i])));
+	/* Each once, and then the first as often again. */
+	for (size_t i = 0; i < 2 * COUNT_OF(cells); i++) {
+		assert_ok(fi_atomic(node.ep, ones, COUNT_OF(ones), NULL, self,
+				    (uintptr_t)cells[i < COUNT_OF(cells) ? i : 0], KEY, FI_UINT64,
+				    FI_SUM, NULL));
+		await(&node, 1);
+	}
+	assert_int_equal(maps_opened, 1);
+	assert_int_equal(cells[0][7], COUNT_OF(cells) + 1);
+	assert_ok(fi_close(&win->fid));
+	node_close(&node);
+}
+
 /* As before Linux 6.11, where the mappings can only be read as text. */
 static void refuse_queries(void)
 {
@@ -213,6 +368,9 @@ int main(int argc, char **argv)
 		TEST(unaligned_elements_in_one_process),
 		TEST(mappings_in_several_processes),
 		TEST(wide_elements_in_several_processes),
+		TEST(allocated_memory_in_a_forked_childs_domain),
+		TEST(results_equal_those_on_private_memory),
+		TEST(kernel_is_asked_only_about_busy_attached_ranges),
 		TEST(shared_mapping_is_told_without_queries),
 		TEST(private_mapping_is_told_without_queries),
 	};

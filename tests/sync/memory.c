@@ -214,21 +214,28 @@ static void each_kind_of_window_is_mapped_or_refused(void)
 }
 
 #define ADDERS_WORDS 512
+#define ADDED (board[0])
+#define FINISHED (board[1])
+
+static uint64_t targets_key = KEY;
 
 /* Rank 0 goes through its own window on the target's memory, and rank 1 through the target's. */
 static void add_ones(void)
 {
 	static uint64_t ones[ADDERS_WORDS];
+	size_t round = 0;
 
 	for (size_t i = 0; i < ADDERS_WORDS; i++)
 		ones[i] = 1;
 	team_barrier();
-	for (size_t round = 0; round < scaled(10000, 1000); round++) {
+	/* Rank 1 goes on to the end, however much faster it is. */
+	for (; me.rank ? !FINISHED : round < scaled(20000, 1000); round++) {
 		const struct fi_msg_atomic msg = {
 			.msg_iov = &(struct fi_ioc){ ones, ADDERS_WORDS },
 			.iov_count = 1,
 			.addr = me.rank ? target : 0,
-			.rma_iov = &(struct fi_rma_ioc){ 0, ADDERS_WORDS, me.rank ? KEY : OWN_KEY },
+			.rma_iov = &(struct fi_rma_ioc){ 0, ADDERS_WORDS,
+							 me.rank ? targets_key : OWN_KEY },
 			.rma_iov_count = 1,
 			.datatype = FI_UINT64,
 			.op = FI_SUM,
@@ -237,19 +244,41 @@ static void add_ones(void)
 		assert_ok(fi_atomicmsg(me.node->ep, &msg, FI_COMPLETION));
 		await(me.node, 1);
 	}
+	ADDED += round;
+	FINISHED = true;
+}
+
+static void check_both_add(uint64_t *words)
+{
+	open_own((struct fi_ptrma_win_attr){ .base = words, .len = 8 * WORDS });
+	team_run(2, add_ones);
+	for (size_t i = 0; i < ADDERS_WORDS; i++)
+		assert_int_equal(words[i], ADDED);
+	close_own();
 }
 
 static void atomics_through_a_mapping_exclude_those_on_the_member(void)
+{
+	team_open(2, NULL);
+	check_both_add(map_words(target, 8 * WORDS));
+	team_close();
+}
+
+static void open_second_window(void)
+{
+	open_own((struct fi_ptrma_win_attr){ .base = me.words[0], .len = 8 * WORDS });
+	targets_key = OWN_KEY;
+}
+
+static void atomics_through_a_mapping_exclude_those_on_a_second_window(void)
 {
 	uint64_t *words;
 
 	team_open(2, NULL);
 	words = map_words(target, 8 * WORDS);
-	open_own((struct fi_ptrma_win_attr){ .base = words, .len = 8 * WORDS });
-	team_run(2, add_ones);
-	for (size_t i = 0; i < ADDERS_WORDS; i++)
-		assert_int_equal(words[i], 2 * scaled(10000, 1000));
-	close_own();
+	run_in(target, open_second_window);
+	check_both_add(words);
+	run_in(target, close_own);
 	team_close();
 }
 
@@ -448,6 +477,7 @@ int main(int argc, char **argv)
 		OVER(PRIVATE | NETWORK, other_memory_is_not_mapped),
 		OVER(MAPPED, each_kind_of_window_is_mapped_or_refused),
 		OVER(MAPPED, atomics_through_a_mapping_exclude_those_on_the_member),
+		OVER(MAPPED, atomics_through_a_mapping_exclude_those_on_a_second_window),
 		OVER(SELF, memory_goes_with_the_last_region_on_it),
 		OVER(MAPPED, closing_a_window_unmaps_the_other_members),
 		OVER(MAPPED, idle_peer_unmaps_what_the_owner_has_freed),

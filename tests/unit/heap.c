@@ -105,11 +105,30 @@ static void freed_pages_go_back_and_return_zeroed(void **state)
 	assert_true(bytes_backed() >= len);
 	memset(base, 0xff, len);
 	assert_int_equal(ptrma_heap_free(&heap, base), 0);
-	assert_int_equal(bytes_backed(), 0);
+	/* The first page is in no block. */
+	assert_int_equal(bytes_backed(), page);
 	base = alloc(len);
 	assert_int_equal(offset_of(base), page);
 	assert_null(memchr(base, 0xff, len));
 	munmap(peer, len);
+}
+
+static void the_aliased_flag_lasts_as_long_as_its_block(void **state)
+{
+	char *first = alloc(page);
+	_Atomic uint8_t *flag = ptrma_heap_find(&heap, first, 1)->aliased;
+	char *other;
+
+	*flag = true;
+	/* Until another block has the same flag. */
+	do
+		other = alloc(page);
+	while (ptrma_heap_find(&heap, other, 1)->aliased != flag);
+	assert_int_equal(ptrma_heap_free(&heap, other), 0);
+	assert_true(*flag);
+	assert_int_equal(ptrma_heap_free(&heap, first), 0);
+	assert_ptr_equal(ptrma_heap_find(&heap, alloc(page), 1)->aliased, flag);
+	assert_false(*flag);
 }
 
 static void find_wants_the_whole_range(void **state)
@@ -183,6 +202,7 @@ int main(void)
 		TEST(a_peer_sees_a_block_at_its_offset),
 		TEST(the_first_gap_that_fits_is_reused),
 		TEST(freed_pages_go_back_and_return_zeroed),
+		TEST(the_aliased_flag_lasts_as_long_as_its_block),
 		TEST(find_wants_the_whole_range),
 		TEST(a_wrong_free_changes_nothing),
 		TEST(impossible_sizes_are_refused),

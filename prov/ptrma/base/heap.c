@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "base/heap.h"
 
+#include "base/aliasing.h"
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -17,16 +18,24 @@
 
 int ptrma_heap_fd(struct ptrma_heap *heap)
 {
-	if (heap->file.fd < 0) {
-		int fd = ptrma_memfd_create("ptrma-heap", ptrma_page_size());
-		int ret = fd < 0 ? fd : ptrma_heap_file_identify(&heap->file, fd);
+	void *first_page = NULL;
+	int fd, ret;
 
-		if (ret) {
-			ptrma_fd_close(&fd);
-			return ret;
-		}
+	if (heap->file.fd >= 0)
+		return heap->file.fd;
+	fd = ptrma_memfd_share("ptrma-heap", ptrma_page_size(), &first_page);
+	if (fd < 0)
+		return fd;
+	ret = ptrma_heap_file_identify(&heap->file, fd);
+	if (ret) {
+		munmap(first_page, ptrma_page_size());
+		ptrma_fd_close(&fd);
+		return ret;
 	}
-	return heap->file.fd;
+	/* A child that has no block must not keep the file alive. */
+	madvise(first_page, ptrma_page_size(), MADV_DONTFORK);
+	heap->file.first_page = first_page;
+	return fd;
 }
 
 static void set_locked(struct ptrma_heap *heap, bool locked)
@@ -107,6 +116,9 @@ void ptrma_heap_init(struct ptrma_heap *heap, struct ptrma_loop *loop, struct pt
 	*heap = (struct ptrma_heap){ .file.fd = -1, .lock = lock, .loop = loop };
 	ptrma_list_init(&heap->blocks);
 	ptrma_timer_init(&heap->reclaim, reclaim);
+	/* Not at the fork: most children open no domain, and the flags slow the parent's atomics.
+	 */
+	ptrma_mappings_flag_inherited();
 }
 
 /* What children still have goes with the file, when the last of them unmaps it. */
@@ -121,6 +133,8 @@ void ptrma_heap_destroy(struct ptrma_heap *heap)
 		give_back(heap, block);
 		forget(block);
 	}
+	if (heap->file.first_page)
+		munmap(heap->file.first_page, ptrma_page_size());
 	ptrma_fd_close(&heap->file.fd);
 }
 
@@ -144,6 +158,20 @@ static struct ptrma_list *find_gap(struct ptrma_heap *heap, size_t len, size_t *
 		*offset = block->map.offset + block->map.len;
 	}
 	return &heap->blocks;
+}
+
+/* For a block that is not listed yet. A flag may still be set for one that is gone. */
+static _Atomic uint8_t *take_flag(struct ptrma_heap *heap, size_t offset)
+{
+	_Atomic uint8_t *flag = ptrma_aliased_flag(heap->file.first_page, offset);
+	struct ptrma_heap_block *other;
+
+	ptrma_list_for_each (&heap->blocks, other, node) {
+		if (other->aliased == flag)
+			return flag;
+	}
+	*flag = false;
+	return flag;
 }
 
 /* Takes more address space than it needs, and gives back both ends. */
@@ -198,8 +226,12 @@ int ptrma_heap_alloc(struct ptrma_heap *heap, size_t len, size_t alignment, void
 		ret = -ENOMEM;
 	}
 	if (block) {
+		struct ptrma_list *next;
+
 		block->map.len = ptrma_round_up(len, ptrma_page_size());
-		ptrma_list_append(find_gap(heap, block->map.len, &block->map.offset), &block->node);
+		next = find_gap(heap, block->map.len, &block->map.offset);
+		block->aliased = take_flag(heap, block->map.offset);
+		ptrma_list_append(next, &block->node);
 		set_locked(heap, false);
 		ret = back_and_map(heap, block, alignment);
 		set_locked(heap, true);

@@ -2,7 +2,8 @@
 /*
  * The memory behind fi_ptrma_mem_alloc(): blocks of one sealed memfd for each domain. A peer gets
  * the file once, at first contact, so reaching a later allocation asks nothing of its owner.
- * The first page is in no block: peers keep it mapped, in place of a descriptor.
+ * The first page is in no block: peers keep it mapped, in place of a descriptor, and it has the
+ * flags of base/aliasing.h.
  */
 #ifndef PTRMA_BASE_HEAP_H
 #define PTRMA_BASE_HEAP_H
@@ -23,6 +24,7 @@ struct ptrma_heap_block {
 	struct ptrma_mapping map;
 	enum ptrma_block_state state;
 	size_t regions; /* registered on it */
+	_Atomic uint8_t *aliased;
 };
 
 struct ptrma_heap {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "base/inherit.h"
 
+#include "base/aliasing.h"
 #include "base/log.h"
 #include "base/util.h"
 
@@ -16,13 +17,16 @@ struct ptrma_tracked_file {
 	struct ptrma_list node;
 	struct ptrma_heap_file file;
 	struct ptrma_list mappings;
-	void *holder; /* during a fork: the mapping that keeps the locks, or MAP_FAILED */
+	/* During a fork, and in the child: the first page, which keeps the locks, or MAP_FAILED. */
+	void *holder;
 };
 
 static pthread_once_t handlers_once = PTHREAD_ONCE_INIT;
 /* A leaf lock, held across fork(). */
 static pthread_mutex_t files_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ptrma_list files = { &files, &files };
+/* Those that the ancestors had. */
+static struct ptrma_list inherited = { &inherited, &inherited };
 
 int ptrma_heap_file_identify(struct ptrma_heap_file *file, int fd)
 {
@@ -30,7 +34,9 @@ int ptrma_heap_file_identify(struct ptrma_heap_file *file, int fd)
 
 	if (fstat(fd, &status))
 		return -ptrma_errno();
-	*file = (struct ptrma_heap_file){ 0, fd, status.st_dev, status.st_ino };
+	*file = (struct ptrma_heap_file){ .fd = fd,
+					  .device = status.st_dev,
+					  .inode = status.st_ino };
 	return 0;
 }
 
@@ -56,7 +62,7 @@ static int reopen(const struct ptrma_heap_file *file)
 		return -1;
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", place);
 	if (!ptrma_heap_file_identify(&found, place) && same_file(&found, file))
-		fd = open(path, O_RDONLY | O_CLOEXEC);
+		fd = open(path, O_RDWR | O_CLOEXEC);
 	close(place);
 	return fd;
 }
@@ -69,12 +75,24 @@ static struct flock lock_of(const struct ptrma_mapping *mapping, short type)
 			       .l_len = (off_t)mapping->len };
 }
 
+/* Another owner's block got its flag when it was mapped. */
+static void flag_blocks(const struct ptrma_tracked_file *tracked, void *first_page)
+{
+	const struct ptrma_mapping *mapping;
+
+	if (tracked->file.pid || first_page == MAP_FAILED)
+		return;
+	ptrma_list_for_each (&tracked->mappings, mapping, node)
+		*ptrma_aliased_flag(first_page, mapping->offset) = true;
+}
+
 static void lock_ranges(struct ptrma_tracked_file *tracked)
 {
 	int fd = reopen(&tracked->file);
 	struct ptrma_mapping *mapping;
 
-	tracked->holder = fd < 0 ? MAP_FAILED : mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
+	tracked->holder =
+		fd < 0 ? MAP_FAILED : mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	ptrma_list_for_each (&tracked->mappings, mapping, node) {
 		struct flock lock = lock_of(mapping, F_RDLCK);
 		bool locked = tracked->holder != MAP_FAILED && !fcntl(fd, F_OFD_SETLK, &lock);
@@ -85,6 +103,9 @@ static void lock_ranges(struct ptrma_tracked_file *tracked)
 		else
 			mapping->untracked |= !locked;
 	}
+	/* The child could not do it. */
+	if (tracked->holder == MAP_FAILED)
+		flag_blocks(tracked, tracked->file.first_page);
 	if (fd >= 0)
 		close(fd);
 }
@@ -114,7 +135,8 @@ static void in_parent(void)
 /* Its own children inherit the holders, and need no further locks. */
 static void in_child(void)
 {
-	ptrma_list_init(&files);
+	while (!ptrma_list_empty(&files))
+		ptrma_list_move(&inherited, files.next);
 	pthread_mutex_unlock(&files_lock);
 }
 
@@ -174,4 +196,13 @@ bool ptrma_mapping_inherited(const struct ptrma_mapping *mapping, int fd)
 	struct flock lock = lock_of(mapping, F_WRLCK);
 
 	return mapping->untracked || (!fcntl(fd, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK);
+}
+
+void ptrma_mappings_flag_inherited(void)
+{
+	const struct ptrma_tracked_file *tracked;
+
+	/* Only a fork changes the list, before the child has a second thread. */
+	ptrma_list_for_each (&inherited, tracked, node)
+		flag_blocks(tracked, tracked->holder);
 }

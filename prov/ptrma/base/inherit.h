@@ -20,6 +20,7 @@ struct ptrma_heap_file {
 	int fd;
 	dev_t device;
 	ino_t inode;
+	void *first_page; /* in its owner */
 };
 
 /* A range of a heap that the application may load from and store to. */
@@ -40,5 +41,8 @@ void ptrma_mapping_unmap(struct ptrma_mapping *mapping);
 
 /* For the heap's owner, once it has unmapped the range: whether any process's child may have it. */
 bool ptrma_mapping_inherited(const struct ptrma_mapping *mapping, int fd);
+
+/* In a child that may now register what it has inherited: sets those blocks' aliased flags. */
+void ptrma_mappings_flag_inherited(void);
 
 #endif

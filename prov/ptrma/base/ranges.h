@@ -13,6 +13,7 @@ struct ptrma_range {
 	uint64_t start, end;
 	uint64_t reach; /* the greatest end of this range and those before it */
 	enum ptrma_aliasing aliasing;
+	uint32_t swapped; /* bytes of atomics while that is unknown */
 };
 
 /* Zero is the empty set. */

@@ -7,6 +7,8 @@
 
 /* Up to this, allowing for a second mapping costs less than finding out. */
 #define FEW_BYTES 32
+/* Asking the kernel costs about as much as swapping so many, and far more before Linux 6.11. */
+#define WORTH_ASKING 4096
 
 struct ptrma_region *ptrma_regions_find(struct ptrma_regions *regions, uint64_t key)
 {
@@ -44,19 +46,25 @@ PTRMA_OUT_OF_LINE static bool attached_aliased(const struct ptrma_region *region
 {
 	struct ptrma_range *range = ptrma_ranges_find(region->attached, addr, len);
 
-	if (range && !range->aliasing)
+	if (!range)
+		return true;
+	if (!range->aliasing && (range->swapped += (uint32_t)len) >= WORTH_ASKING)
 		range->aliasing = find_aliasing(range->start, range->end - range->start);
-	return !range || range->aliasing == PTRMA_ALIASED;
+	return range->aliasing != PTRMA_NOT_ALIASED;
 }
 
 /* Relaxed: the word guards no data, and all who look it up find the same. */
 bool ptrma_region_aliased(const struct ptrma_region *region, uint64_t addr, uint64_t len)
 {
-	uint32_t aliasing = atomic_load_explicit(region->aliasing, memory_order_relaxed);
+	uint32_t aliasing;
 
+	/* Peers map a block too, but take our stripes. */
+	if (region->block)
+		return atomic_load_explicit(region->block->aliased, memory_order_relaxed);
 	/* The mappings in a whole address space come and go unannounced. */
 	if (ptrma_region_unbounded(region))
 		return !region->attached || len <= FEW_BYTES || attached_aliased(region, addr, len);
+	aliasing = atomic_load_explicit(region->aliasing, memory_order_relaxed);
 	if (aliasing == PTRMA_ALIASING_UNKNOWN) {
 		aliasing = find_aliasing(region->base, region->extent.len);
 		atomic_store_explicit(region->aliasing, aliasing, memory_order_relaxed);

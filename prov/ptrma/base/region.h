@@ -25,7 +25,7 @@ struct ptrma_region {
 	const struct ptrma_ranges *attached; /* if set, peers reach only these */
 	void *counter;	    /* counts remote writes, so each must pass through this process */
 	uint32_t published; /* its place in the shm directory, or 0 */
-	/* An enum ptrma_aliasing, found at the first atomic. While published, it is the entry's. */
+	/* Without a block: an enum ptrma_aliasing, found when needed. The entry's, if published. */
 	_Atomic uint32_t *aliasing, own_aliasing;
 	struct ptrma_export *export; /* what an adapter has of it */
 	unsigned int streams;	     /* bulk transfers in or out of it right now */

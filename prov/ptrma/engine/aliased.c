@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Atomics on memory that may have a second mapping, whose users hold other stripes than ours.
- * Only the CPU knows that two addresses are one, so each element is a compare-and-swap.
+ * Only the CPU knows that two addresses are one, so the elements change by compare-and-swap.
  */
 
 #include "engine/atomic.h"
@@ -83,10 +83,19 @@ static bool swap(void *target, const union element *old, const union element *ne
 	}
 }
 
-static void apply_by_swaps(const struct ptrma_operands *operands, char *target, size_t len,
-			   size_t size)
+/* The widest aligned piece at the start of the range. It is whole elements, as they are aligned. */
+static size_t swap_size(const char *target, size_t len)
 {
-	for (size_t at = 0; at < len; at += size) {
+	size_t size = WIDEST_SWAP;
+
+	while (size > len || ((uintptr_t)target & (size - 1)))
+		size /= 2;
+	return size;
+}
+
+static void apply_by_swaps(const struct ptrma_operands *operands, char *target, size_t len)
+{
+	for (size_t at = 0, size; at < len; at += size) {
 		const struct ptrma_operands one = {
 			operands->op,
 			operands->datatype,
@@ -96,6 +105,7 @@ static void apply_by_swaps(const struct ptrma_operands *operands, char *target, 
 		};
 		union element old, new;
 
+		size = swap_size(target + at, len - at);
 		do {
 			new = old = load(target + at, size);
 			if (one.op != FI_ATOMIC_READ)
@@ -128,7 +138,7 @@ PTRMA_OUT_OF_LINE void ptrma_atomic_apply_aliased(const struct ptrma_operands *o
 	size_t size = ptrma_datatype_size(operands->datatype);
 
 	if (size <= WIDEST_SWAP && !((size | (uintptr_t)target) & (size - 1)))
-		apply_by_swaps(operands, target, len, size);
+		apply_by_swaps(operands, target, len);
 	else
 		apply_under_lock(operands, target, len);
 }

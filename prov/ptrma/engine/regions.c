@@ -14,11 +14,8 @@ int ptrma_engine_add_region(struct ptrma_engine *engine, struct ptrma_region *re
 		return ret;
 	region->block =
 		ptrma_heap_find(&engine->env.heap, (void *)region->base, region->extent.len);
-	if (region->block) {
+	if (region->block)
 		region->block->regions++;
-		/* Peers map it, but take our stripes. */
-		region->own_aliasing = PTRMA_NOT_ALIASED;
-	}
 	ptrma_for_each_link (&engine->env, link) {
 		if (link->ops->publish)
 			link->ops->publish(link, region);

@@ -35,9 +35,21 @@ PTRMA_OUT_OF_LINE static void find_aliasing(const struct shm_conn *shm, struct s
 				       ptrma_aliasing_of(shm->pid, entry->base, entry->extent.len));
 }
 
+static _Atomic uint8_t *flag_of(const struct shm_conn *shm, uint64_t block)
+{
+	return ptrma_aliased_flag(shm->heap, shm_block_offset(block));
+}
+
+static bool block_aliased(const struct shm_conn *shm, uint64_t block)
+{
+	return atomic_load_explicit(flag_of(shm, block), memory_order_relaxed);
+}
+
 /* A read and a write by the kernel do not exclude an atomic through a second mapping. */
 static bool atomics_may_copy(const struct shm_conn *shm, struct shm_entry *entry)
 {
+	if (shm_block_of(entry) != SHM_NOT_MAPPABLE)
+		return !block_aliased(shm, shm_block_of(entry));
 	if (aliasing_of(entry) == PTRMA_ALIASING_UNKNOWN)
 		find_aliasing(shm, entry);
 	return aliasing_of(entry) == PTRMA_NOT_ALIASED;
@@ -60,7 +72,7 @@ static bool choose_path(struct shm_conn *shm, struct shm_entry *entry,
 	    (block == shm->last_block || ptrma_shm_reach_block(shm, block, access->key))) {
 		view->path = PTRMA_PATH_SHM_MAPPED;
 		view->local = shm->last_base + lead + offset;
-		view->aliased = access->atomic && aliasing_of(entry) == PTRMA_ALIASED;
+		view->aliased = access->atomic && block_aliased(shm, block);
 		return true;
 	}
 	if (ring_is_better(shm, access))
@@ -138,7 +150,7 @@ static int map_entry(struct shm_conn *shm, struct shm_entry *entry, struct ptrma
 		return ret;
 	view->base = view->map.base + (offset - view->map.offset);
 	/* The application may register this address, and atomics there take our stripes. */
-	entry->aliasing = PTRMA_ALIASED;
+	*flag_of(shm, block) = true;
 	return 0;
 }
 
