@@ -238,7 +238,7 @@ static void allocated_memory_in_a_forked_childs_domain(void)
 	node_close(&node);
 }
 
-#define SPAN ((size_t)128)
+#define SPAN (2 * KIB)
 
 /* The first `len` bytes of `data` are the operands, and those from SPAN on are compared. */
 static void fetch_and_apply(struct node *node, fi_addr_t self, const struct job *job, enum fi_op op,
@@ -276,7 +276,7 @@ static void results_equal_those_on_private_memory(void)
 	for (size_t round = 0; round < 4000; round++) {
 		size_t type = random_u64() % COUNT_OF(types), size = (size_t)1 << type;
 		size_t addr = random_u64() % 32 / size * size;
-		size_t len = (random_u64() % 64 / size + 1) * size;
+		size_t len = (random_u64() % (round % 2 ? 64 : KIB + 64) / size + 1) * size;
 		enum fi_op op = ops[random_u64() % COUNT_OF(ops)];
 
 		random_fill(data, sizeof(data));

@@ -17,6 +17,8 @@
 #define WIDEST_SWAP 8
 #endif
 
+#define BATCH ((size_t)32)
+
 union element {
 	uint8_t u8;
 	uint16_t u16;
@@ -93,27 +95,48 @@ static size_t swap_size(const char *target, size_t len)
 	return size;
 }
 
+/* Turns a copy of the target's bytes from `at` on into their new values. */
+static void compute(const struct ptrma_operands *operands, size_t at, void *copy, size_t len)
+{
+	const struct ptrma_operands part = {
+		operands->op,
+		operands->datatype,
+		operands->operand ? operands->operand + at : NULL,
+		operands->compare ? operands->compare + at : NULL,
+		NULL,
+	};
+
+	if (part.op != FI_ATOMIC_READ)
+		ptrma_atomic_apply(&part, copy, len);
+}
+
+/* One call computes all the pieces, and only one that has changed meanwhile is done again. */
+static void apply_batch(const struct ptrma_operands *operands, char *target, size_t at, size_t size,
+			size_t count)
+{
+	union element old[BATCH], new[BATCH];
+
+	for (size_t i = 0; i < count; i++)
+		new[i] = old[i] = load(target + at + i * size, size);
+	compute(operands, at, new, count * size);
+	for (size_t i = 0, from = at; i < count; i++, from += size) {
+		while (new[i].u128 != old[i].u128 && !swap(target + from, &old[i], &new[i], size)) {
+			new[i] = old[i] = load(target + from, size);
+			compute(operands, from, &new[i], size);
+		}
+	}
+	/* The result goes last, since it may overwrite the operands. */
+	if (operands->result)
+		ptrma_copy(operands->result + at, old, count * size);
+}
+
 static void apply_by_swaps(const struct ptrma_operands *operands, char *target, size_t len)
 {
-	for (size_t at = 0, size; at < len; at += size) {
-		const struct ptrma_operands one = {
-			operands->op,
-			operands->datatype,
-			operands->operand ? operands->operand + at : NULL,
-			operands->compare ? operands->compare + at : NULL,
-			NULL,
-		};
-		union element old, new;
-
+	for (size_t at = 0, count, size; at < len; at += count * size) {
 		size = swap_size(target + at, len - at);
-		do {
-			new = old = load(target + at, size);
-			if (one.op != FI_ATOMIC_READ)
-				ptrma_atomic_apply(&one, new.bytes, size);
-		} while (new.u128 != old.u128 && !swap(target + at, &old, &new, size));
-		/* The result goes last, since it may overwrite the operands. */
-		if (operands->result)
-			ptrma_copy(operands->result + at, old.bytes, size);
+		/* Smaller pieces would leave gaps in the copy. */
+		count = size == sizeof(union element) ? ptrma_min((len - at) / size, BATCH) : 1;
+		apply_batch(operands, target, at, size, count);
 	}
 }
 
