@@ -63,14 +63,6 @@ static void refusal_comes_as_an_error_entry(void)
 	team_close();
 }
 
-/* Returns when the refusal is in the CQ, and leaves it there. */
-static void be_refused(enum verb verb)
-{
-	assert_ok(call(0, verb, target, SHARED | TRY | ASYNC));
-	assert_returns(fi_cq_sread(me.node->tx_cq, &(struct fi_cq_err_entry){ 0 }, 1, NULL, -1),
-		       -FI_EAVAIL);
-}
-
 static void operations_of_a_refused_lock_fail(void)
 {
 	team_open(3, NULL);

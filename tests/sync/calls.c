@@ -200,6 +200,13 @@ void release(size_t rank)
 	assert_ok(call(rank, UNLOCK, target, 0));
 }
 
+void be_refused(enum verb verb)
+{
+	assert_ok(call(0, verb, target, SHARED | TRY | ASYNC));
+	assert_returns(fi_cq_sread(me.node->tx_cq, &(struct fi_cq_err_entry){ 0 }, 1, NULL, -1),
+		       -FI_EAVAIL);
+}
+
 void enqueue(size_t rank, uint64_t flags)
 {
 	struct fi_ptrma_lock_state before = state_of(target);

@@ -52,6 +52,8 @@ void hold(size_t rank, uint64_t flags);
 void release(size_t rank);
 /* Asks for the target's lock with ASYNC, and waits until the request stands in the queue. */
 void enqueue(size_t rank, uint64_t flags);
+/* Rank 0 tries for a busy lock with ASYNC. Returns when the refusal is in the CQ, still unread. */
+void be_refused(enum verb verb);
 
 struct fi_ptrma_lock_state state_of(fi_addr_t owner);
 #define assert_state(owner, mode, holders, waiters) \

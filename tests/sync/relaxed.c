@@ -5,6 +5,16 @@
 /* Every operation on these needs the target's process, so stopping that holds it back. */
 #define SERVED (DOORBELL | NETWORK)
 
+/* These need nothing from the target. */
+static const struct {
+	enum verb opener, closer;
+	uint64_t whom, flags;
+} epochs[] = {
+	{ LOCK, UNLOCK, 1, SHARED | NOCHECK },
+	{ LOCK_ALL, UNLOCK_ALL, 0, NOCHECK },
+	{ START, COMPLETE, NOBODY, 0 },
+};
+
 static void open_relaxed(size_t size)
 {
 	team_open(size, &(struct team_opts){ .flags = FI_PTRMA_RELAXED });
@@ -51,15 +61,6 @@ static void assert_waits_for_the_target(enum verb verb)
 
 static void later_calls_cover_an_operation_outside_any_epoch(void)
 {
-	static const struct {
-		enum verb opener, closer;
-		uint64_t whom, flags;
-	} epochs[] = {
-		{ LOCK, UNLOCK, 1, SHARED | NOCHECK },
-		{ LOCK_ALL, UNLOCK_ALL, 0, NOCHECK },
-		{ START, COMPLETE, NOBODY, 0 },
-	};
-
 	open_relaxed(2);
 	for (size_t i = 0; i < COUNT_OF(epochs); i++) {
 		const enum verb waiters[] = { FLUSH, FLUSH_ALL, epochs[i].closer };
@@ -172,6 +173,68 @@ static void a_fence_completes_operations_and_leaves_their_lock(void)
 		assert_state(target, SHARED, 1, 0);
 		assert_ok(call(0, verb == LOCK ? UNLOCK : UNLOCK_ALL, target, 0));
 	}
+	team_close();
+}
+
+/* The operation waits for the end of the fence, and by then its epoch has been closed. */
+static void an_epoch_that_ends_during_a_fence_covers_a_held_operation(void)
+{
+	open_relaxed(2);
+	for (size_t i = 0; i < COUNT_OF(epochs); i++) {
+		assert_ok(call(0, FENCE, 0, ASYNC));
+		assert_ok(transfer_word(target, i, 7, 0));
+		assert_ok(call(0, epochs[i].opener, epochs[i].whom, epochs[i].flags));
+		assert_ok(call(0, epochs[i].closer, target, ASYNC));
+		assert_pending(0);
+		assert_ok(call(target, FENCE, 0, 0));
+		assert_ok(outcome(0, FENCE));
+		assert_ok(outcome(0, epochs[i].closer));
+		assert_int_equal(peek(target, i), 7);
+	}
+	team_close();
+}
+
+static void a_failed_lock_stays_open_beside_a_fence_or_start(void)
+{
+	static const enum verb others[] = { FENCE, START };
+
+	open_relaxed(3);
+	hold(1, EXCLUSIVE);
+	for (size_t i = 0; i < COUNT_OF(others); i++) {
+		be_refused(LOCK);
+		if (others[i] == FENCE) {
+			call_start(1, FENCE, 0, 0);
+			call_start(2, FENCE, 0, 0);
+			assert_returns(call(0, FENCE, 0, 0), -FI_EBUSY);
+			assert_ok(call_finish(1));
+			assert_ok(call_finish(2));
+		} else {
+			assert_ok(call(0, START, NOBODY, 0));
+			assert_ok(call(0, COMPLETE, 0, 0));
+		}
+		put_word(target, 0, 1);
+		assert_returns(call(0, UNLOCK, target, 0), -FI_EBUSY);
+		assert_returns(outcome_with_failures(0, LOCK, 1, FI_EBUSY), -FI_EBUSY);
+		assert_int_equal(peek(target, 0), 0);
+	}
+	release(1);
+	team_close();
+}
+
+static void the_close_takes_the_place_of_a_failed_unlock(void)
+{
+	team_open(3, &(struct team_opts){ .flags = FI_PTRMA_RELAXED, .windows = 2 });
+	for (window = 0; window < 2; window++) {
+		enum verb verb = window ? LOCK_ALL : LOCK;
+
+		hold(1, EXCLUSIVE);
+		be_refused(verb);
+		put_word(target, 0, 1);
+		assert_returns(outcome_with_failures(0, verb, 1, FI_EBUSY), -FI_EBUSY);
+		assert_ok(call(0, CLOSE, 0, 0));
+		release(1);
+	}
+	window = 0;
 	team_close();
 }
 
@@ -298,6 +361,9 @@ int main(int argc, char **argv)
 		OVER(REMOTE, a_post_may_be_left_open_at_the_close),
 		OVER(SEVERAL, members_may_disagree_on_the_flags_of_a_fence),
 		OVER(SEVERAL, a_fence_completes_operations_and_leaves_their_lock),
+		OVER(REMOTE, an_epoch_that_ends_during_a_fence_covers_a_held_operation),
+		OVER(MAPPED | NETWORK, a_failed_lock_stays_open_beside_a_fence_or_start),
+		OVER(MAPPED | NETWORK, the_close_takes_the_place_of_a_failed_unlock),
 		OVER(SEVERAL, start_and_post_go_beside_locks_and_fences),
 		OVER(REMOTE, a_flush_of_one_target_waits_for_its_post),
 		OVER(MAPPED, what_has_no_plain_meaning_is_refused),

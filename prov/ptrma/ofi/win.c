@@ -44,6 +44,8 @@ static int prepare_close(struct ptrma_win *win)
 
 	if (ret || !sync->relaxed || sync->fence.running)
 		return ret;
+	/* Or every attempt would return their failure again. */
+	ptrma_sync_drop_failed(sync);
 	ret = ptrma_win_flush_all(win);
 	return ret ? ret : ptrma_sync_may_close(sync);
 }

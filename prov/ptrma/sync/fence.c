@@ -47,12 +47,13 @@ static void begin(struct ptrma_sync *sync, uint64_t flags)
 	fence->number += fence->running;
 	fence->round = 0;
 	fence->failure = fence->drain.status = PTRMA_OK;
-	ptrma_sync_drop_failed(sync);
 	ptrma_sync_close_implicit(sync, &fence->drain);
-	if (sync->relaxed)
+	if (sync->relaxed) {
 		drain_open_epochs(sync);
-	else
+	} else {
+		ptrma_sync_drop_failed(sync);
 		sync->mode = flags & FI_PTRMA_NOSUCCEED ? PTRMA_MODE_NONE : PTRMA_MODE_FENCE;
+	}
 }
 
 int ptrma_sync_fence(struct ptrma_sync *sync, uint64_t flags, struct ptrma_sync_wait *wait)
@@ -239,4 +240,7 @@ void ptrma_fence_advance(struct ptrma_sync *sync)
 		return;
 	fence->running = false;
 	ptrma_epochs_touch(&sync->implicit);
+	/* An unlock or complete may have closed one that waits for this fence. */
+	if (sync->relaxed)
+		ptrma_epochs_touch(&sync->others);
 }

@@ -268,6 +268,9 @@ void ptrma_sync_init(struct ptrma_sync *sync, const struct ptrma_sync_actions *a
 /* -FI_EBUSY in an open epoch or with a wait pending. */
 int ptrma_sync_may_close(struct ptrma_sync *sync);
 void ptrma_sync_close(struct ptrma_sync *sync);
+/* Closes the epochs of locks, or of a lock_all, whose failure has been reported. One of the user's
+ * calls must follow, to run the agenda. */
+void ptrma_sync_drop_failed(struct ptrma_sync *sync);
 
 /*
  * The user's calls. An error is misuse or lack of memory: it is logged, nothing has changed, and

@@ -58,8 +58,6 @@ struct ptrma_member *ptrma_member_get(struct ptrma_sync *sync, uint32_t rank);
 enum ptrma_mode ptrma_sync_binding_mode(struct ptrma_sync *sync);
 /* Closes the open epochs for `wait`, which may be NULL, and enters the mode. */
 void ptrma_sync_switch(struct ptrma_sync *sync, enum ptrma_mode mode, struct ptrma_sync_wait *wait);
-/* Closes the epochs of locks, or of a lock_all, whose failure has been reported. */
-void ptrma_sync_drop_failed(struct ptrma_sync *sync);
 void ptrma_sync_close_implicit(struct ptrma_sync *sync, struct ptrma_sync_wait *wait);
 void ptrma_epochs_touch(struct ptrma_list *epochs);
 

@@ -96,13 +96,17 @@ int ptrma_sync_start(struct ptrma_sync *sync, const uint32_t *group, size_t coun
 
 	if (ret || (ret = ptrma_epochs_reserve(sync, count)))
 		return ret;
-	ptrma_sync_drop_failed(sync);
+	/* Where a lock may be open beside a start, the caller need not know that it has failed. */
+	if (!sync->relaxed || sync->all.refused)
+		ptrma_sync_drop_failed(sync);
 	sync->mode = PTRMA_MODE_START;
 	for (size_t i = 0; i < count; i++) {
 		struct ptrma_member *member = ptrma_member_find(sync, group[i]);
-		struct ptrma_epoch *epoch =
-			ptrma_epoch_open(sync, member, PTRMA_EPOCH_START, flags);
+		struct ptrma_epoch *epoch;
 
+		if (member->epoch)
+			ptrma_epoch_close(member->epoch, NULL);
+		epoch = ptrma_epoch_open(sync, member, PTRMA_EPOCH_START, flags);
 		epoch->number = ++member->starts;
 		ptrma_list_append(&member->starting, &epoch->turn.node);
 	}
