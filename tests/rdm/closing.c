@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* A close or an exit delivers the injects that were accepted, or says why it could not. */
 #include <pthread.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include "parts.h"
@@ -163,6 +165,52 @@ static void an_exit_waits_for_a_stopped_peer(void)
 	peer_exit(&receiver);
 }
 
+struct late_sender {
+	struct fid_ep *ep;
+	pid_t receiver;
+};
+
+static void *inject_during_the_exit(void *arg)
+{
+	const struct late_sender *late = arg;
+	uint64_t value = 1;
+
+	/* Far too slowly to fill the queue. */
+	while (!fi_inject(late->ep, &value, 8, 0))
+		sleep_ms(100);
+	kill(late->receiver, SIGCONT);
+	return NULL;
+}
+
+static void do_exit_beside_a_thread(struct node *node, void *receiver)
+{
+	static struct late_sender late;
+	pthread_t thread;
+
+	late = (struct late_sender){ node->ep, *(pid_t *)receiver };
+	assert_ok(fi_inject(node->ep, &(uint64_t){ 1 }, 8, 0));
+	assert_int_equal(pthread_create(&thread, NULL, inject_during_the_exit, &late), 0);
+	pthread_detach(thread);
+	exit(EXIT_SUCCESS);
+}
+
+/* Or a thread that goes on injecting could keep the exit waiting for ever. */
+static void an_exit_accepts_no_more_injects(void)
+{
+	struct peer sender, receiver;
+
+	partner_open(&sender, NULL);
+	partner_open(&receiver, NULL);
+	peer_call(&sender, do_learn, &receiver.name, sizeof(receiver.name));
+	partner_send(&sender, 0, 0);
+	peer_stop(&receiver);
+	peer_start(&sender, do_exit_beside_a_thread, &receiver.pid, sizeof(receiver.pid));
+	assert_child_succeeds(sender.pid);
+	for (uint64_t value = 0; value <= 1; value++)
+		assert_int_equal(partner_receive(&receiver), value);
+	peer_exit(&receiver);
+}
+
 static void inject_cq_data(struct node *from, fi_addr_t to, uint64_t first, uint64_t end)
 {
 	for (uint64_t data = first; data < end; data++) {
@@ -234,6 +282,46 @@ static void at_exit_a_domain_serves_until_the_others_have_delivered(void)
 	assert_int_equal(log_count("inject"), 0);
 }
 
+static sigjmp_buf faulted;
+
+static void on_fault(int signal)
+{
+	siglongjmp(faulted, 1);
+}
+
+/* The fault leaves the target's domain locked, as does a signal whose handler calls exit(). */
+static void do_exit_from_within_a_domain(struct node *node, void *arg)
+{
+	static struct node origin, target;
+	static fi_addr_t addr;
+	void *unreadable = mmap(NULL, 8, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct name name;
+
+	whole_open(&origin, NULL);
+	whole_open(&target, NULL);
+	name = name_of(target.ep);
+	addr = node_insert(&origin, &name);
+	assert_ok(fi_send(origin.ep, &addr, sizeof(addr), NULL, addr, NULL));
+	expect_entry(origin.tx_cq, NULL, 0);
+	signal(SIGSEGV, on_fault);
+	if (!sigsetjmp(faulted, 1)) {
+		fi_inject(target.ep, unreadable, 8, node_insert(&target, &name));
+		exit(EXIT_FAILURE);
+	}
+	assert_ok(fi_inject(origin.ep, &addr, sizeof(addr), addr));
+	exit(EXIT_SUCCESS);
+}
+
+static void an_exit_gives_up_if_a_domain_cannot_serve(void)
+{
+	struct peer process;
+
+	setenv("FI_PTRMA_TIMEOUT", "1", 1);
+	peer_fork(&process);
+	peer_start(&process, do_exit_from_within_a_domain, NULL, 0);
+	assert_child_succeeds(process.pid);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct variant_test tests[] = {
@@ -243,8 +331,10 @@ int main(int argc, char **argv)
 		OVER(LINKS, a_context_tells_of_a_killed_peer),
 		OVER(ONCE, an_inject_behind_an_unmatched_send_is_given_up),
 		OVER(LINKS, an_exit_waits_for_a_stopped_peer),
+		OVER(ONCE, an_exit_accepts_no_more_injects),
 		OVER(LINKS, a_close_gets_past_a_full_cq),
 		OVER(LINKS, at_exit_a_domain_serves_until_the_others_have_delivered),
+		OVER(ONCE, an_exit_gives_up_if_a_domain_cannot_serve),
 	};
 
 	return run_variants(argc, argv, tests, COUNT_OF(tests));

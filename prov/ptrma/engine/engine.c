@@ -112,32 +112,54 @@ static void abandon_links(struct ptrma_engine *engine)
 	}
 }
 
-/* exit() may have been called by a signal handler that interrupted us, and so holds the lock. */
-static bool finish_ports(struct ptrma_engine *engine)
+/*
+ * Lists the engines that can still serve, and returns whether all can. exit() may have been called
+ * by a signal handler that interrupted us, and so holds a lock.
+ */
+static bool gather_engines(struct ptrma_list *serving)
+{
+	bool all = true;
+
+	for (struct ptrma_engine *engine; (engine = unlist_any());) {
+		if (ptrma_engine_inherited(engine))
+			continue;
+		if (ptrma_lock_at_exit(&engine->lock, PTRMA_SECOND)) {
+			ptrma_list_append(serving, &engine->node);
+			ptrma_unlock(&engine->lock);
+		} else {
+			ptrma_progress_stop(engine, PTRMA_SECOND);
+			all = false;
+		}
+	}
+	return all;
+}
+
+static void finish_ports(struct ptrma_engine *engine, bool impatient)
 {
 	if (!ptrma_lock_at_exit(&engine->lock, PTRMA_SECOND))
-		return false;
+		return;
+	engine->impatient = impatient;
 	/* Each lets go of the lock, so the list can change. */
 	for (struct ptrma_port *port; (port = unfinished_port(engine));)
 		ptrma_port_finish(port);
 	ptrma_unlock(&engine->lock);
-	return true;
 }
 
 void ptrma_engines_abandon(void)
 {
+	struct ptrma_list serving, finished;
 	struct ptrma_engine *engine;
-	struct ptrma_list finished;
+	bool impatient;
 
-	/* All go on serving until all have finished, since one may be the target of another. */
+	ptrma_list_init(&serving);
 	ptrma_list_init(&finished);
-	while ((engine = unlist_any())) {
-		if (ptrma_engine_inherited(engine))
-			continue;
-		if (finish_ports(engine))
-			ptrma_list_append(&finished, &engine->node);
-		else
-			ptrma_progress_stop(engine, PTRMA_SECOND);
+	/* One that cannot serve may be the target of our injects, or of a peer that exits alike. */
+	impatient = !gather_engines(&serving);
+	/* All go on serving until all have finished, since one may be the target of another. */
+	while (!ptrma_list_empty(&serving)) {
+		engine = ptrma_list_pop(&serving, struct ptrma_engine, node);
+		finish_ports(engine, impatient);
+		ptrma_list_append(&finished, &engine->node);
 	}
 	while (!ptrma_list_empty(&finished)) {
 		engine = ptrma_list_pop(&finished, struct ptrma_engine, node);

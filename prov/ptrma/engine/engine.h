@@ -22,6 +22,7 @@ struct ptrma_engine {
 	struct ptrma_list stalled; /* peers to try again at the next poll */
 	size_t outstanding;	   /* operations posted and not complete */
 	uint64_t requests;	   /* ever received */
+	bool impatient; /* at exit: a close gives up at the timeout, even on a connected peer */
 	unsigned int generation;
 	struct ptrma_list node; /* among the process's engines */
 };

@@ -150,6 +150,8 @@ bool ptrma_port_wait_to_close(struct ptrma_port *port, const struct ptrma_closer
 
 	if (ptrma_progress_wait(port->engine, wait))
 		return true;
+	if (port->engine->impatient)
+		return false;
 	ptrma_list_for_each (&port->peers, peer, node) {
 		if (!awaits_only_peer(peer, closer))
 			continue;
@@ -193,6 +195,8 @@ enum ptrma_status ptrma_port_finish(struct ptrma_port *port)
 	if (port->finished)
 		return PTRMA_OK;
 	port->finished = true;
+	/* At exit other threads still run, and one that went on injecting would keep us waiting. */
+	port->op_limit = 0;
 	lost = deliver_injects(port);
 	deadline = ptrma_now() + env->params.timeout;
 	while ((slot = unsent_replies(port)) && !ptrma_pool_await(&env->pool, *slot, deadline))
