@@ -111,6 +111,7 @@ ENTRY(MPI_Win_detach, MPI_Win, const void *)
 ENTRY(MPI_Win_get_attr, MPI_Win, int, void *, int *)
 ENTRY(MPI_Win_get_group, MPI_Win, MPI_Group *)
 ENTRY(MPI_Win_get_info, MPI_Win, MPI_Info *)
+ENTRY(MPI_Win_set_errhandler, MPI_Win, MPI_Errhandler)
 ENTRY(MPI_Win_set_info, MPI_Win, MPI_Info)
 
 ENTRY(MPI_Win_lock, int, int, int, MPI_Win)

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "error.h"
 
+#include "next.h"
+#include "process.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -36,14 +39,11 @@ int error_class(int code)
 	return meaning_of(code).class;
 }
 
-static bool is_fatal(const struct window *window)
+/* Frees the handler. */
+static bool is_fatal(MPI_Errhandler handler)
 {
-	MPI_Errhandler handler;
-	bool fatal;
+	bool fatal = handler == MPI_ERRORS_ARE_FATAL;
 
-	if (PMPI_Win_get_errhandler(window->handle, &handler))
-		return false;
-	fatal = handler == MPI_ERRORS_ARE_FATAL;
 #ifdef MPI_ERRORS_ABORT
 	fatal |= handler == MPI_ERRORS_ABORT;
 #endif
@@ -51,13 +51,45 @@ static bool is_fatal(const struct window *window)
 	return fatal;
 }
 
+/* The communicator whose handler stands in for the window's fatal one, or MPI_COMM_NULL. */
+static MPI_Comm stand_in(const struct window *window)
+{
+	const MPI_Comm comms[] = { MPI_COMM_SELF, MPI_COMM_WORLD };
+	MPI_Errhandler handler;
+
+	if (!window_tolerates(window, COMM_HANDLER) || LOAD(window->has_handler) ||
+	    !process_has_world_model())
+		return MPI_COMM_NULL;
+	for (size_t i = 0; i < sizeof(comms) / sizeof(MPI_Comm); i++) {
+		if (!PMPI_Comm_get_errhandler(comms[i], &handler) && !is_fatal(handler))
+			return comms[i];
+	}
+	return MPI_COMM_NULL;
+}
+
+int PMPI_Win_set_errhandler(MPI_Win win, MPI_Errhandler handler)
+{
+	struct window *window = window_find_dying(win);
+	int ret = NEXT(PMPI_Win_set_errhandler)(win, handler);
+
+	if (window && !ret)
+		STORE(window->has_handler, true);
+	return ret;
+}
+
 int error_raise(const struct window *window, const char *call, int class, const char *format, ...)
 {
+	MPI_Comm comm = stand_in(window);
+	MPI_Errhandler handler;
 	char cause[256];
 	va_list args;
 
+	if (comm != MPI_COMM_NULL) {
+		PMPI_Comm_call_errhandler(comm, class);
+		return class;
+	}
 	/* The MPI's last words would name only the class. */
-	if (is_fatal(window)) {
+	if (!PMPI_Win_get_errhandler(window->handle, &handler) && is_fatal(handler)) {
 		va_start(args, format);
 		vsnprintf(cause, sizeof(cause), format, args);
 		va_end(args);

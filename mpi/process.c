@@ -21,7 +21,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct session *sessions;
 static bool has_unfreed_windows; /* from an MPI that has ended */
 
-static bool has_world_model(void)
+bool process_has_world_model(void)
 {
 	int initialized = false, finalized = false;
 
@@ -33,7 +33,7 @@ static bool has_world_model(void)
 /* Under the lock. */
 static bool mpi_is_down(void)
 {
-	return !sessions && !has_world_model();
+	return !sessions && !process_has_world_model();
 }
 
 static void end_if_last(void)
@@ -159,7 +159,7 @@ const char *process_find_other_job(MPI_Group group, int *first_own)
 	MPI_Group world;
 
 	*first_own = 0;
-	if (has_world_model()) {
+	if (process_has_world_model()) {
 		PMPI_Comm_group(MPI_COMM_WORLD, &world);
 		cause = find_outsiders(group, world, first_own);
 		PMPI_Group_free(&world);

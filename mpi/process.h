@@ -6,6 +6,10 @@
 #include <mpi.h>
 #include <stdbool.h>
 
+/* Between MPI_Init() and MPI_Finalize(). */
+bool process_has_world_model(void);
+#include <stdbool.h>
+
 /*
  * NULL if all of the group were started together with the caller. Otherwise the reason, in words,
  * and in `first_own` the lowest rank that was. It does not communicate.

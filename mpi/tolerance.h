@@ -28,6 +28,10 @@ enum tolerance {
 	DETACH_ANY_ADDRESS = 1 << 8,
 	/* Ranks may start on each other and post afterwards, as MPI_Win_start() does not wait. */
 	START_BEFORE_POST = 1 << 9,
+	/* An attribute's delete function may still use the window, and end its epochs. */
+	CALLS_WHILE_FREED = 1 << 10,
+	/* A window that was given no error handler uses that of MPI_COMM_SELF or MPI_COMM_WORLD. */
+	COMM_HANDLER = 1 << 11,
 };
 
 /* Of Open MPI, what any component does that could have served the window. */
@@ -41,7 +45,8 @@ static inline unsigned int tolerances_of(int flavor, bool one_host)
 	       REPLACE_ANY_TYPE | (osc_sm ? ANY_EPOCH : 0) | (osc_pt2pt ? DETACH_ANY_ADDRESS : 0) |
 	       (osc_pt2pt && !one_host ? START_BEFORE_POST : 0);
 #else
-	return UNLOCKED_TARGET | LONG_ORIGIN | DETACH_ANY_ADDRESS;
+	return UNLOCKED_TARGET | LONG_ORIGIN | DETACH_ANY_ADDRESS | CALLS_WHILE_FREED |
+	       COMM_HANDLER;
 #endif
 }
 

@@ -51,6 +51,7 @@ struct window {
 	int rank, count;
 	unsigned int tolerances;
 	bool lazy_locks;
+	atomic_bool has_handler; /* the program has set one */
 	struct epochs epochs;
 	atomic_uint calls; /* since the MPI last had a turn; threads may lose a few */
 	struct hints hints;

@@ -223,6 +223,40 @@ static void long_origin(void)
 	MPI_Put(seven, 2, MPI_INT64_T, next, 0, 1, MPI_INT64_T, w.win);
 	unlock(next);
 }
+
+static int add_and_unlock(MPI_Win win, int key, void *value, void *unused)
+{
+	MPI_Fetch_and_op(seven, got, MPI_INT64_T, (world_rank() + 1) % RANKS, 0, MPI_SUM, win);
+	return MPI_Win_unlock_all(win);
+}
+
+/* On a second window over the same words. */
+static void calls_in_delete_function(void)
+{
+	MPI_Win win;
+	int key;
+
+	MPI_Win_create(w.words, sizeof(*w.words), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+	MPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, add_and_unlock, &key, NULL);
+	MPI_Win_set_attr(win, key, NULL);
+	MPI_Win_free_keyval(&key);
+	MPI_Win_lock_all(0, win);
+	MPI_Win_free(&win);
+	expect("the word after the free", 0, w.words[0], 7);
+}
+
+static void handler_of_the_world(void)
+{
+	int class;
+
+	MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+	MPI_Error_class(MPI_Win_unlock(next, w.win), &class);
+	MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
+	expect("the class of the error", 0, class, MPI_ERR_RMA_SYNC);
+	lock(next);
+	put();
+	unlock(next);
+}
 #endif
 
 /* Each case leaves 7 in the first word of the next rank, and the other words as they were. */
@@ -253,7 +287,8 @@ static const struct {
 	CASE(free_in_post, "create", 0),	   CASE(no_epoch, "allocate", 1),
 	CASE(overlapping_epochs, "allocate", 1),
 #else
-	CASE(unlocked_target, "allocate", 0), CASE(long_origin, "create", 0),
+	CASE(unlocked_target, "allocate", 0),	     CASE(long_origin, "create", 0),
+	CASE(calls_in_delete_function, "create", 0), CASE(handler_of_the_world, "create", 0),
 #endif
 };
 
