@@ -8,7 +8,6 @@
 
 /* Between MPI_Init() and MPI_Finalize(). */
 bool process_has_world_model(void);
-#include <stdbool.h>
 
 /*
  * NULL if all of the group were started together with the caller. Otherwise the reason, in words,
