@@ -166,7 +166,8 @@ int ptrma_shm_map(struct ptrma_conn *conn, uint64_t key, struct ptrma_user_view 
 	return ret;
 }
 
-bool ptrma_shm_latch_begin(struct ptrma_conn *conn, uint64_t key, struct ptrma_latch_view *view)
+PTRMA_SPECIALIZED bool ptrma_shm_latch_begin(struct ptrma_conn *conn, uint64_t key,
+					     struct ptrma_latch_view *view)
 {
 	struct shm_conn *shm = shm_conn_of(conn);
 	struct shm_entry *entry;
