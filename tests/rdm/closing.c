@@ -294,18 +294,19 @@ static void do_exit_from_within_a_domain(struct node *node, void *arg)
 {
 	static struct node origin, target;
 	static fi_addr_t addr;
-	void *unreadable = mmap(NULL, 8, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void *forbidden = mmap(NULL, 8, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	struct name name;
 
 	whole_open(&origin, NULL);
 	whole_open(&target, NULL);
 	name = name_of(target.ep);
 	addr = node_insert(&origin, &name);
-	assert_ok(fi_send(origin.ep, &addr, sizeof(addr), NULL, addr, NULL));
+	assert_ok(fi_recv(target.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+	assert_ok(fi_send(origin.ep, NULL, 0, NULL, addr, NULL));
 	expect_entry(origin.tx_cq, NULL, 0);
 	signal(SIGSEGV, on_fault);
 	if (!sigsetjmp(faulted, 1)) {
-		fi_inject(target.ep, unreadable, 8, node_insert(&target, &name));
+		fi_cq_read(target.rx_cq, forbidden, 1);
 		exit(EXIT_FAILURE);
 	}
 	assert_ok(fi_inject(origin.ep, &addr, sizeof(addr), addr));
