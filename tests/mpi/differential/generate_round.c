@@ -26,6 +26,8 @@ struct program generate_program(unsigned long seed, const struct options *option
 		struct member *other = &program.members[below(random, i + 1)];
 		long size = ONE_OF(random, sizes);
 
+		if ((program.avoided & LARGE_WINDOWS) && size > 64 << 10)
+			size = 64 << 10;
 		*member = *other;
 		other->world_rank = i;
 		other->unit = program.flavour == DYNAMIC ? 1 : ONE_OF(random, units);

@@ -40,6 +40,7 @@ static unsigned int feature_named(const char *name)
 		{ "-unchecked_posts", UNCHECKED_POSTS },
 		{ "-early_posts", EARLY_POSTS },
 		{ "-exclusive_locks", EXCLUSIVE_LOCKS },
+		{ "-large_windows", LARGE_WINDOWS },
 	};
 
 	for (int i = 0; i < ARRAY_SIZE(features); i++)

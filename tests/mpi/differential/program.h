@@ -37,6 +37,7 @@ enum feature {
 	UNCHECKED_POSTS = 1 << 7,
 	EARLY_POSTS = 1 << 8, /* while the origin is in an earlier epoch */
 	EXCLUSIVE_LOCKS = 1 << 9,
+	LARGE_WINDOWS = 1 << 10, /* of more than 64 KiB */
 };
 
 struct options {
