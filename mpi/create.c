@@ -209,7 +209,7 @@ static struct window *take_over(const struct arguments *arguments)
 		return attempt.window;
 	if (attempt.has_shadow) {
 		table_remove(&windows, (uintptr_t)attempt.window->handle);
-		shadow_close(&attempt.window->handle);
+		shadow_close(attempt.window, &attempt.window->handle);
 	}
 	if (attempt.window)
 		window_destroy(attempt.window);

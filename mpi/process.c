@@ -30,6 +30,16 @@ bool process_has_world_model(void)
 	return initialized && !finalized;
 }
 
+bool process_has_sessions(void)
+{
+	bool any;
+
+	pthread_mutex_lock(&lock);
+	any = sessions;
+	pthread_mutex_unlock(&lock);
+	return any;
+}
+
 /* Under the lock. */
 static bool mpi_is_down(void)
 {

@@ -8,6 +8,7 @@
 
 /* Between MPI_Init() and MPI_Finalize(). */
 bool process_has_world_model(void);
+bool process_has_sessions(void);
 
 /*
  * NULL if all of the group were started together with the caller. Otherwise the reason, in words,

@@ -2,13 +2,18 @@
 #include "shadow.h"
 
 #include "next.h"
+#include "process.h"
 #include "window.h"
 
-/* For the next two. */
+/* For what follows, and so for the making of a shadow, which is collective over `common`. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 /* Asking after it runs all of an MPI's transports, which a probe on one communicator does not. */
 static MPI_Request unfinished;
 static atomic_size_t count;
+/* Not MPI_COMM_SELF, which may not exist, or on which another thread may be in a collective call.
+ */
+static MPI_Comm common;
+static size_t common_users;
 
 static int query(void *unused, MPI_Status *status)
 {
@@ -25,8 +30,9 @@ static int cancel(void *unused, int complete)
 	return MPI_SUCCESS;
 }
 
-static int create_on(MPI_Comm alone, struct window *window, MPI_Info info)
+static int create(struct window *window, MPI_Info info)
 {
+	MPI_Comm alone = window->alone;
 #ifdef OPEN_MPI
 	void *unused;
 
@@ -42,65 +48,82 @@ static int create_on(MPI_Comm alone, struct window *window, MPI_Info info)
 }
 
 /*
- * On a communicator of its own, which belongs to the window's session. MPI_COMM_SELF may not exist,
- * and another thread may be in a collective call on it.
+ * A shadow's communicator has one member, and lives as long as the shadow: MPICH names a window
+ * after it, and would give that name to another window too. Shadows share one, since communicators
+ * are few, but not in sessions, each of which takes its own along when it ends.
  */
-static int create(struct window *window, MPI_Info info, MPI_Comm comm)
+static int take_comm(struct window *window, MPI_Comm parent, bool shares)
 {
 	MPI_Group self;
-	MPI_Comm alone;
-	int ret = PMPI_Group_incl(window->group, 1, &window->rank, &self);
+	int ret;
 
-	if (ret)
-		return ret;
-	ret = PMPI_Comm_create_group(comm, self, 0, &alone);
-	PMPI_Group_free(&self);
-	if (ret)
-		return ret;
-	PMPI_Comm_set_errhandler(alone, MPI_ERRORS_RETURN);
-	ret = create_on(alone, window, info);
-	PMPI_Comm_free(&alone);
-	return ret;
+	if (!shares || !common_users) {
+		if ((ret = PMPI_Group_incl(window->group, 1, &window->rank, &self)))
+			return ret;
+		ret = PMPI_Comm_create_group(parent, self, 0, &window->alone);
+		PMPI_Group_free(&self);
+		if (ret)
+			return ret;
+		PMPI_Comm_set_errhandler(window->alone, MPI_ERRORS_RETURN);
+	}
+	if (shares && common_users++)
+		window->alone = common;
+	else if (shares)
+		common = window->alone;
+	return MPI_SUCCESS;
 }
 
-static int hold(void)
+static void give_comm(struct window *window)
 {
-	int ret = MPI_SUCCESS;
-
-	pthread_mutex_lock(&lock);
-	if (!count)
-		ret = PMPI_Grequest_start(query, release, cancel, NULL, &unfinished);
-	count += !ret;
-	pthread_mutex_unlock(&lock);
-	return ret;
+	if (!common_users || window->alone != common || !--common_users)
+		PMPI_Comm_free(&window->alone);
 }
 
-static void let_go(void)
+static void drop_count(void)
 {
-	pthread_mutex_lock(&lock);
 	if (!--count) {
 		PMPI_Grequest_complete(unfinished);
 		NEXT(PMPI_Wait)(&unfinished, MPI_STATUS_IGNORE);
 	}
-	pthread_mutex_unlock(&lock);
+}
+
+static int open_locked(struct window *window, MPI_Info info, MPI_Comm comm, bool shares)
+{
+	int ret = count ? 0 : PMPI_Grequest_start(query, release, cancel, NULL, &unfinished);
+
+	if (ret)
+		return ret;
+	count++;
+	ret = take_comm(window, comm, shares);
+	if (!ret && (ret = create(window, info)))
+		give_comm(window);
+	if (ret)
+		drop_count();
+	return ret;
 }
 
 int shadow_open(struct window *window, MPI_Info info, MPI_Comm comm)
 {
-	int ret = hold();
+	bool shares = !process_has_sessions();
+	int ret;
 
-	if (!ret && (ret = create(window, info, comm)))
-		let_go();
+	pthread_mutex_lock(&lock);
+	ret = open_locked(window, info, comm, shares);
+	pthread_mutex_unlock(&lock);
 	return ret;
 }
 
-int shadow_close(MPI_Win *handle)
+int shadow_close(struct window *window, MPI_Win *handle)
 {
 	int ret = NEXT(PMPI_Win_free)(handle);
 
-	if (!ret)
-		let_go();
-	return ret;
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&lock);
+	give_comm(window);
+	drop_count();
+	pthread_mutex_unlock(&lock);
+	return MPI_SUCCESS;
 }
 
 bool shadows_exist(void)
@@ -110,7 +133,7 @@ bool shadows_exist(void)
 
 void shadows_forget(void)
 {
-	count = 0;
+	count = common_users = 0;
 }
 
 void shadow_run_mpi(void)

@@ -13,7 +13,7 @@ struct window;
 
 /* Local. Sets the window's handle. */
 int shadow_open(struct window *window, MPI_Info info, MPI_Comm comm);
-int shadow_close(MPI_Win *handle);
+int shadow_close(struct window *window, MPI_Win *handle);
 bool shadows_exist(void);
 /* Once the MPI has ended, and taken them with it. */
 void shadows_forget(void);

@@ -123,7 +123,7 @@ int PMPI_Win_free(MPI_Win *win)
 		freeing.class = end_use(window);
 	}
 	dying = &freeing;
-	ret = shadow_close(win);
+	ret = shadow_close(window, win);
 	dying = outer;
 	if (freeing.muted != MPI_ERRHANDLER_NULL) {
 		NEXT(PMPI_Win_set_errhandler)(*win, freeing.muted);

@@ -47,6 +47,7 @@ struct epochs {
 struct window {
 	struct fid_ptrma_win *win;
 	MPI_Win handle;
+	MPI_Comm alone; /* the shadow's */
 	MPI_Group group;
 	int rank, count;
 	unsigned int tolerances;

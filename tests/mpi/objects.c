@@ -194,10 +194,42 @@ static void shared_windows_stay_shared(void)
 	MPI_Comm_free(&host);
 }
 
+/* MPICH names a window after its communicator, whose number it reuses once that is freed. */
+static void shared_window_outlives_another(void)
+{
+	struct window w;
+	MPI_Comm host;
+	MPI_Win win;
+	int *own, got = 0;
+
+	MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+	window_open(&w, "create", 1, MPI_INFO_NULL);
+	for (int i = 0; i < 4; i++) {
+		MPI_Comm copy;
+
+		MPI_Comm_dup(host, &copy);
+		MPI_Win_allocate_shared(sizeof(int), sizeof(int), MPI_INFO_NULL, copy, &own, &win);
+		*own = 40 + i;
+		window_close(&w);
+		window_open(&w, "create", 1, MPI_INFO_NULL);
+		window_close(&w);
+		MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, win);
+		MPI_Get(&got, 1, MPI_INT, 0, 0, 1, MPI_INT, win);
+		MPI_Win_unlock(0, win);
+		expect("the int got in round", i, got, 40 + i);
+		MPI_Win_free(&win);
+		MPI_Comm_free(&copy);
+		window_open(&w, "create", 1, MPI_INFO_NULL);
+	}
+	window_close(&w);
+	MPI_Comm_free(&host);
+}
+
 void test_objects(void)
 {
 	describe_themselves();
 	any_communicator();
 	empty_parts();
 	shared_windows_stay_shared();
+	shared_window_outlives_another();
 }
