@@ -25,7 +25,8 @@ static struct entry next_error(struct fid_cq *cq, int err)
 			       .beyond = UNTOUCHED };
 
 	assert_returns(fi_cq_sread(cq, &entry, 1, NULL, -1), -FI_EAVAIL);
-	assert_returns(fi_cq_readerr(cq, (struct fi_cq_err_entry *)&entry, 0), 1);
+	/* As a program of that version calls it: newer headers' wrapper sets src_addr by itself. */
+	assert_returns(cq->ops->readerr(cq, (struct fi_cq_err_entry *)&entry, 0), 1);
 	assert_int_equal(entry.err, err);
 	assert_int_equal(entry.beyond, UNTOUCHED);
 	return entry;
