@@ -2,7 +2,7 @@
 /* What FI_PTRMA_RELAXED allows, and that each call still completes what it covers. */
 #include "calls.h"
 
-/* Every operation on these needs the target's process, so stopping that holds it back. */
+/* An atomic on these needs the target's process, so stopping that holds it back. */
 #define SERVED (DOORBELL | NETWORK)
 
 /* These need nothing from the target. */
@@ -27,6 +27,16 @@ static int transfer_word(fi_addr_t to, size_t index, uint64_t value, uint64_t fl
 					  .count = 1 };
 
 	return fi_ptrma_transfer(WIN, &msg, FI_INJECT | flags);
+}
+
+/* Not a put, which an adapter would apply while the target is stopped. */
+static void replace_word(size_t index, uint64_t value)
+{
+	const struct fi_ptrma_piece piece = { 8 * index, 8, .operand = &value };
+	const struct fi_ptrma_msg msg = { FI_PTRMA_ATOMIC, FI_ATOMIC_WRITE, FI_UINT64,
+					  target,	   &piece,	    .count = 1 };
+
+	assert_ok(fi_ptrma_transfer(WIN, &msg, FI_INJECT));
 }
 
 static void fence_once(void)
@@ -67,7 +77,7 @@ static void later_calls_cover_an_operation_outside_any_epoch(void)
 
 		for (size_t j = 0; j < COUNT_OF(waiters); j++) {
 			peer_stop(member(target));
-			assert_ok(transfer_word(target, i, 1 + j, 0));
+			replace_word(i, 1 + j);
 			assert_ok(call(0, epochs[i].opener, epochs[i].whom, epochs[i].flags));
 			assert_waits_for_the_target(waiters[j]);
 			assert_int_equal(peek(target, i), 1 + j);
@@ -83,7 +93,7 @@ static void a_flush_covers_an_epoch_that_is_closing(void)
 	open_relaxed(2);
 	assert_ok(call(0, LOCK, target, SHARED | NOCHECK));
 	peer_stop(member(target));
-	put_word(target, 0, 1);
+	replace_word(0, 1);
 	assert_ok(call(0, UNLOCK, target, ASYNC));
 	assert_ok(cancel(0, UNLOCK));
 	assert_returns(outcome(0, UNLOCK), -FI_ECANCELED);
