@@ -215,6 +215,8 @@ static void assert_asleep(size_t last)
 static void blocking_calls_sleep(void)
 {
 	team_open(8, &(struct team_opts){ .windows = 3 });
+	/* Or the work of a first contact could fall into the time that is measured. */
+	team_connect();
 	hold(0, EXCLUSIVE);
 	assert_ok(call(1, LOCK, target, SHARED));
 	call_start(1, FLUSH, target, 0);
