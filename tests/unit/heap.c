@@ -6,10 +6,12 @@
 #include "unit.h"
 
 #include <rdma/fi_errno.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 static struct ptrma_heap heap;
 static struct ptrma_loop loop;
@@ -193,6 +195,42 @@ static void limits_end_in_errors_not_signals(void **state)
 	assert_int_equal(alloc_under_limit(RLIMIT_FSIZE, 3 * page, 2 * page), 0);
 }
 
+/* Without waiting for it. False if it was not running. */
+static bool run_timer(void)
+{
+	if (!ptrma_timer_running(&heap.reclaim))
+		return false;
+	ptrma_timer_stop(&loop, &heap.reclaim);
+	heap.reclaim.expired(&heap.reclaim);
+	return true;
+}
+
+static void a_lasting_child_lets_the_heap_sleep(void **state)
+{
+	char *block = alloc(16 * page);
+	pid_t child = fork();
+	int looks = 0;
+
+	assert_true(child >= 0);
+	if (!child) {
+		alarm(WATCHDOG_SECONDS);
+		pause();
+		_exit(1);
+	}
+	assert_int_equal(ptrma_heap_free(&heap, block), 0);
+	while (looks < 100 && run_timer())
+		looks++;
+	kill(child, SIGKILL);
+	assert_int_equal(waitpid(child, NULL, 0), child);
+	assert_in_range(looks, 1, 20);
+	assert_int_equal(bytes_backed(), 17 * page);
+
+	alloc(page);
+	assert_true(run_timer());
+	assert_int_equal(bytes_backed(), 2 * page);
+	assert_false(run_timer());
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -203,6 +241,7 @@ int main(void)
 		TEST(the_first_gap_that_fits_is_reused),
 		TEST(freed_pages_go_back_and_return_zeroed),
 		TEST(the_aliased_flag_lasts_as_long_as_its_block),
+		TEST(a_lasting_child_lets_the_heap_sleep),
 		TEST(find_wants_the_whole_range),
 		TEST(a_wrong_free_changes_nothing),
 		TEST(impossible_sizes_are_refused),

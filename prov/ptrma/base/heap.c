@@ -12,7 +12,10 @@
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 
-/* No event tells that a child is gone, so the heap looks, less and less often. */
+/*
+ * No event tells that a child is gone, so the heap looks, less and less often. An idle process must
+ * sleep, so after the longest pause it stops until the next allocation or free.
+ */
 #define RECLAIM_FIRST (10 * PTRMA_MS)
 #define RECLAIM_MAX (5 * PTRMA_SECOND)
 
@@ -70,8 +73,16 @@ static void forget(struct ptrma_heap_block *block)
 
 static void reclaim_after(struct ptrma_heap *heap, uint64_t delay)
 {
-	heap->reclaim_delay = ptrma_min(delay, RECLAIM_MAX);
-	ptrma_timer_start(heap->loop, &heap->reclaim, heap->reclaim_delay);
+	heap->reclaim_delay = delay;
+	if (delay <= RECLAIM_MAX)
+		ptrma_timer_start(heap->loop, &heap->reclaim, delay);
+}
+
+/* A stream of calls must not put the timer off for ever. */
+static void reclaim_soon(struct ptrma_heap *heap)
+{
+	if (!ptrma_timer_running(&heap->reclaim) || heap->reclaim_delay > RECLAIM_FIRST)
+		reclaim_after(heap, RECLAIM_FIRST);
 }
 
 static void reclaim(struct ptrma_timer *timer)
@@ -90,6 +101,8 @@ static void reclaim(struct ptrma_timer *timer)
 	}
 	if (again)
 		reclaim_after(heap, 2 * heap->reclaim_delay);
+	else
+		heap->reclaim_delay = 0;
 }
 
 static void release(struct ptrma_heap *heap, struct ptrma_heap_block *block)
@@ -101,14 +114,12 @@ static void release(struct ptrma_heap *heap, struct ptrma_heap_block *block)
 	ptrma_mapping_unmap(&block->map);
 	gone = give_back(heap, block);
 	set_locked(heap, true);
-	if (gone) {
+	if (gone)
 		forget(block);
-		return;
-	}
-	block->state = PTRMA_BLOCK_INHERITED;
-	/* A stream of frees must not put the timer off for ever. */
-	if (!ptrma_timer_running(&heap->reclaim) || heap->reclaim_delay > RECLAIM_FIRST)
-		reclaim_after(heap, RECLAIM_FIRST);
+	else
+		block->state = PTRMA_BLOCK_INHERITED;
+	if (!gone || heap->reclaim_delay)
+		reclaim_soon(heap);
 }
 
 void ptrma_heap_init(struct ptrma_heap *heap, struct ptrma_loop *loop, struct ptrma_lock *lock)
@@ -220,6 +231,8 @@ int ptrma_heap_alloc(struct ptrma_heap *heap, size_t len, size_t alignment, void
 
 	if (!len)
 		return PTRMA_FAIL(FI_EINVAL, MR, "cannot allocate 0 bytes");
+	if (heap->reclaim_delay)
+		reclaim_soon(heap);
 	ret = could_fit(len) ? ptrma_heap_fd(heap) : -ENOMEM;
 	if (ret >= 0) {
 		block = calloc(1, sizeof(*block));

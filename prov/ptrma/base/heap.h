@@ -32,8 +32,8 @@ struct ptrma_heap {
 	struct ptrma_lock *lock;  /* if set, let go while the kernel works: that can take seconds */
 	struct ptrma_list blocks; /* by offset */
 	struct ptrma_loop *loop;
-	struct ptrma_timer reclaim; /* runs while there are inherited blocks */
-	uint64_t reclaim_delay;
+	struct ptrma_timer reclaim;
+	uint64_t reclaim_delay; /* 0 while no inherited block is left to look at */
 };
 
 void ptrma_heap_init(struct ptrma_heap *heap, struct ptrma_loop *loop, struct ptrma_lock *lock);
