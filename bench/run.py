@@ -38,8 +38,8 @@ import sweeps
 from rows import ROWS, Figure, Row, Setup
 
 LOOPBACK = {"FI_PTRMA_IFACE": "lo", "FI_TCP_IFACE": "lo"}
-TIMEOUT_SECONDS = 30
-JOB_TIMEOUT_SECONDS = 120  # with the time to build it
+# A job is built first, and a virtual machine can take half a minute to back 8 GiB of new memory.
+TIMEOUT_SECONDS = 120
 LAUNCH = Path(__file__).resolve().with_name("launch")
 
 # Not all: when a polling target is preempted, its peer rightly takes another path meanwhile.
@@ -181,15 +181,15 @@ class Bench:
         env = self.environment(setup)
         if not setup.job:
             command = [str(self.build_dir / "bench" / program), *arguments]
-            return parse(self.output_of(command, env, TIMEOUT_SECONDS))
+            return parse(self.output_of(command, env))
         # Where both hosts can write.
         with tempfile.NamedTemporaryFile("r", encoding="utf-8", dir=self.build_dir) as stats:
             command = [str(LAUNCH), *setup.job, program, *arguments]
             env["FI_PTRMA_STATS"] = stats.name
-            text = self.output_of(command, env, JOB_TIMEOUT_SECONDS)
+            text = self.output_of(command, env)
             return parse(text + origin_statistics(stats.read()) if setup.link else text)
 
-    def output_of(self, command: list[str], env: dict[str, str], timeout: int) -> str:
+    def output_of(self, command: list[str], env: dict[str, str]) -> str:
         if self.remote:
             env = {**env, **self.remote.variables(command, env)}
         try:
@@ -199,7 +199,7 @@ class Bench:
                 env=env,
                 capture_output=True,
                 text=True,
-                timeout=timeout,
+                timeout=TIMEOUT_SECONDS,
                 check=False,
             )
             if done.returncode or not done.stdout.endswith("verified\n"):
