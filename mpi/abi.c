@@ -75,10 +75,9 @@ __attribute__((constructor)) void abi_refuse_another_mpi(void)
 		theirs = witness_in(search.path);
 		if (!theirs || theirs == ours)
 			continue;
-		fprintf(stderr,
-			MESSAGE_PREFIX "built for %s, but the program uses %s; "
-				       "build the library with that MPI's mpicc\n",
-			file_of(ours), file_of(theirs));
+		SAY("built for %s, but the program uses %s; "
+		    "build the library with that MPI's mpicc",
+		    file_of(ours), file_of(theirs));
 		_exit(EXIT_FAILURE);
 	}
 }

@@ -9,7 +9,6 @@
 #include "setting.h"
 
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/random.h>
 
@@ -49,8 +48,7 @@ static void say_left(int rank, const char *step, const char *cause)
 	static const char *_Atomic last_said;
 
 	if (atomic_exchange(&last_said, step) != step)
-		fprintf(stderr, MESSAGE_PREFIX "a window is left to the MPI: rank %d %s: %s\n",
-			rank, step, cause);
+		SAY("a window is left to the MPI: rank %d %s: %s", rank, step, cause);
 }
 
 static int check_arguments(const struct arguments *arguments, struct failure *failure)

@@ -93,7 +93,7 @@ int error_raise(const struct window *window, const char *call, int class, const 
 		va_start(args, format);
 		vsnprintf(cause, sizeof(cause), format, args);
 		va_end(args);
-		fprintf(stderr, MESSAGE_PREFIX "%s on rank %d: %s\n", call, window->rank, cause);
+		SAY("%s on rank %d: %s", call, window->rank, cause);
 	}
 	PMPI_Win_call_errhandler(window->handle, class);
 	return class;

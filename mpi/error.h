@@ -5,7 +5,11 @@
 
 #include "window.h"
 
-#define MESSAGE_PREFIX "libptrma-mpi: "
+#include <stdio.h>
+#include <unistd.h>
+
+/* One write, so that the lines of several ranks do not mix. Newer glibc splits one to stderr. */
+#define SAY(format, ...) dprintf(STDERR_FILENO, "libptrma-mpi: " format "\n", __VA_ARGS__)
 
 /* The class of a negative libfabric code. */
 int error_class(int code);

@@ -4,7 +4,6 @@
 #include "error.h"
 
 #include <dlfcn.h>
-#include <stdio.h>
 #include <unistd.h>
 
 void *next_definition(const char *name)
@@ -13,6 +12,6 @@ void *next_definition(const char *name)
 
 	if (address)
 		return address;
-	fprintf(stderr, MESSAGE_PREFIX "the MPI has no %s\n", name);
+	SAY("the MPI has no %s", name);
 	_exit(127);
 }

@@ -4,7 +4,6 @@
 #include "error.h"
 
 #include <ctype.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,10 +30,9 @@ static void refuse(const char *name, const char *value)
 	for (size_t i = 0; value[i] && i < sizeof(printable) - 1; i++)
 		printable[i] = isprint((unsigned char)value[i]) ? value[i] : '?';
 	if (!atomic_flag_test_and_set(&said))
-		fprintf(stderr,
-			MESSAGE_PREFIX "%s=%s is refused, and 0 is used; allowed: 0, 1, no, yes, "
-				       "false, true, off, on\n",
-			name, printable);
+		SAY("%s=%s is refused, and 0 is used; allowed: 0, 1, no, yes, "
+		    "false, true, off, on",
+		    name, printable);
 }
 
 bool setting_is_on(const char *name)

@@ -106,8 +106,11 @@ static enum outcome run(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+	static char line[BUFSIZ];
 	enum outcome outcome;
 
+	/* Whole lines, since several processes may share it. */
+	setvbuf(stderr, line, _IOLBF, sizeof(line));
 	/* jansson's parser would report a lack of memory as bad input. */
 	json_set_alloc_funcs(allocate, free);
 	outcome = run(argc, argv);

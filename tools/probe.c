@@ -90,6 +90,7 @@ bool probe_provider(struct provider *provider, struct finding *finding)
 	unsetenv("FI_PTRMA_STATS");
 	setenv("FI_PTRMA_TIMEOUT", "5", 0);
 	ret = get_info(&info);
+	fflush(stderr);
 	dup2(terminal, STDERR_FILENO);
 	close(terminal);
 	snprintf(provider->libfabric, sizeof(provider->libfabric), "%u.%u", FI_MAJOR(fi_version()),

@@ -224,6 +224,7 @@ static void drop_capabilities(void)
 
 static _Noreturn void run_in_child(const struct job *job)
 {
+	static char line[BUFSIZ];
 	const char *watchdog = getenv("PTRMA_TEST_WATCHDOG");
 
 	/* A failed assertion must not jump back into this process's copy of cmocka's loop. */
@@ -231,6 +232,8 @@ static _Noreturn void run_in_child(const struct job *job)
 	for (size_t i = 0; i < COUNT_OF(fault_signals); i++)
 		sigaction(fault_signals[i], &fault_actions[i], NULL);
 	dup2(log_fd, STDERR_FILENO);
+	/* Unbuffered, newer glibc writes a line in pieces, which mix with another process's. */
+	setvbuf(stderr, line, _IOLBF, sizeof(line));
 	alarm(watchdog ? strtoul(watchdog, NULL, 10) : WATCHDOG_SECONDS);
 	drop_capabilities();
 
