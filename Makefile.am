@@ -17,7 +17,7 @@ rdmainclude_HEADERS = include/rdma/fi_ext_ptrma.h
 dist_man_MANS = \
 	man/fi_ptrma.7 \
 	man/fi_ptrma_mem_alloc.3 man/fi_ptrma_mem_free.3 \
-	man/fi_ptrma_setting_error.3 man/fi_ptrma_stats.3 \
+	man/fi_ptrma_lowest_descriptor.3 man/fi_ptrma_setting_error.3 man/fi_ptrma_stats.3 \
 	man/fi_ptrma_win_open.3 man/fi_ptrma_win_base.3 man/fi_ptrma_win_map.3 \
 	man/fi_ptrma_attach.3 man/fi_ptrma_detach.3 man/fi_ptrma_transfer.3 \
 	man/fi_ptrma_lock.3 man/fi_ptrma_unlock.3 \

@@ -84,7 +84,8 @@ static json_t *read_line(FILE *file, pid_t pid)
 	stats = json_loads(line, JSON_REJECT_DUPLICATES, NULL);
 	assert_non_null(stats);
 	assert_int_equal(stats_number(stats, "version"), 1);
-	assert_int_equal(stats_number(stats, "pid"), pid);
+	if (pid)
+		assert_int_equal(stats_number(stats, "pid"), pid);
 	assert_non_null(json_string_value(json_object_get(stats, "host")));
 	assert_non_null(json_string_value(json_object_get(stats, "endpoint")));
 	for (size_t i = 0; i < COUNT_OF(numbers); i++)
@@ -94,7 +95,7 @@ static json_t *read_line(FILE *file, pid_t pid)
 	return stats;
 }
 
-static void each_endpoint_appends_a_line_as_it_closes(void)
+static void each_endpoint_appends_a_line_as_it_opens_and_closes(void)
 {
 	FILE *file = tmpfile();
 	char path[32], first[16];
@@ -118,6 +119,13 @@ static void each_endpoint_appends_a_line_as_it_closes(void)
 	rewind(file);
 	assert_non_null(fgets(first, sizeof(first), file));
 	assert_string_equal(first, "earlier\n");
+	/* The two open side by side, and so in either order. */
+	for (int i = 0; i < (target_pid ? 2 : 1); i++) {
+		stats = read_line(file, 0);
+		assert_row(stats, NULL, 0, 0);
+		assert_true(json_is_false(json_object_get(stats, "final")));
+		json_decref(stats);
+	}
 	stats = read_line(file, getpid());
 	assert_row(stats, NULL, 3, 24);
 	assert_true(json_is_true(json_object_get(stats, "final")));
@@ -137,7 +145,7 @@ int main(int argc, char **argv)
 	static const struct test tests[] = {
 		TEST(operations_are_counted_by_kind),
 		TEST(small_buffer_is_not_written),
-		TEST(each_endpoint_appends_a_line_as_it_closes),
+		TEST(each_endpoint_appends_a_line_as_it_opens_and_closes),
 	};
 
 	return run_behaviour(argc, argv, tests, COUNT_OF(tests));

@@ -168,6 +168,7 @@ struct fid_ptrma_win {
 struct fi_ptrma_ops_fabric {
 	size_t size;
 	int (*setting_error)(struct fid_fabric *fabric, char *buf, size_t len);
+	int (*lowest_descriptor)(struct fid_fabric *fabric, int fd);
 };
 
 struct fi_ptrma_ops_domain {
@@ -204,6 +205,15 @@ static inline int fi_ptrma_setting_error(struct fid_fabric *fabric, char *buf, s
 		(const struct fi_ptrma_ops_fabric *)fi_ptrma_ops(&fabric->fid, FI_PTRMA_FABRIC_OPS);
 
 	return ops ? ops->setting_error(fabric, buf, len) : -FI_ENOSYS;
+}
+
+/* From now on, ptrma moves each descriptor that it opens in this process to fd or above. */
+static inline int fi_ptrma_lowest_descriptor(struct fid_fabric *fabric, int fd)
+{
+	const struct fi_ptrma_ops_fabric *ops =
+		(const struct fi_ptrma_ops_fabric *)fi_ptrma_ops(&fabric->fid, FI_PTRMA_FABRIC_OPS);
+
+	return ops ? ops->lowest_descriptor(fabric, fd) : -FI_ENOSYS;
 }
 
 /* Zeroed, page-aligned memory that peers on this host can map. Register it as usual. */

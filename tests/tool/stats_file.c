@@ -46,15 +46,15 @@ static void limit_files(void)
 	assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ LIMIT, LIMIT }), 0);
 }
 
-/* Two, and so two lines to write. */
+/* Two, and so four lines to write. */
 static void close_endpoints(int errors)
 {
 	int saved = dup(STDERR_FILENO);
 	struct node nodes[2];
 
+	dup2(errors, STDERR_FILENO);
 	for (size_t i = 0; i < COUNT_OF(nodes); i++)
 		node_open(&nodes[i], NULL);
-	dup2(errors, STDERR_FILENO);
 	for (size_t i = 0; i < COUNT_OF(nodes); i++)
 		node_close(&nodes[i]);
 	dup2(saved, STDERR_FILENO);

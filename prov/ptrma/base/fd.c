@@ -4,6 +4,7 @@
 #include "base/lock.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +16,7 @@ static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool *ours;
 static size_t table_size;
 static unsigned int generation;
+static int lowest;
 
 static void lock_table(void)
 {
@@ -53,10 +55,29 @@ bool ptrma_fd_try_hold_forks(void)
 	return ptrma_lock_within(&table_lock, PTRMA_SECOND);
 }
 
+void ptrma_fd_set_lowest(int fd)
+{
+	ptrma_fd_hold_forks();
+	lowest = fd;
+	ptrma_fd_allow_forks();
+}
+
+/* Where no higher one is free, a low one is better than none. */
+static int move_up(int fd)
+{
+	int moved = fd < lowest ? fcntl(fd, F_DUPFD_CLOEXEC, lowest) : -1;
+
+	if (moved < 0)
+		return fd;
+	close(fd);
+	return moved;
+}
+
 int ptrma_fd_record(int fd)
 {
 	if (fd < 0)
 		return -1;
+	fd = move_up(fd);
 	if ((size_t)fd >= table_size) {
 		size_t size = 2 * (size_t)fd + 256;
 		bool *grown = realloc(ours, size * sizeof(*ours));

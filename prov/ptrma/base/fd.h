@@ -15,7 +15,13 @@ void ptrma_fd_allow_forks(void);
 /* Gives up after a second; see ptrma_lock_within(). */
 bool ptrma_fd_try_hold_forks(void);
 
-/* Between those two. Returns fd; or -1 with errno set, having closed it. A -1 passes through. */
+/* For the descriptors that are recorded from now on. */
+void ptrma_fd_set_lowest(int fd);
+
+/*
+ * Between those two. Returns fd, or a higher one in its place; or -1 with errno set, having closed
+ * it. A -1 passes through.
+ */
 int ptrma_fd_record(int fd);
 
 int ptrma_fd_record_and_allow(int fd);

@@ -1,21 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 #include "base/stats.h"
 
-#include "base/log.h"
+#include "base/stats_file.h"
 #include "base/util.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
-
-#define FORMAT_VERSION 1
 
 static const struct {
 	const char *link, *path;
@@ -47,17 +39,6 @@ const char *ptrma_kind_name(enum ptrma_kind kind)
 	};
 
 	return names[kind];
-}
-
-/* A host name can hold any byte. */
-static void put_escaped(FILE *out, const char *text)
-{
-	for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-		if (*c < ' ' || *c > '~' || *c == '"' || *c == '\\')
-			fprintf(out, "\\u%04x", *c);
-		else
-			fputc(*c, out);
-	}
 }
 
 static void put_operations(FILE *out, const struct ptrma_stats *stats)
@@ -99,8 +80,8 @@ char *ptrma_stats_format(const struct ptrma_stats *stats, const char *endpoint, 
 	if (!out)
 		return NULL;
 	uname(&system);
-	fprintf(out, "{\"version\":%d,\"host\":\"", FORMAT_VERSION);
-	put_escaped(out, system.nodename);
+	fprintf(out, "{\"version\":%d,\"host\":\"", PTRMA_STATS_VERSION);
+	ptrma_stats_put_escaped(out, system.nodename);
 	fprintf(out, "\",\"pid\":%d,\"endpoint\":\"%s\"", (int)getpid(), endpoint);
 	fprintf(out, ",\"final\":%s", stats->final ? "true" : "false");
 	put_operations(out, stats);
@@ -134,84 +115,4 @@ char *ptrma_stats_format(const struct ptrma_stats *stats, const char *endpoint, 
 		return NULL;
 	}
 	return json;
-}
-
-/*
- * After a short write. Only a full disk or the size limit cuts one short, and these stop the other
- * writers too, so the fragment is normally still the file's end.
- */
-static int remove_fragment(int fd, off_t len)
-{
-	off_t end = lseek(fd, 0, SEEK_CUR);
-	struct rlimit limit;
-	struct stat file;
-
-	if (fstat(fd, &file) || !S_ISREG(file.st_mode))
-		return EIO;
-	if (file.st_size == end && ftruncate(fd, end - len))
-		return ptrma_errno();
-	return !getrlimit(RLIMIT_FSIZE, &limit) && (rlim_t)end >= limit.rlim_cur ? EFBIG : ENOSPC;
-}
-
-/* Returns 0 or an errno. */
-static int append_line(const char *path, const char *json)
-{
-	struct iovec line[] = { { (char *)json, strlen(json) }, { "\n", 1 } };
-	int fd = (int)TEMP_FAILURE_RETRY(
-		open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666));
-	ssize_t written;
-	int error = 0;
-
-	if (fd < 0)
-		return ptrma_errno();
-	written = TEMP_FAILURE_RETRY(writev(fd, line, count_of(line)));
-	if (written < 0)
-		error = ptrma_errno();
-	else if ((size_t)written <= line[0].iov_len)
-		error = remove_fragment(fd, written);
-	/* NFS reports a full disk only here. */
-	if (close(fd) && !error && errno != EINTR)
-		error = ptrma_errno();
-	return error;
-}
-
-/* libfabric's log is off by default, and the user has asked for this file. */
-static void report_loss(const char *path, int error)
-{
-	static atomic_flag reported = ATOMIC_FLAG_INIT;
-
-	if (!atomic_flag_test_and_set(&reported))
-		dprintf(STDERR_FILENO, "ptrma: cannot write to FI_PTRMA_STATS=%s: %s\n", path,
-			strerror(error));
-}
-
-/*
- * A write past the size limit, or to a pipe without a reader, raises a fatal signal in its thread.
- * So both are blocked meanwhile, and taken unless they were pending already.
- */
-void ptrma_stats_append(const char *path, const char *json)
-{
-	static const int signals[] = { SIGXFSZ, SIGPIPE };
-
-	sigset_t blocked, before, pending;
-	int error;
-
-	sigemptyset(&blocked);
-	for (size_t i = 0; i < count_of(signals); i++)
-		sigaddset(&blocked, signals[i]);
-	pthread_sigmask(SIG_BLOCK, &blocked, &before);
-	sigpending(&pending);
-
-	error = json ? append_line(path, json) : ENOMEM;
-	if (error) {
-		report_loss(path, error);
-		PTRMA_INFO(EP_CTRL, "statistics that were not written: %s", json ? json : "");
-		for (size_t i = 0; i < count_of(signals); i++) {
-			if (sigismember(&pending, signals[i]))
-				sigdelset(&blocked, signals[i]);
-		}
-		while (sigtimedwait(&blocked, NULL, &(struct timespec){ 0 }) > 0 || errno == EINTR)
-			;
-	}
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
 }

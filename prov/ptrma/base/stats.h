@@ -57,11 +57,4 @@ const char *ptrma_kind_name(enum ptrma_kind kind);
 char *ptrma_stats_format(const struct ptrma_stats *stats, const char *endpoint, uint64_t wakeups,
 			 const struct ptrma_pool *pool);
 
-/*
- * Appends a whole line or nothing, in one write, so that the processes of a job can share the file.
- * The process's first failure gets a line on standard error. A NULL `json` fails for lack of
- * memory.
- */
-void ptrma_stats_append(const char *path, const char *json);
-
 #endif

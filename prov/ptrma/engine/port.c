@@ -2,6 +2,7 @@
 #include "engine/port.h"
 
 #include "base/log.h"
+#include "base/stats_file.h"
 #include "engine/peer.h"
 
 #include <inttypes.h>
@@ -15,7 +16,8 @@ static void append_stats(struct ptrma_port *port)
 	if (!*path)
 		return;
 	json = ptrma_port_format_stats(port);
-	ptrma_stats_append(path, json);
+	if (!ptrma_stats_append(path, json))
+		PTRMA_INFO(EP_CTRL, "statistics that were not written: %s", json ? json : "");
 	free(json);
 }
 
@@ -52,6 +54,8 @@ int ptrma_port_open(struct ptrma_port *port, struct ptrma_engine *engine,
 	ptrma_list_init(&port->closers);
 	ptrma_list_append(&engine->ports, &port->node);
 	ptrma_timer_init(&port->report, on_report);
+	/* So that the file tells of a process that is killed. */
+	append_stats(port);
 	plan_report(port);
 	return 0;
 }

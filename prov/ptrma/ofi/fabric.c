@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The provider's entry point, and the fabric object. */
 
+#include "base/fd.h"
 #include "ofi/domain.h"
 #include "ofi/eq.h"
 #include "ofi/info.h"
@@ -30,10 +31,19 @@ static int setting_error(struct fid_fabric *fabric, char *buf, size_t len)
 	return ptrma_params_last_refusal(buf, buf ? len : 0) ? 0 : -FI_ENOMSG;
 }
 
+static int lowest_descriptor(struct fid_fabric *fabric, int fd)
+{
+	if (fd < 0)
+		return PTRMA_FAIL(FI_EINVAL, FABRIC, "%d is no descriptor", fd);
+	ptrma_fd_set_lowest(fd);
+	return 0;
+}
+
 static int fabric_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
 			   void *context)
 {
-	static struct fi_ptrma_ops_fabric extension = { sizeof(extension), setting_error };
+	static struct fi_ptrma_ops_fabric extension = { sizeof(extension), setting_error,
+							lowest_descriptor };
 
 	if (strcmp(name, FI_PTRMA_FABRIC_OPS) != 0)
 		return -FI_ENOSYS;
@@ -75,6 +85,8 @@ struct fi_provider *fi_prov_ini(void);
 
 FI_EXT_INI
 {
+	static bool has_parameters;
+
 	ptrma_provider.version = FI_VERSION(PTRMA_VERSION_MAJOR, PTRMA_VERSION_MINOR);
 	/* The running core's, not our headers': a core skips providers older than the caller asks.
 	 */
@@ -82,7 +94,10 @@ FI_EXT_INI
 	ptrma_provider.getinfo = ptrma_getinfo;
 	ptrma_provider.fabric = fabric_open;
 	ptrma_provider.cleanup = ptrma_engines_abandon;
-	ptrma_params_define();
-	ptrma_filter_read();
+	/* libptrma-mpi calls this too: before libfabric has started, or after it has called. */
+	if (!has_parameters && ptrma_filter_read()) {
+		ptrma_params_define();
+		has_parameters = true;
+	}
 	return &ptrma_provider;
 }

@@ -27,13 +27,15 @@ static bool list_names_ptrma(const char *list, const char *separators)
 	return false;
 }
 
-void ptrma_filter_read(void)
+bool ptrma_filter_read(void)
 {
 	char *filter = NULL;
 
 	/* The core's own parameter, which may also come from libfabric.conf. */
-	fi_param_get_str(NULL, "provider", &filter);
+	if (fi_param_get_str(NULL, "provider", &filter) == -FI_ENOENT)
+		return false;
 	named_by_filter = filter && *filter != '^' && list_names_ptrma(filter, ",;");
+	return true;
 }
 
 bool ptrma_is_named(const struct fi_info *hints)

@@ -49,8 +49,11 @@ static inline uint64_t ptrma_caps_for_call(uint64_t caps, uint64_t flags)
 /* The address family of a format that ptrma takes, AF_UNSPEC for either or opaque; else -1. */
 int ptrma_format_family(uint32_t addr_format);
 
-/* hints.c: reads FI_PROVIDER. The core does that only once too, just before it loads providers. */
-void ptrma_filter_read(void);
+/*
+ * hints.c: reads FI_PROVIDER. The core does that only once too, just before it loads providers.
+ * False if the core has not started.
+ */
+bool ptrma_filter_read(void);
 /* Whether FI_PROVIDER or the hints, which may be NULL, ask for ptrma by name. */
 bool ptrma_is_named(const struct fi_info *hints);
 /* Whether `offer` can be narrowed to meet the hints. Logs the first that it cannot meet.

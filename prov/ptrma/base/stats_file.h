@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: MIT */
+/* Writing to FI_PTRMA_STATS. libptrma-mpi's front has this too, so it calls only libc. */
+#ifndef PTRMA_BASE_STATS_FILE_H
+#define PTRMA_BASE_STATS_FILE_H
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#define PTRMA_STATS_VERSION 1
+
+/* Any bytes, as the inside of a JSON string. */
+void ptrma_stats_put_escaped(FILE *out, const char *text);
+
+/*
+ * Appends a whole line or nothing, in one write, so that the processes of a job can share the file.
+ * The process's first failure gets a line on standard error. A NULL `json` fails for lack of
+ * memory.
+ */
+bool ptrma_stats_append(const char *path, const char *json);
+
+#endif
