@@ -11,6 +11,7 @@ AC_SUBST([VERSION_MAJOR], [m4_bregexp(AC_PACKAGE_VERSION, [^\([0-9]+\)], [\1])])
 AC_SUBST([VERSION_MINOR], [m4_bregexp(AC_PACKAGE_VERSION, [\.\([0-9]+\)], [\1])])
 
 AC_PROG_CC
+AC_PROG_LN_S
 AM_PROG_AR
 LT_INIT([disable-static])
 
@@ -19,6 +20,7 @@ AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([ptrma needs Linux])])
 
 PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17])
 PKG_CHECK_MODULES([SODIUM], [libsodium])
+PKG_CHECK_MODULES([JANSSON], [jansson])
 AC_CHECK_HEADER([uthash.h], [], [AC_MSG_ERROR([uthash.h is missing (Debian: uthash-dev)])])
 
 AC_SEARCH_LIBS([dlopen], [dl])
@@ -42,26 +44,26 @@ PTRMA_OPTIONAL_LINK([psm2], [PSM2], [psm2.h], [psm2_ep_open], [libpsm2-dev])
 # Only the tests need cmocka.
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
-PKG_CHECK_MODULES([JANSSON], [jansson], [have_jansson=yes],
-	[have_jansson=no; AC_MSG_WARN([without jansson (Debian: libjansson-dev) the ptrma command is not built])])
-AM_CONDITIONAL([HAVE_JANSSON], [test "$have_jansson" = yes])
-AC_ARG_VAR([MPICC], [MPI C compiler, for libptrma-mpi, the examples and the MPI tests])
-AC_CHECK_PROGS([MPICC], [mpicc.openmpi mpicc])
-AM_CONDITIONAL([HAVE_MPI], [test -n "$MPICC"])
 
+AC_ARG_VAR([MPICC], [MPI C compiler, for the examples and a back end of libptrma-mpi])
+AC_CHECK_PROGS([MPICC], [mpicc.openmpi mpicc])
+
+AC_ARG_WITH([mpi], [AS_HELP_STRING([--with-mpi=MPICC,...],
+	[build back ends of libptrma-mpi for these MPIs (default: for each on the path)])])
 AC_ARG_ENABLE([mpi-library],
-	[AS_HELP_STRING([--disable-mpi-library], [do not build libptrma-mpi, though MPICC works])])
-mpi_library=no
-AS_IF([test "$enable_mpi_library" != no && test -n "$MPICC"], [
-	AC_MSG_CHECKING([whether $MPICC builds MPI-3 programs])
-	plain_CC=$CC CC=$MPICC
-	AC_LINK_IFELSE([AC_LANG_PROGRAM([#include <mpi.h>], [return MPI_Win_sync(MPI_WIN_NULL);])],
-		[mpi_library=yes])
-	CC=$plain_CC
-	AC_MSG_RESULT([$mpi_library])])
-AS_IF([test "$enable_mpi_library" = yes && test "$mpi_library" = no],
-	[AC_MSG_ERROR([libptrma-mpi needs a working mpicc; name it in MPICC])])
-AM_CONDITIONAL([MPI_LIBRARY], [test "$mpi_library" = yes])
+	[AS_HELP_STRING([--disable-mpi-library], [build no back end, as --without-mpi does])])
+AS_IF([test "$enable_mpi_library" = no], [with_mpi=no])
+AC_MSG_CHECKING([for MPIs])
+AS_CASE([$with_mpi],
+	[no], [MPI_BACKENDS=],
+	['' | yes], [MPI_BACKENDS=`CC=$CC "$srcdir/mpi/backend/choose" --search $MPICC`],
+	[MPI_BACKENDS=`CC=$CC "$srcdir/mpi/backend/choose" "$with_mpi"` ||
+		AC_MSG_ERROR([--with-mpi needs a working mpicc for each MPI])])
+MPI_BACKENDS=`echo $MPI_BACKENDS`
+AC_MSG_RESULT([${MPI_BACKENDS:-none}])
+AS_IF([test -z "$MPI_BACKENDS" && test yes = "$enable_mpi_library" -o yes = "$with_mpi"],
+	[AC_MSG_ERROR([libptrma-mpi needs a working mpicc; name it in --with-mpi])])
+AC_SUBST([MPI_BACKENDS])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 WARN_CFLAGS="-Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes -Wmissing-prototypes"

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* ptrma doctor: which routes are tried, and the report. */
 #include "meet.h"
+#include "mpis.h"
 #include "probe.h"
 
 #include <errno.h>
@@ -16,10 +17,8 @@
 
 #define SHM_CURE \
 	"allow memfd_create and Unix sockets, and raise the limits on descriptors and file size"
-#define PROVIDER_CURE                                                           \
-	"install ptrma beside libfabric, or set FI_PROVIDER_PATH=" PROVIDER_DIR \
-	"; unset FI_PROVIDER"
-#define SETTING_CURE "correct or unset it; fi_ptrma(7) lists the settings"
+#define PROVIDER_CURE "install ptrma again, with the libfabric that this host has"
+#define SETTING_CURE "correct or unset it; fi_ptrma(7) and libptrma-mpi(7) list the settings"
 
 /* The connecting side opens each trial with a link's name, and ends with none. */
 struct order {
@@ -163,44 +162,100 @@ static enum outcome be_listener(const struct place *place)
 	return fd < 0 ? OUTCOME_NOTHING : OUTCOME_FINE;
 }
 
+static char **copy_of_environment(void)
+{
+	size_t size = sizeof(*environ);
+
+	for (char **entry = environ; *entry; entry++)
+		size += sizeof(*entry);
+	return memcpy(allocate(size), environ, size);
+}
+
+static bool excludes_ptrma(const char *filter)
+{
+	return filter && *filter == '^' && strcasestr(filter, "ptrma");
+}
+
+/* Those that the provider does not read. */
+static bool find_wrong_setting(struct finding *finding)
+{
+	const char *on = getenv(ENV_ON), *lazy = getenv(ENV_LAZY_LOCKS),
+		   *filter = getenv("FI_PROVIDER");
+	const size_t room = sizeof(finding->cause);
+
+	if (environment_parse_toggle(on) == TOGGLE_OFF)
+		snprintf(finding->cause, room, ENV_ON "=%s leaves every window to the MPI", on);
+	else if (environment_parse_toggle(on) == TOGGLE_WRONG)
+		snprintf(finding->cause, room, ENV_ON "=%.64s is refused; allowed: " TOGGLE_VALUES,
+			 on);
+	else if (environment_parse_toggle(lazy) == TOGGLE_WRONG)
+		snprintf(finding->cause, room,
+			 ENV_LAZY_LOCKS "=%.64s is refused; allowed: " TOGGLE_VALUES, lazy);
+	else if (excludes_ptrma(filter))
+		snprintf(finding->cause, room,
+			 "FI_PROVIDER=%.64s hides it from programs that are written to libfabric",
+			 filter);
+	else
+		return false;
+	make_printable(finding->cause);
+	return true;
+}
+
+static void print_provider(const struct provider *provider)
+{
+	printf("ptrma %s runs on libfabric %s\n", provider->version, provider->libfabric);
+	if (!provider->found_as_set)
+		printf("    programs that are written to libfabric need FI_PROVIDER=ptrma FI_PROVIDER_PATH=%s\n",
+		       provider->directory);
+}
+
 enum outcome doctor(const struct options *options)
 {
-	const char *where = options->listen ? options->listen : options->connect;
+	const char *where = options->listen ? options->listen : options->connect,
+		   *cure = PROVIDER_CURE;
+	json_t *list = NULL, *mpis = NULL;
 	enum outcome outcome = OUTCOME_NOTHING;
 	struct provider provider;
 	struct finding finding;
 	struct place place;
-	json_t *list;
-	const char *cure = PROVIDER_CURE;
+	char **environment;
+	bool found, wrong;
 	int refusal = 0;
-	bool found;
 
 	if (where && !meet_parse(where, options->listen, &place))
 		return OUTCOME_USAGE;
+	if (options->json) {
+		list = json_array();
+		mpis = json_array();
+	}
+	/* The probes change it. */
+	environment = copy_of_environment();
+	wrong = find_wrong_setting(&finding);
 	found = probe_provider(&provider, &finding);
-	list = options->json ? json_array() : NULL;
 	if (!list && found)
-		printf("libfabric %s finds ptrma %s\n", provider.libfabric, provider.version);
+		print_provider(&provider);
 	else if (!list)
-		printf("libfabric %s does not find ptrma\n    cause: %s\n    cure:  %s\n",
+		printf("libfabric %s cannot load ptrma\n    cause: %s\n    cure:  %s\n",
 		       provider.libfabric, finding.cause, PROVIDER_CURE);
 	if (found) {
-		refusal = probe_settings(&finding);
-		cure = refusal ? SETTING_CURE : NULL;
+		wrong = wrong || (refusal = probe_settings(&finding));
+		cure = wrong ? SETTING_CURE : NULL;
 	}
-	if (!list && refusal)
+	if (!list && found && wrong)
 		printf("a setting turns ptrma off\n    cause: %s\n    cure:  %s\n", finding.cause,
 		       cure);
 	/* A wrong value would only fail every route in turn. */
 	if (found && refusal != -FI_EINVAL)
 		outcome = options->listen ? be_listener(&place)
 					  : try_routes(options, where ? &place : NULL, list);
-	if (refusal)
+	if (found && (wrong || (!where && !mpis_try(mpis, environment))))
 		outcome = OUTCOME_PARTIAL;
+	free(environment);
 	if (list)
-		print_json(json_pack("{si ss ss? ss? ss? so}", "version", 1, "libfabric",
+		print_json(json_pack("{si ss ss? sb ss? ss? so so}", "version", 1, "libfabric",
 				     provider.libfabric, "provider",
-				     found ? provider.version : NULL, "cause",
-				     cure ? finding.cause : NULL, "cure", cure, "routes", list));
+				     found ? provider.version : NULL, "found_by_libfabric",
+				     provider.found_as_set, "cause", cure ? finding.cause : NULL,
+				     "cure", cure, "routes", list, "mpis", mpis));
 	return outcome;
 }

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "job.h"
 
+#include "timings.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -30,22 +32,23 @@ static const struct {
 };
 
 /* The operations on one path. */
-struct row {
+struct path {
 	char link[16], path[16];
 	json_int_t one_sided, messages, bytes;
 };
 
-struct rows {
-	struct row *at;
+struct paths {
+	struct path *at;
 	size_t count;
 };
 
 /* What the sum needs of an endpoint's last line. The parsed line takes 20 times as much. */
 struct endpoint {
 	UT_hash_handle hh;
-	struct rows rows;
+	struct paths rows;
 	json_int_t figures[COUNT_OF(figures)];
 	bool final, unfinished; /* neither, if the line does not say */
+	bool is_rank;		/* the line has a rank's timings, and stands for no endpoint */
 	char id[];
 };
 
@@ -73,10 +76,10 @@ static json_int_t saturated_sum(json_int_t a, json_int_t b)
 	return __builtin_add_overflow(a, b, &a) ? LLONG_MAX : a;
 }
 
-static void add_row(struct rows *rows, const struct row *more)
+static void add_row(struct paths *rows, const struct path *more)
 {
 	for (size_t i = 0; i < rows->count; i++) {
-		struct row *row = &rows->at[i];
+		struct path *row = &rows->at[i];
 
 		if (strcmp(row->link, more->link) != 0 || strcmp(row->path, more->path) != 0)
 			continue;
@@ -89,9 +92,9 @@ static void add_row(struct rows *rows, const struct row *more)
 	rows->at[rows->count++] = *more;
 }
 
-static struct row row_of(const json_t *entry)
+static struct path row_of(const json_t *entry)
 {
-	struct row row = { .bytes = job_number(entry, NULL, "bytes") };
+	struct path row = { .bytes = job_number(entry, NULL, "bytes") };
 	bool message = strstr(text_of(entry, "kind") ?: "", "send");
 
 	*(message ? &row.messages : &row.one_sided) = job_number(entry, NULL, "count");
@@ -120,6 +123,7 @@ static struct endpoint *endpoint_for(struct job *job, const char *id)
 static void add_record(struct job *job, const json_t *record)
 {
 	struct endpoint *endpoint = endpoint_for(job, text_of(record, "endpoint"));
+	const json_t *timings = json_object_get(record, "mpi");
 	json_t *entry;
 	size_t index;
 
@@ -127,11 +131,14 @@ static void add_record(struct job *job, const json_t *record)
 		return;
 	endpoint->final = json_is_true(json_object_get(record, "final"));
 	endpoint->unfinished = json_is_false(json_object_get(record, "final"));
+	endpoint->is_rank = timings;
+	if (timings && endpoint->final)
+		timings_add(&job->timings, timings, text_of(record, "host"));
 	for (size_t i = 0; i < COUNT_OF(figures); i++)
 		endpoint->figures[i] = job_number(record, figures[i].group, figures[i].name);
 	endpoint->rows.count = 0;
 	json_array_foreach (json_object_get(record, "operations"), index, entry) {
-		struct row row = row_of(entry);
+		struct path row = row_of(entry);
 
 		add_row(&endpoint->rows, &row);
 	}
@@ -221,14 +228,14 @@ long job_read(struct job *job, const char *path)
 static json_t *paths_of(const struct job *job)
 {
 	json_t *paths = json_array();
-	struct rows rows = { 0 };
+	struct paths rows = { 0 };
 
 	for (const struct endpoint *each = job->endpoints; each; each = each->hh.next) {
 		for (size_t i = 0; i < each->rows.count; i++)
 			add_row(&rows, &each->rows.at[i]);
 	}
 	for (size_t i = 0; i < rows.count; i++) {
-		const struct row *row = &rows.at[i];
+		const struct path *row = &rows.at[i];
 
 		json_array_append_new(paths,
 				      json_pack("{ss ss sI sI sI}", "link", row->link, "path",
@@ -256,14 +263,21 @@ json_t *job_sum(const struct job *job)
 {
 	json_t *sum = json_pack("{si so s{} s{} s{}}", "version", 1, "paths", paths_of(job),
 				"locks", "messages", "pool");
-	json_int_t unfinished = 0;
+	json_int_t endpoints = 0, unfinished = 0;
+	bool aborted = false;
 
 	for (size_t i = 0; i < COUNT_OF(figures); i++)
 		json_object_set_new(figures[i].group ? json_object_get(sum, figures[i].group) : sum,
 				    figures[i].name, json_integer(figure_of(job, i)));
-	for (const struct endpoint *each = job->endpoints; each; each = each->hh.next)
-		unfinished += each->unfinished;
-	json_object_set_new(sum, "endpoints", json_integer(HASH_COUNT(job->endpoints)));
+	for (const struct endpoint *each = job->endpoints; each; each = each->hh.next) {
+		endpoints += !each->is_rank;
+		unfinished += !each->is_rank && each->unfinished;
+		aborted |= each->unfinished;
+	}
+	json_object_set_new(sum, "ended", json_boolean(!aborted));
+	json_object_set_new(sum, "mpi",
+			    job->timings.ranks ? timings_sum(&job->timings) : json_null());
+	json_object_set_new(sum, "endpoints", json_integer(endpoints));
 	json_object_set_new(sum, "unfinished", json_integer(unfinished));
 	json_object_set_new(sum, "hosts", json_integer((json_int_t)json_object_size(job->hosts)));
 	return sum;

@@ -3,12 +3,14 @@
 #ifndef PTRMA_TOOL_JOB_H
 #define PTRMA_TOOL_JOB_H
 
-#include "tool.h"
+#include "commands.h"
+#include "common/summary.h"
 
 /* Zero is a job without endpoints. */
 struct job {
 	struct endpoint *endpoints;
 	json_t *hosts; /* an object, for its keys */
+	struct summary timings;
 };
 
 /*

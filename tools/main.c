@@ -1,57 +1,25 @@
 /* SPDX-License-Identifier: MIT */
-#include "tool.h"
+#include "commands.h"
 
 #include <errno.h>
 #include <getopt.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 static const char usage[] =
-	"usage: ptrma doctor [--json]                      try each link and path on this host\n"
+	"usage: ptrma run COMMAND...                       put an MPI job's windows on ptrma\n"
+	"       ptrma run --measure COMMAND...             time them on the MPI: will ptrma help?\n"
+	"       ptrma run --report COMMAND...              time them on ptrma: did it?\n"
+	"       ptrma doctor [--json]                      try each link, path and MPI on this host\n"
 	"       ptrma doctor --listen [ADDRESS:]PORT       wait for a doctor on another host\n"
 	"       ptrma doctor --connect HOST:PORT [--json]  try the links to that host\n"
 	"       ptrma stats [--json] FILE...               sum up a job's FI_PTRMA_STATS\n"
 	"       ptrma --help | --version\n"
 	"\n"
-	"Exit status: 0 all is well; 1 something does not work, or a line was skipped;\n"
+	"ptrma run goes before the launcher or after it, and ends as COMMAND does.\n"
+	"Exit status otherwise: 0 all is well; 1 something does not work, or a line was skipped;\n"
 	"2 wrong usage; 3 nothing could be tried or read.\n";
-
-void complain(const char *format, ...)
-{
-	va_list args;
-
-	fflush(stdout);
-	fputs("ptrma: ", stderr);
-	va_start(args, format);
-	vfprintf(stderr, format, args);
-	va_end(args);
-	fputc('\n', stderr);
-}
-
-void *reallocate(void *memory, size_t size)
-{
-	memory = realloc(memory, size);
-	if (!memory) {
-		complain("out of memory");
-		exit(OUTCOME_NOTHING);
-	}
-	return memory;
-}
-
-void *allocate(size_t size)
-{
-	return reallocate(NULL, size);
-}
-
-void make_printable(char *text)
-{
-	for (unsigned char *c = (unsigned char *)text; *c; c++) {
-		if (*c < ' ' || *c > '~')
-			*c = '?';
-	}
-}
 
 void print_json(json_t *document)
 {
@@ -68,7 +36,44 @@ static enum outcome misuse(const char *problem)
 	return OUTCOME_USAGE;
 }
 
-static enum outcome run(int argc, char **argv)
+/* Its options end at the first other word. Returns only if COMMAND does not start. */
+static enum outcome parse_run(char **words)
+{
+	enum mode mode = MODE_PLAIN;
+
+	for (; *words && **words == '-'; words++) {
+		const enum mode earlier = mode;
+
+		if (!strcmp(*words, "--")) {
+			words++;
+			break;
+		}
+		if (!strcmp(*words, "--help") || !strcmp(*words, "-h")) {
+			fputs(usage, stdout);
+			return OUTCOME_FINE;
+		}
+		if (!strcmp(*words, "--measure")) {
+			mode = MODE_MEASURE;
+		} else if (!strcmp(*words, "--report")) {
+			mode = MODE_REPORT;
+		} else {
+			complain(
+				"run has no option %s; it has --measure and --report, and a launcher's go after its name",
+				*words);
+			return OUTCOME_USAGE;
+		}
+		if (earlier != MODE_PLAIN && earlier != mode) {
+			complain("run takes --measure or --report, not both");
+			return OUTCOME_USAGE;
+		}
+	}
+	if (*words)
+		return run(mode, words);
+	complain("run needs a command, as in: ptrma run mpirun -n 4 ./program");
+	return OUTCOME_USAGE;
+}
+
+static enum outcome parse(int argc, char **argv)
 {
 	static const struct option known[] = {
 		{ "help", no_argument, NULL, 'h' },
@@ -78,9 +83,11 @@ static enum outcome run(int argc, char **argv)
 		{ "connect", required_argument, NULL, 'c' },
 		{ 0 },
 	};
-	struct options options = { 0 };
+	struct options options = { .words = argv };
 	const char *command;
 
+	if (argc > 1 && !strcmp(argv[1], "run"))
+		return parse_run(argv + 2);
 	for (int option; (option = getopt_long(argc, argv, "hV", known, NULL)) != -1;) {
 		if (option == 'h' || option == 'V') {
 			fputs(option == 'h' ? usage : "ptrma " PACKAGE_VERSION "\n", stdout);
@@ -101,19 +108,16 @@ static enum outcome run(int argc, char **argv)
 		return optind == argc || options.listen || options.connect
 			       ? misuse("stats takes files, and no option but --json")
 			       : stats(&options, argv + optind);
-	return misuse("the command is doctor or stats");
+	return misuse("the command is run, doctor or stats");
 }
 
 int main(int argc, char **argv)
 {
-	static char line[BUFSIZ];
 	enum outcome outcome;
 
-	/* Whole lines, since several processes may share it. */
-	setvbuf(stderr, line, _IOLBF, sizeof(line));
 	/* jansson's parser would report a lack of memory as bad input. */
 	json_set_alloc_funcs(allocate, free);
-	outcome = run(argc, argv);
+	outcome = parse(argc, argv);
 	if (fflush(stdout) || ferror(stdout)) {
 		complain("cannot write the output: %s", strerror(errno));
 		return OUTCOME_NOTHING;

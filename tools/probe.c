@@ -79,11 +79,40 @@ static int get_info(struct fi_info **info)
 	return ret;
 }
 
+/* In a new process, as libfabric looks for providers only once. */
+static bool is_found_as_set(void)
+{
+	struct fi_info *info;
+	int status = -1;
+	pid_t pid = fork();
+
+	if (!pid) {
+		begin_log();
+		_exit(get_info(&info) ? EXIT_FAILURE : EXIT_SUCCESS);
+	}
+	return pid > 0 && waitpid(pid, &status, 0) == pid && !status;
+}
+
+static void choose_own_provider(struct provider *provider)
+{
+	char *link = installed_file("libptrma-fi.so");
+
+	if (!realpath(link, provider->directory))
+		snprintf(provider->directory, sizeof(provider->directory), "%s", link);
+	*strrchr(provider->directory, '/') = '\0';
+	free(link);
+	setenv("FI_PROVIDER_PATH", provider->directory, 1);
+	setenv("FI_PROVIDER", "ptrma", 1);
+}
+
 bool probe_provider(struct provider *provider, struct finding *finding)
 {
 	struct fi_info *info = NULL;
-	int terminal = begin_log(), ret;
+	int terminal, ret;
 
+	provider->found_as_set = is_found_as_set();
+	choose_own_provider(provider);
+	terminal = begin_log();
 	setenv("FI_LOG_LEVEL", "warn", 1);
 	unsetenv("FI_LOG_PROV");
 	unsetenv("FI_LOG_SUBSYS");
@@ -97,7 +126,7 @@ bool probe_provider(struct provider *provider, struct finding *finding)
 		 FI_MINOR(fi_version()));
 	if (ret) {
 		explain(finding->cause, sizeof(finding->cause),
-			"no libptrma-fi.so is on its path, or FI_PROVIDER leaves it out");
+			"libptrma-fi.so is not where it was installed");
 		make_printable(finding->cause);
 		return false;
 	}

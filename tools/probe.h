@@ -5,6 +5,7 @@
 
 #include "tool.h"
 
+#include <limits.h>
 #include <sys/types.h>
 
 struct route {
@@ -27,10 +28,14 @@ struct finding {
 };
 
 struct provider {
-	char version[16], libfabric[16];
+	char version[16], libfabric[16], directory[PATH_MAX];
+	bool found_as_set; /* libfabric finds a ptrma with the user's own settings */
 };
 
-/* Starts libfabric, and keeps its log for the causes. False if it does not find ptrma. */
+/*
+ * Starts libfabric on the provider that was installed with the command, and keeps its log for the
+ * causes. False if that does not load.
+ */
 bool probe_provider(struct provider *provider, struct finding *finding);
 
 /* Opens a domain with the user's own settings, in a new process. The error, if one is refused. */

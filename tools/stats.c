@@ -32,14 +32,21 @@ static void hint_if(json_t *hints, bool applies, const char *text)
 		json_array_append_new(hints, json_string(text));
 }
 
+static bool has_ended(const json_t *sum)
+{
+	return json_is_true(json_object_get(sum, "ended"));
+}
+
 static json_t *hints_for(const json_t *sum)
 {
 	double all = total(sum, "one_sided", NULL, NULL);
 	double half = (all - total(sum, "one_sided", "self", NULL)) / 2;
 	json_t *hints = json_array();
 
-	hint_if(hints, !all,
-		"No put, get or atomic used ptrma. Check the mpirun line; on one host, the MPI keeps windows from MPI_Win_allocate to itself.");
+	hint_if(hints, !has_ended(sum),
+		"The job was aborted or killed, or is still running, so its last figures are missing. FI_PTRMA_STATS_INTERVAL writes them as it goes.");
+	hint_if(hints, !all && has_ended(sum) && json_is_null(json_object_get(sum, "mpi")),
+		"No put, get or atomic used ptrma. Start an MPI job with `ptrma run --report`, which says where its windows go.");
 	hint_if(hints, total(sum, "one_sided", "shm", "doorbell") > half,
 		"Most operations had to wake their target. Run `ptrma doctor` inside the job to see whether cross-process copies are refused; remote counters, CQ data and dynamic windows also take this path.");
 	hint_if(hints, total(sum, "one_sided", "shm", "copy") > half,
@@ -74,11 +81,8 @@ static void print_paths(const json_t *sum)
 	}
 }
 
-static void print_table(const json_t *sum)
+static void print_endpoints(const json_t *sum)
 {
-	json_t *hint;
-	size_t index;
-
 	print_paths(sum);
 	printf("\nendpoints: " NUMBER " on " NUMBER " host(s), " NUMBER " of them not closed\n",
 	       job_number(sum, NULL, "endpoints"), job_number(sum, NULL, "hosts"),
@@ -93,8 +97,22 @@ static void print_table(const json_t *sum)
 	printf("pool:      at most " NUMBER " slots in use, " NUMBER " waits for one\n",
 	       job_number(sum, "pool", "high_water"), job_number(sum, "pool", "slot_waits"));
 	printf("errors:    " NUMBER "\n", job_number(sum, NULL, "errors"));
+}
+
+static void print_table(const json_t *sum, const struct summary *timings)
+{
+	const bool has_endpoints = job_number(sum, NULL, "endpoints");
+	json_t *hint;
+	size_t index;
+
+	if (has_endpoints)
+		print_endpoints(sum);
 	json_array_foreach (json_object_get(sum, "hints"), index, hint)
 		printf("hint:      %s\n", json_string_value(hint));
+	if (timings->ranks && has_endpoints)
+		putchar('\n');
+	if (timings->ranks)
+		summary_print(timings, stdout);
 }
 
 enum outcome stats(const struct options *options, char *const *files)
@@ -112,8 +130,8 @@ enum outcome stats(const struct options *options, char *const *files)
 		skipped += lines > 0 ? lines : 0;
 	}
 	if (!job.endpoints) {
-		complain(readable ? "no endpoint has written statistics there"
-				  : "a job that does not use ptrma leaves no file");
+		complain("%s: the job did not use ptrma, or could not write there",
+			 readable ? "there are no statistics" : "there is no file");
 		return OUTCOME_NOTHING;
 	}
 	sum = job_sum(&job);
@@ -123,7 +141,7 @@ enum outcome stats(const struct options *options, char *const *files)
 	if (options->json) {
 		print_json(sum);
 	} else {
-		print_table(sum);
+		print_table(sum, &job.timings);
 		json_decref(sum);
 	}
 	return whole ? OUTCOME_FINE : OUTCOME_PARTIAL;

@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* The ptrma command; see ptrma(1). */
+/* What the ptrma command and its helper programs share. It needs only libc. */
 #ifndef PTRMA_TOOL_H
 #define PTRMA_TOOL_H
 
-#include <jansson.h>
+#include "common/environment.h"
+
 #include <stdbool.h>
+#include <stddef.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -13,23 +15,24 @@ enum outcome {
 	OUTCOME_PARTIAL, /* a path does not work, or a line was skipped */
 	OUTCOME_USAGE,
 	OUTCOME_NOTHING, /* could be tried or read */
+	/* Of a command that is to be run, as env(1) has them. */
+	OUTCOME_NO_PRELOAD = 125,
+	OUTCOME_CANNOT_RUN,
+	OUTCOME_NOT_FOUND,
 };
 
-struct options {
-	bool json;
-	const char *listen, *connect;
-};
-
-enum outcome doctor(const struct options *options);
-enum outcome stats(const struct options *options, char *const *files);
-
+/* One line, whatever its arguments hold, and one write, as processes may share standard error. */
 void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 /* Without memory these say so and end the program. jansson allocates through them too. */
 void *allocate(size_t size);
 void *reallocate(void *memory, size_t size);
-/* For text from a peer or a file: replaces all that is not printable ASCII. */
-void make_printable(char *text);
-/* Prints the document and drops it. */
-void print_json(json_t *document);
+char *format_text(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));
+
+/*
+ * The path of a file in lib/ptrma, to be freed. That directory is found from the program's own
+ * place, so that an installation can be moved.
+ */
+char *installed_file(const char *name);
 
 #endif

@@ -37,7 +37,7 @@ use_openmpi() {
 	[ "$provider" = ptrma ] || export OMPI_MCA_opal_common_ofi_provider_include=$provider
 	openmpi_allow_anywhere
 	read -ra options < <(openmpi_ofi_options "$1")
-	two_hosts=(--bind-to none --host "na:2,nb:2" "${@:2}" "$here/agent" -x FI_PROVIDER_PATH)
+	two_hosts=(--bind-to none --host "na:2,nb:2" "${@:2}" "$here/agent")
 	messages=false windows=osc/rdma
 }
 
@@ -135,15 +135,36 @@ use_ompilib() {
 	use_ompi lib
 }
 
-# Each place_HOSTS sets launcher, the command before the job's options.
+# MPICH through the ABI of MPI 5.
+use_mpichabilib() {
+	use_mpichlib
+	mpicc+=_abi
+}
+
+# use MPI[before|after]: the last two start the job with `ptrma run` there. They set no variable of
+# libfabric's that would help, and other hosts get no more of the environment than ssh gives them.
+use() {
+	[[ $1 =~ ^(.*)(before|after)$ ]] || { "use_$1" && return; }
+	position=${BASH_REMATCH[2]}
+	"use_${BASH_REMATCH[1]}lib"
+	two_hosts=("${two_hosts[@]/#"$here/agent"/$here/ssh}")
+	unset FI_PROVIDER_PATH
+	export FI_PROVIDER=tcp
+	messages=false
+}
+
+# Each place_HOSTS sets launcher, the command before the job's options. It begins with site, the
+# command that leads to the first host.
 place_onehost() {
 	openmpi_use_loopback
+	site=()
 	launcher=("$mpirun" "${one_host[@]}")
 }
 
 place_twohosts() {
 	PATH=$PATH:/usr/sbin:/sbin command -v ip >/dev/null || lacks "ip (Debian: iproute2)"
-	launcher=("$here/two-hosts" "$mpirun" "${two_hosts[@]}")
+	site=("$here/two-hosts")
+	launcher=("${site[@]}" "$mpirun" "${two_hosts[@]}")
 }
 
 # build_program DIRECTORY NAME: of all the C files there. The tests of one MPI share the binary,
@@ -167,35 +188,90 @@ build_job() {
 	build_program "$here" job
 }
 
-# For $mpicc. make knows when it is out of date, and its rule is safe beside other tests.
-build_library() {
-	local library
+# The three plug-ins for the suite "fortran".
+build_bindings() {
+	local mpifort=${mpicc%mpicc*}mpifort${mpicc##*mpicc} binding
 
-	library=tests/mpi/jobs/$(cksum <<<"$mpicc" | tr ' ' -)/libptrma-mpi.so
-	MAKEFLAGS='' make -s "$library" MPICC="$mpicc"
-	cp "$library" "$work"
+	# Only the compiler that built an MPI's modules, or a near one, can read them.
+	local -x OMPI_FC=gfortran PATH=$PATH:${mpifort%/*}
+	"$mpifort" --version >/dev/null || lacks "the compiler that $mpifort calls (docs/testing.md)"
+	for binding in 0 1 2; do
+		"$mpifort" -DBINDING=$binding -shared -fPIC -o "$work/bindings$binding.so" \
+			"$here/plugins/bindings.F90"
+	done
+}
+
+# compile OUTPUT SOURCE [ARGUMENT...]
+compile() {
+	local warnings
+
+	read -ra warnings <<<"${WARN_CFLAGS-}"
+	"$mpicc" -std=c11 -D_GNU_SOURCE "${warnings[@]}" -o "$1" "$here/$2" "${@:3}"
+}
+
+# With a back end built on $mpicc. make knows when it is out of date, and its rule is safe beside
+# other tests.
+build_library() {
+	local directory
+
+	directory=tests/mpi/jobs/$(cksum <<<"$mpicc" | tr ' ' -)
+	MAKEFLAGS='' make -s "$directory/libptrma-mpi.so" MPICC="$mpicc"
+	cp "$directory"/*.so tools/ptrma mpi/ptrma-{agent,doctor,trial} "$work"
 }
 
 # Makes $work, with copies of all that ranks need: without capabilities, root cannot read a user's
-# tree. Sets preload, the words that go before a rank's command.
+# tree. Sets preload, the words that go before a rank's command, and ptrma, the command. That is the
+# one under PTRMA_TEST_PREFIX, if that is set.
 make_work_directory() {
 	command -v jq >/dev/null || lacks jq
 	work=$(mktemp -d)
 	trap 'rm -rf "$work"' EXIT
 	cp "$here"/{powerless,rank-env} "$work"
-	[ "$provider" != ptrma ] || cp prov/ptrma/.libs/libptrma-fi.so "$work"
-	export FI_PROVIDER_PATH=$work FI_PTRMA_STATS=$work/stats TMPDIR=$work
-	preload=()
-	if [ "${windows-}" = library ]; then
+	export FI_PTRMA_STATS=$work/stats TMPDIR=$work
+	ptrma=$work/ptrma preload=()
+	if [ -n "${position-}" ] && [ -n "${PTRMA_TEST_PREFIX-}" ]; then
+		ptrma=$PTRMA_TEST_PREFIX/bin/ptrma
+	elif [ "${windows-}" = library ]; then
 		build_library
-		preload=(env LD_PRELOAD="$work/libptrma-mpi.so")
+	elif [ "$provider" = ptrma ]; then
+		cp prov/ptrma/.libs/libptrma-fi.so "$work"
 	fi
+	case ${position-}:${windows-} in
+	before:*) launcher=("${site[@]}" "$ptrma" run "${launcher[@]:${#site[@]}}") ;;
+	after:*) preload=("$ptrma" run) ;;
+	:library) preload=(env LD_PRELOAD="$work/libptrma-mpi.so") ;;&
+	*) export FI_PROVIDER_PATH=$work ;;
+	esac
 }
 
 # watch SECONDS COMMAND...: most faults show as a hang.
 watch() {
 	echo "${*:2}"
 	timeout --foreground --verbose --kill-after=5 "$@" </dev/null
+}
+
+# runs COMMAND...: leaves what it printed in the file output.
+runs() {
+	watch 120 "$@" 2>&1 | tee output
+}
+
+# fails COMMAND...: likewise, and sets status.
+fails() {
+	status=0
+	watch 120 "$@" >output 2>&1 || status=$?
+	cat output
+	((status != 0 && status != 124)) || die "it ended with status $status"
+}
+
+# says COUNT PATTERN: of all the library's lines in the file output.
+says() {
+	[ "$(grep -c '^libptrma-mpi: ' output)" = "$1" ] || die "expected $1 lines of the library's"
+	[ "$(grep -c "^libptrma-mpi: $2" output)" = "$1" ] || die "expected: $2"
+}
+
+# shows PATTERN: a line of the file output, which begins with the command.
+shows() {
+	tail -n +2 output | grep -E -- "$1" >/dev/null || die "expected a line with: $1"
 }
 
 # check_statistics EXPRESSION: of tests/mpi/statistics.jq's checks, on the file $FI_PTRMA_STATS.
@@ -205,7 +281,7 @@ check_statistics() {
 	[ "$provider" = ptrma ] || return 0
 	[ -s "$FI_PTRMA_STATS" ] || die "the job did not use ptrma: it wrote no statistics"
 	cat "$FI_PTRMA_STATS"
-	complaints=$(jq -rs -L "$here" "include \"statistics\"; $1" "$FI_PTRMA_STATS") ||
+	complaints=$(jq -rs -L "$here" "include \"statistics\"; last_lines | $1" "$FI_PTRMA_STATS") ||
 		die "the statistics cannot be read"
 	[ -z "$complaints" ] || die "$complaints"
 }

@@ -2,6 +2,9 @@
 # Each check reads a job's statistics, slurped, and prints a line for each way in which they fall
 # short. An MPI that passes ptrma by still gets right results.
 
+def last_lines:
+	map(select(has("mpi") | not)) | group_by(.endpoint) | map(last);
+
 def total(field; link; kind):
 	[.[].operations[] | select(.link == link and .kind == kind) | field] | add // 0;
 
@@ -96,6 +99,7 @@ def job($hosts; $program; $flavour; $messages; $windows):
 		end;
 
 	is_sound(4; if $program == "library" then 14 else 0 end),
+	(select(any(.final | not)) | "an endpoint was not closed"),
 	if $hosts == "twohosts" then
 		("na", "nb") as $host | map(select(.host == $host))
 		| carries("shm", "tcp") | "\($host): \(.)"

@@ -6,7 +6,7 @@
 ptrma=$PWD/tools/ptrma
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-unset "${!FI_PTRMA_@}" FI_PROVIDER
+unset "${!FI_PTRMA_@}" "${!PTRMA_MPI_@}" PTRMA_MPI FI_PROVIDER FI_PROVIDER_PATH
 export FI_PTRMA_IFACE=127.0.0.1
 
 # gives STATUS COMMAND...: leaves what it printed in $work/out and $work/err.

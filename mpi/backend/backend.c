@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: MIT */
+/* The back end's entry point, and what it does as MPI ends and begins again. */
+
+#include "create.h"
+#include "layout.h"
+#include "provider.h"
+#include "window.h"
+
+#include <stdlib.h>
+
+backend_entry ptrma_mpi_backend;
+const char ptrma_mpi_version[] = PACKAGE_VERSION;
+
+/* From an MPI that has ended. The front calls the next two under a lock. */
+static bool has_unfreed_windows;
+
+static void mpi_ended(void)
+{
+	if (shadows_exist() || has_unfreed_windows)
+		return;
+	layouts_forget();
+	fabric_close();
+}
+
+/*
+ * An MPI that starts again has dropped our keyval and our request, and reuses its handles. An
+ * unfreed window stays open in the provider, as a slower rank may still be using it.
+ */
+static void mpi_restarts(void)
+{
+	has_unfreed_windows |= shadows_exist();
+	table_clear(&windows, free);
+	shadows_forget();
+	layouts_forget();
+}
+
+const struct backend *ptrma_mpi_backend(const struct front *new_front, const char *provider,
+					struct failure *failure)
+{
+	static const struct backend backend = {
+		.prepare = create_prepare,
+		.open = create_open,
+		.finish = create_finish,
+		.mpi_ended = mpi_ended,
+		.mpi_restarts = mpi_restarts,
+		.statistics = fabric_statistics,
+	};
+
+	pmpi_init(new_front);
+	return provider_load(provider, failure) ? &backend : NULL;
+}

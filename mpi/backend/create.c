@@ -1,0 +1,201 @@
+/* SPDX-License-Identifier: MIT */
+#include "create.h"
+
+#include "fallback.h"
+#include "reach.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/random.h>
+
+/* A wait polls this long, as a sleep would cost as much. Then it looks at the MPI now and then. */
+#define POLL_US 200
+#define NAP_US 100
+
+struct attempt {
+	const struct creation *creation;
+	MPI_Info info;
+	MPI_Comm comm;
+	struct peer_info own, *peers;
+	fi_addr_t *addresses;
+	struct window *window; /* until the program has it */
+	bool has_shadow;
+	struct failure failure;
+};
+
+static unsigned int idle(struct fid_ptrma_win *win, uint64_t waited_us)
+{
+	shadow_run_mpi();
+	return waited_us < POLL_US ? 0 : NAP_US;
+}
+
+/* NULL if the code is 0. */
+static const struct failure *explain(struct failure *failure, int code)
+{
+	if (code && !*failure->cause)
+		snprintf(failure->cause, sizeof(failure->cause), "%s", fi_strerror(-code));
+	return code ? failure : NULL;
+}
+
+static int check_arguments(const struct creation *creation, struct failure *failure)
+{
+	failure->step = "was given a size or a unit out of range";
+	if (creation->size < 0 || creation->unit <= 0 || creation->unit > INT_MAX)
+		return -FI_EINVAL;
+	if (fallback_for_gpu(failure) ||
+	    (creation->flavor == FLAVOR_CREATE &&
+	     fallback_for_memory(creation->base, creation->size, failure)))
+		return -FI_EOPNOTSUPP;
+	return 0;
+}
+
+static int describe(struct attempt *attempt, struct failure *failure)
+{
+	static const int flavors[] = { [FLAVOR_CREATE] = MPI_WIN_FLAVOR_CREATE,
+				       [FLAVOR_ALLOCATE] = MPI_WIN_FLAVOR_ALLOCATE,
+				       [FLAVOR_DYNAMIC] = MPI_WIN_FLAVOR_DYNAMIC };
+	const struct creation *creation = attempt->creation;
+	struct window *window;
+
+	attempt->peers = calloc(creation->count, sizeof(*attempt->peers));
+	attempt->addresses = calloc(creation->count, sizeof(*attempt->addresses));
+	window = calloc(1, sizeof(*window) + creation->count * sizeof(*window->members));
+	if (!attempt->peers || !attempt->addresses || !window ||
+	    NEXT(PMPI_Comm_group)(attempt->comm, &window->group)) {
+		free(window);
+		return -FI_ENOMEM;
+	}
+	attempt->window = window;
+	window->rank = creation->rank;
+	window->count = creation->count;
+	window->size = attempt->own.size = creation->size;
+	window->unit = attempt->own.unit = (int)creation->unit;
+	window->flavor = flavors[creation->flavor];
+	window->model = MPI_WIN_UNIFIED;
+	hints_init(&window->hints, attempt->info, window->flavor);
+	/* A count would not do: windows on other communicators are made at the same time. */
+	failure->step = "cannot draw a key";
+	if (!creation->rank && getentropy(&attempt->own.key, sizeof(attempt->own.key)))
+		return -errno;
+	return 0;
+}
+
+struct attempt *create_prepare(const struct creation *creation, struct failure *failure)
+{
+	struct attempt *attempt;
+
+	if (explain(failure, check_arguments(creation, failure)))
+		return NULL;
+	failure->step = "cannot describe the window";
+	attempt = calloc(1, sizeof(*attempt));
+	if (!attempt) {
+		explain(failure, -FI_ENOMEM);
+		return NULL;
+	}
+	attempt->creation = creation;
+	attempt->info = (MPI_Info)creation->info;
+	attempt->comm = (MPI_Comm)creation->comm;
+	if (!explain(failure, describe(attempt, failure)))
+		return attempt;
+	create_finish(attempt);
+	return NULL;
+}
+
+/* Collective. False if a rank has no endpoint. */
+static bool exchange_names(struct attempt *attempt)
+{
+	const struct creation *creation = attempt->creation;
+	int first = 0;
+
+	reach_describe(&attempt->own);
+	attempt->own.code = fabric_open(creation->count, &attempt->own.name, &attempt->failure);
+	if (NEXT(PMPI_Allgather)(&attempt->own, sizeof(attempt->own), MPI_BYTE, attempt->peers,
+				 sizeof(attempt->own), MPI_BYTE, attempt->comm))
+		return false;
+	while (first < creation->count && !attempt->peers[first].code)
+		first++;
+	if (first == creation->rank)
+		front->leave(creation, explain(&attempt->failure, attempt->own.code));
+	return first == creation->count;
+}
+
+static int open_part(struct attempt *attempt)
+{
+	const struct creation *creation = attempt->creation;
+	struct window *window = attempt->window;
+	bool dynamic = creation->flavor == FLAVOR_DYNAMIC, one_host = true;
+	const struct fi_ptrma_win_attr attr = {
+		.size = sizeof(attr),
+		.key = attempt->peers[0].key,
+		.base = creation->base,
+		.len = creation->size,
+		.members = attempt->addresses,
+		.count = creation->count,
+		.flags = FI_PTRMA_RELAXED | (dynamic ? FI_PTRMA_DYNAMIC : 0),
+		.idle = idle,
+		.alignment = hints_alignment(&window->hints),
+	};
+	int ret;
+
+	attempt->failure.step = "cannot take another rank's address";
+	for (int rank = 0; rank < creation->count; rank++) {
+		const struct peer_info *peer = &attempt->peers[rank];
+
+		if ((ret = fabric_address(&peer->name, &attempt->addresses[rank])))
+			return ret;
+		window->members[rank].address = attempt->addresses[rank];
+		window->members[rank].size = dynamic ? PTRDIFF_MAX : peer->size;
+		window->members[rank].unit = peer->unit;
+		one_host &= peer->host == attempt->own.host;
+	}
+	window->tolerances = tolerances_of(window->flavor, one_host);
+	window->lazy_locks = front->has_lazy_locks();
+	attempt->failure.step = "cannot open its part of the window";
+	if ((ret = fabric_open_window(&attr, &window->win)))
+		return ret;
+	window->base = creation->flavor == FLAVOR_ALLOCATE ? fi_ptrma_win_base(window->win)
+							   : creation->base;
+	attempt->failure.step = "gets no handle from the MPI";
+	if (shadow_open(window, attempt->info, attempt->comm))
+		return -FI_EOTHER;
+	attempt->has_shadow = true;
+	return table_add(&windows, (uintptr_t)window->handle, window) ? 0 : -FI_ENOMEM;
+}
+
+/* Collective, and a barrier. */
+static bool all_succeeded(struct attempt *attempt, int code)
+{
+	return front->all_succeeded(attempt->creation, explain(&attempt->failure, code));
+}
+
+bool create_open(struct attempt *attempt)
+{
+	const struct creation *creation = attempt->creation;
+	const struct window *window = attempt->window;
+
+	if (!exchange_names(attempt) || !all_succeeded(attempt, open_part(attempt)))
+		return false;
+	if (creation->count > 1 &&
+	    !all_succeeded(attempt, reach_members(window, attempt->peers, &attempt->failure)))
+		return false;
+	*(MPI_Win *)creation->handle = window->handle;
+	if (creation->allocated)
+		*(void **)creation->allocated = window->base;
+	attempt->window = NULL;
+	return true;
+}
+
+void create_finish(struct attempt *attempt)
+{
+	struct window *window = attempt->window;
+
+	if (window && attempt->has_shadow) {
+		table_remove(&windows, (uintptr_t)window->handle);
+		shadow_close(window, &window->handle);
+	}
+	if (window)
+		window_destroy(window);
+	free(attempt->peers);
+	free(attempt->addresses);
+	free(attempt);
+}

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* The process's one endpoint, which all windows share. It is opened for the first. */
+#ifndef PTRMA_MPI_FABRIC_H
+#define PTRMA_MPI_FABRIC_H
+
+#include "interface.h"
+
+#include <rdma/fi_errno.h>
+#include <rdma/fi_ext_ptrma.h>
+
+struct fabric_name {
+	char bytes[FI_NAME_MAX];
+};
+
+/* These return 0 or a negative libfabric code. */
+int fabric_open(int members, struct fabric_name *own, struct failure *failure);
+int fabric_address(const struct fabric_name *name, fi_addr_t *address);
+int fabric_open_window(const struct fi_ptrma_win_attr *attr, struct fid_ptrma_win **win);
+/* Whether a member of the window answers. Each process is tried only once. */
+int fabric_reach(struct fid_ptrma_win *win, const struct fabric_name *name);
+
+/* Makes progress and empties the completion queue, which completes the requests that are due. */
+void fabric_poll(void);
+
+/* As fi_ptrma_stats(). False without an endpoint. */
+bool fabric_statistics(char *json, size_t len);
+
+/* Only once no window is left. */
+void fabric_close(void);
+
+#endif

@@ -1,0 +1,254 @@
+/* SPDX-License-Identifier: MIT */
+/* Passive-target synchronization: locks and flushes. */
+
+#include "pmpi.h"
+#include "sync.h"
+
+typedef int target_call(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags, void *context);
+
+/* Its address names the thread. */
+static _Thread_local char this_thread;
+
+static inline int on_member(const struct window *window, target_call *function, int rank,
+			    uint64_t flags)
+{
+	return function(window->win, window->members[rank].address, flags, NULL);
+}
+
+/* MPI lets a lock return before its grant, but the MPIs wait, and programs use them as mutexes. */
+static int acquire(const struct window *window, int rank, uint64_t flags)
+{
+	int code = on_member(window, fi_ptrma_lock, rank, flags);
+
+	if (code || window->lazy_locks || (flags & FI_PTRMA_NOCHECK))
+		return code;
+	code = on_member(window, fi_ptrma_flush, rank, 0);
+	if (code)
+		on_member(window, fi_ptrma_unlock, rank, 0);
+	return code;
+}
+
+static inline void set_locked(struct window *window, int rank, bool locked)
+{
+	if (window->lazy_locks)
+		STORE(window->members[rank].lazy_locker, locked ? &this_thread : NULL);
+	/* A lazy lock that has failed may be asked for again with no unlock between. */
+	if (LOAD(window->members[rank].locked) == locked)
+		return;
+	STORE(window->members[rank].locked, locked);
+	atomic_fetch_add_explicit(&window->epochs.locks, locked ? 1 : -1, memory_order_relaxed);
+}
+
+static inline bool may_lock(const struct window *window)
+{
+	return (!LOAD(window->epochs.started) && LOAD(window->epochs.fence) != FENCE_USED) ||
+	       window_tolerates(window, ANY_EPOCH);
+}
+
+static int raise_active(const struct window *window, const char *call)
+{
+	return sync_refuse(window, call, "the epoch of a fence or of MPI_Win_start is open");
+}
+
+int PMPI_Win_lock(int type, int rank, int assertions, MPI_Win win)
+{
+	uint64_t mode = type == MPI_LOCK_SHARED ? FI_PTRMA_SHARED : FI_PTRMA_EXCLUSIVE;
+	struct window *window = window_find(win);
+	int code = 0;
+
+	if (!window)
+		return NEXT(PMPI_Win_lock)(type, rank, assertions, win);
+	if (type != MPI_LOCK_SHARED && type != MPI_LOCK_EXCLUSIVE)
+		return error_raise(window, THIS_CALL, MPI_ERR_LOCKTYPE, "%d is no type of lock",
+				   type);
+	if (assertions & ~MPI_MODE_NOCHECK)
+		return sync_raise_assertion(window, THIS_CALL, assertions);
+	if (!window_has_rank(window, rank))
+		return error_raise_rank_unless_null(window, THIS_CALL, rank);
+	if (!may_lock(window))
+		return raise_active(window, THIS_CALL);
+	if (!LOAD(window->epochs.all))
+		code = acquire(window, rank, sync_flags(assertions) | mode);
+	else if (!window_tolerates(window, NESTED_LOCK_ALL) || type != MPI_LOCK_SHARED ||
+		 LOAD(window->members[rank].locked))
+		return sync_refuse(window, THIS_CALL, "the epoch of MPI_Win_lock_all is open");
+	if (!code)
+		set_locked(window, rank, true);
+	return sync_conclude(window, THIS_CALL, code);
+}
+
+int PMPI_Win_unlock(int rank, MPI_Win win)
+{
+	struct window *window = window_find(win);
+	int code;
+
+	if (!window)
+		return NEXT(PMPI_Win_unlock)(rank, win);
+	if (!window_has_rank(window, rank))
+		return error_raise_rank_unless_null(window, THIS_CALL, rank);
+	if (!LOAD(window->members[rank].locked))
+		return sync_refuse(window, THIS_CALL, "MPI_Win_lock has not locked the rank");
+	/* Within MPI_Win_lock_all(), the lock stays until that ends. */
+	if (LOAD(window->epochs.all))
+		code = on_member(window, fi_ptrma_flush, rank, 0);
+	else
+		code = on_member(window, fi_ptrma_unlock, rank, 0);
+	set_locked(window, rank, false);
+	return sync_conclude_operations(window, THIS_CALL, code);
+}
+
+/* The members before `end` that MPI_Win_lock() has not locked. */
+static int unlock_others(const struct window *window, int end)
+{
+	int code = 0;
+
+	for (int rank = 0; rank < end; rank++) {
+		int ret = LOAD(window->members[rank].locked)
+				  ? on_member(window, fi_ptrma_flush, rank, 0)
+				  : on_member(window, fi_ptrma_unlock, rank, 0);
+
+		code = code ? code : ret;
+	}
+	return code;
+}
+
+static int lock_others(const struct window *window, uint64_t flags)
+{
+	for (int rank = 0; rank < window->count; rank++) {
+		int code = LOAD(window->members[rank].locked) ? 0 : acquire(window, rank, flags);
+
+		if (code) {
+			unlock_others(window, rank);
+			return code;
+		}
+	}
+	return 0;
+}
+
+int PMPI_Win_lock_all(int assertions, MPI_Win win)
+{
+	uint64_t flags = sync_flags(assertions) | FI_PTRMA_SHARED;
+	struct window *window = window_find(win);
+	bool nested;
+	int code;
+
+	if (!window)
+		return NEXT(PMPI_Win_lock_all)(assertions, win);
+	if (assertions & ~MPI_MODE_NOCHECK)
+		return sync_raise_assertion(window, THIS_CALL, assertions);
+	if (!may_lock(window))
+		return raise_active(window, THIS_CALL);
+	nested = LOAD(window->epochs.locks);
+	if (LOAD(window->epochs.all) || (nested && !window_tolerates(window, NESTED_LOCK_ALL)))
+		return sync_refuse(window, THIS_CALL, "a lock is open");
+	code = nested ? lock_others(window, flags) : fi_ptrma_lock_all(window->win, flags, NULL);
+	if (!code)
+		STORE(window->epochs.all, nested ? LOCK_ALL_BY_MEMBER : LOCK_ALL_WHOLE);
+	return sync_conclude(window, THIS_CALL, code);
+}
+
+int PMPI_Win_unlock_all(MPI_Win win)
+{
+	struct window *window = window_find(win);
+	int code;
+
+	if (!window)
+		return NEXT(PMPI_Win_unlock_all)(win);
+	if (!LOAD(window->epochs.all))
+		return sync_refuse(window, THIS_CALL, "no epoch of MPI_Win_lock_all is open");
+	if (LOAD(window->epochs.all) == LOCK_ALL_BY_MEMBER)
+		code = unlock_others(window, window->count);
+	else if (LOAD(window->epochs.locks))
+		return sync_refuse(window, THIS_CALL, "a lock within it is still open");
+	else
+		code = fi_ptrma_unlock_all(window->win, 0, NULL);
+	STORE(window->epochs.all, LOCK_ALL_NONE);
+	return sync_conclude_operations(window, THIS_CALL, code);
+}
+
+static inline int flush(struct window *window, const char *call, target_call *function, int rank)
+{
+	if (!window_has_rank(window, rank))
+		return error_raise_rank_unless_null(window, call, rank);
+	if (!window_has_locked(window, rank) && !window_tolerates(window, ANY_EPOCH))
+		return sync_refuse(window, call, "the rank is not locked");
+	return sync_conclude_operations(window, call, on_member(window, function, rank, 0));
+}
+
+int PMPI_Win_flush(int rank, MPI_Win win)
+{
+	struct window *window = window_find(win);
+
+	if (!window)
+		return NEXT(PMPI_Win_flush)(rank, win);
+	return flush(window, THIS_CALL, fi_ptrma_flush, rank);
+}
+
+int PMPI_Win_flush_local(int rank, MPI_Win win)
+{
+	struct window *window = window_find(win);
+
+	if (!window)
+		return NEXT(PMPI_Win_flush_local)(rank, win);
+	return flush(window, THIS_CALL, fi_ptrma_flush_local, rank);
+}
+
+/* The provider's flush_all passes over a lock without operations, as it may be another thread's. */
+static int flush_all_and_own_locks(struct window *window)
+{
+	int code = fi_ptrma_flush_all(window->win, 0, NULL);
+
+	for (int rank = 0; rank < window->count && LOAD(window->epochs.locks); rank++) {
+		struct member *member = &window->members[rank];
+		int ret;
+
+		if (LOAD(member->lazy_locker) != &this_thread)
+			continue;
+		STORE(member->lazy_locker, NULL);
+		ret = on_member(window, fi_ptrma_flush, rank, 0);
+		code = code ? code : ret;
+	}
+	return code;
+}
+
+static inline int flush_all(struct window *window, const char *call, bool local)
+{
+	int code;
+
+	if (!window_is_locked(window) && !window_tolerates(window, ANY_EPOCH))
+		return sync_refuse(window, call, "no rank is locked");
+	if (local)
+		code = fi_ptrma_flush_local_all(window->win, 0, NULL);
+	else if (window->lazy_locks)
+		code = flush_all_and_own_locks(window);
+	else
+		code = fi_ptrma_flush_all(window->win, 0, NULL);
+	return sync_conclude_operations(window, call, code);
+}
+
+int PMPI_Win_flush_all(MPI_Win win)
+{
+	struct window *window = window_find(win);
+
+	if (!window)
+		return NEXT(PMPI_Win_flush_all)(win);
+	return flush_all(window, THIS_CALL, false);
+}
+
+int PMPI_Win_flush_local_all(MPI_Win win)
+{
+	struct window *window = window_find(win);
+
+	if (!window)
+		return NEXT(PMPI_Win_flush_local_all)(win);
+	return flush_all(window, THIS_CALL, true);
+}
+
+int PMPI_Win_sync(MPI_Win win)
+{
+	struct window *window = window_find(win);
+
+	if (!window)
+		return NEXT(PMPI_Win_sync)(win);
+	return sync_conclude(window, THIS_CALL, fi_ptrma_sync(window->win));
+}

@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: MIT */
+/* A window that the library has taken over. */
+#ifndef PTRMA_MPI_WINDOW_H
+#define PTRMA_MPI_WINDOW_H
+
+#include "fabric.h"
+#include "info.h"
+#include "pmpi.h"
+#include "shadow.h"
+#include "table.h"
+#include "tolerance.h"
+
+/* Relaxed: the program itself must order an epoch's opening, its operations and its end. */
+#define LOAD(object) atomic_load_explicit(&(object), memory_order_relaxed)
+#define STORE(object, value) atomic_store_explicit(&(object), value, memory_order_relaxed)
+
+struct member {
+	fi_addr_t address;
+	MPI_Aint size;
+	int unit;
+	atomic_bool locked; /* by MPI_Win_lock() */
+	/* The thread whose lazy lock this is, until its next MPI_Win_flush_all() or the unlock. */
+	const void *_Atomic lazy_locker;
+};
+
+enum lock_all {
+	LOCK_ALL_NONE,
+	LOCK_ALL_WHOLE,
+	LOCK_ALL_BY_MEMBER, /* within a lock, where the provider has no lock_all */
+};
+
+enum fence_epoch {
+	FENCE_NONE,
+	FENCE_EMPTY, /* no operation yet, so another kind of epoch may still begin */
+	FENCE_USED,
+};
+
+/* The provider's window is relaxed, so MPI's rules for epochs are checked against these. */
+struct epochs {
+	atomic_uint locks; /* members that are `locked` */
+	_Atomic enum lock_all all;
+	_Atomic enum fence_epoch fence;
+	atomic_bool started, posted;
+};
+
+struct window {
+	struct fid_ptrma_win *win;
+	MPI_Win handle;
+	MPI_Comm alone; /* the shadow's */
+	MPI_Group group;
+	int rank, count;
+	unsigned int tolerances;
+	bool lazy_locks;
+	atomic_bool has_handler; /* the program has set one */
+	struct epochs epochs;
+	atomic_uint calls; /* since the MPI last had a turn; threads may lose a few */
+	struct hints hints;
+
+	/* The predefined attributes. */
+	void *base;
+	MPI_Aint size;
+	int unit, flavor, model;
+
+	struct member members[];
+};
+
+extern struct table windows;
+
+/* NULL for a window that is the MPI's. */
+static inline struct window *window_find(MPI_Win handle)
+{
+	return table_find(&windows, (uintptr_t)handle);
+}
+
+/* Also finds the one that this thread is freeing, for its attributes' delete functions. */
+struct window *window_find_dying(MPI_Win handle);
+
+/* Local. The window is in no table, and has no shadow. */
+void window_destroy(struct window *window);
+
+static inline bool window_has_rank(const struct window *window, int rank)
+{
+	return rank >= 0 && rank < window->count;
+}
+
+static inline bool window_tolerates(const struct window *window, enum tolerance tolerance)
+{
+	return window->tolerances & tolerance;
+}
+
+static inline bool window_is_locked(const struct window *window)
+{
+	return LOAD(window->epochs.locks) || LOAD(window->epochs.all);
+}
+
+/* Whether the rank may be flushed. */
+static inline bool window_has_locked(const struct window *window, int rank)
+{
+	return LOAD(window->members[rank].locked) || LOAD(window->epochs.all) ||
+	       (LOAD(window->epochs.locks) && window_tolerates(window, UNLOCKED_TARGET));
+}
+
+/* Whether an operation on the rank may be posted now. It then counts as posted. */
+static inline bool window_admit(struct window *window, int rank)
+{
+	struct epochs *epochs = &window->epochs;
+
+	if (window_has_locked(window, rank) || LOAD(epochs->started))
+		return true;
+	if (LOAD(epochs->locks) || LOAD(epochs->fence) == FENCE_NONE)
+		return window_tolerates(window, ANY_EPOCH);
+	if (LOAD(epochs->fence) == FENCE_EMPTY)
+		STORE(epochs->fence, FENCE_USED);
+	return true;
+}
+
+/* A loop of calls that never have to wait may be waiting for a message all the same. */
+static inline void window_count_call(struct window *window)
+{
+	const unsigned int calls_per_turn = 256;
+	unsigned int calls = LOAD(window->calls) + 1;
+
+	STORE(window->calls, calls % calls_per_turn);
+	if (calls == calls_per_turn)
+		shadow_run_mpi();
+}
+
+/* Between two tries of a call that gave -FI_EAGAIN. */
+void window_await_room(void);
+
+#endif

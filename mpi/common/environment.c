@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT */
+#include "environment.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Around a value, as in the provider's settings. */
+#define PADDING " \t\r\n\"',"
+
+bool environment_is_setting(const char *entry)
+{
+	return !strncmp(entry, "FI_PTRMA_", strlen("FI_PTRMA_")) ||
+	       !strncmp(entry, ENV_ON "=", strlen(ENV_ON "=")) ||
+	       !strncmp(entry, ENV_ON "_", strlen(ENV_ON "_"));
+}
+
+bool environment_is_openmpi_rank(void)
+{
+	return getenv("OMPI_COMM_WORLD_SIZE");
+}
+
+static bool is_among(const char *value, const char *const *words)
+{
+	value += strspn(value, PADDING);
+	for (; *words; words++) {
+		size_t len = strlen(*words);
+
+		if (!strncasecmp(value, *words, len) && !value[len + strspn(value + len, PADDING)])
+			return true;
+	}
+	return false;
+}
+
+enum toggle environment_parse_toggle(const char *value)
+{
+	static const char *const on[] = { "1", "y", "yes", "true", "on", NULL };
+	static const char *const off[] = { "0", "n", "no", "false", "off", NULL };
+
+	if (!value || !value[strspn(value, PADDING)])
+		return TOGGLE_UNSET;
+	if (is_among(value, on))
+		return TOGGLE_ON;
+	return is_among(value, off) ? TOGGLE_OFF : TOGGLE_WRONG;
+}
+
+void make_printable(char *text)
+{
+	for (unsigned char *c = (unsigned char *)text; *c; c++) {
+		if (*c < ' ' || *c > '~')
+			*c = '?';
+	}
+}

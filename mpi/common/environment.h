@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: MIT */
+/* What the ptrma command and libptrma-mpi tell each other through the environment. */
+#ifndef PTRMA_MPI_ENVIRONMENT_H
+#define PTRMA_MPI_ENVIRONMENT_H
+
+#include <stdbool.h>
+
+#define FRONT "libptrma-mpi.so"
+
+/* Of the user's environment, Open MPI's mpirun takes only these names to other hosts. */
+#define FORWARDED "OMPI_"
+
+#define ENV_ON "PTRMA_MPI"
+#define ENV_LAZY_LOCKS "PTRMA_MPI_LAZY_LOCKS"
+/* Only `ptrma run` sets it, since a rank that lacked it would not join the others' report. */
+#define ENV_REPORT "PTRMA_MPI_REPORT"
+
+/* Where the library was put among the preloads: in the launcher, or in the rank itself. */
+#define ENV_PRELOADED FORWARDED "PTRMA_PRELOADED"
+#define IN_LAUNCHER "launcher"
+#define IN_RANK "rank"
+
+/* Not forwarded, and so set only where the launcher's whole environment has arrived. */
+#define ENV_INHERITED "PTRMA_RUN"
+
+/* Whether an entry of the environment is a setting of the provider or of the library. */
+bool environment_is_setting(const char *entry);
+
+/* Whether Open MPI's mpirun has started this process. */
+bool environment_is_openmpi_rank(void);
+
+enum toggle {
+	TOGGLE_UNSET,
+	TOGGLE_OFF,
+	TOGGLE_ON,
+	TOGGLE_WRONG,
+};
+
+#define TOGGLE_VALUES "0, 1, no, yes, false, true, off, on"
+
+/* As people type it. `value` may be NULL. */
+enum toggle environment_parse_toggle(const char *value);
+
+/* For text from a user or a peer: replaces all that is not printable ASCII. */
+void make_printable(char *text);
+
+#endif

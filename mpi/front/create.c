@@ -1,0 +1,197 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The ranks vote on each window: it is ptrma's for all, or for none. The front holds the vote, so
+ * that a rank without a back end takes part too.
+ */
+
+#include "create.h"
+
+#include "abi.h"
+#include "common/environment.h"
+#include "job.h"
+#include "load.h"
+#include "settings.h"
+#include "symbols.h"
+#include "timing.h"
+
+#include <limits.h>
+#include <string.h>
+
+#define NOBODY INT_MAX
+
+/* Each field names the lowest such rank. */
+struct vote {
+	int failed, wants_settings, has_settings;
+};
+
+/* These need no word on standard error. */
+static const char turned_off[] = "has " ENV_ON "=off, as under --measure";
+static const char declined[] = "gave the info ptrma=false";
+static const char shared[] = "asked for a shared-memory window";
+
+static void leave(const struct creation *creation, const struct failure *failure)
+{
+	static const char *_Atomic last_said;
+	const char *step = failure->step;
+
+	timing_count_left(failure);
+	if (step != turned_off && step != declined && step != shared &&
+	    atomic_exchange(&last_said, step) != step)
+		SAY("a window is left to the MPI: rank %d %s: %s", creation->rank, step,
+		    failure->cause);
+}
+
+/* Collective, and a barrier. */
+static bool hold_vote(const struct creation *creation, const struct failure *failure,
+		      struct vote *vote)
+{
+	const struct abi *abi = abi_find();
+	struct vote own = *vote;
+
+	own.failed = failure ? creation->rank : NOBODY;
+	if (abi->Allreduce(&own, vote, sizeof(own) / sizeof(int), abi->int_type, abi->min_op,
+			   creation->comm))
+		return false;
+	if (failure && vote->failed == creation->rank)
+		leave(creation, failure);
+	return vote->failed == NOBODY;
+}
+
+static bool all_succeeded(const struct creation *creation, const struct failure *failure)
+{
+	return hold_vote(creation, failure, &(struct vote){ 0 });
+}
+
+static const struct front front = {
+	.function = symbols_function,
+	.variable = symbols_variable,
+	.has_world_model = job_has_world_model,
+	.has_sessions = job_has_sessions,
+	.has_lazy_locks = settings_has_lazy_locks,
+	.all_succeeded = all_succeeded,
+	.leave = leave,
+};
+
+const struct backend *create_load_backend(struct failure *failure)
+{
+	return load_backend(abi_find()->name, &front, failure);
+}
+
+static bool info_declines(const struct abi *abi, word info)
+{
+	char value[32] = "";
+	int found = false;
+
+	return abi_handle(abi, info) != abi->info_null &&
+	       !abi->Info_get(info, "ptrma", sizeof(value) - 1, value, &found) && found &&
+	       environment_parse_toggle(value) == TOGGLE_OFF;
+}
+
+static struct attempt *prepare(const struct abi *abi, const struct creation *creation,
+			       struct failure *failure)
+{
+	const struct backend *backend;
+
+	if (!settings_ptrma_is_on())
+		failure->step = turned_off;
+	else if (info_declines(abi, creation->info))
+		failure->step = declined;
+	else if ((backend = create_load_backend(failure)))
+		return backend->prepare(creation, failure);
+	return NULL;
+}
+
+/* Collective. */
+static void share_settings(const struct abi *abi, const struct creation *creation, int root)
+{
+	char packed[SETTINGS_PACKED_MAX] = "";
+
+	if (root == creation->rank)
+		settings_pack(packed);
+	if (root == NOBODY ||
+	    !abi->Bcast(packed, sizeof(packed), abi->byte_type, root, creation->comm))
+		settings_adopt(packed);
+}
+
+/* Collective. */
+static bool agree(const struct abi *abi, const struct creation *creation)
+{
+	struct failure failure = { .step = NULL };
+	struct attempt *attempt = prepare(abi, creation, &failure);
+	struct vote vote = { .wants_settings = settings_are_wanted() ? creation->rank : NOBODY,
+			     .has_settings = settings_has_any() ? creation->rank : NOBODY };
+	bool agreed = hold_vote(creation, attempt ? NULL : &failure, &vote);
+
+	if (!attempt)
+		return false;
+	if (agreed && vote.wants_settings != NOBODY)
+		share_settings(abi, creation, vote.has_settings);
+	agreed = agreed && load_result()->open(attempt);
+	load_result()->finish(attempt);
+	if (agreed && !creation->rank)
+		timing_count_window();
+	return agreed;
+}
+
+static struct creation creation_of(enum call call, const word *at)
+{
+	const bool wide = calls[call].plain;
+
+	if (call == CALL_Win_create_dynamic)
+		return (struct creation){ FLAVOR_DYNAMIC, .unit = 1, .info = at[0], .comm = at[1],
+					  .handle = (void *)at[2] };
+	if (call_plain_form(call) == CALL_Win_create)
+		return (struct creation){
+			FLAVOR_CREATE,		 .base = (void *)at[0],
+			.size = (intptr_t)at[1], .unit = wide ? (intptr_t)at[2] : (int)at[2],
+			.info = at[3],		 .comm = at[4],
+			.handle = (void *)at[5]
+		};
+	return (struct creation){ FLAVOR_ALLOCATE,
+				  .size = (intptr_t)at[0],
+				  .unit = wide ? (intptr_t)at[1] : (int)at[1],
+				  .info = at[2],
+				  .comm = at[3],
+				  .allocated = (void *)at[4],
+				  .handle = (void *)at[5] };
+}
+
+/*
+ * A process without the front would meet our collective calls with the MPI's. So these cases have
+ * no vote; each member sees them by itself.
+ */
+static bool is_left_unasked(const struct abi *abi, enum call call, const struct creation *creation)
+{
+	struct failure failure = { .step = NULL };
+	const char *doubt;
+	int speaker = 0;
+
+	if (call_plain_form(call) == CALL_Win_allocate_shared) {
+		failure.step = shared;
+	} else if (!abi->name) {
+		failure =
+			(struct failure){ "has an MPI that no back end can be built for",
+					  "its ABI is not Open MPI's, MPICH's or the standard's" };
+	} else if ((doubt = job_doubt_others(creation->comm, &speaker))) {
+		failure.step = "cannot tell whether all ranks have the library";
+		snprintf(failure.cause, sizeof(failure.cause), "%s", doubt);
+	}
+	if (failure.step && speaker == creation->rank)
+		leave(creation, &failure);
+	return failure.step;
+}
+
+bool create_on_ptrma(enum call call, const word *arguments)
+{
+	struct creation creation = creation_of(call, arguments);
+	const struct abi *abi = abi_find();
+	int inter = false;
+
+	if (!abi || !creation.handle ||
+	    (abi->name && abi_handle(abi, creation.comm) == abi->comm_null) ||
+	    abi->Comm_test_inter(creation.comm, &inter) || inter)
+		return false;
+	abi->Comm_rank(creation.comm, &creation.rank);
+	abi->Comm_size(creation.comm, &creation.count);
+	return !is_left_unasked(abi, call, &creation) && agree(abi, &creation);
+}

@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What the front exports. The PMPI_ names put it beneath profilers and the Fortran bindings, and
+ * mostly just jump on. An MPI's own MPI_ names do not pass through those, so it needs both.
+ */
+
+#include "intercept.h"
+#include "symbols.h"
+#include "timing.h"
+
+/* Where each MPI_ name leads. Relaxed, as every thread finds the same address. */
+static void *_Atomic routes[CALL_COUNT];
+/* Who has called an MPI_ name that has no route yet. In this model a store needs no function call.
+ */
+static _Thread_local __attribute__((tls_model("initial-exec"))) const void *caller;
+
+/*
+ * To our PMPI_ function, by way of a profiler if one was loaded after the front. One that finds the
+ * MPI's function by RTLD_NEXT would pass us by, so it gets only the calls for which that is
+ * harmless.
+ */
+static void *choose_route(enum call call, void *next, void *ours)
+{
+	const char *pmpi_name = calls[call].symbol;
+	void *beneath = symbols_function(pmpi_name);
+	const struct link_map *profiler;
+
+	if (!next || next == beneath)
+		return ours;
+	if (!beneath)
+		return next;
+	profiler = symbols_object_of(next);
+	if (!profiler || profiler == symbols_object_of(beneath))
+		return ours;
+	return call <= CALL_Finalize || symbols_is_named(profiler, pmpi_name) ? next : ours;
+}
+
+static void *route(enum call call, void *ours)
+{
+	const char *name = calls[call].symbol + 1;
+	const bool is_lifetime = calls[call].kind == KIND_LIFETIME;
+	const void *from = caller;
+	void *global = symbols_global(name), *route;
+	void *near = !global || is_lifetime ? symbols_near(from, name) : NULL;
+
+	/* A private library may have a serial stand-in for MPI, in a process that loads a real one
+	 * too. */
+	if (near && (!global || symbols_is_after(global, near)) && !symbols_near(from, WITNESS))
+		return near;
+	route = choose_route(call, global ? global : near, ours);
+	if (route == near)
+		symbols_keep_loaded(near);
+	if (!is_lifetime)
+		atomic_store_explicit(&routes[call], route, memory_order_relaxed);
+	return route;
+}
+
+/* clang-format off */
+#define ARGUMENT(number) argument##number
+#define JUMP(function, arity) ((int(*) PARAMETERS(arity))(function))(EACH(arity, ARGUMENT))
+/* The slow ways are functions of their own, so that the quick one needs no stack frame. */
+#define SLOW __attribute__((noinline, cold)) static
+
+#define DEFINE_INNER(symbol, name, arity, kind) \
+	SLOW int intercept_##name PARAMETERS(arity) \
+	{ \
+		const word arguments[arity + 1] = { EACH(arity, ARGUMENT) }; \
+		return intercept(CALL_##name, arguments); \
+	} \
+	int symbol PARAMETERS(arity); \
+	int symbol PARAMETERS(arity) \
+	{ \
+		void *function = atomic_load_explicit(&call_functions[CALL_##name], memory_order_acquire); \
+		if (KIND_##kind <= KIND_CREATION || !function || timing_is_on()) \
+			function = intercept_##name; \
+		return JUMP(function, arity); \
+	}
+
+#define DEFINE_BOTH(name, arity, kind, ...) \
+	DEFINE_INNER(PMPI_##name, name, arity, kind) \
+	SLOW int route_##name PARAMETERS(arity) \
+	{ \
+		return JUMP(route(CALL_##name, PMPI_##name), arity); \
+	} \
+	int MPI_##name PARAMETERS(arity); \
+	int MPI_##name PARAMETERS(arity) \
+	{ \
+		void *function = atomic_load_explicit(&routes[CALL_##name], memory_order_relaxed); \
+		if (__builtin_expect(!function, false)) { \
+			caller = __builtin_return_address(0); \
+			function = route_##name; \
+		} \
+		return JUMP(function, arity); \
+	}
+#define DEFINE_ONE(name, arity, kind, ...) DEFINE_INNER(name, name, arity, kind)
+
+MPI_CALLS(DEFINE_BOTH)
+FORTRAN_CALLS(DEFINE_ONE)
+/* clang-format on */
+
+/*
+ * AddressSanitizer refuses to start behind any preload, which might replace malloc() and the like.
+ * The front replaces none of them.
+ */
+const char *__asan_default_options(void); /* NOLINT(bugprone-reserved-identifier) */
+const char *__asan_default_options(void)  /* NOLINT(bugprone-reserved-identifier) */
+{
+	return "verify_asan_link_order=0";
+}

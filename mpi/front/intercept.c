@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: MIT */
+#include "intercept.h"
+
+#include "abi.h"
+#include "create.h"
+#include "job.h"
+#include "report.h"
+#include "settings.h"
+#include "timing.h"
+
+static int refuse(enum call call)
+{
+	const struct abi *abi = abi_find();
+
+	SAY("the process has no MPI with %s", calls[call].symbol);
+	return abi ? abi->unsupported : 1;
+}
+
+/*
+ * A program may look whether its MPI has a form with large counts, as mpi4py does, and then finds
+ * the front's. The plain form takes the same words, if the counts fit.
+ */
+static bool narrow(enum call call, const word *arguments)
+{
+	for (unsigned int i = 0; i < calls[call].arity; i++) {
+		if ((calls[call].counts & AT(i)) && (intptr_t)arguments[i] != (int)arguments[i])
+			return false;
+	}
+	/* The plain form writes only the lower half of the unit. */
+	if (call == CALL_Win_shared_query_c && arguments[3])
+		*(intptr_t *)arguments[3] = 0;
+	return true;
+}
+
+static int begin_or_end(enum call call, const word *arguments)
+{
+	int ret;
+
+	if (call == CALL_Finalize)
+		report_end();
+	else if (call == CALL_Session_finalize)
+		report_end_session();
+	else
+		settings_spare_children();
+	ret = job_begin_or_end(call, arguments);
+	if (!ret && (call == CALL_Init || call == CALL_Init_thread))
+		report_begin();
+	return ret;
+}
+
+static int carry_out(enum call call, const word *arguments)
+{
+	if (calls[call].kind == KIND_CREATION && create_on_ptrma(call, arguments))
+		return 0;
+	return call_invoke(call, arguments);
+}
+
+int intercept(enum call call, const word *arguments)
+{
+	if (!call_function(call) && calls[call].plain && narrow(call, arguments))
+		call = calls[call].plain;
+	if (!call_function(call))
+		return refuse(call);
+	if (calls[call].kind == KIND_LIFETIME)
+		return begin_or_end(call, arguments);
+	return timing_is_on() ? timing_call(call, arguments, carry_out)
+			      : carry_out(call, arguments);
+}

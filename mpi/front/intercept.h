@@ -1,0 +1,10 @@
+/* SPDX-License-Identifier: MIT */
+#ifndef PTRMA_MPI_INTERCEPT_H
+#define PTRMA_MPI_INTERCEPT_H
+
+#include "calls.h"
+
+/* Carries out a call that needs more of the front than a jump. */
+int intercept(enum call call, const word *arguments);
+
+#endif

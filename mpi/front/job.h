@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: MIT */
+/* The beginning and the end of MPI in a process, and the job that the process belongs to. */
+#ifndef PTRMA_MPI_JOB_H
+#define PTRMA_MPI_JOB_H
+
+#include "calls.h"
+
+/* Carries out a call of KIND_LIFETIME. */
+int job_begin_or_end(enum call call, const word *arguments);
+
+/* The rest needs a known ABI. This is true between MPI_Init() and MPI_Finalize(). */
+bool job_has_world_model(void);
+bool job_has_sessions(void);
+
+/* The rank among all that were started together, or -1. */
+int job_rank(void);
+
+/*
+ * NULL if every rank of the communicator is sure to have the front. Otherwise the reason, in words,
+ * and in `speaker` one rank that should have it. It does not communicate.
+ */
+const char *job_doubt_others(word comm, int *speaker);
+
+#endif

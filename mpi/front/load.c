@@ -1,0 +1,112 @@
+/* SPDX-License-Identifier: MIT */
+#include "load.h"
+
+#include "calls.h"
+#include "symbols.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* No lock, which could deadlock with the loader's. Threads that load at once get the same. */
+static const struct backend *_Atomic loaded;
+
+struct path {
+	char text[PATH_MAX + NAME_MAX + 1];
+};
+
+/* The front may have been named by a link, or by a relative path before a chdir(). */
+static struct path beside_front(const char *name)
+{
+	const struct link_map *front = symbols_object_of(&loaded);
+	char directory[PATH_MAX] = "";
+	struct path path;
+
+	dlinfo((void *)front, RTLD_DI_ORIGIN, directory);
+	snprintf(path.text, sizeof(path.text), "%s/%s", directory, basename(front->l_name));
+	if (realpath(path.text, directory))
+		*strrchr(directory, '/') = '\0';
+	snprintf(path.text, sizeof(path.text), "%s/%s", directory, name);
+	return path;
+}
+
+/* libfabric may bring a library that takes signals as it loads, as libinfinipath does. */
+static void *open_keeping_signals(const char *path)
+{
+	struct sigaction before[NSIG] = { 0 }, now;
+	struct link_map *object = NULL;
+	sigset_t deferred, mask;
+	void *library;
+
+	sigemptyset(&deferred);
+	sigaddset(&deferred, SIGINT);
+	sigaddset(&deferred, SIGTERM);
+	pthread_sigmask(SIG_BLOCK, &deferred, &mask);
+	for (int number = 1; number < SIGRTMIN; number++)
+		sigaction(number, NULL, &before[number]);
+	library = dlopen(path, RTLD_NOW);
+	if (library)
+		dlinfo(library, RTLD_DI_LINKMAP, &object);
+	for (int number = 1; object && number < SIGRTMIN; number++) {
+		/* Not one that another thread of the program has installed meanwhile. */
+		if (!sigaction(number, NULL, &now) && now.sa_handler != before[number].sa_handler &&
+		    symbols_is_after(now.sa_handler, object->l_ld))
+			sigaction(number, &before[number], NULL);
+	}
+	pthread_sigmask(SIG_SETMASK, &mask, NULL);
+	return library;
+}
+
+static void *open_backend(const char *abi, struct failure *failure)
+{
+	const char *version;
+	struct path path;
+	void *library;
+	char name[32];
+
+	snprintf(name, sizeof(name), "backend-%s.so", abi);
+	path = beside_front(name);
+	if (access(path.text, F_OK)) {
+		failure->step = "has no back end for its MPI";
+		snprintf(
+			failure->cause, sizeof(failure->cause),
+			"to build %s, configure ptrma --with-mpi=MPICC, which names that MPI's mpicc",
+			name);
+		return NULL;
+	}
+	failure->step = "cannot load the back end";
+	if (!(library = open_keeping_signals(path.text))) {
+		snprintf(failure->cause, sizeof(failure->cause), "%s", dlerror());
+		return NULL;
+	}
+	version = dlsym(library, "ptrma_mpi_version");
+	if (version && !strcmp(version, PACKAGE_VERSION))
+		return library;
+	snprintf(failure->cause, sizeof(failure->cause), "%s is not of ptrma " PACKAGE_VERSION,
+		 name);
+	return NULL;
+}
+
+const struct backend *load_backend(const char *abi, const struct front *front,
+				   struct failure *failure)
+{
+	const struct backend *backend = loaded;
+	backend_entry *entry;
+	void *library;
+
+	if (backend || !(library = open_backend(abi, failure)))
+		return backend;
+	entry = dlsym(library, "ptrma_mpi_backend");
+	if ((backend = entry(front, beside_front("libptrma-fi.so").text, failure))) {
+		calls_use_backend(library);
+		loaded = backend;
+	}
+	return backend;
+}
+
+const struct backend *load_result(void)
+{
+	return loaded;
+}

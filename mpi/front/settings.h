@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The settings in the environment. Open MPI's mpirun does not take them to other hosts, so there
+ * they come from the copies that `ptrma run` has made, or from a rank that has them.
+ */
+#ifndef PTRMA_MPI_SETTINGS_H
+#define PTRMA_MPI_SETTINGS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define SETTINGS_PACKED_MAX 16384
+
+/* NULL if it is unset. */
+const char *settings_get(const char *name);
+
+/* These name a wrong value, once, and go by the default. */
+bool settings_ptrma_is_on(void);
+bool settings_has_lazy_locks(void);
+
+/* Whether the library was preloaded into mpirun, which has not passed it on to other hosts. */
+bool settings_missed_other_hosts(void);
+
+/*
+ * In a rank that `ptrma run` has preloaded the front into, takes it out of LD_PRELOAD again. Even
+ * an empty library would add a tenth to the time of each short program that the rank starts.
+ */
+void settings_spare_children(void);
+
+/* Whether this rank may lack some, and has not yet been given any. */
+bool settings_are_wanted(void);
+
+/* Each entry that fits, with a NUL behind it. `packed` must be zeroed. */
+void settings_pack(char packed[SETTINGS_PACKED_MAX]);
+bool settings_has_any(void);
+
+/* Adds to the environment those that it lacks, if they are wanted. */
+void settings_adopt(const char *packed);
+
+#endif

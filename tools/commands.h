@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: MIT */
+/* The commands of ptrma; see ptrma(1). */
+#ifndef PTRMA_TOOL_COMMANDS_H
+#define PTRMA_TOOL_COMMANDS_H
+
+#include "tool.h"
+
+#include <jansson.h>
+
+enum mode {
+	MODE_PLAIN,
+	MODE_MEASURE,
+	MODE_REPORT,
+};
+
+struct options {
+	char **words; /* the whole command line */
+	bool json;
+	const char *listen, *connect;
+};
+
+/* Becomes the command, and returns only if that fails. */
+enum outcome run(enum mode mode, char *const *command);
+enum outcome doctor(const struct options *options);
+enum outcome stats(const struct options *options, char *const *files);
+
+/* Prints the document and drops it. */
+void print_json(json_t *document);
+
+#endif
