@@ -146,6 +146,14 @@ def demo(name: str, way: str) -> Row:
     return Row(setup, "demo", None, best((shipped,), "demo"), None)
 
 
+def windowless(mpi: str, ranks: int, case: str, target: float) -> Row:
+    """What `ptrma run` costs a job that it cannot help."""
+    name, command = f"ptrma-run-{mpi}", ("windowless",)
+    ours = Setup(name, command, job=(mpi, "library", "1", str(ranks)), only=case)
+    shipped = Setup(f"{mpi} shipped", command, job=(mpi, "shipped", "1", str(ranks)), only=case)
+    return Row(ours, case, None, best((shipped,), case), target)
+
+
 def matching(kind: str, counter: str) -> Row:
     """Flat cost: a search that grew with the queue would give a ratio in the hundreds."""
     few = (Figure(SELF, f"match_{kind}_10"),)
@@ -283,4 +291,6 @@ ROWS = (
     library("shm", 1, NWCHEM, "nwchem", NWCHEM_SHIPPED, 1.05),
     demo("btl-ofi-shm", "btl"),
     demo("libptrma-mpi-shm", "library"),
+    *(windowless(mpi, 2, "no_window", 1.02) for mpi in ("ompi", "ompi5", "mpich")),
+    windowless("ompi", 1, "children", 1.1),
 )

@@ -306,7 +306,7 @@ def print_table(results: list[Result]) -> None:
         target = "-" if row.target is None else f"{sign} {row.target:g}"
         line = layout.format(row.name, *figures, target, result.verdict, result.reference_name)
         print(line.rstrip())
-    print("\nMicroseconds an operation, and seconds for nwchem and demo.")
+    print("\nMicroseconds an operation, and seconds for nwchem, demo, no_window and children.")
     print("A transfer's time is for each MiB. compute_kept is a percentage.")
     print("per_ms is operations a millisecond, by all processes or threads together.")
     print("Without a reference, the target is for ptrma's figure itself.")
@@ -323,7 +323,9 @@ def write_csv(results: list[Result], path: Path) -> None:
 
 
 def possible(rows: Iterable[Row], args: argparse.Namespace) -> list[Row]:
-    return [row for row in rows if row.setup.spans_hosts or not args.host]
+    has_mpich = bool(os.environ.get("PTRMA_MPICH_PREFIX"))
+    here = [row for row in rows if has_mpich or "mpich" not in row.setup.job]
+    return [row for row in here if row.setup.spans_hosts or not args.host]
 
 
 def parse_arguments() -> argparse.Namespace:

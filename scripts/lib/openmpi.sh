@@ -2,8 +2,6 @@
 # shellcheck shell=bash
 # How the demo and the MPI tests start Open MPI.
 
-openmpi_settings=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../../share")
-
 # Prints the system's mpirun. On Debian the plain name may belong to MPICH.
 openmpi_mpirun() {
 	local path
@@ -28,11 +26,6 @@ openmpi_ofi_options() {
 	else
 		echo --mca pml ob1 --mca btl self,sm,tcp,ofi --mca osc sm,rdma
 	fi
-}
-
-# openmpi_options_of NAME: prints those of a file that is installed for mpirun --tune.
-openmpi_options_of() {
-	grep '^--mca' "$openmpi_settings/$1.conf.in" | xargs
 }
 
 # Lets root start jobs, and more ranks than there are cores.
