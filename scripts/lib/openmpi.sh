@@ -17,7 +17,7 @@ openmpi_major() {
 }
 
 # openmpi_ofi_options MAJOR: prints the options that send one-sided operations through btl/ofi. They
-# exercise the provider, and are not for users: docs/mpi.md lists that component's faults.
+# exercise the provider, and are not for users: docs/mpi-components.md lists that component's faults.
 openmpi_ofi_options() {
 	if [ "$1" = 4 ]; then
 		# 4.1 would choose another transport for windows, and rank osc/rdma above osc/sm.

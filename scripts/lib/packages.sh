@@ -20,6 +20,8 @@ package_table() {
 		mpi    libopenmpi-dev  command:mpicc         Open MPI's mpicc and headers
 		mpi    jq              command:jq            jq
 		python python3-mpi4py  python:mpi4py         mpi4py, for /usr/bin/python3
+		debug  gdb             command:gdb           gdb
+		debug  valgrind        command:valgrind      valgrind
 		test   libcmocka-dev   module:cmocka         cmocka, with headers
 		test   libfabric-bin   command:fi_info       libfabric's fi_info and fi_pingpong
 		test   iproute2        command:ip            iproute2
@@ -37,12 +39,20 @@ package_table() {
 		guest  qemu-system-x86    command:qemu-system-x86_64 QEMU for x86-64
 		guest  kmod               command:modprobe           kmod
 		suites nwchem-openmpi  command:nwchem.openmpi  NWChem for Open MPI, with its basis sets
+		suites slurmd          command:slurmd        Slurm's slurmd
+		suites slurmctld       command:slurmctld     Slurm's slurmctld
+		suites slurm-client    command:srun          Slurm's commands
+		suites munge           command:munged        MUNGE
+		suites environment-modules command:modulecmd Environment Modules
+		suites bash-completion module:bash-completion bash-completion
 		fuzz   clang           command:clang         clang
 		fuzz   libclang-rt-dev command:clang         clang's runtimes, with libFuzzer
 		cover  gcovr           command:gcovr         gcovr
 		debian debhelper       command:dh            debhelper
 		debian build-essential command:dpkg-buildpackage dpkg-dev and a compiler
 		debian lintian         command:lintian       lintian
+		debian libmpich-dev    command:mpicc.mpich   MPICH, with headers
+		rpm    rpm             command:rpmbuild      rpm
 		ports  clang           command:clang         clang
 		ports  gcc-aarch64-linux-gnu command:aarch64-linux-gnu-gcc gcc for aarch64
 		ports  libc6-dev-arm64-cross command:aarch64-linux-gnu-gcc the C library for aarch64

@@ -3,7 +3,7 @@
  * usage: known_faults [CASE], by default all
  *
  * Right programs on which one of Open MPI's components hangs, crashes or gives wrong data.
- * docs/mpi.md describes the faults. Settings for ptrma must avoid them all.
+ * docs/mpi-components.md describes the faults. Settings for ptrma must avoid them all.
  */
 #include <mpi.h>
 #include <stdint.h>

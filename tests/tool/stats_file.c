@@ -159,6 +159,8 @@ int main(int argc, char **argv)
 		TEST(signals_of_the_program_are_left_alone),
 	};
 
+	/* Off, as it is for users. */
+	setenv("FI_LOG_LEVEL", "", 1);
 	/* A test may inherit it as ignored. */
 	signal(SIGXFSZ, SIG_DFL);
 	return run_plain(argc, argv, tests, COUNT_OF(tests));
