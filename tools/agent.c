@@ -21,7 +21,9 @@ int main(int argc, char **argv)
 		complain("ptrma-agent is for mpirun to start; use ptrma run");
 		return OUTCOME_USAGE;
 	}
-	if (!preload_set_up())
+	/* This host's login shell may have named the agent, for a job that mpirun started without
+	 * it. */
+	if ((getenv(ENV_WANTED) || getenv(ENV_IN_RANK)) && !preload_set_up())
 		return OUTCOME_NO_PRELOAD;
 	for (size_t i = 0; i < COUNT_OF(lists) && !path; i++)
 		path = program_find(argv[1], lists[i]);

@@ -76,28 +76,12 @@ static bool preload_front(void)
 	return usable;
 }
 
-static void copy_settings(void)
-{
-	/* New entries go to the end, and the array may move. */
-	for (size_t i = 0; environ[i]; i++) {
-		const char *entry = environ[i];
-		const int name_len = (int)strcspn(entry, "=");
-		char *copy;
-
-		if (!environment_is_setting(entry) || !entry[name_len])
-			continue;
-		copy = format_text(FORWARDED "%.*s", name_len, entry);
-		set_variable(copy, entry + name_len + 1);
-		free(copy);
-	}
-}
-
 /*
  * Other launchers pass the environment on. Open MPI's does not, and its list of variables to pass
  * excludes the user's -x. So each of its ranks starts by way of our agent, which adds the preload
  * to whatever the rank has.
  */
-static void prepare_openmpi(void)
+static bool prepare_openmpi(void)
 {
 	char *agent = installed_file(AGENT);
 
@@ -107,18 +91,19 @@ static void prepare_openmpi(void)
 		add_to_list("PRTE_MCA_odls_base_exec_agent", agent, AGENT, ' ', PLACE_FIRST);
 	}
 	free(agent);
-	copy_settings();
-	set_variable(ENV_INHERITED, "1");
+	set_variable(ENV_WANTED, "1");
+	if (environment_copy_settings())
+		return true;
+	complain("cannot copy the settings: %s", strerror(errno));
+	return false;
 }
 
 bool preload_set_up(void)
 {
-	const bool in_rank = environment_is_openmpi_rank();
-
 	if (!preload_front())
 		return false;
-	set_variable(ENV_PRELOADED, in_rank ? IN_RANK : IN_LAUNCHER);
-	if (!in_rank)
-		prepare_openmpi();
+	if (!environment_is_openmpi_rank())
+		return prepare_openmpi();
+	set_variable(ENV_IN_RANK, "1");
 	return true;
 }

@@ -7,41 +7,61 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool is_launcher(const char *command)
-{
-	static const char *const names[] = { "mpirun",	"mpiexec", "oshrun",
-					     "orterun", "prterun", "srun" };
-	const char *name = basename(command);
-
-	for (size_t i = 0; i < COUNT_OF(names); i++) {
-		if (!strncmp(name, names[i], strlen(names[i])))
-			return true;
-	}
-	return false;
-}
-
 /* It runs all the same: it may be a wrapper, and in any case works as it did without ptrma. */
-static bool warn_if_unreachable(const char *name, const char *directories)
+static void warn_if_unreachable(const char *name, const char *path)
 {
-	char *path = program_find(name, directories);
 	const char *cause = path ? program_refuses_preloads(path) : NULL;
 
 	if (cause)
 		complain("%s %s, so no preload can reach it, and it runs without ptrma", name,
 			 cause);
-	free(path);
-	return cause;
 }
 
-/* Which of a launcher's words is the program, only the launcher knows. */
-static void check_programs(char *const *command)
+static bool withholds_environment(const char *option)
 {
-	if (!is_launcher(*command)) {
-		warn_if_unreachable(*command, getenv("PATH"));
-		return;
+	static const char *const options[] = { "genvnone", "envnone", "genvlist", "envlist",
+					       "export=NONE" };
+
+	for (size_t i = 0; *option == '-' && i < COUNT_OF(options); i++) {
+		if (!strcasecmp(option + strspn(option, "-"), options[i]))
+			return true;
 	}
-	while (*++command && !warn_if_unreachable(*command, "."))
-		;
+	return false;
+}
+
+/*
+ * Only the launcher knows which of its words is the program. It is the first that names one, unless
+ * that may be an option's value, as in -launcher ssh. A colon begins the words for another.
+ */
+static void check_launcher(char *const *words)
+{
+	bool in_arguments = false;
+
+	for (size_t i = 1; words[i]; i++) {
+		char *path;
+
+		in_arguments &= strcmp(words[i], ":") != 0;
+		if (in_arguments || (i > 2 && *words[i - 2] == '-' && strstr(words[i - 2], "mca")))
+			continue;
+		if (withholds_environment(words[i]))
+			complain("%s keeps the preload from the ranks; put ptrma run after %s",
+				 words[i], *words);
+		if (!(path = program_find(words[i], getenv("PATH"))))
+			path = program_find(words[i], ".");
+		warn_if_unreachable(words[i], path);
+		in_arguments = path && *words[i - 1] != '-';
+		free(path);
+	}
+}
+
+static void check_command(char *const *command)
+{
+	char *path = program_find(*command, getenv("PATH"));
+
+	warn_if_unreachable(*command, path);
+	free(path);
+	if (environment_is_launcher(*command))
+		check_launcher(command);
 }
 
 enum outcome run(enum mode mode, char *const *command)
@@ -52,6 +72,6 @@ enum outcome run(enum mode mode, char *const *command)
 		set_variable(ENV_REPORT, "1");
 	if (!preload_set_up())
 		return OUTCOME_NO_PRELOAD;
-	check_programs(command);
+	check_command(command);
 	return program_exec(*command, command);
 }

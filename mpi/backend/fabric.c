@@ -173,10 +173,17 @@ bool fabric_statistics(char *json, size_t len)
 }
 
 /* A program may exit with windows open. libfabric cleans up only the providers that it loaded. */
-__attribute__((destructor)) static void abandon(void)
+static void abandon(int status, void *unused)
 {
 	if (ep)
 		provider_clean_up();
+}
+
+/* A handler from now runs after all destructors, of which a later one may still free a window. */
+__attribute__((destructor)) static void plan_to_abandon(void)
+{
+	if (ep)
+		on_exit(abandon, NULL);
 }
 
 /* Only the operations of requests have a context. The flush reports any other that fails. */

@@ -15,19 +15,25 @@
 /* Only `ptrma run` sets it, since a rank that lacked it would not join the others' report. */
 #define ENV_REPORT "PTRMA_MPI_REPORT"
 
-/* Where the library was put among the preloads: in the launcher, or in the rank itself. */
-#define ENV_PRELOADED FORWARDED "PTRMA_PRELOADED"
-#define IN_LAUNCHER "launcher"
-#define IN_RANK "rank"
-
-/* Not forwarded, and so set only where the launcher's whole environment has arrived. */
-#define ENV_INHERITED "PTRMA_RUN"
+/* Set together with the preload, before a launcher. Open MPI's ranks then need the agent. */
+#define ENV_WANTED FORWARDED "PTRMA_WANTED"
+/* Set in a rank of Open MPI's mpirun, by the agent, `ptrma run` or the file for --tune. */
+#define ENV_IN_RANK "PTRMA_IN_RANK"
+/* Set where the launcher's whole environment has arrived, which makes the copies needless. */
+#define ENV_INHERITED "PTRMA_INHERITED"
 
 /* Whether an entry of the environment is a setting of the provider or of the library. */
 bool environment_is_setting(const char *entry);
 
+/* Gives each setting a copy that is forwarded, in place of any older copies. False without memory.
+ */
+bool environment_copy_settings(void);
+
 /* Whether Open MPI's mpirun has started this process. */
 bool environment_is_openmpi_rank(void);
+
+/* By a program's name or path. */
+bool environment_is_launcher(const char *program);
 
 enum toggle {
 	TOGGLE_UNSET,

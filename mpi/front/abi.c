@@ -21,6 +21,7 @@ static struct abi constants(void)
 		return (struct abi){ .name = "standard",
 				     .handle_size = sizeof(void *),
 				     .comm_world = 0x101,
+				     .comm_self = 0x102,
 				     .comm_null = 0x100,
 				     .info_null = 0x130,
 				     .datatype_null = 0x200,
@@ -32,6 +33,7 @@ static struct abi constants(void)
 		return (struct abi){ .name = "openmpi",
 				     .handle_size = sizeof(void *),
 				     .comm_world = (word)symbols_variable("ompi_mpi_comm_world"),
+				     .comm_self = (word)symbols_variable("ompi_mpi_comm_self"),
 				     .comm_null = (word)symbols_variable("ompi_mpi_comm_null"),
 				     .info_null = (word)symbols_variable("ompi_mpi_info_null"),
 				     .datatype_null =
@@ -45,6 +47,7 @@ static struct abi constants(void)
 		return (struct abi){ .name = "mpich",
 				     .handle_size = sizeof(int),
 				     .comm_world = 0x44000000,
+				     .comm_self = 0x44000001,
 				     .comm_null = 0x04000000,
 				     .info_null = 0x1c000000,
 				     .datatype_null = 0x0c000000,

@@ -10,8 +10,11 @@
 #define ABI_FUNCTIONS(F) \
 	F(Allreduce, const void *own, void *all, int count, word type, word op, word comm) \
 	F(Bcast, void *data, int count, word type, int root, word comm) \
+	F(Comm_create_keyval, void *copy, void *delete, int *key, void *state) \
+	F(Comm_free_keyval, int *key) \
 	F(Comm_group, word comm, word *group) \
 	F(Comm_rank, word comm, int *rank) \
+	F(Comm_set_attr, word comm, int key, void *value) \
 	F(Comm_size, word comm, int *size) \
 	F(Comm_test_inter, word comm, int *inter) \
 	F(Finalized, int *finalized) \
@@ -32,7 +35,8 @@ struct abi {
 	/* As in the back end's file name. NULL for an unknown ABI, which has only the functions. */
 	const char *name;
 	size_t handle_size;
-	word comm_world, comm_null, info_null, datatype_null, int_type, byte_type, min_op;
+	word comm_world, comm_self, comm_null, info_null, datatype_null, int_type, byte_type,
+		min_op;
 	int unsupported; /* MPI_ERR_UNSUPPORTED_OPERATION */
 #define MEMBER(function, ...) int (*function)(__VA_ARGS__);
 	ABI_FUNCTIONS(MEMBER)

@@ -108,8 +108,7 @@ static void share_settings(const struct abi *abi, const struct creation *creatio
 
 	if (root == creation->rank)
 		settings_pack(packed);
-	if (root == NOBODY ||
-	    !abi->Bcast(packed, sizeof(packed), abi->byte_type, root, creation->comm))
+	if (!abi->Bcast(packed, sizeof(packed), abi->byte_type, root, creation->comm))
 		settings_adopt(packed);
 }
 
@@ -124,7 +123,7 @@ static bool agree(const struct abi *abi, const struct creation *creation)
 
 	if (!attempt)
 		return false;
-	if (agreed && vote.wants_settings != NOBODY)
+	if (agreed && vote.wants_settings != NOBODY && vote.has_settings != NOBODY)
 		share_settings(abi, creation, vote.has_settings);
 	agreed = agreed && load_result()->open(attempt);
 	load_result()->finish(attempt);

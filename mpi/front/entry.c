@@ -80,7 +80,7 @@ static void *route(enum call call, void *ours)
 	DEFINE_INNER(PMPI_##name, name, arity, kind) \
 	SLOW int route_##name PARAMETERS(arity) \
 	{ \
-		return JUMP(route(CALL_##name, PMPI_##name), arity); \
+		return intercept_return(CALL_##name, JUMP(route(CALL_##name, PMPI_##name), arity)); \
 	} \
 	int MPI_##name PARAMETERS(arity); \
 	int MPI_##name PARAMETERS(arity) \

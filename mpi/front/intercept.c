@@ -3,9 +3,9 @@
 
 #include "abi.h"
 #include "create.h"
+#include "inherit.h"
 #include "job.h"
 #include "report.h"
-#include "settings.h"
 #include "timing.h"
 
 static int refuse(enum call call)
@@ -32,20 +32,20 @@ static bool narrow(enum call call, const word *arguments)
 	return true;
 }
 
-static int begin_or_end(enum call call, const word *arguments)
+int intercept_return(enum call call, int ret)
 {
-	int ret;
-
-	if (call == CALL_Finalize)
-		report_end();
-	else if (call == CALL_Session_finalize)
-		report_end_session();
-	else
-		settings_spare_children();
-	ret = job_begin_or_end(call, arguments);
 	if (!ret && (call == CALL_Init || call == CALL_Init_thread))
 		report_begin();
 	return ret;
+}
+
+static int begin_or_end(enum call call, const word *arguments)
+{
+	if (call == CALL_Session_finalize)
+		report_end_session();
+	else if (call != CALL_Finalize)
+		inherit_spare_children();
+	return intercept_return(call, job_begin_or_end(call, arguments));
 }
 
 static int carry_out(enum call call, const word *arguments)

@@ -7,4 +7,7 @@
 /* Carries out a call that needs more of the front than a jump. */
 int intercept(enum call call, const word *arguments);
 
+/* What must follow a call even if a profiler has taken it past intercept(). Returns `ret`. */
+int intercept_return(enum call call, int ret);
+
 #endif

@@ -30,26 +30,6 @@ static void describe_rank(struct profile *profile)
 	gethostname(profile->times.host, sizeof(profile->times.host) - 1);
 }
 
-void report_begin(void)
-{
-	struct profile profile = { .pid = 0 };
-
-	if (!is_wanted() || !abi_known())
-		return;
-	has_begun = true;
-	if (settings_missed_other_hosts()) {
-		if (!job_rank())
-			SAY("%s",
-			    "no report, as other hosts may lack the library; put `ptrma run` after mpirun");
-		return;
-	}
-	describe_rank(&profile);
-	/* So that the file tells of a job that never gets to its end. */
-	if (!profile.times.rank)
-		record_append(&profile, false);
-	timing_start();
-}
-
 /* Each row of "operations" begins with its link and its path, as fi_ptrma(7) shows. */
 static void count_paths(struct profile *profile)
 {
@@ -124,16 +104,14 @@ static void publish(struct profile *profiles, int count, struct summary *summary
 	free(screen);
 }
 
-void report_end(void)
+/* Collective. */
+static int end_report(word comm, int key, void *value, void *unused)
 {
 	struct profile own = { .pid = 0 }, *all = NULL;
 	struct summary *summary = NULL;
-	const struct abi *abi;
+	const struct abi *abi = abi_find();
 	int count = 0, ready;
 
-	if (!timing_is_on())
-		return;
-	abi = abi_find();
 	timing_stop(&own);
 	describe_rank(&own);
 	count_paths(&own);
@@ -152,6 +130,43 @@ void report_end(void)
 		publish(all, count, summary);
 	free(all);
 	free(summary);
+	return 0;
+}
+
+static int copy_nothing(word comm, int key, void *unused, void *value, void *copy, int *copied)
+{
+	*copied = false;
+	return 0;
+}
+
+void report_begin(void)
+{
+	struct profile profile = { .pid = 0 };
+	const struct abi *abi;
+	int key;
+
+	if (has_begun || !is_wanted() || !(abi = abi_known()) || !job_has_world_model())
+		return;
+	has_begun = true;
+	if (settings_missed_other_hosts()) {
+		if (!job_rank())
+			SAY("%s",
+			    "no report, as other hosts may lack the library; put `ptrma run` after mpirun");
+		return;
+	}
+	/*
+	 * MPI_Finalize() deletes this communicator's attributes first, and the oldest last. The
+	 * program's own delete functions may still pass messages, which our collective calls would
+	 * hold up.
+	 */
+	abi->Comm_create_keyval(copy_nothing, end_report, &key, NULL);
+	abi->Comm_set_attr(abi->comm_self, key, NULL);
+	abi->Comm_free_keyval(&key);
+	describe_rank(&profile);
+	/* So that the file tells of a job that never gets to its end. */
+	if (!profile.times.rank)
+		record_append(&profile, false);
+	timing_start();
 }
 
 /* Sessions have no point at which all ranks are sure to meet. */

@@ -6,11 +6,8 @@
 #ifndef PTRMA_MPI_REPORT_H
 #define PTRMA_MPI_REPORT_H
 
-/* After MPI_Init(). */
+/* After MPI_Init(), once or more. The report comes within MPI_Finalize(). */
 void report_begin(void);
-
-/* Before MPI_Finalize(), and collective. */
-void report_end(void);
 
 /* Before MPI_Session_finalize(). */
 void report_end_session(void);

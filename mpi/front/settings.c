@@ -4,19 +4,11 @@
 #include "common/environment.h"
 #include "interface.h"
 
-#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 static atomic_bool adopted;
-
-static bool is_preloaded_in(const char *where)
-{
-	const char *value = getenv(ENV_PRELOADED);
-
-	return value && !strcmp(value, where);
-}
 
 static bool mpirun_spans_hosts(void)
 {
@@ -28,35 +20,12 @@ static bool mpirun_spans_hosts(void)
 
 bool settings_missed_other_hosts(void)
 {
-	return is_preloaded_in(IN_LAUNCHER) && mpirun_spans_hosts();
-}
-
-void settings_spare_children(void)
-{
-	const char *old = getenv("LD_PRELOAD");
-	const int saved = errno;
-	char *list, *start, *end;
-
-	/* A process that no launcher has started may be about to run one. */
-	if (!old || !getenv(ENV_PRELOADED) || (!getenv("PMIX_RANK") && !getenv("PMI_RANK")) ||
-	    !(list = strdup(old)))
-		return;
-	if ((start = strstr(list, "/" FRONT))) {
-		end = start + strcspn(start, " :");
-		while (start > list && !strchr(" :", *start))
-			start--;
-		end += start == list && *end;
-		memmove(start, end, strlen(end) + 1);
-		/* The variable exists, so no array moves under another thread. */
-		setenv("LD_PRELOAD", list, true);
-	}
-	free(list);
-	errno = saved;
+	return getenv(ENV_WANTED) && !getenv(ENV_IN_RANK) && mpirun_spans_hosts();
 }
 
 static bool may_lack_some(void)
 {
-	return is_preloaded_in(IN_RANK) && environment_is_openmpi_rank() && !getenv(ENV_INHERITED);
+	return getenv(ENV_IN_RANK) && !getenv(ENV_INHERITED);
 }
 
 const char *settings_get(const char *name)
@@ -106,7 +75,7 @@ bool settings_are_wanted(void)
 
 /*
  * The setting in an entry of the environment, which is one or a copy of one as asked; or NULL. On
- * one host ranks differ only on purpose, and where the originals have arrived the copies are older.
+ * one host ranks differ only on purpose.
  */
 static const char *setting_in(const char *entry, bool copy)
 {

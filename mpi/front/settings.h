@@ -21,12 +21,6 @@ bool settings_has_lazy_locks(void);
 /* Whether the library was preloaded into mpirun, which has not passed it on to other hosts. */
 bool settings_missed_other_hosts(void);
 
-/*
- * In a rank that `ptrma run` has preloaded the front into, takes it out of LD_PRELOAD again. Even
- * an empty library would add a tenth to the time of each short program that the rank starts.
- */
-void settings_spare_children(void);
-
 /* Whether this rank may lack some, and has not yet been given any. */
 bool settings_are_wanted(void);
 

@@ -239,6 +239,17 @@ static void expect_ptrma(void)
 	REQUIRE(use_window(NULL));
 }
 
+/* The plug-in comes after the back end, and so does its destructor. */
+static void end_in_a_destructor(void)
+{
+	MPI_Win *win;
+
+	expect_ptrma();
+	REQUIRE((win = dlsym(dlopen("./destructor.so", RTLD_NOW), "last_window")));
+	*win = open_window(NULL);
+	exit(EXIT_SUCCESS);
+}
+
 static void expect_mpi(void)
 {
 	start();
@@ -260,6 +271,7 @@ int main(int argc, char **argv)
 		{ "decline", decline_one_window },
 		{ "ptrma", expect_ptrma },
 		{ "mpi", expect_mpi },
+		{ "destructor", end_in_a_destructor },
 	};
 
 	for (size_t i = 0; argc > 1 && i < sizeof(cases) / sizeof(*cases); i++) {

@@ -8,7 +8,7 @@
  *   fence    it waits in a fence, which nothing can shorten
  *   windows  every rank gets from the next, beside two windows that stay with the MPI
  *   abort    rank 0 aborts with a window open
- *   none     no window
+ *   none     no window; rank 1 sends to rank 0 from within MPI_Finalize()
  */
 #include <fcntl.h>
 #include <mpi.h>
@@ -103,12 +103,30 @@ static void use_window(const char *name)
 	MPI_Win_free(&win);
 }
 
+static int send_at_the_end(MPI_Comm comm, int key, void *value, void *unused)
+{
+	return MPI_Send(&rank, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+}
+
+static void make_no_window(void)
+{
+	int key;
+
+	MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, send_at_the_end, &key, NULL);
+	if (rank == 1)
+		MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+	else
+		MPI_Recv(&word, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
 int main(int argc, char **argv)
 {
-	MPI_Init(&argc, &argv);
+	MPI_Init_thread(&argc, &argv, MPI_THREAD_SINGLE, &(int){ 0 });
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &size);
 	if (argc > 1 && strcmp(argv[1], "none") != 0)
 		use_window(argv[1]);
+	else
+		make_no_window();
 	return MPI_Finalize();
 }

@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: MIT */
+/* Which processes inherit the preload. All this concerns only that of `ptrma run` or the module. */
+#ifndef PTRMA_MPI_INHERIT_H
+#define PTRMA_MPI_INHERIT_H
+
+/*
+ * In a rank, takes the front out of LD_PRELOAD again. Even an empty library would add a tenth to
+ * the time of each short program that the rank starts.
+ */
+void inherit_spare_children(void);
+
+#endif
