@@ -89,6 +89,10 @@ struct backend {
 	bool (*statistics)(char *json, size_t len);
 };
 
+/* The names of a back end's backend_entry, and of a string with its release. */
+#define BACKEND_ENTRY "ptrma_mpi_backend"
+#define BACKEND_VERSION "ptrma_mpi_version"
+
 /* Loads the provider at this path. NULL if that fails. Threads may call it at the same time. */
 typedef const struct backend *backend_entry(const struct front *front, const char *provider,
 					    struct failure *failure);

@@ -81,7 +81,7 @@ static void *open_backend(const char *abi, struct failure *failure)
 		snprintf(failure->cause, sizeof(failure->cause), "%s", dlerror());
 		return NULL;
 	}
-	version = dlsym(library, "ptrma_mpi_version");
+	version = dlsym(library, BACKEND_VERSION);
 	if (version && !strcmp(version, PACKAGE_VERSION))
 		return library;
 	snprintf(failure->cause, sizeof(failure->cause), "%s is not of ptrma " PACKAGE_VERSION,
@@ -98,7 +98,7 @@ const struct backend *load_backend(const char *abi, const struct front *front,
 
 	if (backend || !(library = open_backend(abi, failure)))
 		return backend;
-	entry = dlsym(library, "ptrma_mpi_backend");
+	entry = dlsym(library, BACKEND_ENTRY);
 	if ((backend = entry(front, beside_front("libptrma-fi.so").text, failure))) {
 		calls_use_backend(library);
 		loaded = backend;

@@ -69,7 +69,8 @@ static void *look_up_in(const char *path, const char *name, void **handle)
 	void *address = NULL;
 
 	*handle = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
-	if (*handle)
+	/* A back end has MPI's names too. */
+	if (*handle && !dlsym(*handle, BACKEND_VERSION))
 		address = dlsym(*handle, name);
 	/* The object may be linked with the front. */
 	if (address && symbols_object_of(address) == symbols_object_of(&private_mpi))
