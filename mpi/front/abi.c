@@ -28,6 +28,7 @@ static struct abi constants(void)
 				     .int_type = 0x209,
 				     .byte_type = 0x247,
 				     .min_op = 0x22,
+				     .no_memory = 39,
 				     .unsupported = 55 };
 	if (symbols_variable("ompi_mpi_comm_world"))
 		return (struct abi){ .name = "openmpi",
@@ -41,6 +42,7 @@ static struct abi constants(void)
 				     .int_type = (word)symbols_variable("ompi_mpi_int"),
 				     .byte_type = (word)symbols_variable("ompi_mpi_byte"),
 				     .min_op = (word)symbols_variable("ompi_mpi_op_min"),
+				     .no_memory = 39,
 				     .unsupported = 52 };
 	/* Its MPI_DUP_FN, and so in every MPI that shares its ABI. */
 	if (symbols_function("MPIR_Dup_fn"))
@@ -54,6 +56,7 @@ static struct abi constants(void)
 				     .int_type = 0x4c000405,
 				     .byte_type = 0x4c00010d,
 				     .min_op = 0x58000002,
+				     .no_memory = 34,
 				     .unsupported = 44 };
 	return (struct abi){ .unsupported = 1 };
 }

@@ -37,7 +37,7 @@ struct abi {
 	size_t handle_size;
 	word comm_world, comm_self, comm_null, info_null, datatype_null, int_type, byte_type,
 		min_op;
-	int unsupported; /* MPI_ERR_UNSUPPORTED_OPERATION */
+	int no_memory, unsupported; /* MPI_ERR_NO_MEM, MPI_ERR_UNSUPPORTED_OPERATION */
 #define MEMBER(function, ...) int (*function)(__VA_ARGS__);
 	ABI_FUNCTIONS(MEMBER)
 #undef MEMBER

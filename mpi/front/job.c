@@ -77,9 +77,11 @@ static int end(enum call call, const word *arguments)
 static int begin_session(const struct abi *abi, const word *arguments)
 {
 	struct session *session = calloc(1, sizeof(*session));
-	int ret = session ? call_invoke(CALL_Session_init, arguments) : abi->unsupported;
+	int ret;
 
-	if (ret) {
+	if (!session)
+		return abi->no_memory;
+	if ((ret = call_invoke(CALL_Session_init, arguments))) {
 		free(session);
 		return ret;
 	}
