@@ -63,6 +63,9 @@ static bool is_real(MPI_Datatype type)
 {
 	const MPI_Datatype types[] = {
 		MPI_DOUBLE, MPI_FLOAT, MPI_REAL, MPI_DOUBLE_PRECISION,
+#if defined(MPICH) && defined(MPIX_C_FLOAT16)
+		MPIX_C_FLOAT16, /* which has no name in MPICH 4 */
+#endif
 #ifdef MPI_REAL2
 		MPI_REAL2,
 #endif
@@ -132,10 +135,14 @@ static struct element element_of_extension(MPI_Datatype type, size_t size)
 	NEXT(PMPI_Type_get_name)(type, name, &len);
 	if (size == 2 && (strstr(name, "BFLOAT16") || strstr(name, "BF16")))
 		return (struct element){ FAMILY_REAL, FI_PTRMA_BFLOAT16, size, size };
-	if (!strstr(name, "FLOAT16") && !strstr(name, "SHORT_FLOAT"))
-		return by_size(FAMILY_OPAQUE, unsigned_sizes, size);
-	return strstr(name, "COMPLEX") ? by_size(FAMILY_COMPLEX, complex_sizes, size)
-				       : by_size(FAMILY_REAL, real_sizes, size);
+	/* Not the pairs, such as MPI_2COMPLEX. */
+	if (strstr(name, "COMPLEX") && !strstr(name, "MPI_2"))
+		return by_size(FAMILY_COMPLEX, complex_sizes, size);
+	if (strstr(name, "FLOAT16") || strstr(name, "SHORT_FLOAT") || strstr(name, "MPI_REAL"))
+		return by_size(FAMILY_REAL, real_sizes, size);
+	if (strstr(name, "MPI_INTEGER") || strstr(name, "MPI_LOGICAL"))
+		return by_size(FAMILY_INTEGER, signed_sizes, size);
+	return by_size(FAMILY_OPAQUE, unsigned_sizes, size);
 }
 
 struct element element_of_named(MPI_Datatype type, size_t size, size_t span)
