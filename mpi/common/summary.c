@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define CALLS_SHOWN 4
+#define PATHS_IN_A_LINE 3
 #define REASONS_SHOWN 3
 #define NO_GAIN "there is nothing to gain from ptrma.\n"
 #define BAR "################"
@@ -181,18 +182,24 @@ static uint64_t count_of_all(const struct rows *rows)
 	return all;
 }
 
+static void print_paths(const struct rows *paths, FILE *out)
+{
+	const uint64_t operations = count_of_all(paths);
+
+	if (!operations) {
+		fputs("paths:   only the MPI's own\n", out);
+		return;
+	}
+	fprintf(out, "paths:   of %" PRIu64 " operation%s", operations, plural(operations));
+	for (size_t i = 0; i < paths->count; i++)
+		fprintf(out, ",%s%s %.1f%%",
+			i % PATHS_IN_A_LINE == PATHS_IN_A_LINE - 1 ? "\n         " : " ",
+			paths->at[i].name, percent(paths->at[i].tally.count, operations));
+	fputc('\n', out);
+}
+
 static void print_windows(const struct summary *summary, FILE *out)
 {
-	const uint64_t operations = count_of_all(&summary->paths);
-
-	fputs("paths:   ", out);
-	for (size_t i = 0; i < summary->paths.count; i++)
-		fprintf(out, "%s%s %.1f%%", i ? ", " : "", summary->paths.at[i].name,
-			percent(summary->paths.at[i].tally.count, operations));
-	if (operations)
-		fprintf(out, " of %" PRIu64 " operation%s\n", operations, plural(operations));
-	else
-		fputs("only the MPI's own\n", out);
 	fprintf(out, "windows: %" PRIu64 " on ptrma, %" PRIu64 " left to the MPI\n",
 		summary->windows, count_of_all(&summary->left));
 	for (size_t i = 0; i < summary->left.count && i < REASONS_SHOWN; i++)
@@ -242,6 +249,7 @@ void summary_print(const struct summary *summary, FILE *out)
 	print_calls(summary, out);
 	print_lengths(summary, out);
 	print_worst(summary, out);
+	print_paths(&summary->paths, out);
 	print_windows(summary, out);
 	if (measured)
 		print_saving(summary, out);
