@@ -130,8 +130,11 @@ enum outcome stats(const struct options *options, char *const *files)
 		skipped += lines > 0 ? lines : 0;
 	}
 	if (!job.endpoints) {
-		complain("%s: the job did not use ptrma, or could not write there",
-			 readable ? "there are no statistics" : "there is no file");
+		if (skipped)
+			complain("no line could be read");
+		else
+			complain("%s: the job did not use ptrma, or could not write there",
+				 readable ? "there are no statistics" : "there is no file");
 		return OUTCOME_NOTHING;
 	}
 	sum = job_sum(&job);

@@ -158,9 +158,14 @@ int main(int argc, char **argv)
 		TEST(full_disk),
 		TEST(signals_of_the_program_are_left_alone),
 	};
+	struct fi_param *params;
+	int count;
 
-	/* Off, as it is for users. */
-	setenv("FI_LOG_LEVEL", "", 1);
+	/* libfabric's log is off for users. This starts it before the runner asks for warnings. */
+	unsetenv("FI_LOG_LEVEL");
+	setenv("FI_PROVIDER", "ptrma", 1);
+	if (!fi_getparams(&params, &count))
+		fi_freeparams(params);
 	/* A test may inherit it as ignored. */
 	signal(SIGXFSZ, SIG_DFL);
 	return run_plain(argc, argv, tests, COUNT_OF(tests));
