@@ -58,14 +58,6 @@ struct line {
 	char text[LINE_LIMIT + 1];
 };
 
-json_int_t job_number(const json_t *object, const char *group, const char *name)
-{
-	json_int_t value = json_integer_value(
-		json_object_get(group ? json_object_get(object, group) : object, name));
-
-	return value > 0 ? value : 0;
-}
-
 static const char *text_of(const json_t *object, const char *name)
 {
 	return json_string_value(json_object_get(object, name));
@@ -94,10 +86,10 @@ static void add_row(struct paths *rows, const struct path *more)
 
 static struct path row_of(const json_t *entry)
 {
-	struct path row = { .bytes = job_number(entry, NULL, "bytes") };
+	struct path row = { .bytes = number_in(entry, NULL, "bytes") };
 	bool message = strstr(text_of(entry, "kind") ?: "", "send");
 
-	*(message ? &row.messages : &row.one_sided) = job_number(entry, NULL, "count");
+	*(message ? &row.messages : &row.one_sided) = number_in(entry, NULL, "count");
 	snprintf(row.link, sizeof(row.link), "%s", text_of(entry, "link") ?: "?");
 	snprintf(row.path, sizeof(row.path), "%s", text_of(entry, "path") ?: "?");
 	make_printable(row.link);
@@ -135,7 +127,7 @@ static void add_record(struct job *job, const json_t *record)
 	if (timings && endpoint->final)
 		timings_add(&job->timings, timings, text_of(record, "host"));
 	for (size_t i = 0; i < COUNT_OF(figures); i++)
-		endpoint->figures[i] = job_number(record, figures[i].group, figures[i].name);
+		endpoint->figures[i] = number_in(record, figures[i].group, figures[i].name);
 	endpoint->rows.count = 0;
 	json_array_foreach (json_object_get(record, "operations"), index, entry) {
 		struct path row = row_of(entry);
@@ -158,7 +150,7 @@ static const char *add_line(struct job *job, const struct line *line, const char
 	if (!text_of(record, "endpoint") || !text_of(record, "host") ||
 	    !json_is_array(json_object_get(record, "operations")))
 		problem = "not an endpoint's statistics";
-	else if (job_number(record, NULL, "version") != FORMAT_VERSION)
+	else if (number_in(record, NULL, "version") != FORMAT_VERSION)
 		problem = "in a format that needs a newer ptrma";
 	else
 		add_record(job, record);

@@ -24,7 +24,4 @@ json_t *job_sum(const struct job *job);
 
 void job_free(struct job *job);
 
-/* 0 if it is missing. `group` may be NULL. */
-json_int_t job_number(const json_t *object, const char *group, const char *name);
-
 #endif

@@ -21,7 +21,7 @@ static double total(const json_t *sum, const char *column, const char *link, con
 
 	json_array_foreach (json_object_get(sum, "paths"), index, row) {
 		if (is_named(row, "link", link) && is_named(row, "path", path))
-			all += (double)job_number(row, NULL, column);
+			all += (double)number_in(row, NULL, column);
 	}
 	return all;
 }
@@ -52,11 +52,11 @@ static json_t *hints_for(const json_t *sum)
 	hint_if(hints, total(sum, "one_sided", "shm", "copy") > half,
 		"Most operations were copied by the kernel. Memory from fi_ptrma_mem_alloc, or from MPI_Win_allocate under libptrma-mpi, needs no system call.");
 	hint_if(hints,
-		total(sum, "one_sided", "tcp", NULL) > half && job_number(sum, NULL, "hosts") == 1,
+		total(sum, "one_sided", "tcp", NULL) > half && number_in(sum, NULL, "hosts") == 1,
 		"Most operations went by tcp within one host. shm needs its name in FI_PTRMA_LINKS, one user and one network namespace.");
-	hint_if(hints, job_number(sum, "pool", "slot_waits"),
+	hint_if(hints, number_in(sum, "pool", "slot_waits"),
 		"Connections waited for buffers. Raise FI_PTRMA_SLOT_COUNT, or with verbs the locked-memory limit.");
-	hint_if(hints, job_number(sum, NULL, "errors"),
+	hint_if(hints, number_in(sum, NULL, "errors"),
 		"Operations failed. FI_LOG_LEVEL=warn names each cause.");
 	return hints;
 }
@@ -70,13 +70,13 @@ static void print_paths(const json_t *sum)
 	printf("%-6s %-9s %12s %12s %15s %6s\n", "link", "path", "one-sided", "messages", "bytes",
 	       "share");
 	json_array_foreach (json_object_get(sum, "paths"), index, row) {
-		double one_sided = (double)job_number(row, NULL, "one_sided");
-		double messages = (double)job_number(row, NULL, "messages");
+		double one_sided = (double)number_in(row, NULL, "one_sided");
+		double messages = (double)number_in(row, NULL, "messages");
 
 		printf("%-6s %-9s %12.0f %12.0f %15.0f %5.1f%%\n",
 		       json_string_value(json_object_get(row, "link")),
 		       json_string_value(json_object_get(row, "path")), one_sided, messages,
-		       (double)job_number(row, NULL, "bytes"),
+		       (double)number_in(row, NULL, "bytes"),
 		       all ? 100 * (one_sided + messages) / all : 0);
 	}
 }
@@ -85,23 +85,22 @@ static void print_endpoints(const json_t *sum)
 {
 	print_paths(sum);
 	printf("\nendpoints: " NUMBER " on " NUMBER " host(s), " NUMBER " of them not closed\n",
-	       job_number(sum, NULL, "endpoints"), job_number(sum, NULL, "hosts"),
-	       job_number(sum, NULL, "unfinished"));
+	       number_in(sum, NULL, "endpoints"), number_in(sum, NULL, "hosts"),
+	       number_in(sum, NULL, "unfinished"));
 	printf("locks:     " NUMBER " taken directly, " NUMBER " by request; " NUMBER
 	       " waited, for %.3f s in all\n",
-	       job_number(sum, "locks", "direct"), job_number(sum, "locks", "queued"),
-	       job_number(sum, "locks", "waits"),
-	       (double)job_number(sum, "locks", "wait_us") / 1e6);
+	       number_in(sum, "locks", "direct"), number_in(sum, "locks", "queued"),
+	       number_in(sum, "locks", "waits"), (double)number_in(sum, "locks", "wait_us") / 1e6);
 	printf("messages:  " NUMBER " received, " NUMBER " before their receive\n",
-	       job_number(sum, "messages", "received"), job_number(sum, "messages", "unexpected"));
+	       number_in(sum, "messages", "received"), number_in(sum, "messages", "unexpected"));
 	printf("pool:      at most " NUMBER " slots in use, " NUMBER " waits for one\n",
-	       job_number(sum, "pool", "high_water"), job_number(sum, "pool", "slot_waits"));
-	printf("errors:    " NUMBER "\n", job_number(sum, NULL, "errors"));
+	       number_in(sum, "pool", "high_water"), number_in(sum, "pool", "slot_waits"));
+	printf("errors:    " NUMBER "\n", number_in(sum, NULL, "errors"));
 }
 
 static void print_table(const json_t *sum, const struct summary *timings)
 {
-	const bool has_endpoints = job_number(sum, NULL, "endpoints");
+	const bool has_endpoints = number_in(sum, NULL, "endpoints");
 	json_t *hint;
 	size_t index;
 

@@ -1,17 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "timings.h"
 
-/* 0 if it is missing. */
-static uint64_t number(const json_t *object, const char *name)
-{
-	json_int_t value = json_integer_value(json_object_get(object, name));
-
-	return value > 0 ? (uint64_t)value : 0;
-}
-
 static struct tally tally_of(const json_t *row)
 {
-	return (struct tally){ number(row, "count"), number(row, "ns") };
+	return (struct tally){ number_in(row, NULL, "count"), number_in(row, NULL, "ns") };
 }
 
 static void add_rows(struct rows *rows, const json_t *list)
@@ -26,13 +18,13 @@ static void add_rows(struct rows *rows, const json_t *list)
 
 void timings_add(struct summary *summary, const json_t *timings, const char *host)
 {
-	struct rank_times rank = { .rank = number(timings, "rank"),
+	struct rank_times rank = { .rank = number_in(timings, NULL, "rank"),
 				   .measured = json_is_true(json_object_get(timings, "measured")),
-				   .time_ns = number(timings, "time_ns"),
-				   .wait_ns = number(timings, "wait_ns"),
-				   .stall_ns = number(timings, "stall_ns"),
-				   .start_ns = number(timings, "start_ns"),
-				   .windows = number(timings, "windows") };
+				   .time_ns = number_in(timings, NULL, "time_ns"),
+				   .wait_ns = number_in(timings, NULL, "wait_ns"),
+				   .stall_ns = number_in(timings, NULL, "stall_ns"),
+				   .start_ns = number_in(timings, NULL, "start_ns"),
+				   .windows = number_in(timings, NULL, "windows") };
 
 	snprintf(rank.host, sizeof(rank.host), "%s", host);
 	summary_add_rank(summary, &rank);

@@ -16,7 +16,7 @@ bool environment_is_setting(const char *entry)
 	       !strncmp(entry, ENV_ON "_", strlen(ENV_ON "_"));
 }
 
-static bool is_copy(const char *entry)
+bool environment_is_copy(const char *entry)
 {
 	return !strncmp(entry, FORWARDED, strlen(FORWARDED)) &&
 	       environment_is_setting(entry + strlen(FORWARDED));
@@ -27,7 +27,7 @@ bool environment_copy_settings(void)
 	size_t kept = 0;
 
 	for (size_t i = 0; environ[i]; i++) {
-		if (!is_copy(environ[i]))
+		if (!environment_is_copy(environ[i]))
 			environ[kept++] = environ[i];
 	}
 	environ[kept] = NULL;

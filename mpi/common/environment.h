@@ -24,6 +24,8 @@
 
 /* Whether an entry of the environment is a setting of the provider or of the library. */
 bool environment_is_setting(const char *entry);
+/* Whether it is one behind the prefix FORWARDED. */
+bool environment_is_copy(const char *entry);
 
 /* Gives each setting a copy that is forwarded, in place of any older copies. False without memory.
  */

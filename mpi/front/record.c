@@ -64,28 +64,19 @@ static char *format(const struct profile *profile, bool final)
 {
 	/* Only rank 0 writes, in MPI_Init() and MPI_Finalize(). */
 	static uint64_t job;
-	char *json = NULL;
-	size_t len;
-	FILE *out = open_memstream(&json, &len);
-	int failed;
+	struct ptrma_stats_line line;
+	char id[2 * sizeof(job) + 1];
+	FILE *out;
 
-	if (!out)
-		return NULL;
 	if (!job && getentropy(&job, sizeof(job)))
 		job = getpid();
-	fprintf(out, "{\"version\":%d,\"host\":\"", PTRMA_STATS_VERSION);
-	ptrma_stats_put_escaped(out, profile->times.host);
-	fprintf(out, "\",\"pid\":%" PRIu64 ",\"endpoint\":\"%016" PRIx64 "\",\"final\":%s,",
-		profile->pid, job + profile->times.rank, final ? "true" : "false");
-	fputs(IDLE_ENDPOINT ",\"mpi\":", out);
-	put_timings(out, profile);
-	fputc('}', out);
-	failed = ferror(out);
-	if (fclose(out) || failed) {
-		free(json);
+	snprintf(id, sizeof(id), "%016" PRIx64, job + profile->times.rank);
+	out = ptrma_stats_begin(&line, profile->times.host, (int)profile->pid, id, final);
+	if (!out)
 		return NULL;
-	}
-	return json;
+	fputs("," IDLE_ENDPOINT ",\"mpi\":", out);
+	put_timings(out, profile);
+	return ptrma_stats_end(&line);
 }
 
 void record_append(const struct profile *profile, bool final)

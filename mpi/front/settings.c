@@ -81,10 +81,8 @@ static const char *setting_in(const char *entry, bool copy)
 {
 	if (!copy)
 		return environment_is_setting(entry) && mpirun_spans_hosts() ? entry : NULL;
-	if (strncmp(entry, FORWARDED, strlen(FORWARDED)) != 0)
-		return NULL;
-	entry += strlen(FORWARDED);
-	return environment_is_setting(entry) && !getenv(ENV_INHERITED) ? entry : NULL;
+	return environment_is_copy(entry) && !getenv(ENV_INHERITED) ? entry + strlen(FORWARDED)
+								    : NULL;
 }
 
 bool settings_has_any(void)

@@ -5,7 +5,6 @@
 #include "base/util.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -72,18 +71,13 @@ char *ptrma_stats_format(const struct ptrma_stats *stats, const char *endpoint, 
 			 const struct ptrma_pool *pool)
 {
 	struct utsname system = { 0 };
-	char *json = NULL;
-	size_t len;
-	FILE *out = open_memstream(&json, &len);
-	int failed;
+	struct ptrma_stats_line line;
+	FILE *out;
 
+	uname(&system);
+	out = ptrma_stats_begin(&line, system.nodename, getpid(), endpoint, stats->final);
 	if (!out)
 		return NULL;
-	uname(&system);
-	fprintf(out, "{\"version\":%d,\"host\":\"", PTRMA_STATS_VERSION);
-	ptrma_stats_put_escaped(out, system.nodename);
-	fprintf(out, "\",\"pid\":%d,\"endpoint\":\"%s\"", (int)getpid(), endpoint);
-	fprintf(out, ",\"final\":%s", stats->final ? "true" : "false");
 	put_operations(out, stats);
 	put_count(out, "errors", stats->errors);
 	put_count(out, "served", stats->served);
@@ -108,11 +102,6 @@ char *ptrma_stats_format(const struct ptrma_stats *stats, const char *endpoint, 
 	fprintf(out, ",\"pool\":{\"slot_size\":%zu,\"slots\":%u,\"high_water\":%u", pool->slot_size,
 		pool->slots, pool->high_water);
 	put_count(out, "slot_waits", stats->slot_waits);
-	fputs("}}", out);
-	failed = ferror(out);
-	if (fclose(out) || failed) {
-		free(json);
-		return NULL;
-	}
-	return json;
+	fputc('}', out);
+	return ptrma_stats_end(&line);
 }

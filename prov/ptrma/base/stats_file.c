@@ -6,10 +6,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
+
+#define FORMAT_VERSION 1
 
 void ptrma_stats_put_escaped(FILE *out, const char *text)
 {
@@ -19,6 +22,33 @@ void ptrma_stats_put_escaped(FILE *out, const char *text)
 		else
 			fputc(*c, out);
 	}
+}
+
+FILE *ptrma_stats_begin(struct ptrma_stats_line *line, const char *host, int pid,
+			const char *endpoint, bool final)
+{
+	line->json = NULL;
+	line->out = open_memstream(&line->json, &line->len);
+	if (!line->out)
+		return NULL;
+	fprintf(line->out, "{\"version\":%d,\"host\":\"", FORMAT_VERSION);
+	ptrma_stats_put_escaped(line->out, host);
+	fprintf(line->out, "\",\"pid\":%d,\"endpoint\":\"%s\",\"final\":%s", pid, endpoint,
+		final ? "true" : "false");
+	return line->out;
+}
+
+char *ptrma_stats_end(struct ptrma_stats_line *line)
+{
+	int failed;
+
+	fputc('}', line->out);
+	failed = ferror(line->out);
+	if (fclose(line->out) || failed) {
+		free(line->json);
+		return NULL;
+	}
+	return line->json;
 }
 
 /*

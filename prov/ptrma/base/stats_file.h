@@ -6,7 +6,18 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#define PTRMA_STATS_VERSION 1
+/* A line in the making. It must not move between the two calls. */
+struct ptrma_stats_line {
+	FILE *out;
+	char *json;
+	size_t len;
+};
+
+/* Writes the fields that every line begins with. Returns the stream for the rest, or NULL. */
+FILE *ptrma_stats_begin(struct ptrma_stats_line *line, const char *host, int pid,
+			const char *endpoint, bool final);
+/* Closes the object, and returns it to be freed. NULL without memory. */
+char *ptrma_stats_end(struct ptrma_stats_line *line);
 
 /* Any bytes, as the inside of a JSON string. */
 void ptrma_stats_put_escaped(FILE *out, const char *text);
