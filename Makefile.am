@@ -31,6 +31,7 @@ dist_man_MANS = \
 
 include prov/ptrma/Makefile.include
 include prov/ptrma/link/psm2/Makefile.include
+include prov/ptrma/link/verbs/Makefile.include
 include mpi/Makefile.include
 include tools/Makefile.include
 include share/Makefile.include

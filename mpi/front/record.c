@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "record.h"
 
-#include "base/parse.h"
-#include "base/stats_file.h"
 #include "settings.h"
+#include "util/parse.h"
+#include "util/stats_file.h"
 
 #include <inttypes.h>
 #include <limits.h>

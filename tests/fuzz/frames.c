@@ -5,8 +5,8 @@
  */
 #include "fuzz.h"
 
-#include "base/fd.h"
-#include "engine/peer.h"
+#include "core/conn.h"
+#include "util/fd.h"
 
 #include <rdma/fi_ext_ptrma.h>
 #include <rdma/fi_tagged.h>

@@ -2,8 +2,8 @@
 /* The other side of a handshake says anything. It gets in only if we lend it the right proof. */
 #include "fuzz.h"
 
-#include "base/fd.h"
-#include "link/handshake.h"
+#include "link/connect/handshake.h"
+#include "util/fd.h"
 
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * No frame is left in an shm ring while its reader sleeps, and an idle reader ends up with no
- * timer. Follows link/shm/frames.c and engine/progress.c, and uses their names.
+ * timer. Follows link/shm/frames.c and core/progress.c, and uses their names.
  *
  * Each statement is at most one access to shared memory. They take effect in order, as the fences
  * in the code ensure; the fences themselves, and waiting for room in the ring, are not modelled.

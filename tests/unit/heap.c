@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* The memory behind fi_ptrma_mem_alloc(). */
 
-#include "base/heap.h"
-#include "base/memory.h"
+#include "local/heap.h"
 #include "unit.h"
+#include "util/memory.h"
 
 #include <rdma/fi_errno.h>
 #include <signal.h>

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The matcher pairs as a search from the oldest would, but at a cost that does not grow. */
-#include "engine/match.h"
+#include "core/match.h"
 
 #include <stdlib.h>
 #include <string.h>

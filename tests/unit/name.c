@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Endpoint names. The addresses are only packed and printed; no socket is opened. */
 
-#include "link/name.h"
+#include "link/connect/name.h"
 #include "unit.h"
 
 #include <arpa/inet.h>

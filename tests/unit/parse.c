@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* The parsers of settings. */
 
-#include "base/parse.h"
-#include "base/util.h"
+#include "util/parse.h"
 #include "unit.h"
+#include "util/util.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The slot pool. */
 
-#include "base/pool.h"
+#include "util/pool.h"
 #include "unit.h"
 
 #include <rdma/fi_errno.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Ranges that may overlap, against a plain list of them. */
 
-#include "base/ranges.h"
+#include "util/ranges.h"
 #include "unit.h"
 
 #include <rdma/fi_errno.h>

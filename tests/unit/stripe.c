@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* The locks that make one atomic domain. */
 
-#include "base/stripe.h"
-#include "base/memory.h"
+#include "local/stripe.h"
 #include "unit.h"
+#include "util/memory.h"
 
 #include <pthread.h>
 #include <sched.h>

@@ -3,7 +3,7 @@
 #ifndef TESTS_UNIT_H
 #define TESTS_UNIT_H
 
-#include "base/util.h"
+#include "util/util.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "link/descriptors.h"
 
-#include "base/fd.h"
-#include "base/log.h"
+#include "util/fd.h"
+#include "util/log.h"
 
 #include <string.h>
 #include <sys/socket.h>

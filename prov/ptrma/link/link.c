@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "link/link.h"
 
-#include "base/log.h"
+#include "util/log.h"
 
 #include <stdlib.h>
 

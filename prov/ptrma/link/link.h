@@ -8,14 +8,14 @@
 #ifndef PTRMA_LINK_LINK_H
 #define PTRMA_LINK_LINK_H
 
-#include "base/latch.h"
-#include "base/loop.h"
-#include "base/memory.h"
-#include "base/params.h"
-#include "base/region.h"
-#include "base/stats.h"
-#include "base/stripe.h"
 #include "link/descriptors.h"
+#include "local/lockword.h"
+#include "local/region.h"
+#include "local/stripe.h"
+#include "util/loop.h"
+#include "util/memory.h"
+#include "util/params.h"
+#include "util/stats.h"
 
 /* Every link carries frames of this size. */
 #define PTRMA_FRAME_MAX (8 * PTRMA_KIB + 128)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "link/socket.h"
 
-#include "base/util.h"
+#include "util/util.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/av_shared.h"
 
-#include "base/fd.h"
-#include "base/memory.h"
+#include "link/connect/listener.h"
 #include "link/descriptors.h"
-#include "link/station.h"
+#include "util/fd.h"
+#include "util/memory.h"
 
 #include <poll.h>
 #include <sodium.h>

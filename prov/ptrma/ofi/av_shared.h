@@ -7,7 +7,7 @@
 #ifndef PTRMA_OFI_AV_SHARED_H
 #define PTRMA_OFI_AV_SHARED_H
 
-#include "link/name.h"
+#include "link/connect/name.h"
 #include "ofi/domain.h"
 
 struct ptrma_av_board {

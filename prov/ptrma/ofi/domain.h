@@ -3,8 +3,8 @@
 #ifndef PTRMA_OFI_DOMAIN_H
 #define PTRMA_OFI_DOMAIN_H
 
-#include "base/log.h"
 #include "sync/window.h"
+#include "util/log.h"
 
 #include <rdma/fi_atomic.h>
 

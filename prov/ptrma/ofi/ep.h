@@ -3,7 +3,7 @@
 #ifndef PTRMA_OFI_EP_H
 #define PTRMA_OFI_EP_H
 
-#include "engine/port.h"
+#include "core/ep.h"
 #include "ofi/av.h"
 #include "ofi/cntr.h"
 #include "ofi/cq.h"

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/eq.h"
 
-#include "base/fd.h"
 #include "ofi/unsupported.h"
+#include "util/fd.h"
 
 #include <stdlib.h>
 

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* The provider's entry point, and the fabric object. */
 
-#include "base/fd.h"
 #include "ofi/domain.h"
 #include "ofi/eq.h"
 #include "ofi/info.h"
 #include "ofi/unsupported.h"
+#include "util/fd.h"
 
 #include <stdlib.h>
 

@@ -4,8 +4,8 @@
 
 #include "ofi/info.h"
 
-#include "base/log.h"
 #include "ofi/ep.h"
+#include "util/log.h"
 
 #include <inttypes.h>
 #include <rdma/providers/fi_prov.h>

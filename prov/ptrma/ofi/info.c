@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/info.h"
 
-#include "base/log.h"
 #include "ofi/deprecated.h"
 #include "ofi/ep.h"
+#include "util/log.h"
 
 #include <stdlib.h>
 

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* The source and destination addresses in an answer of fi_getinfo(). */
 
-#include "base/log.h"
 #include "ofi/av.h"
 #include "ofi/info.h"
+#include "util/log.h"
 
 /* An address that is not known has no family. */
 struct ends {

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/waitset.h"
 
-#include "base/fd.h"
-#include "base/thread.h"
 #include "ofi/cntr.h"
 #include "ofi/cq.h"
 #include "ofi/eq.h"
 #include "ofi/unsupported.h"
+#include "util/fd.h"
+#include "util/thread.h"
 
 #include <stdlib.h>
 #include <sys/eventfd.h>

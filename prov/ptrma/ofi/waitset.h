@@ -8,7 +8,7 @@
 #ifndef PTRMA_OFI_WAITSET_H
 #define PTRMA_OFI_WAITSET_H
 
-#include "base/list.h"
+#include "util/list.h"
 
 #include <rdma/fi_eq.h>
 #include <stdatomic.h>

@@ -3,7 +3,7 @@
 
 #include "ofi/win.h"
 
-#include "engine/peer.h"
+#include "core/conn.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -7,10 +7,10 @@
 #ifndef PTRMA_SYNC_MACHINE_H
 #define PTRMA_SYNC_MACHINE_H
 
-#include "base/hash.h"
-#include "base/list.h"
-#include "base/status.h"
-#include "base/util.h"
+#include "util/hash.h"
+#include "util/list.h"
+#include "util/status.h"
+#include "util/util.h"
 
 #include <rdma/fi_ext_ptrma.h>
 

@@ -3,8 +3,8 @@
 #ifndef PTRMA_SYNC_PARTS_H
 #define PTRMA_SYNC_PARTS_H
 
-#include "base/log.h"
 #include "sync/machine.h"
+#include "util/log.h"
 
 #define PTRMA_MISUSE(...) PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, __VA_ARGS__)
 

@@ -7,9 +7,9 @@
 #ifndef PTRMA_SYNC_QUEUE_H
 #define PTRMA_SYNC_QUEUE_H
 
-#include "base/latch.h"
-#include "base/list.h"
-#include "base/status.h"
+#include "local/lockword.h"
+#include "util/list.h"
+#include "util/status.h"
 
 struct ptrma_claim {
 	struct ptrma_list node;

@@ -3,7 +3,7 @@
 #ifndef PTRMA_SYNC_WINDOW_H
 #define PTRMA_SYNC_WINDOW_H
 
-#include "engine/bundle.h"
+#include "core/piggyback.h"
 #include "sync/machine.h"
 #include "sync/queue.h"
 

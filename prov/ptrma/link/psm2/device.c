@@ -7,9 +7,9 @@
 
 #include "link/psm2/device.h"
 
-#include "base/library.h"
-#include "base/lock.h"
-#include "base/log.h"
+#include "util/library.h"
+#include "util/lock.h"
+#include "util/log.h"
 
 #include <sodium.h>
 #include <stdlib.h>

@@ -8,11 +8,11 @@
 #ifndef PTRMA_PSM2_DEVICE_H
 #define PTRMA_PSM2_DEVICE_H
 
-#include "base/hash.h"
-#include "base/list.h"
-#include "base/status.h"
-#include "base/util.h"
 #include "link/psm2/wire.h"
+#include "util/hash.h"
+#include "util/list.h"
+#include "util/status.h"
+#include "util/util.h"
 
 #include <psm2.h>
 #include <psm2_am.h>

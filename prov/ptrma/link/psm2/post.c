@@ -7,7 +7,7 @@
 
 #include "link/psm2/device.h"
 
-#include "base/log.h"
+#include "util/log.h"
 
 #include <sodium.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 
 #include "link/psm2/device.h"
 
-#include "base/log.h"
+#include "util/log.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

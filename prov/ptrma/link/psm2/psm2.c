@@ -3,8 +3,8 @@
 
 #include "link/psm2/conn.h"
 
-#include "base/fd.h"
 #include "link/socket.h"
+#include "util/fd.h"
 
 #include <errno.h>
 #include <netinet/in.h>

@@ -3,7 +3,7 @@
 
 #include "link/psm2/conn.h"
 
-#include "base/memory.h"
+#include "util/memory.h"
 
 #include <stdlib.h>
 

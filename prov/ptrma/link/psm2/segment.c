@@ -8,8 +8,8 @@
 
 #include "link/psm2/device.h"
 
-#include "base/fd.h"
-#include "base/log.h"
+#include "util/fd.h"
+#include "util/log.h"
 
 #include <fcntl.h>
 #include <inttypes.h>

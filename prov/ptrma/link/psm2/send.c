@@ -3,7 +3,7 @@
 
 #include "link/psm2/conn.h"
 
-#include "base/memory.h"
+#include "util/memory.h"
 
 char *ptrma_psm2_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class)
 {

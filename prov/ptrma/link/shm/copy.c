@@ -6,8 +6,8 @@
 
 #include "link/shm/shm.h"
 
-#include "base/log.h"
-#include "base/memory.h"
+#include "util/log.h"
+#include "util/memory.h"
 
 #include <sodium.h>
 #include <sys/mman.h>

@@ -7,8 +7,8 @@
 
 #include "link/shm/shm.h"
 
-#include "base/log.h"
-#include "base/memory.h"
+#include "util/log.h"
+#include "util/memory.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

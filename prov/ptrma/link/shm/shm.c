@@ -4,9 +4,9 @@
 
 #include "link/shm/shm.h"
 
-#include "base/fd.h"
-#include "base/log.h"
-#include "base/memory.h"
+#include "util/fd.h"
+#include "util/log.h"
+#include "util/memory.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

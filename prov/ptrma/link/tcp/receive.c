@@ -4,7 +4,7 @@
 
 #include "link/tcp/tcp.h"
 
-#include "base/memory.h"
+#include "util/memory.h"
 
 #include <errno.h>
 #include <stdlib.h>

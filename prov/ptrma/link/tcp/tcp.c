@@ -3,9 +3,9 @@
 
 #include "link/tcp/tcp.h"
 
-#include "base/fd.h"
-#include "base/log.h"
 #include "link/socket.h"
+#include "util/fd.h"
+#include "util/log.h"
 
 #include <linux/sockios.h>
 #include <netinet/in.h>

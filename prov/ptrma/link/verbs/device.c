@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "link/verbs/device.h"
 
-#include "base/library.h"
-#include "base/log.h"
-#include "base/util.h"
+#include "util/library.h"
+#include "util/log.h"
+#include "util/util.h"
 
 #include <glob.h>
 #include <netinet/in.h>

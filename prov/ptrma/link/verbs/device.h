@@ -3,7 +3,7 @@
 #ifndef PTRMA_VERBS_DEVICE_H
 #define PTRMA_VERBS_DEVICE_H
 
-#include "base/params.h"
+#include "util/params.h"
 
 #include <infiniband/verbs.h>
 

@@ -6,7 +6,7 @@
 
 #include "link/verbs/verbs.h"
 
-#include "base/log.h"
+#include "util/log.h"
 
 #include <sodium.h>
 #include <stdlib.h>

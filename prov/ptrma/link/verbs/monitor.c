@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 #include "link/verbs/monitor.h"
 
-#include "base/fd.h"
-#include "base/log.h"
-#include "base/memory.h"
-#include "base/thread.h"
-#include "base/util.h"
+#include "util/fd.h"
+#include "util/log.h"
+#include "util/memory.h"
+#include "util/thread.h"
+#include "util/util.h"
 
 #include <fcntl.h>
 #include <linux/userfaultfd.h>

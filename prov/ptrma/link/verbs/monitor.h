@@ -10,7 +10,7 @@
 #ifndef PTRMA_VERBS_MONITOR_H
 #define PTRMA_VERBS_MONITOR_H
 
-#include "base/loop.h"
+#include "util/loop.h"
 
 #include <pthread.h>
 

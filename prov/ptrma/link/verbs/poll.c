@@ -3,7 +3,7 @@
 
 #include "link/verbs/verbs.h"
 
-#include "base/log.h"
+#include "util/log.h"
 
 #define BATCH 16
 /* Then the engine may answer, and the lock be let go. */

@@ -3,7 +3,7 @@
 
 #include "link/verbs/verbs.h"
 
-#include "base/log.h"
+#include "util/log.h"
 
 #define INLINE_WANTED 256
 

@@ -3,7 +3,7 @@
 
 #include "link/verbs/verbs.h"
 
-#include "base/log.h"
+#include "util/log.h"
 
 /* Bounds the time and the locked memory that one registration of a user's buffer takes. */
 #define PIECE_MAX PTRMA_MIB

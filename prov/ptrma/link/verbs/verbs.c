@@ -3,9 +3,9 @@
 
 #include "link/verbs/verbs.h"
 
-#include "base/fd.h"
-#include "base/log.h"
 #include "link/socket.h"
+#include "util/fd.h"
+#include "util/log.h"
 
 #include <stdlib.h>
 #include <sys/socket.h>

@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: MIT */
+/* What inbox.c, which matches, shares with receive.c, which moves the data. */
+#ifndef PTRMA_CORE_RECEIVE_H
+#define PTRMA_CORE_RECEIVE_H
+
+#include "core/rx_queue.h"
+
+/* A message as it arrived. */
+struct ptrma_envelope {
+	struct ptrma_port *port;
+	struct ptrma_source *source;
+	uint64_t tag, len, cq_data;
+	bool has_cq_data;
+	enum ptrma_status status;  /* a loan that was lost with its connection */
+	struct ptrma_peer *lender; /* NULL if the payload is the data */
+	uint64_t loan;
+	const char *payload; /* for a loan, a private copy of its spans */
+	size_t payload_len;
+};
+
+struct ptrma_receive {
+	struct ptrma_wanted wanted;
+	struct ptrma_inbox *inbox;
+	struct ptrma_source *source;
+	void *context;
+	uint64_t flags;
+	bool tagged;
+	bool posted;		  /* it takes further messages */
+	size_t pulls;		  /* under way into it */
+	enum ptrma_status ending; /* a failure to report after them */
+	size_t len, used, min_room;
+	size_t iov_count;
+	struct iovec iov[PTRMA_IOV_LIMIT];
+};
+
+/* NULL without memory. */
+struct ptrma_receive *ptrma_receive_new(struct ptrma_inbox *inbox,
+					const struct ptrma_receive_attr *attr);
+
+/*
+ * Whether it can take the message. If not, it was a multi-receive buffer without room, and has been
+ * retired.
+ */
+bool ptrma_receive_admit(struct ptrma_receive *receive, const struct ptrma_envelope *envelope);
+/* After admitting it. Returns whether the receive takes further messages; if not, it may be gone.
+ */
+bool ptrma_receive_fill(struct ptrma_receive *receive, const struct ptrma_envelope *envelope);
+/* Takes no further messages. It ends with `status`, once those under way are in. */
+void ptrma_receive_retire(struct ptrma_receive *receive, enum ptrma_status status);
+
+/* Returns a loan without reading it. */
+void ptrma_envelope_discard(const struct ptrma_envelope *envelope);
+struct ptrma_receipt ptrma_envelope_receipt(const struct ptrma_envelope *envelope);
+
+#endif

@@ -1,0 +1,164 @@
+/* SPDX-License-Identifier: MIT */
+#include "core/request.h"
+
+#include "util/memory.h"
+
+struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_max)
+{
+	const struct ptrma_segment *segment = &op->segments[op->next.segment];
+	bool bulk = bulk_max && !ptrma_kind_is_atomic(op->kind) && segment->len > PTRMA_INLINE_MAX;
+	size_t most = bulk ? bulk_max : PTRMA_INLINE_MAX >> (op->kind == PTRMA_KIND_COMPARE_ATOMIC);
+	uint64_t left = segment->len - op->next.offset;
+	struct ptrma_request request = {
+		.kind = (uint8_t)op->kind,
+		.flags = (bulk ? PTRMA_REQUEST_BULK : 0) | (op->pull ? PTRMA_REQUEST_LOAN : 0) |
+			 (op->unmoved ? PTRMA_REQUEST_PROBE : 0),
+		.op = op->op,
+		.datatype = op->datatype,
+		.len = (uint32_t)ptrma_min(left, most),
+		.context = op->rx_context,
+		.key = segment->key,
+		.addr = segment->addr + op->next.offset,
+	};
+
+	request.beyond = segment->reach - op->next.offset - request.len;
+	if (request.len == left && op->next.segment + 1 == op->segment_count) {
+		request.flags |= PTRMA_REQUEST_LAST;
+		if (op->flags & FI_REMOTE_CQ_DATA) {
+			request.flags |= PTRMA_REQUEST_CQ_DATA;
+			request.cq_data = op->cq_data;
+		}
+	}
+	return request;
+}
+
+void ptrma_request_write(const struct ptrma_request *request, const struct ptrma_op *op,
+			 char *frame)
+{
+	const struct ptrma_segment *segment = &op->segments[op->next.segment];
+	char *payload = frame + sizeof(*request);
+
+	memcpy(frame, request, sizeof(*request));
+	if (ptrma_request_is_bulk(request) || !ptrma_request_payload(request))
+		return;
+	ptrma_copy(payload, segment->operand + op->next.offset, request->len);
+	if (op->kind == PTRMA_KIND_COMPARE_ATOMIC)
+		ptrma_copy(payload + request->len, segment->compare + op->next.offset,
+			   request->len);
+}
+
+/* The bytes from its address on that it may touch. */
+static uint64_t hull_of(const struct ptrma_request *request)
+{
+	return ptrma_request_has_pieces(request) ? request->pieces.hull : request->len;
+}
+
+static bool valid_with_pieces(const struct ptrma_request *request, size_t payload)
+{
+	if (request->kind >= PTRMA_KIND_COMPARE_ATOMIC ||
+	    (request->flags & ~(PTRMA_REQUEST_PIECES | PTRMA_REQUEST_LAST | PTRMA_REQUEST_PROBE)) ||
+	    !request->pieces.hull)
+		return false;
+	if (ptrma_kind_is_atomic(request->kind) &&
+	    (!ptrma_atomic_defined(request->kind, request->op, request->datatype) ||
+	     request->pieces.hull > PTRMA_STRIPE_SPAN))
+		return false;
+	return request->len <= PTRMA_INLINE_MAX && payload == ptrma_request_payload(request);
+}
+
+bool ptrma_request_valid(const struct ptrma_request *request, size_t payload, size_t bulk_max)
+{
+	bool atomic = ptrma_kind_is_atomic(request->kind);
+
+	if (ptrma_request_has_pieces(request))
+		return valid_with_pieces(request, payload);
+	if (ptrma_kind_is_message(request->kind))
+		return (request->flags & (PTRMA_REQUEST_LAST | PTRMA_REQUEST_BULK)) ==
+			       PTRMA_REQUEST_LAST &&
+		       payload == request->len;
+	if (request->kind > PTRMA_KIND_COMPARE_ATOMIC ||
+	    ((request->flags & PTRMA_REQUEST_LOAN) &&
+	     (request->kind != PTRMA_KIND_READ || (request->flags & PTRMA_REQUEST_CQ_DATA))) ||
+	    ((request->flags & PTRMA_REQUEST_CQ_DATA) && !(request->flags & PTRMA_REQUEST_LAST)))
+		return false;
+	if (ptrma_request_is_bulk(request))
+		return !atomic && !payload && request->len && request->len <= bulk_max &&
+		       !(request->flags & PTRMA_REQUEST_CQ_DATA);
+	if (atomic && (!ptrma_atomic_defined(request->kind, request->op, request->datatype) ||
+		       !ptrma_atomic_fits(request->datatype, request->len)))
+		return false;
+	return request->len <= PTRMA_INLINE_MAX && payload == ptrma_request_payload(request);
+}
+
+enum ptrma_status ptrma_request_check(const struct ptrma_request *request,
+				      const struct ptrma_region *region)
+{
+	uint64_t reach = hull_of(request);
+	enum ptrma_status status;
+
+	if (!request->len)
+		return PTRMA_OK;
+	if (!region)
+		return PTRMA_BAD_KEY;
+	if (!(request->flags & (PTRMA_REQUEST_LAST | PTRMA_REQUEST_PIECES)) &&
+	    __builtin_add_overflow(reach, request->beyond, &reach))
+		return PTRMA_BAD_RANGE;
+	status = ptrma_extent_check(&region->extent, request->addr, reach,
+				    ptrma_kind_rights(request->kind, request->op));
+	if (status || !region->attached || ptrma_request_has_pieces(request))
+		return status;
+	return ptrma_ranges_cover(region->attached, request->addr, reach) ? PTRMA_OK
+									  : PTRMA_BAD_RANGE;
+}
+
+enum ptrma_status ptrma_request_probe(const struct ptrma_request *request,
+				      const struct ptrma_region *region, struct ptrma_probed *known)
+{
+	struct ptrma_probed none = { 0 };
+
+	/* Mappable memory cannot be freed while it is registered. */
+	if (!request->len || region->block)
+		return PTRMA_OK;
+	if (!known && !(request->flags & (PTRMA_REQUEST_BULK | PTRMA_REQUEST_PROBE)) &&
+	    (!ptrma_region_unbounded(region) || region->attached))
+		return PTRMA_OK;
+	return ptrma_memory_probe(known ? known : &none, ptrma_region_at(region, request->addr),
+				  hull_of(request), ptrma_kind_inputs(request->kind, request->op))
+		       ? PTRMA_OK
+		       : PTRMA_UNMAPPED;
+}
+
+bool ptrma_request_hold(struct ptrma_engine *engine, const struct ptrma_request *request,
+			const struct ptrma_region *region)
+{
+	return !ptrma_kind_is_atomic(request->kind) ||
+	       ptrma_stripes_lock(engine->env.stripes,
+				  (uintptr_t)ptrma_region_at(region, request->addr),
+				  hull_of(request), PTRMA_HOLDER_OWNER, 0);
+}
+
+void ptrma_request_release(struct ptrma_engine *engine, const struct ptrma_request *request,
+			   const struct ptrma_region *region)
+{
+	if (ptrma_kind_is_atomic(request->kind))
+		ptrma_stripes_unlock(engine->env.stripes,
+				     (uintptr_t)ptrma_region_at(region, request->addr),
+				     hull_of(request));
+}
+
+void ptrma_request_apply(const struct ptrma_request *request, const struct ptrma_region *region,
+			 const char *payload, char *result)
+{
+	char *memory = ptrma_region_at(region, request->addr);
+	const struct ptrma_operands operands = {
+		request->op,
+		request->datatype,
+		payload,
+		request->kind == PTRMA_KIND_COMPARE_ATOMIC ? payload + request->len : NULL,
+		result,
+	};
+
+	ptrma_kind_apply(request->kind, &operands, memory, request->len,
+			 ptrma_kind_is_atomic(request->kind) &&
+				 ptrma_region_aliased(region, request->addr, request->len));
+}

@@ -1,0 +1,98 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The four messages that turn a socket into a connection; see docs/protocol.md. The caller proves
+ * the secret first, so that a stranger who merely connects gets nothing to guess a job key from.
+ */
+#ifndef PTRMA_LINK_CONNECT_HANDSHAKE_H
+#define PTRMA_LINK_CONNECT_HANDSHAKE_H
+
+#include "link/connect/listener.h"
+
+#define PTRMA_PROTOCOL_VERSION 2
+
+struct ptrma_proof {
+	uint8_t bytes[16];
+};
+
+/* Unique to one connection, so that a proof is of no use on another. */
+struct ptrma_session {
+	uint8_t transcript[32];
+	bool name_asked; /* by the listener */
+};
+
+enum ptrma_proof_purpose {
+	PTRMA_PROOF_CALLER = 1,
+	PTRMA_PROOF_LISTENER,
+	PTRMA_PROOF_CLAIM,   /* the caller is who it says, to whoever has its name */
+	PTRMA_PROOF_REVERSE, /* the listener has the caller's name, and may send it requests */
+};
+
+struct ptrma_proof ptrma_session_prove(const struct ptrma_session *session,
+				       enum ptrma_proof_purpose purpose, const uint8_t *secret);
+bool ptrma_session_verify(const struct ptrma_session *session, enum ptrma_proof_purpose purpose,
+			  const uint8_t *secret, const struct ptrma_proof *proof);
+
+enum ptrma_credential {
+	PTRMA_BY_SECRET = 1,
+	PTRMA_BY_JOB_KEY,
+	PTRMA_BY_USER, /* only to look up a name */
+};
+
+struct ptrma_greeting {
+	uint32_t magic; /* these two stay put in every version */
+	uint16_t version;
+	uint8_t step, link, credential, status;
+	uint8_t asks_name;
+	uint8_t unused[5];
+	uint8_t nonce[16];
+	struct ptrma_proof proof;
+	uint8_t body[64];
+};
+
+_Static_assert(sizeof(struct ptrma_greeting) == 112, "wire format");
+
+struct ptrma_handshake;
+
+/* Called once, from the loop; the callee frees the handshake. */
+typedef void ptrma_handshake_done(struct ptrma_handshake *handshake, enum ptrma_status status);
+
+struct ptrma_handshake {
+	struct ptrma_list node; /* the owner's */
+	void *owner;
+	struct ptrma_station *station;
+	struct ptrma_address_text where;
+	struct ptrma_session session;
+	struct ptrma_name found; /* by a lookup */
+
+	ptrma_handshake_done *done;
+	struct ptrma_watch watch;
+	struct ptrma_timer timer;
+	bool same_host, finished;
+	uint8_t awaited;
+	uint8_t secret[PTRMA_SECRET_SIZE];
+	struct ptrma_conn *conn;
+	struct ptrma_greeting hello, in;
+	size_t received;
+	struct ptrma_offer theirs;
+};
+
+/* Both own `fd`, also when they return NULL. A caller's socket may still be connecting. */
+struct ptrma_handshake *ptrma_handshake_accept(struct ptrma_station *station, int fd,
+					       bool same_host, ptrma_handshake_done *done);
+
+struct ptrma_call {
+	enum ptrma_link_id link;
+	enum ptrma_credential credential;
+	const uint8_t *secret;
+	const union ptrma_address *address; /* NULL: a Unix socket */
+};
+
+struct ptrma_handshake *ptrma_handshake_call(struct ptrma_station *station, int fd,
+					     const struct ptrma_call *call,
+					     ptrma_handshake_done *done);
+
+/* The connection if there is a finished one, which the handshake then no longer owns. */
+struct ptrma_conn *ptrma_handshake_take(struct ptrma_handshake *handshake);
+void ptrma_handshake_free(struct ptrma_handshake *handshake);
+
+#endif

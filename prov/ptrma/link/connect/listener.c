@@ -1,0 +1,354 @@
+/* SPDX-License-Identifier: MIT */
+#include "link/connect/listener.h"
+
+#include "link/connect/handshake.h"
+#include "util/fd.h"
+#include "util/log.h"
+
+#include <sodium.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+/* Past this the oldest is dropped: a member gets through in a moment, an idler never does. */
+#define MAX_STRANGERS 256
+#define ACCEPTS_AT_ONCE 32
+#define RESUME_DELAY (100 * PTRMA_MS)
+
+static void forget_stranger(struct ptrma_handshake *handshake)
+{
+	handshake->station->stranger_count--;
+	ptrma_handshake_free(handshake);
+}
+
+static void drop_oldest_stranger(struct ptrma_station *station)
+{
+	forget_stranger(ptrma_list_pop(&station->strangers, struct ptrma_handshake, node));
+}
+
+static void stranger_done(struct ptrma_handshake *handshake, enum ptrma_status status)
+{
+	struct ptrma_conn *conn = ptrma_handshake_take(handshake);
+
+	if (conn)
+		handshake->station->accepted(handshake->station, conn, &handshake->session);
+	else if (status && status != PTRMA_PEER_GONE)
+		PTRMA_WARN(EP_CTRL, "turned away a connection from %s: %s", handshake->where.text,
+			   ptrma_status_text(status));
+	forget_stranger(handshake);
+}
+
+static void set_listening(struct ptrma_station *station, uint32_t events)
+{
+	for (size_t i = 0; i < station->listener_count; i++)
+		ptrma_loop_change(&station->env->loop, &station->listeners[i].watch, events);
+}
+
+static void resume_listening(struct ptrma_timer *timer)
+{
+	set_listening(container_of(timer, struct ptrma_station, resume), EPOLLIN);
+}
+
+/* The caller would wait in the backlog without end, and the readable listener would make us spin.
+ */
+static void pause_listening(struct ptrma_station *station, int listener)
+{
+	FI_WARN_SPARSE(&ptrma_provider, FI_LOG_EP_CTRL, "cannot accept a connection: %s\n",
+		       fi_strerror(errno));
+	if (station->stranger_count) {
+		drop_oldest_stranger(station);
+	} else {
+		int fd;
+
+		ptrma_fd_close(&station->spare_fd);
+		for (int i = 0;
+		     i < ACCEPTS_AT_ONCE &&
+		     (fd = PTRMA_FD(accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK))) >=
+			     0;
+		     i++)
+			ptrma_fd_close(&fd);
+		station->spare_fd = PTRMA_FD(eventfd(0, EFD_CLOEXEC));
+	}
+	set_listening(station, 0);
+	ptrma_timer_start(&station->env->loop, &station->resume, RESUME_DELAY);
+}
+
+static void accept_some(struct ptrma_watch *watch)
+{
+	struct ptrma_listener *listener = container_of(watch, struct ptrma_listener, watch);
+	struct ptrma_station *station = listener->station;
+
+	for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
+		int fd = PTRMA_FD(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+		struct ptrma_handshake *handshake;
+
+		if (fd < 0) {
+			enum ptrma_status why = ptrma_status_of_errno(errno);
+
+			if (why == PTRMA_NO_DESCRIPTOR || why == PTRMA_NO_MEMORY)
+				pause_listening(station, watch->fd);
+			return;
+		}
+		if (listener->same_host && !ptrma_unix_same_user(fd)) {
+			ptrma_fd_close(&fd);
+			continue;
+		}
+		if (station->stranger_count == MAX_STRANGERS)
+			drop_oldest_stranger(station);
+		handshake = ptrma_handshake_accept(station, fd, listener->same_host, stranger_done);
+		if (handshake) {
+			ptrma_list_append(&station->strangers, &handshake->node);
+			station->stranger_count++;
+		}
+	}
+}
+
+static int listen_at(struct ptrma_station *station, const struct sockaddr *address, socklen_t len)
+{
+	int fd =
+		PTRMA_FD(socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+	const int on = 1, off = 0;
+
+	if (fd < 0)
+		return -ptrma_errno();
+	if (address->sa_family != AF_UNIX)
+		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+	if (address->sa_family == AF_INET6)
+		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
+	if (bind(fd, address, len) || listen(fd, INT_MAX)) {
+		ptrma_fd_close(&fd);
+		return -ptrma_errno();
+	}
+	station->listeners[station->listener_count++] = (struct ptrma_listener){
+		{ accept_some, fd }, station, address->sa_family == AF_UNIX
+	};
+	return 0;
+}
+
+static int listen_on_unix(struct ptrma_station *station, struct ptrma_unix_address address)
+{
+	int ret = listen_at(station, (const struct sockaddr *)&address.sun, address.len);
+
+	return ret ? PTRMA_FAIL(-ret, EP_CTRL, "cannot listen on the Unix socket @%s: %s",
+				address.sun.sun_path + 1, fi_strerror(-ret))
+		   : 0;
+}
+
+static void close_listeners(struct ptrma_station *station)
+{
+	while (station->listener_count) {
+		struct ptrma_watch *watch = &station->listeners[--station->listener_count].watch;
+
+		ptrma_loop_remove(&station->env->loop, watch);
+		ptrma_fd_close(&watch->fd);
+	}
+}
+
+/* All addresses or none, on one port; with port 0, the one that the first gets. */
+static int listen_on_port(struct ptrma_station *station, const struct ptrma_addresses *where,
+			  uint16_t port)
+{
+	for (size_t i = 0; i < where->count; i++) {
+		union ptrma_address address = where->at[i];
+		socklen_t len = ptrma_address_len(&address);
+		int ret;
+
+		ptrma_address_set_port(&address, port);
+		ret = listen_at(station, &address.any, len);
+		if (!ret && getsockname(station->listeners[i].watch.fd, &address.any, &len))
+			ret = -ptrma_errno();
+		if (ret) {
+			close_listeners(station);
+			return ret;
+		}
+		port = ptrma_address_port(&address);
+	}
+	station->name.port = port;
+	return 0;
+}
+
+static int listen_on_inet(struct ptrma_station *station, const struct ptrma_addresses *where)
+{
+	const struct ptrma_params *params = &station->env->params;
+	uint32_t first = ptrma_address_port(&where->at[0]), span = 1, tries = 1, start;
+	int ret = -EADDRINUSE;
+
+	if (!first) {
+		first = params->first_port;
+		span = params->last_port - first + 1;
+		/* The port that the kernel picks for one address can be taken on another. */
+		tries = first ? span : 16;
+	}
+	start = randombytes_uniform(span);
+	for (uint32_t i = 0; i < tries && ret == -EADDRINUSE; i++)
+		ret = listen_on_port(station, where, (uint16_t)(first + (start + i) % span));
+	if (ret && params->first_port && !ptrma_address_port(&where->at[0]))
+		return ptrma_params_refuse(
+			-ret,
+			"FI_PTRMA_PORT_RANGE=%u-%u is refused; cannot listen on any of its ports: %s",
+			first, first + span - 1, fi_strerror(-ret));
+	return ret ? PTRMA_FAIL(-ret, EP_CTRL, "cannot listen on %s: %s",
+				ptrma_address_format(&where->at[0]).text, fi_strerror(-ret))
+		   : 0;
+}
+
+static bool has_ipv6(const struct ptrma_addresses *addresses)
+{
+	for (size_t i = 0; i < addresses->count; i++) {
+		if (addresses->at[i].any.sa_family == AF_INET6)
+			return true;
+	}
+	return false;
+}
+
+/* A sandbox can refuse the sockets, and leave the interfaces their addresses. */
+static bool ipv6_is_forbidden(void)
+{
+	int fd = PTRMA_FD(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
+	bool forbidden = fd < 0 && (errno == EAFNOSUPPORT || errno == EPERM || errno == EACCES);
+
+	ptrma_fd_close(&fd);
+	return forbidden;
+}
+
+static int discover(const char *iface, int family, struct ptrma_addresses *found)
+{
+	int ret = ptrma_addresses_discover(iface, family, found);
+
+	if (ret || family != AF_UNSPEC || !has_ipv6(found) || !ipv6_is_forbidden())
+		return ret;
+	PTRMA_WARN(
+		EP_CTRL,
+		"IPv6 sockets are refused, so only IPv4 is used; to get it back, allow AF_INET6");
+	return ptrma_addresses_discover(iface, AF_INET, found);
+}
+
+/* One wildcard socket serves both families if it is IPv6. */
+static struct ptrma_addresses wildcard_for(const struct ptrma_addresses *named)
+{
+	return (struct ptrma_addresses){ .count = 1,
+					 .at[0].v6.sin6_family =
+						 has_ipv6(named) ? AF_INET6 : AF_INET };
+}
+
+static void add_others(struct ptrma_station *station, const union ptrma_address *at, size_t count)
+{
+	struct ptrma_other_addresses *others = &station->others;
+
+	for (size_t i = 0; i < count && others->count < count_of(others->at); i++)
+		others->at[others->count++] = ptrma_address_pack(&at[i]);
+}
+
+/* The first of `named` is the endpoint's name, and it listens at `where`. */
+static int take_alias(struct ptrma_station *station, struct ptrma_addresses *named,
+		      struct ptrma_addresses *where)
+{
+	const union ptrma_address any_v4 = { .v6.sin6_family = AF_INET };
+	bool everywhere = ptrma_address_is_wildcard(&where->at[0]);
+	int ret = 0;
+
+	ptrma_address_set_port(&named->at[0], station->name.port);
+	ptrma_name_of_address(&station->alias, &named->at[0]);
+	memcpy(station->others.host, station->name.host, sizeof(station->others.host));
+	add_others(station, where->at, everywhere);
+	add_others(station, named->at + 1, named->count - 1);
+	if (everywhere && has_ipv6(where)) {
+		ret = ptrma_addresses_discover("", AF_INET, named);
+		add_others(station, &any_v4, 1);
+		add_others(station, named->at, named->count);
+	}
+	for (size_t i = 0; i < where->count && !ret; i++) {
+		ptrma_address_set_port(&where->at[i], station->name.port);
+		ret = listen_on_unix(station, ptrma_unix_for_lookup(&where->at[i]));
+	}
+	return ret;
+}
+
+/* Listens, and puts the addresses in the name. `asked` is the user's socket address, or NULL. */
+static int open_inet(struct ptrma_station *station, const union ptrma_address *asked)
+{
+	const char *iface = station->env->params.iface;
+	struct ptrma_addresses named = { 0 }, where;
+	int ret;
+
+	if (asked && !ptrma_address_is_wildcard(asked)) {
+		named.at[named.count++] = *asked;
+	} else {
+		ret = discover(iface, asked ? asked->any.sa_family : AF_UNSPEC, &named);
+		if (ret)
+			return ret;
+	}
+	if (!named.count && (asked || !station->env->links[PTRMA_LINK_SHM]))
+		return PTRMA_FAIL(FI_EADDRNOTAVAIL, EP_CTRL, "no network interface is up");
+	if (!named.count)
+		return 0;
+	where = named;
+	if (!*iface && (!asked || ptrma_address_is_wildcard(asked)))
+		where = wildcard_for(&named);
+	ptrma_address_set_port(&where.at[0], asked ? ptrma_address_port(asked) : 0);
+	ret = listen_on_inet(station, &where);
+	if (ret)
+		return ret;
+	for (size_t i = 0; i < named.count; i++)
+		ptrma_name_add_address(&station->name, &named.at[i]);
+	return asked ? take_alias(station, &named, &where) : 0;
+}
+
+int ptrma_station_open(struct ptrma_station *station, struct ptrma_link_env *env,
+		       const struct ptrma_station_attr *attr)
+{
+	int ret;
+
+	*station = (struct ptrma_station){ .env = env, .has_job_key = attr->job_key_len };
+	ptrma_list_init(&station->strangers);
+	ptrma_timer_init(&station->resume, resume_listening);
+	if (sodium_init() < 0)
+		return PTRMA_FAIL(FI_EOTHER, EP_CTRL, "libsodium cannot start");
+	if (station->has_job_key)
+		crypto_generichash(station->job_key, sizeof(station->job_key), attr->job_key,
+				   attr->job_key_len, NULL, 0);
+	ret = ptrma_name_create(&station->name);
+	if (ret)
+		return PTRMA_FAIL(-ret, EP_CTRL, "cannot read this host's id: %s",
+				  fi_strerror(-ret));
+	if (attr->address || ptrma_links_use_network(env))
+		ret = open_inet(station, attr->address);
+	station->id = ptrma_name_id(&station->name);
+	if (!ret && env->links[PTRMA_LINK_SHM])
+		ret = listen_on_unix(station, ptrma_unix_for_name(&station->name));
+	if (ret)
+		close_listeners(station);
+	else
+		station->spare_fd = PTRMA_FD(eventfd(0, EFD_CLOEXEC));
+	return ret;
+}
+
+int ptrma_station_start(struct ptrma_station *station)
+{
+	for (size_t i = 0; i < station->listener_count; i++) {
+		int ret =
+			ptrma_loop_add(&station->env->loop, &station->listeners[i].watch, EPOLLIN);
+
+		if (ret) {
+			while (i--)
+				ptrma_loop_remove(&station->env->loop,
+						  &station->listeners[i].watch);
+			return ret;
+		}
+	}
+	return 0;
+}
+
+void ptrma_station_close(struct ptrma_station *station)
+{
+	while (!ptrma_list_empty(&station->strangers))
+		drop_oldest_stranger(station);
+	ptrma_timer_stop(&station->env->loop, &station->resume);
+	close_listeners(station);
+	ptrma_fd_close(&station->spare_fd);
+}
+
+bool ptrma_station_is(const struct ptrma_station *station, const struct ptrma_name *name)
+{
+	return !memcmp(name, &station->name, sizeof(*name)) ||
+	       !memcmp(name, &station->alias, sizeof(*name));
+}

@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: MIT */
+/* Where an endpoint can be reached: its name, its keys and its listening sockets. */
+#ifndef PTRMA_LINK_CONNECT_LISTENER_H
+#define PTRMA_LINK_CONNECT_LISTENER_H
+
+#include "link/connect/unix.h"
+#include "link/link.h"
+
+struct ptrma_session;
+
+struct ptrma_listener {
+	struct ptrma_watch watch;
+	struct ptrma_station *station;
+	bool same_host;
+};
+
+struct ptrma_station {
+	struct ptrma_link_env *env;
+	struct ptrma_name name;
+	struct ptrma_id id;
+	struct ptrma_name alias; /* the socket address that users know it by, if any */
+	struct ptrma_other_addresses others;
+	uint8_t job_key[PTRMA_SECRET_SIZE];
+	bool has_job_key;
+	bool asks_names,
+		tells_name; /* for FI_SOURCE_ERR, which reports a stranger by its whole name */
+	struct ptrma_conn_attr conn_attr;
+	void (*accepted)(struct ptrma_station *station, struct ptrma_conn *conn,
+			 const struct ptrma_session *session);
+
+	struct ptrma_listener listeners[1 + 2 * PTRMA_ADDRESSES_MAX];
+	size_t listener_count;
+	int spare_fd; /* given up for a moment, to turn a caller away when there is no other */
+	struct ptrma_timer resume;   /* after running out of descriptors */
+	struct ptrma_list strangers; /* handshakes under way, oldest first */
+	size_t stranger_count;
+};
+
+struct ptrma_station_attr {
+	const union ptrma_address *address; /* NULL: an opaque name only */
+	const void *job_key;
+	size_t job_key_len;
+};
+
+/* Binds, so that the name is known. Nobody is accepted before ptrma_station_start(). */
+int ptrma_station_open(struct ptrma_station *station, struct ptrma_link_env *env,
+		       const struct ptrma_station_attr *attr);
+int ptrma_station_start(struct ptrma_station *station);
+void ptrma_station_close(struct ptrma_station *station);
+
+static inline const struct ptrma_name *
+ptrma_station_public_name(const struct ptrma_station *station)
+{
+	return station->alias.form ? &station->alias : &station->name;
+}
+
+bool ptrma_station_is(const struct ptrma_station *station, const struct ptrma_name *name);
+
+#endif

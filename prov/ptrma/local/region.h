@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: MIT */
+/* A domain's registered regions, by key. */
+#ifndef PTRMA_LOCAL_REGION_H
+#define PTRMA_LOCAL_REGION_H
+
+#include "local/heap.h"
+#include "util/hash.h"
+#include "util/ranges.h"
+#include "util/status.h"
+
+#include <stdint.h>
+
+/* What a peer may do, and where. */
+struct ptrma_extent {
+	uint64_t start; /* the address by which peers name the first byte: 0, or virtual */
+	uint64_t len;
+	uint64_t rights; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
+};
+
+struct ptrma_region {
+	uint64_t key;
+	uintptr_t base;
+	struct ptrma_extent extent;
+	struct ptrma_heap_block *block;	     /* if the memory is mappable */
+	const struct ptrma_ranges *attached; /* if set, peers reach only these */
+	void *counter;	    /* counts remote writes, so each must pass through this process */
+	uint32_t published; /* its place in the shm directory, or 0 */
+	/* Without a block: an enum ptrma_aliasing, found when needed. The entry's, if published. */
+	_Atomic uint32_t *aliasing, own_aliasing;
+	struct ptrma_export *export; /* what an adapter has of it */
+	unsigned int streams;	     /* bulk transfers in or out of it right now */
+	UT_hash_handle hh;
+};
+
+struct ptrma_regions {
+	struct ptrma_region *by_key;
+};
+
+/* -FI_ENOKEY if the key is in use. */
+int ptrma_regions_add(struct ptrma_regions *regions, struct ptrma_region *region);
+void ptrma_regions_remove(struct ptrma_regions *regions, struct ptrma_region *region);
+struct ptrma_region *ptrma_regions_find(struct ptrma_regions *regions, uint64_t key);
+
+/* Whether an atomic on this range of the region must allow for a second mapping. */
+bool ptrma_region_aliased(const struct ptrma_region *region, uint64_t addr, uint64_t len);
+
+static inline enum ptrma_status ptrma_extent_check(const struct ptrma_extent *extent, uint64_t addr,
+						   uint64_t len, uint64_t rights)
+{
+	/* Written so that no sum can overflow. */
+	if (addr < extent->start || len > extent->len || addr - extent->start > extent->len - len)
+		return PTRMA_BAD_RANGE;
+	return rights & ~extent->rights ? PTRMA_NO_RIGHT : PTRMA_OK;
+}
+
+/* A whole address space, as MPICH and OpenSHMEM register: most of it is not mapped. */
+static inline bool ptrma_region_unbounded(const struct ptrma_region *region)
+{
+	return region->extent.len >> 47;
+}
+
+static inline char *ptrma_region_at(const struct ptrma_region *region, uint64_t addr)
+{
+	return (char *)(region->base + (addr - region->extent.start));
+}
+
+#endif

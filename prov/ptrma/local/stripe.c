@@ -1,0 +1,182 @@
+/* SPDX-License-Identifier: MIT */
+#include "local/stripe.h"
+
+#include "util/fd.h"
+#include "util/log.h"
+#include "util/memory.h"
+
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define SLEEPERS (UINT32_C(1) << 31)
+/* Outlasts a holder that is reading and writing one element across processes. */
+#define SPIN (10 * PTRMA_US)
+
+/* Guarded by holding off forks. */
+static struct {
+	struct ptrma_stripes *stripes;
+	int fd;
+	unsigned int generation;
+	size_t users;
+} own;
+
+static int create_own(struct ptrma_stripes **stripes, int *fd)
+{
+	void *map = NULL;
+
+	*fd = ptrma_memfd_share("ptrma-stripes", sizeof(**stripes), &map);
+	if (*fd < 0) {
+		*fd = -1;
+		map = mmap(NULL, sizeof(**stripes), PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		if (map == MAP_FAILED)
+			return PTRMA_FAIL_ERRNO(DOMAIN, "cannot map the atomic locks");
+	}
+	*stripes = map;
+	return 0;
+}
+
+/* Installs the candidate unless this process has stripes already, and returns those in force. */
+static struct ptrma_stripes *adopt(struct ptrma_stripes *candidate, int candidate_fd, int *fd)
+{
+	struct ptrma_stripes *stripes;
+
+	ptrma_fd_hold_forks();
+	/* A forked child must not go on using its parent's. */
+	if (!own.stripes || own.generation != ptrma_fork_generation()) {
+		own.stripes = candidate;
+		own.fd = candidate_fd;
+		own.users = 0;
+		own.generation = ptrma_fork_generation();
+	}
+	stripes = own.stripes;
+	own.users += stripes != NULL;
+	*fd = own.fd;
+	ptrma_fd_allow_forks();
+	return stripes;
+}
+
+int ptrma_stripes_own(struct ptrma_stripes **stripes, int *fd)
+{
+	struct ptrma_stripes *candidate = NULL;
+	int candidate_fd, ret;
+
+	*stripes = adopt(NULL, -1, fd);
+	if (*stripes)
+		return 0;
+	ret = create_own(&candidate, &candidate_fd);
+	if (ret)
+		return ret;
+	*stripes = adopt(candidate, candidate_fd, fd);
+	if (*stripes != candidate) {
+		munmap(candidate, sizeof(*candidate));
+		ptrma_fd_close(&candidate_fd);
+	}
+	return 0;
+}
+
+void ptrma_stripes_release(void)
+{
+	struct ptrma_stripes *unused = NULL;
+	int fd = -1;
+
+	ptrma_fd_hold_forks();
+	if (!--own.users) {
+		unused = own.stripes;
+		fd = own.fd;
+		own.stripes = NULL;
+	}
+	ptrma_fd_allow_forks();
+	if (unused)
+		munmap(unused, sizeof(*unused));
+	ptrma_fd_close(&fd);
+}
+
+uint32_t ptrma_stripes_new_holder(void)
+{
+	static _Atomic uint32_t issued;
+
+	return PTRMA_HOLDER_OWNER + 1 + atomic_fetch_add(&issued, 1) % (SLEEPERS - 2);
+}
+
+/* Acquire here and release in unlock_word() order the data between holders. */
+static bool try_word(_Atomic uint32_t *word, uint32_t value)
+{
+	uint32_t free_word = 0;
+
+	return atomic_compare_exchange_strong_explicit(word, &free_word, value,
+						       memory_order_acquire, memory_order_relaxed);
+}
+
+PTRMA_OUT_OF_LINE static bool wait_for_word(_Atomic uint32_t *word, uint32_t holder,
+					    uint64_t patience)
+{
+	uint64_t now = ptrma_now(), spin_end = now + SPIN, deadline = spin_end + patience;
+
+	for (; now < deadline; now = ptrma_now()) {
+		uint32_t seen = atomic_load_explicit(word, memory_order_relaxed);
+
+		if (!seen) {
+			if (try_word(word, holder))
+				return true;
+		} else if (now < spin_end) {
+			ptrma_cpu_relax();
+		} else if (atomic_compare_exchange_strong(word, &seen, seen | SLEEPERS)) {
+			struct timespec left = ptrma_timespec(deadline - now);
+
+			syscall(SYS_futex, word, FUTEX_WAIT, seen | SLEEPERS, &left, NULL, 0);
+			/* Only one sleeper is woken, so it answers for the others. */
+			holder |= SLEEPERS;
+		}
+	}
+	return false;
+}
+
+static bool lock_word(_Atomic uint32_t *word, uint32_t holder, uint64_t patience)
+{
+	return try_word(word, holder) || wait_for_word(word, holder, patience);
+}
+
+static void unlock_word(_Atomic uint32_t *word)
+{
+	if (atomic_exchange_explicit(word, 0, memory_order_release) & SLEEPERS)
+		syscall(SYS_futex, word, FUTEX_WAKE, 1, NULL, NULL, 0);
+}
+
+static _Atomic uint32_t *word_of(struct ptrma_stripes *stripes, uint64_t addr)
+{
+	return &stripes->stripe[addr / PTRMA_STRIPE_SPAN % PTRMA_STRIPE_COUNT].word;
+}
+
+bool ptrma_stripes_lock(struct ptrma_stripes *stripes, uint64_t addr, uint64_t len, uint32_t holder,
+			uint64_t patience)
+{
+	_Atomic uint32_t *a = word_of(stripes, addr), *b = word_of(stripes, addr + len - 1);
+	_Atomic uint32_t *low = a < b ? a : b, *high = a < b ? b : a;
+
+	if (!lock_word(low, holder, patience))
+		return false;
+	if (low == high || lock_word(high, holder, patience))
+		return true;
+	unlock_word(low);
+	return false;
+}
+
+void ptrma_stripes_unlock(struct ptrma_stripes *stripes, uint64_t addr, uint64_t len)
+{
+	_Atomic uint32_t *a = word_of(stripes, addr), *b = word_of(stripes, addr + len - 1);
+
+	unlock_word(a);
+	if (a != b)
+		unlock_word(b);
+}
+
+void ptrma_stripes_recover(struct ptrma_stripes *stripes, uint32_t holder)
+{
+	for (size_t i = 0; i < PTRMA_STRIPE_COUNT; i++) {
+		if ((atomic_load(&stripes->stripe[i].word) & ~SLEEPERS) == holder)
+			unlock_word(&stripes->stripe[i].word);
+	}
+}

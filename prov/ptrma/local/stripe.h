@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The one atomic domain: every atomic on an address of a process, by anyone, holds that process's
+ * lock for the address. The locks are in shared memory, and each names its holder, so that a dead
+ * peer's can be freed. Robust mutexes cannot do that across PID namespaces.
+ */
+#ifndef PTRMA_LOCAL_STRIPE_H
+#define PTRMA_LOCAL_STRIPE_H
+
+#include "util/util.h"
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+/* Large, so that a cross-process accumulate needs few system calls. */
+#define PTRMA_STRIPE_SPAN (64 * PTRMA_KIB)
+#define PTRMA_STRIPE_COUNT 1024
+
+/* The holder for the process's own threads. */
+#define PTRMA_HOLDER_OWNER 1
+
+struct ptrma_stripes {
+	struct {
+		_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t word;
+	} stripe[PTRMA_STRIPE_COUNT];
+};
+
+/* This process's stripes, until the last user releases them. *fd is -1 if they could not be made
+ * shareable.
+ */
+int ptrma_stripes_own(struct ptrma_stripes **stripes, int *fd);
+void ptrma_stripes_release(void);
+
+/* A holder for one peer. */
+uint32_t ptrma_stripes_new_holder(void);
+
+/*
+ * Locks the one or two stripes of a range of 1 to PTRMA_STRIPE_SPAN bytes. After a short spin it
+ * sleeps for at most `patience`, then gives up, holding nothing: the holder may be stopped.
+ */
+bool ptrma_stripes_lock(struct ptrma_stripes *stripes, uint64_t addr, uint64_t len, uint32_t holder,
+			uint64_t patience);
+void ptrma_stripes_unlock(struct ptrma_stripes *stripes, uint64_t addr, uint64_t len);
+
+/* Frees whatever a peer held when it died. */
+void ptrma_stripes_recover(struct ptrma_stripes *stripes, uint32_t holder);
+
+#endif

@@ -1,0 +1,157 @@
+/* SPDX-License-Identifier: MIT */
+#include "util/memory.h"
+
+#include "util/fd.h"
+#include "util/log.h"
+#include "util/util.h"
+
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
+
+#define DEFAULT_MAX_MAP_COUNT 65530
+
+size_t ptrma_page_size(void)
+{
+	return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+size_t ptrma_max_map_count(void)
+{
+	int fd = PTRMA_FD(open("/proc/sys/vm/max_map_count", O_RDONLY | O_CLOEXEC));
+	char text[32] = "";
+	bool known = fd >= 0 && read(fd, text, sizeof(text) - 1) > 0;
+
+	ptrma_fd_close(&fd);
+	return known ? strtoul(text, NULL, 10) : DEFAULT_MAX_MAP_COUNT;
+}
+
+/* The kernel answers a file past this limit with SIGXFSZ, which would kill the application. */
+static bool within_file_limit(size_t size)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_FSIZE, &limit) || size <= limit.rlim_cur;
+}
+
+int ptrma_memfd_create(const char *name, size_t size)
+{
+	int fd;
+
+	if (!within_file_limit(size))
+		return -EFBIG;
+	fd = PTRMA_FD(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	if (fd < 0)
+		return -ptrma_errno();
+	if (ftruncate(fd, (off_t)size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL)) {
+		ptrma_fd_close(&fd);
+		return -ptrma_errno();
+	}
+	return fd;
+}
+
+int ptrma_memfd_reserve(int fd, size_t offset, size_t len)
+{
+	/* An interrupted call is undone whole, so a profiler's ticks could starve a single big one.
+	 */
+	const size_t step = (size_t)1 << 20;
+
+	if (!within_file_limit(offset + len))
+		return -EFBIG;
+	for (size_t done = 0; done < len;) {
+		size_t piece = len - done < step ? len - done : step;
+
+		if (!fallocate(fd, 0, (off_t)(offset + done), (off_t)piece))
+			done += piece;
+		else if (errno != EINTR)
+			return -ptrma_errno();
+	}
+	return 0;
+}
+
+void *ptrma_memfd_map(int fd, size_t size)
+{
+	int seals = fcntl(fd, F_GET_SEALS);
+	struct stat file;
+	void *map;
+
+	if (seals < 0 || fstat(fd, &file))
+		return NULL;
+	if (!(seals & F_SEAL_SHRINK) || (size_t)file.st_size < size) {
+		errno = EPROTO;
+		return NULL;
+	}
+	map = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	return map == MAP_FAILED ? NULL : map;
+}
+
+int ptrma_memfd_share(const char *name, size_t size, void **map)
+{
+	int fd = ptrma_memfd_create(name, size);
+	int ret = fd < 0 ? fd : ptrma_memfd_reserve(fd, 0, size);
+
+	if (!ret) {
+		*map = ptrma_memfd_map(fd, size);
+		if (*map)
+			return fd;
+		ret = -ptrma_errno();
+	}
+	ptrma_fd_close(&fd);
+	return ret;
+}
+
+/* These futex calls load the word, or OR it with 0, as we would; but they report a fault. */
+static bool word_usable(uintptr_t word, bool write)
+{
+	uint32_t unused = 0;
+	long ret = write ? syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, NULL, word,
+				   FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_EQ, 0x7ff))
+			 : syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, NULL, &unused, 0);
+
+	return ret >= 0 || errno != EFAULT;
+}
+
+PTRMA_OUT_OF_LINE bool ptrma_memory_usable(const void *addr, size_t len, bool write)
+{
+	uintptr_t start = (uintptr_t)addr, mask = ptrma_page_size() - 1;
+
+	if (!len || !madvise((void *)(start & ~mask), len + (start & mask),
+			     write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
+		return true;
+	if (errno == ENOMEM || start + len < start)
+		return false;
+	/* It also refuses memory that a driver has mapped, and everything before Linux 5.14. */
+	for (uintptr_t at = start; at - start < len; at = (at | mask) + 1) {
+		if (!word_usable(at & ~(sizeof(uint32_t) - 1), write))
+			return false;
+	}
+	return true;
+}
+
+PTRMA_OUT_OF_LINE bool ptrma_memory_probe(struct ptrma_probed *known, const void *addr, size_t len,
+					  bool write)
+{
+	uintptr_t start = (uintptr_t)addr, mask;
+
+	if (start >= known->start && start < known->end && len <= known->end - start &&
+	    (known->writable || !write))
+		return true;
+	if (!ptrma_memory_usable(addr, len, write))
+		return false;
+	mask = ptrma_page_size() - 1;
+	if (len)
+		*known =
+			(struct ptrma_probed){ start & ~mask, (start + len + mask) & ~mask, write };
+	return true;
+}

@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: MIT */
+/* An endpoint's statistics, as described in fi_ptrma(7). Fields are only ever added. */
+#ifndef PTRMA_UTIL_STATS_H
+#define PTRMA_UTIL_STATS_H
+
+#include "util/pool.h"
+
+enum ptrma_path {
+	PTRMA_PATH_SELF_DIRECT,
+	PTRMA_PATH_SELF_QUEUED,
+	PTRMA_PATH_SHM_MAPPED,
+	PTRMA_PATH_SHM_RING,
+	PTRMA_PATH_SHM_COPY,
+	PTRMA_PATH_SHM_DOORBELL,
+	PTRMA_PATH_TCP_BATCHED,
+	PTRMA_PATH_TCP_BULK,
+	PTRMA_PATH_VERBS_SEND,
+	PTRMA_PATH_VERBS_RDMA,
+	PTRMA_PATH_PSM2_AM,
+	PTRMA_PATH_PSM2_MQ,
+	PTRMA_PATH_COUNT,
+};
+
+enum ptrma_kind {
+	PTRMA_KIND_WRITE,
+	PTRMA_KIND_READ,
+	PTRMA_KIND_ATOMIC,
+	PTRMA_KIND_FETCH_ATOMIC,
+	PTRMA_KIND_COMPARE_ATOMIC,
+	PTRMA_KIND_SEND,
+	PTRMA_KIND_TAGGED_SEND,
+	PTRMA_KIND_COUNT,
+};
+
+struct ptrma_stats {
+	struct ptrma_tally {
+		uint64_t count, bytes;
+	} operations[PTRMA_PATH_COUNT][PTRMA_KIND_COUNT];
+	uint64_t errors, served, connections;
+	uint64_t frames_sent, frames_received, socket_writes, doorbells, rdma_resets;
+	uint64_t direct_locks, queued_locks, bundled_operations;
+	uint64_t lock_waits, lock_wait_time, slot_waits;
+	bool final; /* the endpoint is closing */
+	uint64_t messages_received, messages_unexpected, messages_lent, unexpected_high_water;
+};
+
+static inline void ptrma_stats_count(struct ptrma_stats *stats, enum ptrma_path path,
+				     enum ptrma_kind kind, uint64_t bytes)
+{
+	stats->operations[path][kind].count++;
+	stats->operations[path][kind].bytes += bytes;
+}
+
+const char *ptrma_kind_name(enum ptrma_kind kind);
+
+/* One JSON object, to be freed; NULL without memory. */
+char *ptrma_stats_format(const struct ptrma_stats *stats, const char *endpoint, uint64_t wakeups,
+			 const struct ptrma_pool *pool);
+
+#endif
