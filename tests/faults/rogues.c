@@ -211,11 +211,11 @@ struct place {
 static void do_misplace_region(struct node *node, void *place)
 {
 	size_t len;
-	struct shm_board *board = find_mapping("ptrma-board", &len);
+	struct ptrma_control_segment *control = find_mapping("ptrma-board", &len);
 
-	assert_int_equal(board->entries[1].live, SHM_LIVE_REGION);
-	board->entries[1].block = ((struct place *)place)->block;
-	board->entries[1].block_lead = ((struct place *)place)->lead;
+	assert_int_equal(control->entries[1].live, SHM_LIVE_REGION);
+	control->entries[1].block = ((struct place *)place)->block;
+	control->entries[1].block_lead = ((struct place *)place)->lead;
 }
 
 static void region_said_to_lie_outside_the_heap_is_not_mapped(void)

@@ -23,7 +23,7 @@ enum key {
 
 enum option {
 	UNTRUSTED = 1 << 0,
-	DIALED = 1 << 1,
+	INITIATOR = 1 << 1,
 	WITH_TRANSFERS = 1 << 2,
 	WITH_MESSAGE = 1 << 3,
 	WITH_LOCK = 1 << 4,
@@ -55,7 +55,7 @@ static void open_objects(void)
 
 	fuzz_rig_open(&rig);
 	REQUIRE(fi_av_insert(rig.av, &name, 1, &members[0], 0, NULL) == 1);
-	REQUIRE(fi_av_insert(rig.av, &rig.port->station.name, 1, &members[1], 0, NULL) == 1);
+	REQUIRE(fi_av_insert(rig.av, &rig.core->listener.name, 1, &members[1], 0, NULL) == 1);
 	REQUIRE(!fi_mr_reg(rig.domain, open_memory, LARGE, FI_REMOTE_READ | FI_REMOTE_WRITE, 0,
 			   KEY_OPEN, 0, &regions[0], NULL));
 	REQUIRE(!fi_mr_reg(rig.domain, read_only, SMALL, FI_REMOTE_READ, 0, KEY_READ_ONLY, 0,
@@ -64,21 +64,21 @@ static void open_objects(void)
 }
 
 /* As after a handshake, over the tcp link. */
-static struct ptrma_peer *connect_peer(int fd, unsigned int options)
+static struct ptrma_conn *connect_peer(int fd, unsigned int options)
 {
-	struct ptrma_link *link = rig.port->engine->env.links[PTRMA_LINK_TCP];
+	struct ptrma_link *link = rig.core->domain->env.links[PTRMA_LINK_TCP];
 	struct ptrma_offer offer = { 0 };
-	struct ptrma_peer *peer;
+	struct ptrma_conn *conn;
 
-	ptrma_lock(&rig.port->engine->lock);
-	REQUIRE(!ptrma_port_reach(rig.port, members[0], &peer));
-	REQUIRE(!link->ops->prepare(link, &rig.port->station.conn_attr, &peer->conn, &offer));
-	REQUIRE(!link->ops->start(peer->conn, PTRMA_FD(fd), &offer));
-	peer->conn->owner = peer;
-	peer->conn->trusted = !(options & UNTRUSTED);
-	peer->dialed = options & DIALED;
-	ptrma_unlock(&rig.port->engine->lock);
-	return peer;
+	ptrma_lock(&rig.core->domain->lock);
+	REQUIRE(!ptrma_ep_reach(rig.core, members[0], &conn));
+	REQUIRE(!link->ops->prepare(link, &rig.core->listener.stream_attr, &conn->stream, &offer));
+	REQUIRE(!link->ops->start(conn->stream, PTRMA_FD(fd), &offer));
+	conn->stream->owner = conn;
+	conn->stream->trusted = !(options & UNTRUSTED);
+	conn->initiator = options & INITIATOR;
+	ptrma_unlock(&rig.core->domain->lock);
+	return conn;
 }
 
 #define TRANSFER(call) (REQUIRE(!(call)), transfers++)
@@ -136,22 +136,22 @@ static void send_next(int fd, struct fuzz_input *input)
 }
 
 /* With the lock all the while, so that the progress thread plays no part. */
-static void converse(struct ptrma_peer *peer, int fd, struct fuzz_input *input)
+static void converse(struct ptrma_conn *conn, int fd, struct fuzz_input *input)
 {
-	struct ptrma_engine *engine = rig.port->engine;
+	struct ptrma_domain *domain = rig.core->domain;
 	static char sink[64 * PTRMA_KIB];
 
-	ptrma_lock(&engine->lock);
-	while (peer->conn) {
+	ptrma_lock(&domain->lock);
+	while (conn->stream) {
 		if (input->left)
 			send_next(fd, input);
 		else
 			shutdown(fd, SHUT_WR);
-		ptrma_engine_poll(engine, ptrma_now());
+		ptrma_domain_poll(domain, ptrma_now());
 		while (read(fd, sink, sizeof(sink)) > 0)
 			;
 	}
-	ptrma_unlock(&engine->lock);
+	ptrma_unlock(&domain->lock);
 }
 
 static void await_transfers(void)
@@ -168,17 +168,17 @@ static void await_transfers(void)
 void fuzz_frames(struct fuzz_input *input)
 {
 	unsigned int options = fuzz_byte(input);
-	struct ptrma_peer *peer;
+	struct ptrma_conn *conn;
 	int ends[2];
 
 	REQUIRE(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
 	open_objects();
-	peer = connect_peer(ends[0], options);
+	conn = connect_peer(ends[0], options);
 	memset(open_memory, 0, sizeof(open_memory));
 	memset(window_memory, 0, sizeof(window_memory));
 	post_work(options);
 	fi_cq_read(rig.cq, NULL, 0);
-	converse(peer, ends[1], input);
+	converse(conn, ends[1], input);
 	close(ends[1]);
 	await_transfers();
 

@@ -55,7 +55,7 @@ struct fuzz_rig {
 	struct fid_av *av;
 	struct fid_cq *cq;
 	struct fid_ep *ep;
-	struct ptrma_port *port;
+	struct ptrma_ep *core;
 };
 
 void fuzz_rig_open(struct fuzz_rig *rig);

@@ -22,16 +22,17 @@ static void on_done(struct ptrma_handshake *handshake, enum ptrma_status status)
 	over = true;
 }
 
-static struct ptrma_handshake *start(struct ptrma_station *station, int fd, unsigned int options)
+static struct ptrma_handshake *start(struct ptrma_listener *listener, int fd, unsigned int options)
 {
 	const union ptrma_address nowhere = { .v4 = { .sin_family = AF_INET } };
 	const struct ptrma_call call = { options & SAME_HOST ? PTRMA_LINK_SHM : PTRMA_LINK_TCP,
 					 options & LOOKS_UP ? PTRMA_BY_USER : PTRMA_BY_SECRET,
-					 station->name.secret,
+					 listener->name.secret,
 					 options & SAME_HOST ? NULL : &nowhere };
 	struct ptrma_handshake *handshake =
-		options & CALLS ? ptrma_handshake_call(station, fd, &call, on_done)
-				: ptrma_handshake_accept(station, fd, options & SAME_HOST, on_done);
+		options & CALLS
+			? ptrma_handshake_call(listener, fd, &call, on_done)
+			: ptrma_handshake_accept(listener, fd, options & SAME_HOST, on_done);
 
 	REQUIRE(handshake);
 	handshake->watch.ready(&handshake->watch);
@@ -73,12 +74,12 @@ void fuzz_handshake(struct fuzz_input *input)
 	if (!rig.ep)
 		fuzz_rig_open(&rig);
 	REQUIRE(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
-	ptrma_lock(&rig.port->engine->lock);
+	ptrma_lock(&rig.core->domain->lock);
 	over = false;
-	handshake = start(&rig.port->station, PTRMA_FD(ends[0]), options);
+	handshake = start(&rig.core->listener, PTRMA_FD(ends[0]), options);
 	converse(handshake, ends[1], options, input);
-	REQUIRE(!handshake->finished || !handshake->conn || (options & KNOWS_SECRET));
+	REQUIRE(!handshake->finished || !handshake->stream || (options & KNOWS_SECRET));
 	ptrma_handshake_free(handshake);
-	ptrma_unlock(&rig.port->engine->lock);
+	ptrma_unlock(&rig.core->domain->lock);
 	close(ends[1]);
 }

@@ -50,7 +50,7 @@ void fuzz_rig_open(struct fuzz_rig *rig)
 	REQUIRE(!fi_ep_bind(rig->ep, &rig->av->fid, 0));
 	REQUIRE(!fi_ep_bind(rig->ep, &rig->cq->fid, FI_TRANSMIT | FI_RECV));
 	REQUIRE(!fi_enable(rig->ep));
-	rig->port = &ptrma_ep_of(&rig->ep->fid)->port;
+	rig->core = &ptrma_ofi_ep_of(&rig->ep->fid)->core;
 }
 
 void fuzz_rig_close(struct fuzz_rig *rig)

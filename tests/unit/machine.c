@@ -77,15 +77,15 @@ static void hold(uint32_t rank, uint32_t target, uint64_t mode)
 	assert_ok(CALL(lock, at(rank), target, mode | ASYNC, 1));
 }
 
-static void a_small_epoch_is_one_note(void **state)
+static void a_small_epoch_is_one_msg(void **state)
 {
 	begin(2);
 	assert_true(CALL(lock, at(0), 1, EXCLUSIVE, 1)->over);
 	put(0, 1, true);
 	put(0, 1, true);
-	assert_int_equal(sim.nodes[0].notes, 0);
+	assert_int_equal(sim.nodes[0].msgs, 0);
 	assert_ok(CALL(unlock, at(0), 1));
-	assert_int_equal(sim.nodes[0].notes, 1);
+	assert_int_equal(sim.nodes[0].msgs, 1);
 	assert_int_equal(tally.applied, 2);
 	sim_end();
 }
@@ -203,7 +203,7 @@ static void lock_all_holds_nothing_beyond_the_member_it_waits_for(void **state)
 	sim_end();
 }
 
-static void nocheck_sends_no_note(void **state)
+static void nocheck_sends_no_msg(void **state)
 {
 	begin(1000);
 	assert_ok(CALL(lock_all, at(0), FI_PTRMA_NOCHECK, 1));
@@ -213,7 +213,7 @@ static void nocheck_sends_no_note(void **state)
 	hold(0, 8, EXCLUSIVE | FI_PTRMA_NOCHECK);
 	put(0, 8, true);
 	assert_ok(CALL(unlock, at(0), 8));
-	assert_true(tally.applied == 2 && !sim.nodes[0].notes);
+	assert_true(tally.applied == 2 && !sim.nodes[0].msgs);
 	sim_end();
 }
 
@@ -229,7 +229,7 @@ static void a_fence_takes_log_n_rounds(void **state)
 			CALL(fence, at(rank), 0);
 		for (uint32_t rank = 0; rank < cases[i].count; rank++) {
 			assert_ok(&calls[rank]);
-			assert_int_equal(sim.nodes[rank].notes, cases[i].rounds);
+			assert_int_equal(sim.nodes[rank].msgs, cases[i].rounds);
 		}
 		/* In ticks, each one hop; the last is the final acknowledgement's. */
 		assert_true(sim.now <= cases[i].rounds + 1);
@@ -239,12 +239,12 @@ static void a_fence_takes_log_n_rounds(void **state)
 
 static void a_fence_signal_from_the_wrong_place_is_refused(void **state)
 {
-	struct ptrma_signal signal = { .type = PTRMA_NOTE_FENCE };
+	struct ptrma_sync_msg msg = { .type = PTRMA_SYNC_FENCE };
 
 	begin(4);
-	assert_int_equal(ptrma_sync_signalled(at(0), 2, &signal), PTRMA_OTHER_MEMBERS);
-	for (signal.round = 2; signal.round < 256; signal.round++)
-		assert_int_equal(ptrma_sync_signalled(at(0), 0, &signal), PTRMA_OTHER_MEMBERS);
+	assert_int_equal(ptrma_sync_received(at(0), 2, &msg), PTRMA_OTHER_MEMBERS);
+	for (msg.round = 2; msg.round < 256; msg.round++)
+		assert_int_equal(ptrma_sync_received(at(0), 0, &msg), PTRMA_OTHER_MEMBERS);
 	sim_end();
 }
 
@@ -308,7 +308,7 @@ static void a_fence_that_was_given_up_must_be_resumed(void **state)
 	assert_misuse(post, at(0), NULL, 0, 0);
 	assert_misuse(start, at(0), NULL, 0, 0);
 	assert_ok(CALL(fence, at(0), 0));
-	assert_int_equal(sim.nodes[0].fence_signals, 1);
+	assert_int_equal(sim.nodes[0].fence_msgs, 1);
 	put(0, 1, true);
 	CALL(fence, at(0), FI_PTRMA_NOSUCCEED);
 	assert_ok(CALL(fence, at(1), FI_PTRMA_NOSUCCEED));
@@ -451,7 +451,7 @@ static void a_post_with_nocheck_still_notices_death(void **state)
 	CALL(post, at(1), &origin, 1, FI_PTRMA_NOCHECK);
 	wait = CALL(wait_for_origins, at(1), false);
 	assert_outcome(wait, PENDING);
-	assert_int_equal(sim.nodes[1].notes, 0);
+	assert_int_equal(sim.nodes[1].msgs, 0);
 	sim_kill(&sim.nodes[0]);
 	assert_outcome(wait, PTRMA_PEER_GONE);
 	sim_end();
@@ -512,7 +512,7 @@ static void misuse_of_active_epochs_changes_nothing(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(a_small_epoch_is_one_note),
+		cmocka_unit_test(a_small_epoch_is_one_msg),
 		cmocka_unit_test(a_lock_that_lingers_leaves_by_itself),
 		cmocka_unit_test(only_the_same_thread_waits_for_its_earlier_lock),
 		cmocka_unit_test(flush_local_waits_only_for_borrowed_buffers),
@@ -520,7 +520,7 @@ int main(void)
 		cmocka_unit_test(an_unlock_tells_that_its_lock_was_canceled),
 		cmocka_unit_test(a_new_lock_may_replace_one_whose_failure_is_known),
 		cmocka_unit_test(lock_all_holds_nothing_beyond_the_member_it_waits_for),
-		cmocka_unit_test(nocheck_sends_no_note),
+		cmocka_unit_test(nocheck_sends_no_msg),
 		cmocka_unit_test(a_fence_takes_log_n_rounds),
 		cmocka_unit_test(a_fence_signal_from_the_wrong_place_is_refused),
 		cmocka_unit_test(failing_fences_may_run_far_ahead),

@@ -11,7 +11,7 @@
 #define MOST 10000
 
 /* Spaced as on a heap, but the same in every run. The matcher never follows them. */
-static const void *source_at(size_t index)
+static const void *peer_at(size_t index)
 {
 	return (const void *)(uintptr_t)(0x55550000a2c0 + 208 * index);
 }
@@ -19,9 +19,9 @@ static const void *source_at(size_t index)
 /* The model: arrays in which `since` gives the order, and is 0 for a free slot. */
 struct world {
 	struct ptrma_matcher matcher;
-	struct ptrma_wanted wanted[SLOTS];
-	struct ptrma_arrived arrived[SLOTS];
-	uint64_t wanted_since[SLOTS], arrived_since[SLOTS], now;
+	struct ptrma_posted posted[SLOTS];
+	struct ptrma_unexpected unexpected[SLOTS];
+	uint64_t posted_since[SLOTS], unexpected_since[SLOTS], now;
 	unsigned short seed[3];
 	size_t matches, unhashed;
 };
@@ -31,10 +31,10 @@ static size_t below(struct world *world, size_t limit)
 	return (size_t)nrand48(world->seed) % limit;
 }
 
-static bool fits(const struct ptrma_wanted *wanted, const struct ptrma_arrived *arrived)
+static bool fits(const struct ptrma_posted *posted, const struct ptrma_unexpected *unexpected)
 {
-	return (wanted->tag | wanted->ignore) == (arrived->tag | wanted->ignore) &&
-	       (!wanted->source || wanted->source == arrived->source);
+	return (posted->tag | posted->ignore) == (unexpected->tag | posted->ignore) &&
+	       (!posted->peer || posted->peer == unexpected->peer);
 }
 
 /* Few tags, so that there are matches, with bits at both ends. */
@@ -43,73 +43,74 @@ static uint64_t spread(size_t bits)
 	return (bits & 7) | (uint64_t)(bits >> 3) << 61;
 }
 
-static void remove_wanted(struct world *world, size_t slot)
+static void remove_posted(struct world *world, size_t slot)
 {
-	ptrma_matcher_remove_wanted(&world->wanted[slot]);
-	world->wanted_since[slot] = 0;
+	ptrma_matcher_remove_posted(&world->posted[slot]);
+	world->posted_since[slot] = 0;
 }
 
-static void remove_arrived(struct world *world, size_t slot)
+static void remove_unexpected(struct world *world, size_t slot)
 {
-	ptrma_matcher_remove_arrived(&world->matcher, &world->arrived[slot]);
-	world->arrived_since[slot] = 0;
+	ptrma_matcher_remove_unexpected(&world->matcher, &world->unexpected[slot]);
+	world->unexpected_since[slot] = 0;
 }
 
 static void arrive(struct world *world, size_t slot)
 {
-	struct ptrma_arrived *arrived = &world->arrived[slot];
-	struct ptrma_wanted *oldest = NULL;
+	struct ptrma_unexpected *unexpected = &world->unexpected[slot];
+	struct ptrma_posted *oldest = NULL;
 	uint64_t since = UINT64_MAX;
 
-	*arrived = (struct ptrma_arrived){ .tag = spread(below(world, 64)),
-					   .source = source_at(below(world, 3)) };
+	*unexpected = (struct ptrma_unexpected){ .tag = spread(below(world, 64)),
+						 .peer = peer_at(below(world, 3)) };
 	for (size_t i = 0; i < SLOTS; i++) {
-		if (world->wanted_since[i] && world->wanted_since[i] < since &&
-		    fits(&world->wanted[i], arrived)) {
-			oldest = &world->wanted[i];
-			since = world->wanted_since[i];
+		if (world->posted_since[i] && world->posted_since[i] < since &&
+		    fits(&world->posted[i], unexpected)) {
+			oldest = &world->posted[i];
+			since = world->posted_since[i];
 		}
 	}
-	assert_ptr_equal(ptrma_matcher_find_wanted(&world->matcher, arrived->tag, arrived->source),
-			 oldest);
+	assert_ptr_equal(
+		ptrma_matcher_find_posted(&world->matcher, unexpected->tag, unexpected->peer),
+		oldest);
 	if (oldest) {
-		remove_wanted(world, oldest - world->wanted);
+		remove_posted(world, oldest - world->posted);
 		world->matches++;
 	} else {
-		ptrma_matcher_add_arrived(&world->matcher, arrived);
-		world->arrived_since[slot] = ++world->now;
+		ptrma_matcher_add_unexpected(&world->matcher, unexpected);
+		world->unexpected_since[slot] = ++world->now;
 	}
 }
 
 static void receive(struct world *world, size_t slot, size_t first_mask, size_t masks)
 {
-	struct ptrma_wanted *wanted = &world->wanted[slot];
-	struct ptrma_arrived *oldest = NULL;
+	struct ptrma_posted *posted = &world->posted[slot];
+	struct ptrma_unexpected *oldest = NULL;
 	uint64_t since = UINT64_MAX;
 
-	*wanted = (struct ptrma_wanted){
+	*posted = (struct ptrma_posted){
 		.tag = spread(below(world, 64)),
 		.ignore = spread((first_mask + below(world, masks)) % 64),
-		.source = below(world, 2) ? source_at(below(world, 3)) : NULL,
+		.peer = below(world, 2) ? peer_at(below(world, 3)) : NULL,
 	};
 	for (size_t i = 0; i < SLOTS; i++) {
-		if (world->arrived_since[i] && world->arrived_since[i] < since &&
-		    fits(wanted, &world->arrived[i])) {
-			oldest = &world->arrived[i];
-			since = world->arrived_since[i];
+		if (world->unexpected_since[i] && world->unexpected_since[i] < since &&
+		    fits(posted, &world->unexpected[i])) {
+			oldest = &world->unexpected[i];
+			since = world->unexpected_since[i];
 		}
 	}
-	assert_ptr_equal(ptrma_matcher_find_arrived(&world->matcher, wanted), oldest);
+	assert_ptr_equal(ptrma_matcher_find_unexpected(&world->matcher, posted), oldest);
 	/* A peek. */
 	if (!below(world, 8))
 		return;
 	if (oldest) {
-		remove_arrived(world, oldest - world->arrived);
+		remove_unexpected(world, oldest - world->unexpected);
 		world->matches++;
 	} else {
-		ptrma_matcher_add_wanted(&world->matcher, wanted);
-		world->wanted_since[slot] = ++world->now;
-		world->unhashed += !wanted->pattern;
+		ptrma_matcher_add_posted(&world->matcher, posted);
+		world->posted_since[slot] = ++world->now;
+		world->unhashed += !posted->pattern;
 	}
 }
 
@@ -123,12 +124,12 @@ static void run_phase(struct world *world)
 		size_t slot = below(world, SLOTS);
 
 		if (below(world, 10) < arrivals) {
-			if (world->arrived_since[slot])
-				remove_arrived(world, slot);
+			if (world->unexpected_since[slot])
+				remove_unexpected(world, slot);
 			else
 				arrive(world, slot);
-		} else if (world->wanted_since[slot]) {
-			remove_wanted(world, slot);
+		} else if (world->posted_since[slot]) {
+			remove_posted(world, slot);
 		} else {
 			receive(world, slot, first_mask, masks);
 		}
@@ -178,35 +179,36 @@ static void assert_flat(const struct ptrma_buckets *buckets, size_t count)
 /* How a program's tags, or else its senders, differ from each other. */
 struct layout {
 	uint64_t step, ignore;
-	bool by_source;
+	bool by_peer;
 };
 
 static void check_cost(struct layout layout, size_t count)
 {
-	static struct ptrma_arrived arrived[MOST];
-	static struct ptrma_wanted wanted[MOST];
+	static struct ptrma_unexpected unexpected[MOST];
+	static struct ptrma_posted posted[MOST];
 	struct ptrma_matcher matcher;
 
 	ptrma_matcher_init(&matcher);
 	for (size_t i = 0; i < count; i++) {
-		const void *source = source_at(layout.by_source ? i : 0);
+		const void *peer = peer_at(layout.by_peer ? i : 0);
 
-		wanted[i] = (struct ptrma_wanted){ .tag = i * layout.step,
+		posted[i] = (struct ptrma_posted){ .tag = i * layout.step,
 						   .ignore = layout.ignore,
-						   .source = layout.by_source ? source : NULL };
-		arrived[i] = (struct ptrma_arrived){ .tag = wanted[i].tag, .source = source };
-		ptrma_matcher_add_wanted(&matcher, &wanted[i]);
-		ptrma_matcher_add_arrived(&matcher, &arrived[i]);
+						   .peer = layout.by_peer ? peer : NULL };
+		unexpected[i] = (struct ptrma_unexpected){ .tag = posted[i].tag, .peer = peer };
+		ptrma_matcher_add_posted(&matcher, &posted[i]);
+		ptrma_matcher_add_unexpected(&matcher, &unexpected[i]);
 	}
 	assert_int_equal(matcher.pattern_count, 1);
 	assert_true(ptrma_list_empty(&matcher.unhashed));
-	assert_flat(&matcher.patterns[0].wanted, count);
-	assert_flat(&matcher.patterns[0].arrived, count);
+	assert_flat(&matcher.patterns[0].posted, count);
+	assert_flat(&matcher.patterns[0].unexpected, count);
 	for (size_t i = 0; i < count; i++) {
-		assert_ptr_equal(ptrma_matcher_find_arrived(&matcher, &wanted[i]), &arrived[i]);
+		assert_ptr_equal(ptrma_matcher_find_unexpected(&matcher, &posted[i]),
+				 &unexpected[i]);
 		assert_ptr_equal(
-			ptrma_matcher_find_wanted(&matcher, arrived[i].tag, arrived[i].source),
-			&wanted[i]);
+			ptrma_matcher_find_posted(&matcher, unexpected[i].tag, unexpected[i].peer),
+			&posted[i]);
 	}
 	ptrma_matcher_destroy(&matcher);
 }
@@ -234,11 +236,11 @@ static void unused_patterns_give_way(void **state)
 
 	ptrma_matcher_init(&matcher);
 	for (uint64_t ignore = 0; ignore < UINT64_C(3) * PTRMA_PATTERNS; ignore++) {
-		struct ptrma_wanted wanted = { .ignore = ignore };
+		struct ptrma_posted posted = { .ignore = ignore };
 
-		ptrma_matcher_add_wanted(&matcher, &wanted);
-		assert_non_null(wanted.pattern);
-		ptrma_matcher_remove_wanted(&wanted);
+		ptrma_matcher_add_posted(&matcher, &posted);
+		assert_non_null(posted.pattern);
+		ptrma_matcher_remove_posted(&posted);
 	}
 	ptrma_matcher_destroy(&matcher);
 }

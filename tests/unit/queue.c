@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A lock's queue at its owner, and the latch that it shares with peers on the same host. */
+/* A lock's queue at its owner, and the lock word that it shares with peers on the same host. */
 
 #include "sync/queue.h"
 #include "unit.h"
@@ -7,18 +7,18 @@
 #include <ctype.h>
 #include <string.h>
 
-#define LAST_SEAT (PTRMA_SEATS - 1)
+#define LAST_LOCAL_RANK (PTRMA_LOCAL_RANKS - 1)
 
-static struct ptrma_latch latch;
+static struct ptrma_lockword lockword;
 static struct ptrma_queue queue;
 /* By letter. A capital is a writer. */
-static struct ptrma_claim claims[128];
+static struct ptrma_lock_request claims[128];
 
 static int set_up(void **state)
 {
-	memset(&latch, 0, sizeof(latch));
+	memset(&lockword, 0, sizeof(lockword));
 	memset(claims, 0, sizeof(claims));
-	ptrma_queue_init(&queue, &latch);
+	ptrma_queue_init(&queue, &lockword);
 	return 0;
 }
 
@@ -29,7 +29,7 @@ static const char *serve(void)
 	char *end = decided;
 	enum ptrma_status verdict;
 
-	for (struct ptrma_claim *claim; (claim = ptrma_queue_next(&queue, &verdict));) {
+	for (struct ptrma_lock_request *claim; (claim = ptrma_queue_next(&queue, &verdict));) {
 		*end++ = (char)(claim - claims);
 		if (verdict)
 			*end++ = verdict == PTRMA_OWNER_DEAD ? '!' : '-';
@@ -60,9 +60,9 @@ static const char *unlock(int letter)
 
 static bool could_take(bool exclusive)
 {
-	if (!ptrma_latch_take(&latch, 9, exclusive))
+	if (!ptrma_lockword_take(&lockword, 9, exclusive))
 		return false;
-	ptrma_latch_drop(&latch, 9, exclusive);
+	ptrma_lockword_drop(&lockword, 9, exclusive);
 	return true;
 }
 
@@ -101,23 +101,23 @@ static void a_try_neither_waits_nor_passes(void **state)
 
 static void one_that_dies_trying_is_no_dead_writer(void **state)
 {
-	assert_true(ptrma_latch_take(&latch, 1, false));
+	assert_true(ptrma_lockword_take(&lockword, 1, false));
 	/* Seat 2 has set the word, and has yet to see the reader. */
-	latch.word = 2 + 1;
+	lockword.word = 2 + 1;
 	assert_string_equal(join("a"), "");
-	ptrma_queue_seat_died(&queue, 2);
+	ptrma_queue_local_rank_died(&queue, 2);
 	assert_string_equal(serve(), "a");
 	assert_true(could_take(false));
 }
 
 static void a_writer_that_was_given_up_leaves_the_next_alone(void **state)
 {
-	latch.word = 2 + 1;
-	ptrma_queue_seat_died(&queue, 2);
-	assert_true(ptrma_latch_take(&latch, 1, true));
-	ptrma_latch_drop(&latch, 2, true);
-	assert_int_equal(ptrma_latch_writer(&latch), 1);
-	assert_true(ptrma_latch_held_by(&latch, 1));
+	lockword.word = 2 + 1;
+	ptrma_queue_local_rank_died(&queue, 2);
+	assert_true(ptrma_lockword_take(&lockword, 1, true));
+	ptrma_lockword_drop(&lockword, 2, true);
+	assert_int_equal(ptrma_lockword_writer(&lockword), 1);
+	assert_true(ptrma_lockword_held_by(&lockword, 1));
 }
 
 static void a_dead_writer_is_reported_until_one_recovers(void **state)
@@ -145,22 +145,22 @@ static void a_recovery_counts_only_if_it_ends_in_an_unlock(void **state)
 	}
 }
 
-static void latch_takers_exclude_each_other(void **state)
+static void lockword_takers_exclude_each_other(void **state)
 {
-	assert_true(ptrma_latch_take(&latch, LAST_SEAT, false));
-	assert_false(ptrma_latch_take(&latch, LAST_SEAT, false));
+	assert_true(ptrma_lockword_take(&lockword, LAST_LOCAL_RANK, false));
+	assert_false(ptrma_lockword_take(&lockword, LAST_LOCAL_RANK, false));
 	assert_true(could_take(false) && !could_take(true));
-	assert_int_equal(ptrma_latch_readers(&latch), 1);
-	assert_int_equal(ptrma_latch_writer(&latch), PTRMA_NO_SEAT);
-	assert_false(ptrma_latch_drop(&latch, LAST_SEAT, false));
-	assert_true(ptrma_latch_take(&latch, 0, true));
+	assert_int_equal(ptrma_lockword_readers(&lockword), 1);
+	assert_int_equal(ptrma_lockword_writer(&lockword), PTRMA_NO_LOCAL_RANK);
+	assert_false(ptrma_lockword_drop(&lockword, LAST_LOCAL_RANK, false));
+	assert_true(ptrma_lockword_take(&lockword, 0, true));
 	assert_true(!could_take(false) && !could_take(true));
-	assert_int_equal(ptrma_latch_readers(&latch), 0);
-	assert_int_equal(ptrma_latch_writer(&latch), 0);
-	assert_false(ptrma_latch_drop(&latch, 0, true));
+	assert_int_equal(ptrma_lockword_readers(&lockword), 0);
+	assert_int_equal(ptrma_lockword_writer(&lockword), 0);
+	assert_false(ptrma_lockword_drop(&lockword, 0, true));
 }
 
-static void the_latch_admits_what_the_queue_would(void **state)
+static void the_lockword_admits_what_the_queue_would(void **state)
 {
 	join("a");
 	assert_true(could_take(false) && !could_take(true));
@@ -172,31 +172,32 @@ static void the_latch_admits_what_the_queue_would(void **state)
 	assert_true(could_take(true));
 }
 
-static void a_latch_holder_hands_over_to_the_queue(void **state)
+static void a_lockword_holder_hands_over_to_the_queue(void **state)
 {
 	for (int exclusive = 0; exclusive < 2; exclusive++) {
-		assert_true(ptrma_latch_take(&latch, LAST_SEAT, exclusive));
+		assert_true(ptrma_lockword_take(&lockword, LAST_LOCAL_RANK, exclusive));
 		assert_string_equal(join("A"), "");
-		assert_true(ptrma_latch_drop(&latch, LAST_SEAT, exclusive));
+		assert_true(ptrma_lockword_drop(&lockword, LAST_LOCAL_RANK, exclusive));
 		assert_false(could_take(false));
 		assert_string_equal(serve(), "A");
 		unlock('A');
 	}
 }
 
-static void a_death_clears_its_own_seat_alone(void **state)
+static void a_death_clears_its_own_local_rank_alone(void **state)
 {
-	assert_true(ptrma_latch_take(&latch, 1, false) && ptrma_latch_take(&latch, 65, false));
+	assert_true(ptrma_lockword_take(&lockword, 1, false) &&
+		    ptrma_lockword_take(&lockword, 65, false));
 	assert_string_equal(join("A"), "");
-	ptrma_queue_seat_died(&queue, 1);
+	ptrma_queue_local_rank_died(&queue, 1);
 	assert_string_equal(serve(), "");
-	ptrma_queue_seat_died(&queue, 65);
+	ptrma_queue_local_rank_died(&queue, 65);
 	assert_string_equal(serve(), "A");
 	unlock('A');
-	assert_true(ptrma_latch_take(&latch, 2, true));
-	ptrma_queue_seat_died(&queue, 1);
-	assert_int_equal(ptrma_latch_writer(&latch), 2);
-	ptrma_queue_seat_died(&queue, 2);
+	assert_true(ptrma_lockword_take(&lockword, 2, true));
+	ptrma_queue_local_rank_died(&queue, 1);
+	assert_int_equal(ptrma_lockword_writer(&lockword), 2);
+	ptrma_queue_local_rank_died(&queue, 2);
 	assert_false(could_take(false));
 	assert_string_equal(join("b"), "b!");
 }
@@ -213,10 +214,10 @@ int main(void)
 		TEST(a_writer_that_was_given_up_leaves_the_next_alone),
 		TEST(a_dead_writer_is_reported_until_one_recovers),
 		TEST(a_recovery_counts_only_if_it_ends_in_an_unlock),
-		TEST(latch_takers_exclude_each_other),
-		TEST(the_latch_admits_what_the_queue_would),
-		TEST(a_latch_holder_hands_over_to_the_queue),
-		TEST(a_death_clears_its_own_seat_alone),
+		TEST(lockword_takers_exclude_each_other),
+		TEST(the_lockword_admits_what_the_queue_would),
+		TEST(a_lockword_holder_hands_over_to_the_queue),
+		TEST(a_death_clears_its_own_local_rank_alone),
 	};
 
 	return run_unit_tests(tests);

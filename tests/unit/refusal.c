@@ -6,20 +6,20 @@
 
 static unsigned int told;
 
-static void on_frame(struct ptrma_conn *conn, const char *frame, size_t len)
+static void on_frame(struct ptrma_stream *stream, const char *frame, size_t len)
 {
 }
 
-static void on_writable(struct ptrma_conn *conn)
+static void on_writable(struct ptrma_stream *stream)
 {
 	told++;
 }
 
-static bool write_frame(struct shm_conn *shm)
+static bool write_frame(struct shm_stream *shm)
 {
-	if (!ptrma_shm_reserve(&shm->conn, 8, PTRMA_SLOT_CONTROL))
+	if (!ptrma_shm_reserve(&shm->stream, 8, PTRMA_SLOT_CONTROL))
 		return false;
-	ptrma_shm_commit(&shm->conn, 8);
+	ptrma_shm_commit(&shm->stream, 8);
 	return true;
 }
 
@@ -28,11 +28,11 @@ static void check_told_of_room(bool other_frame_first)
 	static const struct ptrma_link_upcalls up = { .frame = on_frame, .writable = on_writable };
 	static struct ptrma_link_env env = { .up = &up };
 	static struct ptrma_ring out, in;
-	static struct shm_board board;
+	static struct ptrma_control_segment control;
 	static struct shm_side side;
-	struct shm_link link = { .link.env = &env, .directory.board = &board };
-	struct shm_conn shm = {
-		.conn.link = &link.link, .ours = &side, .reader.ring = &in, .writer.ring = &out
+	struct shm_link link = { .link.env = &env, .directory.control = &control };
+	struct shm_stream shm = {
+		.stream.link = &link.link, .ours = &side, .reader.ring = &in, .writer.ring = &out
 	};
 	struct ptrma_ring_end reader = { .ring = &out };
 	bool wake_writer = false;
@@ -46,7 +46,7 @@ static void check_told_of_room(bool other_frame_first)
 	ptrma_shm_poll(&link.link, 0);
 	assert_int_equal(told, 0);
 
-	assert_true(ptrma_ring_deliver(&reader, &shm.conn, &wake_writer) > 0);
+	assert_true(ptrma_ring_deliver(&reader, &shm.stream, &wake_writer) > 0);
 	assert_true(wake_writer);
 	if (other_frame_first)
 		assert_true(write_frame(&shm));

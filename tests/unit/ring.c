@@ -49,7 +49,7 @@ static void check_frame(const char *frame, size_t len)
 	assert_int_equal(memcmp(frame, pattern + received % 256, len), 0);
 }
 
-static void frame_upcall(struct ptrma_conn *conn, const char *frame, size_t len)
+static void frame_upcall(struct ptrma_stream *stream, const char *frame, size_t len)
 {
 	if (on_frame)
 		on_frame(frame, len);
@@ -61,10 +61,10 @@ static int deliver(void)
 	static const struct ptrma_link_upcalls up = { .frame = frame_upcall };
 	static struct ptrma_link_env env = { .up = &up };
 	static struct ptrma_link link = { .env = &env };
-	static struct ptrma_conn conn = { .link = &link };
+	static struct ptrma_stream stream = { .link = &link };
 
 	wake_writer = false;
-	return ptrma_ring_deliver(&reader, &conn, &wake_writer);
+	return ptrma_ring_deliver(&reader, &stream, &wake_writer);
 }
 
 static struct ptrma_ring_end end_at(struct ptrma_ring *of, uint64_t position)

@@ -213,7 +213,7 @@ static void locks_exclude_keep_order_and_end(void **state)
 {
 	if (explore(write_passive_programs, false, false))
 		assert_true(sim_coverage.direct && sim_coverage.queued && sim_coverage.busy &&
-			    sim_coverage.joined_readers && sim_coverage.bundled &&
+			    sim_coverage.joined_readers && sim_coverage.piggybacked &&
 			    sim_coverage.notices);
 }
 

@@ -7,223 +7,223 @@
 
 static void on_retry(struct ptrma_timer *timer)
 {
-	ptrma_peer_wake(container_of(timer, struct ptrma_peer, retry));
+	ptrma_conn_wake(container_of(timer, struct ptrma_conn, retry));
 }
 
-PTRMA_OUT_OF_LINE void ptrma_peer_retry(struct ptrma_peer *peer)
+PTRMA_OUT_OF_LINE void ptrma_conn_retry(struct ptrma_conn *conn)
 {
-	ptrma_peer_stall(peer);
-	ptrma_timer_back_off(&peer->port->engine->env.loop, &peer->retry, &peer->backoff);
+	ptrma_conn_stall(conn);
+	ptrma_timer_back_off(&conn->ep->domain->env.loop, &conn->retry, &conn->backoff);
 }
 
-static struct ptrma_peer *create(struct ptrma_port *port)
+static struct ptrma_conn *create(struct ptrma_ep *ep)
 {
-	struct ptrma_peer *peer = calloc(1, sizeof(*peer));
+	struct ptrma_conn *conn = calloc(1, sizeof(*conn));
 
-	if (!peer)
+	if (!conn)
 		return NULL;
-	peer->port = port;
-	ptrma_list_init(&peer->work);
-	ptrma_list_init(&peer->origin.ops);
-	ptrma_list_init(&peer->borrowed);
-	ptrma_target_init(&peer->target);
-	ptrma_control_init(&peer->control);
-	ptrma_timer_init(&peer->retry, on_retry);
-	ptrma_list_append(&port->peers, &peer->node);
-	return peer;
+	conn->ep = ep;
+	ptrma_list_init(&conn->work);
+	ptrma_list_init(&conn->origin.ops);
+	ptrma_list_init(&conn->unmatched_rts);
+	ptrma_target_init(&conn->target);
+	ptrma_control_init(&conn->control);
+	ptrma_timer_init(&conn->retry, on_retry);
+	ptrma_list_append(&ep->conns, &conn->node);
+	return conn;
 }
 
-static struct ptrma_peer *find(struct ptrma_port *port, const struct ptrma_id *id)
+static struct ptrma_conn *find(struct ptrma_ep *ep, const struct ptrma_id *id)
 {
-	struct ptrma_peer *peer;
+	struct ptrma_conn *conn;
 
-	HASH_FIND(hh, port->by_id, id, sizeof(*id), peer);
-	return peer;
+	HASH_FIND(hh, ep->by_id, id, sizeof(*id), conn);
+	return conn;
 }
 
-static bool list(struct ptrma_peer *peer, const struct ptrma_id *id)
+static bool list(struct ptrma_conn *conn, const struct ptrma_id *id)
 {
-	peer->id = *id;
-	HASH_ADD(hh, peer->port->by_id, id, sizeof(peer->id), peer);
-	peer->listed = PTRMA_HASH_ADDED(peer);
-	return peer->listed;
+	conn->id = *id;
+	HASH_ADD(hh, conn->ep->by_id, id, sizeof(conn->id), conn);
+	conn->listed = PTRMA_HASH_ADDED(conn);
+	return conn->listed;
 }
 
-static void unlist(struct ptrma_peer *peer)
+static void unlist(struct ptrma_conn *conn)
 {
-	if (peer->listed)
-		HASH_DELETE(hh, peer->port->by_id, peer);
-	peer->listed = false;
+	if (conn->listed)
+		HASH_DELETE(hh, conn->ep->by_id, conn);
+	conn->listed = false;
 }
 
 /* The peer is as new before anybody is told, since they may answer with more work for it. */
-static void disconnect(struct ptrma_peer *peer, enum ptrma_status status)
+static void disconnect(struct ptrma_conn *conn, enum ptrma_status status)
 {
-	struct ptrma_engine *engine = peer->port->engine;
-	unsigned int seat = peer->conn ? peer->conn->seat : PTRMA_NO_SEAT;
-	const struct ptrma_op *in_bulk = peer->origin.in_bulk;
+	struct ptrma_domain *domain = conn->ep->domain;
+	unsigned int local_rank = conn->stream ? conn->stream->local_rank : PTRMA_NO_LOCAL_RANK;
+	const struct ptrma_op *in_bulk = conn->origin.in_bulk;
 	struct ptrma_list ops, calls;
 
 	ptrma_list_init(&ops);
 	ptrma_list_init(&calls);
-	ptrma_origin_reset(peer, &ops);
-	ptrma_target_reset(peer);
-	ptrma_control_reset(peer, &calls);
-	if (peer->dial)
-		ptrma_dial_cancel(peer->dial);
-	if (peer->conn)
-		peer->conn->ops->disconnect(peer->conn);
-	ptrma_timer_stop(&engine->env.loop, &peer->retry);
-	peer->dial = NULL;
-	peer->conn = NULL;
-	peer->failure = PTRMA_OK;
-	peer->unflushed = peer->must_introduce = peer->wanted = false;
+	ptrma_origin_reset(conn, &ops);
+	ptrma_target_reset(conn);
+	ptrma_control_reset(conn, &calls);
+	if (conn->connector)
+		ptrma_connector_cancel(conn->connector);
+	if (conn->stream)
+		conn->stream->ops->disconnect(conn->stream);
+	ptrma_timer_stop(&domain->env.loop, &conn->retry);
+	conn->connector = NULL;
+	conn->stream = NULL;
+	conn->failure = PTRMA_OK;
+	conn->unflushed = conn->must_introduce = conn->wanted = false;
 
-	ptrma_inbox_lender_lost(peer, status);
-	ptrma_loans_fail(peer, status);
-	engine->control->peer_lost(engine->control, peer, status, seat);
+	ptrma_rx_queue_sender_lost(conn, status);
+	ptrma_rndvs_fail(conn, status);
+	domain->control->conn_lost(domain->control, conn, status, local_rank);
 	ptrma_control_fail(&calls, status);
 	while (!ptrma_list_empty(&ops)) {
 		struct ptrma_op *op = ptrma_list_pop(&ops, struct ptrma_op, node);
 
 		/* A fault in one operation's buffer is not the others' fault. */
 		op->status = status == PTRMA_UNMAPPED && op != in_bulk ? PTRMA_PEER_GONE : status;
-		ptrma_op_complete(peer->port, op);
+		ptrma_op_complete(conn->ep, op);
 	}
 }
 
-void ptrma_peer_destroy(struct ptrma_peer *peer)
+void ptrma_conn_destroy(struct ptrma_conn *conn)
 {
-	disconnect(peer, PTRMA_CANCELED);
-	ptrma_list_remove(&peer->work);
-	unlist(peer);
-	if (peer->introduced)
-		peer->source->connections--;
-	ptrma_source_put(&peer->port->engine->sources, peer->source);
-	ptrma_list_remove(&peer->node);
-	free(peer);
+	disconnect(conn, PTRMA_CANCELED);
+	ptrma_list_remove(&conn->work);
+	unlist(conn);
+	if (conn->introduced)
+		conn->peer->connections--;
+	ptrma_peer_put(&conn->ep->domain->peers, conn->peer);
+	ptrma_list_remove(&conn->node);
+	free(conn);
 }
 
-struct ptrma_peer *ptrma_peer_get(struct ptrma_port *port, const struct ptrma_name *name)
+struct ptrma_conn *ptrma_conn_get(struct ptrma_ep *ep, const struct ptrma_name *name)
 {
-	struct ptrma_peer *peer;
+	struct ptrma_conn *conn;
 	struct ptrma_id id;
 
-	if (ptrma_station_is(&port->station, name))
-		name = ptrma_station_public_name(&port->station);
+	if (ptrma_listener_is(&ep->listener, name))
+		name = ptrma_listener_public_name(&ep->listener);
 	id = ptrma_name_id(name);
-	peer = find(port, &id);
-	if (peer && !peer->name.form) {
+	conn = find(ep, &id);
+	if (conn && !conn->name.form) {
 		/* It called us. Anyone with our name could have said that it is this peer. */
 		if (name->form == PTRMA_NAME_OPAQUE &&
-		    ptrma_session_verify(&peer->session, PTRMA_PROOF_CLAIM, name->secret,
-					 &peer->claim)) {
-			peer->must_introduce = true;
+		    ptrma_session_verify(&conn->session, PTRMA_PROOF_CLAIM, name->secret,
+					 &conn->claim)) {
+			conn->must_introduce = true;
 		} else {
-			unlist(peer);
-			peer = NULL;
+			unlist(conn);
+			conn = NULL;
 		}
 	}
-	if (!peer) {
-		peer = create(port);
-		if (peer)
-			peer->source = ptrma_source_get(&port->engine->sources, &id, name);
-		if (peer && (!peer->source || !list(peer, &id))) {
-			ptrma_peer_destroy(peer);
-			peer = NULL;
+	if (!conn) {
+		conn = create(ep);
+		if (conn)
+			conn->peer = ptrma_peer_get(&ep->domain->peers, &id, name);
+		if (conn && (!conn->peer || !list(conn, &id))) {
+			ptrma_conn_destroy(conn);
+			conn = NULL;
 		}
 	}
-	if (peer) {
-		peer->name = *name;
-		peer->addresses++;
+	if (conn) {
+		conn->name = *name;
+		conn->addresses++;
 	}
-	return peer;
+	return conn;
 }
 
 /* A connection outlives its last address, since the other side may be using it. */
-void ptrma_peer_put(struct ptrma_peer *peer)
+void ptrma_conn_put(struct ptrma_conn *conn)
 {
-	if (!--peer->addresses && !peer->conn && !peer->dial)
-		ptrma_peer_destroy(peer);
+	if (!--conn->addresses && !conn->stream && !conn->connector)
+		ptrma_conn_destroy(conn);
 }
 
-static void attach(struct ptrma_peer *peer, struct ptrma_conn *conn, bool dialed)
+static void attach(struct ptrma_conn *conn, struct ptrma_stream *stream, bool initiator)
 {
-	peer->conn = conn;
-	conn->owner = peer;
-	peer->dialed = peer->must_introduce = dialed;
-	conn->trusted = !dialed;
-	ptrma_peer_wake(peer);
+	conn->stream = stream;
+	stream->owner = conn;
+	conn->initiator = conn->must_introduce = initiator;
+	stream->trusted = !initiator;
+	ptrma_conn_wake(conn);
 }
 
-void ptrma_peer_accepted(struct ptrma_station *station, struct ptrma_conn *conn,
+void ptrma_conn_accepted(struct ptrma_listener *listener, struct ptrma_stream *stream,
 			 const struct ptrma_session *session)
 {
-	struct ptrma_peer *peer = create(container_of(station, struct ptrma_port, station));
+	struct ptrma_conn *conn = create(container_of(listener, struct ptrma_ep, listener));
 
-	if (!peer) {
-		PTRMA_WARN(EP_CTRL, "no memory to accept a peer");
-		conn->ops->disconnect(conn);
-		return;
-	}
-	peer->session = *session;
-	peer->port->stats.connections++;
-	attach(peer, conn, false);
-}
-
-static void on_dialed(void *owner, struct ptrma_conn *conn, const struct ptrma_session *session,
-		      enum ptrma_status status)
-{
-	struct ptrma_peer *peer = owner;
-
-	peer->dial = NULL;
 	if (!conn) {
-		ptrma_peer_fail(peer, status);
+		PTRMA_WARN(EP_CTRL, "no memory to accept a peer");
+		stream->ops->disconnect(stream);
 		return;
 	}
-	PTRMA_INFO(EP_CTRL, "connected to %s by %s", ptrma_name_format(&peer->name).text,
-		   conn->ops->name);
-	peer->session = *session;
-	peer->port->stats.connections++;
-	attach(peer, conn, true);
+	conn->session = *session;
+	conn->ep->stats.connections++;
+	attach(conn, stream, false);
 }
 
-PTRMA_OUT_OF_LINE static void connect_peer(struct ptrma_peer *peer)
+static void on_connected(void *owner, struct ptrma_stream *stream,
+			 const struct ptrma_session *session, enum ptrma_status status)
 {
-	struct ptrma_station *station = &peer->port->station;
-	struct ptrma_link *self = station->env->links[PTRMA_LINK_SELF];
-	struct ptrma_conn *conn;
+	struct ptrma_conn *conn = owner;
 
-	if (!ptrma_station_is(station, &peer->name))
-		peer->dial = ptrma_dial_start(station, &peer->name, on_dialed, peer);
-	else if (ptrma_source_introduce(&peer->port->engine->sources, peer->source,
-					&station->others, true) &&
-		 !self->ops->prepare(self, &station->conn_attr, &conn, NULL))
-		attach(peer, conn, false);
-	if (!peer->dial && !peer->conn)
-		ptrma_peer_fail(peer, PTRMA_NO_MEMORY);
+	conn->connector = NULL;
+	if (!stream) {
+		ptrma_conn_fail(conn, status);
+		return;
+	}
+	PTRMA_INFO(EP_CTRL, "connected to %s by %s", ptrma_name_format(&conn->name).text,
+		   stream->ops->name);
+	conn->session = *session;
+	conn->ep->stats.connections++;
+	attach(conn, stream, true);
 }
 
-PTRMA_OUT_OF_LINE void ptrma_peer_fail(struct ptrma_peer *peer, enum ptrma_status status)
+PTRMA_OUT_OF_LINE static void connect_conn(struct ptrma_conn *conn)
 {
-	if (!peer->failure)
-		peer->failure = status;
-	ptrma_peer_wake(peer);
+	struct ptrma_listener *listener = &conn->ep->listener;
+	struct ptrma_link *self = listener->env->links[PTRMA_LINK_SELF];
+	struct ptrma_stream *stream;
+
+	if (!ptrma_listener_is(listener, &conn->name))
+		conn->connector = ptrma_connector_start(listener, &conn->name, on_connected, conn);
+	else if (ptrma_peer_introduce(&conn->ep->domain->peers, conn->peer, &listener->others,
+				      true) &&
+		 !self->ops->prepare(self, &listener->stream_attr, &stream, NULL))
+		attach(conn, stream, false);
+	if (!conn->connector && !conn->stream)
+		ptrma_conn_fail(conn, PTRMA_NO_MEMORY);
+}
+
+PTRMA_OUT_OF_LINE void ptrma_conn_fail(struct ptrma_conn *conn, enum ptrma_status status)
+{
+	if (!conn->failure)
+		conn->failure = status;
+	ptrma_conn_wake(conn);
 }
 
 /* A peer that has an address is kept, and the next operation connects anew. */
-PTRMA_OUT_OF_LINE static void tear_down(struct ptrma_peer *peer)
+PTRMA_OUT_OF_LINE static void tear_down(struct ptrma_conn *conn)
 {
-	const char *cause = ptrma_status_text(peer->failure);
-	const struct ptrma_name_text who = ptrma_peer_describe(peer);
+	const char *cause = ptrma_status_text(conn->failure);
+	const struct ptrma_name_text who = ptrma_conn_describe(conn);
 
-	if (peer->failure == PTRMA_PEER_GONE && ptrma_list_empty(&peer->origin.ops) && !peer->loans)
+	if (conn->failure == PTRMA_PEER_GONE && ptrma_list_empty(&conn->origin.ops) && !conn->rndvs)
 		PTRMA_INFO(EP_CTRL, "%s: %s", who.text, cause);
 	else
 		PTRMA_WARN(EP_DATA, "operations with %s fail: %s", who.text, cause);
-	disconnect(peer, peer->failure);
-	if (!peer->addresses)
-		ptrma_peer_destroy(peer);
+	disconnect(conn, conn->failure);
+	if (!conn->addresses)
+		ptrma_conn_destroy(conn);
 }
 
 /* What follows an introduction. */
@@ -244,158 +244,157 @@ static bool read_others(struct ptrma_other_addresses *others, const char *bytes,
 }
 
 /* Both proofs are by the caller's secret: the caller owns it, and the listener has its name. */
-PTRMA_OUT_OF_LINE static void introduce(struct ptrma_peer *peer)
+PTRMA_OUT_OF_LINE static void introduce(struct ptrma_conn *conn)
 {
-	const struct ptrma_station *station = &peer->port->station;
-	struct ptrma_introduction hello = { PTRMA_FRAME_INTRODUCTION, .id = station->id,
-					    .name = *ptrma_station_public_name(station) };
-	size_t extra = others_size(&station->others);
-	char *frame = ptrma_peer_reserve(peer, sizeof(hello) + extra, PTRMA_SLOT_CONTROL);
+	const struct ptrma_listener *listener = &conn->ep->listener;
+	struct ptrma_introduction hello = { PTRMA_FRAME_INTRODUCTION, .id = listener->id,
+					    .name = *ptrma_listener_public_name(listener) };
+	size_t extra = others_size(&listener->others);
+	char *frame = ptrma_conn_reserve(conn, sizeof(hello) + extra, PTRMA_SLOT_CONTROL);
 
 	if (!frame)
 		return;
-	hello.proof = peer->dialed ? ptrma_session_prove(&peer->session, PTRMA_PROOF_CLAIM,
-							 station->name.secret)
-				   : ptrma_session_prove(&peer->session, PTRMA_PROOF_REVERSE,
-							 peer->name.secret);
-	hello.source = ptrma_name_id(&hello.name);
-	if (!peer->dialed || !peer->session.name_asked || !station->tells_name)
+	hello.proof = conn->initiator ? ptrma_session_prove(&conn->session, PTRMA_PROOF_CLAIM,
+							    listener->name.secret)
+				      : ptrma_session_prove(&conn->session, PTRMA_PROOF_REVERSE,
+							    conn->name.secret);
+	hello.peer = ptrma_name_id(&hello.name);
+	if (!conn->initiator || !conn->session.name_asked || !listener->tells_name)
 		memset(hello.name.secret, 0, sizeof(hello.name.secret));
 	memcpy(frame, &hello, sizeof(hello));
-	memcpy(frame + sizeof(hello), (const char *)&station->others + OTHERS_START, extra);
-	ptrma_peer_commit(peer, sizeof(hello) + extra);
-	peer->must_introduce = false;
+	memcpy(frame + sizeof(hello), (const char *)&listener->others + OTHERS_START, extra);
+	ptrma_conn_commit(conn, sizeof(hello) + extra);
+	conn->must_introduce = false;
 }
 
-PTRMA_OUT_OF_LINE static void on_introduction(struct ptrma_peer *peer, const char *frame,
+PTRMA_OUT_OF_LINE static void on_introduction(struct ptrma_conn *conn, const char *frame,
 					      size_t len)
 {
-	struct ptrma_sources *sources = &peer->port->engine->sources;
+	struct ptrma_peers *peers = &conn->ep->domain->peers;
 	struct ptrma_other_addresses others = { 0 };
 	struct ptrma_introduction hello;
 
 	if (len < sizeof(hello) ||
 	    !read_others(&others, frame + sizeof(hello), len - sizeof(hello)) ||
-	    (!peer->dialed && peer->source)) {
-		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
+	    (!conn->initiator && conn->peer)) {
+		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
 		return;
 	}
 	memcpy(&hello, frame, sizeof(hello));
-	if (peer->dialed) {
-		peer->conn->trusted =
-			ptrma_session_verify(&peer->session, PTRMA_PROOF_REVERSE,
-					     peer->port->station.name.secret, &hello.proof);
+	if (conn->initiator) {
+		conn->stream->trusted =
+			ptrma_session_verify(&conn->session, PTRMA_PROOF_REVERSE,
+					     conn->ep->listener.name.secret, &hello.proof);
 		return;
 	}
 	if (!ptrma_name_valid(&hello.name)) {
-		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
+		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
 		return;
 	}
-	peer->source = ptrma_source_get(sources, &hello.source, &hello.name);
-	if (!peer->source ||
-	    !ptrma_source_introduce(
-		    sources, peer->source, &others,
-		    !memcmp(others.host, peer->port->station.name.host, sizeof(others.host)))) {
-		ptrma_peer_fail(peer, PTRMA_NO_MEMORY);
+	conn->peer = ptrma_peer_get(peers, &hello.peer, &hello.name);
+	if (!conn->peer || !ptrma_peer_introduce(peers, conn->peer, &others,
+						 !memcmp(others.host, conn->ep->listener.name.host,
+							 sizeof(others.host)))) {
+		ptrma_conn_fail(conn, PTRMA_NO_MEMORY);
 		return;
 	}
-	peer->introduced = true;
-	peer->source->connections++;
-	if (!find(peer->port, &hello.id)) {
-		peer->claim = hello.proof;
-		list(peer, &hello.id);
+	conn->introduced = true;
+	conn->peer->connections++;
+	if (!find(conn->ep, &hello.id)) {
+		conn->claim = hello.proof;
+		list(conn, &hello.id);
 	}
 }
 
-static void note_awaited(struct ptrma_peer *peer)
+static void update_awaited(struct ptrma_conn *conn)
 {
-	peer->conn->awaited = peer->origin.owed || !ptrma_list_empty(&peer->control.awaited);
+	conn->stream->awaited = conn->origin.owed || !ptrma_list_empty(&conn->control.awaited);
 }
 
-PTRMA_OUT_OF_LINE void ptrma_peer_flush(struct ptrma_peer *peer)
+PTRMA_OUT_OF_LINE void ptrma_conn_flush(struct ptrma_conn *conn)
 {
-	if (!peer->unflushed)
+	if (!conn->unflushed)
 		return;
-	ptrma_target_send_acks(peer);
-	peer->unflushed = false;
-	note_awaited(peer);
-	peer->conn->ops->flush(peer->conn);
+	ptrma_target_send_acks(conn);
+	conn->unflushed = false;
+	update_awaited(conn);
+	conn->stream->ops->flush(conn->stream);
 }
 
-static void send_own(struct ptrma_peer *peer)
+static void send_own(struct ptrma_conn *conn)
 {
-	ptrma_control_run(peer);
-	if (!peer->must_introduce)
-		ptrma_origin_send(peer, 0);
+	ptrma_control_run(conn);
+	if (!conn->must_introduce)
+		ptrma_origin_send(conn, 0);
 }
 
-void ptrma_peer_run(struct ptrma_peer *peer)
+void ptrma_conn_run(struct ptrma_conn *conn)
 {
-	if (peer->failure) {
-		tear_down(peer);
-		return;
-	}
-	if (!peer->conn) {
-		if (!peer->dial && (peer->origin.unsent || peer->wanted ||
-				    !ptrma_list_empty(&peer->control.unsent)))
-			connect_peer(peer);
+	if (conn->failure) {
+		tear_down(conn);
 		return;
 	}
-	if (peer->must_introduce)
-		introduce(peer);
+	if (!conn->stream) {
+		if (!conn->connector && (conn->origin.unsent || conn->wanted ||
+					 !ptrma_list_empty(&conn->control.unsent)))
+			connect_conn(conn);
+		return;
+	}
+	if (conn->must_introduce)
+		introduce(conn);
 	/* The two roles take turns, or a run of reads would keep our own frames in. */
-	peer->own_turn = !peer->own_turn;
-	if (ptrma_target_end_read(peer) || peer->own_turn)
-		send_own(peer);
-	ptrma_target_resume(peer);
-	send_own(peer);
-	ptrma_peer_flush(peer);
+	conn->send_first = !conn->send_first;
+	if (ptrma_target_end_read(conn) || conn->send_first)
+		send_own(conn);
+	ptrma_target_resume(conn);
+	send_own(conn);
+	ptrma_conn_flush(conn);
 }
 
-static void on_frame(struct ptrma_conn *conn, const char *frame, size_t len)
+static void on_frame(struct ptrma_stream *stream, const char *frame, size_t len)
 {
-	struct ptrma_peer *peer = conn->owner;
+	struct ptrma_conn *conn = stream->owner;
 	uint8_t type = len ? (uint8_t)frame[0] : 0;
 
-	if (peer->failure)
+	if (conn->failure)
 		return;
-	conn->stats->frames_received++;
+	stream->stats->frames_received++;
 	if (type == PTRMA_FRAME_REPLY)
-		ptrma_origin_reply(peer, frame, len);
+		ptrma_origin_reply(conn, frame, len);
 	else if (type == PTRMA_FRAME_INTRODUCTION)
-		on_introduction(peer, frame, len);
+		on_introduction(conn, frame, len);
 	else if (type == PTRMA_FRAME_CALL || type == PTRMA_FRAME_ANSWER)
-		ptrma_control_receive(peer, frame, len);
-	else if (type == PTRMA_FRAME_RETURN)
-		ptrma_loan_returned(peer, frame, len);
+		ptrma_control_receive(conn, frame, len);
+	else if (type == PTRMA_FRAME_FIN)
+		ptrma_rndv_finished(conn, frame, len);
 	else if (type == PTRMA_FRAME_CLOSING)
-		ptrma_target_origin_closing(peer, frame, len);
+		ptrma_target_origin_closing(conn, frame, len);
 	else
-		ptrma_target_request(peer, frame, len);
-	note_awaited(peer);
+		ptrma_target_request(conn, frame, len);
+	update_awaited(conn);
 }
 
-static void on_bulk_received(struct ptrma_conn *conn)
+static void on_bulk_received(struct ptrma_stream *stream)
 {
-	struct ptrma_peer *peer = conn->owner;
+	struct ptrma_conn *conn = stream->owner;
 
-	if (peer->origin.receiving)
-		ptrma_origin_bulk_received(peer);
+	if (conn->origin.receiving)
+		ptrma_origin_bulk_received(conn);
 	else
-		ptrma_target_bulk_received(peer);
+		ptrma_target_bulk_received(conn);
 }
 
-static void on_writable(struct ptrma_conn *conn)
+static void on_writable(struct ptrma_stream *stream)
 {
-	ptrma_peer_wake(conn->owner);
+	ptrma_conn_wake(stream->owner);
 }
 
-static void on_closed(struct ptrma_conn *conn, enum ptrma_status status)
+static void on_closed(struct ptrma_stream *stream, enum ptrma_status status)
 {
-	ptrma_peer_fail(conn->owner, status);
+	ptrma_conn_fail(stream->owner, status);
 }
 
-const struct ptrma_link_upcalls ptrma_peer_upcalls = {
+const struct ptrma_link_upcalls ptrma_conn_upcalls = {
 	.frame = on_frame,
 	.bulk_received = on_bulk_received,
 	.writable = on_writable,

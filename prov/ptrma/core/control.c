@@ -8,12 +8,12 @@
 /* Bounds what one peer can make this process hold. */
 #define MAX_UNANSWERED 65536
 
-struct ptrma_message *ptrma_message_new(size_t len)
+struct ptrma_control_msg *ptrma_control_msg_new(size_t len)
 {
-	struct ptrma_message *message = malloc(sizeof(*message) + len);
+	struct ptrma_control_msg *message = malloc(sizeof(*message) + len);
 
 	if (message)
-		*message = (struct ptrma_message){ .len = len };
+		*message = (struct ptrma_control_msg){ .len = len };
 	return message;
 }
 
@@ -22,133 +22,133 @@ void ptrma_control_init(struct ptrma_control *control)
 	ptrma_list_init(&control->unsent);
 	ptrma_list_init(&control->awaited);
 	ptrma_list_init(&control->early);
-	ptrma_list_init(&control->claims);
+	ptrma_list_init(&control->lock_requests);
 }
 
-static void queue(struct ptrma_peer *peer, struct ptrma_message *message,
+static void queue(struct ptrma_conn *conn, struct ptrma_control_msg *message,
 		  enum ptrma_frame_type type)
 {
 	message->type = (uint8_t)type;
-	ptrma_list_append(&peer->control.unsent, &message->node);
-	ptrma_peer_wake(peer);
+	ptrma_list_append(&conn->control.unsent, &message->node);
+	ptrma_conn_wake(conn);
 }
 
-void ptrma_control_call(struct ptrma_peer *peer, struct ptrma_message *call)
+void ptrma_control_call(struct ptrma_conn *conn, struct ptrma_control_msg *call)
 {
-	call->peer = peer;
-	call->id = ++peer->port->last_handle;
-	queue(peer, call, PTRMA_FRAME_CALL);
+	call->conn = conn;
+	call->id = ++conn->ep->last_handle;
+	queue(conn, call, PTRMA_FRAME_CALL);
 }
 
-void ptrma_control_answer(const struct ptrma_message *call, struct ptrma_message *answer,
+void ptrma_control_answer(const struct ptrma_control_msg *call, struct ptrma_control_msg *answer,
 			  enum ptrma_status status)
 {
 	answer->id = call->id;
 	answer->status = status;
-	queue(call->peer, answer, PTRMA_FRAME_ANSWER);
+	queue(call->conn, answer, PTRMA_FRAME_ANSWER);
 }
 
-void ptrma_control_return_loan(struct ptrma_message *note, enum ptrma_path path)
+void ptrma_control_finish_rndv(struct ptrma_control_msg *fin, enum ptrma_path path)
 {
-	note->path = (uint8_t)path;
-	note->peer->port->obligations++;
-	queue(note->peer, note, PTRMA_FRAME_RETURN);
+	fin->path = (uint8_t)path;
+	fin->conn->ep->obligations++;
+	queue(fin->conn, fin, PTRMA_FRAME_FIN);
 }
 
-void ptrma_control_announce_closing(struct ptrma_peer *peer, uint64_t requests)
+void ptrma_control_announce_closing(struct ptrma_conn *conn, uint64_t requests)
 {
-	struct ptrma_message *message = ptrma_message_new(0);
+	struct ptrma_control_msg *message = ptrma_control_msg_new(0);
 
 	if (!message)
 		return;
 	message->id = requests;
-	queue(peer, message, PTRMA_FRAME_CLOSING);
+	queue(conn, message, PTRMA_FRAME_CLOSING);
 }
 
 /* For one that is no call. */
-static void dispose(struct ptrma_peer *peer, struct ptrma_message *message)
+static void dispose(struct ptrma_conn *conn, struct ptrma_control_msg *message)
 {
-	if (message->type == PTRMA_FRAME_RETURN)
-		ptrma_port_discharge(peer->port);
+	if (message->type == PTRMA_FRAME_FIN)
+		ptrma_ep_discharge(conn->ep);
 	else if (message->type == PTRMA_FRAME_ANSWER)
-		peer->control.unanswered--;
+		conn->control.unanswered--;
 	free(message);
 }
 
-static bool send_message(struct ptrma_peer *peer, const struct ptrma_message *message)
+static bool send_message(struct ptrma_conn *conn, const struct ptrma_control_msg *message)
 {
 	const struct ptrma_control_header header = { message->type, (uint8_t)message->status,
 						     message->path, .id = message->id,
 						     .after = message->after };
-	char *frame = ptrma_peer_reserve(peer, sizeof(header) + message->len, PTRMA_SLOT_CONTROL);
+	char *frame = ptrma_conn_reserve(conn, sizeof(header) + message->len, PTRMA_SLOT_CONTROL);
 
 	if (!frame)
 		return false;
 	memcpy(frame, &header, sizeof(header));
 	memcpy(frame + sizeof(header), message->body, message->len);
-	ptrma_peer_commit(peer, sizeof(header) + message->len);
+	ptrma_conn_commit(conn, sizeof(header) + message->len);
 	return true;
 }
 
-static void deliver_calls(struct ptrma_peer *peer)
+static void deliver_calls(struct ptrma_conn *conn)
 {
-	struct ptrma_control_upcalls *up = peer->port->engine->control;
-	struct ptrma_message *call;
+	struct ptrma_control_upcalls *up = conn->ep->domain->control;
+	struct ptrma_control_msg *call;
 
-	ptrma_list_for_each (&peer->control.early, call, node) {
-		if (call->after > peer->target.finished)
+	ptrma_list_for_each (&conn->control.early, call, node) {
+		if (call->after > conn->target.finished)
 			continue;
 		ptrma_list_remove(&call->node);
 		up->called(up, call);
 	}
 }
 
-void ptrma_control_run(struct ptrma_peer *peer)
+void ptrma_control_run(struct ptrma_conn *conn)
 {
-	struct ptrma_control *control = &peer->control;
-	struct ptrma_message *message;
+	struct ptrma_control *control = &conn->control;
+	struct ptrma_control_msg *message;
 
-	deliver_calls(peer);
+	deliver_calls(conn);
 	ptrma_list_for_each (&control->unsent, message, node) {
-		if ((message->answered && peer->must_introduce) || !send_message(peer, message))
+		if ((message->answered && conn->must_introduce) || !send_message(conn, message))
 			break;
 		ptrma_list_remove(&message->node);
 		if (message->answered)
 			ptrma_list_append(&control->awaited, &message->node);
 		else
-			dispose(peer, message);
+			dispose(conn, message);
 	}
 }
 
-static enum ptrma_status take_call(struct ptrma_peer *peer,
+static enum ptrma_status take_call(struct ptrma_conn *conn,
 				   const struct ptrma_control_header *header, const char *body,
 				   size_t len)
 {
-	struct ptrma_message *call;
+	struct ptrma_control_msg *call;
 
-	if (!peer->conn->trusted || peer->control.unanswered == MAX_UNANSWERED)
+	if (!conn->stream->trusted || conn->control.unanswered == MAX_UNANSWERED)
 		return PTRMA_PROTOCOL;
-	call = ptrma_message_new(len);
+	call = ptrma_control_msg_new(len);
 	if (!call)
 		return PTRMA_NO_MEMORY;
-	call->peer = peer;
+	call->conn = conn;
 	call->id = header->id;
 	call->after = header->after;
 	memcpy(call->body, body, len);
-	peer->control.unanswered++;
-	peer->port->engine->requests++;
-	ptrma_list_append(&peer->control.early, &call->node);
-	deliver_calls(peer);
+	conn->control.unanswered++;
+	conn->ep->domain->requests++;
+	ptrma_list_append(&conn->control.early, &call->node);
+	deliver_calls(conn);
 	return PTRMA_OK;
 }
 
-static enum ptrma_status take_answer(struct ptrma_peer *peer,
+static enum ptrma_status take_answer(struct ptrma_conn *conn,
 				     const struct ptrma_control_header *header, const char *body,
 				     size_t len)
 {
-	struct ptrma_message *call;
+	struct ptrma_control_msg *call;
 
-	ptrma_list_for_each (&peer->control.awaited, call, node) {
+	ptrma_list_for_each (&conn->control.awaited, call, node) {
 		if (call->id != header->id || header->status >= PTRMA_STATUS_COUNT)
 			continue;
 		ptrma_list_remove(&call->node);
@@ -159,7 +159,7 @@ static enum ptrma_status take_answer(struct ptrma_peer *peer,
 	return PTRMA_PROTOCOL;
 }
 
-PTRMA_OUT_OF_LINE void ptrma_control_receive(struct ptrma_peer *peer, const char *frame, size_t len)
+PTRMA_OUT_OF_LINE void ptrma_control_receive(struct ptrma_conn *conn, const char *frame, size_t len)
 {
 	enum ptrma_status status = PTRMA_PROTOCOL;
 	struct ptrma_control_header header;
@@ -167,28 +167,28 @@ PTRMA_OUT_OF_LINE void ptrma_control_receive(struct ptrma_peer *peer, const char
 	if (len >= sizeof(header)) {
 		memcpy(&header, frame, sizeof(header));
 		status = (header.type == PTRMA_FRAME_CALL ? take_call : take_answer)(
-			peer, &header, frame + sizeof(header), len - sizeof(header));
+			conn, &header, frame + sizeof(header), len - sizeof(header));
 	}
 	if (status)
-		ptrma_peer_fail(peer, status);
+		ptrma_conn_fail(conn, status);
 }
 
-void ptrma_control_reset(struct ptrma_peer *peer, struct ptrma_list *calls)
+void ptrma_control_reset(struct ptrma_conn *conn, struct ptrma_list *calls)
 {
-	struct ptrma_control *control = &peer->control;
+	struct ptrma_control *control = &conn->control;
 
 	while (!ptrma_list_empty(&control->awaited))
 		ptrma_list_append(calls, ptrma_list_shift(&control->awaited));
 	while (!ptrma_list_empty(&control->early))
-		free(ptrma_list_pop(&control->early, struct ptrma_message, node));
+		free(ptrma_list_pop(&control->early, struct ptrma_control_msg, node));
 	while (!ptrma_list_empty(&control->unsent)) {
-		struct ptrma_message *message =
-			ptrma_list_pop(&control->unsent, struct ptrma_message, node);
+		struct ptrma_control_msg *message =
+			ptrma_list_pop(&control->unsent, struct ptrma_control_msg, node);
 
 		if (message->answered)
 			ptrma_list_append(calls, &message->node);
 		else
-			dispose(peer, message);
+			dispose(conn, message);
 	}
 	control->unanswered = 0;
 }
@@ -196,7 +196,8 @@ void ptrma_control_reset(struct ptrma_peer *peer, struct ptrma_list *calls)
 void ptrma_control_fail(struct ptrma_list *calls, enum ptrma_status status)
 {
 	while (!ptrma_list_empty(calls)) {
-		struct ptrma_message *call = ptrma_list_pop(calls, struct ptrma_message, node);
+		struct ptrma_control_msg *call =
+			ptrma_list_pop(calls, struct ptrma_control_msg, node);
 
 		call->answered(call, status, NULL, 0);
 		free(call);

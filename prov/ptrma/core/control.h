@@ -12,12 +12,12 @@
 
 #include <stdint.h>
 
-struct ptrma_peer;
+struct ptrma_conn;
 struct ptrma_op;
 
-struct ptrma_message {
+struct ptrma_control_msg {
 	struct ptrma_list node;
-	struct ptrma_peer *peer;
+	struct ptrma_conn *conn;
 	uint64_t id;
 	/* A call is delivered only when so many requests of its connection have been applied. */
 	uint64_t after;
@@ -25,7 +25,7 @@ struct ptrma_message {
 	uint8_t type, path;	  /* for the wire */
 	/* For a call of ours: told once, with a failure if the connection ends. The engine frees
 	 * it. */
-	void (*answered)(struct ptrma_message *call, enum ptrma_status status, const char *body,
+	void (*answered)(struct ptrma_control_msg *call, enum ptrma_status status, const char *body,
 			 size_t len);
 	void *owner, *subject;
 	uint64_t tag;
@@ -35,43 +35,43 @@ struct ptrma_message {
 
 struct ptrma_control_upcalls {
 	/* The callee owns the call, and must answer it unless the peer is lost first. */
-	void (*called)(struct ptrma_control_upcalls *up, struct ptrma_message *call);
-	/* `seat`: the one that the peer had on this domain's latches. */
-	void (*peer_lost)(struct ptrma_control_upcalls *up, struct ptrma_peer *peer,
-			  enum ptrma_status status, unsigned int seat);
+	void (*called)(struct ptrma_control_upcalls *up, struct ptrma_control_msg *call);
+	/* `local rank`: the one that the peer had on this domain's lock words. */
+	void (*conn_lost)(struct ptrma_control_upcalls *up, struct ptrma_conn *conn,
+			  enum ptrma_status status, unsigned int local_rank);
 	/* For an operation that has an epoch. */
 	void (*op_done)(const struct ptrma_op *op);
 };
 
 struct ptrma_control {
-	struct ptrma_list unsent;  /* calls and answers */
-	struct ptrma_list awaited; /* our calls that have left */
-	struct ptrma_list early;   /* the peer's calls that have overtaken their requests */
-	size_t unanswered;	   /* the peer's calls */
-	struct ptrma_list claims;  /* the upper layer's */
+	struct ptrma_list unsent;	 /* calls and answers */
+	struct ptrma_list awaited;	 /* our calls that have left */
+	struct ptrma_list early;	 /* the peer's calls that have overtaken their requests */
+	size_t unanswered;		 /* the peer's calls */
+	struct ptrma_list lock_requests; /* the upper layer's */
 };
 
 /* To be freed with free(). Room for a body of `len`, which may be lowered. NULL without memory. */
-struct ptrma_message *ptrma_message_new(size_t len);
+struct ptrma_control_msg *ptrma_control_msg_new(size_t len);
 
-/* These only queue, so they are safe in any upcall; ptrma_engine_settle() sends. */
-void ptrma_control_call(struct ptrma_peer *peer, struct ptrma_message *call);
+/* These only queue, so they are safe in any upcall; ptrma_domain_drain() sends. */
+void ptrma_control_call(struct ptrma_conn *conn, struct ptrma_control_msg *call);
 /* `answer` may be the call itself, with its body replaced. */
-void ptrma_control_answer(const struct ptrma_message *call, struct ptrma_message *answer,
+void ptrma_control_answer(const struct ptrma_control_msg *call, struct ptrma_control_msg *answer,
 			  enum ptrma_status status);
 
 /* `note` has the lender, the loan's handle as its id, and a status. */
-void ptrma_control_return_loan(struct ptrma_message *note, enum ptrma_path path);
+void ptrma_control_finish_rndv(struct ptrma_control_msg *fin, enum ptrma_path path);
 
 /* Lets so many requests with CQ data pass a full CQ. Without memory they wait as usual. */
-void ptrma_control_announce_closing(struct ptrma_peer *peer, uint64_t requests);
+void ptrma_control_announce_closing(struct ptrma_conn *conn, uint64_t requests);
 
 /* For peer.c. */
 void ptrma_control_init(struct ptrma_control *control);
-void ptrma_control_receive(struct ptrma_peer *peer, const char *frame, size_t len);
-void ptrma_control_run(struct ptrma_peer *peer);
+void ptrma_control_receive(struct ptrma_conn *conn, const char *frame, size_t len);
+void ptrma_control_run(struct ptrma_conn *conn);
 /* Empties the channel, and moves our calls to `calls` for ptrma_control_fail(). */
-void ptrma_control_reset(struct ptrma_peer *peer, struct ptrma_list *calls);
+void ptrma_control_reset(struct ptrma_conn *conn, struct ptrma_list *calls);
 void ptrma_control_fail(struct ptrma_list *calls, enum ptrma_status status);
 
 #endif

@@ -14,7 +14,7 @@
 #define STRIPE_WAITS 16
 
 struct piece {
-	struct ptrma_conn *conn;
+	struct ptrma_stream *stream;
 	struct ptrma_view view;
 	struct ptrma_operands operands;
 	size_t len; /* may be shortened by whoever moves it */
@@ -22,8 +22,8 @@ struct piece {
 
 static int copy(const struct piece *piece, const char *local, size_t offset, size_t len, bool write)
 {
-	return piece->conn->ops->direct_copy(piece->conn, (char *)local,
-					     piece->view.address + offset, &len, write);
+	return piece->stream->ops->direct_copy(piece->stream, (char *)local,
+					       piece->view.address + offset, &len, write);
 }
 
 static int move_bytes(const struct piece *piece, bool write)
@@ -44,8 +44,8 @@ static int move_bytes(const struct piece *piece, bool write)
 static int replace_by_copy(struct piece *piece)
 {
 	size_t size = ptrma_datatype_size(piece->operands.datatype), moved = piece->len;
-	int ret = piece->conn->ops->direct_copy(piece->conn, (char *)piece->operands.operand,
-						piece->view.address, &moved, true);
+	int ret = piece->stream->ops->direct_copy(piece->stream, (char *)piece->operands.operand,
+						  piece->view.address, &moved, true);
 
 	if (ret != PTRMA_COPY_FAULTED || moved < size)
 		return ret;
@@ -104,7 +104,7 @@ static int apply_by_copy(struct piece *piece, char *bounce)
 
 static int apply_with_bounce(struct piece *piece)
 {
-	struct ptrma_pool *pool = &piece->conn->link->env->pool;
+	struct ptrma_pool *pool = &piece->stream->link->env->pool;
 	unsigned int halve = piece->operands.result != NULL;
 	struct ptrma_slot slot = { NULL, 0 };
 	char small[SMALL_BOUNCE];
@@ -146,17 +146,17 @@ static int apply(struct piece *piece, uint64_t patience)
 static int move_piece(struct piece *piece, const struct ptrma_op *op, size_t budget,
 		      uint64_t patience)
 {
-	const struct ptrma_segment *segment = &op->segments[op->next.segment];
+	const struct ptrma_iov *iov = &op->iovs[op->next.iov];
 	uint64_t offset = op->next.offset;
 
 	/* Whole elements, whatever is left of the budget. */
-	piece->len = ptrma_min(segment->len - offset, ptrma_round_up(budget, PTRMA_ELEMENT_MAX));
+	piece->len = ptrma_min(iov->len - offset, ptrma_round_up(budget, PTRMA_ELEMENT_MAX));
 	piece->operands = (struct ptrma_operands){
 		op->op,
 		op->datatype,
-		segment->operand ? segment->operand + offset : NULL,
-		segment->compare ? segment->compare + offset : NULL,
-		segment->result ? segment->result + offset : NULL,
+		iov->operand ? iov->operand + offset : NULL,
+		iov->compare ? iov->compare + offset : NULL,
+		iov->result ? iov->result + offset : NULL,
 	};
 	return ptrma_kind_is_atomic(op->kind) ? apply(piece, patience)
 					      : move_bytes(piece, op->kind == PTRMA_KIND_WRITE);
@@ -169,74 +169,74 @@ static bool left_to_frames(struct ptrma_op *op, int ret)
 }
 
 /* Returns whether the operation is over. */
-static bool account(struct ptrma_peer *peer, struct ptrma_op *op, enum ptrma_path path, int status,
+static bool account(struct ptrma_conn *conn, struct ptrma_op *op, enum ptrma_path path, int status,
 		    size_t len)
 {
-	peer->backoff = 0;
-	peer->port->engine->progress.toiled = true;
-	peer->origin.budget -= ptrma_min(len, peer->origin.budget);
+	conn->backoff = 0;
+	conn->ep->domain->progress.did_work = true;
+	conn->origin.budget -= ptrma_min(len, conn->origin.budget);
 	op->path = path;
 	op->status = (enum ptrma_status)status;
 	ptrma_cursor_advance(&op->next, op, len);
 	return op->status || ptrma_cursor_at_end(&op->next, op);
 }
 
-enum ptrma_step ptrma_direct_run(struct ptrma_peer *peer, struct ptrma_op *op, uint64_t patience)
+enum ptrma_step ptrma_direct_run(struct ptrma_conn *conn, struct ptrma_op *op, uint64_t patience)
 {
-	struct ptrma_conn *conn = peer->conn;
+	struct ptrma_stream *stream = conn->stream;
 	unsigned int waits = STRIPE_WAITS;
 	struct piece piece;
 
-	piece.conn = conn;
-	while (peer->origin.budget) {
+	piece.stream = stream;
+	while (conn->origin.budget) {
 		const struct ptrma_access access = ptrma_op_access(op);
 		int ret;
 
-		if (!conn->ops->direct_begin(conn, &access, &piece.view))
+		if (!stream->ops->direct_begin(stream, &access, &piece.view))
 			return PTRMA_STEP_FRAMES;
 		if (!piece.view.local && ptrma_op_is_fine_grained(op)) {
-			conn->ops->direct_end(conn);
+			stream->ops->direct_end(stream);
 			return PTRMA_STEP_FRAMES;
 		}
 		/* It must not overtake the frames before it; their answer runs the peer again. */
-		if (peer->origin.unanswered) {
-			conn->ops->direct_end(conn);
+		if (conn->origin.unanswered) {
+			stream->ops->direct_end(stream);
 			return PTRMA_STEP_WAIT;
 		}
-		ret = move_piece(&piece, op, peer->origin.budget, patience);
-		conn->ops->direct_end(conn);
+		ret = move_piece(&piece, op, conn->origin.budget, patience);
+		stream->ops->direct_end(stream);
 		if (left_to_frames(op, ret))
 			return PTRMA_STEP_FRAMES;
 		if (ret != STRIPE_BUSY) {
-			if (account(peer, op, piece.view.path, ret, piece.len))
+			if (account(conn, op, piece.view.path, ret, piece.len))
 				return PTRMA_STEP_DONE;
-		} else if (!patience || !--waits || ptrma_lock_awaited(&peer->port->engine->lock)) {
+		} else if (!patience || !--waits || ptrma_lock_awaited(&conn->ep->domain->lock)) {
 			break;
 		}
 	}
-	ptrma_peer_retry(peer);
+	ptrma_conn_retry(conn);
 	return PTRMA_STEP_WAIT;
 }
 
 /* A loan is not in the order of operations, so this need not wait for earlier frames. */
-enum ptrma_step ptrma_direct_pull(struct ptrma_peer *peer, struct ptrma_op *op)
+enum ptrma_step ptrma_direct_remote_get(struct ptrma_conn *conn, struct ptrma_op *op)
 {
-	struct ptrma_conn *conn = peer->conn;
+	struct ptrma_stream *stream = conn->stream;
 
-	while (peer->origin.budget) {
-		const struct ptrma_segment *segment = &op->segments[op->next.segment];
-		size_t len = ptrma_min(segment->len - op->next.offset, peer->origin.budget);
+	while (conn->origin.budget) {
+		const struct ptrma_iov *iov = &op->iovs[op->next.iov];
+		size_t len = ptrma_min(iov->len - op->next.offset, conn->origin.budget);
 		int ret = PTRMA_COPY_REFUSED;
 
-		if (conn->ops->pull)
-			ret = conn->ops->pull(conn, segment->result + op->next.offset,
-					      segment->addr + op->next.offset, len);
+		if (stream->ops->remote_get)
+			ret = stream->ops->remote_get(stream, iov->result + op->next.offset,
+						      iov->addr + op->next.offset, len);
 		if (left_to_frames(op, ret))
 			return PTRMA_STEP_FRAMES;
-		if (account(peer, op, conn->ops->pull_path, ret, len))
+		if (account(conn, op, stream->ops->get_path, ret, len))
 			return PTRMA_STEP_DONE;
 	}
-	ptrma_peer_retry(peer);
+	ptrma_conn_retry(conn);
 	return PTRMA_STEP_WAIT;
 }
 
@@ -266,31 +266,31 @@ static bool map_at_once(const struct ptrma_view *view, enum ptrma_kind kind,
 	return true;
 }
 
-enum ptrma_step ptrma_apply_at_once(struct ptrma_peer *peer, enum ptrma_kind kind,
+enum ptrma_step ptrma_apply_at_once(struct ptrma_conn *conn, enum ptrma_kind kind,
 				    const struct ptrma_access *access,
 				    const struct ptrma_operands *operands)
 {
-	struct ptrma_conn *conn = peer->conn;
+	struct ptrma_stream *stream = conn->stream;
 	struct ptrma_view view;
 	bool done;
 
-	if (!conn || peer->origin.unsent || access->len > PTRMA_STRIPE_SPAN)
+	if (!stream || conn->origin.unsent || access->len > PTRMA_STRIPE_SPAN)
 		return PTRMA_STEP_WAIT;
-	if (!conn->ops->direct_begin)
-		return conn->ops->rdma ? PTRMA_STEP_WAIT : PTRMA_STEP_FRAMES;
-	if (!conn->ops->direct_begin(conn, access, &view))
+	if (!stream->ops->direct_begin)
+		return stream->ops->rdma ? PTRMA_STEP_WAIT : PTRMA_STEP_FRAMES;
+	if (!stream->ops->direct_begin(stream, access, &view))
 		return PTRMA_STEP_FRAMES;
-	if (!ptrma_list_empty(&peer->origin.ops)) {
+	if (!ptrma_list_empty(&conn->origin.ops)) {
 		done = false;
 	} else if (__builtin_expect(view.local != NULL, 1)) {
 		done = map_at_once(&view, kind, operands, access->len);
 	} else {
-		struct piece piece = { conn, view, *operands, access->len };
+		struct piece piece = { stream, view, *operands, access->len };
 
 		done = copy_at_once(&piece, kind);
 	}
 	if (done)
-		ptrma_stats_count(conn->stats, view.path, kind, access->len);
-	conn->ops->direct_end(conn);
+		ptrma_stats_count(stream->stats, view.path, kind, access->len);
+	stream->ops->direct_end(stream);
 	return done ? PTRMA_STEP_DONE : PTRMA_STEP_WAIT;
 }

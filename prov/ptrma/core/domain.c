@@ -5,24 +5,24 @@
 #include "util/fd.h"
 
 /* Guarded by holding off forks. */
-static struct ptrma_list engines = { &engines, &engines };
+static struct ptrma_list domains = { &domains, &domains };
 
-static void set_listed(struct ptrma_engine *engine, bool listed)
+static void set_listed(struct ptrma_domain *domain, bool listed)
 {
 	ptrma_fd_hold_forks();
 	if (listed)
-		ptrma_list_append(&engines, &engine->node);
+		ptrma_list_append(&domains, &domain->node);
 	else
-		ptrma_list_remove(&engine->node);
+		ptrma_list_remove(&domain->node);
 	ptrma_fd_allow_forks();
 }
 
-int ptrma_engine_open(struct ptrma_engine *engine, struct ptrma_control_upcalls *control)
+int ptrma_domain_open(struct ptrma_domain *domain, struct ptrma_control_upcalls *control)
 {
-	struct ptrma_link_env *env = &engine->env;
+	struct ptrma_link_env *env = &domain->env;
 	int ret;
 
-	memset(engine, 0, sizeof(*engine));
+	memset(domain, 0, sizeof(*domain));
 	ptrma_params_check_names();
 	ret = ptrma_params_read(&env->params);
 	if (!ret)
@@ -32,29 +32,29 @@ int ptrma_engine_open(struct ptrma_engine *engine, struct ptrma_control_upcalls 
 	ret = ptrma_loop_open(&env->loop);
 	if (ret)
 		goto release_stripes;
-	engine->control = control;
-	engine->generation = ptrma_fork_generation();
-	ptrma_lock_init(&engine->lock);
-	ptrma_list_init(&engine->ports);
-	ptrma_list_init(&engine->ready);
-	ptrma_list_init(&engine->chores);
-	ptrma_list_init(&engine->stalled);
-	ptrma_heap_init(&env->heap, &env->loop, &engine->lock);
-	ptrma_pool_init(&env->pool, &engine->lock);
+	domain->control = control;
+	domain->generation = ptrma_fork_generation();
+	ptrma_lock_init(&domain->lock);
+	ptrma_list_init(&domain->eps);
+	ptrma_list_init(&domain->ready);
+	ptrma_list_init(&domain->deferred);
+	ptrma_list_init(&domain->stalled);
+	ptrma_heap_init(&env->heap, &env->loop, &domain->lock);
+	ptrma_pool_init(&env->pool, &domain->lock);
 	ptrma_pool_tune(&env->pool, env->params.slot_size, (uint32_t)env->params.slot_count,
 			env->params.slot_align);
-	env->up = &ptrma_peer_upcalls;
+	env->up = &ptrma_conn_upcalls;
 	ret = ptrma_links_open(env);
 	if (ret)
 		goto free_base;
 	for (int id = 0, count = 0; id < PTRMA_LINK_COUNT; id++) {
 		if (env->links[id] && env->links[id]->ops->poll)
-			engine->polled[count++] = env->links[id];
+			domain->polled[count++] = env->links[id];
 	}
-	ret = ptrma_progress_start(engine);
+	ret = ptrma_progress_start(domain);
 	if (ret)
 		goto close_links;
-	set_listed(engine, true);
+	set_listed(domain, true);
 	return 0;
 
 close_links:
@@ -62,51 +62,51 @@ close_links:
 free_base:
 	ptrma_pool_destroy(&env->pool);
 	ptrma_heap_destroy(&env->heap);
-	ptrma_lock_destroy(&engine->lock);
+	ptrma_lock_destroy(&domain->lock);
 	ptrma_loop_close(&env->loop);
 release_stripes:
 	ptrma_stripes_release();
 	return ret;
 }
 
-void ptrma_engine_close(struct ptrma_engine *engine)
+void ptrma_domain_close(struct ptrma_domain *domain)
 {
-	set_listed(engine, false);
-	ptrma_progress_stop(engine, PTRMA_NEVER);
-	ptrma_links_close(&engine->env);
-	ptrma_pool_destroy(&engine->env.pool);
-	ptrma_heap_destroy(&engine->env.heap);
-	ptrma_lock_destroy(&engine->lock);
-	ptrma_loop_close(&engine->env.loop);
+	set_listed(domain, false);
+	ptrma_progress_stop(domain, PTRMA_NEVER);
+	ptrma_links_close(&domain->env);
+	ptrma_pool_destroy(&domain->env.pool);
+	ptrma_heap_destroy(&domain->env.heap);
+	ptrma_lock_destroy(&domain->lock);
+	ptrma_loop_close(&domain->env.loop);
 	ptrma_stripes_release();
 }
 
-static struct ptrma_engine *unlist_any(void)
+static struct ptrma_domain *unlist_any(void)
 {
-	struct ptrma_engine *engine = NULL;
+	struct ptrma_domain *domain = NULL;
 
 	if (!ptrma_fd_try_hold_forks())
 		return NULL;
-	if (!ptrma_list_empty(&engines))
-		engine = ptrma_list_pop(&engines, struct ptrma_engine, node);
+	if (!ptrma_list_empty(&domains))
+		domain = ptrma_list_pop(&domains, struct ptrma_domain, node);
 	ptrma_fd_allow_forks();
-	return engine;
+	return domain;
 }
 
-static struct ptrma_port *unfinished_port(struct ptrma_engine *engine)
+static struct ptrma_ep *unfinished_ep(struct ptrma_domain *domain)
 {
-	struct ptrma_port *port;
+	struct ptrma_ep *ep;
 
-	ptrma_list_for_each (&engine->ports, port, node) {
-		if (!port->finished)
-			return port;
+	ptrma_list_for_each (&domain->eps, ep, node) {
+		if (!ep->finished)
+			return ep;
 	}
 	return NULL;
 }
 
-static void abandon_links(struct ptrma_engine *engine)
+static void abandon_links(struct ptrma_domain *domain)
 {
-	ptrma_for_each_link (&engine->env, link) {
+	ptrma_for_each_link (&domain->env, link) {
 		if (link->ops->abandon)
 			link->ops->abandon(link);
 	}
@@ -116,105 +116,105 @@ static void abandon_links(struct ptrma_engine *engine)
  * Lists the engines that can still serve, and returns whether all can. exit() may have been called
  * by a signal handler that interrupted us, and so holds a lock.
  */
-static bool gather_engines(struct ptrma_list *serving)
+static bool gather_domains(struct ptrma_list *serving)
 {
 	bool all = true;
 
-	for (struct ptrma_engine *engine; (engine = unlist_any());) {
-		if (ptrma_engine_inherited(engine))
+	for (struct ptrma_domain *domain; (domain = unlist_any());) {
+		if (ptrma_domain_inherited(domain))
 			continue;
-		if (ptrma_lock_at_exit(&engine->lock, PTRMA_SECOND)) {
-			ptrma_list_append(serving, &engine->node);
-			ptrma_unlock(&engine->lock);
+		if (ptrma_lock_at_exit(&domain->lock, PTRMA_SECOND)) {
+			ptrma_list_append(serving, &domain->node);
+			ptrma_unlock(&domain->lock);
 		} else {
-			ptrma_progress_stop(engine, PTRMA_SECOND);
+			ptrma_progress_stop(domain, PTRMA_SECOND);
 			all = false;
 		}
 	}
 	return all;
 }
 
-static void finish_ports(struct ptrma_engine *engine, bool impatient)
+static void finish_eps(struct ptrma_domain *domain, bool impatient)
 {
-	if (!ptrma_lock_at_exit(&engine->lock, PTRMA_SECOND))
+	if (!ptrma_lock_at_exit(&domain->lock, PTRMA_SECOND))
 		return;
-	engine->impatient = impatient;
+	domain->impatient = impatient;
 	/* Each lets go of the lock, so the list can change. */
-	for (struct ptrma_port *port; (port = unfinished_port(engine));)
-		ptrma_port_finish(port);
-	ptrma_unlock(&engine->lock);
+	for (struct ptrma_ep *ep; (ep = unfinished_ep(domain));)
+		ptrma_ep_finish(ep);
+	ptrma_unlock(&domain->lock);
 }
 
-void ptrma_engines_abandon(void)
+void ptrma_domains_abandon(void)
 {
 	struct ptrma_list serving, finished;
-	struct ptrma_engine *engine;
+	struct ptrma_domain *domain;
 	bool impatient;
 
 	ptrma_list_init(&serving);
 	ptrma_list_init(&finished);
 	/* One that cannot serve may be the target of our injects, or of a peer that exits alike. */
-	impatient = !gather_engines(&serving);
+	impatient = !gather_domains(&serving);
 	/* All go on serving until all have finished, since one may be the target of another. */
 	while (!ptrma_list_empty(&serving)) {
-		engine = ptrma_list_pop(&serving, struct ptrma_engine, node);
-		finish_ports(engine, impatient);
-		ptrma_list_append(&finished, &engine->node);
+		domain = ptrma_list_pop(&serving, struct ptrma_domain, node);
+		finish_eps(domain, impatient);
+		ptrma_list_append(&finished, &domain->node);
 	}
 	while (!ptrma_list_empty(&finished)) {
-		engine = ptrma_list_pop(&finished, struct ptrma_engine, node);
-		if (ptrma_lock_at_exit(&engine->lock, PTRMA_SECOND)) {
-			abandon_links(engine);
-			ptrma_unlock(&engine->lock);
+		domain = ptrma_list_pop(&finished, struct ptrma_domain, node);
+		if (ptrma_lock_at_exit(&domain->lock, PTRMA_SECOND)) {
+			abandon_links(domain);
+			ptrma_unlock(&domain->lock);
 		}
-		ptrma_progress_stop(engine, PTRMA_SECOND);
+		ptrma_progress_stop(domain, PTRMA_SECOND);
 	}
 }
 
-bool ptrma_engine_inherited(const struct ptrma_engine *engine)
+bool ptrma_domain_inherited(const struct ptrma_domain *domain)
 {
-	return engine->generation != ptrma_fork_generation();
+	return domain->generation != ptrma_fork_generation();
 }
 
-PTRMA_OUT_OF_LINE void ptrma_engine_run_ready(struct ptrma_engine *engine)
+PTRMA_OUT_OF_LINE void ptrma_domain_run_ready(struct ptrma_domain *domain)
 {
 	for (;;) {
-		if (!ptrma_list_empty(&engine->ready)) {
-			ptrma_peer_run(ptrma_list_pop(&engine->ready, struct ptrma_peer, work));
-		} else if (!ptrma_list_empty(&engine->chores)) {
-			struct ptrma_delayed *chore =
-				ptrma_list_pop(&engine->chores, struct ptrma_delayed, node);
+		if (!ptrma_list_empty(&domain->ready)) {
+			ptrma_conn_run(ptrma_list_pop(&domain->ready, struct ptrma_conn, work));
+		} else if (!ptrma_list_empty(&domain->deferred)) {
+			struct ptrma_delayed *work =
+				ptrma_list_pop(&domain->deferred, struct ptrma_delayed, node);
 
-			chore->run(chore);
+			work->run(work);
 		} else {
 			return;
 		}
 	}
 }
 
-bool ptrma_engine_poll(struct ptrma_engine *engine, uint64_t now)
+bool ptrma_domain_poll(struct ptrma_domain *domain, uint64_t now)
 {
 	bool any = false;
 
-	while (!ptrma_list_empty(&engine->stalled))
-		ptrma_list_append(&engine->ready, ptrma_list_shift(&engine->stalled));
+	while (!ptrma_list_empty(&domain->stalled))
+		ptrma_list_append(&domain->ready, ptrma_list_shift(&domain->stalled));
 	/* Before the links, so that what was held back for batching leaves at once. */
-	ptrma_engine_settle(engine);
-	for (struct ptrma_link **link = engine->polled; *link; link++) {
+	ptrma_domain_drain(domain);
+	for (struct ptrma_link **link = domain->polled; *link; link++) {
 		if ((*link)->ops->poll(*link, now)) {
 			any = true;
-			engine->progress.toiled |= !(*link)->ops->same_host;
-			ptrma_engine_settle(engine);
+			domain->progress.did_work |= !(*link)->ops->same_host;
+			ptrma_domain_drain(domain);
 		}
 	}
-	ptrma_engine_settle(engine);
+	ptrma_domain_drain(domain);
 	return any;
 }
 
-void ptrma_engine_attend(struct ptrma_engine *engine, enum ptrma_attention attention)
+void ptrma_domain_set_poll_state(struct ptrma_domain *domain, enum ptrma_poll_state poll_state)
 {
-	ptrma_for_each_link (&engine->env, link) {
-		if (link->ops->attend)
-			link->ops->attend(link, attention);
+	ptrma_for_each_link (&domain->env, link) {
+		if (link->ops->set_poll_state)
+			link->ops->set_poll_state(link, poll_state);
 	}
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* An endpoint as the engine sees it: a station, its peers and its operations. */
+/* An endpoint as the engine sees it: a listener, its peers and its operations. */
 #ifndef PTRMA_CORE_EP_H
 #define PTRMA_CORE_EP_H
 
@@ -7,8 +7,8 @@
 #include "core/rx_queue.h"
 #include "link/connect/listener.h"
 
-struct ptrma_port;
-struct ptrma_peer;
+struct ptrma_ep;
+struct ptrma_conn;
 
 /* A peer's operation that this process has applied. */
 struct ptrma_event {
@@ -17,41 +17,41 @@ struct ptrma_event {
 	uint64_t len;
 	bool has_cq_data;
 	uint64_t cq_data;
-	struct ptrma_source *source;
+	struct ptrma_peer *peer;
 };
 
-struct ptrma_port_upcalls {
+struct ptrma_ep_upcalls {
 	/* Exactly one of these two for each operation posted; the second at close. */
-	void (*complete)(struct ptrma_port *port, const struct ptrma_op *op);
-	void (*discard)(struct ptrma_port *port, const struct ptrma_op *op);
+	void (*complete)(struct ptrma_ep *ep, const struct ptrma_op *op);
+	void (*discard)(struct ptrma_ep *ep, const struct ptrma_op *op);
 	/* The name at an address, or NULL. */
-	const struct ptrma_name *(*name_of)(struct ptrma_port *port, fi_addr_t addr);
+	const struct ptrma_name *(*name_of)(struct ptrma_ep *ep, fi_addr_t addr);
 	/* NULL if there is no such receive context. */
-	struct ptrma_inbox *(*inbox_at)(struct ptrma_port *port, unsigned int context);
+	struct ptrma_rx_queue *(*rx_queue_at)(struct ptrma_ep *ep, unsigned int context);
 	/*
 	 * For CQ data: 0, -FI_ENOCQ, or -FI_EAGAIN with a promise to poll once there is room. With
 	 * `overfill` the limit is far higher.
 	 */
-	int (*event_room)(struct ptrma_port *port, unsigned int context, bool overfill);
-	void (*served)(struct ptrma_port *port, const struct ptrma_event *event);
+	int (*event_room)(struct ptrma_ep *ep, unsigned int context, bool overfill);
+	void (*served)(struct ptrma_ep *ep, const struct ptrma_event *event);
 	void (*region_written)(void *counter);
 };
 
-#define PTRMA_PEERS_PER_PAGE 512
+#define PTRMA_CONNS_PER_PAGE 512
 
-struct ptrma_port {
-	struct ptrma_engine *engine;
-	const struct ptrma_port_upcalls *up;
+struct ptrma_ep {
+	struct ptrma_domain *domain;
+	const struct ptrma_ep_upcalls *up;
 	struct ptrma_list node;
-	struct ptrma_station station;
+	struct ptrma_listener listener;
 	struct ptrma_stats stats;
 	struct ptrma_timer report; /* FI_PTRMA_STATS_INTERVAL */
 	bool finished, closing;
 
-	struct ptrma_list peers;
-	struct ptrma_peer *by_id;
+	struct ptrma_list conns;
+	struct ptrma_conn *by_id;
 	/* By fi_addr_t, in pages, so that an address that is never contacted costs nothing here. */
-	struct ptrma_peer ***by_addr;
+	struct ptrma_conn ***by_addr;
 	size_t page_count;
 
 	struct ptrma_list spare_ops;
@@ -70,90 +70,89 @@ struct ptrma_closer {
 	enum ptrma_status lost; /* why the first of its injects failed */
 };
 
-int ptrma_port_open(struct ptrma_port *port, struct ptrma_engine *engine,
-		    const struct ptrma_port_upcalls *up, const struct ptrma_station_attr *attr,
-		    size_t op_limit);
+int ptrma_ep_open(struct ptrma_ep *ep, struct ptrma_domain *domain,
+		  const struct ptrma_ep_upcalls *up, const struct ptrma_listener_attr *attr,
+		  size_t op_limit);
 /* `counts_access`: every operation of a peer is to be reported by served(). */
-int ptrma_port_enable(struct ptrma_port *port, bool counts_access);
+int ptrma_ep_enable(struct ptrma_ep *ep, bool counts_access);
 /* The caller removes it from the list when it has waited. */
-void ptrma_port_add_closer(struct ptrma_port *port, struct ptrma_closer *closer, const void *owner);
+void ptrma_ep_add_closer(struct ptrma_ep *ep, struct ptrma_closer *closer, const void *owner);
 /*
  * As ptrma_progress_wait(), but the deadline moves on for as long as the closer's injects wait only
  * for a connected peer. One that is gone loses its connection, which fails them.
  */
-bool ptrma_port_wait_to_close(struct ptrma_port *port, const struct ptrma_closer *closer,
-			      struct ptrma_wait *wait);
-void ptrma_port_inject_failed(struct ptrma_port *port, const struct ptrma_op *op);
+bool ptrma_ep_wait_to_close(struct ptrma_ep *ep, const struct ptrma_closer *closer,
+			    struct ptrma_wait *wait);
+void ptrma_ep_inject_failed(struct ptrma_ep *ep, const struct ptrma_op *op);
 /*
  * Lets injects and replies leave, which may sleep without the lock, and writes the statistics.
  * Returns why an inject was lost meanwhile.
  */
-enum ptrma_status ptrma_port_finish(struct ptrma_port *port);
-void ptrma_port_close(struct ptrma_port *port);
+enum ptrma_status ptrma_ep_finish(struct ptrma_ep *ep);
+void ptrma_ep_close(struct ptrma_ep *ep);
 
-static inline void ptrma_port_discharge(struct ptrma_port *port)
+static inline void ptrma_ep_discharge(struct ptrma_ep *ep)
 {
-	if (!--port->obligations)
-		ptrma_cond_wake(&port->discharged);
+	if (!--ep->obligations)
+		ptrma_cond_wake(&ep->discharged);
 }
 
 /* To be freed; NULL without memory. */
-char *ptrma_port_format_stats(struct ptrma_port *port);
+char *ptrma_ep_format_stats(struct ptrma_ep *ep);
 
-static inline struct ptrma_peer *ptrma_port_peer(const struct ptrma_port *port, fi_addr_t addr)
+static inline struct ptrma_conn *ptrma_ep_conn(const struct ptrma_ep *ep, fi_addr_t addr)
 {
-	struct ptrma_peer **page = addr / PTRMA_PEERS_PER_PAGE < port->page_count
-					   ? port->by_addr[addr / PTRMA_PEERS_PER_PAGE]
+	struct ptrma_conn **page = addr / PTRMA_CONNS_PER_PAGE < ep->page_count
+					   ? ep->by_addr[addr / PTRMA_CONNS_PER_PAGE]
 					   : NULL;
 
-	return page ? page[addr % PTRMA_PEERS_PER_PAGE] : NULL;
+	return page ? page[addr % PTRMA_CONNS_PER_PAGE] : NULL;
 }
 
-int ptrma_port_bind_peer(struct ptrma_port *port, fi_addr_t addr, struct ptrma_peer **peer);
+int ptrma_ep_bind_conn(struct ptrma_ep *ep, fi_addr_t addr, struct ptrma_conn **conn);
 
-/* As ptrma_port_peer(), but also on the address's first use. */
-static inline int ptrma_port_reach(struct ptrma_port *port, fi_addr_t addr,
-				   struct ptrma_peer **peer)
+/* As ptrma_ep_conn(), but also on the address's first use. */
+static inline int ptrma_ep_reach(struct ptrma_ep *ep, fi_addr_t addr, struct ptrma_conn **conn)
 {
-	*peer = ptrma_port_peer(port, addr);
-	return *peer ? 0 : ptrma_port_bind_peer(port, addr, peer);
+	*conn = ptrma_ep_conn(ep, addr);
+	return *conn ? 0 : ptrma_ep_bind_conn(ep, addr, conn);
 }
 
-int ptrma_port_source(struct ptrma_port *port, fi_addr_t addr, struct ptrma_source **source);
-void ptrma_port_unbind_peer(struct ptrma_port *port, fi_addr_t addr);
+int ptrma_ep_peer(struct ptrma_ep *ep, fi_addr_t addr, struct ptrma_peer **peer);
+void ptrma_ep_unbind_conn(struct ptrma_ep *ep, fi_addr_t addr);
 /* Unbinds each address that no longer has the name that it was bound with. */
-void ptrma_port_recheck_peers(struct ptrma_port *port);
+void ptrma_ep_recheck_conns(struct ptrma_ep *ep);
 
-int ptrma_port_add_op(struct ptrma_port *port);
+int ptrma_ep_add_op(struct ptrma_ep *ep);
 
 /* An operation to fill in; it stays spare until it begins. -FI_EAGAIN at the limit. */
-static inline int ptrma_port_next_op(struct ptrma_port *port, bool past_limit, struct ptrma_op **op)
+static inline int ptrma_ep_next_op(struct ptrma_ep *ep, bool past_limit, struct ptrma_op **op)
 {
 	int ret = 0;
 
-	if (port->queued_ops >= port->op_limit && !past_limit)
+	if (ep->queued_ops >= ep->op_limit && !past_limit)
 		return -FI_EAGAIN;
-	if (ptrma_list_empty(&port->spare_ops))
-		ret = ptrma_port_add_op(port);
+	if (ptrma_list_empty(&ep->spare_ops))
+		ret = ptrma_ep_add_op(ep);
 
-	*op = ptrma_list_first(&port->spare_ops, struct ptrma_op, node);
+	*op = ptrma_list_first(&ep->spare_ops, struct ptrma_op, node);
 	return ret;
 }
 
 /* The same if there is one at hand, or NULL. */
-static inline struct ptrma_op *ptrma_port_spare_op(const struct ptrma_port *port)
+static inline struct ptrma_op *ptrma_ep_spare_op(const struct ptrma_ep *ep)
 {
-	return port->queued_ops >= port->op_limit || ptrma_list_empty(&port->spare_ops)
+	return ep->queued_ops >= ep->op_limit || ptrma_list_empty(&ep->spare_ops)
 		       ? NULL
-		       : ptrma_list_first(&port->spare_ops, struct ptrma_op, node);
+		       : ptrma_list_first(&ep->spare_ops, struct ptrma_op, node);
 }
 
 /* An operation that has begun must be posted or completed. */
-void ptrma_op_begin(struct ptrma_port *port, struct ptrma_op *op);
-void ptrma_op_hold(struct ptrma_port *port, struct ptrma_op *op);
-void ptrma_op_complete(struct ptrma_port *port, struct ptrma_op *op);
+void ptrma_op_begin(struct ptrma_ep *ep, struct ptrma_op *op);
+void ptrma_op_hold(struct ptrma_ep *ep, struct ptrma_op *op);
+void ptrma_op_complete(struct ptrma_ep *ep, struct ptrma_op *op);
 /* Tells the upper layer. Reads only owner, kind, flags, context, len, status and path. */
-void ptrma_op_report(struct ptrma_port *port, const struct ptrma_op *op);
+void ptrma_op_report(struct ptrma_ep *ep, const struct ptrma_op *op);
 void ptrma_op_log_failure(const struct ptrma_op *op, const char *where);
 
 enum ptrma_step {
@@ -166,21 +165,21 @@ enum ptrma_step {
  * The commonest case, without an operation: one range of memory that is mapped here, on a peer with
  * nothing outstanding. Unless it is done and counted, nothing has happened.
  */
-enum ptrma_step ptrma_apply_at_once(struct ptrma_peer *peer, enum ptrma_kind kind,
+enum ptrma_step ptrma_apply_at_once(struct ptrma_conn *conn, enum ptrma_kind kind,
 				    const struct ptrma_access *access,
 				    const struct ptrma_operands *operands);
 /*
  * The next commonest: a message, or what that call has left to frames, in one request. It leaves
  * before its operation is filled in, which then goes to ptrma_post_sent(). False if it cannot now.
  */
-bool ptrma_send_at_once(struct ptrma_peer *peer, const struct ptrma_request *request,
+bool ptrma_send_at_once(struct ptrma_conn *conn, const struct ptrma_request *request,
 			const struct ptrma_operands *operands);
-void ptrma_post_sent(struct ptrma_peer *peer, struct ptrma_op *op,
+void ptrma_post_sent(struct ptrma_conn *conn, struct ptrma_op *op,
 		     const struct ptrma_request *request);
 
 /* Only queues, so it is safe in any upcall. */
-void ptrma_post_later(struct ptrma_peer *peer, struct ptrma_op *op);
+void ptrma_post_later(struct ptrma_conn *conn, struct ptrma_op *op);
 /* Cannot fail: whatever goes wrong from here on is the operation's status. */
-void ptrma_post(struct ptrma_peer *peer, struct ptrma_op *op);
+void ptrma_post(struct ptrma_conn *conn, struct ptrma_op *op);
 
 #endif

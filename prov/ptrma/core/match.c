@@ -10,32 +10,31 @@
 void ptrma_matcher_init(struct ptrma_matcher *matcher)
 {
 	*matcher = (struct ptrma_matcher){ .pattern_count = 0 };
-	ptrma_list_init(&matcher->wanted);
-	ptrma_list_init(&matcher->arrived);
+	ptrma_list_init(&matcher->posted);
+	ptrma_list_init(&matcher->unexpected);
 	ptrma_list_init(&matcher->unhashed);
 }
 
 void ptrma_matcher_destroy(struct ptrma_matcher *matcher)
 {
 	for (unsigned int i = 0; i < PTRMA_PATTERNS; i++) {
-		free(matcher->patterns[i].wanted.heads);
-		free(matcher->patterns[i].arrived.heads);
+		free(matcher->patterns[i].posted.heads);
+		free(matcher->patterns[i].unexpected.heads);
 	}
 }
 
-static bool fits(const struct ptrma_wanted *wanted, uint64_t tag, const void *source)
+static bool fits(const struct ptrma_posted *posted, uint64_t tag, const void *peer)
 {
-	return !((wanted->tag ^ tag) & ~wanted->ignore) &&
-	       (!wanted->source || wanted->source == source);
+	return !((posted->tag ^ tag) & ~posted->ignore) && (!posted->peer || posted->peer == peer);
 }
 
 static struct ptrma_list *bucket(const struct ptrma_pattern *pattern,
 				 const struct ptrma_buckets *buckets, uint64_t tag,
-				 const void *source)
+				 const void *peer)
 {
 	const uint64_t golden = UINT64_C(0x9e3779b97f4a7c15);
 	uint64_t key =
-		(tag & ~pattern->ignore) + (pattern->directed ? (uintptr_t)source * golden : 0);
+		(tag & ~pattern->ignore) + (pattern->directed ? (uintptr_t)peer * golden : 0);
 
 	/* One round leaves tags that differ by some powers of two in clusters. */
 	key = (key ^ key >> 32) * golden;
@@ -60,32 +59,32 @@ PTRMA_OUT_OF_LINE static bool renew(struct ptrma_buckets *buckets, size_t entrie
 	return true;
 }
 
-static bool crowded(const struct ptrma_buckets *buckets, size_t entries)
+static bool is_full(const struct ptrma_buckets *buckets, size_t entries)
 {
 	return entries >> buckets->bits;
 }
 
-static void link_arrived(struct ptrma_matcher *matcher, struct ptrma_pattern *pattern,
-			 struct ptrma_arrived *arrived)
+static void link_unexpected(struct ptrma_matcher *matcher, struct ptrma_pattern *pattern,
+			    struct ptrma_unexpected *unexpected)
 {
-	ptrma_list_append(bucket(pattern, &pattern->arrived, arrived->tag, arrived->source),
-			  &arrived->links[pattern - matcher->patterns]);
+	ptrma_list_append(bucket(pattern, &pattern->unexpected, unexpected->tag, unexpected->peer),
+			  &unexpected->links[pattern - matcher->patterns]);
 }
 
-PTRMA_OUT_OF_LINE static void link_all_arrived(struct ptrma_matcher *matcher,
-					       struct ptrma_pattern *pattern)
+PTRMA_OUT_OF_LINE static void link_all_unexpected(struct ptrma_matcher *matcher,
+						  struct ptrma_pattern *pattern)
 {
-	struct ptrma_arrived *arrived;
+	struct ptrma_unexpected *unexpected;
 
-	ptrma_list_for_each (&matcher->arrived, arrived, order)
-		link_arrived(matcher, pattern, arrived);
+	ptrma_list_for_each (&matcher->unexpected, unexpected, order)
+		link_unexpected(matcher, pattern, unexpected);
 }
 
-static void link_wanted(struct ptrma_wanted *wanted)
+static void link_posted(struct ptrma_posted *posted)
 {
 	ptrma_list_append(
-		bucket(wanted->pattern, &wanted->pattern->wanted, wanted->tag, wanted->source),
-		&wanted->link);
+		bucket(posted->pattern, &posted->pattern->posted, posted->tag, posted->peer),
+		&posted->link);
 }
 
 /* A new one, or else the one without receives that has been unused longest. */
@@ -97,133 +96,136 @@ static struct ptrma_pattern *spare_pattern(struct ptrma_matcher *matcher)
 		return &matcher->patterns[matcher->pattern_count];
 	for (struct ptrma_pattern *pattern = matcher->patterns;
 	     pattern < matcher->patterns + PTRMA_PATTERNS; pattern++) {
-		if (!pattern->wanted_count && (!oldest || pattern->last_use < oldest->last_use))
+		if (!pattern->posted_count && (!oldest || pattern->last_use < oldest->last_use))
 			oldest = pattern;
 	}
 	return oldest;
 }
 
 static struct ptrma_pattern *pattern_for(struct ptrma_matcher *matcher,
-					 const struct ptrma_wanted *wanted)
+					 const struct ptrma_posted *posted)
 {
 	struct ptrma_pattern *pattern = matcher->patterns, *end = pattern + matcher->pattern_count;
 
 	while (pattern < end &&
-	       (pattern->ignore != wanted->ignore || pattern->directed != !!wanted->source))
+	       (pattern->ignore != posted->ignore || pattern->directed != !!posted->peer))
 		pattern++;
 	if (pattern == end) {
 		pattern = spare_pattern(matcher);
-		if (!pattern || (!pattern->wanted.heads && !renew(&pattern->wanted, 0)) ||
-		    !renew(&pattern->arrived, matcher->arrived_count))
+		if (!pattern || (!pattern->posted.heads && !renew(&pattern->posted, 0)) ||
+		    !renew(&pattern->unexpected, matcher->unexpected_count))
 			return NULL;
 		matcher->pattern_count += pattern == end;
-		pattern->ignore = wanted->ignore;
-		pattern->directed = wanted->source;
-		link_all_arrived(matcher, pattern);
+		pattern->ignore = posted->ignore;
+		pattern->directed = posted->peer;
+		link_all_unexpected(matcher, pattern);
 	}
 	pattern->last_use = ++matcher->clock;
 	return pattern;
 }
 
-void ptrma_matcher_add_wanted(struct ptrma_matcher *matcher, struct ptrma_wanted *wanted)
+void ptrma_matcher_add_posted(struct ptrma_matcher *matcher, struct ptrma_posted *posted)
 {
-	struct ptrma_pattern *pattern = pattern_for(matcher, wanted);
-	struct ptrma_wanted *other;
+	struct ptrma_pattern *pattern = pattern_for(matcher, posted);
+	struct ptrma_posted *other;
 
-	wanted->pattern = pattern;
-	wanted->ticket = ++matcher->clock;
-	ptrma_list_append(&matcher->wanted, &wanted->order);
+	posted->pattern = pattern;
+	posted->ticket = ++matcher->clock;
+	ptrma_list_append(&matcher->posted, &posted->order);
 	if (!pattern) {
-		ptrma_list_append(&matcher->unhashed, &wanted->link);
-	} else if (crowded(&pattern->wanted, ++pattern->wanted_count) &&
-		   renew(&pattern->wanted, pattern->wanted_count)) {
-		ptrma_list_for_each (&matcher->wanted, other, order) {
+		ptrma_list_append(&matcher->unhashed, &posted->link);
+	} else if (is_full(&pattern->posted, ++pattern->posted_count) &&
+		   renew(&pattern->posted, pattern->posted_count)) {
+		ptrma_list_for_each (&matcher->posted, other, order) {
 			if (other->pattern == pattern)
-				link_wanted(other);
+				link_posted(other);
 		}
 	} else {
-		link_wanted(wanted);
+		link_posted(posted);
 	}
 }
 
-void ptrma_matcher_remove_wanted(struct ptrma_wanted *wanted)
+void ptrma_matcher_remove_posted(struct ptrma_posted *posted)
 {
-	ptrma_list_remove(&wanted->order);
-	ptrma_list_remove(&wanted->link);
-	if (wanted->pattern)
-		wanted->pattern->wanted_count--;
+	ptrma_list_remove(&posted->order);
+	ptrma_list_remove(&posted->link);
+	if (posted->pattern)
+		posted->pattern->posted_count--;
 }
 
-static struct ptrma_wanted *older_fit(struct ptrma_list *list, struct ptrma_wanted *best,
-				      uint64_t tag, const void *source)
+static struct ptrma_posted *older_fit(struct ptrma_list *list, struct ptrma_posted *best,
+				      uint64_t tag, const void *peer)
 {
-	struct ptrma_wanted *wanted;
+	struct ptrma_posted *posted;
 
-	ptrma_list_for_each (list, wanted, link) {
-		if (best && wanted->ticket > best->ticket)
+	ptrma_list_for_each (list, posted, link) {
+		if (best && posted->ticket > best->ticket)
 			break;
-		if (fits(wanted, tag, source))
-			return wanted;
+		if (fits(posted, tag, peer))
+			return posted;
 	}
 	return best;
 }
 
-struct ptrma_wanted *ptrma_matcher_find_wanted(struct ptrma_matcher *matcher, uint64_t tag,
-					       const void *source)
+struct ptrma_posted *ptrma_matcher_find_posted(struct ptrma_matcher *matcher, uint64_t tag,
+					       const void *peer)
 {
-	struct ptrma_wanted *best = NULL;
+	struct ptrma_posted *best = NULL;
 
 	for (unsigned int i = 0; i < matcher->pattern_count; i++) {
 		const struct ptrma_pattern *pattern = &matcher->patterns[i];
 
-		if (pattern->wanted_count)
-			best = older_fit(bucket(pattern, &pattern->wanted, tag, source), best, tag,
-					 source);
+		if (pattern->posted_count)
+			best = older_fit(bucket(pattern, &pattern->posted, tag, peer), best, tag,
+					 peer);
 	}
-	return older_fit(&matcher->unhashed, best, tag, source);
+	return older_fit(&matcher->unhashed, best, tag, peer);
 }
 
-void ptrma_matcher_add_arrived(struct ptrma_matcher *matcher, struct ptrma_arrived *arrived)
+void ptrma_matcher_add_unexpected(struct ptrma_matcher *matcher,
+				  struct ptrma_unexpected *unexpected)
 {
-	ptrma_list_append(&matcher->arrived, &arrived->order);
-	matcher->arrived_count++;
+	ptrma_list_append(&matcher->unexpected, &unexpected->order);
+	matcher->unexpected_count++;
 	for (unsigned int i = 0; i < matcher->pattern_count; i++) {
 		struct ptrma_pattern *pattern = &matcher->patterns[i];
 
-		if (crowded(&pattern->arrived, matcher->arrived_count) &&
-		    renew(&pattern->arrived, matcher->arrived_count))
-			link_all_arrived(matcher, pattern);
+		if (is_full(&pattern->unexpected, matcher->unexpected_count) &&
+		    renew(&pattern->unexpected, matcher->unexpected_count))
+			link_all_unexpected(matcher, pattern);
 		else
-			link_arrived(matcher, pattern, arrived);
+			link_unexpected(matcher, pattern, unexpected);
 	}
 }
 
-void ptrma_matcher_remove_arrived(struct ptrma_matcher *matcher, struct ptrma_arrived *arrived)
+void ptrma_matcher_remove_unexpected(struct ptrma_matcher *matcher,
+				     struct ptrma_unexpected *unexpected)
 {
-	ptrma_list_remove(&arrived->order);
-	matcher->arrived_count--;
+	ptrma_list_remove(&unexpected->order);
+	matcher->unexpected_count--;
 	for (unsigned int i = 0; i < matcher->pattern_count; i++)
-		ptrma_list_remove(&arrived->links[i]);
+		ptrma_list_remove(&unexpected->links[i]);
 }
 
-struct ptrma_arrived *ptrma_matcher_find_arrived(struct ptrma_matcher *matcher,
-						 const struct ptrma_wanted *wanted)
+struct ptrma_unexpected *ptrma_matcher_find_unexpected(struct ptrma_matcher *matcher,
+						       const struct ptrma_posted *posted)
 {
 	const struct ptrma_pattern *pattern =
-		matcher->arrived_count ? pattern_for(matcher, wanted) : NULL;
-	struct ptrma_list *list = &matcher->arrived;
-	size_t offset = offsetof(struct ptrma_arrived, order);
+		matcher->unexpected_count ? pattern_for(matcher, posted) : NULL;
+	struct ptrma_list *list = &matcher->unexpected;
+	size_t offset = offsetof(struct ptrma_unexpected, order);
 
 	if (pattern) {
-		list = bucket(pattern, &pattern->arrived, wanted->tag, wanted->source);
-		offset = offsetof(struct ptrma_arrived, links) +
+		list = bucket(pattern, &pattern->unexpected, posted->tag, posted->peer);
+		offset = offsetof(struct ptrma_unexpected, links) +
 			 (size_t)(pattern - matcher->patterns) * sizeof(*list);
 	}
 	for (struct ptrma_list *node = list->next; node != list; node = node->next) {
-		struct ptrma_arrived *arrived = (struct ptrma_arrived *)((char *)node - offset);
+		struct ptrma_unexpected *unexpected =
+			(struct ptrma_unexpected *)((char *)node - offset);
 
-		if (fits(wanted, arrived->tag, arrived->source))
-			return arrived;
+		if (fits(posted, unexpected->tag, unexpected->peer))
+			return unexpected;
 	}
 	return NULL;
 }

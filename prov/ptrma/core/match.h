@@ -16,18 +16,18 @@
 
 #define PTRMA_PATTERNS 6
 
-struct ptrma_wanted {
+struct ptrma_posted {
 	struct ptrma_list order, link;
 	uint64_t tag, ignore;
-	const void *source; /* NULL: any */
+	const void *peer; /* NULL: any */
 	uint64_t ticket;
 	struct ptrma_pattern *pattern;
 };
 
-struct ptrma_arrived {
+struct ptrma_unexpected {
 	struct ptrma_list order, links[PTRMA_PATTERNS];
 	uint64_t tag;
-	const void *source;
+	const void *peer;
 };
 
 struct ptrma_buckets {
@@ -39,14 +39,14 @@ struct ptrma_pattern {
 	uint64_t ignore;
 	bool directed;
 	uint64_t last_use;
-	size_t wanted_count;
-	struct ptrma_buckets wanted, arrived;
+	size_t posted_count;
+	struct ptrma_buckets posted, unexpected;
 };
 
 struct ptrma_matcher {
-	struct ptrma_list wanted, arrived; /* oldest first */
-	struct ptrma_list unhashed;	   /* receives without a pattern */
-	size_t arrived_count;
+	struct ptrma_list posted, unexpected; /* oldest first */
+	struct ptrma_list unhashed;	      /* receives without a pattern */
+	size_t unexpected_count;
 	uint64_t clock;
 	unsigned int pattern_count;
 	struct ptrma_pattern patterns[PTRMA_PATTERNS];
@@ -56,14 +56,16 @@ void ptrma_matcher_init(struct ptrma_matcher *matcher);
 void ptrma_matcher_destroy(struct ptrma_matcher *matcher);
 
 /* None of these can fail: without memory, searching only gets slower. */
-void ptrma_matcher_add_wanted(struct ptrma_matcher *matcher, struct ptrma_wanted *wanted);
-void ptrma_matcher_remove_wanted(struct ptrma_wanted *wanted);
-struct ptrma_wanted *ptrma_matcher_find_wanted(struct ptrma_matcher *matcher, uint64_t tag,
-					       const void *source);
+void ptrma_matcher_add_posted(struct ptrma_matcher *matcher, struct ptrma_posted *posted);
+void ptrma_matcher_remove_posted(struct ptrma_posted *posted);
+struct ptrma_posted *ptrma_matcher_find_posted(struct ptrma_matcher *matcher, uint64_t tag,
+					       const void *peer);
 
-void ptrma_matcher_add_arrived(struct ptrma_matcher *matcher, struct ptrma_arrived *arrived);
-void ptrma_matcher_remove_arrived(struct ptrma_matcher *matcher, struct ptrma_arrived *arrived);
-struct ptrma_arrived *ptrma_matcher_find_arrived(struct ptrma_matcher *matcher,
-						 const struct ptrma_wanted *wanted);
+void ptrma_matcher_add_unexpected(struct ptrma_matcher *matcher,
+				  struct ptrma_unexpected *unexpected);
+void ptrma_matcher_remove_unexpected(struct ptrma_matcher *matcher,
+				     struct ptrma_unexpected *unexpected);
+struct ptrma_unexpected *ptrma_matcher_find_unexpected(struct ptrma_matcher *matcher,
+						       const struct ptrma_posted *posted);
 
 #endif

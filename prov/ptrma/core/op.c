@@ -19,9 +19,9 @@ static const char *keep(char **room, const char *bytes, size_t len)
 	return copy;
 }
 
-void ptrma_op_begin(struct ptrma_port *port, struct ptrma_op *op)
+void ptrma_op_begin(struct ptrma_ep *ep, struct ptrma_op *op)
 {
-	const struct ptrma_segment *last = &op->segments[op->segment_count - 1];
+	const struct ptrma_iov *last = &op->iovs[op->iov_count - 1];
 
 	ptrma_list_remove(&op->node);
 	op->status = PTRMA_OK;
@@ -30,76 +30,76 @@ void ptrma_op_begin(struct ptrma_port *port, struct ptrma_op *op)
 	op->unmoved = false;
 	op->frames = op->answered = 0;
 	op->epoch = NULL;
-	op->loan = 0;
-	op->pull = NULL;
+	op->rndv = 0;
+	op->remote_get = NULL;
 	op->held = false;
-	port->queued_ops++;
-	port->engine->outstanding++;
+	ep->queued_ops++;
+	ep->domain->outstanding++;
 	if (op->flags & FI_INJECT) {
 		char *room = ptrma_op_is_listed(op) ? (char *)(last + 1) : op->injected;
 
-		for (struct ptrma_segment *segment = op->segments; segment <= last; segment++) {
-			segment->operand = keep(&room, segment->operand, segment->len);
-			segment->compare = keep(&room, segment->compare, segment->len);
+		for (struct ptrma_iov *iov = op->iovs; iov <= last; iov++) {
+			iov->operand = keep(&room, iov->operand, iov->len);
+			iov->compare = keep(&room, iov->compare, iov->len);
 		}
-		port->obligations++;
+		ep->obligations++;
 	}
 	/* The target may have to wait for room in its CQ, and cannot hold bulk data back meanwhile.
 	 */
 	if (op->kind == PTRMA_KIND_WRITE && (op->flags & FI_REMOTE_CQ_DATA) &&
 	    last->len > PTRMA_INLINE_MAX)
-		op->segments[op->segment_count++] = (struct ptrma_segment){ .key = last->key };
+		op->iovs[op->iov_count++] = (struct ptrma_iov){ .key = last->key };
 }
 
-void ptrma_op_hold(struct ptrma_port *port, struct ptrma_op *op)
+void ptrma_op_hold(struct ptrma_ep *ep, struct ptrma_op *op)
 {
 	op->held = true;
-	port->queued_ops--;
-	port->held_ops += !op->pull;
+	ep->queued_ops--;
+	ep->held_ops += !op->remote_get;
 }
 
 PTRMA_OUT_OF_LINE void ptrma_op_log_failure(const struct ptrma_op *op, const char *where)
 {
 	PTRMA_WARN(EP_DATA,
 		   "%s of %" PRIu64 " bytes at %#" PRIx64 ", key %#" PRIx64 ", on %s failed: %s",
-		   ptrma_kind_name(op->kind), op->len, op->segments[0].addr, op->segments[0].key,
-		   where, ptrma_status_text(op->status));
+		   ptrma_kind_name(op->kind), op->len, op->iovs[0].addr, op->iovs[0].key, where,
+		   ptrma_status_text(op->status));
 }
 
-void ptrma_op_report(struct ptrma_port *port, const struct ptrma_op *op)
+void ptrma_op_report(struct ptrma_ep *ep, const struct ptrma_op *op)
 {
-	if (port->closing) {
-		port->up->discard(port, op);
+	if (ep->closing) {
+		ep->up->discard(ep, op);
 		return;
 	}
 	if (op->status)
-		port->stats.errors++;
+		ep->stats.errors++;
 	else
-		ptrma_stats_count(&port->stats, op->path, op->kind, op->len);
-	port->up->complete(port, op);
+		ptrma_stats_count(&ep->stats, op->path, op->kind, op->len);
+	ep->up->complete(ep, op);
 }
 
-void ptrma_op_complete(struct ptrma_port *port, struct ptrma_op *op)
+void ptrma_op_complete(struct ptrma_ep *ep, struct ptrma_op *op)
 {
 	ptrma_list_remove(&op->node);
-	if (op->pull)
-		ptrma_inbox_pulled(op);
-	else if (!op->loan)
-		ptrma_op_report(port, op);
-	port->engine->outstanding--;
-	if (!op->pull)
-		--*(op->held ? &port->held_ops : &port->queued_ops);
+	if (op->remote_get)
+		ptrma_remote_get_done(op);
+	else if (!op->rndv)
+		ptrma_op_report(ep, op);
+	ep->domain->outstanding--;
+	if (!op->remote_get)
+		--*(op->held ? &ep->held_ops : &ep->queued_ops);
 	if (op->flags & FI_INJECT) {
 		if (op->status)
-			ptrma_port_inject_failed(port, op);
-		ptrma_port_discharge(port);
+			ptrma_ep_inject_failed(ep, op);
+		ptrma_ep_discharge(ep);
 	}
 	if (ptrma_op_is_listed(op)) {
-		free(op->segments);
-		op->segments = op->own_segments;
+		free(op->iovs);
+		op->iovs = op->own_iovs;
 	}
 	/* At the front, so that the next operation finds it in the cache. */
-	ptrma_list_append(port->spare_ops.next, &op->node);
+	ptrma_list_append(ep->spare_ops.next, &op->node);
 	if (op->epoch)
-		port->engine->control->op_done(op);
+		ep->domain->control->op_done(op);
 }

@@ -9,10 +9,10 @@
 #define PTRMA_IOV_LIMIT 4
 #define PTRMA_INJECT_SIZE 256
 /* Each cut in each of four vectors starts a segment, and one more may carry the CQ data. */
-#define PTRMA_SEGMENT_MAX (4 * (PTRMA_IOV_LIMIT - 1) + 2)
+#define PTRMA_OP_IOV_MAX (4 * (PTRMA_IOV_LIMIT - 1) + 2)
 
 /* A piece that is contiguous at the target and in each local buffer that the operation has. */
-struct ptrma_segment {
+struct ptrma_iov {
 	const char *operand, *compare;
 	char *result;
 	uint64_t key, addr, len;
@@ -20,7 +20,7 @@ struct ptrma_segment {
 };
 
 struct ptrma_cursor {
-	unsigned int segment;
+	unsigned int iov;
 	uint64_t offset;
 };
 
@@ -33,8 +33,8 @@ struct ptrma_op {
 	enum ptrma_kind kind;
 	uint8_t op, datatype;
 	uint8_t rx_context;
-	bool awaited;		    /* of a message: its success will be reported */
-	unsigned int segment_count; /* at least one */
+	bool awaited;		/* of a message: its success will be reported */
+	unsigned int iov_count; /* at least one */
 
 	enum ptrma_status status;
 	enum ptrma_path path;
@@ -47,11 +47,11 @@ struct ptrma_op {
 	bool held;	     /* it takes no place in the transmit queue */
 	void *epoch;	     /* the upper layer's, as is the ticket */
 	uint64_t ticket;
-	uint64_t loan;		 /* a message that was lent: the loan completes, in its place */
-	struct ptrma_pull *pull; /* the engine's own read of a loan */
+	uint64_t rndv; /* a message that was lent: the loan completes, in its place */
+	struct ptrma_remote_get *remote_get; /* the engine's own read of a loan */
 
-	struct ptrma_segment *segments;
-	struct ptrma_segment own_segments[PTRMA_SEGMENT_MAX];
+	struct ptrma_iov *iovs;
+	struct ptrma_iov own_iovs[PTRMA_OP_IOV_MAX];
 	char injected[2 * PTRMA_INJECT_SIZE];
 };
 
@@ -61,26 +61,26 @@ struct ptrma_op {
  */
 static inline bool ptrma_op_is_listed(const struct ptrma_op *op)
 {
-	return op->segments != op->own_segments;
+	return op->iovs != op->own_iovs;
 }
 
 /* Shared requests then cost less than a system call, or an adapter's transfer, for each segment. */
 static inline bool ptrma_op_is_fine_grained(const struct ptrma_op *op)
 {
-	return op->segment_count > 16 && op->len <= op->segment_count * PTRMA_KIB;
+	return op->iov_count > 16 && op->len <= op->iov_count * PTRMA_KIB;
 }
 
 static inline void ptrma_cursor_advance(struct ptrma_cursor *cursor, const struct ptrma_op *op,
 					uint64_t len)
 {
 	cursor->offset += len;
-	if (cursor->offset == op->segments[cursor->segment].len)
-		*cursor = (struct ptrma_cursor){ cursor->segment + 1, 0 };
+	if (cursor->offset == op->iovs[cursor->iov].len)
+		*cursor = (struct ptrma_cursor){ cursor->iov + 1, 0 };
 }
 
 static inline bool ptrma_cursor_at_end(const struct ptrma_cursor *cursor, const struct ptrma_op *op)
 {
-	return cursor->segment == op->segment_count;
+	return cursor->iov == op->iov_count;
 }
 
 #endif

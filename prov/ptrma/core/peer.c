@@ -12,12 +12,12 @@ static bool is_whole(const struct ptrma_id *id, const struct ptrma_name *name)
 	return !memcmp(&own, id, sizeof(own));
 }
 
-bool ptrma_source_also_has_name(const struct ptrma_source *source, const struct ptrma_name *name)
+bool ptrma_peer_also_has_name(const struct ptrma_peer *peer, const struct ptrma_name *name)
 {
 	struct ptrma_addresses addresses;
 	struct in6_addr wanted, wildcard;
 
-	if (!source->others || name->form != PTRMA_NAME_SOCKET || name->port != source->name.port ||
+	if (!peer->others || name->form != PTRMA_NAME_SOCKET || name->port != peer->name.port ||
 	    !ptrma_name_valid(name))
 		return false;
 	ptrma_name_addresses(name, &addresses);
@@ -25,15 +25,15 @@ bool ptrma_source_also_has_name(const struct ptrma_source *source, const struct 
 	if (ptrma_address_is_loopback(&addresses.at[0]))
 		wildcard = ptrma_address_pack(
 			&(union ptrma_address){ .v6.sin6_family = addresses.at[0].any.sa_family });
-	for (size_t i = 0; i < source->others->count; i++) {
-		if (IN6_ARE_ADDR_EQUAL(&source->others->at[i], &wanted) ||
-		    IN6_ARE_ADDR_EQUAL(&source->others->at[i], &wildcard))
+	for (size_t i = 0; i < peer->others->count; i++) {
+		if (IN6_ARE_ADDR_EQUAL(&peer->others->at[i], &wanted) ||
+		    IN6_ARE_ADDR_EQUAL(&peer->others->at[i], &wildcard))
 			return true;
 	}
 	return false;
 }
 
-static void join(struct ptrma_source *alias, struct ptrma_source *primary)
+static void join(struct ptrma_peer *alias, struct ptrma_peer *primary)
 {
 	alias->primary = primary;
 	alias->next_alias = primary->aliases;
@@ -42,9 +42,9 @@ static void join(struct ptrma_source *alias, struct ptrma_source *primary)
 }
 
 /* Returns its primary, whose reference the caller now has. */
-static struct ptrma_source *leave(struct ptrma_source *alias)
+static struct ptrma_peer *leave(struct ptrma_peer *alias)
 {
-	struct ptrma_source *primary = alias->primary, **link;
+	struct ptrma_peer *primary = alias->primary, **link;
 
 	if (!primary)
 		return NULL;
@@ -55,56 +55,55 @@ static struct ptrma_source *leave(struct ptrma_source *alias)
 	return primary;
 }
 
-static void drop_others(struct ptrma_sources *sources, struct ptrma_source *source)
+static void drop_others(struct ptrma_peers *peers, struct ptrma_peer *peer)
 {
-	while (source->aliases)
-		leave(source->aliases)->references--;
-	sources->multihomed -= source->others != NULL;
-	free(source->others);
-	source->others = NULL;
+	while (peer->aliases)
+		leave(peer->aliases)->references--;
+	peers->multihomed -= peer->others != NULL;
+	free(peer->others);
+	peer->others = NULL;
 }
 
-static void look_for_primary(struct ptrma_sources *sources, struct ptrma_source *source)
+static void look_for_primary(struct ptrma_peers *peers, struct ptrma_peer *peer)
 {
-	struct ptrma_source *best = NULL;
+	struct ptrma_peer *best = NULL;
 
-	for (struct ptrma_source *other = sources->by_id; other; other = other->hh.next) {
-		if ((!best || other->connections) &&
-		    ptrma_source_also_has_name(other, &source->name))
+	for (struct ptrma_peer *other = peers->by_id; other; other = other->hh.next) {
+		if ((!best || other->connections) && ptrma_peer_also_has_name(other, &peer->name))
 			best = other;
 	}
 	if (best)
-		join(source, best);
+		join(peer, best);
 }
 
 /* One that is connected under its own name is another endpoint, whatever `primary` says. */
-static void look_for_aliases(struct ptrma_sources *sources, struct ptrma_source *primary)
+static void look_for_aliases(struct ptrma_peers *peers, struct ptrma_peer *primary)
 {
-	for (struct ptrma_source *source = sources->by_id, *next; source; source = next) {
-		source->references++;
-		if (source != primary && !source->connections &&
-		    ptrma_source_also_has_name(primary, &source->name)) {
-			ptrma_source_put(sources, leave(source));
-			drop_others(sources, source);
-			join(source, primary);
+	for (struct ptrma_peer *peer = peers->by_id, *next; peer; peer = next) {
+		peer->references++;
+		if (peer != primary && !peer->connections &&
+		    ptrma_peer_also_has_name(primary, &peer->name)) {
+			ptrma_peer_put(peers, leave(peer));
+			drop_others(peers, peer);
+			join(peer, primary);
 		}
-		next = source->hh.next;
-		ptrma_source_put(sources, source);
+		next = peer->hh.next;
+		ptrma_peer_put(peers, peer);
 	}
 }
 
-bool ptrma_source_introduce(struct ptrma_sources *sources, struct ptrma_source *source,
-			    const struct ptrma_other_addresses *others, bool same_host)
+bool ptrma_peer_introduce(struct ptrma_peers *peers, struct ptrma_peer *peer,
+			  const struct ptrma_other_addresses *others, bool same_host)
 {
-	ptrma_source_put(sources, leave(source));
-	drop_others(sources, source);
-	source->looked_up_in = 0;
+	ptrma_peer_put(peers, leave(peer));
+	drop_others(peers, peer);
+	peer->looked_up_in = 0;
 	if (!others->count)
 		return true;
-	source->others = calloc(1, sizeof(*source->others));
-	if (!source->others)
+	peer->others = calloc(1, sizeof(*peer->others));
+	if (!peer->others)
 		return false;
-	sources->multihomed++;
+	peers->multihomed++;
 	for (size_t i = 0; i < others->count; i++) {
 		const union ptrma_address address = ptrma_address_unpack(&others->at[i]);
 
@@ -112,54 +111,54 @@ bool ptrma_source_introduce(struct ptrma_sources *sources, struct ptrma_source *
 		if (same_host ||
 		    (!ptrma_address_is_wildcard(&address) && !ptrma_address_is_loopback(&address) &&
 		     ptrma_address_check_local(&address)))
-			source->others->at[source->others->count++] = others->at[i];
+			peer->others->at[peer->others->count++] = others->at[i];
 	}
-	look_for_aliases(sources, source);
+	look_for_aliases(peers, peer);
 	return true;
 }
 
-struct ptrma_source *ptrma_source_get(struct ptrma_sources *sources, const struct ptrma_id *id,
-				      const struct ptrma_name *name)
+struct ptrma_peer *ptrma_peer_get(struct ptrma_peers *peers, const struct ptrma_id *id,
+				  const struct ptrma_name *name)
 {
-	struct ptrma_source *source;
+	struct ptrma_peer *peer;
 
-	HASH_FIND(hh, sources->by_id, id, sizeof(*id), source);
-	if (source) {
+	HASH_FIND(hh, peers->by_id, id, sizeof(*id), peer);
+	if (peer) {
 		if (is_whole(id, name))
-			source->name = *name;
-		source->references++;
-		return source;
+			peer->name = *name;
+		peer->references++;
+		return peer;
 	}
-	source = malloc(sizeof(*source));
-	if (!source)
+	peer = malloc(sizeof(*peer));
+	if (!peer)
 		return NULL;
-	*source = (struct ptrma_source){ .id = *id, .name = *name, .references = 1 };
-	HASH_ADD(hh, sources->by_id, id, sizeof(source->id), source);
-	if (!PTRMA_HASH_ADDED(source)) {
-		free(source);
+	*peer = (struct ptrma_peer){ .id = *id, .name = *name, .references = 1 };
+	HASH_ADD(hh, peers->by_id, id, sizeof(peer->id), peer);
+	if (!PTRMA_HASH_ADDED(peer)) {
+		free(peer);
 		return NULL;
 	}
-	if (sources->multihomed)
-		look_for_primary(sources, source);
-	return source;
+	if (peers->multihomed)
+		look_for_primary(peers, peer);
+	return peer;
 }
 
-PTRMA_OUT_OF_LINE void ptrma_source_put(struct ptrma_sources *sources, struct ptrma_source *source)
+PTRMA_OUT_OF_LINE void ptrma_peer_put(struct ptrma_peers *peers, struct ptrma_peer *peer)
 {
-	while (source && !--source->references) {
-		struct ptrma_source *primary = leave(source);
+	while (peer && !--peer->references) {
+		struct ptrma_peer *primary = leave(peer);
 
-		drop_others(sources, source);
+		drop_others(peers, peer);
 		/* NOLINTNEXTLINE(clang-analyzer-*): it forgets that the primary is in the table */
-		HASH_DELETE(hh, sources->by_id, source);
-		free(source);
-		source = primary;
+		HASH_DELETE(hh, peers->by_id, peer);
+		free(peer);
+		peer = primary;
 	}
 }
 
-bool ptrma_source_has_name(const struct ptrma_source *source, const struct ptrma_name *name)
+bool ptrma_peer_has_name(const struct ptrma_peer *peer, const struct ptrma_name *name)
 {
-	return !memcmp(name, &source->name, offsetof(struct ptrma_name, secret)) &&
-	       !memcmp(name->addresses, source->name.addresses, sizeof(name->addresses)) &&
-	       is_whole(&source->id, name);
+	return !memcmp(name, &peer->name, offsetof(struct ptrma_name, secret)) &&
+	       !memcmp(name->addresses, peer->name.addresses, sizeof(name->addresses)) &&
+	       is_whole(&peer->id, name);
 }

@@ -11,15 +11,15 @@
 
 #include <rdma/fabric.h>
 
-struct ptrma_source {
+struct ptrma_peer {
 	struct ptrma_id id;	/* of the name by which users know it */
 	struct ptrma_name name; /* with a blank secret, unless it told us that */
 	size_t references;
 	size_t unexpected_bytes;
 	bool backlogged; /* it may have been told that the receiver is crowded */
 	struct ptrma_other_addresses *others; /* those that lead to it from here; mostly NULL */
-	struct ptrma_source *primary;	      /* of an alias, which holds a reference to it */
-	struct ptrma_source *aliases, *next_alias;
+	struct ptrma_peer *primary;	      /* of an alias, which holds a reference to it */
+	struct ptrma_peer *aliases, *next_alias;
 	size_t connections; /* on which it has introduced itself */
 	/* The upper layer's memo of its address. */
 	uint64_t looked_up_in;
@@ -27,27 +27,27 @@ struct ptrma_source {
 	UT_hash_handle hh;
 };
 
-struct ptrma_sources {
-	struct ptrma_source *by_id;
+struct ptrma_peers {
+	struct ptrma_peer *by_id;
 	size_t multihomed; /* those with other addresses */
 };
 
 /* Takes a reference. NULL without memory. */
-struct ptrma_source *ptrma_source_get(struct ptrma_sources *sources, const struct ptrma_id *id,
-				      const struct ptrma_name *name);
+struct ptrma_peer *ptrma_peer_get(struct ptrma_peers *peers, const struct ptrma_id *id,
+				  const struct ptrma_name *name);
 /* `source` may be NULL. */
-void ptrma_source_put(struct ptrma_sources *sources, struct ptrma_source *source);
+void ptrma_peer_put(struct ptrma_peers *peers, struct ptrma_peer *peer);
 
 /*
  * The endpoint has said that it is `source`, and where else it listens. This replaces what was
  * known of the one that had its address before. False without memory.
  */
-bool ptrma_source_introduce(struct ptrma_sources *sources, struct ptrma_source *source,
-			    const struct ptrma_other_addresses *others, bool same_host);
+bool ptrma_peer_introduce(struct ptrma_peers *peers, struct ptrma_peer *peer,
+			  const struct ptrma_other_addresses *others, bool same_host);
 
-bool ptrma_source_also_has_name(const struct ptrma_source *source, const struct ptrma_name *name);
+bool ptrma_peer_also_has_name(const struct ptrma_peer *peer, const struct ptrma_name *name);
 
 /* Quick to say no, so that a whole address vector can be searched. */
-bool ptrma_source_has_name(const struct ptrma_source *source, const struct ptrma_name *name);
+bool ptrma_peer_has_name(const struct ptrma_peer *peer, const struct ptrma_name *name);
 
 #endif

@@ -8,24 +8,24 @@
 
 #include "core/conn.h"
 
-#define PTRMA_BUNDLE_MAX (2 * PTRMA_KIB)
+#define PTRMA_PIGGYBACK_MAX (2 * PTRMA_KIB)
 
 /* Moves from the front of `ops` to `bundle` those that fit. Returns the bytes they will take. */
-size_t ptrma_bundle_gather(struct ptrma_list *ops, struct ptrma_list *bundle);
-void ptrma_bundle_pack(struct ptrma_peer *peer, struct ptrma_list *bundle, char *body);
+size_t ptrma_piggyback_gather(struct ptrma_list *ops, struct ptrma_list *piggyback);
+void ptrma_piggyback_pack(struct ptrma_conn *conn, struct ptrma_list *piggyback, char *body);
 /* Completes them all: from the answer, or with `status` if that is a failure. */
-void ptrma_bundle_complete(struct ptrma_port *port, struct ptrma_list *bundle,
-			   enum ptrma_status status, const char *answer, size_t len);
+void ptrma_piggyback_complete(struct ptrma_ep *ep, struct ptrma_list *piggyback,
+			      enum ptrma_status status, const char *answer, size_t len);
 
 /* The target's place in a bundle and in its answer. */
-struct ptrma_bundle_run {
+struct ptrma_piggyback_run {
 	const char *next, *end;
 	char *answer;
 };
 
 /* Checks the requests. Returns the length of their answer, or -1. */
-ssize_t ptrma_bundle_check(const char *body, size_t len);
+ssize_t ptrma_piggyback_check(const char *body, size_t len);
 /* False if a peer holds a stripe: call again later. */
-bool ptrma_bundle_apply(struct ptrma_peer *peer, struct ptrma_bundle_run *run);
+bool ptrma_piggyback_apply(struct ptrma_conn *conn, struct ptrma_piggyback_run *run);
 
 #endif

@@ -23,10 +23,10 @@
 #define UNTIMED_POLLS 15
 
 /* Requests this close together make the thread wait LINGER_GAP for another, instead of sleeping. */
-#define LINGER_AFTER (150 * PTRMA_US)
-#define LINGER_GAP (50 * PTRMA_US)
-#define LINGER_MAX PTRMA_MS
-#define LINGER_PENALTY_MAX 255
+#define SPIN_AFTER (150 * PTRMA_US)
+#define SPIN_GAP (50 * PTRMA_US)
+#define SPIN_MAX PTRMA_MS
+#define SPIN_PENALTY_MAX 255
 
 /* A blocking call polls this long for answers that are due, which is less than a sleep costs. */
 #define WAIT_SPIN (40 * PTRMA_US)
@@ -41,9 +41,9 @@ static uint64_t since_poll(struct ptrma_progress *progress, uint64_t now)
 	return now > last ? now - last : 0;
 }
 
-static void run_delayed(struct ptrma_engine *engine, uint64_t now)
+static void run_delayed(struct ptrma_domain *domain, uint64_t now)
 {
-	struct ptrma_progress *progress = &engine->progress;
+	struct ptrma_progress *progress = &domain->progress;
 
 	while (!ptrma_list_empty(&progress->delayed)) {
 		struct ptrma_delayed *first =
@@ -51,58 +51,58 @@ static void run_delayed(struct ptrma_engine *engine, uint64_t now)
 
 		if (first->due > now) {
 			if (!ptrma_timer_running(&progress->delay_timer))
-				ptrma_timer_start(&engine->env.loop, &progress->delay_timer,
+				ptrma_timer_start(&domain->env.loop, &progress->delay_timer,
 						  first->due - now);
 			return;
 		}
 		ptrma_list_shift(&progress->delayed);
 		first->run(first);
 	}
-	ptrma_timer_stop(&engine->env.loop, &progress->delay_timer);
+	ptrma_timer_stop(&domain->env.loop, &progress->delay_timer);
 }
 
 static void on_delay_timer(struct ptrma_timer *timer)
 {
-	run_delayed(container_of(timer, struct ptrma_engine, progress.delay_timer), ptrma_now());
+	run_delayed(container_of(timer, struct ptrma_domain, progress.delay_timer), ptrma_now());
 }
 
-void ptrma_progress_delay(struct ptrma_engine *engine, struct ptrma_delayed *delayed)
+void ptrma_progress_delay(struct ptrma_domain *domain, struct ptrma_delayed *delayed)
 {
-	struct ptrma_progress *progress = &engine->progress;
+	struct ptrma_progress *progress = &domain->progress;
 
 	if (ptrma_list_linked(&delayed->node))
 		return;
-	delayed->due = ptrma_now() + engine->env.params.flush_delay;
+	delayed->due = ptrma_now() + domain->env.params.flush_delay;
 	ptrma_list_append(&progress->delayed, &delayed->node);
 	if (!progress->leased && !ptrma_timer_running(&progress->delay_timer))
-		ptrma_timer_start(&engine->env.loop, &progress->delay_timer,
-				  engine->env.params.flush_delay);
+		ptrma_timer_start(&domain->env.loop, &progress->delay_timer,
+				  domain->env.params.flush_delay);
 }
 
 /* Arm, fence, look again: whatever a peer sent without ringing is found by this poll. */
-static void arm(struct ptrma_engine *engine)
+static void arm(struct ptrma_domain *domain)
 {
 	uint64_t now = ptrma_now();
 
-	engine->progress.leased = engine->progress.for_one_wait = false;
-	ptrma_timer_stop(&engine->env.loop, &engine->progress.first_check);
-	ptrma_engine_attend(engine, PTRMA_ASLEEP);
-	run_delayed(engine, now);
-	ptrma_engine_poll(engine, now);
+	domain->progress.leased = domain->progress.for_one_wait = false;
+	ptrma_timer_stop(&domain->env.loop, &domain->progress.first_check);
+	ptrma_domain_set_poll_state(domain, PTRMA_ASLEEP);
+	run_delayed(domain, now);
+	ptrma_domain_poll(domain, now);
 }
 
-static void take_lease(struct ptrma_engine *engine)
+static void take_lease(struct ptrma_domain *domain)
 {
-	struct ptrma_progress *progress = &engine->progress;
+	struct ptrma_progress *progress = &domain->progress;
 
 	progress->leased = true;
 	progress->for_one_wait = progress->dense_for < DENSE_FOR;
 	progress->after_gap = false;
-	ptrma_engine_attend(engine, PTRMA_POLLING);
+	ptrma_domain_set_poll_state(domain, PTRMA_POLLING);
 	if (progress->for_one_wait)
-		ptrma_timer_start(&engine->env.loop, &progress->first_check, AWAITING_CHECK);
+		ptrma_timer_start(&domain->env.loop, &progress->first_check, AWAITING_CHECK);
 	else if (!progress->checking)
-		ptrma_timer_start(&engine->env.loop, &progress->first_check,
+		ptrma_timer_start(&domain->env.loop, &progress->first_check,
 				  LEASE_CHECK_MS * PTRMA_MS);
 }
 
@@ -111,15 +111,15 @@ static void on_first_check(struct ptrma_timer *timer)
 {
 }
 
-static uint64_t lease_price(const struct ptrma_engine *engine)
+static uint64_t lease_price(const struct ptrma_domain *domain)
 {
-	return engine->progress.after_gap && engine->outstanding ? AWAITING_FOR : DENSE_FOR;
+	return domain->progress.after_gap && domain->outstanding ? AWAITING_FOR : DENSE_FOR;
 }
 
 /* Returns whether the lease has begun or ended. */
-static bool judge_pace(struct ptrma_engine *engine, uint64_t now)
+static bool judge_pace(struct ptrma_domain *domain, uint64_t now)
 {
-	struct ptrma_progress *progress = &engine->progress;
+	struct ptrma_progress *progress = &domain->progress;
 	uint64_t gap = since_poll(progress, now);
 
 	progress->after_gap |= gap >= LAPSE_GAP;
@@ -130,50 +130,50 @@ static bool judge_pace(struct ptrma_engine *engine, uint64_t now)
 	atomic_store_explicit(&progress->last_poll, now, memory_order_relaxed);
 	progress->untimed_polls = gap < BRISK_GAP ? UNTIMED_POLLS : 0;
 	if (progress->leased && !progress->dense_for)
-		arm(engine);
-	else if (!progress->leased && progress->dense_for >= lease_price(engine))
-		take_lease(engine);
+		arm(domain);
+	else if (!progress->leased && progress->dense_for >= lease_price(domain))
+		take_lease(domain);
 	else
 		return false;
 	return true;
 }
 
-PTRMA_OUT_OF_LINE void ptrma_progress_poll(struct ptrma_engine *engine)
+PTRMA_OUT_OF_LINE void ptrma_progress_poll(struct ptrma_domain *domain)
 {
-	struct ptrma_progress *progress = &engine->progress;
+	struct ptrma_progress *progress = &domain->progress;
 	bool timed = !progress->leased || !progress->untimed_polls;
-	bool busy = !ptrma_list_empty(&engine->stalled);
+	bool busy = !ptrma_list_empty(&domain->stalled);
 
 	if (timed)
-		busy |= judge_pace(engine, ptrma_now());
+		busy |= judge_pace(domain, ptrma_now());
 	else
 		progress->untimed_polls--;
 	if (!ptrma_list_empty(&progress->delayed)) {
-		run_delayed(engine, PTRMA_NEVER);
+		run_delayed(domain, PTRMA_NEVER);
 		busy = true;
 	}
-	progress->toiled = false;
-	busy |= ptrma_engine_poll(engine,
+	progress->did_work = false;
+	busy |= ptrma_domain_poll(domain,
 				  atomic_load_explicit(&progress->last_poll, memory_order_relaxed));
 	/* The application may well go back to computing now, and peers must not wait for that. */
-	if (progress->for_one_wait && !engine->outstanding) {
+	if (progress->for_one_wait && !domain->outstanding) {
 		progress->dense_for = 0;
-		arm(engine);
+		arm(domain);
 	}
 	/* Time spent in here is no gap. */
-	if (progress->toiled || (busy && !(progress->leased && progress->untimed_polls)))
+	if (progress->did_work || (busy && !(progress->leased && progress->untimed_polls)))
 		atomic_store_explicit(&progress->last_poll, ptrma_now(), memory_order_relaxed);
 }
 
-void ptrma_progress_hand_over(struct ptrma_engine *engine)
+void ptrma_progress_hand_over(struct ptrma_domain *domain)
 {
-	engine->progress.dense_for = 0;
-	run_delayed(engine, PTRMA_NEVER);
-	if (engine->progress.leased)
-		arm(engine);
-	else if (!ptrma_list_empty(&engine->stalled))
-		ptrma_engine_poll(engine, ptrma_now());
-	ptrma_engine_settle(engine);
+	domain->progress.dense_for = 0;
+	run_delayed(domain, PTRMA_NEVER);
+	if (domain->progress.leased)
+		arm(domain);
+	else if (!ptrma_list_empty(&domain->stalled))
+		ptrma_domain_poll(domain, ptrma_now());
+	ptrma_domain_drain(domain);
 }
 
 /* A lock's next holder spins all the same: asleep, it would hold up the whole queue. */
@@ -185,106 +185,106 @@ static void begin_wait(struct ptrma_progress *progress, struct ptrma_wait *wait,
 	progress->slow_answers = 0;
 }
 
-static bool sleep_in_wait(struct ptrma_engine *engine, struct ptrma_wait *wait)
+static bool sleep_in_wait(struct ptrma_domain *domain, struct ptrma_wait *wait)
 {
-	bool answer_due = engine->outstanding, in_time;
+	bool answer_due = domain->outstanding, in_time;
 
-	ptrma_for_each_link (&engine->env, link) {
+	ptrma_for_each_link (&domain->env, link) {
 		if (link->ops->nudge)
 			link->ops->nudge(link);
 	}
 	if (wait->interruptible) {
-		int ret = ptrma_cond_wait_interruptible(wait->cond, &engine->lock, wait->deadline);
+		int ret = ptrma_cond_wait_interruptible(wait->cond, &domain->lock, wait->deadline);
 
 		in_time = ret != -ETIMEDOUT;
 		wait->interrupted = ret == -EINTR;
 	} else {
-		in_time = ptrma_cond_wait(wait->cond, &engine->lock, wait->deadline);
+		in_time = ptrma_cond_wait(wait->cond, &domain->lock, wait->deadline);
 	}
 	if (answer_due && ptrma_now() - wait->began >= SLOW_ANSWER)
-		engine->progress.slow_answers = wait->slow_before + 1;
+		domain->progress.slow_answers = wait->slow_before + 1;
 	return in_time;
 }
 
-bool ptrma_progress_wait(struct ptrma_engine *engine, struct ptrma_wait *wait)
+bool ptrma_progress_wait(struct ptrma_domain *domain, struct ptrma_wait *wait)
 {
 	uint64_t now = ptrma_now();
 
 	if (!wait->spin_end) {
-		begin_wait(&engine->progress, wait, now);
-		ptrma_progress_poll(engine);
+		begin_wait(&domain->progress, wait, now);
+		ptrma_progress_poll(domain);
 		return true;
 	}
 	if (now >= wait->deadline || wait->interrupted)
 		return false;
-	if (now < wait->spin_end && (engine->outstanding || wait->expects) &&
-	    !ptrma_lock_wanted(&engine->lock)) {
-		ptrma_progress_poll(engine);
+	if (now < wait->spin_end && (domain->outstanding || wait->expects) &&
+	    !ptrma_lock_wanted(&domain->lock)) {
+		ptrma_progress_poll(domain);
 		return true;
 	}
-	engine->progress.dense_for = 0;
-	if (!engine->progress.leased)
-		return sleep_in_wait(engine, wait);
-	arm(engine);
+	domain->progress.dense_for = 0;
+	if (!domain->progress.leased)
+		return sleep_in_wait(domain, wait);
+	arm(domain);
 	return true;
 }
 
 /* Returns whether another request came. */
-static bool await_requests(struct ptrma_engine *engine, uint64_t start)
+static bool await_requests(struct ptrma_domain *domain, uint64_t start)
 {
-	uint64_t first = engine->requests, seen = first, last = start;
+	uint64_t first = domain->requests, seen = first, last = start;
 
-	ptrma_engine_attend(engine, PTRMA_AWAKE);
-	for (uint64_t now = start; now - last < LINGER_GAP && now - start < LINGER_MAX &&
-				   !ptrma_lock_wanted(&engine->lock);) {
-		bool any = ptrma_engine_poll(engine, now);
+	ptrma_domain_set_poll_state(domain, PTRMA_AWAKE);
+	for (uint64_t now = start; now - last < SPIN_GAP && now - start < SPIN_MAX &&
+				   !ptrma_lock_wanted(&domain->lock);) {
+		bool any = ptrma_domain_poll(domain, now);
 
 		now = ptrma_now();
-		if (engine->requests != seen)
+		if (domain->requests != seen)
 			last = now;
 		if (!any)
 			ptrma_cpu_relax();
-		seen = engine->requests;
+		seen = domain->requests;
 	}
-	engine->progress.last_request = last;
+	domain->progress.last_request = last;
 	return seen != first;
 }
 
 /* Lingering in vain steals from the application, or from an origin on this very CPU: back off. */
-static void linger_if_it_pays(struct ptrma_engine *engine)
+static void spin_if_it_pays(struct ptrma_domain *domain)
 {
-	struct ptrma_progress *progress = &engine->progress;
+	struct ptrma_progress *progress = &domain->progress;
 	uint64_t now = ptrma_now(), gap = now - progress->last_request;
 
 	progress->last_request = now;
-	if (gap > LINGER_AFTER)
+	if (gap > SPIN_AFTER)
 		return;
-	if (progress->linger_skips) {
-		progress->linger_skips--;
-	} else if (await_requests(engine, now)) {
-		progress->linger_penalty = 0;
+	if (progress->spin_skips) {
+		progress->spin_skips--;
+	} else if (await_requests(domain, now)) {
+		progress->spin_penalty = 0;
 	} else {
-		progress->linger_penalty = (unsigned int)ptrma_min(2 * progress->linger_penalty + 1,
-								   LINGER_PENALTY_MAX);
-		progress->linger_skips = progress->linger_penalty;
+		progress->spin_penalty =
+			(unsigned int)ptrma_min(2 * progress->spin_penalty + 1, SPIN_PENALTY_MAX);
+		progress->spin_skips = progress->spin_penalty;
 	}
 }
 
-static void serve(struct ptrma_engine *engine, const struct ptrma_events *events)
+static void serve(struct ptrma_domain *domain, const struct ptrma_events *events)
 {
-	struct ptrma_progress *progress = &engine->progress;
-	uint64_t requests = engine->requests, now = ptrma_now();
+	struct ptrma_progress *progress = &domain->progress;
+	uint64_t requests = domain->requests, now = ptrma_now();
 
 	if (since_poll(progress, now) >= LAPSE_GAP) {
 		progress->leased = false;
 		progress->dense_for = 0;
 	}
-	ptrma_loop_dispatch(&engine->env.loop, events);
-	ptrma_engine_poll(engine, now);
+	ptrma_loop_dispatch(&domain->env.loop, events);
+	ptrma_domain_poll(domain, now);
 	if (!progress->leased) {
-		if (engine->requests != requests)
-			linger_if_it_pays(engine);
-		arm(engine);
+		if (domain->requests != requests)
+			spin_if_it_pays(domain);
+		arm(domain);
 	}
 	progress->checking = progress->leased;
 }
@@ -308,44 +308,44 @@ static void ask_for_short_slice(void)
 
 static void *run(void *arg)
 {
-	struct ptrma_engine *engine = arg;
-	struct ptrma_progress *progress = &engine->progress;
+	struct ptrma_domain *domain = arg;
+	struct ptrma_progress *progress = &domain->progress;
 	struct ptrma_events events;
 	bool checking = false;
 
 	pthread_setname_np(pthread_self(), "ptrma-progress");
 	ask_for_short_slice();
-	ptrma_for_each_link (&engine->env, link) {
+	ptrma_for_each_link (&domain->env, link) {
 		if (link->ops->thread_started)
 			link->ops->thread_started(link);
 	}
 	for (;;) {
-		ptrma_loop_wait(&engine->env.loop, &events, checking ? LEASE_CHECK_MS : -1);
+		ptrma_loop_wait(&domain->env.loop, &events, checking ? LEASE_CHECK_MS : -1);
 		if (atomic_load(&progress->stop))
 			return NULL;
 		atomic_fetch_add_explicit(&progress->wakeups, 1, memory_order_relaxed);
 		if (!events.count && since_poll(progress, ptrma_now()) < LAPSE_GAP)
 			continue;
-		ptrma_lock_ahead(&engine->lock);
-		serve(engine, &events);
+		ptrma_lock_ahead(&domain->lock);
+		serve(domain, &events);
 		checking = progress->checking;
-		ptrma_unlock(&engine->lock);
+		ptrma_unlock(&domain->lock);
 		/* Under a flood of requests we would be back before a woken caller could run. */
-		if (ptrma_lock_wanted(&engine->lock))
+		if (ptrma_lock_wanted(&domain->lock))
 			sched_yield();
 	}
 }
 
-int ptrma_progress_start(struct ptrma_engine *engine)
+int ptrma_progress_start(struct ptrma_domain *domain)
 {
-	const cpu_set_t *cpus = &engine->env.params.progress_cpus;
+	const cpu_set_t *cpus = &domain->env.params.progress_cpus;
 	int ret;
 
-	ptrma_list_init(&engine->progress.delayed);
-	ptrma_timer_init(&engine->progress.delay_timer, on_delay_timer);
-	ptrma_timer_init(&engine->progress.first_check, on_first_check);
-	ret = ptrma_thread_start(&engine->progress.thread, CPU_COUNT(cpus) ? cpus : NULL, run,
-				 engine);
+	ptrma_list_init(&domain->progress.delayed);
+	ptrma_timer_init(&domain->progress.delay_timer, on_delay_timer);
+	ptrma_timer_init(&domain->progress.first_check, on_first_check);
+	ret = ptrma_thread_start(&domain->progress.thread, CPU_COUNT(cpus) ? cpus : NULL, run,
+				 domain);
 	if (ret == EINVAL && CPU_COUNT(cpus))
 		return ptrma_params_refuse(
 			FI_EINVAL,
@@ -357,17 +357,17 @@ int ptrma_progress_start(struct ptrma_engine *engine)
 		   : 0;
 }
 
-void ptrma_progress_stop(struct ptrma_engine *engine, uint64_t patience)
+void ptrma_progress_stop(struct ptrma_domain *domain, uint64_t patience)
 {
 	struct timespec until;
 
-	if (atomic_exchange(&engine->progress.stop, true))
+	if (atomic_exchange(&domain->progress.stop, true))
 		return;
-	ptrma_loop_kick(&engine->env.loop);
+	ptrma_loop_kick(&domain->env.loop);
 	if (patience == PTRMA_NEVER) {
-		pthread_join(engine->progress.thread, NULL);
+		pthread_join(domain->progress.thread, NULL);
 		return;
 	}
 	until = ptrma_wall_clock_in(patience);
-	pthread_timedjoin_np(engine->progress.thread, NULL, &until);
+	pthread_timedjoin_np(domain->progress.thread, NULL, &until);
 }

@@ -10,7 +10,7 @@
 #include "util/lock.h"
 #include "util/loop.h"
 
-struct ptrma_engine;
+struct ptrma_domain;
 
 /* Work that is held back in the hope of company. */
 struct ptrma_delayed {
@@ -28,7 +28,7 @@ struct ptrma_progress {
 	_Atomic uint64_t last_poll;
 	uint64_t dense_for;
 	unsigned int untimed_polls;
-	bool toiled; /* the present poll has done something that may take long */
+	bool did_work; /* the present poll has done something that may take long */
 	bool leased;
 	bool after_gap,
 		for_one_wait; /* the next lease would be the first since one; this lease is */
@@ -38,24 +38,24 @@ struct ptrma_progress {
 	struct ptrma_list delayed;
 	struct ptrma_timer delay_timer; /* off under a lease, whose end is soon enough */
 	uint64_t last_request;
-	unsigned int linger_skips, linger_penalty;
+	unsigned int spin_skips, spin_penalty;
 	unsigned int slow_answers; /* in a row, to blocking calls */
 };
 
 /* Without the lock. Stopping waits for the thread at most `patience`, which may be PTRMA_NEVER. */
-int ptrma_progress_start(struct ptrma_engine *engine);
-void ptrma_progress_stop(struct ptrma_engine *engine, uint64_t patience);
+int ptrma_progress_start(struct ptrma_domain *domain);
+void ptrma_progress_stop(struct ptrma_domain *domain, uint64_t patience);
 
 /* An application's poll. */
-void ptrma_progress_poll(struct ptrma_engine *engine);
+void ptrma_progress_poll(struct ptrma_domain *domain);
 
 /* Runs it at the application's next poll, or after FI_PTRMA_FLUSH_DELAY. Harmless if it waits
  * already. */
-void ptrma_progress_delay(struct ptrma_engine *engine, struct ptrma_delayed *delayed);
+void ptrma_progress_delay(struct ptrma_domain *domain, struct ptrma_delayed *delayed);
 
 /* The caller is about to sleep by its own means: what was held back leaves, and the thread takes
  * over. */
-void ptrma_progress_hand_over(struct ptrma_engine *engine);
+void ptrma_progress_hand_over(struct ptrma_domain *domain);
 
 struct ptrma_wait {
 	struct ptrma_cond *cond;
@@ -72,6 +72,6 @@ struct ptrma_wait {
  * One step of a blocking call, to be repeated until what it waits for holds; false at the deadline.
  * Whoever makes that hold wakes `cond`. May sleep without the lock.
  */
-bool ptrma_progress_wait(struct ptrma_engine *engine, struct ptrma_wait *wait);
+bool ptrma_progress_wait(struct ptrma_domain *domain, struct ptrma_wait *wait);
 
 #endif

@@ -8,86 +8,86 @@
 #include <stdlib.h>
 
 /* A message on its way in, and the note that will return its loan. */
-struct ptrma_pull {
+struct ptrma_remote_get {
 	struct ptrma_receive *receive;
 	struct ptrma_receipt receipt;
-	struct ptrma_message *note;
+	struct ptrma_control_msg *fin;
 };
 
-static struct ptrma_sources *sources_of(const struct ptrma_receive *receive)
+static struct ptrma_peers *peers_of(const struct ptrma_receive *receive)
 {
-	return &receive->inbox->engine->sources;
+	return &receive->rx_queue->domain->peers;
 }
 
-struct ptrma_receive *ptrma_receive_new(struct ptrma_inbox *inbox,
+struct ptrma_receive *ptrma_receive_new(struct ptrma_rx_queue *rx_queue,
 					const struct ptrma_receive_attr *attr)
 {
 	struct ptrma_receive *receive =
-		ptrma_list_empty(&inbox->spare)
+		ptrma_list_empty(&rx_queue->spare)
 			? malloc(sizeof(*receive))
-			: ptrma_list_pop(&inbox->spare, struct ptrma_receive, wanted.order);
+			: ptrma_list_pop(&rx_queue->spare, struct ptrma_receive, posted.order);
 
 	if (!receive)
 		return NULL;
 	*receive = (struct ptrma_receive){
-		.wanted = { .tag = attr->tag, .ignore = attr->ignore, .source = attr->source },
-		.inbox = inbox,
-		.source = attr->source,
+		.posted = { .tag = attr->tag, .ignore = attr->ignore, .peer = attr->peer },
+		.rx_queue = rx_queue,
+		.peer = attr->peer,
 		.context = attr->context,
 		.flags = attr->flags,
 		.tagged = attr->tagged,
-		.posted = true,
+		.active = true,
 		.len = attr->len,
-		.min_room = inbox->min_multi_recv,
+		.min_room = rx_queue->min_multi_recv,
 		.iov_count = attr->iov_count,
 	};
-	ptrma_list_init(&receive->wanted.order);
-	ptrma_list_init(&receive->wanted.link);
+	ptrma_list_init(&receive->posted.order);
+	ptrma_list_init(&receive->posted.link);
 	for (size_t i = 0; i < attr->iov_count; i++)
 		receive->iov[i] = attr->iov[i];
-	if (receive->source)
-		receive->source->references++;
+	if (receive->peer)
+		receive->peer->references++;
 	return receive;
 }
 
 static void hand_up(struct ptrma_receive *receive, struct ptrma_receipt *receipt)
 {
-	struct ptrma_inbox *inbox = receive->inbox;
-	bool last = !receive->posted && !receive->pulls && !receive->ending;
+	struct ptrma_rx_queue *rx_queue = receive->rx_queue;
+	bool last = !receive->active && !receive->remote_gets && !receive->ending;
 
 	receipt->context = receive->context;
 	receipt->flags = receive->flags;
 	receipt->tagged = receive->tagged;
 	receipt->releases = last && (receive->flags & FI_MULTI_RECV);
-	if (inbox->closing)
-		inbox->up->unreserve(inbox);
+	if (rx_queue->closing)
+		rx_queue->up->unreserve(rx_queue);
 	else
-		inbox->up->received(inbox, receipt);
+		rx_queue->up->received(rx_queue, receipt);
 	if (!last)
 		return;
 	/* Each of a multi-receive buffer's messages has made a reservation of its own. */
 	if (receipt->releases && receipt->has_message)
-		inbox->up->unreserve(inbox);
-	ptrma_source_put(sources_of(receive), receive->source);
-	ptrma_list_append(inbox->spare.next, &receive->wanted.order);
+		rx_queue->up->unreserve(rx_queue);
+	ptrma_peer_put(peers_of(receive), receive->peer);
+	ptrma_list_append(rx_queue->spare.next, &receive->posted.order);
 }
 
 static void unpost(struct ptrma_receive *receive)
 {
-	ptrma_matcher_remove_wanted(&receive->wanted);
-	receive->posted = false;
+	ptrma_matcher_remove_posted(&receive->posted);
+	receive->active = false;
 }
 
 static void end(struct ptrma_receive *receive, enum ptrma_status status)
 {
 	receive->ending = PTRMA_OK;
-	hand_up(receive, &(struct ptrma_receipt){ .status = status, .tag = receive->wanted.tag });
+	hand_up(receive, &(struct ptrma_receipt){ .status = status, .tag = receive->posted.tag });
 }
 
 PTRMA_OUT_OF_LINE void ptrma_receive_retire(struct ptrma_receive *receive, enum ptrma_status status)
 {
 	unpost(receive);
-	if (receive->pulls)
+	if (receive->remote_gets)
 		receive->ending = status;
 	else
 		end(receive, status);
@@ -99,7 +99,7 @@ bool ptrma_receive_admit(struct ptrma_receive *receive, const struct ptrma_envel
 		return true;
 	/* What would not fit an empty buffer either is cut; anything else waits for the next. */
 	if ((envelope->len <= receive->len - receive->used || !receive->used) &&
-	    receive->inbox->up->reserve(receive->inbox))
+	    receive->rx_queue->up->reserve(receive->rx_queue))
 		return true;
 	ptrma_receive_retire(receive, PTRMA_OK);
 	return false;
@@ -112,8 +112,8 @@ struct ptrma_receipt ptrma_envelope_receipt(const struct ptrma_envelope *envelop
 				       .len = envelope->len,
 				       .tag = envelope->tag,
 				       .cq_data = envelope->cq_data,
-				       .source = envelope->source,
-				       .port = envelope->port };
+				       .peer = envelope->peer,
+				       .ep = envelope->ep };
 }
 
 /* The contiguous room at an offset that lies within the receive. */
@@ -137,12 +137,12 @@ static void copy_in(const struct ptrma_receive *receive, size_t offset, const ch
 	}
 }
 
-static void plan_pull(struct ptrma_op *op, const struct ptrma_receive *receive, size_t offset,
-		      const struct ptrma_envelope *envelope)
+static void plan_remote_get(struct ptrma_op *op, const struct ptrma_receive *receive, size_t offset,
+			    const struct ptrma_envelope *envelope)
 {
 	uint64_t left = op->len;
 
-	op->segment_count = 0;
+	op->iov_count = 0;
 	for (size_t i = 0; left; i++) {
 		struct ptrma_span span;
 
@@ -152,66 +152,65 @@ static void plan_pull(struct ptrma_op *op, const struct ptrma_receive *receive, 
 			struct iovec room = room_at(receive, offset);
 
 			piece = ptrma_min(ptrma_min(span.len, left), room.iov_len);
-			op->segments[op->segment_count++] =
-				(struct ptrma_segment){ .result = room.iov_base,
-							.key = envelope->loan + i,
-							.addr = span.address,
-							.len = piece,
-							.reach = piece };
+			op->iovs[op->iov_count++] = (struct ptrma_iov){ .result = room.iov_base,
+									.key = envelope->rndv + i,
+									.addr = span.address,
+									.len = piece,
+									.reach = piece };
 		}
 	}
 }
 
-static struct ptrma_message *return_note(const struct ptrma_envelope *envelope)
+static struct ptrma_control_msg *new_fin(const struct ptrma_envelope *envelope)
 {
-	struct ptrma_message *note = ptrma_message_new(0);
+	struct ptrma_control_msg *fin = ptrma_control_msg_new(0);
 
-	if (!note) {
-		ptrma_peer_fail(envelope->lender, PTRMA_NO_MEMORY);
+	if (!fin) {
+		ptrma_conn_fail(envelope->sender, PTRMA_NO_MEMORY);
 		return NULL;
 	}
-	note->peer = envelope->lender;
-	note->id = envelope->loan;
-	return note;
+	fin->conn = envelope->sender;
+	fin->id = envelope->rndv;
+	return fin;
 }
 
 PTRMA_OUT_OF_LINE void ptrma_envelope_discard(const struct ptrma_envelope *envelope)
 {
-	struct ptrma_message *note = envelope->lender ? return_note(envelope) : NULL;
+	struct ptrma_control_msg *fin = envelope->sender ? new_fin(envelope) : NULL;
 
-	if (note)
-		ptrma_control_return_loan(
-			note, note->peer->conn->ops->frame_path(note->peer->conn, false));
+	if (fin)
+		ptrma_control_finish_rndv(
+			fin, fin->conn->stream->ops->frame_path(fin->conn->stream, false));
 }
 
-PTRMA_OUT_OF_LINE static bool start_pull(struct ptrma_receive *receive, size_t offset,
-					 const struct ptrma_envelope *envelope,
-					 const struct ptrma_receipt *receipt)
+PTRMA_OUT_OF_LINE static bool start_remote_get(struct ptrma_receive *receive, size_t offset,
+					       const struct ptrma_envelope *envelope,
+					       const struct ptrma_receipt *receipt)
 {
-	struct ptrma_port *port = envelope->lender->port;
-	struct ptrma_pull *pull = malloc(sizeof(*pull));
-	struct ptrma_message *note = pull ? return_note(envelope) : NULL;
+	struct ptrma_ep *ep = envelope->sender->ep;
+	struct ptrma_remote_get *remote_get = malloc(sizeof(*remote_get));
+	struct ptrma_control_msg *fin = remote_get ? new_fin(envelope) : NULL;
 	struct ptrma_op *op = NULL;
 
-	if (!note || ptrma_port_next_op(port, true, &op)) {
-		ptrma_peer_fail(envelope->lender, PTRMA_NO_MEMORY);
-		free(note);
-		free(pull);
+	if (!fin || ptrma_ep_next_op(ep, true, &op)) {
+		ptrma_conn_fail(envelope->sender, PTRMA_NO_MEMORY);
+		free(fin);
+		free(remote_get);
 		return false;
 	}
-	*pull = (struct ptrma_pull){ receive, *receipt, note };
-	receipt->source->references++;
-	receive->pulls++;
-	receive->inbox->pulls++;
+	*remote_get = (struct ptrma_remote_get){ receive, *receipt, fin };
+	receipt->peer->references++;
+	receive->remote_gets++;
+	receive->rx_queue->remote_gets++;
 	op->kind = PTRMA_KIND_READ;
 	op->op = op->datatype = op->rx_context = 0;
 	op->flags = 0;
 	op->len = receipt->len;
-	plan_pull(op, receive, offset, envelope);
-	ptrma_op_begin(port, op);
-	op->pull = pull;
-	ptrma_op_hold(port, op);
-	ptrma_post_pull(envelope->lender, op);
+	plan_remote_get(op, receive, offset, envelope);
+	ptrma_op_begin(ep, op);
+	op->remote_get = remote_get;
+	ptrma_op_hold(ep, op);
+	ptrma_post_remote_get(envelope->sender, op);
 	return true;
 }
 
@@ -222,8 +221,8 @@ bool ptrma_receive_fill(struct ptrma_receive *receive, const struct ptrma_envelo
 	bool multi = receive->flags & FI_MULTI_RECV, posted;
 
 	/* Of the sender's addresses, the one that the user has named. */
-	if (receive->source)
-		receipt.source = receive->source;
+	if (receive->peer)
+		receipt.peer = receive->peer;
 	receipt.len = ptrma_min(envelope->len, room);
 	receipt.overflow = envelope->len - receipt.len;
 	receipt.status = envelope->status;
@@ -236,14 +235,14 @@ bool ptrma_receive_fill(struct ptrma_receive *receive, const struct ptrma_envelo
 	posted = multi && room && room >= receive->min_room;
 	if (!posted)
 		unpost(receive);
-	envelope->port->stats.messages_received++;
-	envelope->port->stats.messages_lent += envelope->lender != NULL;
+	envelope->ep->stats.messages_received++;
+	envelope->ep->stats.messages_by_rndv += envelope->sender != NULL;
 
-	if (envelope->lender && receipt.len) {
-		if (start_pull(receive, offset, envelope, &receipt))
+	if (envelope->sender && receipt.len) {
+		if (start_remote_get(receive, offset, envelope, &receipt))
 			return posted;
 		receipt.status = PTRMA_NO_MEMORY;
-	} else if (envelope->lender) {
+	} else if (envelope->sender) {
 		ptrma_envelope_discard(envelope);
 	} else if (!envelope->status) {
 		copy_in(receive, offset, envelope->payload, receipt.len);
@@ -252,27 +251,27 @@ bool ptrma_receive_fill(struct ptrma_receive *receive, const struct ptrma_envelo
 	return posted;
 }
 
-PTRMA_OUT_OF_LINE void ptrma_inbox_pulled(const struct ptrma_op *op)
+PTRMA_OUT_OF_LINE void ptrma_remote_get_done(const struct ptrma_op *op)
 {
-	struct ptrma_pull *pull = op->pull;
-	struct ptrma_receive *receive = pull->receive;
-	struct ptrma_sources *sources = sources_of(receive);
-	enum ptrma_status ending = receive->pulls == 1 ? receive->ending : PTRMA_OK;
+	struct ptrma_remote_get *remote_get = op->remote_get;
+	struct ptrma_receive *receive = remote_get->receive;
+	struct ptrma_peers *peers = peers_of(receive);
+	enum ptrma_status ending = receive->remote_gets == 1 ? receive->ending : PTRMA_OK;
 
-	pull->note->status = op->status;
+	remote_get->fin->status = op->status;
 	/* Without a connection the loan has ended at the sender too. */
-	if (pull->note->peer->conn)
-		ptrma_control_return_loan(pull->note,
+	if (remote_get->fin->conn->stream)
+		ptrma_control_finish_rndv(remote_get->fin,
 					  op->status ? PTRMA_PATH_SELF_QUEUED : op->path);
 	else
-		free(pull->note);
+		free(remote_get->fin);
 	if (op->status)
-		pull->receipt.status = op->status;
-	receive->pulls--;
-	receive->inbox->pulls--;
-	hand_up(receive, &pull->receipt);
+		remote_get->receipt.status = op->status;
+	receive->remote_gets--;
+	receive->rx_queue->remote_gets--;
+	hand_up(receive, &remote_get->receipt);
 	if (ending)
 		end(receive, ending);
-	ptrma_source_put(sources, pull->receipt.source);
-	free(pull);
+	ptrma_peer_put(peers, remote_get->receipt.peer);
+	free(remote_get);
 }

@@ -7,26 +7,26 @@
 
 /* A message as it arrived. */
 struct ptrma_envelope {
-	struct ptrma_port *port;
-	struct ptrma_source *source;
+	struct ptrma_ep *ep;
+	struct ptrma_peer *peer;
 	uint64_t tag, len, cq_data;
 	bool has_cq_data;
 	enum ptrma_status status;  /* a loan that was lost with its connection */
-	struct ptrma_peer *lender; /* NULL if the payload is the data */
-	uint64_t loan;
+	struct ptrma_conn *sender; /* NULL if the payload is the data */
+	uint64_t rndv;
 	const char *payload; /* for a loan, a private copy of its spans */
 	size_t payload_len;
 };
 
 struct ptrma_receive {
-	struct ptrma_wanted wanted;
-	struct ptrma_inbox *inbox;
-	struct ptrma_source *source;
+	struct ptrma_posted posted;
+	struct ptrma_rx_queue *rx_queue;
+	struct ptrma_peer *peer;
 	void *context;
 	uint64_t flags;
 	bool tagged;
-	bool posted;		  /* it takes further messages */
-	size_t pulls;		  /* under way into it */
+	bool active;		  /* it takes further messages */
+	size_t remote_gets;	  /* under way into it */
 	enum ptrma_status ending; /* a failure to report after them */
 	size_t len, used, min_room;
 	size_t iov_count;
@@ -34,7 +34,7 @@ struct ptrma_receive {
 };
 
 /* NULL without memory. */
-struct ptrma_receive *ptrma_receive_new(struct ptrma_inbox *inbox,
+struct ptrma_receive *ptrma_receive_new(struct ptrma_rx_queue *rx_queue,
 					const struct ptrma_receive_attr *attr);
 
 /*

@@ -13,7 +13,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-struct ptrma_loan {
+struct ptrma_rndv {
 	uint64_t handle;
 	UT_hash_handle hh;
 	void *owner, *context;
@@ -24,171 +24,169 @@ struct ptrma_loan {
 		spans[]; /* readable by this peer only, under the keys from `handle` on */
 };
 
-static struct ptrma_loan *find_loan(struct ptrma_peer *peer, uint64_t handle)
+static struct ptrma_rndv *find_rndv(struct ptrma_conn *conn, uint64_t handle)
 {
-	struct ptrma_loan *loan;
+	struct ptrma_rndv *rndv;
 
-	HASH_FIND(hh, peer->loans, &handle, sizeof(handle), loan);
-	return loan;
+	HASH_FIND(hh, conn->rndvs, &handle, sizeof(handle), rndv);
+	return rndv;
 }
 
-static struct ptrma_loan *lend(struct ptrma_peer *peer, const struct ptrma_op *op)
+static struct ptrma_rndv *start_rndv(struct ptrma_conn *conn, const struct ptrma_op *op)
 {
-	struct ptrma_loan *loan =
-		malloc(sizeof(*loan) + op->segment_count * sizeof(loan->spans[0]));
+	struct ptrma_rndv *rndv = malloc(sizeof(*rndv) + op->iov_count * sizeof(rndv->spans[0]));
 
-	if (!loan)
+	if (!rndv)
 		return NULL;
-	*loan = (struct ptrma_loan){ .handle = ++peer->port->last_handle * PTRMA_IOV_LIMIT,
+	*rndv = (struct ptrma_rndv){ .handle = ++conn->ep->last_handle * PTRMA_IOV_LIMIT,
 				     .owner = op->owner,
 				     .context = op->context,
 				     .flags = op->flags,
 				     .len = op->len,
 				     .kind = op->kind,
-				     .count = op->segment_count };
-	for (unsigned int i = 0; i < loan->count; i++) {
-		uintptr_t base = (uintptr_t)op->segments[i].operand;
+				     .count = op->iov_count };
+	for (unsigned int i = 0; i < rndv->count; i++) {
+		uintptr_t base = (uintptr_t)op->iovs[i].operand;
 
-		loan->spans[i] = (struct ptrma_region){
-			.base = base, .extent = { base, op->segments[i].len, FI_REMOTE_READ }
+		rndv->spans[i] = (struct ptrma_region){
+			.base = base, .bounds = { base, op->iovs[i].len, FI_REMOTE_READ }
 		};
 	}
-	HASH_ADD(hh, peer->loans, handle, sizeof(loan->handle), loan);
-	if (PTRMA_HASH_ADDED(loan))
-		return loan;
-	free(loan);
+	HASH_ADD(hh, conn->rndvs, handle, sizeof(rndv->handle), rndv);
+	if (PTRMA_HASH_ADDED(rndv))
+		return rndv;
+	free(rndv);
 	return NULL;
 }
 
 /* Once it is out of the table. */
-static void end_loan(struct ptrma_peer *peer, struct ptrma_loan *loan, enum ptrma_status status,
+static void end_rndv(struct ptrma_conn *conn, struct ptrma_rndv *rndv, enum ptrma_status status,
 		     enum ptrma_path path)
 {
 	struct ptrma_op done;
 
-	for (unsigned int i = 0; i < loan->count; i++) {
-		ptrma_target_cut_streams(peer, &loan->spans[i]);
-		if (loan->spans[i].export &&
-		    !ptrma_engine_withdraw(peer->port->engine, &loan->spans[i]))
-			ptrma_peer_fail(peer, PTRMA_ADAPTER);
+	for (unsigned int i = 0; i < rndv->count; i++) {
+		ptrma_target_cut_bulk(conn, &rndv->spans[i]);
+		if (rndv->spans[i].export &&
+		    !ptrma_domain_withdraw(conn->ep->domain, &rndv->spans[i]))
+			ptrma_conn_fail(conn, PTRMA_ADAPTER);
 	}
-	done.owner = loan->owner;
-	done.context = loan->context;
-	done.flags = loan->flags;
-	done.len = loan->len;
-	done.kind = loan->kind;
+	done.owner = rndv->owner;
+	done.context = rndv->context;
+	done.flags = rndv->flags;
+	done.len = rndv->len;
+	done.kind = rndv->kind;
 	done.status = status;
 	done.path = path;
-	free(loan);
-	ptrma_op_report(peer->port, &done);
+	free(rndv);
+	ptrma_op_report(conn->ep, &done);
 	/* A fenced operation may be waiting for this. */
-	if (peer->origin.unsent)
-		ptrma_peer_wake(peer);
+	if (conn->origin.unsent)
+		ptrma_conn_wake(conn);
 }
 
-PTRMA_OUT_OF_LINE struct ptrma_region *ptrma_loan_span(struct ptrma_peer *peer, uint64_t key)
+PTRMA_OUT_OF_LINE struct ptrma_region *ptrma_rndv_span(struct ptrma_conn *conn, uint64_t key)
 {
-	struct ptrma_loan *loan = find_loan(peer, key - key % PTRMA_IOV_LIMIT);
+	struct ptrma_rndv *rndv = find_rndv(conn, key - key % PTRMA_IOV_LIMIT);
 
-	return loan && key % PTRMA_IOV_LIMIT < loan->count ? &loan->spans[key % PTRMA_IOV_LIMIT]
+	return rndv && key % PTRMA_IOV_LIMIT < rndv->count ? &rndv->spans[key % PTRMA_IOV_LIMIT]
 							   : NULL;
 }
 
-PTRMA_OUT_OF_LINE void ptrma_loan_refused(struct ptrma_peer *peer, const struct ptrma_op *op)
+PTRMA_OUT_OF_LINE void ptrma_rndv_refused(struct ptrma_conn *conn, const struct ptrma_op *op)
 {
-	struct ptrma_loan *loan = find_loan(peer, op->loan);
+	struct ptrma_rndv *rndv = find_rndv(conn, op->rndv);
 
-	if (!loan)
+	if (!rndv)
 		return;
-	HASH_DELETE(hh, peer->loans, loan);
-	end_loan(peer, loan, op->status, op->path);
+	HASH_DELETE(hh, conn->rndvs, rndv);
+	end_rndv(conn, rndv, op->status, op->path);
 }
 
-PTRMA_OUT_OF_LINE void ptrma_loan_returned(struct ptrma_peer *peer, const char *frame, size_t len)
+PTRMA_OUT_OF_LINE void ptrma_rndv_finished(struct ptrma_conn *conn, const char *frame, size_t len)
 {
 	struct ptrma_control_header header;
-	struct ptrma_loan *loan = NULL;
+	struct ptrma_rndv *rndv = NULL;
 
 	if (len == sizeof(header)) {
 		memcpy(&header, frame, sizeof(header));
-		if (header.id == PTRMA_LOAN_RELIEF) {
-			peer->origin.crowded = false;
+		if (header.id == PTRMA_RNDV_RESUME) {
+			conn->origin.backpressure = false;
 			return;
 		}
-		loan = find_loan(peer, header.id);
+		rndv = find_rndv(conn, header.id);
 	}
-	if (!loan || header.status >= PTRMA_STATUS_COUNT || header.path >= PTRMA_PATH_COUNT) {
-		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
+	if (!rndv || header.status >= PTRMA_STATUS_COUNT || header.path >= PTRMA_PATH_COUNT) {
+		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
 		return;
 	}
 	if (header.status)
 		PTRMA_WARN(EP_DATA, "%s could not read a message of %" PRIu64 " bytes: %s",
-			   ptrma_name_format(&peer->name).text, loan->len,
+			   ptrma_name_format(&conn->name).text, rndv->len,
 			   ptrma_status_text(header.status));
-	HASH_DELETE(hh, peer->loans, loan);
-	end_loan(peer, loan, (enum ptrma_status)header.status, (enum ptrma_path)header.path);
+	HASH_DELETE(hh, conn->rndvs, rndv);
+	end_rndv(conn, rndv, (enum ptrma_status)header.status, (enum ptrma_path)header.path);
 }
 
-void ptrma_loans_fail(struct ptrma_peer *peer, enum ptrma_status status)
+void ptrma_rndvs_fail(struct ptrma_conn *conn, enum ptrma_status status)
 {
-	struct ptrma_loan *loan = peer->loans;
+	struct ptrma_rndv *rndv = conn->rndvs;
 
-	HASH_CLEAR(hh, peer->loans);
-	for (struct ptrma_loan *next; loan; loan = next) {
-		next = loan->hh.next;
-		end_loan(peer, loan, status, PTRMA_PATH_SELF_QUEUED);
+	HASH_CLEAR(hh, conn->rndvs);
+	for (struct ptrma_rndv *next; rndv; rndv = next) {
+		next = rndv->hh.next;
+		end_rndv(conn, rndv, status, PTRMA_PATH_SELF_QUEUED);
 	}
 }
 
-static bool must_lend(const struct ptrma_peer *peer, const struct ptrma_op *op)
+static bool needs_rndv(const struct ptrma_conn *conn, const struct ptrma_op *op)
 {
 	if (op->flags & FI_INJECT)
 		return false;
-	return op->len > (peer->origin.crowded ? 0 : PTRMA_INLINE_MAX) ||
+	return op->len > (conn->origin.backpressure ? 0 : PTRMA_INLINE_MAX) ||
 	       (op->flags & FI_MATCH_COMPLETE);
 }
 
 static void write_payload(const struct ptrma_op *op, char *payload)
 {
-	for (const struct ptrma_segment *segment = op->segments;
-	     segment < op->segments + op->segment_count; segment++) {
-		const struct ptrma_span span = { (uintptr_t)segment->operand, segment->len };
-		size_t len = op->loan ? sizeof(span) : segment->len;
+	for (const struct ptrma_iov *iov = op->iovs; iov < op->iovs + op->iov_count; iov++) {
+		const struct ptrma_span span = { (uintptr_t)iov->operand, iov->len };
+		size_t len = op->rndv ? sizeof(span) : iov->len;
 
-		ptrma_copy(payload, op->loan ? (const char *)&span : segment->operand, len);
+		ptrma_copy(payload, op->rndv ? (const char *)&span : iov->operand, len);
 		payload += len;
 	}
 }
 
-enum ptrma_step ptrma_send_message(struct ptrma_peer *peer, struct ptrma_op *op)
+enum ptrma_step ptrma_send_message(struct ptrma_conn *conn, struct ptrma_op *op)
 {
-	bool lent = must_lend(peer, op);
+	bool rndv_node = needs_rndv(conn, op);
 	struct ptrma_request request = {
 		.kind = (uint8_t)op->kind,
-		.flags = PTRMA_REQUEST_LAST | (lent ? PTRMA_REQUEST_LOAN : 0) |
+		.flags = PTRMA_REQUEST_LAST | (rndv_node ? PTRMA_REQUEST_RNDV : 0) |
 			 (op->flags & FI_REMOTE_CQ_DATA ? PTRMA_REQUEST_CQ_DATA : 0) |
-			 (lent || !op->awaited ? PTRMA_REQUEST_UNHURRIED : 0),
-		.len = (uint32_t)(lent ? op->segment_count * sizeof(struct ptrma_span) : op->len),
+			 (rndv_node || !op->awaited ? PTRMA_REQUEST_DELAY_ACK : 0),
+		.len = (uint32_t)(rndv_node ? op->iov_count * sizeof(struct ptrma_span) : op->len),
 		.context = op->rx_context,
-		.key = op->segments[0].key,
+		.key = op->iovs[0].key,
 		.cq_data = op->cq_data,
 	};
-	char *frame = ptrma_origin_reserve(peer, &request);
+	char *frame = ptrma_origin_reserve(conn, &request);
 
 	if (!frame)
 		return PTRMA_STEP_WAIT;
-	if (lent) {
-		const struct ptrma_loan *loan = lend(peer, op);
+	if (rndv_node) {
+		const struct ptrma_rndv *rndv = start_rndv(conn, op);
 
-		if (!loan) {
-			ptrma_peer_fail(peer, PTRMA_NO_MEMORY);
+		if (!rndv) {
+			ptrma_conn_fail(conn, PTRMA_NO_MEMORY);
 			return PTRMA_STEP_WAIT;
 		}
-		request.addr = op->loan = loan->handle;
+		request.addr = op->rndv = rndv->handle;
 	}
 	memcpy(frame, &request, sizeof(request));
 	write_payload(op, frame + sizeof(request));
-	ptrma_origin_commit(peer, op, &request);
-	op->next.segment = op->segment_count;
+	ptrma_origin_commit(conn, op, &request);
+	op->next.iov = op->iov_count;
 	return PTRMA_STEP_FRAMES;
 }

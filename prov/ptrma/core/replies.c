@@ -13,62 +13,62 @@ static struct ptrma_op *oldest(struct ptrma_origin *origin)
 }
 
 /* The operation that the next answer is about. */
-static struct ptrma_op *awaiting(struct ptrma_peer *peer)
+static struct ptrma_op *awaiting(struct ptrma_conn *conn)
 {
-	struct ptrma_op *op = oldest(&peer->origin);
+	struct ptrma_op *op = oldest(&conn->origin);
 
 	return op && op->answered < op->frames ? op : NULL;
 }
 
-static bool answer(struct ptrma_peer *peer, enum ptrma_status status)
+static bool answer(struct ptrma_conn *conn, enum ptrma_status status)
 {
-	struct ptrma_op *op = awaiting(peer);
+	struct ptrma_op *op = awaiting(conn);
 
 	if (!op)
 		return false;
-	peer->origin.unanswered -= !op->pull;
+	conn->origin.unanswered -= !op->remote_get;
 	if (!op->status)
 		op->status = status;
-	if (++op->answered < op->frames || op == peer->origin.unsent)
+	if (++op->answered < op->frames || op == conn->origin.unsent)
 		return true;
 	if (!op->status && op->len && ptrma_kind_fetches(op->kind) &&
 	    !ptrma_cursor_at_end(&op->fetched, op))
 		return false;
-	ptrma_origin_conclude(peer, op);
+	ptrma_origin_conclude(conn, op);
 	return true;
 }
 
 /* Where `len` fetched bytes belong; NULL if they were not asked for. */
-static char *place_fetched(struct ptrma_peer *peer, size_t len)
+static char *place_fetched(struct ptrma_conn *conn, size_t len)
 {
-	struct ptrma_op *op = awaiting(peer);
-	const struct ptrma_segment *segment;
+	struct ptrma_op *op = awaiting(conn);
+	const struct ptrma_iov *iov;
 	char *place;
 
 	if (!op || !len || !ptrma_kind_fetches(op->kind) || ptrma_cursor_at_end(&op->fetched, op))
 		return NULL;
-	segment = &op->segments[op->fetched.segment];
-	if (len > segment->len - op->fetched.offset)
+	iov = &op->iovs[op->fetched.iov];
+	if (len > iov->len - op->fetched.offset)
 		return NULL;
-	place = segment->result + op->fetched.offset;
+	place = iov->result + op->fetched.offset;
 	ptrma_cursor_advance(&op->fetched, op, len);
 	return place;
 }
 
-static bool take_data(struct ptrma_peer *peer, const char *data, size_t len)
+static bool take_data(struct ptrma_conn *conn, const char *data, size_t len)
 {
-	struct ptrma_op *op = awaiting(peer);
+	struct ptrma_op *op = awaiting(conn);
 	char *place;
 
 	if (op && len && ptrma_op_is_listed(op) && ptrma_kind_fetches(op->kind))
 		return ptrma_pieces_scatter(op, data, len);
-	place = place_fetched(peer, len);
+	place = place_fetched(conn, len);
 	if (place)
 		ptrma_copy(place, data, len);
 	return place;
 }
 
-static bool take_outcome(struct ptrma_peer *peer, const struct ptrma_reply *reply, const char *data)
+static bool take_outcome(struct ptrma_conn *conn, const struct ptrma_reply *reply, const char *data)
 {
 	char *place;
 
@@ -77,21 +77,21 @@ static bool take_outcome(struct ptrma_peer *peer, const struct ptrma_reply *repl
 		return true;
 	case PTRMA_OUTCOME_FAILED:
 		return reply->status && reply->status < PTRMA_STATUS_COUNT &&
-		       answer(peer, (enum ptrma_status)reply->status);
+		       answer(conn, (enum ptrma_status)reply->status);
 	case PTRMA_OUTCOME_DATA:
-		return take_data(peer, data, reply->len) && answer(peer, PTRMA_OK);
+		return take_data(conn, data, reply->len) && answer(conn, PTRMA_OK);
 	case PTRMA_OUTCOME_BULK:
-		place = peer->conn->ops->bulk_max ? place_fetched(peer, reply->len) : NULL;
+		place = conn->stream->ops->bulk_max ? place_fetched(conn, reply->len) : NULL;
 		if (place)
-			peer->conn->in = (struct ptrma_bulk){ .addr = place, .left = reply->len };
-		peer->origin.receiving = place;
+			conn->stream->in = (struct ptrma_bulk){ .addr = place, .left = reply->len };
+		conn->origin.receiving = place;
 		return place;
 	default:
 		return false;
 	}
 }
 
-static bool take_reply(struct ptrma_peer *peer, const char *frame, size_t len)
+static bool take_reply(struct ptrma_conn *conn, const char *frame, size_t len)
 {
 	struct ptrma_reply reply;
 
@@ -99,32 +99,32 @@ static bool take_reply(struct ptrma_peer *peer, const char *frame, size_t len)
 		return false;
 	memcpy(&reply, frame, sizeof(reply));
 	if (len - sizeof(reply) != (reply.outcome == PTRMA_OUTCOME_DATA ? reply.len : 0) ||
-	    reply.credit > peer->origin.owed)
+	    reply.credit > conn->origin.owed)
 		return false;
-	peer->origin.owed -= reply.credit;
-	peer->origin.crowded = reply.crowded;
+	conn->origin.owed -= reply.credit;
+	conn->origin.backpressure = reply.backpressure;
 	for (; reply.acks; reply.acks--) {
-		if (!answer(peer, PTRMA_OK))
+		if (!answer(conn, PTRMA_OK))
 			return false;
 	}
-	return take_outcome(peer, &reply, frame + sizeof(reply)) &&
-	       !peer->origin.owed == !awaiting(peer);
+	return take_outcome(conn, &reply, frame + sizeof(reply)) &&
+	       !conn->origin.owed == !awaiting(conn);
 }
 
-PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_origin_reply(struct ptrma_peer *peer,
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_origin_reply(struct ptrma_conn *conn,
 							    const char *frame, size_t len)
 {
-	if (!take_reply(peer, frame, len))
-		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
-	else if (peer->origin.unsent || peer->unflushed)
-		ptrma_peer_wake(peer);
+	if (!take_reply(conn, frame, len))
+		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
+	else if (conn->origin.unsent || conn->unflushed)
+		ptrma_conn_wake(conn);
 }
 
-void ptrma_origin_bulk_received(struct ptrma_peer *peer)
+void ptrma_origin_bulk_received(struct ptrma_conn *conn)
 {
-	struct ptrma_op *op = awaiting(peer);
+	struct ptrma_op *op = awaiting(conn);
 
-	peer->origin.receiving = false;
-	if (op && peer->conn->in.faulted && !op->status)
+	conn->origin.receiving = false;
+	if (op && conn->stream->in.faulted && !op->status)
 		op->status = PTRMA_UNMAPPED;
 }

@@ -5,24 +5,25 @@
 
 struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_max)
 {
-	const struct ptrma_segment *segment = &op->segments[op->next.segment];
-	bool bulk = bulk_max && !ptrma_kind_is_atomic(op->kind) && segment->len > PTRMA_INLINE_MAX;
+	const struct ptrma_iov *iov = &op->iovs[op->next.iov];
+	bool bulk = bulk_max && !ptrma_kind_is_atomic(op->kind) && iov->len > PTRMA_INLINE_MAX;
 	size_t most = bulk ? bulk_max : PTRMA_INLINE_MAX >> (op->kind == PTRMA_KIND_COMPARE_ATOMIC);
-	uint64_t left = segment->len - op->next.offset;
+	uint64_t left = iov->len - op->next.offset;
 	struct ptrma_request request = {
 		.kind = (uint8_t)op->kind,
-		.flags = (bulk ? PTRMA_REQUEST_BULK : 0) | (op->pull ? PTRMA_REQUEST_LOAN : 0) |
+		.flags = (bulk ? PTRMA_REQUEST_BULK : 0) |
+			 (op->remote_get ? PTRMA_REQUEST_RNDV : 0) |
 			 (op->unmoved ? PTRMA_REQUEST_PROBE : 0),
 		.op = op->op,
 		.datatype = op->datatype,
 		.len = (uint32_t)ptrma_min(left, most),
 		.context = op->rx_context,
-		.key = segment->key,
-		.addr = segment->addr + op->next.offset,
+		.key = iov->key,
+		.addr = iov->addr + op->next.offset,
 	};
 
-	request.beyond = segment->reach - op->next.offset - request.len;
-	if (request.len == left && op->next.segment + 1 == op->segment_count) {
+	request.beyond = iov->reach - op->next.offset - request.len;
+	if (request.len == left && op->next.iov + 1 == op->iov_count) {
 		request.flags |= PTRMA_REQUEST_LAST;
 		if (op->flags & FI_REMOTE_CQ_DATA) {
 			request.flags |= PTRMA_REQUEST_CQ_DATA;
@@ -35,33 +36,32 @@ struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_m
 void ptrma_request_write(const struct ptrma_request *request, const struct ptrma_op *op,
 			 char *frame)
 {
-	const struct ptrma_segment *segment = &op->segments[op->next.segment];
+	const struct ptrma_iov *iov = &op->iovs[op->next.iov];
 	char *payload = frame + sizeof(*request);
 
 	memcpy(frame, request, sizeof(*request));
 	if (ptrma_request_is_bulk(request) || !ptrma_request_payload(request))
 		return;
-	ptrma_copy(payload, segment->operand + op->next.offset, request->len);
+	ptrma_copy(payload, iov->operand + op->next.offset, request->len);
 	if (op->kind == PTRMA_KIND_COMPARE_ATOMIC)
-		ptrma_copy(payload + request->len, segment->compare + op->next.offset,
-			   request->len);
+		ptrma_copy(payload + request->len, iov->compare + op->next.offset, request->len);
 }
 
 /* The bytes from its address on that it may touch. */
-static uint64_t hull_of(const struct ptrma_request *request)
+static uint64_t extent_of(const struct ptrma_request *request)
 {
-	return ptrma_request_has_pieces(request) ? request->pieces.hull : request->len;
+	return ptrma_request_has_pieces(request) ? request->pieces.extent : request->len;
 }
 
 static bool valid_with_pieces(const struct ptrma_request *request, size_t payload)
 {
 	if (request->kind >= PTRMA_KIND_COMPARE_ATOMIC ||
 	    (request->flags & ~(PTRMA_REQUEST_PIECES | PTRMA_REQUEST_LAST | PTRMA_REQUEST_PROBE)) ||
-	    !request->pieces.hull)
+	    !request->pieces.extent)
 		return false;
 	if (ptrma_kind_is_atomic(request->kind) &&
 	    (!ptrma_atomic_defined(request->kind, request->op, request->datatype) ||
-	     request->pieces.hull > PTRMA_STRIPE_SPAN))
+	     request->pieces.extent > PTRMA_STRIPE_SPAN))
 		return false;
 	return request->len <= PTRMA_INLINE_MAX && payload == ptrma_request_payload(request);
 }
@@ -77,7 +77,7 @@ bool ptrma_request_valid(const struct ptrma_request *request, size_t payload, si
 			       PTRMA_REQUEST_LAST &&
 		       payload == request->len;
 	if (request->kind > PTRMA_KIND_COMPARE_ATOMIC ||
-	    ((request->flags & PTRMA_REQUEST_LOAN) &&
+	    ((request->flags & PTRMA_REQUEST_RNDV) &&
 	     (request->kind != PTRMA_KIND_READ || (request->flags & PTRMA_REQUEST_CQ_DATA))) ||
 	    ((request->flags & PTRMA_REQUEST_CQ_DATA) && !(request->flags & PTRMA_REQUEST_LAST)))
 		return false;
@@ -93,7 +93,7 @@ bool ptrma_request_valid(const struct ptrma_request *request, size_t payload, si
 enum ptrma_status ptrma_request_check(const struct ptrma_request *request,
 				      const struct ptrma_region *region)
 {
-	uint64_t reach = hull_of(request);
+	uint64_t reach = extent_of(request);
 	enum ptrma_status status;
 
 	if (!request->len)
@@ -103,7 +103,7 @@ enum ptrma_status ptrma_request_check(const struct ptrma_request *request,
 	if (!(request->flags & (PTRMA_REQUEST_LAST | PTRMA_REQUEST_PIECES)) &&
 	    __builtin_add_overflow(reach, request->beyond, &reach))
 		return PTRMA_BAD_RANGE;
-	status = ptrma_extent_check(&region->extent, request->addr, reach,
+	status = ptrma_bounds_check(&region->bounds, request->addr, reach,
 				    ptrma_kind_rights(request->kind, request->op));
 	if (status || !region->attached || ptrma_request_has_pieces(request))
 		return status;
@@ -123,27 +123,27 @@ enum ptrma_status ptrma_request_probe(const struct ptrma_request *request,
 	    (!ptrma_region_unbounded(region) || region->attached))
 		return PTRMA_OK;
 	return ptrma_memory_probe(known ? known : &none, ptrma_region_at(region, request->addr),
-				  hull_of(request), ptrma_kind_inputs(request->kind, request->op))
+				  extent_of(request), ptrma_kind_inputs(request->kind, request->op))
 		       ? PTRMA_OK
 		       : PTRMA_UNMAPPED;
 }
 
-bool ptrma_request_hold(struct ptrma_engine *engine, const struct ptrma_request *request,
+bool ptrma_request_hold(struct ptrma_domain *domain, const struct ptrma_request *request,
 			const struct ptrma_region *region)
 {
 	return !ptrma_kind_is_atomic(request->kind) ||
-	       ptrma_stripes_lock(engine->env.stripes,
+	       ptrma_stripes_lock(domain->env.stripes,
 				  (uintptr_t)ptrma_region_at(region, request->addr),
-				  hull_of(request), PTRMA_HOLDER_OWNER, 0);
+				  extent_of(request), PTRMA_HOLDER_OWNER, 0);
 }
 
-void ptrma_request_release(struct ptrma_engine *engine, const struct ptrma_request *request,
+void ptrma_request_release(struct ptrma_domain *domain, const struct ptrma_request *request,
 			   const struct ptrma_region *region)
 {
 	if (ptrma_kind_is_atomic(request->kind))
-		ptrma_stripes_unlock(engine->env.stripes,
+		ptrma_stripes_unlock(domain->env.stripes,
 				     (uintptr_t)ptrma_region_at(region, request->addr),
-				     hull_of(request));
+				     extent_of(request));
 }
 
 void ptrma_request_apply(const struct ptrma_request *request, const struct ptrma_region *region,

@@ -52,9 +52,9 @@ enum ptrma_status ptrma_request_probe(const struct ptrma_request *request,
 				      struct ptrma_probed *known);
 
 /* Around applying a request that is not empty. False: a peer has the stripe; try again later. */
-bool ptrma_request_hold(struct ptrma_engine *engine, const struct ptrma_request *request,
+bool ptrma_request_hold(struct ptrma_domain *domain, const struct ptrma_request *request,
 			const struct ptrma_region *region);
-void ptrma_request_release(struct ptrma_engine *engine, const struct ptrma_request *request,
+void ptrma_request_release(struct ptrma_domain *domain, const struct ptrma_request *request,
 			   const struct ptrma_region *region);
 void ptrma_request_apply(const struct ptrma_request *request, const struct ptrma_region *region,
 			 const char *payload, char *result);

@@ -12,161 +12,162 @@
 #define FAIR_SHARE (64 * PTRMA_KIB)
 
 /* On the heap, so that its frame and its credit are free at once. */
-struct unexpected {
-	struct ptrma_arrived arrived; /* once claimed, `order` links it in the claimed list */
+struct held_message {
+	struct ptrma_unexpected unexpected; /* once claimed, `order` links it in the claimed list */
 	struct ptrma_envelope envelope;
-	struct ptrma_list lent; /* among its lender's */
+	struct ptrma_list rndv_node; /* among its lender's */
 	void *claimant;
 	char payload[];
 };
 
-void ptrma_inbox_init(struct ptrma_inbox *inbox, struct ptrma_engine *engine,
-		      const struct ptrma_inbox_upcalls *up)
+void ptrma_rx_queue_init(struct ptrma_rx_queue *rx_queue, struct ptrma_domain *domain,
+			 const struct ptrma_rx_queue_upcalls *up)
 {
-	*inbox = (struct ptrma_inbox){ .engine = engine,
-				       .up = up,
-				       .min_multi_recv = DEFAULT_MIN_MULTI_RECV };
-	for (size_t i = 0; i < count_of(inbox->matchers); i++)
-		ptrma_matcher_init(&inbox->matchers[i]);
-	ptrma_list_init(&inbox->claimed);
-	ptrma_list_init(&inbox->spare);
+	*rx_queue = (struct ptrma_rx_queue){ .domain = domain,
+					     .up = up,
+					     .min_multi_recv = DEFAULT_MIN_MULTI_RECV };
+	for (size_t i = 0; i < count_of(rx_queue->matchers); i++)
+		ptrma_matcher_init(&rx_queue->matchers[i]);
+	ptrma_list_init(&rx_queue->claimed);
+	ptrma_list_init(&rx_queue->spare);
 }
 
-static size_t size_of(const struct unexpected *message)
+static size_t size_of(const struct held_message *message)
 {
 	return sizeof(*message) + message->envelope.payload_len;
 }
 
-static uint64_t fair_share(const struct ptrma_engine *engine)
+static uint64_t fair_share(const struct ptrma_domain *domain)
 {
-	return ptrma_min(FAIR_SHARE, engine->env.params.unexpected_size / 2);
+	return ptrma_min(FAIR_SHARE, domain->env.params.unexpected_size / 2);
 }
 
-static void relieve_peer(struct ptrma_peer *peer)
+static void relieve_conn(struct ptrma_conn *conn)
 {
-	struct ptrma_message *note = ptrma_message_new(0);
+	struct ptrma_control_msg *fin = ptrma_control_msg_new(0);
 
-	peer->target.crowded = false;
+	conn->target.backpressure = false;
 	/* Then the answer to its next message tells it. */
-	if (!note)
+	if (!fin)
 		return;
-	note->peer = peer;
-	note->id = PTRMA_LOAN_RELIEF;
-	ptrma_control_return_loan(note, PTRMA_PATH_SELF_QUEUED);
+	fin->conn = conn;
+	fin->id = PTRMA_RNDV_RESUME;
+	ptrma_control_finish_rndv(fin, PTRMA_PATH_SELF_QUEUED);
 }
 
 /*
  * A sender would hear that its backlog is gone only after lending one more message, and a program
  * that relies on a small send to complete by itself would hang on that one.
  */
-static void relieve(struct ptrma_engine *engine, struct ptrma_source *source)
+static void relieve(struct ptrma_domain *domain, struct ptrma_peer *peer)
 {
-	struct ptrma_port *port;
-	struct ptrma_peer *peer;
+	struct ptrma_ep *ep;
+	struct ptrma_conn *conn;
 
-	source->backlogged = false;
-	ptrma_list_for_each (&engine->ports, port, node) {
-		if (port->stats.unexpected_high_water <= engine->env.params.unexpected_size)
+	peer->backlogged = false;
+	ptrma_list_for_each (&domain->eps, ep, node) {
+		if (ep->stats.unexpected_high_water <= domain->env.params.unexpected_size)
 			continue;
-		ptrma_list_for_each (&port->peers, peer, node) {
-			if (peer->source == source && peer->conn)
-				relieve_peer(peer);
+		ptrma_list_for_each (&ep->conns, conn, node) {
+			if (conn->peer == peer && conn->stream)
+				relieve_conn(conn);
 		}
 	}
 }
 
-PTRMA_OUT_OF_LINE static void forget(struct ptrma_inbox *inbox, struct unexpected *message)
+PTRMA_OUT_OF_LINE static void forget(struct ptrma_rx_queue *rx_queue, struct held_message *message)
 {
-	struct ptrma_source *source = message->envelope.source;
+	struct ptrma_peer *peer = message->envelope.peer;
 
-	inbox->unexpected_count--;
-	inbox->unexpected_bytes -= size_of(message);
-	source->unexpected_bytes -= size_of(message);
-	if (source->backlogged && source->unexpected_bytes <= fair_share(inbox->engine) / 2 &&
-	    !inbox->closing)
-		relieve(inbox->engine, source);
-	ptrma_source_put(&inbox->engine->sources, source);
-	ptrma_list_remove(&message->lent);
+	rx_queue->unexpected_count--;
+	rx_queue->unexpected_bytes -= size_of(message);
+	peer->unexpected_bytes -= size_of(message);
+	if (peer->backlogged && peer->unexpected_bytes <= fair_share(rx_queue->domain) / 2 &&
+	    !rx_queue->closing)
+		relieve(rx_queue->domain, peer);
+	ptrma_peer_put(&rx_queue->domain->peers, peer);
+	ptrma_list_remove(&message->rndv_node);
 	free(message);
 }
 
-static void discard(struct ptrma_inbox *inbox, struct unexpected *message)
+static void discard(struct ptrma_rx_queue *rx_queue, struct held_message *message)
 {
 	ptrma_envelope_discard(&message->envelope);
-	forget(inbox, message);
+	forget(rx_queue, message);
 }
 
-void ptrma_inbox_forget_port(struct ptrma_inbox *inbox, const struct ptrma_port *port)
+void ptrma_rx_queue_forget_ep(struct ptrma_rx_queue *rx_queue, const struct ptrma_ep *ep)
 {
-	struct unexpected *message;
+	struct held_message *message;
 
-	for (size_t i = 0; i < count_of(inbox->matchers); i++) {
-		ptrma_list_for_each (&inbox->matchers[i].arrived, message, arrived.order) {
-			if (port && message->envelope.port != port)
+	for (size_t i = 0; i < count_of(rx_queue->matchers); i++) {
+		ptrma_list_for_each (&rx_queue->matchers[i].unexpected, message, unexpected.order) {
+			if (ep && message->envelope.ep != ep)
 				continue;
-			ptrma_matcher_remove_arrived(&inbox->matchers[i], &message->arrived);
-			discard(inbox, message);
+			ptrma_matcher_remove_unexpected(&rx_queue->matchers[i],
+							&message->unexpected);
+			discard(rx_queue, message);
 		}
 	}
-	ptrma_list_for_each (&inbox->claimed, message, arrived.order) {
-		if (port && message->envelope.port != port)
+	ptrma_list_for_each (&rx_queue->claimed, message, unexpected.order) {
+		if (ep && message->envelope.ep != ep)
 			continue;
-		ptrma_list_remove(&message->arrived.order);
-		discard(inbox, message);
+		ptrma_list_remove(&message->unexpected.order);
+		discard(rx_queue, message);
 	}
 }
 
-void ptrma_inbox_destroy(struct ptrma_inbox *inbox)
+void ptrma_rx_queue_destroy(struct ptrma_rx_queue *rx_queue)
 {
-	inbox->closing = true;
-	ptrma_inbox_forget_port(inbox, NULL);
-	for (size_t i = 0; i < count_of(inbox->matchers); i++) {
-		struct ptrma_matcher *matcher = &inbox->matchers[i];
+	rx_queue->closing = true;
+	ptrma_rx_queue_forget_ep(rx_queue, NULL);
+	for (size_t i = 0; i < count_of(rx_queue->matchers); i++) {
+		struct ptrma_matcher *matcher = &rx_queue->matchers[i];
 
-		while (!ptrma_list_empty(&matcher->wanted))
-			ptrma_receive_retire(ptrma_list_first(&matcher->wanted,
-							      struct ptrma_receive, wanted.order),
+		while (!ptrma_list_empty(&matcher->posted))
+			ptrma_receive_retire(ptrma_list_first(&matcher->posted,
+							      struct ptrma_receive, posted.order),
 					     PTRMA_CANCELED);
 		ptrma_matcher_destroy(matcher);
 	}
-	while (!ptrma_list_empty(&inbox->spare))
-		free(ptrma_list_pop(&inbox->spare, struct ptrma_receive, wanted.order));
+	while (!ptrma_list_empty(&rx_queue->spare))
+		free(ptrma_list_pop(&rx_queue->spare, struct ptrma_receive, posted.order));
 }
 
-PTRMA_OUT_OF_LINE static enum ptrma_status keep(struct ptrma_inbox *inbox,
+PTRMA_OUT_OF_LINE static enum ptrma_status keep(struct ptrma_rx_queue *rx_queue,
 						struct ptrma_matcher *matcher,
 						const struct ptrma_envelope *envelope)
 {
-	struct unexpected *message;
+	struct held_message *message;
 
-	if (inbox->unexpected_count >= inbox->engine->env.params.unexpected_count)
+	if (rx_queue->unexpected_count >= rx_queue->domain->env.params.unexpected_count)
 		return PTRMA_FLOODED;
 	message = malloc(sizeof(*message) + envelope->payload_len);
 	if (!message)
 		return PTRMA_NO_MEMORY;
-	message->arrived.tag = envelope->tag;
-	message->arrived.source = envelope->source;
+	message->unexpected.tag = envelope->tag;
+	message->unexpected.peer = envelope->peer;
 	message->envelope = *envelope;
 	message->envelope.payload = message->payload;
 	ptrma_copy(message->payload, envelope->payload, envelope->payload_len);
-	ptrma_list_init(&message->lent);
-	if (envelope->lender)
-		ptrma_list_append(&envelope->lender->borrowed, &message->lent);
-	ptrma_matcher_add_arrived(matcher, &message->arrived);
-	envelope->source->references++;
-	envelope->source->unexpected_bytes += size_of(message);
-	if (envelope->source->unexpected_bytes > fair_share(inbox->engine))
-		envelope->source->backlogged = true;
-	inbox->unexpected_count++;
-	inbox->unexpected_bytes += size_of(message);
-	envelope->port->stats.messages_unexpected++;
-	envelope->port->stats.unexpected_high_water =
-		ptrma_max(envelope->port->stats.unexpected_high_water, inbox->unexpected_bytes);
+	ptrma_list_init(&message->rndv_node);
+	if (envelope->sender)
+		ptrma_list_append(&envelope->sender->unmatched_rts, &message->rndv_node);
+	ptrma_matcher_add_unexpected(matcher, &message->unexpected);
+	envelope->peer->references++;
+	envelope->peer->unexpected_bytes += size_of(message);
+	if (envelope->peer->unexpected_bytes > fair_share(rx_queue->domain))
+		envelope->peer->backlogged = true;
+	rx_queue->unexpected_count++;
+	rx_queue->unexpected_bytes += size_of(message);
+	envelope->ep->stats.messages_unexpected++;
+	envelope->ep->stats.unexpected_high_water =
+		ptrma_max(envelope->ep->stats.unexpected_high_water, rx_queue->unexpected_bytes);
 	return PTRMA_OK;
 }
 
 /* `spans` is room for a copy, as a peer can still write to a shared ring. */
-static bool read_loan(struct ptrma_envelope *envelope, struct ptrma_span *spans)
+static bool read_rndv(struct ptrma_envelope *envelope, struct ptrma_span *spans)
 {
 	size_t count = envelope->payload_len / sizeof(*spans);
 
@@ -183,116 +184,119 @@ static bool read_loan(struct ptrma_envelope *envelope, struct ptrma_span *spans)
 }
 
 /* The oldest receive that fits, by whichever address it names the source. */
-static struct ptrma_wanted *find_wanted(struct ptrma_matcher *matcher, uint64_t tag,
-					const struct ptrma_source *source)
+static struct ptrma_posted *find_posted(struct ptrma_matcher *matcher, uint64_t tag,
+					const struct ptrma_peer *peer)
 {
-	struct ptrma_wanted *best = ptrma_matcher_find_wanted(matcher, tag, source);
+	struct ptrma_posted *best = ptrma_matcher_find_posted(matcher, tag, peer);
 
-	for (const struct ptrma_source *alias = source->aliases; alias; alias = alias->next_alias) {
-		struct ptrma_wanted *wanted = ptrma_matcher_find_wanted(matcher, tag, alias);
+	for (const struct ptrma_peer *alias = peer->aliases; alias; alias = alias->next_alias) {
+		struct ptrma_posted *posted = ptrma_matcher_find_posted(matcher, tag, alias);
 
-		if (wanted && (!best || wanted->ticket < best->ticket))
-			best = wanted;
+		if (posted && (!best || posted->ticket < best->ticket))
+			best = posted;
 	}
 	return best;
 }
 
-enum ptrma_status ptrma_inbox_arrive(struct ptrma_inbox *inbox, struct ptrma_peer *peer,
-				     const struct ptrma_request *request, const char *payload)
+enum ptrma_status ptrma_rx_queue_arrive(struct ptrma_rx_queue *rx_queue, struct ptrma_conn *conn,
+					const struct ptrma_request *request, const char *payload)
 {
-	struct ptrma_matcher *matcher = &inbox->matchers[request->kind == PTRMA_KIND_TAGGED_SEND];
+	struct ptrma_matcher *matcher =
+		&rx_queue->matchers[request->kind == PTRMA_KIND_TAGGED_SEND];
 	struct ptrma_span spans[PTRMA_IOV_LIMIT];
 	struct ptrma_envelope envelope = {
-		.port = peer->port,
-		.source = peer->source,
+		.ep = conn->ep,
+		.peer = conn->peer,
 		.tag = request->key,
 		.len = request->len,
 		.cq_data = request->cq_data,
 		.has_cq_data = request->flags & PTRMA_REQUEST_CQ_DATA,
-		.lender = request->flags & PTRMA_REQUEST_LOAN ? peer : NULL,
-		.loan = request->addr,
+		.sender = request->flags & PTRMA_REQUEST_RNDV ? conn : NULL,
+		.rndv = request->addr,
 		.payload = payload,
 		.payload_len = request->len,
 	};
 
-	if (!envelope.source || (envelope.lender && !read_loan(&envelope, spans)))
+	if (!envelope.peer || (envelope.sender && !read_rndv(&envelope, spans)))
 		return PTRMA_PROTOCOL;
-	for (struct ptrma_wanted *wanted;
-	     (wanted = find_wanted(matcher, envelope.tag, envelope.source));) {
-		struct ptrma_receive *receive = container_of(wanted, struct ptrma_receive, wanted);
+	for (struct ptrma_posted *posted;
+	     (posted = find_posted(matcher, envelope.tag, envelope.peer));) {
+		struct ptrma_receive *receive = container_of(posted, struct ptrma_receive, posted);
 
 		if (ptrma_receive_admit(receive, &envelope)) {
 			ptrma_receive_fill(receive, &envelope);
 			return PTRMA_OK;
 		}
 	}
-	return keep(inbox, matcher, &envelope);
+	return keep(rx_queue, matcher, &envelope);
 }
 
-bool ptrma_inbox_crowded(const struct ptrma_inbox *inbox, const struct ptrma_source *source)
+bool ptrma_rx_queue_backpressure(const struct ptrma_rx_queue *rx_queue,
+				 const struct ptrma_peer *peer)
 {
-	return inbox->unexpected_bytes > inbox->engine->env.params.unexpected_size && source &&
-	       source->unexpected_bytes > fair_share(inbox->engine);
+	return rx_queue->unexpected_bytes > rx_queue->domain->env.params.unexpected_size && peer &&
+	       peer->unexpected_bytes > fair_share(rx_queue->domain);
 }
 
-void ptrma_inbox_lender_lost(struct ptrma_peer *peer, enum ptrma_status status)
+void ptrma_rx_queue_sender_lost(struct ptrma_conn *conn, enum ptrma_status status)
 {
-	while (!ptrma_list_empty(&peer->borrowed)) {
-		struct unexpected *message =
-			ptrma_list_pop(&peer->borrowed, struct unexpected, lent);
+	while (!ptrma_list_empty(&conn->unmatched_rts)) {
+		struct held_message *message =
+			ptrma_list_pop(&conn->unmatched_rts, struct held_message, rndv_node);
 
-		message->envelope.lender = NULL;
+		message->envelope.sender = NULL;
 		message->envelope.status = status;
 	}
 }
 
-static struct unexpected *find_unexpected(struct ptrma_matcher *matcher,
-					  const struct ptrma_wanted *wanted)
+static struct held_message *find_unexpected(struct ptrma_matcher *matcher,
+					    const struct ptrma_posted *posted)
 {
-	const struct ptrma_source *source = wanted->source;
-	struct ptrma_arrived *arrived = ptrma_matcher_find_arrived(matcher, wanted);
+	const struct ptrma_peer *peer = posted->peer;
+	struct ptrma_unexpected *unexpected = ptrma_matcher_find_unexpected(matcher, posted);
 
-	if (!arrived && source && source->primary)
-		arrived = ptrma_matcher_find_arrived(
-			matcher, &(struct ptrma_wanted){ .tag = wanted->tag,
-							 .ignore = wanted->ignore,
-							 .source = source->primary });
-	return arrived ? container_of(arrived, struct unexpected, arrived) : NULL;
+	if (!unexpected && peer && peer->primary)
+		unexpected = ptrma_matcher_find_unexpected(
+			matcher, &(struct ptrma_posted){ .tag = posted->tag,
+							 .ignore = posted->ignore,
+							 .peer = peer->primary });
+	return unexpected ? container_of(unexpected, struct held_message, unexpected) : NULL;
 }
 
 /* Tells of a message, or that there is none, without moving data. */
-static void describe(struct ptrma_inbox *inbox, const struct ptrma_receive_attr *attr,
-		     const struct unexpected *message)
+static void describe(struct ptrma_rx_queue *rx_queue, const struct ptrma_receive_attr *attr,
+		     const struct held_message *message)
 {
 	struct ptrma_receipt receipt = { .status = PTRMA_NO_MESSAGE, .tag = attr->tag };
 
 	if (message)
 		receipt = ptrma_envelope_receipt(&message->envelope);
-	if (message && attr->source)
-		receipt.source = attr->source;
+	if (message && attr->peer)
+		receipt.peer = attr->peer;
 	receipt.context = attr->context;
 	receipt.flags = attr->flags;
 	receipt.tagged = attr->tagged;
-	inbox->up->received(inbox, &receipt);
+	rx_queue->up->received(rx_queue, &receipt);
 }
 
-PTRMA_OUT_OF_LINE static void peek(struct ptrma_inbox *inbox, const struct ptrma_receive_attr *attr)
+PTRMA_OUT_OF_LINE static void peek(struct ptrma_rx_queue *rx_queue,
+				   const struct ptrma_receive_attr *attr)
 {
-	const struct ptrma_wanted wanted = { .tag = attr->tag,
+	const struct ptrma_posted posted = { .tag = attr->tag,
 					     .ignore = attr->ignore,
-					     .source = attr->source };
-	struct ptrma_matcher *matcher = &inbox->matchers[attr->tagged];
-	struct unexpected *message = find_unexpected(matcher, &wanted);
+					     .peer = attr->peer };
+	struct ptrma_matcher *matcher = &rx_queue->matchers[attr->tagged];
+	struct held_message *message = find_unexpected(matcher, &posted);
 
-	describe(inbox, attr, message);
+	describe(rx_queue, attr, message);
 	if (!message || !(attr->flags & (FI_CLAIM | FI_DISCARD)))
 		return;
-	ptrma_matcher_remove_arrived(matcher, &message->arrived);
+	ptrma_matcher_remove_unexpected(matcher, &message->unexpected);
 	if (attr->flags & FI_DISCARD) {
-		discard(inbox, message);
+		discard(rx_queue, message);
 	} else {
 		message->claimant = attr->context;
-		ptrma_list_append(&inbox->claimed, &message->arrived.order);
+		ptrma_list_append(&rx_queue->claimed, &message->unexpected.order);
 	}
 }
 
@@ -301,65 +305,66 @@ static int no_memory(void)
 	return PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a receive");
 }
 
-PTRMA_OUT_OF_LINE static int take_claimed(struct ptrma_inbox *inbox,
+PTRMA_OUT_OF_LINE static int take_claimed(struct ptrma_rx_queue *rx_queue,
 					  const struct ptrma_receive_attr *attr)
 {
 	struct ptrma_receive *receive;
-	struct unexpected *message;
+	struct held_message *message;
 
-	ptrma_list_for_each (&inbox->claimed, message, arrived.order) {
+	ptrma_list_for_each (&rx_queue->claimed, message, unexpected.order) {
 		if (message->claimant != attr->context)
 			continue;
 		if (attr->flags & FI_DISCARD) {
-			describe(inbox, attr, message);
+			describe(rx_queue, attr, message);
 			ptrma_envelope_discard(&message->envelope);
-		} else if ((receive = ptrma_receive_new(inbox, attr))) {
+		} else if ((receive = ptrma_receive_new(rx_queue, attr))) {
 			ptrma_receive_fill(receive, &message->envelope);
 		} else {
 			return no_memory();
 		}
-		ptrma_list_remove(&message->arrived.order);
-		forget(inbox, message);
+		ptrma_list_remove(&message->unexpected.order);
+		forget(rx_queue, message);
 		return 0;
 	}
 	return PTRMA_FAIL(FI_EINVAL, EP_DATA, "no message was claimed with this context");
 }
 
-int ptrma_inbox_post(struct ptrma_inbox *inbox, const struct ptrma_receive_attr *attr)
+int ptrma_rx_queue_post(struct ptrma_rx_queue *rx_queue, const struct ptrma_receive_attr *attr)
 {
-	struct ptrma_matcher *matcher = &inbox->matchers[attr->tagged];
+	struct ptrma_matcher *matcher = &rx_queue->matchers[attr->tagged];
 	struct ptrma_receive *receive;
 
 	if (attr->flags & FI_PEEK) {
-		peek(inbox, attr);
+		peek(rx_queue, attr);
 		return 0;
 	}
 	if (attr->flags & FI_CLAIM)
-		return take_claimed(inbox, attr);
-	receive = ptrma_receive_new(inbox, attr);
+		return take_claimed(rx_queue, attr);
+	receive = ptrma_receive_new(rx_queue, attr);
 	if (!receive)
 		return no_memory();
-	for (struct unexpected *message; (message = find_unexpected(matcher, &receive->wanted));) {
+	for (struct held_message *message;
+	     (message = find_unexpected(matcher, &receive->posted));) {
 		bool takes_more;
 
 		if (!ptrma_receive_admit(receive, &message->envelope))
 			return 0;
-		ptrma_matcher_remove_arrived(matcher, &message->arrived);
+		ptrma_matcher_remove_unexpected(matcher, &message->unexpected);
 		takes_more = ptrma_receive_fill(receive, &message->envelope);
-		forget(inbox, message);
+		forget(rx_queue, message);
 		if (!takes_more)
 			return 0;
 	}
-	ptrma_matcher_add_wanted(matcher, &receive->wanted);
+	ptrma_matcher_add_posted(matcher, &receive->posted);
 	return 0;
 }
 
-bool ptrma_inbox_cancel(struct ptrma_inbox *inbox, void *context)
+bool ptrma_rx_queue_cancel(struct ptrma_rx_queue *rx_queue, void *context)
 {
 	struct ptrma_receive *receive;
 
-	for (size_t i = 0; i < count_of(inbox->matchers); i++) {
-		ptrma_list_for_each (&inbox->matchers[i].wanted, receive, wanted.order) {
+	for (size_t i = 0; i < count_of(rx_queue->matchers); i++) {
+		ptrma_list_for_each (&rx_queue->matchers[i].posted, receive, posted.order) {
 			if (receive->context == context) {
 				ptrma_receive_retire(receive, PTRMA_CANCELED);
 				return true;

@@ -9,12 +9,12 @@
 #include "core/wire.h"
 
 /* The return of this loan, which never exists, says that the receiver is no longer crowded. */
-#define PTRMA_LOAN_RELIEF 0
+#define PTRMA_RNDV_RESUME 0
 
-struct ptrma_engine;
-struct ptrma_inbox;
-struct ptrma_peer;
-struct ptrma_port;
+struct ptrma_domain;
+struct ptrma_rx_queue;
+struct ptrma_conn;
+struct ptrma_ep;
 
 /* How a receive, or one message of a multi-receive buffer, has ended. */
 struct ptrma_receipt {
@@ -27,26 +27,26 @@ struct ptrma_receipt {
 	enum ptrma_status status;
 	void *buf;
 	uint64_t len, overflow, tag, cq_data;
-	struct ptrma_source *source;
-	struct ptrma_port *port; /* at which the message arrived */
+	struct ptrma_peer *peer;
+	struct ptrma_ep *ep; /* at which the message arrived */
 };
 
-struct ptrma_inbox_upcalls {
+struct ptrma_rx_queue_upcalls {
 	/* Each receipt uses up one reservation. The caller makes one for each receive that it
 	 * posts. */
-	bool (*reserve)(struct ptrma_inbox *inbox);
-	void (*unreserve)(struct ptrma_inbox *inbox);
-	void (*received)(struct ptrma_inbox *inbox, const struct ptrma_receipt *receipt);
+	bool (*reserve)(struct ptrma_rx_queue *rx_queue);
+	void (*unreserve)(struct ptrma_rx_queue *rx_queue);
+	void (*received)(struct ptrma_rx_queue *rx_queue, const struct ptrma_receipt *receipt);
 };
 
-struct ptrma_inbox {
-	struct ptrma_engine *engine;
-	const struct ptrma_inbox_upcalls *up;
+struct ptrma_rx_queue {
+	struct ptrma_domain *domain;
+	const struct ptrma_rx_queue_upcalls *up;
 	struct ptrma_matcher matchers[2]; /* untagged, tagged */
 	struct ptrma_list claimed;
 	struct ptrma_list spare;
 	size_t unexpected_count, unexpected_bytes;
-	size_t pulls; /* loans being read */
+	size_t remote_gets; /* loans being read */
 	size_t min_multi_recv;
 	bool closing;
 };
@@ -56,30 +56,31 @@ struct ptrma_receive_attr {
 	size_t iov_count, len;
 	bool tagged;
 	uint64_t tag, ignore;
-	struct ptrma_source *source; /* NULL: any */
+	struct ptrma_peer *peer; /* NULL: any */
 	uint64_t flags; /* libfabric's: FI_MULTI_RECV, FI_PEEK, FI_CLAIM and FI_DISCARD are read */
 	void *context;
 };
 
-void ptrma_inbox_init(struct ptrma_inbox *inbox, struct ptrma_engine *engine,
-		      const struct ptrma_inbox_upcalls *up);
+void ptrma_rx_queue_init(struct ptrma_rx_queue *rx_queue, struct ptrma_domain *domain,
+			 const struct ptrma_rx_queue_upcalls *up);
 /* With no pull under way. Loans that it holds go back unread. */
-void ptrma_inbox_destroy(struct ptrma_inbox *inbox);
+void ptrma_rx_queue_destroy(struct ptrma_rx_queue *rx_queue);
 
 /* For a shared inbox, after closing one of its ports: drops the messages that came by it. */
-void ptrma_inbox_forget_port(struct ptrma_inbox *inbox, const struct ptrma_port *port);
+void ptrma_rx_queue_forget_ep(struct ptrma_rx_queue *rx_queue, const struct ptrma_ep *ep);
 
-/* On an error the reservation is still the caller's. ptrma_engine_settle() must follow. */
-int ptrma_inbox_post(struct ptrma_inbox *inbox, const struct ptrma_receive_attr *attr);
+/* On an error the reservation is still the caller's. ptrma_domain_drain() must follow. */
+int ptrma_rx_queue_post(struct ptrma_rx_queue *rx_queue, const struct ptrma_receive_attr *attr);
 /* False if no receive with this context is still unmatched. */
-bool ptrma_inbox_cancel(struct ptrma_inbox *inbox, void *context);
+bool ptrma_rx_queue_cancel(struct ptrma_rx_queue *rx_queue, void *context);
 
 /* For the engine. */
-enum ptrma_status ptrma_inbox_arrive(struct ptrma_inbox *inbox, struct ptrma_peer *peer,
-				     const struct ptrma_request *request, const char *payload);
+enum ptrma_status ptrma_rx_queue_arrive(struct ptrma_rx_queue *rx_queue, struct ptrma_conn *conn,
+					const struct ptrma_request *request, const char *payload);
 /* Whether the source should keep its data until there is a receive for it. */
-bool ptrma_inbox_crowded(const struct ptrma_inbox *inbox, const struct ptrma_source *source);
-void ptrma_inbox_pulled(const struct ptrma_op *op);
-void ptrma_inbox_lender_lost(struct ptrma_peer *peer, enum ptrma_status status);
+bool ptrma_rx_queue_backpressure(const struct ptrma_rx_queue *rx_queue,
+				 const struct ptrma_peer *peer);
+void ptrma_remote_get_done(const struct ptrma_op *op);
+void ptrma_rx_queue_sender_lost(struct ptrma_conn *conn, enum ptrma_status status);
 
 #endif

@@ -11,15 +11,16 @@
 
 #include <stdlib.h>
 
-#define UNHURRIED_ACKS 64
+#define DELAYED_ACKS_MAX 64
 
-struct ptrma_parked {
+struct ptrma_deferred_request {
 	struct ptrma_list node;
 	struct ptrma_request request;
 	char payload[];
 };
 
-_Static_assert(sizeof(struct ptrma_parked) <= 2 * sizeof(struct ptrma_request), "within its cost");
+_Static_assert(sizeof(struct ptrma_deferred_request) <= 2 * sizeof(struct ptrma_request),
+	       "within its cost");
 
 static uint32_t cost_of(const struct ptrma_request *request)
 {
@@ -27,70 +28,72 @@ static uint32_t cost_of(const struct ptrma_request *request)
 }
 
 /* Fills a reserved frame's header, which carries all the acks so far, and commits it. */
-static void commit_reply(struct ptrma_peer *peer, char *frame, enum ptrma_outcome outcome,
+static void commit_reply(struct ptrma_conn *conn, char *frame, enum ptrma_outcome outcome,
 			 uint32_t len)
 {
-	struct ptrma_target *target = &peer->target;
-	const struct ptrma_reply reply = {
-		PTRMA_FRAME_REPLY, (uint8_t)outcome,	 (uint8_t)target->failure,
-		target->crowded,   .acks = target->acks, .credit = target->credit,
-		.len = len
-	};
+	struct ptrma_target *target = &conn->target;
+	const struct ptrma_reply reply = { PTRMA_FRAME_REPLY,
+					   (uint8_t)outcome,
+					   (uint8_t)target->failure,
+					   target->backpressure,
+					   .acks = target->acks,
+					   .credit = target->credit,
+					   .len = len };
 
 	memcpy(frame, &reply, sizeof(reply));
-	ptrma_peer_commit(peer, sizeof(reply) + (outcome == PTRMA_OUTCOME_DATA ? len : 0));
+	ptrma_conn_commit(conn, sizeof(reply) + (outcome == PTRMA_OUTCOME_DATA ? len : 0));
 	target->acks = target->credit = 0;
-	target->hurried = false;
-	ptrma_list_remove(&target->unhurried.node);
+	target->ack_now = false;
+	ptrma_list_remove(&target->delayed_ack.node);
 	target->failure = PTRMA_OK;
 }
 
-static char *reserve_reply(struct ptrma_peer *peer, size_t data)
+static char *reserve_reply(struct ptrma_conn *conn, size_t data)
 {
-	return ptrma_peer_reserve(peer, sizeof(struct ptrma_reply) + data, PTRMA_SLOT_CONTROL);
+	return ptrma_conn_reserve(conn, sizeof(struct ptrma_reply) + data, PTRMA_SLOT_CONTROL);
 }
 
-void ptrma_target_send_acks(struct ptrma_peer *peer)
+void ptrma_target_send_acks(struct ptrma_conn *conn)
 {
-	char *frame = peer->target.credit ? reserve_reply(peer, 0) : NULL;
+	char *frame = conn->target.credit ? reserve_reply(conn, 0) : NULL;
 
 	if (frame)
-		commit_reply(peer, frame,
-			     peer->target.failure ? PTRMA_OUTCOME_FAILED : PTRMA_OUTCOME_NONE, 0);
+		commit_reply(conn, frame,
+			     conn->target.failure ? PTRMA_OUTCOME_FAILED : PTRMA_OUTCOME_NONE, 0);
 }
 
-void ptrma_target_report(struct ptrma_peer *peer, const struct ptrma_request *request,
+void ptrma_target_report(struct ptrma_conn *conn, const struct ptrma_request *request,
 			 const struct ptrma_region *region, uint64_t len)
 {
 	const struct ptrma_event event = {
 		request->kind,	  request->context, len, request->flags & PTRMA_REQUEST_CQ_DATA,
-		request->cq_data, peer->source
+		request->cq_data, conn->peer
 	};
 	bool last = request->flags & PTRMA_REQUEST_LAST;
 
 	/* A region counts each range that is written in it. */
 	if (request->len && ptrma_kind_inputs(request->kind, request->op) && region->counter &&
 	    (last || !request->beyond))
-		peer->port->up->region_written(region->counter);
+		conn->ep->up->region_written(region->counter);
 	if (!last)
 		return;
-	peer->target.overfill -= event.has_cq_data && peer->target.overfill;
-	peer->port->stats.served++;
-	peer->port->up->served(peer->port, &event);
+	conn->target.overfill -= event.has_cq_data && conn->target.overfill;
+	conn->ep->stats.served++;
+	conn->ep->up->served(conn->ep, &event);
 }
 
 /* `data_reply`: a reserved frame that holds what the request fetched, or NULL. */
-static void finish(struct ptrma_peer *peer, const struct ptrma_request *request,
+static void finish(struct ptrma_conn *conn, const struct ptrma_request *request,
 		   const struct ptrma_region *region, enum ptrma_status status, char *data_reply)
 {
-	struct ptrma_target *target = &peer->target;
+	struct ptrma_target *target = &conn->target;
 
 	/* The rest of a failed operation fails with it. */
 	target->op_status = status;
 	target->op_len += request->len;
 	if (!status && !ptrma_kind_is_message(request->kind) &&
-	    !(request->flags & PTRMA_REQUEST_LOAN))
-		ptrma_target_report(peer, request, region, target->op_len);
+	    !(request->flags & PTRMA_REQUEST_RNDV))
+		ptrma_target_report(conn, request, region, target->op_len);
 	if (request->flags & PTRMA_REQUEST_LAST) {
 		target->op_status = PTRMA_OK;
 		target->op_len = 0;
@@ -98,91 +101,92 @@ static void finish(struct ptrma_peer *peer, const struct ptrma_request *request,
 	target->finished++;
 	target->credit += cost_of(request);
 	target->failure = status;
-	target->hurried |= !(request->flags & PTRMA_REQUEST_UNHURRIED);
+	target->ack_now |= !(request->flags & PTRMA_REQUEST_DELAY_ACK);
 	if (data_reply)
-		commit_reply(peer, data_reply, PTRMA_OUTCOME_DATA, request->len);
+		commit_reply(conn, data_reply, PTRMA_OUTCOME_DATA, request->len);
 	else if (status)
-		ptrma_target_send_acks(peer);
+		ptrma_target_send_acks(conn);
 	else
 		target->acks++;
 }
 
-static enum ptrma_status locate(struct ptrma_peer *peer, const struct ptrma_request *request,
+static enum ptrma_status locate(struct ptrma_conn *conn, const struct ptrma_request *request,
 				struct ptrma_region **region)
 {
-	*region = request->flags & PTRMA_REQUEST_LOAN
-			  ? ptrma_loan_span(peer, request->key)
-			  : ptrma_regions_find(&peer->port->engine->env.regions, request->key);
-	return peer->target.op_status ? peer->target.op_status
+	*region = request->flags & PTRMA_REQUEST_RNDV
+			  ? ptrma_rndv_span(conn, request->key)
+			  : ptrma_regions_find(&conn->ep->domain->env.regions, request->key);
+	return conn->target.op_status ? conn->target.op_status
 				      : ptrma_request_check(request, *region);
 }
 
-PTRMA_OUT_OF_LINE static void begin_stream(struct ptrma_stream *stream, struct ptrma_bulk *bulk,
-					   const struct ptrma_request *request,
-					   struct ptrma_region *region, enum ptrma_status status)
+PTRMA_OUT_OF_LINE static void begin_bulk(struct ptrma_bulk_request *bulk_req,
+					 struct ptrma_bulk *bulk,
+					 const struct ptrma_request *request,
+					 struct ptrma_region *region, enum ptrma_status status)
 {
-	*stream = (struct ptrma_stream){ true, *request, status ? NULL : region, status };
+	*bulk_req = (struct ptrma_bulk_request){ true, *request, status ? NULL : region, status };
 	*bulk = (struct ptrma_bulk){ .left = request->len };
-	if (stream->region) {
-		region->streams++;
+	if (bulk_req->region) {
+		region->bulk_requests++;
 		bulk->addr = ptrma_region_at(region, request->addr);
 		/* Address 0 of a whole address space, which the link takes for "discard". */
 		bulk->faulted = !bulk->addr;
 	}
 }
 
-static void leave_region(struct ptrma_stream *stream)
+static void leave_region(struct ptrma_bulk_request *bulk_req)
 {
-	if (stream->region)
-		stream->region->streams--;
-	stream->region = NULL;
+	if (bulk_req->region)
+		bulk_req->region->bulk_requests--;
+	bulk_req->region = NULL;
 }
 
-PTRMA_OUT_OF_LINE static void end_stream(struct ptrma_peer *peer, struct ptrma_stream *stream,
-					 const struct ptrma_bulk *bulk)
+PTRMA_OUT_OF_LINE static void end_bulk(struct ptrma_conn *conn, struct ptrma_bulk_request *bulk_req,
+				       const struct ptrma_bulk *bulk)
 {
-	finish(peer, &stream->request, stream->region,
-	       !stream->status && bulk->faulted ? PTRMA_UNMAPPED : stream->status, NULL);
-	leave_region(stream);
-	stream->active = false;
+	finish(conn, &bulk_req->request, bulk_req->region,
+	       !bulk_req->status && bulk->faulted ? PTRMA_UNMAPPED : bulk_req->status, NULL);
+	leave_region(bulk_req);
+	bulk_req->active = false;
 }
 
 /* These return false, having changed nothing, if the request must wait. */
 
-PTRMA_OUT_OF_LINE static bool stream_read(struct ptrma_peer *peer,
-					  const struct ptrma_request *request,
-					  struct ptrma_region *region)
+PTRMA_OUT_OF_LINE static bool begin_bulk_read(struct ptrma_conn *conn,
+					      const struct ptrma_request *request,
+					      struct ptrma_region *region)
 {
-	char *frame = reserve_reply(peer, 0);
+	char *frame = reserve_reply(conn, 0);
 
 	if (!frame)
 		return false;
-	commit_reply(peer, frame, PTRMA_OUTCOME_BULK, request->len);
-	begin_stream(&peer->target.out, &peer->conn->out, request, region, PTRMA_OK);
+	commit_reply(conn, frame, PTRMA_OUTCOME_BULK, request->len);
+	begin_bulk(&conn->target.out, &conn->stream->out, request, region, PTRMA_OK);
 	return true;
 }
 
-static bool apply(struct ptrma_peer *peer, const struct ptrma_request *request, const char *payload,
+static bool apply(struct ptrma_conn *conn, const struct ptrma_request *request, const char *payload,
 		  const struct ptrma_region *region)
 {
-	struct ptrma_engine *engine = peer->port->engine;
+	struct ptrma_domain *domain = conn->ep->domain;
 	bool fetches = ptrma_kind_fetches(request->kind);
 	char *frame;
 
-	if (!ptrma_request_hold(engine, request, region)) {
-		ptrma_peer_retry(peer);
+	if (!ptrma_request_hold(domain, request, region)) {
+		ptrma_conn_retry(conn);
 		return false;
 	}
-	peer->backoff = 0;
-	frame = fetches ? reserve_reply(peer, request->len) : NULL;
+	conn->backoff = 0;
+	frame = fetches ? reserve_reply(conn, request->len) : NULL;
 	if (frame || !fetches)
 		(ptrma_request_has_pieces(request) ? ptrma_pieces_apply : ptrma_request_apply)(
 			request, region, payload,
 			frame ? frame + sizeof(struct ptrma_reply) : NULL);
-	ptrma_request_release(engine, request, region);
+	ptrma_request_release(domain, request, region);
 	if (fetches && !frame)
 		return false;
-	finish(peer, request, region, PTRMA_OK, frame);
+	finish(conn, request, region, PTRMA_OK, frame);
 	return true;
 }
 
@@ -193,40 +197,40 @@ static bool held_up(const struct ptrma_target *target)
 }
 
 PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static enum ptrma_status
-deliver(struct ptrma_peer *peer, const struct ptrma_request *request, const char *payload)
+deliver(struct ptrma_conn *conn, const struct ptrma_request *request, const char *payload)
 {
-	struct ptrma_inbox *inbox = peer->port->up->inbox_at(peer->port, request->context);
+	struct ptrma_rx_queue *rx_queue = conn->ep->up->rx_queue_at(conn->ep, request->context);
 	enum ptrma_status status =
-		inbox ? ptrma_inbox_arrive(inbox, peer, request, payload) : PTRMA_NO_CQ;
+		rx_queue ? ptrma_rx_queue_arrive(rx_queue, conn, request, payload) : PTRMA_NO_CQ;
 
-	peer->target.crowded = inbox && ptrma_inbox_crowded(inbox, peer->source);
+	conn->target.backpressure = rx_queue && ptrma_rx_queue_backpressure(rx_queue, conn->peer);
 	return status;
 }
 
-static enum ptrma_status probe(struct ptrma_peer *peer, const struct ptrma_request *request,
+static enum ptrma_status probe(struct ptrma_conn *conn, const struct ptrma_request *request,
 			       const struct ptrma_region *region, const char *payload)
 {
 	struct ptrma_probed *known =
-		peer->conn->ops->probes ? &peer->conn->link->env->probed : NULL;
+		conn->stream->ops->probes ? &conn->stream->link->env->probed : NULL;
 
 	return ptrma_request_has_pieces(request)
 		       ? ptrma_pieces_probe(request, region, payload, known)
 		       : ptrma_request_probe(request, region, known);
 }
 
-static bool serve(struct ptrma_peer *peer, const struct ptrma_request *request, const char *payload)
+static bool serve(struct ptrma_conn *conn, const struct ptrma_request *request, const char *payload)
 {
 	struct ptrma_region *region;
 	enum ptrma_status status;
 
 	if (ptrma_kind_is_message(request->kind)) {
-		finish(peer, request, NULL, deliver(peer, request, payload), NULL);
+		finish(conn, request, NULL, deliver(conn, request, payload), NULL);
 		return true;
 	}
-	status = locate(peer, request, &region);
+	status = locate(conn, request, &region);
 	if (!status && (request->flags & PTRMA_REQUEST_CQ_DATA)) {
-		int room = peer->port->up->event_room(peer->port, request->context,
-						      peer->target.overfill);
+		int room =
+			conn->ep->up->event_room(conn->ep, request->context, conn->target.overfill);
 
 		if (room == -FI_EAGAIN)
 			return false;
@@ -234,184 +238,184 @@ static bool serve(struct ptrma_peer *peer, const struct ptrma_request *request, 
 	}
 	if (!status && request->len) {
 		if (request->kind == PTRMA_KIND_READ && ptrma_request_is_bulk(request))
-			return stream_read(peer, request, region);
-		status = probe(peer, request, region, payload);
+			return begin_bulk_read(conn, request, region);
+		status = probe(conn, request, region, payload);
 		if (!status)
-			return apply(peer, request, payload, region);
+			return apply(conn, request, payload, region);
 	}
-	finish(peer, request, region, status, NULL);
+	finish(conn, request, region, status, NULL);
 	return true;
 }
 
-PTRMA_OUT_OF_LINE static void park(struct ptrma_peer *peer, const struct ptrma_request *request,
-				   const char *payload)
+PTRMA_OUT_OF_LINE static void defer(struct ptrma_conn *conn, const struct ptrma_request *request,
+				    const char *payload)
 {
-	struct ptrma_target *target = &peer->target;
+	struct ptrma_target *target = &conn->target;
 	size_t len = ptrma_request_payload(request);
-	struct ptrma_parked *parked;
+	struct ptrma_deferred_request *deferred;
 
-	if (target->parked_cost + cost_of(request) > peer->conn->ops->window) {
-		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
+	if (target->deferred_cost + cost_of(request) > conn->stream->ops->credits) {
+		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
 		return;
 	}
-	parked = malloc(sizeof(*parked) + len);
-	if (!parked) {
-		ptrma_peer_fail(peer, PTRMA_NO_MEMORY);
+	deferred = malloc(sizeof(*deferred) + len);
+	if (!deferred) {
+		ptrma_conn_fail(conn, PTRMA_NO_MEMORY);
 		return;
 	}
-	parked->request = *request;
+	deferred->request = *request;
 	if (ptrma_request_is_bulk(request) && len) {
-		peer->conn->in = (struct ptrma_bulk){ .addr = parked->payload, .left = len };
-		target->filling = parked;
+		conn->stream->in = (struct ptrma_bulk){ .addr = deferred->payload, .left = len };
+		target->filling = deferred;
 	} else {
-		memcpy(parked->payload, payload, len);
+		memcpy(deferred->payload, payload, len);
 	}
-	ptrma_list_append(&target->parked, &parked->node);
-	target->parked_cost += cost_of(request);
+	ptrma_list_append(&target->deferred, &deferred->node);
+	target->deferred_cost += cost_of(request);
 }
 
-PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_target_request(struct ptrma_peer *peer,
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_target_request(struct ptrma_conn *conn,
 							      const char *frame, size_t len)
 {
-	struct ptrma_target *target = &peer->target;
-	bool may_serve = ptrma_list_empty(&target->parked) && !held_up(target);
+	struct ptrma_target *target = &conn->target;
+	bool may_serve = ptrma_list_empty(&target->deferred) && !held_up(target);
 	struct ptrma_request request;
 
 	/* Judge a copy: a peer can still write to a shared ring. */
 	if (len >= sizeof(request))
 		memcpy(&request, frame, sizeof(request));
 	if (len < sizeof(request) ||
-	    !ptrma_request_valid(&request, len - sizeof(request), peer->conn->ops->bulk_max)) {
-		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
+	    !ptrma_request_valid(&request, len - sizeof(request), conn->stream->ops->bulk_max)) {
+		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
 		return;
 	}
 	/* A loan is the peer's to read, whether or not it has our name. */
-	if (!peer->conn->trusted &&
-	    !(request.kind == PTRMA_KIND_READ && (request.flags & PTRMA_REQUEST_LOAN))) {
-		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
+	if (!conn->stream->trusted &&
+	    !(request.kind == PTRMA_KIND_READ && (request.flags & PTRMA_REQUEST_RNDV))) {
+		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
 		return;
 	}
-	peer->port->engine->requests++;
+	conn->ep->domain->requests++;
 	if (may_serve && ptrma_request_is_bulk(&request) && request.kind == PTRMA_KIND_WRITE) {
 		struct ptrma_region *region;
-		enum ptrma_status status = locate(peer, &request, &region);
+		enum ptrma_status status = locate(conn, &request, &region);
 
-		begin_stream(&target->in, &peer->conn->in, &request, region, status);
-	} else if (!may_serve || !serve(peer, &request, frame + sizeof(request))) {
-		park(peer, &request, frame + sizeof(request));
+		begin_bulk(&target->in, &conn->stream->in, &request, region, status);
+	} else if (!may_serve || !serve(conn, &request, frame + sizeof(request))) {
+		defer(conn, &request, frame + sizeof(request));
 	}
-	ptrma_peer_wake(peer);
+	ptrma_conn_wake(conn);
 }
 
-PTRMA_OUT_OF_LINE void ptrma_target_origin_closing(struct ptrma_peer *peer, const char *frame,
+PTRMA_OUT_OF_LINE void ptrma_target_origin_closing(struct ptrma_conn *conn, const char *frame,
 						   size_t len)
 {
 	struct ptrma_control_header header;
 
 	if (len != sizeof(header)) {
-		ptrma_peer_fail(peer, PTRMA_PROTOCOL);
+		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
 		return;
 	}
 	memcpy(&header, frame, sizeof(header));
-	peer->target.overfill = header.id;
-	ptrma_peer_wake(peer);
+	conn->target.overfill = header.id;
+	ptrma_conn_wake(conn);
 }
 
-void ptrma_target_bulk_received(struct ptrma_peer *peer)
+void ptrma_target_bulk_received(struct ptrma_conn *conn)
 {
-	if (peer->target.in.active)
-		end_stream(peer, &peer->target.in, &peer->conn->in);
-	peer->target.filling = NULL;
-	ptrma_peer_wake(peer);
+	if (conn->target.in.active)
+		end_bulk(conn, &conn->target.in, &conn->stream->in);
+	conn->target.filling = NULL;
+	ptrma_conn_wake(conn);
 }
 
-bool ptrma_target_end_read(struct ptrma_peer *peer)
+bool ptrma_target_end_read(struct ptrma_conn *conn)
 {
-	if (!peer->target.out.active || peer->conn->out.left)
+	if (!conn->target.out.active || conn->stream->out.left)
 		return false;
-	end_stream(peer, &peer->target.out, &peer->conn->out);
-	ptrma_target_send_acks(peer);
+	end_bulk(conn, &conn->target.out, &conn->stream->out);
+	ptrma_target_send_acks(conn);
 	return true;
 }
 
 /* A polling application may be about to answer a message, and then the ack costs no write. */
-static bool acks_can_wait(const struct ptrma_peer *peer)
+static bool acks_can_wait(const struct ptrma_conn *conn)
 {
-	const struct ptrma_target *target = &peer->target;
-	const struct ptrma_link_ops *link = peer->conn->ops;
+	const struct ptrma_target *target = &conn->target;
+	const struct ptrma_link_ops *link = conn->stream->ops;
 
-	return target->credit && link->costly_flush && peer->port->engine->progress.leased &&
-	       !peer->port->finished && !target->hurried && !target->failure &&
-	       target->acks < UNHURRIED_ACKS && target->credit < link->window / 4;
+	return target->credit && link->costly_flush && conn->ep->domain->progress.leased &&
+	       !conn->ep->finished && !target->ack_now && !target->failure &&
+	       target->acks < DELAYED_ACKS_MAX && target->credit < link->credits / 4;
 }
 
 static void stop_waiting(struct ptrma_delayed *delayed)
 {
-	struct ptrma_peer *peer = container_of(delayed, struct ptrma_peer, target.unhurried);
+	struct ptrma_conn *conn = container_of(delayed, struct ptrma_conn, target.delayed_ack);
 
-	peer->target.hurried = true;
-	ptrma_peer_wake(peer);
+	conn->target.ack_now = true;
+	ptrma_conn_wake(conn);
 }
 
 void ptrma_target_init(struct ptrma_target *target)
 {
-	*target = (struct ptrma_target){ .unhurried.run = stop_waiting };
-	ptrma_list_init(&target->parked);
-	ptrma_list_init(&target->unhurried.node);
+	*target = (struct ptrma_target){ .delayed_ack.run = stop_waiting };
+	ptrma_list_init(&target->deferred);
+	ptrma_list_init(&target->delayed_ack.node);
 }
 
-void ptrma_target_resume(struct ptrma_peer *peer)
+void ptrma_target_resume(struct ptrma_conn *conn)
 {
-	struct ptrma_target *target = &peer->target;
+	struct ptrma_target *target = &conn->target;
 
 	if (target->failure)
-		ptrma_target_send_acks(peer);
-	while (!ptrma_list_empty(&target->parked) && !held_up(target)) {
-		struct ptrma_parked *parked =
-			ptrma_list_first(&target->parked, struct ptrma_parked, node);
+		ptrma_target_send_acks(conn);
+	while (!ptrma_list_empty(&target->deferred) && !held_up(target)) {
+		struct ptrma_deferred_request *deferred =
+			ptrma_list_first(&target->deferred, struct ptrma_deferred_request, node);
 
-		if (parked == target->filling)
+		if (deferred == target->filling)
 			break;
-		peer->port->engine->env.probed.end = 0;
-		if (!serve(peer, &parked->request, parked->payload)) {
-			ptrma_peer_stall(peer);
+		conn->ep->domain->env.probed.end = 0;
+		if (!serve(conn, &deferred->request, deferred->payload)) {
+			ptrma_conn_stall(conn);
 			break;
 		}
-		target->parked_cost -= cost_of(&parked->request);
-		free(ptrma_list_pop(&target->parked, struct ptrma_parked, node));
+		target->deferred_cost -= cost_of(&deferred->request);
+		free(ptrma_list_pop(&target->deferred, struct ptrma_deferred_request, node));
 	}
-	if (acks_can_wait(peer))
-		ptrma_progress_delay(peer->port->engine, &target->unhurried);
+	if (acks_can_wait(conn))
+		ptrma_progress_delay(conn->ep->domain, &target->delayed_ack);
 	else
-		ptrma_target_send_acks(peer);
+		ptrma_target_send_acks(conn);
 }
 
-static void cut_stream(struct ptrma_stream *stream, struct ptrma_bulk *bulk,
-		       struct ptrma_region *region)
+static void cut_bulk(struct ptrma_bulk_request *bulk_req, struct ptrma_bulk *bulk,
+		     struct ptrma_region *region)
 {
-	if (stream->region != region)
+	if (bulk_req->region != region)
 		return;
-	leave_region(stream);
-	stream->status = PTRMA_BAD_KEY;
+	leave_region(bulk_req);
+	bulk_req->status = PTRMA_BAD_KEY;
 	bulk->addr = NULL;
 }
 
-void ptrma_target_cut_streams(struct ptrma_peer *peer, struct ptrma_region *region)
+void ptrma_target_cut_bulk(struct ptrma_conn *conn, struct ptrma_region *region)
 {
-	if (!peer->conn)
+	if (!conn->stream)
 		return;
-	cut_stream(&peer->target.in, &peer->conn->in, region);
-	cut_stream(&peer->target.out, &peer->conn->out, region);
+	cut_bulk(&conn->target.in, &conn->stream->in, region);
+	cut_bulk(&conn->target.out, &conn->stream->out, region);
 }
 
-void ptrma_target_reset(struct ptrma_peer *peer)
+void ptrma_target_reset(struct ptrma_conn *conn)
 {
-	struct ptrma_target *target = &peer->target;
+	struct ptrma_target *target = &conn->target;
 
 	leave_region(&target->in);
 	leave_region(&target->out);
-	while (!ptrma_list_empty(&target->parked))
-		free(ptrma_list_pop(&target->parked, struct ptrma_parked, node));
-	ptrma_list_remove(&target->unhurried.node);
+	while (!ptrma_list_empty(&target->deferred))
+		free(ptrma_list_pop(&target->deferred, struct ptrma_deferred_request, node));
+	ptrma_list_remove(&target->delayed_ack.node);
 	ptrma_target_init(target);
 }

@@ -18,7 +18,7 @@ enum ptrma_frame_type {
 	PTRMA_FRAME_INTRODUCTION,
 	PTRMA_FRAME_CALL,
 	PTRMA_FRAME_ANSWER,
-	PTRMA_FRAME_RETURN, /* of a loan; a bare control header */
+	PTRMA_FRAME_FIN, /* of a loan; a bare control header */
 	/* The same, from an origin that is closing: `id` more requests may overfill a CQ. */
 	PTRMA_FRAME_CLOSING,
 };
@@ -27,8 +27,8 @@ enum ptrma_request_flag {
 	PTRMA_REQUEST_LAST = 1 << 0, /* of its operation */
 	PTRMA_REQUEST_BULK = 1 << 1, /* the data, either way, goes as bulk */
 	PTRMA_REQUEST_CQ_DATA = 1 << 2,
-	PTRMA_REQUEST_LOAN = 1 << 3,	  /* a message that is lent, or a read of one */
-	PTRMA_REQUEST_UNHURRIED = 1 << 4, /* nobody waits for its ack */
+	PTRMA_REQUEST_RNDV = 1 << 3,	  /* a message that is lent, or a read of one */
+	PTRMA_REQUEST_DELAY_ACK = 1 << 4, /* nobody waits for its ack */
 	PTRMA_REQUEST_PIECES = 1 << 5,	  /* a list of pieces comes before the data */
 	PTRMA_REQUEST_PROBE = 1 << 6, /* a direct way was refused: the memory may not be there */
 };
@@ -49,7 +49,7 @@ struct ptrma_request {
 		uint64_t cq_data; /* in the last frame */
 		struct {
 			uint32_t count;
-			uint32_t hull; /* all lie within so many bytes from addr */
+			uint32_t extent; /* all lie within so many bytes from addr */
 		} pieces;
 	};
 };
@@ -73,9 +73,9 @@ enum ptrma_outcome {
 /* Requests are answered in order, so a reply needs no handle. */
 struct ptrma_reply {
 	uint8_t type, outcome, status;
-	uint8_t crowded; /* with unexpected messages: lend, whatever the size */
-	uint32_t acks;	 /* so many of the oldest requests have been applied */
-	uint32_t credit; /* the cost of those answered */
+	uint8_t backpressure; /* with unexpected messages: lend, whatever the size */
+	uint32_t acks;	      /* so many of the oldest requests have been applied */
+	uint32_t credit;      /* the cost of those answered */
 	uint32_t len;
 };
 
@@ -87,7 +87,7 @@ struct ptrma_introduction {
 	uint8_t type, unused[7];
 	struct ptrma_id id;
 	struct ptrma_proof proof;
-	struct ptrma_id source; /* of the name by which users know it */
+	struct ptrma_id peer;	/* of the name by which users know it */
 	struct ptrma_name name; /* that one; its secret is blank unless it was asked for */
 	uint8_t padding[4];
 };

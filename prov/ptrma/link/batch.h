@@ -14,17 +14,17 @@ struct ptrma_batch {
 };
 
 /* Room for a frame. -FI_EAGAIN until writable(), or -FI_ENOMEM. */
-static inline int ptrma_batch_reserve(struct ptrma_batch *batch, struct ptrma_conn *conn,
+static inline int ptrma_batch_reserve(struct ptrma_batch *batch, struct ptrma_stream *stream,
 				      size_t len, enum ptrma_slot_class class, char **frame)
 {
 	int ret;
 
-	if (conn->out.left ||
-	    batch->filled + sizeof(uint32_t) + len > conn->link->env->pool.slot_size) {
+	if (stream->out.left ||
+	    batch->filled + sizeof(uint32_t) + len > stream->link->env->pool.slot_size) {
 		batch->refused = true;
 		return -FI_EAGAIN;
 	}
-	ret = batch->slot.data ? 0 : ptrma_conn_take_slot(conn, class, &batch->slot);
+	ret = batch->slot.data ? 0 : ptrma_stream_take_slot(stream, class, &batch->slot);
 	if (!ret)
 		*frame = batch->slot.data + batch->filled + sizeof(uint32_t);
 	return ret;

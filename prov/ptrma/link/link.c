@@ -79,10 +79,10 @@ void ptrma_links_close(struct ptrma_link_env *env)
 	}
 }
 
-int ptrma_conn_take_slot(struct ptrma_conn *conn, enum ptrma_slot_class class,
-			 struct ptrma_slot *slot)
+int ptrma_stream_take_slot(struct ptrma_stream *stream, enum ptrma_slot_class class,
+			   struct ptrma_slot *slot)
 {
-	struct ptrma_link_env *env = conn->link->env;
+	struct ptrma_link_env *env = stream->link->env;
 	/* The reserve lies at the cap, which a pool that must be pinned may never reach. */
 	int ret = class == PTRMA_SLOT_DATA ? ptrma_pool_provide(&env->pool, 1 + PTRMA_SLOTS_SPARED)
 					   : 0;
@@ -91,8 +91,8 @@ int ptrma_conn_take_slot(struct ptrma_conn *conn, enum ptrma_slot_class class,
 		return 0;
 	if (env->pool.used == env->resident_slots)
 		return -FI_ENOMEM;
-	conn->stats->slot_waits += !ptrma_list_linked(&conn->starved);
-	ptrma_list_move(&env->starved, &conn->starved);
+	stream->stats->slot_waits += !ptrma_list_linked(&stream->starved);
+	ptrma_list_move(&env->starved, &stream->starved);
 	return -FI_EAGAIN;
 }
 
@@ -104,5 +104,5 @@ void ptrma_link_give_slot(struct ptrma_link *link, struct ptrma_slot *slot)
 		return;
 	ptrma_pool_give(&env->pool, slot);
 	while (!ptrma_list_empty(&env->starved))
-		env->up->writable(ptrma_list_pop(&env->starved, struct ptrma_conn, starved));
+		env->up->writable(ptrma_list_pop(&env->starved, struct ptrma_stream, starved));
 }

@@ -20,7 +20,7 @@
 /* Every link carries frames of this size. */
 #define PTRMA_FRAME_MAX (8 * PTRMA_KIB + 128)
 
-struct ptrma_conn;
+struct ptrma_stream;
 
 /*
  * How a link reports to the engine, from poll(), flush() and its watches and timers. The engine
@@ -28,19 +28,19 @@ struct ptrma_conn;
  */
 struct ptrma_link_upcalls {
 	/* The frame is valid during the call, unaligned, and a peer might be changing it. */
-	void (*frame)(struct ptrma_conn *conn, const char *frame, size_t len);
-	void (*bulk_received)(struct ptrma_conn *conn);
+	void (*frame)(struct ptrma_stream *stream, const char *frame, size_t len);
+	void (*bulk_received)(struct ptrma_stream *stream);
 	/* After a refused reserve() or an outgoing bulk transfer. */
-	void (*writable)(struct ptrma_conn *conn);
+	void (*writable)(struct ptrma_stream *stream);
 	/* Every frame that arrived has been reported before this. */
-	void (*closed)(struct ptrma_conn *conn, enum ptrma_status status);
+	void (*closed)(struct ptrma_stream *stream, enum ptrma_status status);
 
 	/* The oldest transfer that rdma() started is done, and visible at its destination. */
-	void (*moved)(struct ptrma_conn *conn, size_t len);
+	void (*moved)(struct ptrma_stream *stream, size_t len);
 	/* The peer's adapter refused the oldest, and has not carried out any later one. */
-	void (*unmoved)(struct ptrma_conn *conn);
+	void (*unmoved)(struct ptrma_stream *stream);
 	/* What this peer means by a key; NULL if nothing that it may reach. */
-	struct ptrma_region *(*region_of)(struct ptrma_conn *conn, uint64_t key, bool loan);
+	struct ptrma_region *(*region_of)(struct ptrma_stream *stream, uint64_t key, bool rndv);
 };
 
 /* What the links of a domain share. */
@@ -88,21 +88,21 @@ static inline void ptrma_bulk_fault(struct ptrma_bulk *bulk)
 	bulk->faulted = true;
 }
 
-struct ptrma_conn {
+struct ptrma_stream {
 	const struct ptrma_link_ops *ops;
 	struct ptrma_link *link;
 	struct ptrma_stats *stats;
 	void *owner;
 	struct ptrma_bulk in, out;
 	struct ptrma_list starved; /* disconnect() unlinks it */
-	bool trusted;	   /* it has shown our name or key, and may reach more than its loans */
-	bool awaited;	   /* the engine expects an answer from the peer */
-	unsigned int seat; /* the peer's, on this domain's latches */
+	bool trusted; /* it has shown our name or key, and may reach more than its loans */
+	bool awaited; /* the engine expects an answer from the peer */
+	unsigned int local_rank; /* the peer's, on this domain's lock words */
 };
 
-struct ptrma_conn_attr {
+struct ptrma_stream_attr {
 	struct ptrma_stats *stats;
-	bool dialed;
+	bool initiator;
 	bool counts_access; /* the endpoint must see every operation, so none may be direct */
 };
 
@@ -130,10 +130,10 @@ struct ptrma_user_view {
 	struct ptrma_mapping map;
 };
 
-/* A peer's latch, between latch_begin() and direct_end(). */
-struct ptrma_latch_view {
-	struct ptrma_latch *latch;
-	unsigned int seat;
+/* A peer's lock word, between latch_begin() and direct_end(). */
+struct ptrma_lockword_view {
+	struct ptrma_lockword *lockword;
+	unsigned int local_rank;
 	uint32_t place; /* in: where it was found before, or 0. A search can miss; this cannot. */
 	uint32_t generation; /* differs for a later window with the same key */
 };
@@ -141,7 +141,7 @@ struct ptrma_latch_view {
 struct ptrma_access {
 	uint64_t key, addr, len, rights;
 	uint64_t total; /* of the whole operation, for choosing a path */
-	bool loan;	/* the key is that of a lent message */
+	bool rndv;	/* the key is that of a lent message */
 	bool atomic;
 };
 
@@ -151,7 +151,7 @@ enum ptrma_reach {
 	PTRMA_REACH_YES,
 };
 
-typedef void ptrma_confirmed(struct ptrma_conn *conn, enum ptrma_status status);
+typedef void ptrma_confirmed(struct ptrma_stream *stream, enum ptrma_status status);
 
 /* From direct_copy(): nothing was moved, and frames must be used from now on. */
 #define PTRMA_COPY_REFUSED (-1)
@@ -162,7 +162,7 @@ typedef void ptrma_confirmed(struct ptrma_conn *conn, enum ptrma_status status);
 #define PTRMA_COPY_FAULTED (-2)
 
 /* Who is looking at the domain's links. */
-enum ptrma_attention {
+enum ptrma_poll_state {
 	PTRMA_ASLEEP, /* nobody: the thread must be woken. The engine polls once after saying so. */
 	PTRMA_AWAKE,  /* the progress thread, briefly */
 	PTRMA_POLLING, /* the application, densely: the thread is to be left alone */
@@ -174,27 +174,27 @@ struct ptrma_link_ops {
 	bool costly_flush; /* so an ack that is in no hurry should wait for company */
 	bool probes;	   /* a request is worth a system call, to learn if its memory is there */
 	size_t bulk_max;   /* 0: frames only */
-	size_t window;	   /* bytes of requests that may be unanswered */
+	size_t credits;	   /* bytes of requests that may be unanswered */
 
 	int (*open)(struct ptrma_link_env *env, struct ptrma_link **link);
 	void (*close)(struct ptrma_link *link);
 
 	/* The offers' descriptors are borrowed. start() owns `fd` if it succeeds. Negative errno.
 	 */
-	int (*prepare)(struct ptrma_link *link, const struct ptrma_conn_attr *attr,
-		       struct ptrma_conn **conn, struct ptrma_offer *ours);
-	int (*start)(struct ptrma_conn *conn, int fd,
+	int (*prepare)(struct ptrma_link *link, const struct ptrma_stream_attr *attr,
+		       struct ptrma_stream **stream, struct ptrma_offer *ours);
+	int (*start)(struct ptrma_stream *stream, int fd,
 		     const struct ptrma_offer *theirs); /* not self */
-	void (*disconnect)(struct ptrma_conn *conn);
+	void (*disconnect)(struct ptrma_stream *stream);
 
 	/* Room for a frame, or NULL until writable(). A reservation that is not committed lapses.
 	 */
-	char *(*reserve)(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class);
-	void (*commit)(struct ptrma_conn *conn, size_t len);
+	char *(*reserve)(struct ptrma_stream *stream, size_t len, enum ptrma_slot_class class);
+	void (*commit)(struct ptrma_stream *stream, size_t len);
 	/* Makes sure that what was committed will be seen. */
-	void (*flush)(struct ptrma_conn *conn);
+	void (*flush)(struct ptrma_stream *stream);
 	/* For the statistics: the way that a frame would take now. */
-	enum ptrma_path (*frame_path)(struct ptrma_conn *conn, bool bulk);
+	enum ptrma_path (*frame_path)(struct ptrma_stream *stream, bool bulk);
 
 	/* The rest may be NULL. */
 
@@ -202,15 +202,15 @@ struct ptrma_link_ops {
 	 * At the caller, after start(): finds out whether frames get through, where the handshake
 	 * took another way. `done` is called once, before any upcall, and may disconnect.
 	 */
-	void (*confirm)(struct ptrma_conn *conn, ptrma_confirmed *done);
+	void (*confirm)(struct ptrma_stream *stream, ptrma_confirmed *done);
 
 	/* The slot in which committed frames still wait, if any; they would be lost by a
 	 * disconnect. */
-	const struct ptrma_slot *(*unsent)(struct ptrma_conn *conn);
+	const struct ptrma_slot *(*unsent)(struct ptrma_stream *stream);
 
 	/* Reports what has arrived; true if there was anything. */
 	bool (*poll)(struct ptrma_link *link, uint64_t now);
-	void (*attend)(struct ptrma_link *link, enum ptrma_attention attention);
+	void (*set_poll_state)(struct ptrma_link *link, enum ptrma_poll_state poll_state);
 	/* The caller is about to sleep, instead of polling for the answers that are due. */
 	void (*nudge)(struct ptrma_link *link);
 	/* Called once by the progress thread, which lives as long as the domain. */
@@ -223,40 +223,41 @@ struct ptrma_link_ops {
 	bool (*withdraw)(struct ptrma_link *link, struct ptrma_region *region);
 
 	/* False: send frames. A wrong access is never direct, so that its target judges it. */
-	bool (*direct_begin)(struct ptrma_conn *conn, const struct ptrma_access *access,
+	bool (*direct_begin)(struct ptrma_stream *stream, const struct ptrma_access *access,
 			     struct ptrma_view *view);
 	/* Returns a status or one of the two above. A fault sets *len to the bytes before it. */
-	int (*direct_copy)(struct ptrma_conn *conn, void *local, uint64_t address, size_t *len,
+	int (*direct_copy)(struct ptrma_stream *stream, void *local, uint64_t address, size_t *len,
 			   bool write);
-	void (*direct_end)(struct ptrma_conn *conn);
+	void (*direct_end)(struct ptrma_stream *stream);
 
 	/* -FI_ENOKEY if the link knows no such region; -FI_EOPNOTSUPP if it cannot be mapped. */
-	int (*map)(struct ptrma_conn *conn, uint64_t key, struct ptrma_user_view *view);
+	int (*map)(struct ptrma_stream *stream, uint64_t key, struct ptrma_user_view *view);
 	/* A hint: the peers' regions with this key are about to close. */
 	void (*forget)(struct ptrma_link *link, uint64_t key);
 
 	/* Reads memory that the peer has named in a frame. Returns as direct_copy(). */
-	int (*pull)(struct ptrma_conn *conn, void *local, uint64_t address, size_t len);
-	enum ptrma_path pull_path; /* also of rdma() */
+	int (*remote_get)(struct ptrma_stream *stream, void *local, uint64_t address, size_t len);
+	enum ptrma_path get_path; /* also of rdma() */
 
 	/* A wrong access is never reached, so that its target judges it. */
-	enum ptrma_reach (*rdma_reaches)(struct ptrma_conn *conn,
+	enum ptrma_reach (*rdma_reaches)(struct ptrma_stream *stream,
 					 const struct ptrma_access *access);
 	/*
 	 * Right after a yes: starts a transfer, which needs a flush(). Returns its length, up to
 	 * `len`, or 0 until writable(). Transfers keep their order, but not against frames.
 	 */
-	size_t (*rdma)(struct ptrma_conn *conn, const struct ptrma_access *access, char *local,
+	size_t (*rdma)(struct ptrma_stream *stream, const struct ptrma_access *access, char *local,
 		       size_t len);
 
-	/* A latch that peers can reach, or NULL. After close_latch() it must not be touched. */
-	struct ptrma_latch *(*open_latch)(struct ptrma_link *link, uint64_t key);
-	void (*close_latch)(struct ptrma_link *link, struct ptrma_latch *latch);
-	bool (*latch_begin)(struct ptrma_conn *conn, uint64_t key, struct ptrma_latch_view *view);
+	/* A lock word that peers can reach, or NULL. After close_latch() it must not be touched. */
+	struct ptrma_lockword *(*open_lockword)(struct ptrma_link *link, uint64_t key);
+	void (*close_lockword)(struct ptrma_link *link, struct ptrma_lockword *lockword);
+	bool (*lockword_begin)(struct ptrma_stream *stream, uint64_t key,
+			       struct ptrma_lockword_view *view);
 
 	/* Whether the kernel knows already that the peer is gone, although closed() is yet to come.
 	 */
-	bool (*hung_up)(struct ptrma_conn *conn);
+	bool (*hung_up)(struct ptrma_stream *stream);
 };
 
 extern const struct ptrma_link_ops ptrma_self_ops, ptrma_shm_ops, ptrma_tcp_ops, ptrma_verbs_ops,
@@ -280,18 +281,19 @@ bool ptrma_links_use_network(const struct ptrma_link_env *env);
 #define PTRMA_SLOTS_SPARED 2
 
 /* -FI_EAGAIN until writable(); -FI_ENOMEM if no slot is to come back either. */
-int ptrma_conn_take_slot(struct ptrma_conn *conn, enum ptrma_slot_class class,
-			 struct ptrma_slot *slot);
+int ptrma_stream_take_slot(struct ptrma_stream *stream, enum ptrma_slot_class class,
+			   struct ptrma_slot *slot);
 /* Harmless on an empty slot. */
 void ptrma_link_give_slot(struct ptrma_link *link, struct ptrma_slot *slot);
 
-static inline void ptrma_conn_init(struct ptrma_conn *conn, struct ptrma_link *link,
-				   const struct ptrma_conn_attr *attr)
+static inline void ptrma_stream_init(struct ptrma_stream *stream, struct ptrma_link *link,
+				     const struct ptrma_stream_attr *attr)
 {
-	*conn = (struct ptrma_conn){
-		.ops = link->ops, .link = link, .stats = attr->stats, .seat = PTRMA_NO_SEAT
-	};
-	ptrma_list_init(&conn->starved);
+	*stream = (struct ptrma_stream){ .ops = link->ops,
+					 .link = link,
+					 .stats = attr->stats,
+					 .local_rank = PTRMA_NO_LOCAL_RANK };
+	ptrma_list_init(&stream->starved);
 }
 
 #endif

@@ -110,7 +110,8 @@ PTRMA_OUT_OF_LINE static bool tell_writer(struct ptrma_ring_end *reader)
 	       atomic_exchange(&ring->writer_waits, false);
 }
 
-int ptrma_ring_deliver(struct ptrma_ring_end *reader, struct ptrma_conn *conn, bool *wake_writer)
+int ptrma_ring_deliver(struct ptrma_ring_end *reader, struct ptrma_stream *stream,
+		       bool *wake_writer)
 {
 	uint64_t stop = reader->position + PTRMA_RING_LINES, len;
 	int frames = 0;
@@ -123,8 +124,8 @@ int ptrma_ring_deliver(struct ptrma_ring_end *reader, struct ptrma_conn *conn, b
 		} else if (len > PTRMA_FRAME_MAX || LINES_FOR(len) > lines_to_end(reader)) {
 			return -1;
 		} else {
-			conn->link->env->up->frame(conn, (const char *)line + sizeof(uint64_t),
-						   len);
+			stream->link->env->up->frame(stream, (const char *)line + sizeof(uint64_t),
+						     len);
 			/* Or payload could pass for a stamp on the next lap. */
 			for (uint64_t i = 1; i < LINES_FOR(len); i++)
 				atomic_store_explicit(&line[i].stamp, 0, memory_order_relaxed);

@@ -40,6 +40,7 @@ bool ptrma_ring_pending(const struct ptrma_ring_end *reader);
  * Hands the frames that have arrived, at most a ring's worth, to conn's engine. Sets *wake_writer
  * if the writer waits for the room that this made. Returns how many, or -1 if the ring is corrupt.
  */
-int ptrma_ring_deliver(struct ptrma_ring_end *reader, struct ptrma_conn *conn, bool *wake_writer);
+int ptrma_ring_deliver(struct ptrma_ring_end *reader, struct ptrma_stream *stream,
+		       bool *wake_writer);
 
 #endif

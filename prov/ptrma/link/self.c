@@ -6,17 +6,17 @@
 #include <errno.h>
 #include <stdlib.h>
 
-struct self_conn {
-	struct ptrma_conn conn;
+struct self_stream {
+	struct ptrma_stream stream;
 	struct ptrma_ring_end writer, reader;
 	bool counts_access;
 	bool refused;
 	struct ptrma_ring ring;
 };
 
-static struct self_conn *self_of(struct ptrma_conn *conn)
+static struct self_stream *self_of(struct ptrma_stream *stream)
 {
-	return container_of(conn, struct self_conn, conn);
+	return container_of(stream, struct self_stream, stream);
 }
 
 static int self_open(struct ptrma_link_env *env, struct ptrma_link **link)
@@ -33,68 +33,68 @@ static void self_close(struct ptrma_link *link)
 	free(link);
 }
 
-static int self_prepare(struct ptrma_link *link, const struct ptrma_conn_attr *attr,
-			struct ptrma_conn **conn, struct ptrma_offer *ours)
+static int self_prepare(struct ptrma_link *link, const struct ptrma_stream_attr *attr,
+			struct ptrma_stream **stream, struct ptrma_offer *ours)
 {
-	struct self_conn *self = aligned_alloc(_Alignof(struct self_conn), sizeof(*self));
+	struct self_stream *self = aligned_alloc(_Alignof(struct self_stream), sizeof(*self));
 
 	if (!self)
 		return -ENOMEM;
 	memset(self, 0, sizeof(*self));
-	ptrma_conn_init(&self->conn, link, attr);
+	ptrma_stream_init(&self->stream, link, attr);
 	self->writer.ring = self->reader.ring = &self->ring;
 	self->counts_access = attr->counts_access;
-	*conn = &self->conn;
+	*stream = &self->stream;
 	return 0;
 }
 
-static void self_disconnect(struct ptrma_conn *conn)
+static void self_disconnect(struct ptrma_stream *stream)
 {
-	free(self_of(conn));
+	free(self_of(stream));
 }
 
-static char *self_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class)
+static char *self_reserve(struct ptrma_stream *stream, size_t len, enum ptrma_slot_class class)
 {
-	struct self_conn *self = self_of(conn);
+	struct self_stream *self = self_of(stream);
 	char *frame = ptrma_ring_reserve(&self->writer, len);
 
 	self->refused |= !frame;
 	return frame;
 }
 
-static void self_commit(struct ptrma_conn *conn, size_t len)
+static void self_commit(struct ptrma_stream *stream, size_t len)
 {
-	ptrma_ring_commit(&self_of(conn)->writer, len);
+	ptrma_ring_commit(&self_of(stream)->writer, len);
 }
 
 /* Nobody polls this ring, so it is emptied here, of the answers too. */
-static void self_flush(struct ptrma_conn *conn)
+static void self_flush(struct ptrma_stream *stream)
 {
-	struct self_conn *self = self_of(conn);
+	struct self_stream *self = self_of(stream);
 	bool unused = false;
 
-	while (ptrma_ring_deliver(&self->reader, conn, &unused) > 0)
+	while (ptrma_ring_deliver(&self->reader, stream, &unused) > 0)
 		;
 	if (self->refused) {
 		self->refused = false;
-		conn->link->env->up->writable(conn);
+		stream->link->env->up->writable(stream);
 	}
 }
 
-static enum ptrma_path self_frame_path(struct ptrma_conn *conn, bool bulk)
+static enum ptrma_path self_frame_path(struct ptrma_stream *stream, bool bulk)
 {
 	return PTRMA_PATH_SELF_QUEUED;
 }
 
-static bool self_direct_begin(struct ptrma_conn *conn, const struct ptrma_access *access,
+static bool self_direct_begin(struct ptrma_stream *stream, const struct ptrma_access *access,
 			      struct ptrma_view *view)
 {
-	struct ptrma_link_env *env = conn->link->env;
+	struct ptrma_link_env *env = stream->link->env;
 	const struct ptrma_region *region = ptrma_regions_find(&env->regions, access->key);
 
-	if (!region || region->counter || self_of(conn)->counts_access ||
+	if (!region || region->counter || self_of(stream)->counts_access ||
 	    ptrma_region_unbounded(region) ||
-	    ptrma_extent_check(&region->extent, access->addr, access->len, access->rights))
+	    ptrma_bounds_check(&region->bounds, access->addr, access->len, access->rights))
 		return false;
 	view->path = PTRMA_PATH_SELF_DIRECT;
 	view->local = ptrma_region_at(region, access->addr);
@@ -106,11 +106,11 @@ static bool self_direct_begin(struct ptrma_conn *conn, const struct ptrma_access
 }
 
 /* The domain's lock has kept the region open. */
-static void self_direct_end(struct ptrma_conn *conn)
+static void self_direct_end(struct ptrma_stream *stream)
 {
 }
 
-static int self_pull(struct ptrma_conn *conn, void *local, uint64_t address, size_t len)
+static int self_remote_get(struct ptrma_stream *stream, void *local, uint64_t address, size_t len)
 {
 	memmove(local, (const void *)address, len);
 	return PTRMA_OK;
@@ -118,7 +118,7 @@ static int self_pull(struct ptrma_conn *conn, void *local, uint64_t address, siz
 
 const struct ptrma_link_ops ptrma_self_ops = {
 	.name = "self",
-	.window = 256 * PTRMA_KIB,
+	.credits = 256 * PTRMA_KIB,
 	.open = self_open,
 	.close = self_close,
 	.prepare = self_prepare,
@@ -129,6 +129,6 @@ const struct ptrma_link_ops ptrma_self_ops = {
 	.frame_path = self_frame_path,
 	.direct_begin = self_direct_begin,
 	.direct_end = self_direct_end,
-	.pull = self_pull,
-	.pull_path = PTRMA_PATH_SELF_DIRECT,
+	.remote_get = self_remote_get,
+	.get_path = PTRMA_PATH_SELF_DIRECT,
 };

@@ -66,7 +66,7 @@ bool ptrma_region_aliased(const struct ptrma_region *region, uint64_t addr, uint
 		return !region->attached || len <= FEW_BYTES || attached_aliased(region, addr, len);
 	aliasing = atomic_load_explicit(region->aliasing, memory_order_relaxed);
 	if (aliasing == PTRMA_ALIASING_UNKNOWN) {
-		aliasing = find_aliasing(region->base, region->extent.len);
+		aliasing = find_aliasing(region->base, region->bounds.len);
 		atomic_store_explicit(region->aliasing, aliasing, memory_order_relaxed);
 	}
 	return aliasing != PTRMA_NOT_ALIASED;

@@ -11,7 +11,7 @@
 #include <stdint.h>
 
 /* What a peer may do, and where. */
-struct ptrma_extent {
+struct ptrma_bounds {
 	uint64_t start; /* the address by which peers name the first byte: 0, or virtual */
 	uint64_t len;
 	uint64_t rights; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
@@ -20,7 +20,7 @@ struct ptrma_extent {
 struct ptrma_region {
 	uint64_t key;
 	uintptr_t base;
-	struct ptrma_extent extent;
+	struct ptrma_bounds bounds;
 	struct ptrma_heap_block *block;	     /* if the memory is mappable */
 	const struct ptrma_ranges *attached; /* if set, peers reach only these */
 	void *counter;	    /* counts remote writes, so each must pass through this process */
@@ -28,7 +28,7 @@ struct ptrma_region {
 	/* Without a block: an enum ptrma_aliasing, found when needed. The entry's, if published. */
 	_Atomic uint32_t *aliasing, own_aliasing;
 	struct ptrma_export *export; /* what an adapter has of it */
-	unsigned int streams;	     /* bulk transfers in or out of it right now */
+	unsigned int bulk_requests;  /* bulk transfers in or out of it right now */
 	UT_hash_handle hh;
 };
 
@@ -44,24 +44,24 @@ struct ptrma_region *ptrma_regions_find(struct ptrma_regions *regions, uint64_t 
 /* Whether an atomic on this range of the region must allow for a second mapping. */
 bool ptrma_region_aliased(const struct ptrma_region *region, uint64_t addr, uint64_t len);
 
-static inline enum ptrma_status ptrma_extent_check(const struct ptrma_extent *extent, uint64_t addr,
+static inline enum ptrma_status ptrma_bounds_check(const struct ptrma_bounds *bounds, uint64_t addr,
 						   uint64_t len, uint64_t rights)
 {
 	/* Written so that no sum can overflow. */
-	if (addr < extent->start || len > extent->len || addr - extent->start > extent->len - len)
+	if (addr < bounds->start || len > bounds->len || addr - bounds->start > bounds->len - len)
 		return PTRMA_BAD_RANGE;
-	return rights & ~extent->rights ? PTRMA_NO_RIGHT : PTRMA_OK;
+	return rights & ~bounds->rights ? PTRMA_NO_RIGHT : PTRMA_OK;
 }
 
 /* A whole address space, as MPICH and OpenSHMEM register: most of it is not mapped. */
 static inline bool ptrma_region_unbounded(const struct ptrma_region *region)
 {
-	return region->extent.len >> 47;
+	return region->bounds.len >> 47;
 }
 
 static inline char *ptrma_region_at(const struct ptrma_region *region, uint64_t addr)
 {
-	return (char *)(region->base + (addr - region->extent.start));
+	return (char *)(region->base + (addr - region->bounds.start));
 }
 
 #endif

@@ -24,36 +24,36 @@ void ptrma_name_export(const struct ptrma_name *name, void *addr, size_t *len)
 	*len = size;
 }
 
-static fi_addr_t search(const struct ptrma_av *av, const struct ptrma_source *source,
-			bool (*fits)(const struct ptrma_source *, const struct ptrma_name *))
+static fi_addr_t search(const struct ptrma_av *av, const struct ptrma_peer *peer,
+			bool (*fits)(const struct ptrma_peer *, const struct ptrma_name *))
 {
-	const struct ptrma_name *known = ptrma_av_name(av, source->addr);
+	const struct ptrma_name *known = ptrma_av_name(av, peer->addr);
 	size_t count = ptrma_av_count(av);
 
-	if (known && fits(source, known))
-		return source->addr;
+	if (known && fits(peer, known))
+		return peer->addr;
 	for (fi_addr_t addr = 0; addr < count; addr++) {
-		if (fits(source, &av->names[addr]))
+		if (fits(peer, &av->names[addr]))
 			return addr;
 	}
 	return FI_ADDR_NOTAVAIL;
 }
 
-fi_addr_t ptrma_av_find(const struct ptrma_av *av, struct ptrma_source *source)
+fi_addr_t ptrma_av_find(const struct ptrma_av *av, struct ptrma_peer *peer)
 {
 	fi_addr_t addr;
 
-	if (source->looked_up_in == av->version && !av->shared)
-		return source->addr;
-	source->looked_up_in = av->version;
-	addr = search(av, source, ptrma_source_has_name);
-	if (addr == FI_ADDR_NOTAVAIL && source->others)
-		addr = search(av, source, ptrma_source_also_has_name);
-	source->addr = addr;
+	if (peer->looked_up_in == av->version && !av->shared)
+		return peer->addr;
+	peer->looked_up_in = av->version;
+	addr = search(av, peer, ptrma_peer_has_name);
+	if (addr == FI_ADDR_NOTAVAIL && peer->others)
+		addr = search(av, peer, ptrma_peer_also_has_name);
+	peer->addr = addr;
 	return addr;
 }
 
-static void note_change(struct ptrma_av *av)
+static void record_change(struct ptrma_av *av)
 {
 	av->version = ++av->domain->av_changes;
 }
@@ -78,12 +78,12 @@ bool ptrma_name_import(uint32_t format, const void *addr, struct ptrma_name *nam
 
 void ptrma_av_catch_up(struct ptrma_av *av)
 {
-	struct ptrma_ep *ep;
+	struct ptrma_ofi_ep *ep;
 
-	av->shared->removals = atomic_load(&av->shared->board->removals);
+	av->shared->removals = atomic_load(&av->shared->header->removals);
 	av->first_free = 0;
 	ptrma_list_for_each (&av->endpoints, ep, av_node)
-		ptrma_port_recheck_peers(&ep->port);
+		ptrma_ep_recheck_conns(&ep->core);
 }
 
 int ptrma_av_add(struct ptrma_av *av, const struct ptrma_name *name, fi_addr_t *addr)
@@ -105,20 +105,20 @@ int ptrma_av_add(struct ptrma_av *av, const struct ptrma_name *name, fi_addr_t *
 	}
 	av->names[*addr] = *name;
 	av->count = ptrma_max(av->count, *addr + 1);
-	note_change(av);
+	record_change(av);
 	return 0;
 }
 
 static int check_removal(struct ptrma_av *av, fi_addr_t addr)
 {
-	struct ptrma_ep *ep;
+	struct ptrma_ofi_ep *ep;
 
 	if (!ptrma_av_name(av, addr))
 		return PTRMA_FAIL(FI_EINVAL, AV, "address %" PRIu64 " is not in the address vector",
 				  addr);
 	/* A lock on it could never be released. */
 	ptrma_list_for_each (&av->endpoints, ep, av_node) {
-		if (ep->windows && ptrma_windows_have_member(&av->domain->windows, &ep->port, addr))
+		if (ep->windows && ptrma_windows_have_member(&av->domain->windows, &ep->core, addr))
 			return PTRMA_FAIL(FI_EBUSY, AV,
 					  "address %" PRIu64 " is a member of an open window",
 					  addr);
@@ -129,14 +129,14 @@ static int check_removal(struct ptrma_av *av, fi_addr_t addr)
 static int av_remove(struct fid_av *fid, fi_addr_t *fi_addr, size_t count, uint64_t flags)
 {
 	struct ptrma_av *av = ptrma_av_of(&fid->fid);
-	struct ptrma_ep *ep;
+	struct ptrma_ofi_ep *ep;
 	int ret = 0;
 
 	if (flags)
 		return PTRMA_FAIL(FI_EBADFLAGS, AV, "fi_av_remove takes no flags");
 	if (av->read_only)
 		return PTRMA_FAIL(FI_EACCES, AV, "the address vector was opened with FI_READ");
-	ptrma_domain_lock(av->domain);
+	ptrma_ofi_domain_lock(av->domain);
 	for (size_t i = 0; i < count; i++) {
 		int refused = check_removal(av, fi_addr[i]);
 
@@ -145,15 +145,15 @@ static int av_remove(struct fid_av *fid, fi_addr_t *fi_addr, size_t count, uint6
 			continue;
 		}
 		ptrma_list_for_each (&av->endpoints, ep, av_node)
-			ptrma_port_unbind_peer(&ep->port, fi_addr[i]);
+			ptrma_ep_unbind_conn(&ep->core, fi_addr[i]);
 		if (av->shared)
 			ptrma_shared_av_remove(av->shared, fi_addr[i]);
 		else
 			av->names[fi_addr[i]].form = PTRMA_NAME_NONE;
-		note_change(av);
+		record_change(av);
 		av->first_free = ptrma_min(av->first_free, fi_addr[i]);
 	}
-	ptrma_domain_unlock(av->domain);
+	ptrma_ofi_domain_unlock(av->domain);
 	return ret;
 }
 
@@ -162,11 +162,11 @@ static int av_lookup(struct fid_av *fid, fi_addr_t fi_addr, void *addr, size_t *
 	struct ptrma_av *av = ptrma_av_of(&fid->fid);
 	const struct ptrma_name *name;
 
-	ptrma_domain_lock(av->domain);
+	ptrma_ofi_domain_lock(av->domain);
 	name = ptrma_av_name(av, fi_addr & av->address_mask);
 	if (name)
 		ptrma_name_export(name, addr, len);
-	ptrma_domain_unlock(av->domain);
+	ptrma_ofi_domain_unlock(av->domain);
 	return name ? 0
 		    : PTRMA_FAIL(FI_EINVAL, AV, "address %" PRIu64 " is not in the address vector",
 				 fi_addr);
@@ -193,7 +193,7 @@ static int av_bind(struct fid *fid, struct fid *other, uint64_t flags)
 static int av_close(struct fid *fid)
 {
 	struct ptrma_av *av = ptrma_av_of(fid);
-	int ret = ptrma_domain_release(av->domain, &av->bindings, "address vector");
+	int ret = ptrma_ofi_domain_release(av->domain, &av->bindings, "address vector");
 
 	if (ret <= 0)
 		return ret;
@@ -242,7 +242,7 @@ int ptrma_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid
 	av = calloc(1, sizeof(*av));
 	if (!av)
 		return -FI_ENOMEM;
-	av->domain = ptrma_domain_of(&domain->fid);
+	av->domain = ptrma_ofi_domain_of(&domain->fid);
 	ret = attr->name ? ptrma_shared_av_open(av->domain, attr, &av->shared) : 0;
 	if (ret) {
 		free(av);
@@ -262,7 +262,7 @@ int ptrma_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid
 	av->address_mask = UINT64_MAX >> av->context_bits;
 	av->version = UINT64_MAX;
 	ptrma_list_init(&av->endpoints);
-	ptrma_domain_adopt(av->domain);
+	ptrma_ofi_domain_adopt(av->domain);
 	*out = &av->av;
 	return 0;
 }

@@ -7,7 +7,7 @@
 
 struct ptrma_av {
 	struct fid_av av;
-	struct ptrma_domain *domain;
+	struct ptrma_ofi_domain *domain;
 	struct ptrma_name *names;	/* a free entry has no form */
 	struct ptrma_shared_av *shared; /* of a named one; it holds the names and the count */
 	size_t count, capacity;
@@ -28,7 +28,7 @@ static inline struct ptrma_av *ptrma_av_of(struct fid *fid)
 
 static inline size_t ptrma_av_count(const struct ptrma_av *av)
 {
-	return av->shared ? ptrma_min(atomic_load(&av->shared->board->count), av->shared->capacity)
+	return av->shared ? ptrma_min(atomic_load(&av->shared->header->count), av->shared->capacity)
 			  : av->count;
 }
 
@@ -48,7 +48,7 @@ void ptrma_av_catch_up(struct ptrma_av *av);
 /* Before using an address, and not from an upcall: another process may have removed it. */
 static inline void ptrma_av_refresh(struct ptrma_av *av)
 {
-	if (av->shared && atomic_load(&av->shared->board->removals) != av->shared->removals)
+	if (av->shared && atomic_load(&av->shared->header->removals) != av->shared->removals)
 		ptrma_av_catch_up(av);
 }
 
@@ -65,7 +65,7 @@ int ptrma_av_insertsym(struct fid_av *av, const char *node, size_t nodes, const 
 bool ptrma_name_import(uint32_t format, const void *addr, struct ptrma_name *name, size_t *size);
 
 /* FI_ADDR_NOTAVAIL if it is not there. A search is remembered until the next change. */
-fi_addr_t ptrma_av_find(const struct ptrma_av *av, struct ptrma_source *source);
+fi_addr_t ptrma_av_find(const struct ptrma_av *av, struct ptrma_peer *peer);
 
 /* Writes a name as users know it, cut to *len, and sets *len to its full length. */
 void ptrma_name_export(const struct ptrma_name *name, void *addr, size_t *len);

@@ -53,9 +53,9 @@ static void insert(struct batch *batch, const struct ptrma_name *name)
 	int ret;
 
 	if (name) {
-		ptrma_domain_lock(batch->av->domain);
+		ptrma_ofi_domain_lock(batch->av->domain);
 		ret = ptrma_av_add(batch->av, name, &addr);
-		ptrma_domain_unlock(batch->av->domain);
+		ptrma_ofi_domain_unlock(batch->av->domain);
 	} else {
 		ret = PTRMA_FAIL(FI_EINVAL, AV,
 				 "address %zu is no endpoint's name in this domain's format",

@@ -20,7 +20,7 @@
 /* Creating fails if somebody else has just done so, and fetching if they have just closed. */
 #define ATTEMPTS 8
 
-_Static_assert(sizeof(struct ptrma_av_board) <= HEADER_SIZE, "shared layout");
+_Static_assert(sizeof(struct ptrma_av_header) <= HEADER_SIZE, "shared layout");
 
 static size_t size_for(size_t capacity)
 {
@@ -31,12 +31,12 @@ static int map_table(struct ptrma_shared_av *shared, size_t capacity)
 {
 	if (capacity > MAX_CAPACITY || capacity % 2)
 		return -EPROTO;
-	shared->board = ptrma_memfd_map(shared->fd, size_for(capacity));
-	if (!shared->board)
+	shared->header = ptrma_memfd_map(shared->fd, size_for(capacity));
+	if (!shared->header)
 		return -ptrma_errno();
 	shared->size = size_for(capacity);
 	shared->capacity = capacity;
-	shared->names = (struct ptrma_name *)((char *)shared->board + HEADER_SIZE);
+	shared->names = (struct ptrma_name *)((char *)shared->header + HEADER_SIZE);
 	shared->addresses = (fi_addr_t *)(shared->names + capacity);
 	return 0;
 }
@@ -91,7 +91,7 @@ static int receive_table(struct ptrma_shared_av *shared, int socket, uint64_t ti
 	return got < 0 ? (int)got : -EPROTO;
 }
 
-static int fetch(struct ptrma_domain *domain, struct ptrma_shared_av *shared,
+static int fetch(struct ptrma_ofi_domain *domain, struct ptrma_shared_av *shared,
 		 const struct ptrma_unix_address *address)
 {
 	int fd = PTRMA_FD(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)), ret;
@@ -100,13 +100,13 @@ static int fetch(struct ptrma_domain *domain, struct ptrma_shared_av *shared,
 		ret = -ptrma_errno();
 	else
 		ret = ptrma_unix_same_user(fd)
-			      ? receive_table(shared, fd, domain->engine.env.params.timeout)
+			      ? receive_table(shared, fd, domain->core.env.params.timeout)
 			      : -EACCES;
 	ptrma_fd_close(&fd);
 	return ret == -ECONNREFUSED || ret == -ECONNRESET ? -ENOENT : ret;
 }
 
-static int create(struct ptrma_domain *domain, struct ptrma_shared_av *shared,
+static int create(struct ptrma_ofi_domain *domain, struct ptrma_shared_av *shared,
 		  const struct ptrma_unix_address *address, size_t count)
 {
 	size_t capacity = ptrma_round_up(ptrma_max(count, MIN_CAPACITY), 2);
@@ -125,13 +125,13 @@ static int create(struct ptrma_domain *domain, struct ptrma_shared_av *shared,
 	ret = map_table(shared, capacity);
 	if (ret)
 		return ret;
-	ptrma_domain_lock(domain);
-	ret = ptrma_loop_add(&domain->engine.env.loop, &shared->listener, EPOLLIN | EPOLLET);
-	ptrma_domain_unlock(domain);
+	ptrma_ofi_domain_lock(domain);
+	ret = ptrma_loop_add(&domain->core.env.loop, &shared->listener, EPOLLIN | EPOLLET);
+	ptrma_ofi_domain_unlock(domain);
 	return ret;
 }
 
-int ptrma_shared_av_open(struct ptrma_domain *domain, const struct fi_av_attr *attr,
+int ptrma_shared_av_open(struct ptrma_ofi_domain *domain, const struct fi_av_attr *attr,
 			 struct ptrma_shared_av **out)
 {
 	const struct timespec pause = ptrma_timespec(PTRMA_MS);
@@ -163,15 +163,15 @@ int ptrma_shared_av_open(struct ptrma_domain *domain, const struct fi_av_attr *a
 	return 0;
 }
 
-void ptrma_shared_av_close(struct ptrma_domain *domain, struct ptrma_shared_av *shared)
+void ptrma_shared_av_close(struct ptrma_ofi_domain *domain, struct ptrma_shared_av *shared)
 {
-	ptrma_domain_lock(domain);
-	ptrma_loop_remove(&domain->engine.env.loop, &shared->listener);
-	ptrma_domain_unlock(domain);
+	ptrma_ofi_domain_lock(domain);
+	ptrma_loop_remove(&domain->core.env.loop, &shared->listener);
+	ptrma_ofi_domain_unlock(domain);
 	ptrma_fd_close(&shared->listener.fd);
 	ptrma_fd_close(&shared->fd);
-	if (shared->board)
-		munmap(shared->board, shared->size);
+	if (shared->header)
+		munmap(shared->header, shared->size);
 	free(shared);
 }
 
@@ -179,7 +179,7 @@ int ptrma_shared_av_add(struct ptrma_shared_av *shared, const struct ptrma_name 
 			fi_addr_t *addr)
 {
 	const size_t after_form = offsetof(struct ptrma_name, families);
-	uint64_t count = atomic_load(&shared->board->count);
+	uint64_t count = atomic_load(&shared->header->count);
 
 	for (; *addr < shared->capacity; ++*addr) {
 		struct ptrma_name *entry = &shared->names[*addr];
@@ -193,7 +193,7 @@ int ptrma_shared_av_add(struct ptrma_shared_av *shared, const struct ptrma_name 
 		/* The form goes last: whoever sees it sees the rest. */
 		atomic_store(ptrma_name_form(entry), name->form);
 		while (count <= *addr &&
-		       !atomic_compare_exchange_weak(&shared->board->count, &count, *addr + 1))
+		       !atomic_compare_exchange_weak(&shared->header->count, &count, *addr + 1))
 			;
 		return 0;
 	}
@@ -204,5 +204,5 @@ int ptrma_shared_av_add(struct ptrma_shared_av *shared, const struct ptrma_name 
 void ptrma_shared_av_remove(struct ptrma_shared_av *shared, fi_addr_t addr)
 {
 	atomic_store(ptrma_name_form(&shared->names[addr]), PTRMA_NAME_NONE);
-	atomic_fetch_add(&shared->board->removals, 1);
+	atomic_fetch_add(&shared->header->removals, 1);
 }

@@ -10,14 +10,14 @@
 #include "link/connect/name.h"
 #include "ofi/domain.h"
 
-struct ptrma_av_board {
+struct ptrma_av_header {
 	_Atomic uint64_t count; /* entries ever used */
 	_Atomic uint64_t removals;
 	/* Then the names, and as many fi_addr_t for map_addr. */
 };
 
 struct ptrma_shared_av {
-	struct ptrma_av_board *board;
+	struct ptrma_av_header *header;
 	size_t size, capacity;
 	struct ptrma_name *names;
 	fi_addr_t *addresses;
@@ -27,9 +27,9 @@ struct ptrma_shared_av {
 };
 
 /* Without the domain's lock. */
-int ptrma_shared_av_open(struct ptrma_domain *domain, const struct fi_av_attr *attr,
+int ptrma_shared_av_open(struct ptrma_ofi_domain *domain, const struct fi_av_attr *attr,
 			 struct ptrma_shared_av **shared);
-void ptrma_shared_av_close(struct ptrma_domain *domain, struct ptrma_shared_av *shared);
+void ptrma_shared_av_close(struct ptrma_ofi_domain *domain, struct ptrma_shared_av *shared);
 
 /* At the lowest free place from *addr on. */
 int ptrma_shared_av_add(struct ptrma_shared_av *shared, const struct ptrma_name *name,

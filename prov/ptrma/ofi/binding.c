@@ -4,7 +4,7 @@
 #include "ofi/info.h"
 #include "ofi/trigger.h"
 
-static int bind_cq(struct ptrma_side *sides[2], struct ptrma_cq *cq, uint64_t flags)
+static int bind_cq(struct ptrma_binding *bindings[2], struct ptrma_cq *cq, uint64_t flags)
 {
 	static const uint64_t directions[2] = { FI_TRANSMIT, FI_RECV };
 
@@ -13,21 +13,21 @@ static int bind_cq(struct ptrma_side *sides[2], struct ptrma_cq *cq, uint64_t fl
 		return PTRMA_FAIL(FI_EBADFLAGS, EP_CTRL,
 				  "a CQ is bound with FI_TRANSMIT, FI_RECV or both");
 	for (int i = 0; i < 2; i++) {
-		if (sides[i] && (flags & directions[i]) && sides[i]->cq)
+		if (bindings[i] && (flags & directions[i]) && bindings[i]->cq)
 			return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
 					  "the endpoint has a CQ for this direction already");
 	}
 	for (int i = 0; i < 2; i++) {
-		if (!sides[i] || !(flags & directions[i]))
+		if (!bindings[i] || !(flags & directions[i]))
 			continue;
-		sides[i]->cq = cq;
-		sides[i]->forced_flags = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
+		bindings[i]->cq = cq;
+		bindings[i]->forced_flags = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
 		cq->bindings++;
 	}
 	return 0;
 }
 
-static int bind_cntr(struct ptrma_side *sides[2], struct ptrma_cntr *cntr, uint64_t flags)
+static int bind_cntr(struct ptrma_binding *bindings[2], struct ptrma_cntr *cntr, uint64_t flags)
 {
 	static const uint64_t counted[2 * PTRMA_COUNTED] = { FI_SEND,	     FI_READ,
 							     FI_WRITE,	     FI_RECV,
@@ -38,11 +38,11 @@ static int bind_cntr(struct ptrma_side *sides[2], struct ptrma_cntr *cntr, uint6
 	if (flags & ~(PTRMA_TX_MODIFIERS | PTRMA_RX_MODIFIERS))
 		return PTRMA_FAIL(FI_EBADFLAGS, EP_CTRL, "unknown flags for binding a counter");
 	for (size_t i = 0; i < count_of(counted); i++) {
-		struct ptrma_side *side = sides[i / PTRMA_COUNTED];
+		struct ptrma_binding *binding = bindings[i / PTRMA_COUNTED];
 
-		if (!side || !(flags & counted[i]))
+		if (!binding || !(flags & counted[i]))
 			continue;
-		places[count] = &side->counters[i % PTRMA_COUNTED];
+		places[count] = &binding->counters[i % PTRMA_COUNTED];
 		if (*places[count++])
 			return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
 					  "the endpoint has a counter for this already");
@@ -53,10 +53,10 @@ static int bind_cntr(struct ptrma_side *sides[2], struct ptrma_cntr *cntr, uint6
 	return 0;
 }
 
-int ptrma_bind_sides(struct ptrma_domain *domain, struct ptrma_side *tx, struct ptrma_side *rx,
-		     struct fid *other, uint64_t flags)
+int ptrma_bind(struct ptrma_ofi_domain *domain, struct ptrma_binding *tx, struct ptrma_binding *rx,
+	       struct fid *other, uint64_t flags)
 {
-	struct ptrma_side *sides[2] = { tx, rx };
+	struct ptrma_binding *bindings[2] = { tx, rx };
 	bool is_cq = other->fclass == FI_CLASS_CQ;
 
 	if ((!is_cq && other->fclass != FI_CLASS_CNTR) || (!tx && !rx))
@@ -64,22 +64,22 @@ int ptrma_bind_sides(struct ptrma_domain *domain, struct ptrma_side *tx, struct 
 	if ((is_cq ? ptrma_cq_of(other)->domain : ptrma_cntr_of(other)->domain) != domain)
 		return PTRMA_FAIL(FI_EDOMAIN, EP_CTRL,
 				  "the object to bind belongs to another domain");
-	return is_cq ? bind_cq(sides, ptrma_cq_of(other), flags)
-		     : bind_cntr(sides, ptrma_cntr_of(other), flags);
+	return is_cq ? bind_cq(bindings, ptrma_cq_of(other), flags)
+		     : bind_cntr(bindings, ptrma_cntr_of(other), flags);
 }
 
-void ptrma_side_unbind(struct ptrma_domain *domain, struct ptrma_side *side)
+void ptrma_binding_unbind(struct ptrma_ofi_domain *domain, struct ptrma_binding *binding)
 {
-	ptrma_works_drop_side(domain, side, true);
-	if (side->cq)
-		side->cq->bindings--;
+	ptrma_works_drop_binding(domain, binding, true);
+	if (binding->cq)
+		binding->cq->bindings--;
 	for (int i = 0; i < PTRMA_COUNTED; i++) {
-		if (side->counters[i])
-			side->counters[i]->bindings--;
+		if (binding->counters[i])
+			binding->counters[i]->bindings--;
 	}
 }
 
-int ptrma_side_check_tx(const struct ptrma_side *tx, uint64_t caps)
+int ptrma_binding_check_tx(const struct ptrma_binding *tx, uint64_t caps)
 {
 	bool reported = tx->cq;
 
@@ -91,14 +91,14 @@ int ptrma_side_check_tx(const struct ptrma_side *tx, uint64_t caps)
 	return 0;
 }
 
-void ptrma_receiver_init(struct ptrma_receiver *receiver, struct ptrma_domain *domain)
+void ptrma_receiver_init(struct ptrma_receiver *receiver, struct ptrma_ofi_domain *domain)
 {
-	ptrma_inbox_init(&receiver->inbox, &domain->engine, &ptrma_receiver_upcalls);
+	ptrma_rx_queue_init(&receiver->rx_queue, &domain->core, &ptrma_receiver_upcalls);
 	ptrma_list_init(&receiver->endpoints);
 }
 
-void ptrma_receiver_destroy(struct ptrma_receiver *receiver, struct ptrma_domain *domain)
+void ptrma_receiver_destroy(struct ptrma_receiver *receiver, struct ptrma_ofi_domain *domain)
 {
-	ptrma_inbox_destroy(&receiver->inbox);
-	ptrma_side_unbind(domain, &receiver->side);
+	ptrma_rx_queue_destroy(&receiver->rx_queue);
+	ptrma_binding_unbind(domain, &receiver->binding);
 }

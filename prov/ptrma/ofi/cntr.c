@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-static void note_shown(struct ptrma_cntr *cntr, bool value, bool errors)
+static void record_shown(struct ptrma_cntr *cntr, bool value, bool errors)
 {
 	if (value)
 		cntr->value_shown = cntr->value;
@@ -21,13 +21,13 @@ static uint64_t read_field(struct fid_cntr *fid, bool errors)
 	struct ptrma_cntr *cntr = ptrma_cntr_of(&fid->fid);
 	uint64_t value;
 
-	ptrma_domain_lock(cntr->domain);
-	ptrma_progress_poll(&cntr->domain->engine);
+	ptrma_ofi_domain_lock(cntr->domain);
+	ptrma_progress_poll(&cntr->domain->core);
 	value = errors ? cntr->errors : cntr->value;
 	if (errors)
 		cntr->errors_known = value;
-	note_shown(cntr, !errors, errors);
-	ptrma_domain_unlock(cntr->domain);
+	record_shown(cntr, !errors, errors);
+	ptrma_ofi_domain_unlock(cntr->domain);
 	return value;
 }
 
@@ -36,13 +36,13 @@ static int change_field(struct fid_cntr *fid, bool errors, bool add, uint64_t va
 	struct ptrma_cntr *cntr = ptrma_cntr_of(&fid->fid);
 	uint64_t *field = errors ? &cntr->errors : &cntr->value;
 
-	ptrma_domain_lock(cntr->domain);
+	ptrma_ofi_domain_lock(cntr->domain);
 	*field = add ? *field + value : value;
 	if (errors)
 		cntr->errors_known = *field;
 	ptrma_cntr_changed(cntr);
-	ptrma_engine_settle(&cntr->domain->engine);
-	ptrma_domain_unlock(cntr->domain);
+	ptrma_domain_drain(&cntr->domain->core);
+	ptrma_ofi_domain_unlock(cntr->domain);
 	return 0;
 }
 
@@ -85,19 +85,19 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	uint64_t errors;
 	int ret = 0;
 
-	ptrma_domain_lock(cntr->domain);
+	ptrma_ofi_domain_lock(cntr->domain);
 	/* Progress is automatic, so the operation may have failed before this call. */
 	errors = cntr->errors_known;
 	while (!ret && cntr->value < threshold) {
 		if (cntr->errors != errors)
 			ret = -FI_EAVAIL;
-		else if (!ptrma_progress_wait(&cntr->domain->engine, &wait))
+		else if (!ptrma_progress_wait(&cntr->domain->core, &wait))
 			ret = wait.interrupted ? -FI_EINTR : -FI_ETIMEDOUT;
 	}
 	if (ret == -FI_EAVAIL)
 		cntr->errors_known = cntr->errors;
-	note_shown(cntr, !ret, ret == -FI_EAVAIL);
-	ptrma_domain_unlock(cntr->domain);
+	record_shown(cntr, !ret, ret == -FI_EAVAIL);
+	ptrma_ofi_domain_unlock(cntr->domain);
 	return ret;
 }
 
@@ -106,12 +106,12 @@ static bool cntr_look(struct ptrma_waiter *waiter, bool to_sleep)
 	struct ptrma_cntr *cntr = container_of(waiter, struct ptrma_cntr, waiter);
 	bool ready;
 
-	ptrma_domain_lock(cntr->domain);
+	ptrma_ofi_domain_lock(cntr->domain);
 	if (to_sleep)
-		ptrma_progress_hand_over(&cntr->domain->engine);
+		ptrma_progress_hand_over(&cntr->domain->core);
 	ready = ptrma_cntr_has_news(cntr);
-	note_shown(cntr, to_sleep, to_sleep);
-	ptrma_domain_unlock(cntr->domain);
+	record_shown(cntr, to_sleep, to_sleep);
+	ptrma_ofi_domain_unlock(cntr->domain);
 	return ready;
 }
 
@@ -125,12 +125,12 @@ static int cntr_close(struct fid *fid)
 	struct ptrma_cntr *cntr = ptrma_cntr_of(fid);
 	int ret;
 
-	if (ptrma_engine_inherited(&cntr->domain->engine))
+	if (ptrma_domain_inherited(&cntr->domain->core))
 		return 0;
-	ptrma_domain_lock(cntr->domain);
+	ptrma_ofi_domain_lock(cntr->domain);
 	ptrma_works_drop_counter(cntr);
-	ptrma_domain_unlock(cntr->domain);
-	ret = ptrma_domain_release(cntr->domain, &cntr->bindings, "counter");
+	ptrma_ofi_domain_unlock(cntr->domain);
+	ret = ptrma_ofi_domain_release(cntr->domain, &cntr->bindings, "counter");
 	if (ret <= 0)
 		return ret;
 	ptrma_waiter_close(&cntr->waiter);
@@ -170,14 +170,14 @@ int ptrma_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct
 	if (!cntr)
 		return -FI_ENOMEM;
 	cntr->cntr = (struct fid_cntr){ { FI_CLASS_CNTR, context, &cntr_fid_ops }, &cntr_ops };
-	cntr->domain = ptrma_domain_of(&domain->fid);
+	cntr->domain = ptrma_ofi_domain_of(&domain->fid);
 	ptrma_list_init(&cntr->works);
 	ret = ptrma_waiter_open(&cntr->waiter, attr->wait_obj, attr->wait_set, cntr_look);
 	if (ret) {
 		free(cntr);
 		return ret;
 	}
-	ptrma_domain_adopt(cntr->domain);
+	ptrma_ofi_domain_adopt(cntr->domain);
 	*out = &cntr->cntr;
 	return 0;
 }

@@ -8,7 +8,7 @@
 
 struct ptrma_cntr {
 	struct fid_cntr cntr;
-	struct ptrma_domain *domain;
+	struct ptrma_ofi_domain *domain;
 	uint64_t value, errors;
 	uint64_t errors_known;		    /* to the application */
 	uint64_t value_shown, errors_shown; /* the wait object is ready while these differ */
@@ -28,7 +28,7 @@ static inline bool ptrma_cntr_has_news(const struct ptrma_cntr *cntr)
 	return cntr->value != cntr->value_shown || cntr->errors != cntr->errors_shown;
 }
 
-/* trigger.c: what is due starts at the next ptrma_engine_settle(). */
+/* trigger.c: what is due starts at the next ptrma_domain_drain(). */
 void ptrma_works_check(struct ptrma_cntr *cntr);
 
 static inline void ptrma_cntr_changed(struct ptrma_cntr *cntr)

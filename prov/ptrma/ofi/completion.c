@@ -11,9 +11,9 @@
  */
 #define CQ_SLACK PTRMA_MIB
 
-static struct ptrma_ep *ep_of(struct ptrma_port *port)
+static struct ptrma_ofi_ep *ep_of(struct ptrma_ep *core)
 {
-	return container_of(port, struct ptrma_ep, port);
+	return container_of(core, struct ptrma_ofi_ep, core);
 }
 
 static struct ptrma_work_report report_for(void *context, uint64_t flags, bool last)
@@ -30,23 +30,23 @@ static void tick(const struct ptrma_work_report *report, struct ptrma_cntr *own,
 	ptrma_cntr_tick(report->counter, failed);
 }
 
-static struct ptrma_work_report retire(struct ptrma_port *port, const struct ptrma_op *op)
+static struct ptrma_work_report retire(struct ptrma_ep *core, const struct ptrma_op *op)
 {
-	struct ptrma_side *tx = op->owner;
+	struct ptrma_binding *tx = op->owner;
 
 	if (tx->cq)
 		tx->cq->reserved--;
 	if (!--tx->outstanding)
-		ptrma_cond_wake(&ep_of(port)->domain->drained);
+		ptrma_cond_wake(&ep_of(core)->domain->drained);
 	return report_for(op->context, op->flags, true);
 }
 
-static void on_discard(struct ptrma_port *port, const struct ptrma_op *op)
+static void on_discard(struct ptrma_ep *core, const struct ptrma_op *op)
 {
-	retire(port, op);
+	retire(core, op);
 }
 
-static inline void complete(struct ptrma_side *tx, enum ptrma_kind kind, uint64_t op_flags,
+static inline void complete(struct ptrma_binding *tx, enum ptrma_kind kind, uint64_t op_flags,
 			    const struct ptrma_work_report *report, enum ptrma_status status)
 {
 	uint64_t flags = ptrma_kind_flags(kind);
@@ -60,38 +60,38 @@ static inline void complete(struct ptrma_side *tx, enum ptrma_kind kind, uint64_
 	tick(report, tx->counters[flags & FI_SEND ? PTRMA_COUNT_MESSAGES : counted], status);
 }
 
-void ptrma_side_succeeded(struct ptrma_side *tx, enum ptrma_kind kind, uint64_t flags,
-			  void *context)
+void ptrma_binding_succeeded(struct ptrma_binding *tx, enum ptrma_kind kind, uint64_t flags,
+			     void *context)
 {
 	complete(tx, kind, flags, &(struct ptrma_work_report){ .context = context }, PTRMA_OK);
 }
 
-PTRMA_SPECIALIZED static void on_complete(struct ptrma_port *port, const struct ptrma_op *op)
+PTRMA_SPECIALIZED static void on_complete(struct ptrma_ep *core, const struct ptrma_op *op)
 {
-	const struct ptrma_work_report report = retire(port, op);
+	const struct ptrma_work_report report = retire(core, op);
 
 	complete(op->owner, op->kind, op->flags, &report, op->status);
 }
 
-static const struct ptrma_name *name_of(struct ptrma_port *port, fi_addr_t addr)
+static const struct ptrma_name *name_of(struct ptrma_ep *core, fi_addr_t addr)
 {
-	return ptrma_av_name(ep_of(port)->av, addr);
+	return ptrma_av_name(ep_of(core)->av, addr);
 }
 
-static struct ptrma_receiver *receiver_at(struct ptrma_port *port, unsigned int context)
+static struct ptrma_receiver *receiver_at(struct ptrma_ep *core, unsigned int context)
 {
-	return context < PTRMA_CONTEXTS_MAX ? ep_of(port)->receivers[context] : NULL;
+	return context < PTRMA_CONTEXTS_MAX ? ep_of(core)->receivers[context] : NULL;
 }
 
-static struct ptrma_inbox *inbox_at(struct ptrma_port *port, unsigned int context)
+static struct ptrma_rx_queue *rx_queue_at(struct ptrma_ep *core, unsigned int context)
 {
-	struct ptrma_receiver *receiver = receiver_at(port, context);
+	struct ptrma_receiver *receiver = receiver_at(core, context);
 
-	if (!(ep_of(port)->handle.caps & FI_RECV))
+	if (!(ep_of(core)->ctx.caps & FI_RECV))
 		return NULL;
-	if (receiver && ep_of(port)->shared_rx)
-		receiver = ep_of(port)->shared_rx->rx;
-	return receiver ? &receiver->inbox : NULL;
+	if (receiver && ep_of(core)->shared_rx)
+		receiver = ep_of(core)->shared_rx->rx;
+	return receiver ? &receiver->rx_queue : NULL;
 }
 
 static bool has_room_past_limit(struct ptrma_cq *cq)
@@ -99,10 +99,10 @@ static bool has_room_past_limit(struct ptrma_cq *cq)
 	return cq->count < cq->limit + CQ_SLACK && ptrma_cq_make_room(cq);
 }
 
-static int event_room(struct ptrma_port *port, unsigned int context, bool overfill)
+static int event_room(struct ptrma_ep *core, unsigned int context, bool overfill)
 {
-	const struct ptrma_receiver *receiver = receiver_at(port, context);
-	struct ptrma_cq *cq = receiver ? receiver->side.cq : NULL;
+	const struct ptrma_receiver *receiver = receiver_at(core, context);
+	struct ptrma_cq *cq = receiver ? receiver->binding.cq : NULL;
 
 	if (!cq)
 		return -FI_ENOCQ;
@@ -112,16 +112,16 @@ static int event_room(struct ptrma_port *port, unsigned int context, bool overfi
 	return -FI_EAGAIN;
 }
 
-static fi_addr_t address_of(struct ptrma_port *port, struct ptrma_source *source)
+static fi_addr_t address_of(struct ptrma_ep *core, struct ptrma_peer *source)
 {
-	if (!port || !source || !(ep_of(port)->handle.caps & FI_SOURCE))
+	if (!core || !source || !(ep_of(core)->ctx.caps & FI_SOURCE))
 		return FI_ADDR_NOTAVAIL;
-	return ptrma_av_find(ep_of(port)->av, source);
+	return ptrma_av_find(ep_of(core)->av, source);
 }
 
-static void on_served(struct ptrma_port *port, const struct ptrma_event *event)
+static void on_served(struct ptrma_ep *core, const struct ptrma_event *event)
 {
-	struct ptrma_receiver *receiver = receiver_at(port, event->context);
+	struct ptrma_receiver *receiver = receiver_at(core, event->context);
 	bool fetches = ptrma_kind_fetches(event->kind);
 	uint64_t flags = (ptrma_kind_flags(event->kind) & (FI_RMA | FI_ATOMIC)) |
 			 (fetches ? FI_REMOTE_READ : FI_REMOTE_WRITE);
@@ -129,14 +129,15 @@ static void on_served(struct ptrma_port *port, const struct ptrma_event *event)
 	if (!receiver)
 		return;
 	if (event->has_cq_data)
-		*ptrma_cq_add(receiver->side.cq) = (struct ptrma_completion){
+		*ptrma_cq_add(receiver->binding.cq) = (struct ptrma_completion){
 			.entry = { .flags = flags | FI_REMOTE_CQ_DATA,
 				   .len = event->len,
 				   .data = event->cq_data },
-			.source = address_of(port, event->source),
+			.source = address_of(core, event->peer),
 		};
-	ptrma_cntr_tick(receiver->side.counters[fetches ? PTRMA_COUNT_READS : PTRMA_COUNT_WRITES],
-			false);
+	ptrma_cntr_tick(
+		receiver->binding.counters[fetches ? PTRMA_COUNT_READS : PTRMA_COUNT_WRITES],
+		false);
 }
 
 static void on_region_written(void *counter)
@@ -144,29 +145,29 @@ static void on_region_written(void *counter)
 	ptrma_cntr_tick(counter, false);
 }
 
-const struct ptrma_port_upcalls ptrma_ep_upcalls = {
+const struct ptrma_ep_upcalls ptrma_ofi_ep_upcalls = {
 	.complete = on_complete,
 	.discard = on_discard,
 	.name_of = name_of,
-	.inbox_at = inbox_at,
+	.rx_queue_at = rx_queue_at,
 	.event_room = event_room,
 	.served = on_served,
 	.region_written = on_region_written,
 };
 
-static struct ptrma_receiver *receiver_of(struct ptrma_inbox *inbox)
+static struct ptrma_receiver *receiver_of(struct ptrma_rx_queue *rx_queue)
 {
-	return container_of(inbox, struct ptrma_receiver, inbox);
+	return container_of(rx_queue, struct ptrma_receiver, rx_queue);
 }
 
-static struct ptrma_cq *reserving_cq(struct ptrma_inbox *inbox)
+static struct ptrma_cq *reserving_cq(struct ptrma_rx_queue *rx_queue)
 {
-	return receiver_of(inbox)->shared ? NULL : receiver_of(inbox)->side.cq;
+	return receiver_of(rx_queue)->shared ? NULL : receiver_of(rx_queue)->binding.cq;
 }
 
-static bool reserve_receipt(struct ptrma_inbox *inbox)
+static bool reserve_receipt(struct ptrma_rx_queue *rx_queue)
 {
-	struct ptrma_cq *cq = reserving_cq(inbox);
+	struct ptrma_cq *cq = reserving_cq(rx_queue);
 
 	if (cq && !has_room_past_limit(cq))
 		return false;
@@ -175,27 +176,28 @@ static bool reserve_receipt(struct ptrma_inbox *inbox)
 	return true;
 }
 
-static void unreserve_receipt(struct ptrma_inbox *inbox)
+static void unreserve_receipt(struct ptrma_rx_queue *rx_queue)
 {
-	if (reserving_cq(inbox))
-		reserving_cq(inbox)->reserved--;
+	if (reserving_cq(rx_queue))
+		reserving_cq(rx_queue)->reserved--;
 }
 
-static struct ptrma_side *side_for(struct ptrma_receiver *receiver, struct ptrma_port *port)
+static struct ptrma_binding *binding_for(struct ptrma_receiver *receiver, struct ptrma_ep *core)
 {
 	if (!receiver->shared)
-		return &receiver->side;
-	if (port && (ep_of(port)->receiver.side.cq || !receiver->side.cq))
-		return &ep_of(port)->receiver.side;
-	if (receiver->side.cq || ptrma_list_empty(&receiver->endpoints))
-		return &receiver->side;
-	return &ptrma_list_first(&receiver->endpoints, struct ptrma_ep, shared_node)->receiver.side;
+		return &receiver->binding;
+	if (core && (ep_of(core)->receiver.binding.cq || !receiver->binding.cq))
+		return &ep_of(core)->receiver.binding;
+	if (receiver->binding.cq || ptrma_list_empty(&receiver->endpoints))
+		return &receiver->binding;
+	return &ptrma_list_first(&receiver->endpoints, struct ptrma_ofi_ep, shared_node)
+			->receiver.binding;
 }
 
-static bool reports_strangers(struct ptrma_port *port)
+static bool reports_unknown_sources(struct ptrma_ep *core)
 {
-	return port && (ep_of(port)->handle.caps & (FI_SOURCE | FI_SOURCE_ERR)) ==
-			       (FI_SOURCE | FI_SOURCE_ERR);
+	return core &&
+	       (ep_of(core)->ctx.caps & (FI_SOURCE | FI_SOURCE_ERR)) == (FI_SOURCE | FI_SOURCE_ERR);
 }
 
 static struct ptrma_completion entry_for(const struct ptrma_receipt *receipt, void *context)
@@ -205,7 +207,7 @@ static struct ptrma_completion entry_for(const struct ptrma_receipt *receipt, vo
 			   receipt->buf, receipt->cq_data, receipt->tag },
 		.status = receipt->status,
 		.overflow = receipt->overflow,
-		.source = address_of(receipt->port, receipt->source),
+		.source = address_of(receipt->ep, receipt->peer),
 	};
 
 	if (receipt->has_message || receipt->status)
@@ -213,13 +215,13 @@ static struct ptrma_completion entry_for(const struct ptrma_receipt *receipt, vo
 	if (receipt->has_cq_data)
 		completion.entry.flags |= FI_REMOTE_CQ_DATA;
 	if (!receipt->status && completion.source == FI_ADDR_NOTAVAIL &&
-	    reports_strangers(receipt->port))
+	    reports_unknown_sources(receipt->ep))
 		completion.status = PTRMA_UNKNOWN_SOURCE;
 	return completion;
 }
 
 static void write_entry(struct ptrma_cq *cq, struct ptrma_completion completion,
-			const struct ptrma_source *source)
+			const struct ptrma_peer *source)
 {
 	/* Only a shared receiver has reserved nothing. */
 	if (!ptrma_cq_make_room(cq)) {
@@ -227,33 +229,34 @@ static void write_entry(struct ptrma_cq *cq, struct ptrma_completion completion,
 		return;
 	}
 	if (completion.status == PTRMA_UNKNOWN_SOURCE &&
-	    (completion.stranger = malloc(sizeof(*completion.stranger))))
-		*completion.stranger = source->name;
+	    (completion.unknown_name = malloc(sizeof(*completion.unknown_name))))
+		*completion.unknown_name = source->name;
 	*ptrma_cq_add(cq) = completion;
 }
 
-static void on_received(struct ptrma_inbox *inbox, const struct ptrma_receipt *receipt)
+static void on_received(struct ptrma_rx_queue *rx_queue, const struct ptrma_receipt *receipt)
 {
-	struct ptrma_side *side = side_for(receiver_of(inbox), receipt->port);
+	struct ptrma_binding *binding = binding_for(receiver_of(rx_queue), receipt->ep);
 	bool last = receipt->releases || !(receipt->flags & FI_MULTI_RECV);
 	const struct ptrma_work_report report = report_for(receipt->context, receipt->flags, last);
 	const struct ptrma_completion completion = entry_for(receipt, report.context);
-	bool asked = ((receipt->flags | side->forced_flags) & FI_COMPLETION) && !report.silent;
+	bool asked = ((receipt->flags | binding->forced_flags) & FI_COMPLETION) && !report.silent;
 
-	unreserve_receipt(inbox);
-	if (!inbox->pulls)
-		ptrma_cond_wake(&container_of(inbox->engine, struct ptrma_domain, engine)->drained);
+	unreserve_receipt(rx_queue);
+	if (!rx_queue->remote_gets)
+		ptrma_cond_wake(
+			&container_of(rx_queue->domain, struct ptrma_ofi_domain, core)->drained);
 	if (receipt->has_message && receipt->status)
 		PTRMA_WARN(EP_DATA, "receiving a message of %" PRIu64 " bytes failed: %s",
 			   receipt->len + receipt->overflow, ptrma_status_text(receipt->status));
-	if (side->cq && (completion.status || receipt->releases || asked))
-		write_entry(side->cq, completion, receipt->source);
+	if (binding->cq && (completion.status || receipt->releases || asked))
+		write_entry(binding->cq, completion, receipt->peer);
 	/* These two receive nothing. */
 	if ((receipt->has_message || receipt->status) && !(receipt->flags & (FI_PEEK | FI_DISCARD)))
-		tick(&report, side->counters[PTRMA_COUNT_MESSAGES], receipt->status);
+		tick(&report, binding->counters[PTRMA_COUNT_MESSAGES], receipt->status);
 }
 
-const struct ptrma_inbox_upcalls ptrma_receiver_upcalls = {
+const struct ptrma_rx_queue_upcalls ptrma_receiver_upcalls = {
 	.reserve = reserve_receipt,
 	.unreserve = unreserve_receipt,
 	.received = on_received,

@@ -8,82 +8,81 @@
 #include <stdlib.h>
 
 struct context {
-	struct ptrma_handle handle;
+	struct ptrma_ctx ctx;
 	unsigned int index;
-	struct ptrma_side tx;
+	struct ptrma_binding tx;
 	struct ptrma_receiver receiver;
 };
 
 _Static_assert(offsetof(struct fid_stx, ops) == offsetof(struct fid_ep, ops),
 	       "a handle can stand for a fid_stx");
 
-static struct context *context_of(struct ptrma_handle *handle)
+static struct context *context_of(struct ptrma_ctx *ctx)
 {
-	return container_of(handle, struct context, handle);
+	return container_of(ctx, struct context, ctx);
 }
 
-static uint64_t *opened_of(const struct ptrma_handle *handle)
+static uint64_t *opened_of(const struct ptrma_ctx *ctx)
 {
-	return handle->tx ? &handle->ep->tx_opened : &handle->ep->rx_opened;
+	return ctx->tx ? &ctx->ep->tx_opened : &ctx->ep->rx_opened;
 }
 
 static int context_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	struct ptrma_handle *handle = ptrma_handle_of(fid);
+	struct ptrma_ctx *ctx = ptrma_ctx_of(fid);
 	int ret;
 
-	ptrma_domain_lock(handle->domain);
-	if (handle->ep && other->fclass == FI_CLASS_AV && ptrma_av_of(other) == handle->ep->av)
+	ptrma_ofi_domain_lock(ctx->domain);
+	if (ctx->ep && other->fclass == FI_CLASS_AV && ptrma_av_of(other) == ctx->ep->av)
 		ret = 0;
-	else if (handle->enabled && handle->ep)
+	else if (ctx->enabled && ctx->ep)
 		ret = PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the context is enabled already");
 	else
-		ret = ptrma_bind_sides(handle->domain, handle->tx,
-				       handle->rx ? &handle->rx->side : NULL, other, flags);
-	handle->enabled |= !handle->ep && handle->rx && handle->rx->side.cq;
-	ptrma_domain_unlock(handle->domain);
+		ret = ptrma_bind(ctx->domain, ctx->tx, ctx->rx ? &ctx->rx->binding : NULL, other,
+				 flags);
+	ctx->enabled |= !ctx->ep && ctx->rx && ctx->rx->binding.cq;
+	ptrma_ofi_domain_unlock(ctx->domain);
 	return ret;
 }
 
-static int enable(struct ptrma_handle *handle)
+static int enable(struct ptrma_ctx *ctx)
 {
-	struct ptrma_ep *ep = handle->ep;
-	int ret = handle->tx ? ptrma_side_check_tx(handle->tx, handle->caps) : 0;
+	struct ptrma_ofi_ep *ep = ctx->ep;
+	int ret = ctx->tx ? ptrma_binding_check_tx(ctx->tx, ctx->caps) : 0;
 
 	/* Some users enable only the contexts. */
-	if (!ret && ep && ep->av && !ep->handle.enabled)
-		ret = ptrma_ep_enable(&ep->handle);
+	if (!ret && ep && ep->av && !ep->ctx.enabled)
+		ret = ptrma_ofi_ep_enable(&ep->ctx);
 	if (ret || !ep)
 		return ret;
-	if (handle->rx)
-		ep->receivers[context_of(handle)->index] = handle->rx;
-	handle->enabled = true;
+	if (ctx->rx)
+		ep->receivers[context_of(ctx)->index] = ctx->rx;
+	ctx->enabled = true;
 	return 0;
 }
 
 static int context_control(struct fid *fid, int command, void *arg)
 {
-	return ptrma_handle_control(fid, command, arg, enable);
+	return ptrma_ctx_control(fid, command, arg, enable);
 }
 
 static bool in_use(const struct context *context)
 {
-	return context->tx.outstanding || context->receiver.inbox.pulls;
+	return context->tx.outstanding || context->receiver.rx_queue.remote_gets;
 }
 
 static enum ptrma_status await_operations(struct context *context)
 {
-	struct ptrma_domain *domain = context->handle.domain;
+	struct ptrma_ofi_domain *domain = context->ctx.domain;
 	struct ptrma_wait wait = { .cond = &domain->drained,
-				   .deadline = ptrma_now() + domain->engine.env.params.timeout };
+				   .deadline = ptrma_now() + domain->core.env.params.timeout };
 	struct ptrma_closer closer;
 
 	/* A shared context has no endpoint left, and so no operations. */
-	if (!context->handle.ep)
+	if (!context->ctx.ep)
 		return PTRMA_OK;
-	ptrma_port_add_closer(&context->handle.ep->port, &closer, &context->tx);
-	while (in_use(context) &&
-	       ptrma_port_wait_to_close(&context->handle.ep->port, &closer, &wait))
+	ptrma_ep_add_closer(&context->ctx.ep->core, &closer, &context->tx);
+	while (in_use(context) && ptrma_ep_wait_to_close(&context->ctx.ep->core, &closer, &wait))
 		;
 	ptrma_list_remove(&closer.node);
 	return closer.lost;
@@ -92,12 +91,12 @@ static enum ptrma_status await_operations(struct context *context)
 /* Its operations share connections with the other contexts', so they cannot just be dropped. */
 static int drain(struct context *context, enum ptrma_status *lost)
 {
-	struct ptrma_domain *domain = context->handle.domain;
+	struct ptrma_ofi_domain *domain = context->ctx.domain;
 
-	if (context->handle.dependents)
+	if (context->ctx.dependents)
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "the context still has endpoints or aliases");
-	ptrma_works_drop_side(domain, &context->tx, false);
-	ptrma_works_drop_side(domain, &context->receiver.side, false);
+	ptrma_works_drop_binding(domain, &context->tx, false);
+	ptrma_works_drop_binding(domain, &context->receiver.binding, false);
 	*lost = await_operations(context);
 	return in_use(context) ? PTRMA_FAIL(FI_EBUSY, EP_CTRL,
 					    "the context still has operations outstanding")
@@ -106,27 +105,27 @@ static int drain(struct context *context, enum ptrma_status *lost)
 
 static int context_close(struct fid *fid)
 {
-	struct ptrma_handle *handle = ptrma_handle_of(fid);
-	struct context *context = context_of(handle);
-	struct ptrma_domain *domain = handle->domain;
+	struct ptrma_ctx *ctx = ptrma_ctx_of(fid);
+	struct context *context = context_of(ctx);
+	struct ptrma_ofi_domain *domain = ctx->domain;
 	enum ptrma_status lost = PTRMA_OK;
 	int ret;
 
-	if (ptrma_engine_inherited(&domain->engine))
+	if (ptrma_domain_inherited(&domain->core))
 		return 0;
-	ptrma_domain_lock(domain);
+	ptrma_ofi_domain_lock(domain);
 	ret = drain(context, &lost);
 	if (!ret) {
-		if (handle->ep && handle->rx)
-			handle->ep->receivers[context->index] = NULL;
-		if (handle->ep)
-			*opened_of(handle) &= ~(UINT64_C(1) << context->index);
-		--*(handle->ep ? &handle->ep->handle.dependents : &domain->children);
+		if (ctx->ep && ctx->rx)
+			ctx->ep->receivers[context->index] = NULL;
+		if (ctx->ep)
+			*opened_of(ctx) &= ~(UINT64_C(1) << context->index);
+		--*(ctx->ep ? &ctx->ep->ctx.dependents : &domain->children);
 		ptrma_receiver_destroy(&context->receiver, domain);
-		ptrma_side_unbind(domain, &context->tx);
-		ptrma_engine_settle(&domain->engine);
+		ptrma_binding_unbind(domain, &context->tx);
+		ptrma_domain_drain(&domain->core);
 	}
-	ptrma_domain_unlock(domain);
+	ptrma_ofi_domain_unlock(domain);
 	if (ret)
 		return ret;
 	free(context);
@@ -138,29 +137,29 @@ static struct fi_ops context_fid_ops = {
 	.close = context_close,
 	.bind = context_bind,
 	.control = context_control,
-	.ops_open = ptrma_ep_ops_open,
+	.ops_open = ptrma_ofi_ep_ops_open,
 };
 
-static struct context *create(struct ptrma_domain *domain, size_t class, void *user_context)
+static struct context *create(struct ptrma_ofi_domain *domain, size_t class, void *user_context)
 {
 	struct context *context = calloc(1, sizeof(*context));
 
 	if (!context)
 		return NULL;
-	ptrma_handle_init(&context->handle, domain,
-			  (struct fid){ class, user_context, &context_fid_ops });
+	ptrma_ctx_init(&context->ctx, domain,
+		       (struct fid){ class, user_context, &context_fid_ops });
 	ptrma_receiver_init(&context->receiver, domain);
 	if (class == FI_CLASS_TX_CTX)
-		context->handle.tx = &context->tx;
+		context->ctx.tx = &context->tx;
 	else
-		context->handle.rx = &context->receiver;
+		context->ctx.rx = &context->receiver;
 	return context;
 }
 
 static int open_context(struct fid_ep *sep, size_t class, int index, const uint64_t *op_flags,
 			struct fid_ep **out, void *user_context)
 {
-	struct ptrma_ep *ep = ptrma_ep_of(&sep->fid);
+	struct ptrma_ofi_ep *ep = ptrma_ofi_ep_of(&sep->fid);
 	bool transmit = class == FI_CLASS_TX_CTX, taken;
 	struct context *context;
 
@@ -171,21 +170,21 @@ static int open_context(struct fid_ep *sep, size_t class, int index, const uint6
 	if (!context)
 		return -FI_ENOMEM;
 	context->index = (unsigned int)index;
-	context->handle.ep = ep;
-	context->handle.caps = ep->handle.caps;
-	context->handle.tx_flags = op_flags ? *op_flags & PTRMA_TX_OP_FLAGS : ep->handle.tx_flags;
-	context->handle.rx_flags = op_flags ? *op_flags & PTRMA_RX_OP_FLAGS : ep->handle.rx_flags;
-	ptrma_domain_lock(ep->domain);
-	context->receiver.inbox.min_multi_recv = ep->receiver.inbox.min_multi_recv;
-	taken = (*opened_of(&context->handle) >> index) & 1;
-	*opened_of(&context->handle) |= UINT64_C(1) << index;
-	ep->handle.dependents += !taken;
-	ptrma_domain_unlock(ep->domain);
+	context->ctx.ep = ep;
+	context->ctx.caps = ep->ctx.caps;
+	context->ctx.tx_flags = op_flags ? *op_flags & PTRMA_TX_OP_FLAGS : ep->ctx.tx_flags;
+	context->ctx.rx_flags = op_flags ? *op_flags & PTRMA_RX_OP_FLAGS : ep->ctx.rx_flags;
+	ptrma_ofi_domain_lock(ep->domain);
+	context->receiver.rx_queue.min_multi_recv = ep->receiver.rx_queue.min_multi_recv;
+	taken = (*opened_of(&context->ctx) >> index) & 1;
+	*opened_of(&context->ctx) |= UINT64_C(1) << index;
+	ep->ctx.dependents += !taken;
+	ptrma_ofi_domain_unlock(ep->domain);
 	if (taken) {
 		free(context);
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "context %d is open already", index);
 	}
-	*out = &context->handle.fid;
+	*out = &context->ctx.fid;
 	return 0;
 }
 
@@ -208,12 +207,12 @@ int ptrma_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fi
 		   void *user_context)
 {
 	struct context *context =
-		create(ptrma_domain_of(&domain->fid), FI_CLASS_STX_CTX, user_context);
+		create(ptrma_ofi_domain_of(&domain->fid), FI_CLASS_STX_CTX, user_context);
 
 	if (!context)
 		return -FI_ENOMEM;
-	ptrma_domain_adopt(context->handle.domain);
-	*stx = (struct fid_stx *)&context->handle.fid;
+	ptrma_ofi_domain_adopt(context->ctx.domain);
+	*stx = (struct fid_stx *)&context->ctx.fid;
 	return 0;
 }
 
@@ -225,21 +224,21 @@ int ptrma_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fi
 	if (attr && (attr->op_flags & ~PTRMA_RX_OP_FLAGS))
 		return PTRMA_FAIL(FI_EBADFLAGS, EP_CTRL,
 				  "these cannot be a shared receive context's default flags");
-	context = create(ptrma_domain_of(&domain->fid), FI_CLASS_SRX_CTX, user_context);
+	context = create(ptrma_ofi_domain_of(&domain->fid), FI_CLASS_SRX_CTX, user_context);
 	if (!context)
 		return -FI_ENOMEM;
 	context->receiver.shared = true;
-	context->handle.caps = ptrma_caps_complete(attr ? attr->caps & PTRMA_CAPS : 0);
-	context->handle.rx_flags = attr ? attr->op_flags : 0;
-	ptrma_domain_adopt(context->handle.domain);
-	*srx = &context->handle.fid;
+	context->ctx.caps = ptrma_caps_complete(attr ? attr->caps & PTRMA_CAPS : 0);
+	context->ctx.rx_flags = attr ? attr->op_flags : 0;
+	ptrma_ofi_domain_adopt(context->ctx.domain);
+	*srx = &context->ctx.fid;
 	return 0;
 }
 
-int ptrma_ep_share(struct ptrma_ep *ep, struct fid *other)
+int ptrma_ofi_ep_share(struct ptrma_ofi_ep *ep, struct fid *other)
 {
-	struct ptrma_handle *shared = ptrma_handle_of(other)->owner;
-	struct ptrma_handle **place =
+	struct ptrma_ctx *shared = ptrma_ctx_of(other)->owner;
+	struct ptrma_ctx **place =
 		other->fclass == FI_CLASS_STX_CTX ? &ep->shared_tx : &ep->shared_rx;
 
 	if (shared->domain != ep->domain)
@@ -250,19 +249,19 @@ int ptrma_ep_share(struct ptrma_ep *ep, struct fid *other)
 	*place = shared;
 	shared->dependents++;
 	if (place == &ep->shared_rx) {
-		ep->handle.rx = shared->rx;
+		ep->ctx.rx = shared->rx;
 		ptrma_list_append(&shared->rx->endpoints, &ep->shared_node);
 	}
 	return 0;
 }
 
-void ptrma_ep_unshare(struct ptrma_ep *ep)
+void ptrma_ofi_ep_unshare(struct ptrma_ofi_ep *ep)
 {
 	if (ep->shared_tx)
 		ep->shared_tx->dependents--;
 	if (!ep->shared_rx)
 		return;
-	ptrma_inbox_forget_port(&ep->shared_rx->rx->inbox, &ep->port);
+	ptrma_rx_queue_forget_ep(&ep->shared_rx->rx->rx_queue, &ep->core);
 	ptrma_list_remove(&ep->shared_node);
 	ep->shared_rx->dependents--;
 }

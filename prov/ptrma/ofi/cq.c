@@ -39,7 +39,7 @@ static void after_reading(struct ptrma_cq *cq)
 	ptrma_waiter_update(&cq->waiter, cq->count);
 	if (cq->wanted && cq->count < cq->limit) {
 		cq->wanted = false;
-		ptrma_progress_poll(&cq->domain->engine);
+		ptrma_progress_poll(&cq->domain->core);
 	}
 }
 
@@ -73,12 +73,12 @@ static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_
 	struct ptrma_cq *cq = ptrma_cq_of(&fid->fid);
 	ssize_t ret;
 
-	ptrma_domain_lock(cq->domain);
+	ptrma_ofi_domain_lock(cq->domain);
 	/* With entries at hand the links can wait: if no poll follows, the thread takes over. */
 	if (!cq->count || !count)
-		ptrma_progress_poll(&cq->domain->engine);
+		ptrma_progress_poll(&cq->domain->core);
 	ret = take(cq, buf, count, sources);
-	ptrma_domain_unlock(cq->domain);
+	ptrma_ofi_domain_unlock(cq->domain);
 	return ret;
 }
 
@@ -128,16 +128,16 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 	unsigned int signals;
 	ssize_t ret;
 
-	ptrma_domain_lock(cq->domain);
+	ptrma_ofi_domain_lock(cq->domain);
 	/* fi_cq_signal() ends every wait that is under way, or else the next one. */
 	signals = cq->signals;
 	while (!worth_reading(cq, threshold) && !cq->signalled && cq->signals == signals &&
-	       ptrma_progress_wait(&cq->domain->engine, &wait))
+	       ptrma_progress_wait(&cq->domain->core, &wait))
 		;
 	if (!worth_reading(cq, threshold))
 		cq->signalled = false;
 	ret = take(cq, buf, count, sources);
-	ptrma_domain_unlock(cq->domain);
+	ptrma_ofi_domain_unlock(cq->domain);
 	return ret;
 }
 
@@ -150,12 +150,12 @@ static int cq_signal(struct fid_cq *fid)
 {
 	struct ptrma_cq *cq = ptrma_cq_of(&fid->fid);
 
-	ptrma_domain_lock(cq->domain);
+	ptrma_ofi_domain_lock(cq->domain);
 	cq->signalled = cq->signal_shown = true;
 	ptrma_waiter_update(&cq->waiter, true);
 	cq->signals++;
 	ptrma_cond_wake(&cq->changed);
-	ptrma_domain_unlock(cq->domain);
+	ptrma_ofi_domain_unlock(cq->domain);
 	return 0;
 }
 
@@ -178,13 +178,13 @@ static void fill_error(struct ptrma_cq *cq, struct fi_cq_err_entry *error,
 	error->err = ptrma_status_code(completion->status);
 	error->prov_errno = (int)completion->status;
 	if (!room) {
-		error->err_data = completion->stranger ? cq->err_data : NULL;
+		error->err_data = completion->unknown_name ? cq->err_data : NULL;
 		room = sizeof(cq->err_data);
 	}
-	if (completion->stranger) {
+	if (completion->unknown_name) {
 		len = room;
-		ptrma_name_export(completion->stranger, error->err_data, &len);
-		free(completion->stranger);
+		ptrma_name_export(completion->unknown_name, error->err_data, &len);
+		free(completion->unknown_name);
 	}
 	if (has_size)
 		error->err_data_size = ptrma_min(len, room);
@@ -192,13 +192,13 @@ static void fill_error(struct ptrma_cq *cq, struct fi_cq_err_entry *error,
 		memcpy((char *)error + SRC_ADDR_OFFSET, &completion->source, sizeof(fi_addr_t));
 }
 
-static void tell_listener(struct ptrma_completion *completion)
+static void run_callback(struct ptrma_completion *completion)
 {
-	if (!(completion->entry.flags & FI_PTRMA_SYNC_EVENT) || !completion->listener)
+	if (!(completion->entry.flags & FI_PTRMA_SYNC_EVENT) || !completion->callback)
 		return;
-	completion->listener->read(completion->listener);
-	free(completion->listener);
-	completion->listener = NULL;
+	completion->callback->read(completion->callback);
+	free(completion->callback);
+	completion->callback = NULL;
 }
 
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *error, uint64_t flags)
@@ -206,15 +206,15 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *error, uin
 	struct ptrma_cq *cq = ptrma_cq_of(&fid->fid);
 	ssize_t ret = -FI_EAGAIN;
 
-	ptrma_domain_lock(cq->domain);
+	ptrma_ofi_domain_lock(cq->domain);
 	if (cq->count && cq->ring[cq->head].status) {
-		tell_listener(&cq->ring[cq->head]);
+		run_callback(&cq->ring[cq->head]);
 		fill_error(cq, error, &cq->ring[cq->head]);
 		drop_first(cq);
 		after_reading(cq);
 		ret = 1;
 	}
-	ptrma_domain_unlock(cq->domain);
+	ptrma_ofi_domain_unlock(cq->domain);
 	return ret;
 }
 
@@ -232,13 +232,13 @@ static bool cq_look(struct ptrma_waiter *waiter, bool to_sleep)
 	struct ptrma_cq *cq = container_of(waiter, struct ptrma_cq, waiter);
 	bool ready;
 
-	ptrma_domain_lock(cq->domain);
+	ptrma_ofi_domain_lock(cq->domain);
 	if (to_sleep && !cq->count)
-		ptrma_progress_hand_over(&cq->domain->engine);
+		ptrma_progress_hand_over(&cq->domain->core);
 	ready = cq->count || cq->signal_shown;
 	cq->signal_shown &= !to_sleep;
 	ptrma_waiter_update(waiter, cq->count || cq->signal_shown);
-	ptrma_domain_unlock(cq->domain);
+	ptrma_ofi_domain_unlock(cq->domain);
 	return ready;
 }
 
@@ -250,7 +250,7 @@ static int cq_control(struct fid *fid, int command, void *arg)
 static void destroy(struct ptrma_cq *cq)
 {
 	for (; cq->count; drop_first(cq))
-		free(cq->ring[cq->head].stranger);
+		free(cq->ring[cq->head].unknown_name);
 	free(cq->ring);
 	free(cq);
 }
@@ -258,7 +258,7 @@ static void destroy(struct ptrma_cq *cq)
 static int cq_close(struct fid *fid)
 {
 	struct ptrma_cq *cq = ptrma_cq_of(fid);
-	int ret = ptrma_domain_release(cq->domain, &cq->bindings, "completion queue");
+	int ret = ptrma_ofi_domain_release(cq->domain, &cq->bindings, "completion queue");
 
 	if (ret <= 0)
 		return ret;
@@ -316,7 +316,7 @@ int ptrma_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 	if (attr->format == FI_CQ_FORMAT_UNSPEC)
 		attr->format = FI_CQ_FORMAT_CONTEXT;
 	cq->cq = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq_ops };
-	cq->domain = ptrma_domain_of(&domain->fid);
+	cq->domain = ptrma_ofi_domain_of(&domain->fid);
 	cq->entry_size = entry_sizes[attr->format];
 	cq->has_threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
 	ret = ptrma_waiter_open(&cq->waiter, attr->wait_obj, attr->wait_set, cq_look);
@@ -324,7 +324,7 @@ int ptrma_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 		destroy(cq);
 		return ret;
 	}
-	ptrma_domain_adopt(cq->domain);
+	ptrma_ofi_domain_adopt(cq->domain);
 	*out = &cq->cq;
 	return 0;
 }

@@ -7,8 +7,8 @@
 #include "ofi/waitset.h"
 
 /* Told, under the domain's lock, when the application reads the error entry that has it. */
-struct ptrma_cq_listener {
-	void (*read)(struct ptrma_cq_listener *listener);
+struct ptrma_cq_callback {
+	void (*read)(struct ptrma_cq_callback *callback);
 };
 
 struct ptrma_completion {
@@ -18,14 +18,14 @@ struct ptrma_completion {
 	size_t overflow;
 	/* From malloc(), and owned by the entry. */
 	union {
-		struct ptrma_name *stranger;	    /* for FI_SOURCE_ERR */
-		struct ptrma_cq_listener *listener; /* with FI_PTRMA_SYNC_EVENT */
+		struct ptrma_name *unknown_name;    /* for FI_SOURCE_ERR */
+		struct ptrma_cq_callback *callback; /* with FI_PTRMA_SYNC_EVENT */
 	};
 };
 
 struct ptrma_cq {
 	struct fid_cq cq;
-	struct ptrma_domain *domain;
+	struct ptrma_ofi_domain *domain;
 	struct ptrma_completion *ring;
 	size_t capacity; /* a power of two */
 	size_t head, count, reserved;

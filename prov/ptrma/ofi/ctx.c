@@ -10,17 +10,17 @@
 #include <rdma/fi_cm.h>
 #include <stdlib.h>
 
-struct ptrma_ep *ptrma_handle_endpoint(const struct ptrma_handle *handle)
+struct ptrma_ofi_ep *ptrma_ctx_endpoint(const struct ptrma_ctx *ctx)
 {
-	if (handle->ep || ptrma_list_empty(&handle->rx->endpoints))
-		return handle->ep;
-	return ptrma_list_first(&handle->rx->endpoints, struct ptrma_ep, shared_node);
+	if (ctx->ep || ptrma_list_empty(&ctx->rx->endpoints))
+		return ctx->ep;
+	return ptrma_list_first(&ctx->rx->endpoints, struct ptrma_ofi_ep, shared_node);
 }
 
-static int access_op_flags(struct ptrma_handle *handle, uint64_t *flags, bool set)
+static int access_op_flags(struct ptrma_ctx *ctx, uint64_t *flags, bool set)
 {
 	bool transmit = *flags & FI_TRANSMIT;
-	uint64_t *field = transmit ? &handle->tx_flags : &handle->rx_flags;
+	uint64_t *field = transmit ? &ctx->tx_flags : &ctx->rx_flags;
 	uint64_t wanted = *flags & ~(FI_TRANSMIT | FI_RECV);
 
 	if (transmit == !!(*flags & FI_RECV))
@@ -37,23 +37,23 @@ static int access_op_flags(struct ptrma_handle *handle, uint64_t *flags, bool se
 
 static int alias_close(struct fid *fid)
 {
-	struct ptrma_handle *alias = ptrma_handle_of(fid);
+	struct ptrma_ctx *alias = ptrma_ctx_of(fid);
 
-	if (ptrma_engine_inherited(&alias->domain->engine))
+	if (ptrma_domain_inherited(&alias->domain->core))
 		return 0;
-	ptrma_domain_lock(alias->domain);
+	ptrma_ofi_domain_lock(alias->domain);
 	alias->owner->dependents--;
-	ptrma_domain_unlock(alias->domain);
+	ptrma_ofi_domain_unlock(alias->domain);
 	free(alias);
 	return 0;
 }
 
 static int alias_control(struct fid *fid, int command, void *arg)
 {
-	struct fid *owner = &ptrma_handle_of(fid)->owner->fid.fid;
+	struct fid *owner = &ptrma_ctx_of(fid)->owner->fid.fid;
 
 	return command == FI_ENABLE ? fi_control(owner, command, arg)
-				    : ptrma_handle_control(fid, command, arg, NULL);
+				    : ptrma_ctx_control(fid, command, arg, NULL);
 }
 
 static struct fi_ops alias_fid_ops = {
@@ -61,22 +61,22 @@ static struct fi_ops alias_fid_ops = {
 	.close = alias_close,
 	.bind = ptrma_no_bind,
 	.control = alias_control,
-	.ops_open = ptrma_ep_ops_open,
+	.ops_open = ptrma_ofi_ep_ops_open,
 };
 
-static int open_alias(struct ptrma_handle *handle, const struct fi_alias *request)
+static int open_alias(struct ptrma_ctx *ctx, const struct fi_alias *request)
 {
-	struct ptrma_handle *alias;
+	struct ptrma_ctx *alias;
 	uint64_t flags = request->flags;
 	int ret;
 
-	if (!handle->owner->enabled)
+	if (!ctx->owner->enabled)
 		return PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL,
 				  "an alias is made of an endpoint that is enabled");
 	alias = malloc(sizeof(*alias));
 	if (!alias)
 		return -FI_ENOMEM;
-	*alias = *handle;
+	*alias = *ctx;
 	alias->fid.fid.ops = &alias_fid_ops;
 	ret = access_op_flags(alias, &flags, true);
 	if (ret) {
@@ -88,61 +88,59 @@ static int open_alias(struct ptrma_handle *handle, const struct fi_alias *reques
 	return 0;
 }
 
-int ptrma_handle_control(struct fid *fid, int command, void *arg,
-			 int (*enable)(struct ptrma_handle *handle))
+int ptrma_ctx_control(struct fid *fid, int command, void *arg, int (*enable)(struct ptrma_ctx *ctx))
 {
-	struct ptrma_handle *handle = ptrma_handle_of(fid);
+	struct ptrma_ctx *ctx = ptrma_ctx_of(fid);
 	int ret = -FI_ENOSYS;
 
-	ptrma_domain_lock(handle->domain);
+	ptrma_ofi_domain_lock(ctx->domain);
 	if (command == FI_ENABLE && enable)
-		ret = handle->enabled ? 0 : enable(handle);
+		ret = ctx->enabled ? 0 : enable(ctx);
 	else if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
-		ret = access_op_flags(handle, arg, command == FI_SETOPSFLAG);
+		ret = access_op_flags(ctx, arg, command == FI_SETOPSFLAG);
 	else if (command == FI_ALIAS)
-		ret = open_alias(handle, arg);
-	ptrma_domain_unlock(handle->domain);
+		ret = open_alias(ctx, arg);
+	ptrma_ofi_domain_unlock(ctx->domain);
 	return ret;
 }
 
 static int ep_getname(fid_t fid, void *addr, size_t *len)
 {
-	const struct ptrma_ep *ep = ptrma_ep_of(fid);
+	const struct ptrma_ofi_ep *ep = ptrma_ofi_ep_of(fid);
 	size_t room = addr ? *len : 0;
 
 	if (!ep)
 		return -FI_ENOSYS;
-	ptrma_name_export(ptrma_station_public_name(&ep->port.station), addr, len);
+	ptrma_name_export(ptrma_listener_public_name(&ep->core.listener), addr, len);
 	return *len <= room ? 0 : -FI_ETOOSMALL;
 }
 
 /* Sends, RMA and atomics cannot be called back once they have begun. */
 static ssize_t ep_cancel(fid_t fid, void *context)
 {
-	struct ptrma_handle *handle = ptrma_handle_of(fid);
+	struct ptrma_ctx *ctx = ptrma_ctx_of(fid);
 	bool found;
 
-	ptrma_domain_lock(handle->domain);
-	found = (handle->rx && ptrma_inbox_cancel(&handle->rx->inbox, context)) ||
-		(handle->ep && ptrma_win_cancel(handle->ep, context)) ||
-		ptrma_works_cancel(handle, context);
-	ptrma_engine_settle(&handle->domain->engine);
-	ptrma_domain_unlock(handle->domain);
+	ptrma_ofi_domain_lock(ctx->domain);
+	found = (ctx->rx && ptrma_rx_queue_cancel(&ctx->rx->rx_queue, context)) ||
+		(ctx->ep && ptrma_win_cancel(ctx->ep, context)) || ptrma_works_cancel(ctx, context);
+	ptrma_domain_drain(&ctx->domain->core);
+	ptrma_ofi_domain_unlock(ctx->domain);
 	return found ? 0 : -FI_ENOENT;
 }
 
 /* On a scalable endpoint it is the default for contexts that are opened later. */
-static size_t *option(struct ptrma_handle *handle, int level, int name)
+static size_t *option(struct ptrma_ctx *ctx, int level, int name)
 {
 	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
 		return NULL;
-	return &(handle->rx ? handle->rx : &handle->ep->receiver)->inbox.min_multi_recv;
+	return &(ctx->rx ? ctx->rx : &ctx->ep->receiver)->rx_queue.min_multi_recv;
 }
 
 static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *len)
 {
-	struct ptrma_handle *handle = ptrma_handle_of(fid);
-	const size_t *field = option(handle, level, name);
+	struct ptrma_ctx *ctx = ptrma_ctx_of(fid);
+	const size_t *field = option(ctx, level, name);
 	size_t room = *len;
 
 	if (!field)
@@ -150,24 +148,24 @@ static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *len)
 	*len = sizeof(*field);
 	if (room < *len)
 		return -FI_ETOOSMALL;
-	ptrma_domain_lock(handle->domain);
+	ptrma_ofi_domain_lock(ctx->domain);
 	memcpy(value, field, *len);
-	ptrma_domain_unlock(handle->domain);
+	ptrma_ofi_domain_unlock(ctx->domain);
 	return 0;
 }
 
 static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t len)
 {
-	struct ptrma_handle *handle = ptrma_handle_of(fid);
-	size_t *field = option(handle, level, name);
+	struct ptrma_ctx *ctx = ptrma_ctx_of(fid);
+	size_t *field = option(ctx, level, name);
 
 	if (!field)
 		return -FI_ENOPROTOOPT;
 	if (len != sizeof(*field))
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "FI_OPT_MIN_MULTI_RECV is a size_t");
-	ptrma_domain_lock(handle->domain);
+	ptrma_ofi_domain_lock(ctx->domain);
 	memcpy(field, value, len);
-	ptrma_domain_unlock(handle->domain);
+	ptrma_ofi_domain_unlock(ctx->domain);
 	return 0;
 }
 
@@ -195,12 +193,12 @@ static struct fi_ops_cm cm_ops = {
 	PTRMA_NOSYS(fi_ops_cm, join),
 };
 
-void ptrma_handle_init(struct ptrma_handle *handle, struct ptrma_domain *domain, struct fid fid)
+void ptrma_ctx_init(struct ptrma_ctx *ctx, struct ptrma_ofi_domain *domain, struct fid fid)
 {
-	*handle = (struct ptrma_handle){
+	*ctx = (struct ptrma_ctx){
 		.fid = { fid, &ep_ops, &cm_ops, &ptrma_msg_ops, &ptrma_rma_ops, &ptrma_tagged_ops,
 			 &ptrma_atomic_ops, &ptrma_no_collective_ops },
 		.domain = domain,
-		.owner = handle,
+		.owner = ctx,
 	};
 }

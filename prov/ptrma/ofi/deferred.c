@@ -38,14 +38,14 @@ static ssize_t queue_atomic(struct ptrma_queued *queued)
 				    intercept(queued, &op.msg.context, op.flags));
 }
 
-static bool is_of_domain(struct fid_ep *ep, const struct ptrma_domain *domain)
+static bool is_of_domain(struct fid_ep *ep, const struct ptrma_ofi_domain *domain)
 {
 	struct fid *own = ep ? ptrma_unhook(&ep->fid) : NULL;
 
-	return own && ptrma_handle_of(own)->domain == domain;
+	return own && ptrma_ctx_of(own)->domain == domain;
 }
 
-static ssize_t queue_work(struct ptrma_domain *domain, struct fi_deferred_work *request)
+static ssize_t queue_work(struct ptrma_ofi_domain *domain, struct fi_deferred_work *request)
 {
 	struct ptrma_queued queued = {
 		.triggered = { PTRMA_EVENT_QUEUED,
@@ -90,7 +90,7 @@ static ssize_t queue_work(struct ptrma_domain *domain, struct fi_deferred_work *
 	}
 }
 
-int ptrma_works_control(struct ptrma_domain *domain, int command, void *arg)
+int ptrma_works_control(struct ptrma_ofi_domain *domain, int command, void *arg)
 {
 	struct fi_deferred_work *request = arg;
 

@@ -11,52 +11,53 @@
 #include <rdma/fi_ext_ptrma.h>
 #include <stdlib.h>
 
-void ptrma_domain_adopt(struct ptrma_domain *domain)
+void ptrma_ofi_domain_adopt(struct ptrma_ofi_domain *domain)
 {
-	ptrma_domain_lock(domain);
+	ptrma_ofi_domain_lock(domain);
 	domain->children++;
-	ptrma_domain_unlock(domain);
+	ptrma_ofi_domain_unlock(domain);
 }
 
-int ptrma_domain_release(struct ptrma_domain *domain, const size_t *bindings, const char *what)
+int ptrma_ofi_domain_release(struct ptrma_ofi_domain *domain, const size_t *bindings,
+			     const char *what)
 {
 	bool busy;
 
-	if (ptrma_engine_inherited(&domain->engine))
+	if (ptrma_domain_inherited(&domain->core))
 		return 0;
-	ptrma_domain_lock(domain);
+	ptrma_ofi_domain_lock(domain);
 	busy = *bindings;
 	domain->children -= !busy;
-	ptrma_domain_unlock(domain);
+	ptrma_ofi_domain_unlock(domain);
 	return busy ? PTRMA_FAIL(FI_EBUSY, DOMAIN, "the %s is still bound to an open object", what)
 		    : 1;
 }
 
 static int mem_alloc(struct fid_domain *fid, size_t len, void **base)
 {
-	struct ptrma_domain *domain = ptrma_domain_of(ptrma_unhook(&fid->fid));
+	struct ptrma_ofi_domain *domain = ptrma_ofi_domain_of(ptrma_unhook(&fid->fid));
 	int ret;
 
 	if (!base)
 		return PTRMA_FAIL(FI_EINVAL, MR,
 				  "fi_ptrma_mem_alloc needs a place for the address");
-	ptrma_domain_lock(domain);
-	ret = ptrma_heap_alloc(&domain->engine.env.heap, len, 0, base);
-	ptrma_domain_unlock(domain);
+	ptrma_ofi_domain_lock(domain);
+	ret = ptrma_heap_alloc(&domain->core.env.heap, len, 0, base);
+	ptrma_ofi_domain_unlock(domain);
 	return ret;
 }
 
 static int mem_free(struct fid_domain *fid, void *base)
 {
-	struct ptrma_domain *domain = ptrma_domain_of(ptrma_unhook(&fid->fid));
+	struct ptrma_ofi_domain *domain = ptrma_ofi_domain_of(ptrma_unhook(&fid->fid));
 	int ret;
 
 	/* The pages are the parent's too. */
-	if (ptrma_engine_inherited(&domain->engine))
+	if (ptrma_domain_inherited(&domain->core))
 		return 0;
-	ptrma_domain_lock(domain);
-	ret = ptrma_heap_free(&domain->engine.env.heap, base);
-	ptrma_domain_unlock(domain);
+	ptrma_ofi_domain_lock(domain);
+	ret = ptrma_heap_free(&domain->core.env.heap, base);
+	ptrma_ofi_domain_unlock(domain);
 	return ret;
 }
 
@@ -74,21 +75,21 @@ static int domain_ops_open(struct fid *fid, const char *name, uint64_t flags, vo
 /* fi_tostr(domain, FI_TYPE_FID) dumps the slot pool. */
 static int domain_tostr(const struct fid *fid, char *buf, size_t len)
 {
-	struct ptrma_domain *domain = ptrma_domain_of((struct fid *)fid);
+	struct ptrma_ofi_domain *domain = ptrma_ofi_domain_of((struct fid *)fid);
 	FILE *out = fmemopen(buf, len, "w");
 
 	if (!out)
 		return -FI_ENOMEM;
-	ptrma_domain_lock(domain);
-	ptrma_pool_dump(&domain->engine.env.pool, out);
-	ptrma_domain_unlock(domain);
+	ptrma_ofi_domain_lock(domain);
+	ptrma_pool_dump(&domain->core.env.pool, out);
+	ptrma_ofi_domain_unlock(domain);
 	fclose(out);
 	return 0;
 }
 
 static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	struct ptrma_domain *domain = ptrma_domain_of(fid);
+	struct ptrma_ofi_domain *domain = ptrma_ofi_domain_of(fid);
 	int ret = flags & ~FI_REG_MR ? PTRMA_FAIL(FI_EBADFLAGS, DOMAIN,
 						  "binding a domain takes only FI_REG_MR")
 				     : ptrma_eq_bind(&domain->eq, other);
@@ -100,21 +101,21 @@ static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 
 static int domain_control(struct fid *fid, int command, void *arg)
 {
-	return ptrma_works_control(ptrma_domain_of(fid), command, arg);
+	return ptrma_works_control(ptrma_ofi_domain_of(fid), command, arg);
 }
 
 static int domain_close(struct fid *fid)
 {
-	struct ptrma_domain *domain = ptrma_domain_of(fid);
+	struct ptrma_ofi_domain *domain = ptrma_ofi_domain_of(fid);
 
-	if (ptrma_engine_inherited(&domain->engine)) {
+	if (ptrma_domain_inherited(&domain->core)) {
 		atomic_fetch_sub(&domain->fabric->children, 1);
 		return 0;
 	}
 	if (domain->children)
 		return PTRMA_FAIL(FI_EBUSY, DOMAIN, "the domain still has %zu open objects",
 				  domain->children);
-	ptrma_engine_close(&domain->engine);
+	ptrma_domain_close(&domain->core);
 	ptrma_eq_unbind(domain->eq);
 	atomic_fetch_sub(&domain->fabric->children, 1);
 	free(domain->auth_key);
@@ -125,7 +126,7 @@ static int domain_close(struct fid *fid)
 static int domain_endpoint2(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
 			    uint64_t flags, void *context)
 {
-	return flags ? -FI_EBADFLAGS : ptrma_ep_open(domain, info, ep, context);
+	return flags ? -FI_EBADFLAGS : ptrma_ofi_ep_open(domain, info, ep, context);
 }
 
 static struct fi_ops domain_fid_ops = {
@@ -141,7 +142,7 @@ static struct fi_ops_domain domain_ops = {
 	.size = sizeof(struct fi_ops_domain),
 	.av_open = ptrma_av_open,
 	.cq_open = ptrma_cq_open,
-	.endpoint = ptrma_ep_open,
+	.endpoint = ptrma_ofi_ep_open,
 	.scalable_ep = ptrma_scalable_ep_open,
 	.cntr_open = ptrma_cntr_open,
 	.poll_open = ptrma_poll_open,
@@ -152,7 +153,7 @@ static struct fi_ops_domain domain_ops = {
 	.endpoint2 = domain_endpoint2,
 };
 
-static int take_attributes(struct ptrma_domain *domain, const struct fi_domain_attr *attr)
+static int take_attributes(struct ptrma_ofi_domain *domain, const struct fi_domain_attr *attr)
 {
 	domain->virtual_addresses = attr->mr_mode & (FI_MR_BASIC | FI_MR_VIRT_ADDR);
 	domain->provider_keys = attr->mr_mode & (FI_MR_BASIC | FI_MR_PROV_KEY);
@@ -166,10 +167,10 @@ static int take_attributes(struct ptrma_domain *domain, const struct fi_domain_a
 	return 0;
 }
 
-int ptrma_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **out,
-		      void *context)
+int ptrma_ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **out,
+			  void *context)
 {
-	struct ptrma_domain *domain;
+	struct ptrma_ofi_domain *domain;
 	int ret;
 
 	if (!info || !info->domain_attr || ptrma_format_family(info->addr_format) < 0)
@@ -180,7 +181,7 @@ int ptrma_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fi
 	ptrma_windows_init(&domain->windows);
 	ret = take_attributes(domain, info->domain_attr);
 	if (!ret)
-		ret = ptrma_engine_open(&domain->engine, &domain->windows.up);
+		ret = ptrma_domain_open(&domain->core, &domain->windows.up);
 	if (ret) {
 		free(domain->auth_key);
 		free(domain);

@@ -13,7 +13,7 @@ struct ptrma_fabric {
 	atomic_uint children;
 };
 
-struct ptrma_domain {
+struct ptrma_ofi_domain {
 	struct fid_domain domain;
 	struct ptrma_fabric *fabric;
 	uint32_t addr_format;
@@ -30,42 +30,43 @@ struct ptrma_domain {
 	struct ptrma_delayed start_works;
 	bool starting_works;
 	struct ptrma_windows windows;
-	struct ptrma_engine engine;
+	struct ptrma_domain core;
 };
 
-static inline struct ptrma_domain *ptrma_domain_of(struct fid *fid)
+static inline struct ptrma_ofi_domain *ptrma_ofi_domain_of(struct fid *fid)
 {
-	return container_of(fid, struct ptrma_domain, domain.fid);
+	return container_of(fid, struct ptrma_ofi_domain, domain.fid);
 }
 
-static inline void ptrma_domain_lock(struct ptrma_domain *domain)
+static inline void ptrma_ofi_domain_lock(struct ptrma_ofi_domain *domain)
 {
-	ptrma_lock(&domain->engine.lock);
+	ptrma_lock(&domain->core.lock);
 }
 
-static inline void ptrma_domain_unlock(struct ptrma_domain *domain)
+static inline void ptrma_ofi_domain_unlock(struct ptrma_ofi_domain *domain)
 {
-	ptrma_unlock(&domain->engine.lock);
+	ptrma_unlock(&domain->core.lock);
 }
 
-void ptrma_domain_adopt(struct ptrma_domain *domain);
+void ptrma_ofi_domain_adopt(struct ptrma_ofi_domain *domain);
 
 /*
  * Lets go of a child, unless `*bindings`, which is read under the lock, says that it is in use.
  * Returns 1 if the child is to be freed, and otherwise what fi_close() returns.
  */
-int ptrma_domain_release(struct ptrma_domain *domain, const size_t *bindings, const char *what);
+int ptrma_ofi_domain_release(struct ptrma_ofi_domain *domain, const size_t *bindings,
+			     const char *what);
 
-int ptrma_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
-		      void *context);
+int ptrma_ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info,
+			  struct fid_domain **domain, void *context);
 int ptrma_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
 		  void *context);
 int ptrma_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
 		  void *context);
 int ptrma_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **cntr,
 		    void *context);
-int ptrma_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
-		  void *context);
+int ptrma_ofi_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+		      void *context);
 int ptrma_scalable_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
 			   void *context);
 int ptrma_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **stx,

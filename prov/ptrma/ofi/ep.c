@@ -9,12 +9,12 @@
 
 #include <stdlib.h>
 
-static bool is_scalable(const struct ptrma_ep *ep)
+static bool is_scalable(const struct ptrma_ofi_ep *ep)
 {
-	return ep->handle.fid.fid.fclass == FI_CLASS_SEP;
+	return ep->ctx.fid.fid.fclass == FI_CLASS_SEP;
 }
 
-static int bind_av(struct ptrma_ep *ep, struct ptrma_av *av)
+static int bind_av(struct ptrma_ofi_ep *ep, struct ptrma_av *av)
 {
 	if (av->domain != ep->domain)
 		return PTRMA_FAIL(FI_EDOMAIN, EP_CTRL,
@@ -29,13 +29,13 @@ static int bind_av(struct ptrma_ep *ep, struct ptrma_av *av)
 
 static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	struct ptrma_ep *ep = ptrma_ep_of(fid);
+	struct ptrma_ofi_ep *ep = ptrma_ofi_ep_of(fid);
 	int ret;
 
-	ptrma_domain_lock(ep->domain);
+	ptrma_ofi_domain_lock(ep->domain);
 	if (other->fclass == FI_CLASS_EQ)
 		ret = ptrma_eq_bind(&ep->eq, other);
-	else if (ep->handle.enabled)
+	else if (ep->ctx.enabled)
 		ret = PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the endpoint is enabled already");
 	else if (other->fclass == FI_CLASS_AV)
 		ret = bind_av(ep, ptrma_av_of(other));
@@ -43,31 +43,31 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		ret = PTRMA_FAIL(FI_EINVAL, EP_CTRL,
 				 "this is bound to a scalable endpoint's contexts, not to itself");
 	else if (other->fclass == FI_CLASS_STX_CTX || other->fclass == FI_CLASS_SRX_CTX)
-		ret = ptrma_ep_share(ep, other);
+		ret = ptrma_ofi_ep_share(ep, other);
 	else
-		ret = ptrma_bind_sides(ep->domain, &ep->tx, &ep->receiver.side, other, flags);
-	ptrma_domain_unlock(ep->domain);
+		ret = ptrma_bind(ep->domain, &ep->tx, &ep->receiver.binding, other, flags);
+	ptrma_ofi_domain_unlock(ep->domain);
 	return ret;
 }
 
-int ptrma_ep_enable(struct ptrma_handle *handle)
+int ptrma_ofi_ep_enable(struct ptrma_ctx *ctx)
 {
-	struct ptrma_ep *ep = handle->ep;
-	struct ptrma_cntr *const *remote = ep->receiver.side.counters;
+	struct ptrma_ofi_ep *ep = ctx->ep;
+	struct ptrma_cntr *const *remote = ep->receiver.binding.counters;
 	/* A context with a remote counter may be opened after a peer has connected. */
 	bool counts_access = is_scalable(ep)
-				     ? handle->caps & FI_RMA_EVENT
+				     ? ctx->caps & FI_RMA_EVENT
 				     : remote[PTRMA_COUNT_READS] || remote[PTRMA_COUNT_WRITES];
 	int ret = ep->av ? 0 : PTRMA_FAIL(FI_ENOAV, EP_CTRL, "the endpoint has no address vector");
 
 	if (!ret && !is_scalable(ep))
-		ret = ptrma_side_check_tx(&ep->tx, handle->caps);
+		ret = ptrma_binding_check_tx(&ep->tx, ctx->caps);
 	if (ret)
 		return ret;
-	ep->port.station.asks_names = handle->caps & FI_SOURCE_ERR;
-	ep->port.station.tells_name = handle->caps & FI_SEND;
-	ret = ptrma_port_enable(&ep->port, counts_access);
-	handle->enabled = !ret;
+	ep->core.listener.asks_names = ctx->caps & FI_SOURCE_ERR;
+	ep->core.listener.tells_name = ctx->caps & FI_SEND;
+	ret = ptrma_ep_enable(&ep->core, counts_access);
+	ctx->enabled = !ret;
 	if (!ret && ep->shared_rx)
 		ep->shared_rx->enabled = true;
 	return ret;
@@ -75,45 +75,45 @@ int ptrma_ep_enable(struct ptrma_handle *handle)
 
 static int ep_control(struct fid *fid, int command, void *arg)
 {
-	return ptrma_handle_control(fid, command, arg, ptrma_ep_enable);
+	return ptrma_ctx_control(fid, command, arg, ptrma_ofi_ep_enable);
 }
 
 /* Returns why an inject was lost. */
-static enum ptrma_status dismantle(struct ptrma_ep *ep)
+static enum ptrma_status dismantle(struct ptrma_ofi_ep *ep)
 {
 	enum ptrma_status lost;
 
-	ptrma_works_drop_side(ep->domain, &ep->tx, false);
-	ptrma_works_drop_side(ep->domain, &ep->receiver.side, false);
-	lost = ptrma_port_finish(&ep->port);
-	ep->receiver.inbox.closing = true;
-	ptrma_port_close(&ep->port);
-	ptrma_ep_unshare(ep);
+	ptrma_works_drop_binding(ep->domain, &ep->tx, false);
+	ptrma_works_drop_binding(ep->domain, &ep->receiver.binding, false);
+	lost = ptrma_ep_finish(&ep->core);
+	ep->receiver.rx_queue.closing = true;
+	ptrma_ep_close(&ep->core);
+	ptrma_ofi_ep_unshare(ep);
 	ptrma_receiver_destroy(&ep->receiver, ep->domain);
-	ptrma_side_unbind(ep->domain, &ep->tx);
+	ptrma_binding_unbind(ep->domain, &ep->tx);
 	ptrma_eq_unbind(ep->eq);
 	if (ep->av) {
 		ptrma_list_remove(&ep->av_node);
 		ep->av->bindings--;
 	}
 	ep->domain->children--;
-	ptrma_engine_settle(&ep->domain->engine);
+	ptrma_domain_drain(&ep->domain->core);
 	return lost;
 }
 
 static int ep_close(struct fid *fid)
 {
-	struct ptrma_ep *ep = ptrma_ep_of(fid);
+	struct ptrma_ofi_ep *ep = ptrma_ofi_ep_of(fid);
 	enum ptrma_status lost = PTRMA_OK;
 	bool busy;
 
-	if (ptrma_engine_inherited(&ep->domain->engine))
+	if (ptrma_domain_inherited(&ep->domain->core))
 		return 0;
-	ptrma_domain_lock(ep->domain);
-	busy = ep->windows || ep->handle.dependents;
+	ptrma_ofi_domain_lock(ep->domain);
+	busy = ep->windows || ep->ctx.dependents;
 	if (!busy)
 		lost = dismantle(ep);
-	ptrma_domain_unlock(ep->domain);
+	ptrma_ofi_domain_unlock(ep->domain);
 	if (busy)
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
 				  "the endpoint still has open windows, contexts or aliases");
@@ -123,13 +123,13 @@ static int ep_close(struct fid *fid)
 
 static int ep_stats(struct fid_ep *fid, char *buf, size_t *len)
 {
-	struct ptrma_ep *ep = ptrma_ep_of(ptrma_unhook(&fid->fid));
+	struct ptrma_ofi_ep *ep = ptrma_ofi_ep_of(ptrma_unhook(&fid->fid));
 	size_t room = *len;
 	char *json;
 
-	ptrma_domain_lock(ep->domain);
-	json = ptrma_port_format_stats(&ep->port);
-	ptrma_domain_unlock(ep->domain);
+	ptrma_ofi_domain_lock(ep->domain);
+	json = ptrma_ep_format_stats(&ep->core);
+	ptrma_ofi_domain_unlock(ep->domain);
 	if (!json)
 		return -FI_ENOMEM;
 	*len = strlen(json) + 1;
@@ -139,11 +139,12 @@ static int ep_stats(struct fid_ep *fid, char *buf, size_t *len)
 	return *len <= room ? 0 : -FI_ETOOSMALL;
 }
 
-int ptrma_ep_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)
+int ptrma_ofi_ep_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
+			  void *context)
 {
 	static struct fi_ptrma_ops_ep extension = { sizeof(extension), ep_stats, ptrma_win_open };
 
-	if (!ptrma_ep_of(fid) || strcmp(name, FI_PTRMA_EP_OPS) != 0)
+	if (!ptrma_ofi_ep_of(fid) || strcmp(name, FI_PTRMA_EP_OPS) != 0)
 		return ptrma_unhook_ops_open(fid, name, flags, ops, context);
 	*ops = &extension;
 	return 0;
@@ -154,14 +155,14 @@ static struct fi_ops ep_fid_ops = {
 	.close = ep_close,
 	.bind = ep_bind,
 	.control = ep_control,
-	.ops_open = ptrma_ep_ops_open,
+	.ops_open = ptrma_ofi_ep_ops_open,
 };
 
-static int open_port(struct ptrma_ep *ep, const struct fi_info *info)
+static int open_core(struct ptrma_ofi_ep *ep, const struct fi_info *info)
 {
-	struct ptrma_domain *domain = ep->domain;
-	const char *key = domain->engine.env.params.auth_key;
-	struct ptrma_station_attr attr = { NULL, key, strlen(key) };
+	struct ptrma_ofi_domain *domain = ep->domain;
+	const char *key = domain->core.env.params.auth_key;
+	struct ptrma_listener_attr attr = { NULL, key, strlen(key) };
 	size_t op_limit =
 		info->tx_attr && info->tx_attr->size ? info->tx_attr->size : PTRMA_QUEUE_SIZE;
 	union ptrma_address address = { .v6.sin6_family = domain->addr_format == FI_SOCKADDR_IN6
@@ -184,7 +185,7 @@ static int open_port(struct ptrma_ep *ep, const struct fi_info *info)
 		attr.job_key = domain->auth_key;
 		attr.job_key_len = domain->auth_key_size;
 	}
-	return ptrma_port_open(&ep->port, &domain->engine, &ptrma_ep_upcalls, &attr, op_limit);
+	return ptrma_ep_open(&ep->core, &domain->core, &ptrma_ofi_ep_upcalls, &attr, op_limit);
 }
 
 static int check_info(const struct fi_info *info, bool scalable)
@@ -206,39 +207,39 @@ static int open_ep(struct fid_domain *domain, const struct fi_info *info, size_t
 		   struct fid_ep **out, void *context)
 {
 	int ret = check_info(info, class == FI_CLASS_SEP);
-	struct ptrma_ep *ep = ret ? NULL : calloc(1, sizeof(*ep));
+	struct ptrma_ofi_ep *ep = ret ? NULL : calloc(1, sizeof(*ep));
 
 	if (!ep)
 		return ret ? ret : -FI_ENOMEM;
-	ep->domain = ptrma_domain_of(&domain->fid);
-	ptrma_handle_init(&ep->handle, ep->domain, (struct fid){ class, context, &ep_fid_ops });
-	ep->handle.ep = ep;
-	ep->handle.caps = ptrma_caps_complete(info->caps & PTRMA_CAPS);
-	ep->handle.tx_flags = info->tx_attr ? info->tx_attr->op_flags & PTRMA_TX_OP_FLAGS : 0;
-	ep->handle.rx_flags = info->rx_attr ? info->rx_attr->op_flags & PTRMA_RX_OP_FLAGS : 0;
+	ep->domain = ptrma_ofi_domain_of(&domain->fid);
+	ptrma_ctx_init(&ep->ctx, ep->domain, (struct fid){ class, context, &ep_fid_ops });
+	ep->ctx.ep = ep;
+	ep->ctx.caps = ptrma_caps_complete(info->caps & PTRMA_CAPS);
+	ep->ctx.tx_flags = info->tx_attr ? info->tx_attr->op_flags & PTRMA_TX_OP_FLAGS : 0;
+	ep->ctx.rx_flags = info->rx_attr ? info->rx_attr->op_flags & PTRMA_RX_OP_FLAGS : 0;
 	if (is_scalable(ep)) {
 		ep->tx_contexts = ptrma_max(info->ep_attr->tx_ctx_cnt, 1);
 		ep->rx_contexts = ptrma_max(info->ep_attr->rx_ctx_cnt, 1);
 	} else {
-		ep->handle.tx = &ep->tx;
-		ep->handle.rx = ep->receivers[0] = &ep->receiver;
+		ep->ctx.tx = &ep->tx;
+		ep->ctx.rx = ep->receivers[0] = &ep->receiver;
 	}
 	ptrma_receiver_init(&ep->receiver, ep->domain);
-	ptrma_agenda_init(&ep->agenda);
+	ptrma_work_queue_init(&ep->work_queue);
 	ptrma_list_init(&ep->async_calls);
-	ptrma_domain_lock(ep->domain);
-	ret = open_port(ep, info);
+	ptrma_ofi_domain_lock(ep->domain);
+	ret = open_core(ep, info);
 	ep->domain->children += !ret;
-	ptrma_domain_unlock(ep->domain);
+	ptrma_ofi_domain_unlock(ep->domain);
 	if (ret)
 		free(ep);
 	else
-		*out = &ep->handle.fid;
+		*out = &ep->ctx.fid;
 	return ret;
 }
 
-int ptrma_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
-		  void *context)
+int ptrma_ofi_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+		      void *context)
 {
 	return open_ep(domain, info, FI_CLASS_EP, ep, context);
 }

@@ -18,7 +18,7 @@ enum ptrma_counted {
 };
 
 /* Where the completions of one direction go. */
-struct ptrma_side {
+struct ptrma_binding {
 	struct ptrma_cq *cq;
 	uint64_t forced_flags; /* FI_COMPLETION, unless completion is selective */
 	struct ptrma_cntr *counters[PTRMA_COUNTED];
@@ -26,8 +26,8 @@ struct ptrma_side {
 };
 
 struct ptrma_receiver {
-	struct ptrma_inbox inbox;
-	struct ptrma_side side;
+	struct ptrma_rx_queue rx_queue;
+	struct ptrma_binding binding;
 	/* A shared one reports through the endpoint at which a message arrived, and reserves
 	 * nothing. */
 	bool shared;
@@ -35,12 +35,12 @@ struct ptrma_receiver {
 };
 
 /* What a struct fid_ep is. Any of its parts may be missing. */
-struct ptrma_handle {
+struct ptrma_ctx {
 	struct fid_ep fid;
-	struct ptrma_domain *domain;
-	struct ptrma_handle *owner; /* itself, unless it is an alias */
-	struct ptrma_ep *ep;
-	struct ptrma_side *tx;
+	struct ptrma_ofi_domain *domain;
+	struct ptrma_ctx *owner; /* itself, unless it is an alias */
+	struct ptrma_ofi_ep *ep;
+	struct ptrma_binding *tx;
 	struct ptrma_receiver *rx;
 	uint64_t caps, tx_flags, rx_flags;
 	bool enabled;	   /* the owner's counts */
@@ -48,35 +48,35 @@ struct ptrma_handle {
 };
 
 /* A plain endpoint or a scalable one. */
-struct ptrma_ep {
-	struct ptrma_handle handle;
-	struct ptrma_domain *domain;
-	struct ptrma_side tx;
+struct ptrma_ofi_ep {
+	struct ptrma_ctx ctx;
+	struct ptrma_ofi_domain *domain;
+	struct ptrma_binding tx;
 	struct ptrma_receiver receiver;
 	/* By context. A plain endpoint has its own as the first; a scalable one, those that are
 	 * enabled. */
 	struct ptrma_receiver *receivers[PTRMA_CONTEXTS_MAX];
 	size_t tx_contexts, rx_contexts; /* the most that it may open */
 	uint64_t tx_opened, rx_opened;
-	struct ptrma_handle *shared_tx, *shared_rx;
+	struct ptrma_ctx *shared_tx, *shared_rx;
 	struct ptrma_list shared_node;
 	struct ptrma_av *av;
 	struct ptrma_list av_node;
 	struct ptrma_eq *eq;
 	size_t windows;
-	struct ptrma_agenda agenda;
+	struct ptrma_work_queue work_queue;
 	struct ptrma_list async_calls;
-	struct ptrma_port port;
+	struct ptrma_ep core;
 };
 
-static inline struct ptrma_handle *ptrma_handle_of(struct fid *fid)
+static inline struct ptrma_ctx *ptrma_ctx_of(struct fid *fid)
 {
-	return container_of(fid, struct ptrma_handle, fid.fid);
+	return container_of(fid, struct ptrma_ctx, fid.fid);
 }
 
-static inline struct ptrma_ep *ptrma_ep_of(struct fid *fid)
+static inline struct ptrma_ofi_ep *ptrma_ofi_ep_of(struct fid *fid)
 {
-	return ptrma_handle_of(fid)->ep;
+	return ptrma_ctx_of(fid)->ep;
 }
 
 /* The flags of its completion, which are also the capabilities that it needs. */
@@ -101,44 +101,45 @@ extern struct fi_ops_rma ptrma_rma_ops;
 extern struct fi_ops_atomic ptrma_atomic_ops;
 
 /* completion.c */
-extern const struct ptrma_port_upcalls ptrma_ep_upcalls;
-extern const struct ptrma_inbox_upcalls ptrma_receiver_upcalls;
+extern const struct ptrma_ep_upcalls ptrma_ofi_ep_upcalls;
+extern const struct ptrma_rx_queue_upcalls ptrma_receiver_upcalls;
 
 /* For an operation that has been filled in. Triggered work has its room in the CQ already. */
-static inline void ptrma_side_begin(struct ptrma_side *tx, struct ptrma_port *port,
-				    struct ptrma_op *op, bool triggered)
+static inline void ptrma_binding_begin(struct ptrma_binding *tx, struct ptrma_ep *core,
+				       struct ptrma_op *op, bool triggered)
 {
 	op->owner = tx;
 	op->triggered = triggered;
 	tx->outstanding++;
 	if (tx->cq && !triggered)
 		tx->cq->reserved++;
-	ptrma_op_begin(port, op);
+	ptrma_op_begin(core, op);
 }
 
 /* For an operation that was over at once, and had room in the CQ. */
-void ptrma_side_succeeded(struct ptrma_side *tx, enum ptrma_kind kind, uint64_t flags,
-			  void *context);
+void ptrma_binding_succeeded(struct ptrma_binding *tx, enum ptrma_kind kind, uint64_t flags,
+			     void *context);
 
 /* handle.c */
-void ptrma_handle_init(struct ptrma_handle *handle, struct ptrma_domain *domain, struct fid fid);
-int ptrma_handle_control(struct fid *fid, int command, void *arg,
-			 int (*enable)(struct ptrma_handle *handle));
+void ptrma_ctx_init(struct ptrma_ctx *ctx, struct ptrma_ofi_domain *domain, struct fid fid);
+int ptrma_ctx_control(struct fid *fid, int command, void *arg,
+		      int (*enable)(struct ptrma_ctx *ctx));
 /* The endpoint through which it resolves addresses; NULL for a shared context without one. */
-struct ptrma_ep *ptrma_handle_endpoint(const struct ptrma_handle *handle);
+struct ptrma_ofi_ep *ptrma_ctx_endpoint(const struct ptrma_ctx *ctx);
 
 /* side.c. What is in use needs the domain's lock. */
 /* Binds a CQ or a counter. A side that is NULL is left out. */
-int ptrma_bind_sides(struct ptrma_domain *domain, struct ptrma_side *tx, struct ptrma_side *rx,
-		     struct fid *other, uint64_t flags);
-void ptrma_side_unbind(struct ptrma_domain *domain, struct ptrma_side *side);
-int ptrma_side_check_tx(const struct ptrma_side *tx, uint64_t caps);
-void ptrma_receiver_init(struct ptrma_receiver *receiver, struct ptrma_domain *domain);
-void ptrma_receiver_destroy(struct ptrma_receiver *receiver, struct ptrma_domain *domain);
+int ptrma_bind(struct ptrma_ofi_domain *domain, struct ptrma_binding *tx, struct ptrma_binding *rx,
+	       struct fid *other, uint64_t flags);
+void ptrma_binding_unbind(struct ptrma_ofi_domain *domain, struct ptrma_binding *binding);
+int ptrma_binding_check_tx(const struct ptrma_binding *tx, uint64_t caps);
+void ptrma_receiver_init(struct ptrma_receiver *receiver, struct ptrma_ofi_domain *domain);
+void ptrma_receiver_destroy(struct ptrma_receiver *receiver, struct ptrma_ofi_domain *domain);
 
 /* ep.c */
-int ptrma_ep_enable(struct ptrma_handle *handle);
-int ptrma_ep_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context);
+int ptrma_ofi_ep_enable(struct ptrma_ctx *ctx);
+int ptrma_ofi_ep_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
+			  void *context);
 
 /* context.c */
 int ptrma_tx_context(struct fid_ep *sep, int index, struct fi_tx_attr *attr, struct fid_ep **tx,
@@ -146,7 +147,7 @@ int ptrma_tx_context(struct fid_ep *sep, int index, struct fi_tx_attr *attr, str
 int ptrma_rx_context(struct fid_ep *sep, int index, struct fi_rx_attr *attr, struct fid_ep **rx,
 		     void *context);
 /* With the lock. `other` is a shared context. */
-int ptrma_ep_share(struct ptrma_ep *ep, struct fid *other);
-void ptrma_ep_unshare(struct ptrma_ep *ep);
+int ptrma_ofi_ep_share(struct ptrma_ofi_ep *ep, struct fid *other);
+void ptrma_ofi_ep_unshare(struct ptrma_ofi_ep *ep);
 
 #endif

@@ -23,7 +23,7 @@ static int fabric_close(struct fid *fid)
 static int fabric_domain2(struct fid_fabric *fabric, struct fi_info *info,
 			  struct fid_domain **domain, uint64_t flags, void *context)
 {
-	return flags ? -FI_EBADFLAGS : ptrma_domain_open(fabric, info, domain, context);
+	return flags ? -FI_EBADFLAGS : ptrma_ofi_domain_open(fabric, info, domain, context);
 }
 
 static int setting_error(struct fid_fabric *fabric, char *buf, size_t len)
@@ -61,7 +61,7 @@ static struct fi_ops fabric_fid_ops = {
 
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(struct fi_ops_fabric),
-	.domain = ptrma_domain_open,
+	.domain = ptrma_ofi_domain_open,
 	PTRMA_NOSYS(fi_ops_fabric, passive_ep),
 	.eq_open = ptrma_eq_open,
 	.wait_open = ptrma_wait_open,
@@ -93,7 +93,7 @@ FI_EXT_INI
 	ptrma_provider.fi_version = fi_version();
 	ptrma_provider.getinfo = ptrma_getinfo;
 	ptrma_provider.fabric = fabric_open;
-	ptrma_provider.cleanup = ptrma_engines_abandon;
+	ptrma_provider.cleanup = ptrma_domains_abandon;
 	/* libptrma-mpi calls this too: before libfabric has started, or after it has called. */
 	if (!has_parameters && ptrma_filter_read()) {
 		ptrma_params_define();

@@ -25,19 +25,19 @@ static int mr_close(struct fid *fid)
 	struct ptrma_cntr *cntr = mr->region.counter;
 	int ret;
 
-	if (ptrma_engine_inherited(&mr->domain->engine))
+	if (ptrma_domain_inherited(&mr->domain->core))
 		return 0;
-	ptrma_domain_lock(mr->domain);
+	ptrma_ofi_domain_lock(mr->domain);
 	if (mr->windows)
 		ret = PTRMA_FAIL(FI_EBUSY, MR, "a window is open on the region");
 	else
-		ret = ptrma_engine_remove_region(&mr->domain->engine, &mr->region);
+		ret = ptrma_domain_remove_region(&mr->domain->core, &mr->region);
 	if (!ret) {
 		mr->domain->children--;
 		if (cntr)
 			cntr->bindings--;
 	}
-	ptrma_domain_unlock(mr->domain);
+	ptrma_ofi_domain_unlock(mr->domain);
 	if (!ret)
 		free(mr);
 	return ret;
@@ -55,10 +55,10 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	    flags != FI_REMOTE_WRITE || mr->region.counter)
 		return PTRMA_FAIL(FI_EINVAL, MR,
 				  "a region takes one counter of its domain, for FI_REMOTE_WRITE");
-	ptrma_domain_lock(mr->domain);
-	ret = ptrma_engine_count_region(&mr->domain->engine, &mr->region, ptrma_cntr_of(other));
+	ptrma_ofi_domain_lock(mr->domain);
+	ret = ptrma_domain_count_region(&mr->domain->core, &mr->region, ptrma_cntr_of(other));
 	ptrma_cntr_of(other)->bindings += !ret;
-	ptrma_domain_unlock(mr->domain);
+	ptrma_ofi_domain_unlock(mr->domain);
 	return ret;
 }
 
@@ -75,7 +75,7 @@ static struct fi_ops mr_fid_ops = {
 	.ops_open = ptrma_unhook_ops_open,
 };
 
-int ptrma_mr_open(struct ptrma_domain *domain, const void *buf, size_t len,
+int ptrma_mr_open(struct ptrma_ofi_domain *domain, const void *buf, size_t len,
 		  const struct ptrma_ranges *attached, uint64_t access, uint64_t key,
 		  struct fid_mr **out, void *context)
 {
@@ -90,16 +90,16 @@ int ptrma_mr_open(struct ptrma_domain *domain, const void *buf, size_t len,
 		return -FI_ENOMEM;
 	mr->domain = domain;
 	mr->region.base = (uintptr_t)buf;
-	mr->region.extent =
-		(struct ptrma_extent){ domain->virtual_addresses ? (uintptr_t)buf : 0, len,
+	mr->region.bounds =
+		(struct ptrma_bounds){ domain->virtual_addresses ? (uintptr_t)buf : 0, len,
 				       access & (FI_REMOTE_READ | FI_REMOTE_WRITE) };
 	mr->region.attached = attached;
 	mr->region.key = key;
 	mr->mr = (struct fid_mr){ { FI_CLASS_MR, context, &mr_fid_ops }, NULL, mr->region.key };
-	ptrma_domain_lock(domain);
-	ret = ptrma_engine_add_region(&domain->engine, &mr->region);
+	ptrma_ofi_domain_lock(domain);
+	ret = ptrma_domain_add_region(&domain->core, &mr->region);
 	domain->children += !ret;
-	ptrma_domain_unlock(domain);
+	ptrma_ofi_domain_unlock(domain);
 	if (ret)
 		free(mr);
 	else
@@ -110,7 +110,7 @@ int ptrma_mr_open(struct ptrma_domain *domain, const void *buf, size_t len,
 static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,
 		   uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **mr, void *context)
 {
-	struct ptrma_domain *domain = ptrma_domain_of(fid);
+	struct ptrma_ofi_domain *domain = ptrma_ofi_domain_of(fid);
 	int ret;
 
 	if (flags & ~FI_RMA_EVENT)
@@ -138,7 +138,7 @@ static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
 		       context);
 }
 
-static bool has_own_key(const struct ptrma_domain *domain, const struct fi_mr_attr *attr)
+static bool has_own_key(const struct ptrma_ofi_domain *domain, const struct fi_mr_attr *attr)
 {
 	return attr->auth_key_size && attr->auth_key &&
 	       (attr->auth_key_size != domain->auth_key_size ||
@@ -148,7 +148,7 @@ static bool has_own_key(const struct ptrma_domain *domain, const struct fi_mr_at
 static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
 		      struct fid_mr **mr)
 {
-	const struct ptrma_domain *domain = ptrma_domain_of(fid);
+	const struct ptrma_ofi_domain *domain = ptrma_ofi_domain_of(fid);
 	/* An older caller's structure ends before these fields. */
 	uint32_t version = domain->fabric->fabric.api_version;
 

@@ -34,15 +34,15 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static ssize_t tagged_one(struct fid_ep *ep,
 			 context);
 }
 
-static int check_receive(const struct ptrma_handle *handle, struct ptrma_receive_attr *attr)
+static int check_receive(const struct ptrma_ctx *ctx, struct ptrma_receive_attr *attr)
 {
 	uint64_t needed = FI_RECV | (attr->tagged ? FI_TAGGED : FI_MSG);
 	uint64_t probe = attr->flags & PROBE_FLAGS;
 	int ret;
 
-	if (!handle->owner->enabled)
+	if (!ctx->owner->enabled)
 		return PTRMA_FAIL(FI_EOPBADSTATE, EP_DATA, "the endpoint is not enabled");
-	if (!handle->rx || (needed & ~ptrma_caps_for_call(handle->caps, attr->flags)))
+	if (!ctx->rx || (needed & ~ptrma_caps_for_call(ctx->caps, attr->flags)))
 		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
 				  "the endpoint lacks the capability for this receive");
 	if ((attr->flags & ~(RECV_FLAGS | PROBE_FLAGS)) || probe == FI_DISCARD ||
@@ -58,53 +58,52 @@ static int check_receive(const struct ptrma_handle *handle, struct ptrma_receive
 	return ret;
 }
 
-static int find_source(struct ptrma_handle *handle, fi_addr_t addr, struct ptrma_receive_attr *attr)
+static int find_source(struct ptrma_ctx *ctx, fi_addr_t addr, struct ptrma_receive_attr *attr)
 {
-	struct ptrma_ep *ep = ptrma_handle_endpoint(handle);
+	struct ptrma_ofi_ep *ep = ptrma_ctx_endpoint(ctx);
 
 	/* Taking a claimed message ignores the address. */
 	if (addr == FI_ADDR_UNSPEC || (attr->flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM ||
-	    !((ep ? &ep->handle : handle)->caps & FI_DIRECTED_RECV))
+	    !((ep ? &ep->ctx : ctx)->caps & FI_DIRECTED_RECV))
 		return 0;
 	if (!ep || !ep->av)
 		return PTRMA_FAIL(FI_ENOAV, EP_DATA, "a directed receive needs an address vector");
 	ptrma_av_refresh(ep->av);
-	return ptrma_port_source(&ep->port, addr & ep->av->address_mask, &attr->source);
+	return ptrma_ep_peer(&ep->core, addr & ep->av->address_mask, &attr->peer);
 }
 
-static int queue_receive(struct ptrma_handle *handle, struct ptrma_receive_attr *attr,
-			 fi_addr_t source)
+static int queue_receive(struct ptrma_ctx *ctx, struct ptrma_receive_attr *attr, fi_addr_t source)
 {
-	struct ptrma_cq *cq = handle->rx->shared ? NULL : handle->rx->side.cq;
-	int ret = find_source(handle, source, attr);
+	struct ptrma_cq *cq = ctx->rx->shared ? NULL : ctx->rx->binding.cq;
+	int ret = find_source(ctx, source, attr);
 
 	if (ret)
 		return ret;
 	if (attr->flags & FI_TRIGGER)
-		return ptrma_works_add_receive(handle, attr);
+		return ptrma_works_add_receive(ctx, attr);
 	if (attr->flags & FI_PEEK)
-		ptrma_progress_poll(&handle->domain->engine);
+		ptrma_progress_poll(&ctx->domain->core);
 	if (cq && !ptrma_cq_has_room(cq))
 		return -FI_EAGAIN;
 	if (cq)
 		cq->reserved++;
-	ret = ptrma_inbox_post(&handle->rx->inbox, attr);
+	ret = ptrma_rx_queue_post(&ctx->rx->rx_queue, attr);
 	if (ret && cq)
 		cq->reserved--;
-	ptrma_engine_settle(&handle->domain->engine);
+	ptrma_domain_drain(&ctx->domain->core);
 	return ret;
 }
 
 static ssize_t post_receive(struct fid_ep *fid, struct ptrma_receive_attr attr, fi_addr_t source)
 {
-	struct ptrma_handle *handle = ptrma_handle_of(&fid->fid);
-	int ret = check_receive(handle, &attr);
+	struct ptrma_ctx *ctx = ptrma_ctx_of(&fid->fid);
+	int ret = check_receive(ctx, &attr);
 
 	if (ret)
 		return ret;
-	ptrma_domain_lock(handle->domain);
-	ret = queue_receive(handle, &attr, source);
-	ptrma_domain_unlock(handle->domain);
+	ptrma_ofi_domain_lock(ctx->domain);
+	ret = queue_receive(ctx, &attr, source);
+	ptrma_ofi_domain_unlock(ctx->domain);
 	return ret;
 }
 
@@ -122,7 +121,7 @@ static ssize_t msg_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc
 			 fi_addr_t source, void *context)
 {
 	return msg_recvmsg(ep, &(struct fi_msg){ iov, desc, count, source, context, 0 },
-			   ptrma_handle_of(&ep->fid)->rx_flags);
+			   ptrma_ctx_of(&ep->fid)->rx_flags);
 }
 
 static ssize_t msg_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t source,
@@ -150,7 +149,7 @@ static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **d
 {
 	return tagged_recvmsg(
 		ep, &(struct fi_msg_tagged){ iov, desc, count, source, tag, ignore, context, 0 },
-		ptrma_handle_of(&ep->fid)->rx_flags & ~FI_MULTI_RECV);
+		ptrma_ctx_of(&ep->fid)->rx_flags & ~FI_MULTI_RECV);
 }
 
 PTRMA_SPECIALIZED static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc,

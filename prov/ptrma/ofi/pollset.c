@@ -15,7 +15,7 @@ struct member {
 
 struct pollset {
 	struct fid_poll poll;
-	struct ptrma_domain *domain;
+	struct ptrma_ofi_domain *domain;
 	struct ptrma_list members;
 	size_t count;
 };
@@ -50,8 +50,8 @@ static int pollset_poll(struct fid_poll *fid, void **contexts, int room)
 	struct pollset *set = pollset_of(&fid->fid);
 	int found = 0;
 
-	ptrma_domain_lock(set->domain);
-	ptrma_progress_poll(&set->domain->engine);
+	ptrma_ofi_domain_lock(set->domain);
+	ptrma_progress_poll(&set->domain->core);
 	/* Each goes to the end once it has been looked at, so that a short array starves none. */
 	for (size_t i = 0; i < set->count && found < room; i++) {
 		struct member *member = ptrma_list_pop(&set->members, struct member, node);
@@ -60,7 +60,7 @@ static int pollset_poll(struct fid_poll *fid, void **contexts, int room)
 		if (has_news(member))
 			contexts[found++] = member->fid->context;
 	}
-	ptrma_domain_unlock(set->domain);
+	ptrma_ofi_domain_unlock(set->domain);
 	return found;
 }
 
@@ -102,9 +102,9 @@ static int pollset_add(struct fid_poll *poll, struct fid *fid, uint64_t flags)
 	if ((fid->fclass == FI_CLASS_CQ ? ptrma_cq_of(fid)->domain : ptrma_cntr_of(fid)->domain) !=
 	    set->domain)
 		return PTRMA_FAIL(FI_EDOMAIN, DOMAIN, "the object belongs to another domain");
-	ptrma_domain_lock(set->domain);
+	ptrma_ofi_domain_lock(set->domain);
 	ret = add_member(set, fid);
-	ptrma_domain_unlock(set->domain);
+	ptrma_ofi_domain_unlock(set->domain);
 	return ret;
 }
 
@@ -122,20 +122,20 @@ static int pollset_del(struct fid_poll *poll, struct fid *fid, uint64_t flags)
 	struct member *member;
 	int ret = 0;
 
-	ptrma_domain_lock(set->domain);
+	ptrma_ofi_domain_lock(set->domain);
 	member = find_member(set, fid);
 	if (member)
 		remove_member(set, member);
 	else
 		ret = PTRMA_FAIL(FI_EINVAL, DOMAIN, "the object is not in the poll set");
-	ptrma_domain_unlock(set->domain);
+	ptrma_ofi_domain_unlock(set->domain);
 	return ret;
 }
 
 static int pollset_close(struct fid *fid)
 {
 	struct pollset *set = pollset_of(fid);
-	int ret = ptrma_domain_release(set->domain, &set->count, "poll set");
+	int ret = ptrma_ofi_domain_release(set->domain, &set->count, "poll set");
 
 	if (ret <= 0)
 		return ret;
@@ -168,9 +168,9 @@ int ptrma_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct
 	if (!set)
 		return -FI_ENOMEM;
 	set->poll = (struct fid_poll){ { FI_CLASS_POLL, NULL, &pollset_fid_ops }, &pollset_ops };
-	set->domain = ptrma_domain_of(&domain->fid);
+	set->domain = ptrma_ofi_domain_of(&domain->fid);
 	ptrma_list_init(&set->members);
-	ptrma_domain_adopt(set->domain);
+	ptrma_ofi_domain_adopt(set->domain);
 	*out = &set->poll;
 	return 0;
 }

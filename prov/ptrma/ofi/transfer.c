@@ -52,7 +52,7 @@ static void cut(struct ptrma_op *op, const struct ptrma_transfer *transfer,
 	struct walk operand = walk_from(&transfer->operand),
 		    compare = walk_from(&transfer->compare), result = walk_from(&transfer->result);
 
-	op->segment_count = 0;
+	op->iov_count = 0;
 	for (const struct fi_rma_iov *range = remote; range < remote + remote_count; range++) {
 		uint64_t addr = range->addr;
 
@@ -60,19 +60,18 @@ static void cut(struct ptrma_op *op, const struct ptrma_transfer *transfer,
 			len = ptrma_min(
 				ptrma_min(left, contiguous(&operand, shift)),
 				ptrma_min(contiguous(&compare, shift), contiguous(&result, shift)));
-			op->segments[op->segment_count++] =
-				(struct ptrma_segment){ step(&operand, len),
-							step(&compare, len),
-							step(&result, len),
-							range->key,
-							addr,
-							len,
-							left };
+			op->iovs[op->iov_count++] = (struct ptrma_iov){ step(&operand, len),
+									step(&compare, len),
+									step(&result, len),
+									range->key,
+									addr,
+									len,
+									left };
 		}
 	}
-	if (!op->segment_count)
-		op->segments[op->segment_count++] =
-			(struct ptrma_segment){ .key = remote_count ? remote->key : 0 };
+	if (!op->iov_count)
+		op->iovs[op->iov_count++] =
+			(struct ptrma_iov){ .key = remote_count ? remote->key : 0 };
 }
 
 int ptrma_vector_measure(const struct ptrma_vector *vector, size_t *units)
@@ -129,7 +128,7 @@ static int check_remote(const struct ptrma_transfer *transfer, size_t units)
 	return units ? lengths_differ() : 0;
 }
 
-static int check_call(const struct ptrma_handle *handle, const struct ptrma_transfer *transfer)
+static int check_call(const struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer)
 {
 	bool atomic = ptrma_kind_is_atomic(transfer->kind);
 	unsigned long long unknown =
@@ -137,16 +136,16 @@ static int check_call(const struct ptrma_handle *handle, const struct ptrma_tran
 		~(ALLOWED_FLAGS | (transfer->kind == PTRMA_KIND_READ ? 0 : FI_REMOTE_CQ_DATA));
 	uint64_t needed = atomic ? FI_ATOMIC : ptrma_kind_flags(transfer->kind);
 
-	if (!handle->tx)
+	if (!ctx->tx)
 		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
 				  "this is no endpoint or context that transmits");
-	if (!handle->owner->enabled || !handle->ep->handle.enabled)
+	if (!ctx->owner->enabled || !ctx->ep->ctx.enabled)
 		return PTRMA_FAIL(FI_EOPBADSTATE, EP_DATA, "the endpoint is not enabled");
 	if (unknown)
 		return PTRMA_FAIL(FI_EBADFLAGS, EP_DATA, "%s does not take the flags %#llx",
 				  ptrma_kind_name(transfer->kind), unknown);
-	if ((needed & ~ptrma_caps_for_call(handle->caps, transfer->flags)) ||
-	    (atomic && !(handle->caps & (FI_READ | FI_WRITE))))
+	if ((needed & ~ptrma_caps_for_call(ctx->caps, transfer->flags)) ||
+	    (atomic && !(ctx->caps & (FI_READ | FI_WRITE))))
 		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
 				  "the endpoint lacks the capability for %s",
 				  ptrma_kind_name(transfer->kind));
@@ -172,20 +171,20 @@ static int check_size(const struct ptrma_transfer *transfer, uint64_t flags, siz
 	return transfer->remote ? check_remote(transfer, units) : 0;
 }
 
-static int find_peer(struct ptrma_ep *ep, const struct ptrma_transfer *transfer, bool triggered,
-		     struct ptrma_peer **peer, struct ptrma_epoch **epoch)
+static int find_conn(struct ptrma_ofi_ep *ep, const struct ptrma_transfer *transfer, bool triggered,
+		     struct ptrma_conn **peer, struct ptrma_epoch **epoch)
 {
 	fi_addr_t addr = transfer->peer & ep->av->address_mask;
 	int ret = 0;
 
 	ptrma_av_refresh(ep->av);
 	if (ep->windows && !ptrma_kind_is_message(transfer->kind))
-		ret = ptrma_window_admit(&ep->domain->windows, &ep->port, addr,
+		ret = ptrma_window_admit(&ep->domain->windows, &ep->core, addr,
 					 transfer->remote ? transfer->remote->key : transfer->key,
 					 epoch);
 	if (ret == -FI_EAGAIN && triggered)
 		ret = 0;
-	return ret ? ret : ptrma_port_reach(&ep->port, addr, peer);
+	return ret ? ret : ptrma_ep_reach(&ep->core, addr, peer);
 }
 
 static inline char *only_buffer(const struct ptrma_vector *vector)
@@ -193,20 +192,20 @@ static inline char *only_buffer(const struct ptrma_vector *vector)
 	return vector->count ? vector->iov->iov_base : NULL;
 }
 
-static bool is_awaited(const struct ptrma_handle *handle, const struct ptrma_plan *plan)
+static bool is_awaited(const struct ptrma_ctx *ctx, const struct ptrma_plan *plan)
 {
-	return (plan->flags & FI_COMPLETION) || handle->tx->counters[PTRMA_COUNT_MESSAGES];
+	return (plan->flags & FI_COMPLETION) || ctx->tx->counters[PTRMA_COUNT_MESSAGES];
 }
 
-static uint8_t rx_context_of(const struct ptrma_handle *handle, const struct ptrma_plan *plan)
+static uint8_t rx_context_of(const struct ptrma_ctx *ctx, const struct ptrma_plan *plan)
 {
-	unsigned int bits = handle->ep->av->context_bits;
+	unsigned int bits = ctx->ep->av->context_bits;
 
 	return bits ? (uint8_t)ptrma_min(plan->transfer->peer >> (64 - bits), UINT8_MAX) : 0;
 }
 
 /* The operation has its segments. */
-static void begin_op(struct ptrma_handle *handle, const struct ptrma_plan *plan, bool triggered,
+static void begin_op(struct ptrma_ctx *ctx, const struct ptrma_plan *plan, bool triggered,
 		     struct ptrma_op *op)
 {
 	const struct ptrma_transfer *transfer = plan->transfer;
@@ -216,47 +215,46 @@ static void begin_op(struct ptrma_handle *handle, const struct ptrma_plan *plan,
 	op->cq_data = transfer->cq_data;
 	op->len = plan->units << plan->shift;
 	op->kind = transfer->kind;
-	op->awaited = triggered || is_awaited(handle, plan);
+	op->awaited = triggered || is_awaited(ctx, plan);
 	op->op = (uint8_t)transfer->op;
 	op->datatype = (uint8_t)transfer->datatype;
-	op->rx_context = rx_context_of(handle, plan);
-	ptrma_side_begin(handle->tx, &handle->ep->port, op, triggered);
+	op->rx_context = rx_context_of(ctx, plan);
+	ptrma_binding_begin(ctx->tx, &ctx->ep->core, op, triggered);
 }
 
-static bool send_at_once(struct ptrma_handle *handle, struct ptrma_peer *peer,
+static bool send_at_once(struct ptrma_ctx *ctx, struct ptrma_conn *peer,
 			 const struct ptrma_plan *plan, const struct ptrma_access *access,
 			 const struct ptrma_operands *operands)
 {
 	enum ptrma_kind kind = plan->transfer->kind;
-	bool unhurried = ptrma_kind_is_message(kind) && !is_awaited(handle, plan);
+	bool delayed_ack = ptrma_kind_is_message(kind) && !is_awaited(ctx, plan);
 	const struct ptrma_request request = {
 		.kind = (uint8_t)kind,
-		.flags = PTRMA_REQUEST_LAST | (unhurried ? PTRMA_REQUEST_UNHURRIED : 0) |
+		.flags = PTRMA_REQUEST_LAST | (delayed_ack ? PTRMA_REQUEST_DELAY_ACK : 0) |
 			 (plan->flags & FI_REMOTE_CQ_DATA ? PTRMA_REQUEST_CQ_DATA : 0),
 		.op = operands->op,
 		.datatype = operands->datatype,
 		.len = (uint32_t)access->len,
-		.context = rx_context_of(handle, plan),
+		.context = rx_context_of(ctx, plan),
 		.key = access->key,
 		.addr = access->addr,
 		.cq_data = plan->flags & FI_REMOTE_CQ_DATA ? plan->transfer->cq_data : 0,
 	};
-	struct ptrma_op *op = ptrma_port_spare_op(&handle->ep->port);
+	struct ptrma_op *op = ptrma_ep_spare_op(&ctx->ep->core);
 
 	if (!op || access->len > PTRMA_INLINE_MAX / 2 ||
 	    !ptrma_send_at_once(peer, &request, operands))
 		return false;
-	op->segments[0] =
-		(struct ptrma_segment){ NULL,	      NULL,	   operands->result, access->key,
-					access->addr, access->len, access->len };
-	op->segment_count = 1;
-	begin_op(handle, plan, false, op);
+	op->iovs[0] = (struct ptrma_iov){ NULL,		NULL,	     operands->result, access->key,
+					  access->addr, access->len, access->len };
+	op->iov_count = 1;
+	begin_op(ctx, plan, false, op);
 	ptrma_post_sent(peer, op, &request);
 	return true;
 }
 
 /* One buffer and one range that wait for nothing. False if nothing has happened. */
-static bool issue_at_once(struct ptrma_handle *handle, struct ptrma_peer *peer,
+static bool issue_at_once(struct ptrma_ctx *ctx, struct ptrma_conn *peer,
 			  const struct ptrma_plan *plan, bool may_send)
 {
 	const struct ptrma_transfer *transfer = plan->transfer;
@@ -287,27 +285,27 @@ static bool issue_at_once(struct ptrma_handle *handle, struct ptrma_peer *peer,
 		step = ptrma_apply_at_once(peer, transfer->kind, &access, &operands);
 	if (step != PTRMA_STEP_DONE)
 		return step == PTRMA_STEP_FRAMES && may_send &&
-		       send_at_once(handle, peer, plan, &access, &operands);
-	ptrma_side_succeeded(handle->tx, transfer->kind, plan->flags, transfer->context);
+		       send_at_once(ctx, peer, plan, &access, &operands);
+	ptrma_binding_succeeded(ctx->tx, transfer->kind, plan->flags, transfer->context);
 	/* The counter may have made triggered work due. */
-	ptrma_engine_settle(&handle->domain->engine);
+	ptrma_domain_drain(&ctx->domain->core);
 	return true;
 }
 
-PTRMA_OUT_OF_LINE static int post_op(struct ptrma_handle *handle, const struct ptrma_plan *plan,
-				     bool triggered, struct ptrma_peer *peer,
+PTRMA_OUT_OF_LINE static int post_op(struct ptrma_ctx *ctx, const struct ptrma_plan *plan,
+				     bool triggered, struct ptrma_conn *peer,
 				     struct ptrma_epoch *epoch)
 {
 	const struct ptrma_transfer *transfer = plan->transfer;
 	const struct fi_rma_iov whole = { transfer->addr, plan->units, transfer->key };
 	struct ptrma_op *op = NULL;
-	int ret = ptrma_port_next_op(&handle->ep->port, triggered, &op);
+	int ret = ptrma_ep_next_op(&ctx->ep->core, triggered, &op);
 
 	if (ret)
 		return ret;
 	cut(op, transfer, transfer->remote ? transfer->remote : &whole,
 	    transfer->remote ? transfer->remote_count : 1, plan->shift);
-	begin_op(handle, plan, triggered, op);
+	begin_op(ctx, plan, triggered, op);
 	if (epoch)
 		ptrma_window_post(epoch, peer, op);
 	else
@@ -322,26 +320,26 @@ static struct ptrma_plan copy_of(const struct ptrma_plan *plan, struct ptrma_tra
 	return (struct ptrma_plan){ transfer, plan->flags, plan->units, plan->shift };
 }
 
-int ptrma_transfer_issue(struct ptrma_handle *handle, const struct ptrma_plan *plan, bool triggered)
+int ptrma_transfer_issue(struct ptrma_ctx *ctx, const struct ptrma_plan *plan, bool triggered)
 {
 	struct ptrma_epoch *epoch = NULL;
-	struct ptrma_peer *peer = NULL;
+	struct ptrma_conn *peer = NULL;
 	struct ptrma_transfer transfer;
 	struct ptrma_plan copy;
-	int ret = find_peer(handle->ep, plan->transfer, triggered, &peer, &epoch);
+	int ret = find_conn(ctx->ep, plan->transfer, triggered, &peer, &epoch);
 
 	if (ret || ((!epoch || epoch->state == PTRMA_EPOCH_GRANTED) &&
-		    issue_at_once(handle, peer, plan, !epoch && !triggered)))
+		    issue_at_once(ctx, peer, plan, !epoch && !triggered)))
 		return ret;
 	copy = copy_of(plan, &transfer);
-	return post_op(handle, &copy, triggered, peer, epoch);
+	return post_op(ctx, &copy, triggered, peer, epoch);
 }
 
 PTRMA_SPECIALIZED ssize_t ptrma_transfer(struct fid_ep *fid, const struct ptrma_transfer *transfer)
 {
-	struct ptrma_handle *handle = ptrma_handle_of(&fid->fid);
+	struct ptrma_ctx *ctx = ptrma_ctx_of(&fid->fid);
 	struct ptrma_plan plan = { .transfer = transfer, .flags = transfer->flags };
-	int ret = check_call(handle, transfer);
+	int ret = check_call(ctx, transfer);
 
 	if (!ret && ptrma_kind_is_atomic(transfer->kind))
 		plan.shift = __builtin_ctzl(ptrma_datatype_size(transfer->datatype));
@@ -351,20 +349,20 @@ PTRMA_SPECIALIZED ssize_t ptrma_transfer(struct fid_ep *fid, const struct ptrma_
 	    (ret = check_size(transfer, plan.flags, plan.units, plan.shift)))
 		return ret;
 
-	ptrma_domain_lock(handle->domain);
+	ptrma_ofi_domain_lock(ctx->domain);
 	if (plan.flags & FI_TRIGGER) {
 		struct ptrma_transfer later;
 		const struct ptrma_plan copy = copy_of(&plan, &later);
 
-		ret = ptrma_works_add_transfer(handle, &copy);
-	} else if (handle->tx->cq && !ptrma_cq_has_room(handle->tx->cq)) {
+		ret = ptrma_works_add_transfer(ctx, &copy);
+	} else if (ctx->tx->cq && !ptrma_cq_has_room(ctx->tx->cq)) {
 		ret = -FI_EAGAIN;
 	} else {
-		ret = ptrma_transfer_issue(handle, &plan, false);
+		ret = ptrma_transfer_issue(ctx, &plan, false);
 	}
 	/* Some callers only retry. */
 	if (ret == -FI_EAGAIN)
-		ptrma_progress_poll(&handle->domain->engine);
-	ptrma_domain_unlock(handle->domain);
+		ptrma_progress_poll(&ctx->domain->core);
+	ptrma_ofi_domain_unlock(ctx->domain);
 	return ret;
 }

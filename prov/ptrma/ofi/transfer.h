@@ -38,7 +38,7 @@ static inline void ptrma_transfer_set_remote(struct ptrma_transfer *transfer,
 
 static inline uint64_t ptrma_msg_flags(struct fid_ep *fid, uint64_t flags)
 {
-	const struct ptrma_side *tx = ptrma_handle_of(&fid->fid)->tx;
+	const struct ptrma_binding *tx = ptrma_ctx_of(&fid->fid)->tx;
 
 	return flags | (tx ? tx->forced_flags : 0);
 }
@@ -46,7 +46,7 @@ static inline uint64_t ptrma_msg_flags(struct fid_ep *fid, uint64_t flags)
 /* For a call that has no flags argument. */
 static inline uint64_t ptrma_default_flags(struct fid_ep *fid)
 {
-	return ptrma_msg_flags(fid, ptrma_handle_of(&fid->fid)->tx_flags);
+	return ptrma_msg_flags(fid, ptrma_ctx_of(&fid->fid)->tx_flags);
 }
 
 /* A transfer that has been checked. */
@@ -59,8 +59,7 @@ struct ptrma_plan {
 
 /* With the lock, and room in the CQ. A triggered one has reserved that, and is never told to wait.
  */
-int ptrma_transfer_issue(struct ptrma_handle *handle, const struct ptrma_plan *plan,
-			 bool triggered);
+int ptrma_transfer_issue(struct ptrma_ctx *ctx, const struct ptrma_plan *plan, bool triggered);
 
 /* In the vector's own units; it saturates just past any legal length. */
 int ptrma_vector_measure(const struct ptrma_vector *vector, size_t *units);

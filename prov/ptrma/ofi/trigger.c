@@ -19,8 +19,8 @@ struct ptrma_work {
 	struct ptrma_cntr *trigger;
 	struct fi_deferred_work *request; /* NULL for FI_TRIGGER */
 	struct ptrma_work_report report;
-	struct ptrma_handle *handle;
-	struct ptrma_side *side;
+	struct ptrma_ctx *ctx;
+	struct ptrma_binding *binding;
 	struct ptrma_cq *reserved_in;
 	union {
 		struct ptrma_plan plan;
@@ -46,8 +46,7 @@ static void release(struct ptrma_work *work)
 		if (work->reserved_in)
 			work->reserved_in->reserved--;
 		if (work->type == WORK_RECEIVE)
-			ptrma_source_put(&work->handle->domain->engine.sources,
-					 work->receive.source);
+			ptrma_peer_put(&work->ctx->domain->core.peers, work->receive.peer);
 	}
 	if (work->report.counter)
 		work->report.counter->bindings--;
@@ -78,23 +77,23 @@ static void fail(struct ptrma_work *work, enum ptrma_status status)
 							       work->receive.flags & FI_MULTI_RECV,
 						       .status = status };
 
-		ptrma_receiver_upcalls.received(&work->handle->rx->inbox, &receipt);
+		ptrma_receiver_upcalls.received(&work->ctx->rx->rx_queue, &receipt);
 		return;
 	}
-	op.owner = work->side;
+	op.owner = work->binding;
 	op.context = work;
 	op.flags = work->plan.flags;
 	op.kind = work->plan.transfer->kind;
 	op.status = status;
-	work->side->outstanding++;
-	ptrma_op_report(&work->handle->ep->port, &op);
+	work->binding->outstanding++;
+	ptrma_op_report(&work->ctx->ep->core, &op);
 }
 
 /* With a status other than PTRMA_OK it fails instead. */
 static void start(struct ptrma_work *work, enum ptrma_status status)
 {
-	struct ptrma_handle *handle = work->handle;
-	struct ptrma_source *source = work->type == WORK_RECEIVE ? work->receive.source : NULL;
+	struct ptrma_ctx *ctx = work->ctx;
+	struct ptrma_peer *peer = work->type == WORK_RECEIVE ? work->receive.peer : NULL;
 	int ret = 0;
 
 	ptrma_list_remove(&work->node);
@@ -107,23 +106,23 @@ static void start(struct ptrma_work *work, enum ptrma_status status)
 		return;
 	}
 	if (!status && work->type == WORK_TRANSFER) {
-		ret = ptrma_transfer_issue(handle, &work->plan, true);
+		ret = ptrma_transfer_issue(ctx, &work->plan, true);
 	} else if (!status) {
 		/* A copy, as the receive can complete and free the work within the call. */
 		const struct ptrma_receive_attr attr = work->receive;
 
-		ret = ptrma_inbox_post(&handle->rx->inbox, &attr);
+		ret = ptrma_rx_queue_post(&ctx->rx->rx_queue, &attr);
 	}
 	if (ret)
 		status = ret == -FI_ENOMEM ? PTRMA_NO_MEMORY : PTRMA_UNREACHABLE;
 	if (status)
 		fail(work, status);
-	ptrma_source_put(&handle->domain->engine.sources, source);
+	ptrma_peer_put(&ctx->domain->core.peers, peer);
 }
 
-static void start_due(struct ptrma_delayed *chore)
+static void start_due(struct ptrma_delayed *work)
 {
-	struct ptrma_domain *domain = container_of(chore, struct ptrma_domain, start_works);
+	struct ptrma_ofi_domain *domain = container_of(work, struct ptrma_ofi_domain, start_works);
 
 	/* Starting one can make the next due: a loop, where recursion could run out of stack. */
 	if (domain->starting_works)
@@ -134,7 +133,7 @@ static void start_due(struct ptrma_delayed *chore)
 	domain->starting_works = false;
 }
 
-void ptrma_works_init(struct ptrma_domain *domain)
+void ptrma_works_init(struct ptrma_ofi_domain *domain)
 {
 	ptrma_list_init(&domain->works);
 	ptrma_list_init(&domain->due_works);
@@ -144,26 +143,26 @@ void ptrma_works_init(struct ptrma_domain *domain)
 
 void ptrma_works_check(struct ptrma_cntr *cntr)
 {
-	struct ptrma_domain *domain = cntr->domain;
+	struct ptrma_ofi_domain *domain = cntr->domain;
 	struct ptrma_work *work;
 
 	ptrma_list_for_each (&cntr->works, work, node) {
 		if (work->threshold > cntr->value + cntr->errors)
 			break;
 		ptrma_list_move(&domain->due_works, &work->node);
-		ptrma_list_move(&domain->engine.chores, &domain->start_works.node);
+		ptrma_list_move(&domain->core.deferred, &domain->start_works.node);
 	}
 }
 
 /* NULL unless it is one of the domain's. */
-static struct ptrma_cntr *counter_in(const struct ptrma_domain *domain, struct fid_cntr *cntr)
+static struct ptrma_cntr *counter_in(const struct ptrma_ofi_domain *domain, struct fid_cntr *cntr)
 {
 	struct fid *own = cntr ? ptrma_unhook(&cntr->fid) : NULL;
 
 	return own && ptrma_cntr_of(own)->domain == domain ? ptrma_cntr_of(own) : NULL;
 }
 
-static int create(struct ptrma_domain *domain, enum work_type type, void *context,
+static int create(struct ptrma_ofi_domain *domain, enum work_type type, void *context,
 		  struct ptrma_work **out)
 {
 	const struct ptrma_queued *queued = context;
@@ -216,15 +215,15 @@ static int enqueue(struct ptrma_work *work, struct ptrma_cq *cq)
 	work->reserved_in = cq;
 	if (work->report.counter)
 		work->report.counter->bindings++;
-	if (work->type == WORK_RECEIVE && work->receive.source)
-		work->receive.source->references++;
+	if (work->type == WORK_RECEIVE && work->receive.peer)
+		work->receive.peer->references++;
 	while (next->prev != &trigger->works &&
 	       container_of(next->prev, struct ptrma_work, node)->threshold > work->threshold)
 		next = next->prev;
 	ptrma_list_append(next, &work->node);
 	ptrma_list_append(&trigger->domain->works, &work->all);
 	ptrma_works_check(trigger);
-	ptrma_engine_settle(&trigger->domain->engine);
+	ptrma_domain_drain(&trigger->domain->core);
 	return 0;
 }
 
@@ -234,8 +233,7 @@ static void keep_vector(struct ptrma_vector *vector, struct iovec *room)
 	vector->iov = room;
 }
 
-PTRMA_OUT_OF_LINE int ptrma_works_add_transfer(struct ptrma_handle *handle,
-					       const struct ptrma_plan *plan)
+PTRMA_OUT_OF_LINE int ptrma_works_add_transfer(struct ptrma_ctx *ctx, const struct ptrma_plan *plan)
 {
 	struct ptrma_transfer *transfer;
 	struct ptrma_work *work = NULL;
@@ -245,7 +243,7 @@ PTRMA_OUT_OF_LINE int ptrma_works_add_transfer(struct ptrma_handle *handle,
 		return PTRMA_FAIL(
 			FI_EBADFLAGS, EP_DATA,
 			"FI_INJECT cannot wait for a trigger, which reads the buffer later");
-	ret = create(handle->domain, WORK_TRANSFER, plan->transfer->context, &work);
+	ret = create(ctx->domain, WORK_TRANSFER, plan->transfer->context, &work);
 	if (ret)
 		return ret;
 	transfer = &work->transfer;
@@ -262,17 +260,17 @@ PTRMA_OUT_OF_LINE int ptrma_works_add_transfer(struct ptrma_handle *handle,
 	work->plan = *plan;
 	work->plan.transfer = transfer;
 	work->plan.flags = (plan->flags & ~(FI_TRIGGER | FI_MORE)) | PTRMA_IS_WORK;
-	work->handle = handle->owner;
-	work->side = handle->tx;
-	return enqueue(work, handle->tx->cq);
+	work->ctx = ctx->owner;
+	work->binding = ctx->tx;
+	return enqueue(work, ctx->tx->cq);
 }
 
-PTRMA_OUT_OF_LINE int ptrma_works_add_receive(struct ptrma_handle *handle,
+PTRMA_OUT_OF_LINE int ptrma_works_add_receive(struct ptrma_ctx *ctx,
 					      const struct ptrma_receive_attr *attr)
 {
 	struct ptrma_vector vector = { attr->iov, attr->iov_count };
 	struct ptrma_work *work = NULL;
-	int ret = create(handle->domain, WORK_RECEIVE, attr->context, &work);
+	int ret = create(ctx->domain, WORK_RECEIVE, attr->context, &work);
 
 	if (ret)
 		return ret;
@@ -281,36 +279,36 @@ PTRMA_OUT_OF_LINE int ptrma_works_add_receive(struct ptrma_handle *handle,
 	work->receive.iov = vector.iov;
 	work->receive.context = work;
 	work->receive.flags = (attr->flags & ~FI_TRIGGER) | PTRMA_IS_WORK;
-	work->handle = handle->ep && handle->ep->shared_rx ? handle->ep->shared_rx : handle->owner;
-	work->side = &handle->rx->side;
-	return enqueue(work, handle->rx->shared ? NULL : work->side->cq);
+	work->ctx = ctx->ep && ctx->ep->shared_rx ? ctx->ep->shared_rx : ctx->owner;
+	work->binding = &ctx->rx->binding;
+	return enqueue(work, ctx->rx->shared ? NULL : work->binding->cq);
 }
 
-bool ptrma_works_cancel(struct ptrma_handle *handle, void *context)
+bool ptrma_works_cancel(struct ptrma_ctx *ctx, void *context)
 {
 	struct ptrma_work *work;
 
-	ptrma_list_for_each (&handle->domain->works, work, all) {
+	ptrma_list_for_each (&ctx->domain->works, work, all) {
 		/* Deferred work is the domain's until it starts. */
 		if ((work->request && !has_started(work)) || work->report.context != context ||
-		    (work->side != handle->tx && (!handle->rx || work->side != &handle->rx->side)))
+		    (work->binding != ctx->tx && (!ctx->rx || work->binding != &ctx->rx->binding)))
 			continue;
 		if (has_started(work))
 			return work->type == WORK_RECEIVE &&
-			       ptrma_inbox_cancel(&handle->rx->inbox, work);
+			       ptrma_rx_queue_cancel(&ctx->rx->rx_queue, work);
 		start(work, PTRMA_CANCELED);
 		return true;
 	}
 	return false;
 }
 
-void ptrma_works_drop_side(struct ptrma_domain *domain, const struct ptrma_side *side,
-			   bool started_too)
+void ptrma_works_drop_binding(struct ptrma_ofi_domain *domain, const struct ptrma_binding *binding,
+			      bool started_too)
 {
 	struct ptrma_work *work;
 
 	ptrma_list_for_each (&domain->works, work, all) {
-		if (work->side == side && (started_too || !has_started(work)))
+		if (work->binding == binding && (started_too || !has_started(work)))
 			release(work);
 	}
 }
@@ -329,14 +327,14 @@ void ptrma_works_drop_counter(struct ptrma_cntr *cntr)
 }
 
 /* Those with this request, or on this counter, or with neither all. Returns how many. */
-size_t ptrma_works_withdraw(struct ptrma_domain *domain, const struct fi_deferred_work *request,
+size_t ptrma_works_withdraw(struct ptrma_ofi_domain *domain, const struct fi_deferred_work *request,
 			    struct fid_cntr *cntr)
 {
 	const struct ptrma_cntr *trigger = counter_in(domain, cntr);
 	struct ptrma_work *work;
 	size_t count = 0;
 
-	ptrma_domain_lock(domain);
+	ptrma_ofi_domain_lock(domain);
 	ptrma_list_for_each (&domain->works, work, all) {
 		if (!work->request || has_started(work) || (request && work->request != request) ||
 		    (cntr && work->trigger != trigger))
@@ -344,11 +342,11 @@ size_t ptrma_works_withdraw(struct ptrma_domain *domain, const struct fi_deferre
 		release(work);
 		count++;
 	}
-	ptrma_domain_unlock(domain);
+	ptrma_ofi_domain_unlock(domain);
 	return count;
 }
 
-int ptrma_works_add_counter_change(struct ptrma_domain *domain, struct ptrma_queued *queued)
+int ptrma_works_add_counter_change(struct ptrma_ofi_domain *domain, struct ptrma_queued *queued)
 {
 	const struct fi_deferred_work *request = queued->request;
 	struct ptrma_work *work = NULL;
@@ -358,13 +356,13 @@ int ptrma_works_add_counter_change(struct ptrma_domain *domain, struct ptrma_que
 		return PTRMA_FAIL(
 			FI_EINVAL, DOMAIN,
 			"work on a counter names that counter, and no completion counter");
-	ptrma_domain_lock(domain);
+	ptrma_ofi_domain_lock(domain);
 	ret = create(domain, WORK_COUNTER, queued, &work);
 	if (!ret) {
 		work->change.add = request->op_type == FI_OP_CNTR_ADD;
 		work->change.value = request->op.cntr->value;
 		ret = enqueue(work, NULL);
 	}
-	ptrma_domain_unlock(domain);
+	ptrma_ofi_domain_unlock(domain);
 	return ret;
 }

@@ -25,22 +25,22 @@ struct ptrma_queued {
 
 struct ptrma_work;
 
-void ptrma_works_init(struct ptrma_domain *domain);
+void ptrma_works_init(struct ptrma_ofi_domain *domain);
 
 /* These three take the lock themselves. */
-int ptrma_works_control(struct ptrma_domain *domain, int command, void *arg);
-int ptrma_works_add_counter_change(struct ptrma_domain *domain, struct ptrma_queued *queued);
-size_t ptrma_works_withdraw(struct ptrma_domain *domain, const struct fi_deferred_work *request,
+int ptrma_works_control(struct ptrma_ofi_domain *domain, int command, void *arg);
+int ptrma_works_add_counter_change(struct ptrma_ofi_domain *domain, struct ptrma_queued *queued);
+size_t ptrma_works_withdraw(struct ptrma_ofi_domain *domain, const struct fi_deferred_work *request,
 			    struct fid_cntr *cntr);
 
 /* Both for a call with FI_TRIGGER whose arguments have been checked. */
-int ptrma_works_add_transfer(struct ptrma_handle *handle, const struct ptrma_plan *plan);
-int ptrma_works_add_receive(struct ptrma_handle *handle, const struct ptrma_receive_attr *attr);
+int ptrma_works_add_transfer(struct ptrma_ctx *ctx, const struct ptrma_plan *plan);
+int ptrma_works_add_receive(struct ptrma_ctx *ctx, const struct ptrma_receive_attr *attr);
 
-bool ptrma_works_cancel(struct ptrma_handle *handle, void *context);
+bool ptrma_works_cancel(struct ptrma_ctx *ctx, void *context);
 /* With `started_too`, also the receives that its inbox has just dropped. */
-void ptrma_works_drop_side(struct ptrma_domain *domain, const struct ptrma_side *side,
-			   bool started_too);
+void ptrma_works_drop_binding(struct ptrma_ofi_domain *domain, const struct ptrma_binding *binding,
+			      bool started_too);
 /* Drops what waits for it, unless something else keeps the counter from closing. */
 void ptrma_works_drop_counter(struct ptrma_cntr *cntr);
 

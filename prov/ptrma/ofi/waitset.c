@@ -31,8 +31,8 @@ struct ptrma_waitset {
 	 */
 	pthread_mutex_t user_mutex;
 	pthread_cond_t user_cond;
-	pthread_t herald;
-	bool has_herald, closing;
+	pthread_t signal_thread;
+	bool has_signal_thread, closing;
 	uint64_t announced;
 };
 
@@ -95,7 +95,7 @@ static int set_wait(struct fid_wait *fid, int timeout)
 	return 0;
 }
 
-static void *herald(void *arg)
+static void *signal_thread(void *arg)
 {
 	struct ptrma_waitset *set = arg;
 
@@ -121,15 +121,15 @@ static int get_mutex_cond(struct ptrma_waitset *set, struct fi_mutex_cond *pair)
 {
 	int ret = 0;
 
-	if (!set->has_herald) {
+	if (!set->has_signal_thread) {
 		set->announced = set->rises;
-		ret = ptrma_thread_start(&set->herald, NULL, herald, set);
+		ret = ptrma_thread_start(&set->signal_thread, NULL, signal_thread, set);
 	}
 	if (ret)
 		return PTRMA_FAIL(FI_ENOMEM, FABRIC,
 				  "cannot start a thread for FI_WAIT_MUTEX_COND: %s",
 				  fi_strerror(ret));
-	set->has_herald = true;
+	set->has_signal_thread = true;
 	*pair = (struct fi_mutex_cond){ &set->user_mutex, &set->user_cond };
 	return 0;
 }
@@ -211,12 +211,12 @@ static int set_close(struct fid *fid)
 		atomic_fetch_sub(&set->fabric->children, 1);
 	if (set->generation != ptrma_fork_generation())
 		return 0;
-	if (set->has_herald) {
+	if (set->has_signal_thread) {
 		ptrma_lock(&set->state);
 		set->closing = true;
 		ptrma_cond_wake(&set->risen);
 		ptrma_unlock(&set->state);
-		pthread_join(set->herald, NULL);
+		pthread_join(set->signal_thread, NULL);
 	}
 	ptrma_fd_close(&set->fd);
 	pthread_cond_destroy(&set->user_cond);

@@ -9,16 +9,16 @@
 /* -FI_EBUSY if a stopped peer is inside the region. */
 static int release_memory(struct ptrma_win *win)
 {
-	struct ptrma_domain *domain = win->ep->domain;
+	struct ptrma_ofi_domain *domain = win->ep->domain;
 	int ret = win->owns_mr ? fi_close(&win->mr->mr.fid) : 0;
 
 	if (ret)
 		return ret;
 	win->owns_mr = false;
 	if (win->allocation) {
-		ptrma_domain_lock(domain);
-		ptrma_heap_disown(&domain->engine.env.heap, win->allocation);
-		ptrma_domain_unlock(domain);
+		ptrma_ofi_domain_lock(domain);
+		ptrma_heap_disown(&domain->core.env.heap, win->allocation);
+		ptrma_ofi_domain_unlock(domain);
 	}
 	return 0;
 }
@@ -26,7 +26,7 @@ static int release_memory(struct ptrma_win *win)
 /* The other members are closing too, so their memory need not stay mapped until they say so. */
 static void forget_members_memory(struct ptrma_win *win)
 {
-	ptrma_for_each_link (&win->ep->domain->engine.env, link) {
+	ptrma_for_each_link (&win->ep->domain->core.env, link) {
 		if (link->ops->forget)
 			link->ops->forget(link, win->mr->region.key);
 	}
@@ -53,12 +53,12 @@ static int prepare_close(struct ptrma_win *win)
 static int win_close(struct fid *fid)
 {
 	struct ptrma_win *win = ptrma_win_of(fid);
-	struct ptrma_domain *domain = win->ep->domain;
+	struct ptrma_ofi_domain *domain = win->ep->domain;
 	int ret;
 
-	if (ptrma_engine_inherited(&domain->engine))
+	if (ptrma_domain_inherited(&domain->core))
 		return 0;
-	ptrma_domain_lock(domain);
+	ptrma_ofi_domain_lock(domain);
 	ret = win->window ? prepare_close(win) : 0;
 	if (!ret && win->window) {
 		ptrma_window_close(win->window);
@@ -66,12 +66,12 @@ static int win_close(struct fid *fid)
 		win->mr->windows--;
 		forget_members_memory(win);
 	}
-	ptrma_domain_unlock(domain);
+	ptrma_ofi_domain_unlock(domain);
 	if (ret || (ret = release_memory(win)))
 		return ret;
-	ptrma_domain_lock(domain);
+	ptrma_ofi_domain_lock(domain);
 	win->ep->windows--;
-	ptrma_domain_unlock(domain);
+	ptrma_ofi_domain_unlock(domain);
 	ptrma_ranges_clear(&win->attached);
 	free(win);
 	return 0;
@@ -113,7 +113,7 @@ static int read_attr(const struct fi_ptrma_win_attr *given, struct fi_ptrma_win_
 
 static int acquire_memory(struct ptrma_win *win, const struct fi_ptrma_win_attr *attr)
 {
-	struct ptrma_domain *domain = win->ep->domain;
+	struct ptrma_ofi_domain *domain = win->ep->domain;
 	const struct ptrma_ranges *attached =
 		attr->flags & FI_PTRMA_DYNAMIC ? &win->attached : NULL;
 	struct fid_mr *mr = attr->mr;
@@ -121,10 +121,10 @@ static int acquire_memory(struct ptrma_win *win, const struct fi_ptrma_win_attr 
 	int ret = 0;
 
 	if (!mr && !attr->base && attr->len) {
-		ptrma_domain_lock(domain);
-		ret = ptrma_heap_alloc(&domain->engine.env.heap, attr->len, attr->alignment,
+		ptrma_ofi_domain_lock(domain);
+		ret = ptrma_heap_alloc(&domain->core.env.heap, attr->len, attr->alignment,
 				       &win->allocation);
-		ptrma_domain_unlock(domain);
+		ptrma_ofi_domain_unlock(domain);
 	}
 	if (!mr && !ret) {
 		ret = ptrma_mr_open(domain, attr->base ? attr->base : win->allocation,
@@ -147,20 +147,20 @@ static int acquire_memory(struct ptrma_win *win, const struct fi_ptrma_win_attr 
 
 static int open_window(struct ptrma_win *win, const struct fi_ptrma_win_attr *attr)
 {
-	struct ptrma_ep *ep = win->ep;
+	struct ptrma_ofi_ep *ep = win->ep;
 	struct ptrma_window_attr window_attr = { win->mr->region.key, attr->members, attr->count,
 						 attr->flags & FI_PTRMA_RELAXED };
 	int ret;
 
-	ptrma_domain_lock(ep->domain);
+	ptrma_ofi_domain_lock(ep->domain);
 	ptrma_av_refresh(ep->av);
 	if (!window_attr.count)
 		window_attr.count = ptrma_av_count(ep->av);
-	ret = ptrma_window_open(&ep->domain->windows, &ep->port, &ep->agenda, &window_attr,
+	ret = ptrma_window_open(&ep->domain->windows, &ep->core, &ep->work_queue, &window_attr,
 				&win->window);
 	ep->windows += !ret;
 	win->mr->windows += !ret;
-	ptrma_domain_unlock(ep->domain);
+	ptrma_ofi_domain_unlock(ep->domain);
 	return ret;
 }
 
@@ -176,12 +176,12 @@ int ptrma_win_attach(struct fid_ptrma_win *fid, void *base, size_t len)
 	struct ptrma_win *win = ptrma_win_of(&fid->fid);
 	int ret;
 
-	ptrma_domain_lock(win->ep->domain);
+	ptrma_ofi_domain_lock(win->ep->domain);
 	ret = check_dynamic(win);
 	if (!ret)
 		ret = ptrma_ranges_add(&win->attached, (uintptr_t)base, len,
 				       win->window->sync.relaxed);
-	ptrma_domain_unlock(win->ep->domain);
+	ptrma_ofi_domain_unlock(win->ep->domain);
 	return ret;
 }
 
@@ -190,25 +190,25 @@ int ptrma_win_detach(struct fid_ptrma_win *fid, const void *base)
 	struct ptrma_win *win = ptrma_win_of(&fid->fid);
 	int ret;
 
-	ptrma_domain_lock(win->ep->domain);
+	ptrma_ofi_domain_lock(win->ep->domain);
 	ret = check_dynamic(win);
 	if (!ret)
 		ret = ptrma_ranges_remove(&win->attached, (uintptr_t)base);
-	ptrma_domain_unlock(win->ep->domain);
+	ptrma_ofi_domain_unlock(win->ep->domain);
 	return ret;
 }
 
 int ptrma_win_open(struct fid_ep *fid, const struct fi_ptrma_win_attr *given,
 		   struct fid_ptrma_win **out, void *context)
 {
-	struct ptrma_ep *ep = ptrma_ep_of(ptrma_unhook(&fid->fid));
+	struct ptrma_ofi_ep *ep = ptrma_ofi_ep_of(ptrma_unhook(&fid->fid));
 	struct fi_ptrma_win_attr attr = { 0 };
 	struct ptrma_win *win;
 	int ret = read_attr(given, &attr);
 
 	if (ret)
 		return ret;
-	if (!ep->handle.enabled)
+	if (!ep->ctx.enabled)
 		return PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the endpoint is not enabled");
 	win = malloc(sizeof(*win));
 	if (!win)

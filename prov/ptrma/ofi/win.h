@@ -8,7 +8,7 @@
 
 struct ptrma_win {
 	struct fid_ptrma_win win;
-	struct ptrma_ep *ep;
+	struct ptrma_ofi_ep *ep;
 	struct ptrma_window *window; /* NULL once a close has begun */
 	struct ptrma_mr *mr;
 	bool owns_mr;
@@ -46,6 +46,6 @@ bool ptrma_win_block_until(struct ptrma_win *win, const bool *over);
 /* Blocks, and lets go of it meanwhile. */
 int ptrma_win_flush_all(struct ptrma_win *win);
 /* False if no asynchronous call with this context is pending. */
-bool ptrma_win_cancel(struct ptrma_ep *ep, void *context);
+bool ptrma_win_cancel(struct ptrma_ofi_ep *ep, void *context);
 
 #endif

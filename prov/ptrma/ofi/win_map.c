@@ -35,19 +35,19 @@ void ptrma_win_unmap_all(struct ptrma_win *win)
 /* -FI_ENOKEY if there is no connection, or the link does not find the region. */
 static int add(struct ptrma_win *win, fi_addr_t member, struct ptrma_win_mapping **out)
 {
-	const struct ptrma_peer *peer = ptrma_port_peer(&win->ep->port, member);
+	const struct ptrma_conn *peer = ptrma_ep_conn(&win->ep->core, member);
 	struct ptrma_win_mapping *mapping;
 	int ret;
 
-	if (!peer || !peer->conn)
+	if (!peer || !peer->stream)
 		return -FI_ENOKEY;
-	if (!peer->conn->ops->map)
+	if (!peer->stream->ops->map)
 		return -FI_EOPNOTSUPP;
 	mapping = calloc(1, sizeof(*mapping));
 	if (!mapping)
 		return -FI_ENOMEM;
 	mapping->member = member;
-	ret = peer->conn->ops->map(peer->conn, win->mr->region.key, &mapping->view);
+	ret = peer->stream->ops->map(peer->stream, win->mr->region.key, &mapping->view);
 	if (ret) {
 		free(mapping);
 		return ret;
@@ -73,7 +73,7 @@ static int find_or_add(struct ptrma_win *win, fi_addr_t member, void **base, siz
 		return -FI_EOPNOTSUPP;
 	if (rank == win->window->sync.rank) {
 		*base = win->base;
-		*len = win->mr->region.extent.len;
+		*len = win->mr->region.bounds.len;
 		return 0;
 	}
 	HASH_FIND(hh, win->mappings, &member, sizeof(member), mapping);
@@ -88,9 +88,9 @@ static int try_map(struct ptrma_win *win, fi_addr_t member, void **base, size_t 
 {
 	int ret;
 
-	ptrma_domain_lock(win->ep->domain);
+	ptrma_ofi_domain_lock(win->ep->domain);
 	ret = find_or_add(win, member, base, len);
-	ptrma_domain_unlock(win->ep->domain);
+	ptrma_ofi_domain_unlock(win->ep->domain);
 	return ret;
 }
 

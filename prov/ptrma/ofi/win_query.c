@@ -52,10 +52,10 @@ int ptrma_win_lock_query(struct fid_ptrma_win *fid, fi_addr_t target,
 	if (!state || state->size < sizeof(*state))
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
 				  "state->size must be sizeof(struct fi_ptrma_lock_state)");
-	ptrma_domain_lock(win->ep->domain);
+	ptrma_ofi_domain_lock(win->ep->domain);
 	ret = ptrma_win_find_ranks(win, &target, 1, &rank);
 	if (!ret)
 		ret = ask_state(win, rank, state);
-	ptrma_domain_unlock(win->ep->domain);
+	ptrma_ofi_domain_unlock(win->ep->domain);
 	return ret;
 }

@@ -63,7 +63,7 @@ struct request {
 };
 
 struct pending {
-	struct ptrma_cq_listener listener; /* first, since the CQ frees it */
+	struct ptrma_cq_callback callback; /* first, since the CQ frees it */
 	struct ptrma_sync_wait wait;
 	struct ptrma_win *win;
 	enum verb verb;
@@ -146,18 +146,18 @@ static void wake_caller(struct ptrma_sync_wait *wait)
 /* Calls the user's function, and then waits as long as that allows: a poll, or a sleep. */
 static void idle(struct ptrma_win *win, struct ptrma_wait *wait, uint64_t waited, const bool *over)
 {
-	struct ptrma_domain *domain = win->ep->domain;
+	struct ptrma_ofi_domain *domain = win->ep->domain;
 	uint64_t pause;
 
-	ptrma_domain_unlock(domain);
+	ptrma_ofi_domain_unlock(domain);
 	pause = win->idle(&win->win, waited / PTRMA_US) * PTRMA_US;
-	ptrma_domain_lock(domain);
+	ptrma_ofi_domain_lock(domain);
 	if (!pause) {
-		ptrma_progress_poll(&domain->engine);
+		ptrma_progress_poll(&domain->core);
 		return;
 	}
 	wait->deadline = ptrma_min(wait->deadline, ptrma_now() + pause);
-	while (!*over && ptrma_progress_wait(&domain->engine, wait))
+	while (!*over && ptrma_progress_wait(&domain->core, wait))
 		;
 }
 
@@ -167,7 +167,7 @@ static void block_with_idling(struct ptrma_win *win, uint64_t deadline, const bo
 	uint64_t start = ptrma_now();
 
 	wait.deadline = ptrma_min(deadline, start + FIRST_IDLE);
-	while (!*over && ptrma_progress_wait(&win->ep->domain->engine, &wait))
+	while (!*over && ptrma_progress_wait(&win->ep->domain->core, &wait))
 		;
 	for (uint64_t now; !*over && (now = ptrma_now()) < deadline;) {
 		wait.deadline = deadline;
@@ -177,16 +177,16 @@ static void block_with_idling(struct ptrma_win *win, uint64_t deadline, const bo
 
 PTRMA_OUT_OF_LINE bool ptrma_win_block_until(struct ptrma_win *win, const bool *over)
 {
-	struct ptrma_engine *engine = &win->ep->domain->engine;
+	struct ptrma_domain *core = &win->ep->domain->core;
 	struct ptrma_wait wait = { .cond = &win->changed, .expects = true };
 
-	ptrma_engine_settle(engine);
+	ptrma_domain_drain(core);
 	if (*over)
 		return true;
 	wait.deadline = ptrma_deadline(win->timeout_ms);
 	if (win->idle)
 		block_with_idling(win, wait.deadline, over);
-	while (!*over && !win->idle && ptrma_progress_wait(engine, &wait))
+	while (!*over && !win->idle && ptrma_progress_wait(core, &wait))
 		;
 	return *over;
 }
@@ -213,9 +213,9 @@ int ptrma_win_flush_all(struct ptrma_win *win)
 	return call_blocking(win, &(struct request){ .verb = FLUSH_ALL, .ranks = &no_rank });
 }
 
-static void on_failure_read(struct ptrma_cq_listener *listener)
+static void on_failure_read(struct ptrma_cq_callback *callback)
 {
-	struct pending *pending = container_of(listener, struct pending, listener);
+	struct pending *pending = container_of(callback, struct pending, callback);
 	struct ptrma_window *window = ptrma_window_find(pending->windows, pending->key);
 
 	if (window)
@@ -237,7 +237,7 @@ static void write_entry(struct ptrma_sync_wait *wait)
 						      .flags = FI_PTRMA_SYNC_EVENT },
 					   .status = wait->status,
 					   .source = FI_ADDR_NOTAVAIL,
-					   .listener = failed_lock ? &pending->listener : NULL };
+					   .callback = failed_lock ? &pending->callback : NULL };
 	ptrma_list_remove(&pending->node);
 	if (!failed_lock)
 		free(pending);
@@ -256,7 +256,7 @@ static int call_async(struct ptrma_win *win, const struct request *request)
 	pending = malloc(sizeof(*pending));
 	if (!pending)
 		return PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for an asynchronous call");
-	*pending = (struct pending){ .listener.read = on_failure_read,
+	*pending = (struct pending){ .callback.read = on_failure_read,
 				     .wait.done = write_entry,
 				     .win = win,
 				     .verb = request->verb,
@@ -274,7 +274,7 @@ static int call_async(struct ptrma_win *win, const struct request *request)
 	return ret;
 }
 
-bool ptrma_win_cancel(struct ptrma_ep *ep, void *context)
+bool ptrma_win_cancel(struct ptrma_ofi_ep *ep, void *context)
 {
 	struct pending *pending;
 
@@ -282,7 +282,7 @@ bool ptrma_win_cancel(struct ptrma_ep *ep, void *context)
 		if (pending->context == context) {
 			ptrma_sync_give_up(&pending->win->window->sync, &pending->wait,
 					   PTRMA_CANCELED);
-			ptrma_engine_settle(&ep->domain->engine);
+			ptrma_domain_drain(&ep->domain->core);
 			return true;
 		}
 	}
@@ -292,22 +292,22 @@ bool ptrma_win_cancel(struct ptrma_ep *ep, void *context)
 static int call(struct fid_ptrma_win *fid, const struct request *request)
 {
 	struct ptrma_win *win = ptrma_win_of(&fid->fid);
-	struct ptrma_domain *domain = win->ep->domain;
+	struct ptrma_ofi_domain *domain = win->ep->domain;
 	uint64_t unknown = request->flags & ~(verbs[request->verb].flags | FI_PTRMA_ASYNC);
 	int ret;
 
 	if (unknown)
 		return PTRMA_FAIL(FI_EBADFLAGS, EP_CTRL, "%s does not take the flags %#" PRIx64,
 				  verbs[request->verb].name, unknown);
-	ptrma_domain_lock(domain);
+	ptrma_ofi_domain_lock(domain);
 	if (request->verb == TEST)
-		ptrma_progress_poll(&domain->engine);
+		ptrma_progress_poll(&domain->core);
 	ret = ptrma_win_find_ranks(win, request->addrs, request->count, request->ranks);
 	if (!ret)
 		ret = request->flags & FI_PTRMA_ASYNC ? call_async(win, request)
 						      : call_blocking(win, request);
-	ptrma_engine_settle(&domain->engine);
-	ptrma_domain_unlock(domain);
+	ptrma_domain_drain(&domain->core);
+	ptrma_ofi_domain_unlock(domain);
 	return ret;
 }
 
@@ -429,11 +429,11 @@ static void *win_base(struct fid_ptrma_win *win)
 /* The lock orders what the progress thread wrote; the fence, what peers write directly. */
 static int win_sync(struct fid_ptrma_win *win)
 {
-	struct ptrma_domain *domain = ptrma_win_of(&win->fid)->ep->domain;
+	struct ptrma_ofi_domain *domain = ptrma_win_of(&win->fid)->ep->domain;
 
-	ptrma_domain_lock(domain);
+	ptrma_ofi_domain_lock(domain);
 	ptrma_fence();
-	ptrma_domain_unlock(domain);
+	ptrma_ofi_domain_unlock(domain);
 	return 0;
 }
 

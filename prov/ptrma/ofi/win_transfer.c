@@ -18,7 +18,7 @@ struct job {
 	uint64_t flags, key, len;
 };
 
-static int check_operation(const struct ptrma_handle *handle, struct job *job)
+static int check_operation(const struct ptrma_ctx *ctx, struct job *job)
 {
 	static const enum ptrma_kind kinds[] = {
 		[FI_PTRMA_PUT] = PTRMA_KIND_WRITE,
@@ -41,7 +41,7 @@ static int check_operation(const struct ptrma_handle *handle, struct job *job)
 	job->kind = kinds[msg->kind];
 	job->inputs = ptrma_kind_inputs(job->kind, msg->op);
 	atomic = ptrma_kind_is_atomic(job->kind);
-	if (!handle->tx || (ptrma_kind_flags(job->kind) & ~handle->caps))
+	if (!ctx->tx || (ptrma_kind_flags(job->kind) & ~ctx->caps))
 		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
 				  "the window's endpoint lacks the capability for %s",
 				  ptrma_kind_name(job->kind));
@@ -49,10 +49,9 @@ static int check_operation(const struct ptrma_handle *handle, struct job *job)
 		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
 				  "operation %u on datatype %u is undefined for %s", msg->op,
 				  msg->datatype, ptrma_kind_name(job->kind));
-	if ((job->flags & FI_PTRMA_OWN_ERROR) && !handle->tx->cq)
+	if ((job->flags & FI_PTRMA_OWN_ERROR) && !ctx->tx->cq)
 		return PTRMA_FAIL(FI_ENOCQ, EP_DATA, "FI_PTRMA_OWN_ERROR needs a transmit CQ");
-	job->flags =
-		(job->inputs ? job->flags : job->flags & ~FI_INJECT) | handle->tx->forced_flags;
+	job->flags = (job->inputs ? job->flags : job->flags & ~FI_INJECT) | ctx->tx->forced_flags;
 	return 0;
 }
 
@@ -82,21 +81,22 @@ static int check_pieces(struct job *job)
 	return 0;
 }
 
-static struct ptrma_segment segment_of(const struct job *job, const struct fi_ptrma_piece *piece)
+static struct ptrma_iov iov_of(const struct job *job, const struct fi_ptrma_piece *piece)
 {
-	return (struct ptrma_segment){ job->inputs ? piece->operand : NULL,
-				       job->inputs == 2 ? piece->compare : NULL,
-				       ptrma_kind_fetches(job->kind) ? piece->result : NULL,
-				       job->key,
-				       piece->addr,
-				       piece->len,
-				       piece->len };
+	return (struct ptrma_iov){ job->inputs ? piece->operand : NULL,
+				   job->inputs == 2 ? piece->compare : NULL,
+				   ptrma_kind_fetches(job->kind) ? piece->result : NULL,
+				   job->key,
+				   piece->addr,
+				   piece->len,
+				   piece->len };
 }
 
-static bool complete_at_once(struct ptrma_side *tx, const struct job *job, struct ptrma_peer *peer)
+static bool complete_at_once(struct ptrma_binding *tx, const struct job *job,
+			     struct ptrma_conn *peer)
 {
 	const struct fi_ptrma_msg *msg = job->msg;
-	const struct ptrma_segment only = segment_of(job, msg->pieces);
+	const struct ptrma_iov only = iov_of(job, msg->pieces);
 	const struct ptrma_access access = {
 		only.key,	   only.addr,
 		only.len,	   ptrma_kind_rights(job->kind, msg->op),
@@ -107,32 +107,32 @@ static bool complete_at_once(struct ptrma_side *tx, const struct job *job, struc
 
 	if (ptrma_apply_at_once(peer, job->kind, &access, &operands) != PTRMA_STEP_DONE)
 		return false;
-	ptrma_side_succeeded(tx, job->kind, job->flags, msg->context);
+	ptrma_binding_succeeded(tx, job->kind, job->flags, msg->context);
 	/* The counter may have made triggered work due. */
-	ptrma_engine_settle(peer->port->engine);
+	ptrma_domain_drain(peer->ep->domain);
 	return true;
 }
 
-PTRMA_OUT_OF_LINE static int post(struct ptrma_side *tx, const struct job *job,
-				  struct ptrma_peer *peer, struct ptrma_epoch *epoch)
+PTRMA_OUT_OF_LINE static int post(struct ptrma_binding *tx, const struct job *job,
+				  struct ptrma_conn *peer, struct ptrma_epoch *epoch)
 {
 	const struct fi_ptrma_msg *msg = job->msg;
 	size_t injected = job->flags & FI_INJECT ? job->len * job->inputs : 0;
 	struct ptrma_op *op = NULL;
-	int ret = ptrma_port_next_op(peer->port, false, &op);
+	int ret = ptrma_ep_next_op(peer->ep, false, &op);
 
 	if (ret)
 		return ret;
 	if (msg->count > 1 || injected > sizeof(op->injected)) {
-		struct ptrma_segment *list = malloc(msg->count * sizeof(*list) + injected);
+		struct ptrma_iov *list = malloc(msg->count * sizeof(*list) + injected);
 
 		if (!list)
 			return PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a list of pieces");
-		op->segments = list;
+		op->iovs = list;
 	}
 	for (size_t i = 0; i < msg->count; i++)
-		op->segments[i] = segment_of(job, &msg->pieces[i]);
-	op->segment_count = (unsigned int)msg->count;
+		op->iovs[i] = iov_of(job, &msg->pieces[i]);
+	op->iov_count = (unsigned int)msg->count;
 	op->context = msg->context;
 	op->flags = job->flags;
 	op->len = job->len;
@@ -140,18 +140,18 @@ PTRMA_OUT_OF_LINE static int post(struct ptrma_side *tx, const struct job *job,
 	op->op = (uint8_t)msg->op;
 	op->datatype = (uint8_t)msg->datatype;
 	op->rx_context = 0;
-	ptrma_side_begin(tx, peer->port, op, false);
+	ptrma_binding_begin(tx, peer->ep, op, false);
 	ptrma_window_post(epoch, peer, op);
 	return 0;
 }
 
 static int issue(struct ptrma_win *win, struct job *job)
 {
-	struct ptrma_ep *ep = win->ep;
-	struct ptrma_side *tx = ep->handle.tx;
+	struct ptrma_ofi_ep *ep = win->ep;
+	struct ptrma_binding *tx = ep->ctx.tx;
 	fi_addr_t target = job->msg->target;
 	struct ptrma_epoch *epoch = NULL;
-	struct ptrma_peer *peer = NULL;
+	struct ptrma_conn *peer = NULL;
 	int ret;
 
 	if (!win->window)
@@ -159,7 +159,7 @@ static int issue(struct ptrma_win *win, struct job *job)
 	if (tx->cq && !ptrma_cq_has_room(tx->cq))
 		return -FI_EAGAIN;
 	job->key = win->window->key;
-	ret = ptrma_window_admit(&ep->domain->windows, &ep->port, target, job->key, &epoch);
+	ret = ptrma_window_admit(&ep->domain->windows, &ep->core, target, job->key, &epoch);
 	if (ret)
 		return ret;
 	if (!epoch && ptrma_window_rank(win->window, target) == PTRMA_NO_RANK)
@@ -168,7 +168,7 @@ static int issue(struct ptrma_win *win, struct job *job)
 	if (!epoch)
 		return PTRMA_FAIL(FI_EOPBADSTATE, EP_DATA, "no epoch is open on address %" PRIu64,
 				  target);
-	ret = ptrma_port_reach(&ep->port, target, &peer);
+	ret = ptrma_ep_reach(&ep->core, target, &peer);
 	if (ret || (job->msg->count == 1 && epoch->state == PTRMA_EPOCH_GRANTED &&
 		    complete_at_once(tx, job, peer)))
 		return ret;
@@ -179,17 +179,17 @@ PTRMA_SPECIALIZED int ptrma_win_transfer(struct fid_ptrma_win *fid, const struct
 					 uint64_t flags)
 {
 	struct ptrma_win *win = ptrma_win_of(&fid->fid);
-	struct ptrma_domain *domain = win->ep->domain;
+	struct ptrma_ofi_domain *domain = win->ep->domain;
 	struct job job = { .msg = msg, .flags = flags };
-	int ret = check_operation(&win->ep->handle, &job);
+	int ret = check_operation(&win->ep->ctx, &job);
 
 	if (ret || (ret = check_pieces(&job)))
 		return ret;
-	ptrma_domain_lock(domain);
+	ptrma_ofi_domain_lock(domain);
 	ret = issue(win, &job);
 	/* Some callers only retry. */
 	if (ret == -FI_EAGAIN)
-		ptrma_progress_poll(&domain->engine);
-	ptrma_domain_unlock(domain);
+		ptrma_progress_poll(&domain->core);
+	ptrma_ofi_domain_unlock(domain);
 	return ret;
 }

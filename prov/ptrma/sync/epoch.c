@@ -30,9 +30,9 @@ struct ptrma_epoch *ptrma_epoch_open(struct ptrma_sync *sync, struct ptrma_membe
 		.sync = sync, .member = member, .kind = kind, .flags = flags
 	};
 	ptrma_list_init(&epoch->due);
-	ptrma_list_init(&epoch->turn.node);
+	ptrma_list_init(&epoch->order.node);
 	ptrma_list_init(&epoch->held);
-	ptrma_list_init(&epoch->bundled);
+	ptrma_list_init(&epoch->piggybacked);
 	if (kind == PTRMA_EPOCH_SHARE) {
 		ptrma_list_append(&sync->others, &epoch->node);
 	} else if (kind == PTRMA_EPOCH_IMPLICIT) {
@@ -74,31 +74,33 @@ void ptrma_epoch_hurry(struct ptrma_epoch *epoch)
 	ptrma_epoch_touch(epoch);
 }
 
-void ptrma_turn_join(struct ptrma_turn *turn, struct ptrma_sync *sync, struct ptrma_epoch *epoch,
-		     uintptr_t thread)
+void ptrma_lock_order_join(struct ptrma_lock_order *order, struct ptrma_sync *sync,
+			   struct ptrma_epoch *epoch, uintptr_t thread)
 {
-	*turn = (struct ptrma_turn){ .thread = thread, .sync = sync, .epoch = epoch };
-	ptrma_list_append(&sync->agenda->turns, &turn->node);
+	*order = (struct ptrma_lock_order){ .thread = thread, .sync = sync, .epoch = epoch };
+	ptrma_list_append(&sync->work_queue->lock_order, &order->node);
 }
 
-static struct ptrma_turn *oldest_turn(struct ptrma_agenda *agenda, uintptr_t thread)
+static struct ptrma_lock_order *oldest_request(struct ptrma_work_queue *work_queue,
+					       uintptr_t thread)
 {
-	struct ptrma_turn *turn;
+	struct ptrma_lock_order *order;
 
-	ptrma_list_for_each (&agenda->turns, turn, node) {
-		if (turn->thread == thread)
-			return turn;
+	ptrma_list_for_each (&work_queue->lock_order, order, node) {
+		if (order->thread == thread)
+			return order;
 	}
 	return NULL;
 }
 
-bool ptrma_turn_has_come(struct ptrma_turn *turn)
+bool ptrma_lock_order_is_first(struct ptrma_lock_order *order)
 {
-	for (struct ptrma_list *node = turn->node.prev; node != &turn->sync->agenda->turns;
-	     node = node->prev) {
-		struct ptrma_turn *earlier = container_of(node, struct ptrma_turn, node);
+	for (struct ptrma_list *node = order->node.prev;
+	     node != &order->sync->work_queue->lock_order; node = node->prev) {
+		struct ptrma_lock_order *earlier =
+			container_of(node, struct ptrma_lock_order, node);
 
-		if (earlier->thread != turn->thread)
+		if (earlier->thread != order->thread)
 			continue;
 		/* It has done the same for the one before it. */
 		if (earlier->epoch)
@@ -108,12 +110,12 @@ bool ptrma_turn_has_come(struct ptrma_turn *turn)
 	return true;
 }
 
-void ptrma_turn_leave(struct ptrma_turn *turn)
+void ptrma_lock_order_leave(struct ptrma_lock_order *order)
 {
-	struct ptrma_turn *next;
+	struct ptrma_lock_order *next;
 
-	ptrma_list_remove(&turn->node);
-	next = oldest_turn(turn->sync->agenda, turn->thread);
+	ptrma_list_remove(&order->node);
+	next = oldest_request(order->sync->work_queue, order->thread);
 	if (next && next->epoch)
 		ptrma_epoch_touch(next->epoch);
 	else if (next)
@@ -126,13 +128,13 @@ static void stop_waiting(struct ptrma_epoch *epoch)
 	struct ptrma_list *starting = &epoch->member->starting;
 
 	if (epoch->kind == PTRMA_EPOCH_LOCK) {
-		ptrma_turn_leave(&epoch->turn);
+		ptrma_lock_order_leave(&epoch->order);
 		sync->ungranted--;
 	} else if (epoch->kind == PTRMA_EPOCH_START) {
-		ptrma_list_remove(&epoch->turn.node);
+		ptrma_list_remove(&epoch->order.node);
 		if (!ptrma_list_empty(starting))
 			ptrma_epoch_touch(
-				ptrma_list_first(starting, struct ptrma_epoch, turn.node));
+				ptrma_list_first(starting, struct ptrma_epoch, order.node));
 	} else if (epoch->kind == PTRMA_EPOCH_SHARE && !epoch->closed_at) {
 		sync->all.undecided--;
 	}
@@ -154,7 +156,7 @@ static void decide(struct ptrma_epoch *epoch, enum ptrma_epoch_state state)
 	ptrma_sync_touch(sync);
 }
 
-static void try_latch(struct ptrma_epoch *epoch)
+static void try_lockword(struct ptrma_epoch *epoch)
 {
 	enum ptrma_grab grab = epoch->sync->actions->grab(epoch);
 
@@ -167,11 +169,11 @@ bool ptrma_epoch_begin_at_once(struct ptrma_epoch *epoch)
 {
 	struct ptrma_sync *sync = epoch->sync;
 
-	/* It has no earlier request to follow, and is all that the agenda has to do. */
-	if (epoch->kind != PTRMA_EPOCH_LOCK || !ptrma_list_empty(&sync->agenda->turns) ||
-	    sync->agenda->epochs.next != &epoch->due)
+	/* It has no earlier request to follow, and is all that the work queue has to do. */
+	if (epoch->kind != PTRMA_EPOCH_LOCK || !ptrma_list_empty(&sync->work_queue->lock_order) ||
+	    sync->work_queue->epochs.next != &epoch->due)
 		return false;
-	try_latch(epoch);
+	try_lockword(epoch);
 	if (!epoch->direct)
 		return false;
 	ptrma_list_remove(&epoch->due);
@@ -184,10 +186,10 @@ static void request_lock(struct ptrma_epoch *epoch)
 {
 	const struct ptrma_sync_actions *actions = epoch->sync->actions;
 
-	if (epoch->kind == PTRMA_EPOCH_LOCK && !ptrma_turn_has_come(&epoch->turn))
+	if (epoch->kind == PTRMA_EPOCH_LOCK && !ptrma_lock_order_is_first(&epoch->order))
 		return;
 	if (!epoch->tried)
-		try_latch(epoch);
+		try_lockword(epoch);
 	if (epoch->direct) {
 		decide(epoch, PTRMA_EPOCH_GRANTED);
 	} else if (epoch->urgent) {
@@ -195,14 +197,14 @@ static void request_lock(struct ptrma_epoch *epoch)
 		epoch->calls++;
 		epoch->unlock_asked = actions->ask(epoch, epoch->closed_at);
 	} else {
-		actions->linger(epoch->sync);
+		actions->delay(epoch->sync);
 	}
 }
 
 static void tell_complete(struct ptrma_epoch *epoch)
 {
-	const struct ptrma_signal complete = { PTRMA_NOTE_COMPLETE, .status = epoch->failure,
-					       .number = epoch->number };
+	const struct ptrma_sync_msg complete = { PTRMA_SYNC_COMPLETE, .status = epoch->failure,
+						 .number = epoch->number };
 
 	epoch->calls++;
 	epoch->sync->actions->tell(epoch->sync, epoch->member->rank, &complete, epoch);
@@ -223,7 +225,7 @@ static void fail(struct ptrma_epoch *epoch)
 
 static void await_post(struct ptrma_epoch *epoch)
 {
-	const struct ptrma_signal query = { PTRMA_NOTE_QUERY_POST, .number = epoch->number };
+	const struct ptrma_sync_msg query = { PTRMA_SYNC_QUERY_POST, .number = epoch->number };
 	struct ptrma_member *member = epoch->member;
 
 	/* The target has given up this exposure, or it could not have begun a later one. */
@@ -261,9 +263,9 @@ static void advance_waiting(struct ptrma_epoch *epoch)
 static void release(struct ptrma_epoch *epoch)
 {
 	const struct ptrma_sync_actions *actions = epoch->sync->actions;
-	bool by_note = involves_target(epoch) && !epoch->direct;
+	bool by_msg = involves_target(epoch) && !epoch->direct;
 
-	if (epoch->ops.all && by_note && !actions->can_follow(epoch))
+	if (epoch->ops.all && by_msg && !actions->can_follow(epoch))
 		return;
 	if (epoch->ops.all && epoch->direct)
 		return;
@@ -272,7 +274,7 @@ static void release(struct ptrma_epoch *epoch)
 		epoch->failure = actions->drop(epoch);
 	} else if (epoch->kind == PTRMA_EPOCH_START) {
 		tell_complete(epoch);
-	} else if (by_note) {
+	} else if (by_msg) {
 		epoch->calls++;
 		actions->release(epoch);
 	}

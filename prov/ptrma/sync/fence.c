@@ -67,7 +67,7 @@ int ptrma_sync_fence(struct ptrma_sync *sync, uint64_t flags, struct ptrma_sync_
 		begin(sync, flags);
 	fence->awaited = true;
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_FENCE, NULL);
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 	return 0;
 }
 
@@ -83,7 +83,7 @@ static bool is_round(const struct ptrma_sync *sync, unsigned int round)
 	return round < PTRMA_FENCE_ROUNDS && UINT64_C(1) << round < sync->count;
 }
 
-static bool awaits_signal(const struct ptrma_fence *fence)
+static bool awaits_msg(const struct ptrma_fence *fence)
 {
 	return fence->running && fence->sent && fence->rounds[fence->round].heard < fence->number;
 }
@@ -94,12 +94,12 @@ static void watch_source(struct ptrma_sync *sync)
 	const struct ptrma_fence *fence = &sync->fence;
 	uint32_t source = neighbour(sync, fence->round, false);
 
-	if (!awaits_signal(fence))
+	if (!awaits_msg(fence))
 		return;
 	if (fence->rounds[fence->round].unsure)
 		ptrma_sync_tell(sync, source,
-				(struct ptrma_signal){ PTRMA_NOTE_QUERY_FENCE, fence->round,
-						       .number = fence->number });
+				(struct ptrma_sync_msg){ PTRMA_SYNC_QUERY_FENCE, fence->round,
+							 .number = fence->number });
 	else
 		sync->actions->watch(sync, source);
 }
@@ -125,18 +125,18 @@ void ptrma_fence_lost(struct ptrma_sync *sync, ptrma_loss_fn *loss_of, void *arg
 		if (!loss_of(sync, neighbour(sync, round, false), arg))
 			continue;
 		fence->rounds[round].unsure = true;
-		if (round == fence->round && awaits_signal(fence))
+		if (round == fence->round && awaits_msg(fence))
 			lose_round(fence, status);
 	}
 }
 
-void ptrma_fence_answered(struct ptrma_sync *sync, const struct ptrma_signal *signal,
+void ptrma_fence_answered(struct ptrma_sync *sync, const struct ptrma_sync_msg *msg,
 			  enum ptrma_status status)
 {
 	struct ptrma_fence *fence = &sync->fence;
-	struct ptrma_sent_signals *sent = &fence->rounds[signal->round].onward;
+	struct ptrma_sent_msgs *sent = &fence->rounds[msg->round].onward;
 
-	if (signal->type == PTRMA_NOTE_FENCE) {
+	if (msg->type == PTRMA_SYNC_FENCE) {
 		fence->calls--;
 		sent->unanswered--;
 		sent->status = status;
@@ -146,8 +146,8 @@ void ptrma_fence_answered(struct ptrma_sync *sync, const struct ptrma_signal *si
 			ptrma_fence_doubt(sync);
 			watch_source(sync);
 		}
-	} else if (awaits_signal(fence) && signal->number == fence->number &&
-		   signal->round == fence->round) {
+	} else if (awaits_msg(fence) && msg->number == fence->number &&
+		   msg->round == fence->round) {
 		if (status == PTRMA_LOCK_BUSY)
 			watch_source(sync);
 		else if (status)
@@ -155,38 +155,38 @@ void ptrma_fence_answered(struct ptrma_sync *sync, const struct ptrma_signal *si
 	}
 }
 
-enum ptrma_status ptrma_fence_signalled(struct ptrma_sync *sync, uint32_t rank,
-					const struct ptrma_signal *signal)
+enum ptrma_status ptrma_fence_received(struct ptrma_sync *sync, uint32_t rank,
+				       const struct ptrma_sync_msg *msg)
 {
-	bool query = signal->type == PTRMA_NOTE_QUERY_FENCE;
+	bool query = msg->type == PTRMA_SYNC_QUERY_FENCE;
 	struct ptrma_fence_round *round;
 
-	if (!is_round(sync, signal->round) || rank != neighbour(sync, signal->round, query))
+	if (!is_round(sync, msg->round) || rank != neighbour(sync, msg->round, query))
 		return PTRMA_OTHER_MEMBERS;
-	round = &sync->fence.rounds[signal->round];
+	round = &sync->fence.rounds[msg->round];
 	if (query)
-		return ptrma_signal_fate(&round->onward, signal->number);
-	if (signal->number <= round->heard)
+		return ptrma_sent_msg_fate(&round->onward, msg->number);
+	if (msg->number <= round->heard)
 		return PTRMA_OK;
 	round->unsure = false;
-	round->heard = signal->number;
-	if (signal->status)
-		round->failure = signal->status;
+	round->heard = msg->number;
+	if (msg->status)
+		round->failure = msg->status;
 	else
-		round->sound = signal->number;
+		round->sound = msg->number;
 	return PTRMA_OK;
 }
 
-static void signal_onward(struct ptrma_sync *sync, unsigned int round)
+static void send_onward(struct ptrma_sync *sync, unsigned int round)
 {
 	struct ptrma_fence *fence = &sync->fence;
-	const struct ptrma_signal signal = { PTRMA_NOTE_FENCE, round, fence->failure,
-					     fence->number };
+	const struct ptrma_sync_msg msg = { PTRMA_SYNC_FENCE, round, fence->failure,
+					    fence->number };
 
 	fence->calls++;
 	fence->rounds[round].onward.number = fence->number;
 	fence->rounds[round].onward.unanswered++;
-	ptrma_sync_tell(sync, neighbour(sync, round, true), signal);
+	ptrma_sync_tell(sync, neighbour(sync, round, true), msg);
 }
 
 /* False while the round's signal has not come. */
@@ -197,7 +197,7 @@ static bool play_round(struct ptrma_sync *sync)
 
 	if (!fence->sent) {
 		fence->sent = true;
-		signal_onward(sync, fence->round);
+		send_onward(sync, fence->round);
 		watch_source(sync);
 	}
 	if (round->heard < fence->number && !fence->lost)
@@ -219,7 +219,7 @@ void ptrma_fence_abandon(struct ptrma_sync *sync)
 	fence->running = false;
 	ptrma_status_merge(&fence->failure, PTRMA_NO_WINDOW);
 	for (unsigned int round = fence->round + fence->sent; is_round(sync, round); round++)
-		signal_onward(sync, round);
+		send_onward(sync, round);
 }
 
 void ptrma_fence_advance(struct ptrma_sync *sync)

@@ -62,10 +62,10 @@ int ptrma_sync_lock(struct ptrma_sync *sync, uint32_t rank, uint64_t flags, uint
 		return done_at_once(wait, PTRMA_OK);
 	epoch->ended_by = flags & FI_PTRMA_ASYNC ? wait : NULL;
 	if (epoch->kind == PTRMA_EPOCH_LOCK)
-		ptrma_turn_join(&epoch->turn, sync, epoch, thread);
+		ptrma_lock_order_join(&epoch->order, sync, epoch, thread);
 	ptrma_wait_add(sync, wait, needs_grant ? PTRMA_GOAL_GRANT : PTRMA_GOAL_NONE,
 		       needs_grant ? epoch : NULL);
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 	return 0;
 }
 
@@ -90,7 +90,7 @@ int ptrma_sync_unlock(struct ptrma_sync *sync, uint32_t rank, struct ptrma_sync_
 	if (epoch->member->implicit)
 		ptrma_epoch_close(epoch->member->implicit, wait);
 	ptrma_epoch_close(epoch, wait);
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 	return 0;
 }
 
@@ -137,7 +137,7 @@ int ptrma_sync_flush(struct ptrma_sync *sync, uint32_t rank, bool local,
 		include(wait, epoch);
 	if (sync->relaxed)
 		wait->remaining = awaited(wait, member->ops);
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 	return 0;
 }
 
@@ -155,6 +155,6 @@ int ptrma_sync_flush_all(struct ptrma_sync *sync, bool local, struct ptrma_sync_
 		include(wait, epoch);
 	if (sync->relaxed)
 		wait->remaining = awaited(wait, sync->ops);
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 	return 0;
 }

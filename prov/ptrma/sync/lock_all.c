@@ -30,9 +30,9 @@ int ptrma_sync_lock_all(struct ptrma_sync *sync, uint64_t flags, uintptr_t threa
 						.shares = shares,
 						.wait = wait,
 						.ended_by = wait };
-		ptrma_turn_join(&all->turn, sync, NULL, thread);
+		ptrma_lock_order_join(&all->order, sync, NULL, thread);
 	}
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 	return 0;
 }
 
@@ -53,7 +53,7 @@ static void conclude(struct ptrma_sync *sync)
 {
 	sync->all.pending = false;
 	sync->all.wait = NULL;
-	ptrma_turn_leave(&sync->all.turn);
+	ptrma_lock_order_leave(&sync->all.order);
 	ptrma_epochs_touch(&sync->open);
 	ptrma_sync_touch(sync);
 }
@@ -125,7 +125,7 @@ void ptrma_lock_all_advance(struct ptrma_sync *sync)
 {
 	struct ptrma_lock_all *all = &sync->all;
 
-	if (!all->failure && !all->undecided && ptrma_turn_has_come(&all->turn))
+	if (!all->failure && !all->undecided && ptrma_lock_order_is_first(&all->order))
 		all->failure = next_step(sync);
 	if (all->failure && (all->flags & FI_PTRMA_ASYNC)) {
 		fail(sync, all->failure);
@@ -155,6 +155,6 @@ int ptrma_sync_unlock_all(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
 	forget_shares(sync);
 	ptrma_sync_switch(sync, PTRMA_MODE_NONE, wait);
 	ptrma_sync_close_implicit(sync, wait);
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 	return 0;
 }

@@ -1,23 +1,23 @@
 /* SPDX-License-Identifier: MIT */
-/* The machine as a whole: its members, its agenda, and the events that come from outside. */
+/* The machine as a whole: its members, its work queue, and the events that come from outside. */
 
 #include "sync/parts.h"
 
 #include <stdlib.h>
 
-void ptrma_agenda_init(struct ptrma_agenda *agenda)
+void ptrma_work_queue_init(struct ptrma_work_queue *work_queue)
 {
-	ptrma_list_init(&agenda->turns);
-	ptrma_list_init(&agenda->epochs);
-	ptrma_list_init(&agenda->syncs);
-	agenda->running = false;
+	ptrma_list_init(&work_queue->lock_order);
+	ptrma_list_init(&work_queue->epochs);
+	ptrma_list_init(&work_queue->syncs);
+	work_queue->running = false;
 }
 
 void ptrma_sync_init(struct ptrma_sync *sync, const struct ptrma_sync_actions *actions,
-		     struct ptrma_agenda *agenda, uint32_t rank, uint32_t count)
+		     struct ptrma_work_queue *work_queue, uint32_t rank, uint32_t count)
 {
 	*sync = (struct ptrma_sync){
-		.actions = actions, .agenda = agenda, .rank = rank, .count = count
+		.actions = actions, .work_queue = work_queue, .rank = rank, .count = count
 	};
 	ptrma_list_init(&sync->open);
 	ptrma_list_init(&sync->implicit);
@@ -25,7 +25,7 @@ void ptrma_sync_init(struct ptrma_sync *sync, const struct ptrma_sync_actions *a
 	ptrma_list_init(&sync->spare);
 	ptrma_list_init(&sync->waits);
 	ptrma_list_init(&sync->due);
-	ptrma_list_init(&sync->all.turn.node);
+	ptrma_list_init(&sync->all.order.node);
 }
 
 static void destroy(struct ptrma_sync *sync)
@@ -54,21 +54,21 @@ static void advance(struct ptrma_sync *sync)
 		destroy(sync);
 }
 
-PTRMA_OUT_OF_LINE void ptrma_agenda_run(struct ptrma_agenda *agenda)
+PTRMA_OUT_OF_LINE void ptrma_work_queue_run(struct ptrma_work_queue *work_queue)
 {
-	if (agenda->running)
+	if (work_queue->running)
 		return;
-	agenda->running = true;
+	work_queue->running = true;
 	for (;;) {
-		if (!ptrma_list_empty(&agenda->epochs))
+		if (!ptrma_list_empty(&work_queue->epochs))
 			ptrma_epoch_advance(
-				ptrma_list_pop(&agenda->epochs, struct ptrma_epoch, due));
-		else if (!ptrma_list_empty(&agenda->syncs))
-			advance(ptrma_list_pop(&agenda->syncs, struct ptrma_sync, due));
+				ptrma_list_pop(&work_queue->epochs, struct ptrma_epoch, due));
+		else if (!ptrma_list_empty(&work_queue->syncs))
+			advance(ptrma_list_pop(&work_queue->syncs, struct ptrma_sync, due));
 		else
 			break;
 	}
-	agenda->running = false;
+	work_queue->running = false;
 }
 
 struct ptrma_member *ptrma_member_find(struct ptrma_sync *sync, uint32_t rank)
@@ -147,7 +147,7 @@ void ptrma_sync_failure_read(struct ptrma_sync *sync, const struct ptrma_sync_wa
 		if (epoch->reported && epoch->ended_by == wait)
 			ptrma_epoch_close(epoch, NULL);
 	}
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 }
 
 void ptrma_sync_close_implicit(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
@@ -190,7 +190,7 @@ void ptrma_sync_close(struct ptrma_sync *sync)
 	ptrma_fence_abandon(sync);
 	sync->closed = true;
 	ptrma_sync_touch(sync);
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 }
 
 int ptrma_sync_epoch_for(struct ptrma_sync *sync, uint32_t rank, struct ptrma_epoch **epoch)
@@ -213,23 +213,23 @@ int ptrma_sync_epoch_for(struct ptrma_sync *sync, uint32_t rank, struct ptrma_ep
 		(*epoch)->failure = sync->all.failure;
 	else if (sync->all.shares && !sync->all.pending)
 		(*epoch)->failure = sync->all.shares[rank]->failure;
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 	return 0;
 }
 
-void ptrma_sync_tell(struct ptrma_sync *sync, uint32_t rank, struct ptrma_signal signal)
+void ptrma_sync_tell(struct ptrma_sync *sync, uint32_t rank, struct ptrma_sync_msg msg)
 {
 	sync->calls++;
-	sync->actions->tell(sync, rank, &signal, NULL);
+	sync->actions->tell(sync, rank, &msg, NULL);
 }
 
-static bool is_of_fence(const struct ptrma_signal *signal)
+static bool is_of_fence(const struct ptrma_sync_msg *msg)
 {
-	return signal->type == PTRMA_NOTE_FENCE || signal->type == PTRMA_NOTE_QUERY_FENCE;
+	return msg->type == PTRMA_SYNC_FENCE || msg->type == PTRMA_SYNC_QUERY_FENCE;
 }
 
 void ptrma_sync_answered(struct ptrma_sync *sync, struct ptrma_epoch *epoch, uint32_t rank,
-			 const struct ptrma_signal *signal, enum ptrma_status status)
+			 const struct ptrma_sync_msg *msg, enum ptrma_status status)
 {
 	if (epoch) {
 		epoch->calls--;
@@ -237,36 +237,36 @@ void ptrma_sync_answered(struct ptrma_sync *sync, struct ptrma_epoch *epoch, uin
 		ptrma_status_merge(&epoch->failure, status);
 		ptrma_epoch_touch(epoch);
 	} else {
-		if (is_of_fence(signal))
-			ptrma_fence_answered(sync, signal, status);
+		if (is_of_fence(msg))
+			ptrma_fence_answered(sync, msg, status);
 		else
-			ptrma_pscw_answered(sync, rank, signal, status);
+			ptrma_pscw_answered(sync, rank, msg, status);
 		sync->calls--;
 		ptrma_sync_touch(sync);
 	}
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 }
 
-enum ptrma_status ptrma_sync_signalled(struct ptrma_sync *sync, uint32_t rank,
-				       const struct ptrma_signal *signal)
+enum ptrma_status ptrma_sync_received(struct ptrma_sync *sync, uint32_t rank,
+				      const struct ptrma_sync_msg *msg)
 {
-	enum ptrma_status status = is_of_fence(signal) ? ptrma_fence_signalled(sync, rank, signal)
-						       : ptrma_pscw_signalled(sync, rank, signal);
+	enum ptrma_status status = is_of_fence(msg) ? ptrma_fence_received(sync, rank, msg)
+						    : ptrma_pscw_received(sync, rank, msg);
 
 	ptrma_sync_touch(sync);
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 	return status;
 }
 
 void ptrma_sync_hurry(struct ptrma_sync *sync)
 {
-	struct ptrma_turn *turn;
+	struct ptrma_lock_order *order;
 
-	ptrma_list_for_each (&sync->agenda->turns, turn, node) {
-		if (turn->sync == sync && turn->epoch)
-			ptrma_epoch_hurry(turn->epoch);
+	ptrma_list_for_each (&sync->work_queue->lock_order, order, node) {
+		if (order->sync == sync && order->epoch)
+			ptrma_epoch_hurry(order->epoch);
 	}
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 }
 
 void ptrma_sync_opened_late(struct ptrma_sync *sync)
@@ -305,5 +305,5 @@ void ptrma_sync_lost(struct ptrma_sync *sync, ptrma_loss_fn *loss_of, void *arg,
 	ptrma_pscw_lost(sync, loss_of, arg, status);
 	ptrma_fence_lost(sync, loss_of, arg, status);
 	ptrma_sync_touch(sync);
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 }

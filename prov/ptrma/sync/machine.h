@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * One member's epochs on one window, after MPI-3's one-sided chapter. Events go in and actions come
- * out; nothing here does I/O. An event only records what happened and then runs the agenda, so an
- * action may raise further events at once. Members are named by rank.
+ * out; nothing here does I/O. An event only records what happened and then runs the work queue, so
+ * an action may raise further events at once. Members are named by rank.
  */
 #ifndef PTRMA_SYNC_MACHINE_H
 #define PTRMA_SYNC_MACHINE_H
@@ -17,36 +17,36 @@
 struct ptrma_sync;
 
 /* These cross the wire: only append. */
-enum ptrma_note_type {
-	PTRMA_NOTE_LOCK,
-	PTRMA_NOTE_UNLOCK,
-	PTRMA_NOTE_LATCH_DROPPED,
-	PTRMA_NOTE_QUERY,
-	PTRMA_NOTE_POST,
-	PTRMA_NOTE_COMPLETE,
-	PTRMA_NOTE_FENCE,
+enum ptrma_sync_type {
+	PTRMA_SYNC_LOCK,
+	PTRMA_SYNC_UNLOCK,
+	PTRMA_SYNC_RELEASED,
+	PTRMA_SYNC_QUERY,
+	PTRMA_SYNC_POST,
+	PTRMA_SYNC_COMPLETE,
+	PTRMA_SYNC_FENCE,
 	/* These ask what has become of a signal that the sender waits for, and may have missed. */
-	PTRMA_NOTE_QUERY_POST,
-	PTRMA_NOTE_QUERY_FENCE,
-	PTRMA_NOTE_TYPES,
+	PTRMA_SYNC_QUERY_POST,
+	PTRMA_SYNC_QUERY_FENCE,
+	PTRMA_SYNC_TYPES,
 };
 
 /* What members tell each other in active-target epochs. */
-struct ptrma_signal {
-	enum ptrma_note_type type;
+struct ptrma_sync_msg {
+	enum ptrma_sync_type type;
 	unsigned int round;	  /* of a fence */
 	enum ptrma_status status; /* the failure that a fence or a complete passes on */
 	uint64_t number; /* from 1: of the fence, or of the epoch between this origin and target */
 };
 
 /* Shared by the windows of an endpoint, since a thread's locks are ordered across all of them. */
-struct ptrma_agenda {
-	struct ptrma_list turns;	 /* locks not yet granted, oldest first */
+struct ptrma_work_queue {
+	struct ptrma_list lock_order;	 /* locks not yet granted, oldest first */
 	struct ptrma_list epochs, syncs; /* to be advanced */
 	bool running;
 };
 
-struct ptrma_turn {
+struct ptrma_lock_order {
 	struct ptrma_list node;
 	uintptr_t thread;
 	struct ptrma_sync *sync;
@@ -81,13 +81,14 @@ struct ptrma_epoch {
 	struct ptrma_sync *sync;
 	struct ptrma_member *member;
 	struct ptrma_list node, due;
-	struct ptrma_turn turn; /* a start uses the node for its place in the member's `starting` */
+	struct ptrma_lock_order
+		order; /* a start uses the node for its place in the member's `starting` */
 	enum ptrma_epoch_kind kind;
 	enum ptrma_epoch_state state;
 	uint64_t flags;
 	uint64_t number;    /* of a start */
 	bool urgent;	    /* somebody waits: stop hoping for company */
-	bool tried, direct; /* the latch; for a start, `tried` is having asked to watch */
+	bool tried, direct; /* the lock word; for a start, `tried` is having asked to watch */
 	bool unlock_asked;  /* with the request */
 	bool answered, abandoned, reported;
 	enum ptrma_status failure; /* of the epoch itself */
@@ -102,12 +103,12 @@ struct ptrma_epoch {
 	struct ptrma_epoch *then; /* the share to release after this */
 
 	/* The actions' own. */
-	struct ptrma_list held, bundled;
+	struct ptrma_list held, piggybacked;
 	uint64_t token, after;
 };
 
 /* The signals of one kind that we send to one member, for the answer to its query. */
-struct ptrma_sent_signals {
+struct ptrma_sent_msgs {
 	uint64_t number; /* of the latest */
 	size_t unanswered;
 	enum ptrma_status status; /* of the latest answer */
@@ -128,9 +129,9 @@ struct ptrma_member {
 	bool unsure;	     /* one of its posts may not have reached us */
 
 	/* As our origin. */
-	struct ptrma_sent_signals exposures; /* also those under NOCHECK, which send nothing */
-	uint64_t completes;		     /* the latest that has come */
-	bool exposed;			     /* our post waits for its complete */
+	struct ptrma_sent_msgs exposures; /* also those under NOCHECK, which send nothing */
+	uint64_t completes;		  /* the latest that has come */
+	bool exposed;			  /* our post waits for its complete */
 
 	uint64_t stamp;
 	UT_hash_handle hh;
@@ -171,7 +172,7 @@ struct ptrma_sync_actions {
 	enum ptrma_grab (*grab)(struct ptrma_epoch *epoch);
 	enum ptrma_status (*drop)(struct ptrma_epoch *epoch);
 	/* To be followed by ptrma_sync_hurry() before long. */
-	void (*linger)(struct ptrma_sync *sync);
+	void (*delay)(struct ptrma_sync *sync);
 	/* Takes along what held operations it can. Returns whether it took the unlock too. */
 	bool (*ask)(struct ptrma_epoch *epoch, bool and_unlock);
 	/* Whether a note sent now would be seen only after the epoch's outstanding operations. */
@@ -179,7 +180,7 @@ struct ptrma_sync_actions {
 	/* Withdraws the request if it is still queued. */
 	void (*release)(struct ptrma_epoch *epoch);
 	/* `epoch` is that of a complete, and otherwise NULL. */
-	void (*tell)(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_signal *signal,
+	void (*tell)(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync_msg *msg,
 		     struct ptrma_epoch *epoch);
 	/* From now on the member's death must lead to ptrma_sync_lost(). */
 	void (*watch)(struct ptrma_sync *sync, uint32_t rank);
@@ -200,7 +201,7 @@ enum ptrma_mode {
 struct ptrma_lock_all {
 	bool pending;
 	uint64_t flags;
-	struct ptrma_turn turn;
+	struct ptrma_lock_order order;
 	struct ptrma_epoch **shares; /* by rank; NULL under NOCHECK */
 	uint32_t held;		     /* so many from rank 0 on */
 	size_t undecided;
@@ -218,7 +219,7 @@ struct ptrma_fence_round {
 	uint64_t sound; /* and of the latest in which it knew of no failure */
 	enum ptrma_status failure;
 	bool unsure; /* one of its signals may not have reached us */
-	struct ptrma_sent_signals onward;
+	struct ptrma_sent_msgs onward;
 };
 
 struct ptrma_fence {
@@ -243,7 +244,7 @@ struct ptrma_exposure {
 
 struct ptrma_sync {
 	const struct ptrma_sync_actions *actions;
-	struct ptrma_agenda *agenda;
+	struct ptrma_work_queue *work_queue;
 	uint32_t rank, count;
 	bool relaxed; /* FI_PTRMA_RELAXED; set before the first call */
 	bool unsure;  /* for members yet to be made */
@@ -262,14 +263,14 @@ struct ptrma_sync {
 	struct ptrma_exposure exposure;
 };
 
-void ptrma_agenda_init(struct ptrma_agenda *agenda);
+void ptrma_work_queue_init(struct ptrma_work_queue *work_queue);
 void ptrma_sync_init(struct ptrma_sync *sync, const struct ptrma_sync_actions *actions,
-		     struct ptrma_agenda *agenda, uint32_t rank, uint32_t count);
+		     struct ptrma_work_queue *work_queue, uint32_t rank, uint32_t count);
 /* -FI_EBUSY in an open epoch or with a wait pending. */
 int ptrma_sync_may_close(struct ptrma_sync *sync);
 void ptrma_sync_close(struct ptrma_sync *sync);
 /* Closes the epochs of locks, or of a lock_all, whose failure has been reported. One of the user's
- * calls must follow, to run the agenda. */
+ * calls must follow, to run the work queue. */
 void ptrma_sync_drop_failed(struct ptrma_sync *sync);
 
 /*
@@ -318,10 +319,10 @@ void ptrma_sync_op_done(struct ptrma_epoch *epoch, uint64_t ticket, bool borrows
 			enum ptrma_status status);
 
 void ptrma_sync_answered(struct ptrma_sync *sync, struct ptrma_epoch *epoch, uint32_t rank,
-			 const struct ptrma_signal *signal, enum ptrma_status status);
+			 const struct ptrma_sync_msg *msg, enum ptrma_status status);
 /* Returns the answer for the sender. */
-enum ptrma_status ptrma_sync_signalled(struct ptrma_sync *sync, uint32_t rank,
-				       const struct ptrma_signal *signal);
+enum ptrma_status ptrma_sync_received(struct ptrma_sync *sync, uint32_t rank,
+				      const struct ptrma_sync_msg *msg);
 void ptrma_sync_hurry(struct ptrma_sync *sync);
 /* For a new window: signals may have come before it was open. */
 void ptrma_sync_opened_late(struct ptrma_sync *sync);

@@ -11,13 +11,13 @@
 static inline void ptrma_epoch_touch(struct ptrma_epoch *epoch)
 {
 	if (!ptrma_list_linked(&epoch->due))
-		ptrma_list_append(&epoch->sync->agenda->epochs, &epoch->due);
+		ptrma_list_append(&epoch->sync->work_queue->epochs, &epoch->due);
 }
 
 static inline void ptrma_sync_touch(struct ptrma_sync *sync)
 {
 	if (!ptrma_list_linked(&sync->due))
-		ptrma_list_append(&sync->agenda->syncs, &sync->due);
+		ptrma_list_append(&sync->work_queue->syncs, &sync->due);
 }
 
 static inline void ptrma_status_merge(enum ptrma_status *first, enum ptrma_status status)
@@ -38,8 +38,8 @@ static inline bool ptrma_fence_forbids_epochs(const struct ptrma_sync *sync)
 }
 
 /* PTRMA_LOCK_BUSY means "ask again". The asker heeds a failure only if it is still waiting. */
-static inline enum ptrma_status ptrma_signal_fate(const struct ptrma_sent_signals *sent,
-						  uint64_t number)
+static inline enum ptrma_status ptrma_sent_msg_fate(const struct ptrma_sent_msgs *sent,
+						    uint64_t number)
 {
 	if (sent->number < number)
 		return PTRMA_OK;
@@ -48,8 +48,8 @@ static inline enum ptrma_status ptrma_signal_fate(const struct ptrma_sent_signal
 
 /* machine.c */
 /* For a signal that belongs to no epoch. */
-void ptrma_sync_tell(struct ptrma_sync *sync, uint32_t rank, struct ptrma_signal signal);
-void ptrma_agenda_run(struct ptrma_agenda *agenda);
+void ptrma_sync_tell(struct ptrma_sync *sync, uint32_t rank, struct ptrma_sync_msg msg);
+void ptrma_work_queue_run(struct ptrma_work_queue *work_queue);
 struct ptrma_member *ptrma_member_find(struct ptrma_sync *sync, uint32_t rank);
 /* NULL, and a log line, without memory. */
 struct ptrma_member *ptrma_member_get(struct ptrma_sync *sync, uint32_t rank);
@@ -73,16 +73,17 @@ struct ptrma_epoch *ptrma_epoch_open(struct ptrma_sync *sync, struct ptrma_membe
 				     enum ptrma_epoch_kind kind, uint64_t flags);
 void ptrma_epoch_close(struct ptrma_epoch *epoch, struct ptrma_sync_wait *closer);
 void ptrma_epoch_advance(struct ptrma_epoch *epoch);
-/* A free latch needs no agenda. The first is for a new epoch, the second for a direct one at rest.
+/* A free lock word needs no work queue. The first is for a new epoch, the second for a direct one
+ * at rest.
  */
 bool ptrma_epoch_begin_at_once(struct ptrma_epoch *epoch);
 enum ptrma_status ptrma_epoch_end_at_once(struct ptrma_epoch *epoch);
 void ptrma_epoch_hurry(struct ptrma_epoch *epoch);
-void ptrma_turn_join(struct ptrma_turn *turn, struct ptrma_sync *sync, struct ptrma_epoch *epoch,
-		     uintptr_t thread);
+void ptrma_lock_order_join(struct ptrma_lock_order *order, struct ptrma_sync *sync,
+			   struct ptrma_epoch *epoch, uintptr_t thread);
 /* If it has not, the thread's earlier requests are forced out. */
-bool ptrma_turn_has_come(struct ptrma_turn *turn);
-void ptrma_turn_leave(struct ptrma_turn *turn);
+bool ptrma_lock_order_is_first(struct ptrma_lock_order *order);
+void ptrma_lock_order_leave(struct ptrma_lock_order *order);
 
 /* lock_all.c */
 void ptrma_lock_all_advance(struct ptrma_sync *sync);
@@ -90,9 +91,9 @@ void ptrma_lock_all_withdraw(struct ptrma_sync *sync, enum ptrma_status status);
 
 /* fence.c */
 void ptrma_fence_advance(struct ptrma_sync *sync);
-enum ptrma_status ptrma_fence_signalled(struct ptrma_sync *sync, uint32_t rank,
-					const struct ptrma_signal *signal);
-void ptrma_fence_answered(struct ptrma_sync *sync, const struct ptrma_signal *signal,
+enum ptrma_status ptrma_fence_received(struct ptrma_sync *sync, uint32_t rank,
+				       const struct ptrma_sync_msg *msg);
+void ptrma_fence_answered(struct ptrma_sync *sync, const struct ptrma_sync_msg *msg,
 			  enum ptrma_status status);
 void ptrma_fence_doubt(struct ptrma_sync *sync);
 void ptrma_fence_lost(struct ptrma_sync *sync, ptrma_loss_fn *loss_of, void *arg,
@@ -101,9 +102,9 @@ void ptrma_fence_lost(struct ptrma_sync *sync, ptrma_loss_fn *loss_of, void *arg
 void ptrma_fence_abandon(struct ptrma_sync *sync);
 
 /* pscw.c */
-enum ptrma_status ptrma_pscw_signalled(struct ptrma_sync *sync, uint32_t rank,
-				       const struct ptrma_signal *signal);
-void ptrma_pscw_answered(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_signal *signal,
+enum ptrma_status ptrma_pscw_received(struct ptrma_sync *sync, uint32_t rank,
+				      const struct ptrma_sync_msg *msg);
+void ptrma_pscw_answered(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync_msg *msg,
 			 enum ptrma_status status);
 void ptrma_pscw_lost(struct ptrma_sync *sync, ptrma_loss_fn *loss_of, void *arg,
 		     enum ptrma_status status);

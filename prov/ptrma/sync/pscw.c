@@ -52,20 +52,20 @@ int ptrma_sync_post(struct ptrma_sync *sync, const uint32_t *group, size_t count
 	sync->exposure.open = true;
 	for (size_t i = 0; i < count; i++) {
 		struct ptrma_member *member = ptrma_member_find(sync, group[i]);
-		const struct ptrma_signal signal = { PTRMA_NOTE_POST,
-						     .number = ++member->exposures.number };
+		const struct ptrma_sync_msg msg = { PTRMA_SYNC_POST,
+						    .number = ++member->exposures.number };
 
-		member->exposed = member->completes < signal.number;
+		member->exposed = member->completes < msg.number;
 		sync->exposure.missing += member->exposed;
 		if (flags & FI_PTRMA_NOCHECK) {
 			sync->actions->watch(sync, group[i]);
 		} else {
 			member->exposures.unanswered++;
-			ptrma_sync_tell(sync, group[i], signal);
+			ptrma_sync_tell(sync, group[i], msg);
 		}
 	}
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_NONE, NULL);
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 	return 0;
 }
 
@@ -108,10 +108,10 @@ int ptrma_sync_start(struct ptrma_sync *sync, const uint32_t *group, size_t coun
 			ptrma_epoch_close(member->epoch, NULL);
 		epoch = ptrma_epoch_open(sync, member, PTRMA_EPOCH_START, flags);
 		epoch->number = ++member->starts;
-		ptrma_list_append(&member->starting, &epoch->turn.node);
+		ptrma_list_append(&member->starting, &epoch->order.node);
 	}
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_NONE, NULL);
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 	return 0;
 }
 
@@ -128,7 +128,7 @@ int ptrma_sync_complete(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
 	}
 	ptrma_sync_close_implicit(sync, wait);
 	sync->mode = ptrma_list_empty(&sync->open) ? PTRMA_MODE_NONE : PTRMA_MODE_LOCKS;
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 	return 0;
 }
 
@@ -142,7 +142,7 @@ int ptrma_sync_wait_for_origins(struct ptrma_sync *sync, bool test, struct ptrma
 		return -FI_EAGAIN;
 	sync->exposure.awaited = true;
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_EXPOSURE, NULL);
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 	return 0;
 }
 
@@ -156,61 +156,60 @@ static void stop_exposing(struct ptrma_sync *sync, struct ptrma_member *member,
 	ptrma_status_merge(&sync->exposure.failure, status);
 }
 
-static enum ptrma_status on_post(struct ptrma_member *member, const struct ptrma_signal *signal)
+static enum ptrma_status on_post(struct ptrma_member *member, const struct ptrma_sync_msg *msg)
 {
 	/* Its start has failed already, and no complete will follow. */
-	if (signal->number <= member->posts)
+	if (msg->number <= member->posts)
 		return PTRMA_PEER_GONE;
-	member->posts = signal->number;
+	member->posts = msg->number;
 	member->unsure = false;
 	if (!ptrma_list_empty(&member->starting))
 		ptrma_epoch_touch(
-			ptrma_list_first(&member->starting, struct ptrma_epoch, turn.node));
+			ptrma_list_first(&member->starting, struct ptrma_epoch, order.node));
 	return PTRMA_OK;
 }
 
 static enum ptrma_status on_complete(struct ptrma_sync *sync, struct ptrma_member *member,
-				     const struct ptrma_signal *signal)
+				     const struct ptrma_sync_msg *msg)
 {
 	uint64_t latest = member->exposures.number;
 
 	/* Its exposure has failed already. */
-	if (signal->number < latest + !member->exposed)
+	if (msg->number < latest + !member->exposed)
 		return PTRMA_PEER_GONE;
-	member->completes = signal->number;
+	member->completes = msg->number;
 	/* That of a later epoch shows that ours was lost. */
-	stop_exposing(sync, member, signal->number == latest ? signal->status : PTRMA_PEER_GONE);
+	stop_exposing(sync, member, msg->number == latest ? msg->status : PTRMA_PEER_GONE);
 	return PTRMA_OK;
 }
 
-enum ptrma_status ptrma_pscw_signalled(struct ptrma_sync *sync, uint32_t rank,
-				       const struct ptrma_signal *signal)
+enum ptrma_status ptrma_pscw_received(struct ptrma_sync *sync, uint32_t rank,
+				      const struct ptrma_sync_msg *msg)
 {
 	struct ptrma_member *member = ptrma_member_get(sync, rank);
 
 	if (!member)
 		return PTRMA_NO_MEMORY;
-	if (signal->type == PTRMA_NOTE_QUERY_POST)
-		return ptrma_signal_fate(&member->exposures, signal->number);
-	return signal->type == PTRMA_NOTE_POST ? on_post(member, signal)
-					       : on_complete(sync, member, signal);
+	if (msg->type == PTRMA_SYNC_QUERY_POST)
+		return ptrma_sent_msg_fate(&member->exposures, msg->number);
+	return msg->type == PTRMA_SYNC_POST ? on_post(member, msg) : on_complete(sync, member, msg);
 }
 
-void ptrma_pscw_answered(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_signal *signal,
+void ptrma_pscw_answered(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync_msg *msg,
 			 enum ptrma_status status)
 {
 	struct ptrma_member *member = ptrma_member_find(sync, rank);
 	struct ptrma_epoch *epoch;
 
-	if (signal->type == PTRMA_NOTE_POST) {
+	if (msg->type == PTRMA_SYNC_POST) {
 		member->exposures.unanswered--;
 		member->exposures.status = status;
-		if (status && signal->number == member->exposures.number)
+		if (status && msg->number == member->exposures.number)
 			stop_exposing(sync, member, status);
 		return;
 	}
-	ptrma_list_for_each (&member->starting, epoch, turn.node) {
-		if (!status || epoch->number != signal->number)
+	ptrma_list_for_each (&member->starting, epoch, order.node) {
+		if (!status || epoch->number != msg->number)
 			continue;
 		if (status == PTRMA_LOCK_BUSY)
 			epoch->tried = false;

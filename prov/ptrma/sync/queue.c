@@ -1,91 +1,92 @@
 /* SPDX-License-Identifier: MIT */
 #include "sync/queue.h"
 
-void ptrma_queue_init(struct ptrma_queue *queue, struct ptrma_latch *latch)
+void ptrma_queue_init(struct ptrma_queue *queue, struct ptrma_lockword *lockword)
 {
-	*queue = (struct ptrma_queue){ .latch = latch };
+	*queue = (struct ptrma_queue){ .lockword = lockword };
 	ptrma_list_init(&queue->waiting);
 	ptrma_list_init(&queue->holding);
 }
 
-void ptrma_queue_join(struct ptrma_queue *queue, struct ptrma_claim *claim)
+void ptrma_queue_join(struct ptrma_queue *queue, struct ptrma_lock_request *entry)
 {
-	claim->granted = claim->recovered = false;
+	entry->granted = entry->recovered = false;
 	/* One that only tries is decided next, whoever waits. */
-	ptrma_list_append(claim->try_only ? queue->waiting.next : &queue->waiting, &claim->node);
+	ptrma_list_append(entry->try_only ? queue->waiting.next : &queue->waiting, &entry->node);
 	queue->waiters++;
 }
 
-void ptrma_queue_leave(struct ptrma_queue *queue, struct ptrma_claim *claim, enum ptrma_parting why)
+void ptrma_queue_leave(struct ptrma_queue *queue, struct ptrma_lock_request *entry,
+		       enum ptrma_parting why)
 {
-	ptrma_list_remove(&claim->node);
-	if (!claim->granted) {
+	ptrma_list_remove(&entry->node);
+	if (!entry->granted) {
 		queue->waiters--;
 		return;
 	}
 	queue->holders--;
-	if ((why == PTRMA_PARTING_DEATH && claim->exclusive) ||
-	    (why != PTRMA_PARTING_UNLOCK && claim->recovered))
+	if ((why == PTRMA_PARTING_DEATH && entry->exclusive) ||
+	    (why != PTRMA_PARTING_UNLOCK && entry->recovered))
 		queue->owner_dead = true;
 }
 
-void ptrma_queue_seat_died(struct ptrma_queue *queue, unsigned int seat)
+void ptrma_queue_local_rank_died(struct ptrma_queue *queue, unsigned int local_rank)
 {
-	ptrma_latch_drop(queue->latch, seat, false);
-	if (ptrma_latch_writer(queue->latch) != seat)
+	ptrma_lockword_drop(queue->lockword, local_rank, false);
+	if (ptrma_lockword_writer(queue->lockword) != local_rank)
 		return;
 	/* One that died while it was only trying has touched nothing. */
-	if (ptrma_latch_held_by(queue->latch, seat)) {
+	if (ptrma_lockword_held_by(queue->lockword, local_rank)) {
 		/* Bar first, or somebody could take the lock before the death is reported. */
-		ptrma_latch_bar(queue->latch, PTRMA_BAR_ALL);
+		ptrma_lockword_set_waiters(queue->lockword, PTRMA_WAITERS_BLOCK_ALL);
 		queue->owner_dead = true;
 	}
-	ptrma_latch_drop(queue->latch, seat, true);
+	ptrma_lockword_drop(queue->lockword, local_rank, true);
 }
 
-static bool conflicts(struct ptrma_queue *queue, const struct ptrma_claim *claim)
+static bool conflicts(struct ptrma_queue *queue, const struct ptrma_lock_request *entry)
 {
-	/* Bar, then look: whoever holds the latch now will tell us when it lets go. */
-	ptrma_latch_bar(queue->latch, PTRMA_BAR_ALL);
-	if (queue->holders && (queue->exclusive || claim->exclusive))
+	/* Bar, then look: whoever holds the lock word now will tell us when it lets go. */
+	ptrma_lockword_set_waiters(queue->lockword, PTRMA_WAITERS_BLOCK_ALL);
+	if (queue->holders && (queue->exclusive || entry->exclusive))
 		return true;
-	return ptrma_latch_writer(queue->latch) != PTRMA_NO_SEAT ||
-	       (claim->exclusive && ptrma_latch_readers(queue->latch));
+	return ptrma_lockword_writer(queue->lockword) != PTRMA_NO_LOCAL_RANK ||
+	       (entry->exclusive && ptrma_lockword_readers(queue->lockword));
 }
 
-static enum ptrma_bar bar_at_rest(const struct ptrma_queue *queue)
+static enum ptrma_waiters waiters_at_rest(const struct ptrma_queue *queue)
 {
 	if (queue->owner_dead || (queue->holders && queue->exclusive))
-		return PTRMA_BAR_ALL;
-	return queue->holders ? PTRMA_BAR_WRITERS : PTRMA_BAR_NONE;
+		return PTRMA_WAITERS_BLOCK_ALL;
+	return queue->holders ? PTRMA_WAITERS_BLOCK_WRITERS : PTRMA_WAITERS_NONE;
 }
 
-struct ptrma_claim *ptrma_queue_next(struct ptrma_queue *queue, enum ptrma_status *verdict)
+struct ptrma_lock_request *ptrma_queue_next(struct ptrma_queue *queue, enum ptrma_status *verdict)
 {
-	struct ptrma_claim *claim;
+	struct ptrma_lock_request *entry;
 
 	if (ptrma_list_empty(&queue->waiting)) {
-		ptrma_latch_bar(queue->latch, bar_at_rest(queue));
+		ptrma_lockword_set_waiters(queue->lockword, waiters_at_rest(queue));
 		return NULL;
 	}
-	claim = ptrma_list_first(&queue->waiting, struct ptrma_claim, node);
-	if (queue->owner_dead && !claim->recover)
+	entry = ptrma_list_first(&queue->waiting, struct ptrma_lock_request, node);
+	if (queue->owner_dead && !entry->recover)
 		*verdict = PTRMA_OWNER_DEAD;
-	else if ((claim->try_only && queue->waiters > 1) || conflicts(queue, claim))
+	else if ((entry->try_only && queue->waiters > 1) || conflicts(queue, entry))
 		*verdict = PTRMA_LOCK_BUSY;
 	else
 		*verdict = PTRMA_OK;
-	if (*verdict == PTRMA_LOCK_BUSY && !claim->try_only)
+	if (*verdict == PTRMA_LOCK_BUSY && !entry->try_only)
 		return NULL;
 	ptrma_list_shift(&queue->waiting);
 	queue->waiters--;
 	if (*verdict)
-		return claim;
-	ptrma_list_append(&queue->holding, &claim->node);
+		return entry;
+	ptrma_list_append(&queue->holding, &entry->node);
 	queue->holders++;
-	queue->exclusive = claim->exclusive;
-	claim->granted = true;
-	claim->recovered = queue->owner_dead;
+	queue->exclusive = entry->exclusive;
+	entry->granted = true;
+	entry->recovered = queue->owner_dead;
 	queue->owner_dead = false;
-	return claim;
+	return entry;
 }

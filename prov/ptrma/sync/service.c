@@ -10,23 +10,23 @@
 
 /* A peer's request for the lock, from its arrival until its release. */
 struct request {
-	struct ptrma_claim claim;
+	struct ptrma_lock_request entry;
 	struct ptrma_list node; /* among the peer's claims */
 	struct ptrma_window *window;
-	struct ptrma_message *call;
-	struct ptrma_message *answer; /* NULL once it is sent */
-	struct ptrma_bundle_run run;
+	struct ptrma_control_msg *call;
+	struct ptrma_control_msg *answer; /* NULL once it is sent */
+	struct ptrma_piggyback_run run;
 	uint32_t rank;
 	bool and_unlock;
 	uint64_t waits_since; /* 0 if it has not had to */
 };
 
-static struct request *request_of(struct ptrma_claim *claim)
+static struct request *request_of(struct ptrma_lock_request *entry)
 {
-	return container_of(claim, struct request, claim);
+	return container_of(entry, struct request, entry);
 }
 
-static void answer_plainly(struct ptrma_message *call, enum ptrma_status status)
+static void answer_plainly(struct ptrma_control_msg *call, enum ptrma_status status)
 {
 	call->len = 0;
 	ptrma_control_answer(call, call, status);
@@ -50,7 +50,7 @@ static void free_request(struct request *request)
 
 static void remove_request(struct request *request, enum ptrma_parting why)
 {
-	ptrma_queue_leave(&request->window->queue, &request->claim, why);
+	ptrma_queue_leave(&request->window->queue, &request->entry, why);
 	free_request(request);
 }
 
@@ -58,8 +58,8 @@ static void run_granted(struct request *request)
 {
 	struct ptrma_window *window = request->window;
 
-	if (!ptrma_bundle_apply(request->call->peer, &request->run)) {
-		ptrma_timer_back_off(&window->port->engine->env.loop, &window->retry,
+	if (!ptrma_piggyback_apply(request->call->conn, &request->run)) {
+		ptrma_timer_back_off(&window->ep->domain->env.loop, &window->retry,
 				     &window->backoff);
 		return;
 	}
@@ -72,15 +72,15 @@ static void run_granted(struct request *request)
 /* A waiter whose death is on its way to us must not become a dead owner. */
 static bool died_waiting(const struct request *request)
 {
-	const struct ptrma_peer *peer = request->call->peer;
+	const struct ptrma_conn *conn = request->call->conn;
 
-	return peer->failure || (request->waits_since && peer->conn->ops->hung_up &&
-				 peer->conn->ops->hung_up(peer->conn));
+	return conn->failure || (request->waits_since && conn->stream->ops->hung_up &&
+				 conn->stream->ops->hung_up(conn->stream));
 }
 
 static void count_wait(const struct request *request)
 {
-	struct ptrma_stats *stats = &request->window->port->stats;
+	struct ptrma_stats *stats = &request->window->ep->stats;
 
 	if (!request->waits_since)
 		return;
@@ -93,8 +93,9 @@ static void serve_queue(struct ptrma_window *window)
 	enum ptrma_status verdict;
 	struct request *newest;
 
-	for (struct ptrma_claim *claim; (claim = ptrma_queue_next(&window->queue, &verdict));) {
-		struct request *request = request_of(claim);
+	for (struct ptrma_lock_request *entry;
+	     (entry = ptrma_queue_next(&window->queue, &verdict));) {
+		struct request *request = request_of(entry);
 
 		count_wait(request);
 		if (verdict) {
@@ -108,7 +109,8 @@ static void serve_queue(struct ptrma_window *window)
 	}
 	if (!window->queue.waiters)
 		return;
-	newest = request_of(container_of(window->queue.waiting.prev, struct ptrma_claim, node));
+	newest = request_of(
+		container_of(window->queue.waiting.prev, struct ptrma_lock_request, node));
 	if (!newest->waits_since)
 		newest->waits_since = ptrma_now();
 }
@@ -116,22 +118,22 @@ static void serve_queue(struct ptrma_window *window)
 static void on_retry(struct ptrma_timer *timer)
 {
 	struct ptrma_window *window = container_of(timer, struct ptrma_window, retry);
-	struct ptrma_claim *claim;
+	struct ptrma_lock_request *entry;
 
-	ptrma_list_for_each (&window->queue.holding, claim, node) {
-		if (request_of(claim)->answer)
-			run_granted(request_of(claim));
+	ptrma_list_for_each (&window->queue.holding, entry, node) {
+		if (request_of(entry)->answer)
+			run_granted(request_of(entry));
 	}
 	serve_queue(window);
 }
 
-static void on_lock(struct ptrma_window *window, struct ptrma_message *call,
-		    const struct ptrma_note *note)
+static void on_lock(struct ptrma_window *window, struct ptrma_control_msg *call,
+		    const struct ptrma_sync_header *header)
 {
-	const char *bundle = call->body + sizeof(*note);
-	ssize_t answer_len = ptrma_bundle_check(bundle, call->len - sizeof(*note));
-	struct ptrma_message *answer =
-		answer_len < 0 ? NULL : ptrma_message_new((size_t)answer_len);
+	const char *piggyback = call->body + sizeof(*header);
+	ssize_t answer_len = ptrma_piggyback_check(piggyback, call->len - sizeof(*header));
+	struct ptrma_control_msg *answer =
+		answer_len < 0 ? NULL : ptrma_control_msg_new((size_t)answer_len);
 	struct request *request = answer ? malloc(sizeof(*request)) : NULL;
 
 	if (!request) {
@@ -140,31 +142,31 @@ static void on_lock(struct ptrma_window *window, struct ptrma_message *call,
 		return;
 	}
 	*request = (struct request){
-		.claim = { .exclusive = note->flags & PTRMA_NOTE_EXCLUSIVE,
-			   .try_only = note->flags & PTRMA_NOTE_TRY,
-			   .recover = note->flags & PTRMA_NOTE_RECOVER },
+		.entry = { .exclusive = header->flags & PTRMA_LOCK_EXCLUSIVE,
+			   .try_only = header->flags & PTRMA_LOCK_TRY,
+			   .recover = header->flags & PTRMA_LOCK_RECOVER },
 		.window = window,
 		.call = call,
 		.answer = answer,
-		.run = { bundle, call->body + call->len, answer->body },
-		.rank = note->rank,
-		.and_unlock = note->flags & PTRMA_NOTE_AND_UNLOCK,
+		.run = { piggyback, call->body + call->len, answer->body },
+		.rank = header->rank,
+		.and_unlock = header->flags & PTRMA_LOCK_AND_UNLOCK,
 	};
-	ptrma_list_append(&call->peer->control.claims, &request->node);
-	ptrma_queue_join(&window->queue, &request->claim);
+	ptrma_list_append(&call->conn->control.lock_requests, &request->node);
+	ptrma_queue_join(&window->queue, &request->entry);
 }
 
 /* Finding no request is no error: a withdrawal can cross the answer that ended it. */
-static enum ptrma_status on_unlock(struct ptrma_window *window, struct ptrma_peer *peer,
-				   const struct ptrma_note *note)
+static enum ptrma_status on_unlock(struct ptrma_window *window, struct ptrma_conn *conn,
+				   const struct ptrma_sync_header *header)
 {
-	bool unused = note->flags & PTRMA_NOTE_UNUSED;
+	bool unused = header->flags & PTRMA_LOCK_UNUSED;
 	struct request *request;
 
-	ptrma_list_for_each (&peer->control.claims, request, node) {
-		if (request->call->id != note->lock || request->window != window)
+	ptrma_list_for_each (&conn->control.lock_requests, request, node) {
+		if (request->call->id != header->lock || request->window != window)
 			continue;
-		if (request->claim.granted && request->answer) {
+		if (request->entry.granted && request->answer) {
 			/* Its bundle is half applied, and is finished first. */
 			request->and_unlock = true;
 			return PTRMA_OK;
@@ -177,69 +179,69 @@ static enum ptrma_status on_unlock(struct ptrma_window *window, struct ptrma_pee
 	return unused ? PTRMA_OK : PTRMA_NO_WINDOW;
 }
 
-static void on_query(struct ptrma_window *window, struct ptrma_message *call)
+static void on_query(struct ptrma_window *window, struct ptrma_control_msg *call)
 {
 	struct ptrma_queue *queue = &window->queue;
-	bool latch_writer = ptrma_latch_writer(queue->latch) != PTRMA_NO_SEAT;
+	bool lockword_writer = ptrma_lockword_writer(queue->lockword) != PTRMA_NO_LOCAL_RANK;
 	struct ptrma_lock_report report = {
-		.holders = (uint32_t)(queue->holders + latch_writer +
-				      ptrma_latch_readers(queue->latch)),
+		.holders = (uint32_t)(queue->holders + lockword_writer +
+				      ptrma_lockword_readers(queue->lockword)),
 		.waiters = (uint32_t)queue->waiters,
 		.holder = PTRMA_NO_RANK,
-		.exclusive = queue->holders ? queue->exclusive : latch_writer,
+		.exclusive = queue->holders ? queue->exclusive : lockword_writer,
 		.owner_dead = queue->owner_dead,
 	};
 
-	_Static_assert(sizeof(report) <= sizeof(struct ptrma_note),
+	_Static_assert(sizeof(report) <= sizeof(struct ptrma_sync_header),
 		       "the call has room for its answer");
 	if (queue->holders)
-		report.holder =
-			request_of(ptrma_list_first(&queue->holding, struct ptrma_claim, node))
-				->rank;
+		report.holder = request_of(ptrma_list_first(&queue->holding,
+							    struct ptrma_lock_request, node))
+					->rank;
 	memcpy(call->body, &report, sizeof(report));
 	call->len = sizeof(report);
 	ptrma_control_answer(call, call, PTRMA_OK);
 }
 
 static enum ptrma_status find_window(struct ptrma_windows *windows,
-				     const struct ptrma_message *call, struct ptrma_note *note,
-				     struct ptrma_window **window)
+				     const struct ptrma_control_msg *call,
+				     struct ptrma_sync_header *header, struct ptrma_window **window)
 {
-	if (call->len < sizeof(*note))
+	if (call->len < sizeof(*header))
 		return PTRMA_PROTOCOL;
-	memcpy(note, call->body, sizeof(*note));
-	if (note->type >= PTRMA_NOTE_TYPES || note->status >= PTRMA_STATUS_COUNT)
+	memcpy(header, call->body, sizeof(*header));
+	if (header->type >= PTRMA_SYNC_TYPES || header->status >= PTRMA_STATUS_COUNT)
 		return PTRMA_PROTOCOL;
-	*window = ptrma_window_find(windows, note->key);
+	*window = ptrma_window_find(windows, header->key);
 	if (!*window) {
-		windows->refused_signal |=
-			note->type == PTRMA_NOTE_POST || note->type == PTRMA_NOTE_FENCE;
+		windows->refused_msg |=
+			header->type == PTRMA_SYNC_POST || header->type == PTRMA_SYNC_FENCE;
 		return PTRMA_NO_WINDOW;
 	}
-	return note->rank < (*window)->sync.count ? PTRMA_OK : PTRMA_OTHER_MEMBERS;
+	return header->rank < (*window)->sync.count ? PTRMA_OK : PTRMA_OTHER_MEMBERS;
 }
 
-void ptrma_service_called(struct ptrma_control_upcalls *up, struct ptrma_message *call)
+void ptrma_service_called(struct ptrma_control_upcalls *up, struct ptrma_control_msg *call)
 {
 	struct ptrma_window *window = NULL;
-	struct ptrma_note note;
+	struct ptrma_sync_header header;
 	enum ptrma_status status =
-		find_window(container_of(up, struct ptrma_windows, up), call, &note, &window);
+		find_window(container_of(up, struct ptrma_windows, up), call, &header, &window);
 
 	if (status) {
 		answer_plainly(call, status);
-	} else if (note.type == PTRMA_NOTE_LOCK) {
-		on_lock(window, call, &note);
-	} else if (note.type == PTRMA_NOTE_UNLOCK) {
-		answer_plainly(call, on_unlock(window, call->peer, &note));
-	} else if (note.type == PTRMA_NOTE_LATCH_DROPPED) {
+	} else if (header.type == PTRMA_SYNC_LOCK) {
+		on_lock(window, call, &header);
+	} else if (header.type == PTRMA_SYNC_UNLOCK) {
+		answer_plainly(call, on_unlock(window, call->conn, &header));
+	} else if (header.type == PTRMA_SYNC_RELEASED) {
 		answer_plainly(call, PTRMA_OK);
-	} else if (note.type == PTRMA_NOTE_QUERY) {
+	} else if (header.type == PTRMA_SYNC_QUERY) {
 		on_query(window, call);
 	} else {
-		const struct ptrma_signal signal = ptrma_note_signal(&note);
+		const struct ptrma_sync_msg msg = ptrma_sync_header_msg(&header);
 
-		answer_plainly(call, ptrma_sync_signalled(&window->sync, note.rank, &signal));
+		answer_plainly(call, ptrma_sync_received(&window->sync, header.rank, &msg));
 	}
 	if (window)
 		serve_queue(window);
@@ -254,15 +256,15 @@ static void warn_of_dead_owner(const struct ptrma_window *window, bool before)
 			   window->key);
 }
 
-void ptrma_service_peer_lost(struct ptrma_windows *windows, struct ptrma_peer *peer,
-			     unsigned int seat)
+void ptrma_service_conn_lost(struct ptrma_windows *windows, struct ptrma_conn *conn,
+			     unsigned int local_rank)
 {
-	if (seat == PTRMA_NO_SEAT && ptrma_list_empty(&peer->control.claims))
+	if (local_rank == PTRMA_NO_LOCAL_RANK && ptrma_list_empty(&conn->control.lock_requests))
 		return;
 	/* All of them go before any queue moves, or one might be granted. */
-	while (!ptrma_list_empty(&peer->control.claims)) {
+	while (!ptrma_list_empty(&conn->control.lock_requests)) {
 		struct request *request =
-			ptrma_list_pop(&peer->control.claims, struct request, node);
+			ptrma_list_pop(&conn->control.lock_requests, struct request, node);
 		const struct ptrma_window *window = request->window;
 		bool before = window->queue.owner_dead;
 
@@ -272,8 +274,8 @@ void ptrma_service_peer_lost(struct ptrma_windows *windows, struct ptrma_peer *p
 	for (struct ptrma_window *window = windows->by_key; window; window = window->hh.next) {
 		bool before = window->queue.owner_dead;
 
-		if (seat != PTRMA_NO_SEAT)
-			ptrma_queue_seat_died(&window->queue, seat);
+		if (local_rank != PTRMA_NO_LOCAL_RANK)
+			ptrma_queue_local_rank_died(&window->queue, local_rank);
 		warn_of_dead_owner(window, before);
 		serve_queue(window);
 	}
@@ -281,24 +283,24 @@ void ptrma_service_peer_lost(struct ptrma_windows *windows, struct ptrma_peer *p
 
 void ptrma_service_open(struct ptrma_window *window)
 {
-	struct ptrma_link **links = window->port->engine->env.links;
-	struct ptrma_latch *latch = NULL;
+	struct ptrma_link **links = window->ep->domain->env.links;
+	struct ptrma_lockword *lockword = NULL;
 
-	for (int id = 0; id < PTRMA_LINK_COUNT && !latch; id++) {
-		if (links[id] && links[id]->ops->open_latch &&
-		    (latch = links[id]->ops->open_latch(links[id], window->key)))
-			window->latch_link = links[id];
+	for (int id = 0; id < PTRMA_LINK_COUNT && !lockword; id++) {
+		if (links[id] && links[id]->ops->open_lockword &&
+		    (lockword = links[id]->ops->open_lockword(links[id], window->key)))
+			window->lockword_link = links[id];
 	}
-	ptrma_queue_init(&window->queue, latch ? latch : &window->private_latch);
-	ptrma_latch_admit(window->queue.latch, window->sync.count);
+	ptrma_queue_init(&window->queue, lockword ? lockword : &window->private_lockword);
+	ptrma_lockword_admit(window->queue.lockword, window->sync.count);
 	ptrma_timer_init(&window->retry, on_retry);
 }
 
-static void dismiss(struct ptrma_list *claims)
+static void dismiss(struct ptrma_list *lock_requests)
 {
-	while (!ptrma_list_empty(claims)) {
+	while (!ptrma_list_empty(lock_requests)) {
 		struct request *request =
-			request_of(ptrma_list_pop(claims, struct ptrma_claim, node));
+			request_of(ptrma_list_pop(lock_requests, struct ptrma_lock_request, node));
 
 		if (request->answer)
 			send_answer(request, PTRMA_NO_WINDOW);
@@ -310,7 +312,8 @@ void ptrma_service_close(struct ptrma_window *window)
 {
 	dismiss(&window->queue.waiting);
 	dismiss(&window->queue.holding);
-	ptrma_timer_stop(&window->port->engine->env.loop, &window->retry);
-	if (window->latch_link)
-		window->latch_link->ops->close_latch(window->latch_link, window->queue.latch);
+	ptrma_timer_stop(&window->ep->domain->env.loop, &window->retry);
+	if (window->lockword_link)
+		window->lockword_link->ops->close_lockword(window->lockword_link,
+							   window->queue.lockword);
 }

@@ -75,7 +75,7 @@ void ptrma_sync_op_done(struct ptrma_epoch *epoch, uint64_t ticket, bool borrows
 	}
 	if (epoch->closed_at)
 		ptrma_epoch_touch(epoch);
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 }
 
 static bool flushed(const struct ptrma_sync *sync, const struct ptrma_sync_wait *wait)
@@ -213,5 +213,5 @@ PTRMA_OUT_OF_LINE void ptrma_sync_give_up(struct ptrma_sync *sync, struct ptrma_
 	leave_closing_epochs(sync, wait);
 	wait->status = status;
 	end(wait);
-	ptrma_agenda_run(sync->agenda);
+	ptrma_work_queue_run(sync->work_queue);
 }

@@ -7,16 +7,16 @@
 #include "sync/machine.h"
 #include "sync/queue.h"
 
-enum ptrma_note_flag {
-	PTRMA_NOTE_EXCLUSIVE = 1 << 0,
-	PTRMA_NOTE_TRY = 1 << 1,
-	PTRMA_NOTE_RECOVER = 1 << 2,
-	PTRMA_NOTE_AND_UNLOCK = 1 << 3,
-	PTRMA_NOTE_UNUSED = 1 << 4, /* of an unlock: the request is withdrawn */
+enum ptrma_lock_flag {
+	PTRMA_LOCK_EXCLUSIVE = 1 << 0,
+	PTRMA_LOCK_TRY = 1 << 1,
+	PTRMA_LOCK_RECOVER = 1 << 2,
+	PTRMA_LOCK_AND_UNLOCK = 1 << 3,
+	PTRMA_LOCK_UNUSED = 1 << 4, /* of an unlock: the request is withdrawn */
 };
 
 /* The body of a call. A lock request's is followed by a bundle. */
-struct ptrma_note {
+struct ptrma_sync_header {
 	uint8_t type, flags, round, status;
 	uint32_t rank; /* the sender's */
 	uint64_t key;
@@ -26,10 +26,10 @@ struct ptrma_note {
 	};
 };
 
-static inline struct ptrma_signal ptrma_note_signal(const struct ptrma_note *note)
+static inline struct ptrma_sync_msg ptrma_sync_header_msg(const struct ptrma_sync_header *header)
 {
-	return (struct ptrma_signal){ (enum ptrma_note_type)note->type, note->round,
-				      (enum ptrma_status)note->status, note->number };
+	return (struct ptrma_sync_msg){ (enum ptrma_sync_type)header->type, header->round,
+					(enum ptrma_status)header->status, header->number };
 }
 
 #define PTRMA_NO_RANK UINT32_MAX
@@ -41,7 +41,7 @@ struct ptrma_lock_report {
 	uint8_t exclusive, owner_dead, unused[2];
 };
 
-_Static_assert(sizeof(struct ptrma_note) == 24 && sizeof(struct ptrma_lock_report) == 16,
+_Static_assert(sizeof(struct ptrma_sync_header) == 24 && sizeof(struct ptrma_lock_report) == 16,
 	       "wire format");
 
 /* A domain's windows. */
@@ -50,7 +50,7 @@ struct ptrma_windows {
 	struct ptrma_window *by_key; /* the open ones */
 	struct ptrma_window *last;
 	struct ptrma_list all; /* also those that are closed but still have something under way */
-	bool refused_signal;   /* for want of its window, which may yet be opened */
+	bool refused_msg;      /* for want of its window, which may yet be opened */
 };
 
 struct ptrma_rank_entry {
@@ -61,15 +61,15 @@ struct ptrma_rank_entry {
 struct ptrma_window {
 	uint64_t key;
 	struct ptrma_windows *windows;
-	struct ptrma_port *port;
+	struct ptrma_ep *ep;
 	struct ptrma_sync sync;
 	fi_addr_t *addrs;		/* by rank; NULL if each is its rank */
 	struct ptrma_rank_entry *ranks; /* sorted by address */
-	struct ptrma_delayed lingering;
+	struct ptrma_delayed delayed;
 
 	struct ptrma_queue queue;
-	struct ptrma_link *latch_link; /* NULL: the latch is the private one */
-	struct ptrma_latch private_latch;
+	struct ptrma_link *lockword_link; /* NULL: the lock word is the private one */
+	struct ptrma_lockword private_lockword;
 	struct ptrma_timer retry; /* for bundles that met a held stripe */
 	uint64_t backoff;
 
@@ -93,8 +93,8 @@ struct ptrma_window_attr {
 	bool relaxed;
 };
 
-int ptrma_window_open(struct ptrma_windows *windows, struct ptrma_port *port,
-		      struct ptrma_agenda *agenda, const struct ptrma_window_attr *attr,
+int ptrma_window_open(struct ptrma_windows *windows, struct ptrma_ep *ep,
+		      struct ptrma_work_queue *work_queue, const struct ptrma_window_attr *attr,
 		      struct ptrma_window **window);
 /* After ptrma_sync_may_close(). It frees itself when what it still has under way has ended. */
 void ptrma_window_close(struct ptrma_window *window);
@@ -107,7 +107,7 @@ static inline fi_addr_t ptrma_window_addr(const struct ptrma_window *window, uin
 	return window->addrs ? window->addrs[rank] : rank;
 }
 
-bool ptrma_windows_have_member(struct ptrma_windows *windows, const struct ptrma_port *port,
+bool ptrma_windows_have_member(struct ptrma_windows *windows, const struct ptrma_ep *ep,
 			       fi_addr_t addr);
 
 void ptrma_window_free(struct ptrma_window *window);
@@ -117,10 +117,10 @@ void ptrma_window_op_done(const struct ptrma_op *op);
 
 /* The epoch of an operation that is about to be posted; NULL if none. -FI_EAGAIN if too many wait.
  */
-int ptrma_window_admit(struct ptrma_windows *windows, struct ptrma_port *port, fi_addr_t addr,
+int ptrma_window_admit(struct ptrma_windows *windows, struct ptrma_ep *ep, fi_addr_t addr,
 		       uint64_t key, struct ptrma_epoch **epoch);
 /* In place of ptrma_post(). */
-void ptrma_window_post(struct ptrma_epoch *epoch, struct ptrma_peer *peer, struct ptrma_op *op);
+void ptrma_window_post(struct ptrma_epoch *epoch, struct ptrma_conn *conn, struct ptrma_op *op);
 
 /* actions.c */
 extern const struct ptrma_sync_actions ptrma_window_actions;
@@ -130,7 +130,7 @@ struct ptrma_query {
 	void (*done)(struct ptrma_query *query);
 	enum ptrma_status status;
 	struct ptrma_lock_report report;
-	struct ptrma_message *call;
+	struct ptrma_control_msg *call;
 };
 
 void ptrma_window_query(struct ptrma_window *window, uint32_t rank, struct ptrma_query *query);
@@ -139,8 +139,8 @@ void ptrma_window_forget_query(struct ptrma_query *query);
 /* service.c */
 void ptrma_service_open(struct ptrma_window *window);
 void ptrma_service_close(struct ptrma_window *window);
-void ptrma_service_called(struct ptrma_control_upcalls *up, struct ptrma_message *call);
-void ptrma_service_peer_lost(struct ptrma_windows *windows, struct ptrma_peer *peer,
-			     unsigned int seat);
+void ptrma_service_called(struct ptrma_control_upcalls *up, struct ptrma_control_msg *call);
+void ptrma_service_conn_lost(struct ptrma_windows *windows, struct ptrma_conn *conn,
+			     unsigned int local_rank);
 
 #endif

@@ -94,7 +94,7 @@ char *ptrma_stats_format(const struct ptrma_stats *stats, const char *endpoint, 
 	put_count(out, "wait_us", stats->lock_wait_time / PTRMA_US);
 	fputc('}', out);
 	fprintf(out, ",\"messages\":{\"received\":%" PRIu64, stats->messages_received);
-	put_count(out, "rendezvous", stats->messages_lent);
+	put_count(out, "rendezvous", stats->messages_by_rndv);
 	put_count(out, "unexpected", stats->messages_unexpected);
 	put_count(out, "unexpected_high_water", stats->unexpected_high_water);
 	fputc('}', out);

@@ -184,8 +184,8 @@ void sim_begin(struct sim_config config)
 		struct sim_node *node = &sim.nodes[rank];
 
 		node->rank = rank;
-		node->near = rank < PTRMA_SEATS && sim_chance(config.near_percent);
-		ptrma_queue_init(&node->queue, &node->latch);
+		node->near = rank < PTRMA_LOCAL_RANKS && sim_chance(config.near_percent);
+		ptrma_queue_init(&node->queue, &node->lockword);
 		ptrma_list_init(&node->requests);
 		sim_open(node);
 	}
@@ -196,8 +196,9 @@ static void check_at_rest(struct sim_node *node)
 	sim_check(ptrma_list_empty(&node->requests) && !node->readers && !node->writers);
 	sim_check(!node->queue.waiters && !node->queue.holders);
 	sim_check(node->queue.owner_dead == node->tainted);
-	sim_check(node->latch.word == (node->tainted ? PTRMA_BAR_ALL : PTRMA_BAR_NONE));
-	sim_check(!ptrma_latch_readers(&node->latch));
+	sim_check(node->lockword.word ==
+		  (node->tainted ? PTRMA_WAITERS_BLOCK_ALL : PTRMA_WAITERS_NONE));
+	sim_check(!ptrma_lockword_readers(&node->lockword));
 }
 
 void sim_end(void)
@@ -213,7 +214,7 @@ void sim_end(void)
 	}
 	sim_run();
 	for (struct sim_node *node = sim.nodes; node < end; node++)
-		sim_check(!node->sync && ptrma_list_empty(&node->agenda.turns));
+		sim_check(!node->sync && ptrma_list_empty(&node->work_queue.lock_order));
 	free(sim.nodes);
 	free(sim.pairs);
 	free(sim.events);

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-#define BUNDLE_MAX 4
+#define PIGGYBACK_MAX 4
 
 static struct sim_node *origin_of(const struct ptrma_epoch *epoch)
 {
@@ -103,39 +103,38 @@ void sim_post(struct sim_node *origin, struct sim_node *target, struct sim_op mo
 	}
 }
 
-static void take_answer(struct sim_note *note, struct sim_node *origin, struct sim_node *target)
+static void take_answer(struct sim_msg *msg, struct sim_node *origin, struct sim_node *target)
 {
-	if (note->signal.type == PTRMA_NOTE_LOCK)
-		complete_all(&note->epoch->bundled, note->status);
-	if (note->signal.type != PTRMA_NOTE_LATCH_DROPPED)
-		ptrma_sync_answered(origin->sync, note->epoch, target->rank, &note->signal,
-				    note->status);
-	free(note);
+	if (msg->msg.type == PTRMA_SYNC_LOCK)
+		complete_all(&msg->epoch->piggybacked, msg->status);
+	if (msg->msg.type != PTRMA_SYNC_RELEASED)
+		ptrma_sync_answered(origin->sync, msg->epoch, target->rank, &msg->msg, msg->status);
+	free(msg);
 }
 
 static void on_answer(struct sim_event *event)
 {
-	take_answer(container_of(event, struct sim_note, event), event->to, event->from);
+	take_answer(container_of(event, struct sim_msg, event), event->to, event->from);
 }
 
-void sim_answer(struct sim_note *note, enum ptrma_status status)
+void sim_answer(struct sim_msg *msg, enum ptrma_status status)
 {
-	note->status = status;
-	sim_reply(&note->event, on_answer);
+	msg->status = status;
+	sim_reply(&msg->event, on_answer);
 }
 
-static void send_note(struct sim_node *origin, struct sim_node *target, struct sim_note model)
+static void send_msg(struct sim_node *origin, struct sim_node *target, struct sim_msg model)
 {
-	struct sim_note *note = sim_alloc(sizeof(*note));
+	struct sim_msg *msg = sim_alloc(sizeof(*msg));
 
-	*note = model;
-	note->event = (struct sim_event){ .from = origin, .to = target };
-	origin->notes++;
+	*msg = model;
+	msg->event = (struct sim_event){ .from = origin, .to = target };
+	origin->msgs++;
 	if (fails_at_once(origin, target)) {
-		note->status = PTRMA_PEER_GONE;
-		take_answer(note, origin, target);
+		msg->status = PTRMA_PEER_GONE;
+		take_answer(msg, origin, target);
 	} else {
-		sim_send(&note->event, sim_serve);
+		sim_send(&msg->event, sim_serve);
 	}
 }
 
@@ -143,7 +142,8 @@ static enum ptrma_grab grab(struct ptrma_epoch *epoch)
 {
 	if (!reaches_directly(origin_of(epoch), target_of(epoch)))
 		return PTRMA_GRAB_IMPOSSIBLE;
-	return sim_take_latch(origin_of(epoch), target_of(epoch), epoch->flags & FI_PTRMA_EXCLUSIVE)
+	return sim_take_lockword(origin_of(epoch), target_of(epoch),
+				 epoch->flags & FI_PTRMA_EXCLUSIVE)
 		       ? PTRMA_GRAB_TAKEN
 		       : PTRMA_GRAB_CONTENDED;
 }
@@ -154,9 +154,8 @@ static enum ptrma_status drop(struct ptrma_epoch *epoch)
 
 	if (!reaches_directly(origin, target))
 		return PTRMA_PEER_GONE;
-	if (sim_drop_latch(origin, target, epoch->flags & FI_PTRMA_EXCLUSIVE))
-		send_note(origin, target,
-			  (struct sim_note){ .signal.type = PTRMA_NOTE_LATCH_DROPPED });
+	if (sim_drop_lockword(origin, target, epoch->flags & FI_PTRMA_EXCLUSIVE))
+		send_msg(origin, target, (struct sim_msg){ .msg.type = PTRMA_SYNC_RELEASED });
 	return PTRMA_OK;
 }
 
@@ -164,18 +163,18 @@ static void on_hurry(struct sim_event *event)
 {
 	struct sim_node *node = container_of(event, struct sim_node, hurry);
 
-	node->lingering = false;
+	node->delaying = false;
 	if (node->sync)
 		ptrma_sync_hurry(node->sync);
 }
 
-static void linger(struct ptrma_sync *sync)
+static void delay(struct ptrma_sync *sync)
 {
 	struct sim_node *node = &sim.nodes[sync->rank];
 
-	if (!node->lingering)
+	if (!node->delaying)
 		sim_after(4 * sim_delay(), &node->hurry, on_hurry);
-	node->lingering = true;
+	node->delaying = true;
 }
 
 static bool can_follow(struct ptrma_epoch *epoch)
@@ -185,36 +184,36 @@ static bool can_follow(struct ptrma_epoch *epoch)
 
 static bool ask(struct ptrma_epoch *epoch, bool and_unlock)
 {
-	uint32_t room = sim.config.steady ? BUNDLE_MAX : sim_below(BUNDLE_MAX + 1);
+	uint32_t room = sim.config.steady ? PIGGYBACK_MAX : sim_below(PIGGYBACK_MAX + 1);
 
 	for (; room && can_follow(epoch) && !ptrma_list_empty(&epoch->held); room--)
-		ptrma_list_append(&epoch->bundled, ptrma_list_shift(&epoch->held));
+		ptrma_list_append(&epoch->piggybacked, ptrma_list_shift(&epoch->held));
 	and_unlock &= ptrma_list_empty(&epoch->held);
 	epoch->token = ++sim.serial;
-	send_note(origin_of(epoch), target_of(epoch),
-		  (struct sim_note){ .signal.type = PTRMA_NOTE_LOCK,
-				     .epoch = epoch,
-				     .flags = epoch->flags,
-				     .lock = epoch->token,
-				     .and_unlock = and_unlock });
+	send_msg(origin_of(epoch), target_of(epoch),
+		 (struct sim_msg){ .msg.type = PTRMA_SYNC_LOCK,
+				   .epoch = epoch,
+				   .flags = epoch->flags,
+				   .lock = epoch->token,
+				   .and_unlock = and_unlock });
 	return and_unlock;
 }
 
 static void release(struct ptrma_epoch *epoch)
 {
-	send_note(origin_of(epoch), target_of(epoch),
-		  (struct sim_note){ .signal.type = PTRMA_NOTE_UNLOCK,
-				     .epoch = epoch,
-				     .lock = epoch->token,
-				     .unused = epoch->abandoned });
+	send_msg(origin_of(epoch), target_of(epoch),
+		 (struct sim_msg){ .msg.type = PTRMA_SYNC_UNLOCK,
+				   .epoch = epoch,
+				   .lock = epoch->token,
+				   .unused = epoch->abandoned });
 }
 
-static void tell(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_signal *signal,
+static void tell(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync_msg *msg,
 		 struct ptrma_epoch *epoch)
 {
-	sim.nodes[sync->rank].fence_signals += signal->type == PTRMA_NOTE_FENCE;
-	send_note(&sim.nodes[sync->rank], &sim.nodes[rank],
-		  (struct sim_note){ .signal = *signal, .epoch = epoch });
+	sim.nodes[sync->rank].fence_msgs += msg->type == PTRMA_SYNC_FENCE;
+	send_msg(&sim.nodes[sync->rank], &sim.nodes[rank],
+		 (struct sim_msg){ .msg = *msg, .epoch = epoch });
 }
 
 static void watch(struct ptrma_sync *sync, uint32_t rank)
@@ -246,7 +245,7 @@ static void closed(struct ptrma_sync *sync)
 static const struct ptrma_sync_actions actions = {
 	.grab = grab,
 	.drop = drop,
-	.linger = linger,
+	.delay = delay,
 	.ask = ask,
 	.can_follow = can_follow,
 	.release = release,
@@ -259,8 +258,8 @@ static const struct ptrma_sync_actions actions = {
 void sim_open(struct sim_node *node)
 {
 	node->sync = sim_alloc(sizeof(*node->sync));
-	ptrma_agenda_init(&node->agenda);
-	ptrma_sync_init(node->sync, &actions, &node->agenda, node->rank, sim.config.count);
+	ptrma_work_queue_init(&node->work_queue);
+	ptrma_sync_init(node->sync, &actions, &node->work_queue, node->rank, sim.config.count);
 	node->sync->relaxed = sim.config.relaxed;
 }
 

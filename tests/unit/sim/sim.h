@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The members of one window, each with the real state machine, queue and latch, joined by a
+ * The members of one window, each with the real state machine, queue and lock word, joined by a
  * simulated network. Everything follows from a seed. A ledger that is kept apart from the queues
  * checks every grant and every operation as it happens.
  */
@@ -30,15 +30,15 @@ struct sim_pair {
 
 struct sim_node {
 	uint32_t rank;
-	bool near; /* on the host where latches can be taken; its seat is its rank */
+	bool near; /* on the host where lock words can be taken; its local rank is its rank */
 	bool dead, closed;
-	struct ptrma_agenda agenda;
+	struct ptrma_work_queue work_queue;
 	struct ptrma_sync *sync; /* NULL once it has freed itself */
 	struct sim_event hurry;
-	bool lingering;
-	size_t notes, fence_signals; /* sent */
+	bool delaying;
+	size_t msgs, fence_msgs; /* sent */
 
-	struct ptrma_latch latch;
+	struct ptrma_lockword lockword;
 	struct ptrma_queue queue;
 	struct ptrma_list requests; /* in the order of arrival */
 	size_t readers, writers;
@@ -64,9 +64,9 @@ struct sim_op {
 };
 
 /* A call, and then its answer. */
-struct sim_note {
+struct sim_msg {
 	struct sim_event event;
-	struct ptrma_signal signal;
+	struct ptrma_sync_msg msg;
 	struct ptrma_epoch *epoch;
 	uint64_t flags, lock;
 	bool and_unlock, unused;
@@ -98,7 +98,7 @@ extern struct sim {
 
 /* How often the runs so far have met each case that they exist for. */
 extern struct sim_coverage {
-	size_t direct, queued, joined_readers, busy, withdrawn, owner_dead, bundled, notices;
+	size_t direct, queued, joined_readers, busy, withdrawn, owner_dead, piggybacked, notices;
 } sim_coverage;
 
 #define sim_check(condition) ((condition) ? (void)0 : sim_fail(#condition, __FILE__, __LINE__))
@@ -135,13 +135,13 @@ void sim_open(struct sim_node *node);
 struct ptrma_sync_wait *sim_wait(struct sim_call *call);
 /* There must be an epoch for it. */
 void sim_post(struct sim_node *origin, struct sim_node *target, struct sim_op op);
-void sim_answer(struct sim_note *note, enum ptrma_status status);
+void sim_answer(struct sim_msg *msg, enum ptrma_status status);
 
 /* target.c */
-void sim_serve(struct sim_event *note);
+void sim_serve(struct sim_event *msg);
 void sim_apply(struct sim_op *op);
-bool sim_take_latch(struct sim_node *origin, struct sim_node *target, bool exclusive);
-bool sim_drop_latch(struct sim_node *origin, struct sim_node *target, bool exclusive);
+bool sim_take_lockword(struct sim_node *origin, struct sim_node *target, bool exclusive);
+bool sim_drop_lockword(struct sim_node *origin, struct sim_node *target, bool exclusive);
 void sim_bury(struct sim_node *target, struct sim_node *dead);
 void sim_dismiss_all(struct sim_node *target, enum ptrma_status status);
 bool sim_under_lock(const struct sim_op *op);

@@ -6,10 +6,10 @@
 #include <stdlib.h>
 
 struct request {
-	struct ptrma_claim claim;
+	struct ptrma_lock_request claim;
 	struct ptrma_list node;
 	struct sim_node *origin;
-	struct sim_note *note; /* NULL once it is answered */
+	struct sim_msg *msg; /* NULL once it is answered */
 	uint64_t lock;
 	bool holds, cleansed;
 };
@@ -39,9 +39,9 @@ static struct request *first_waiter(struct sim_node *target)
 	return NULL;
 }
 
-bool sim_take_latch(struct sim_node *origin, struct sim_node *target, bool exclusive)
+bool sim_take_lockword(struct sim_node *origin, struct sim_node *target, bool exclusive)
 {
-	if (!ptrma_latch_take(&target->latch, origin->rank, exclusive)) {
+	if (!ptrma_lockword_take(&target->lockword, origin->rank, exclusive)) {
 		sim_check(target->readers || target->writers || target->tainted ||
 			  first_waiter(target));
 		return false;
@@ -52,10 +52,10 @@ bool sim_take_latch(struct sim_node *origin, struct sim_node *target, bool exclu
 	return true;
 }
 
-bool sim_drop_latch(struct sim_node *origin, struct sim_node *target, bool exclusive)
+bool sim_drop_lockword(struct sim_node *origin, struct sim_node *target, bool exclusive)
 {
 	book(origin, target, exclusive, -1);
-	return ptrma_latch_drop(&target->latch, origin->rank, exclusive);
+	return ptrma_lockword_drop(&target->lockword, origin->rank, exclusive);
 }
 
 bool sim_under_exclusive_lock(const struct sim_op *op)
@@ -76,8 +76,8 @@ void sim_apply(struct sim_op *op)
 
 static void forget(struct request *request, enum ptrma_status status)
 {
-	if (request->note)
-		sim_answer(request->note, status);
+	if (request->msg)
+		sim_answer(request->msg, status);
 	ptrma_list_remove(&request->node);
 	free(request);
 }
@@ -97,7 +97,7 @@ static void dismiss(struct sim_node *target, struct request *request, enum ptrma
 
 static void grant(struct sim_node *target, struct request *request)
 {
-	struct sim_note *note = request->note;
+	struct sim_msg *msg = request->msg;
 	struct sim_op *op;
 
 	sim_check(request == first_waiter(target));
@@ -107,13 +107,13 @@ static void grant(struct sim_node *target, struct request *request)
 	sim_coverage.joined_readers += target->readers != 0;
 	book(request->origin, target, request->claim.exclusive, 1);
 	request->holds = true;
-	ptrma_list_for_each (&note->epoch->bundled, op, node) {
+	ptrma_list_for_each (&msg->epoch->piggybacked, op, node) {
 		sim_apply(op);
-		sim_coverage.bundled++;
+		sim_coverage.piggybacked++;
 	}
-	request->note = NULL;
-	sim_answer(note, PTRMA_OK);
-	if (note->and_unlock)
+	request->msg = NULL;
+	sim_answer(msg, PTRMA_OK);
+	if (msg->and_unlock)
 		dismiss(target, request, PTRMA_PARTING_UNLOCK);
 }
 
@@ -136,7 +136,8 @@ static void serve_queue(struct sim_node *target)
 	const struct request *waiter;
 	enum ptrma_status verdict;
 
-	for (struct ptrma_claim *claim; (claim = ptrma_queue_next(&target->queue, &verdict));) {
+	for (struct ptrma_lock_request *claim;
+	     (claim = ptrma_queue_next(&target->queue, &verdict));) {
 		if (verdict)
 			refuse(target, container_of(claim, struct request, claim), verdict);
 		else
@@ -148,57 +149,56 @@ static void serve_queue(struct sim_node *target)
 		  (!waiter->claim.try_only && conflicts(target, waiter->claim.exclusive)));
 }
 
-static void on_lock(struct sim_node *target, struct sim_note *note)
+static void on_lock(struct sim_node *target, struct sim_msg *msg)
 {
 	struct request *request = sim_alloc(sizeof(*request));
 
-	*request = (struct request){ .claim = { .exclusive = note->flags & FI_PTRMA_EXCLUSIVE,
-						.try_only = note->flags & FI_PTRMA_TRY,
-						.recover = note->flags & FI_PTRMA_RECOVER },
-				     .origin = note->event.from,
-				     .note = note,
-				     .lock = note->lock };
+	*request = (struct request){ .claim = { .exclusive = msg->flags & FI_PTRMA_EXCLUSIVE,
+						.try_only = msg->flags & FI_PTRMA_TRY,
+						.recover = msg->flags & FI_PTRMA_RECOVER },
+				     .origin = msg->event.from,
+				     .msg = msg,
+				     .lock = msg->lock };
 	ptrma_list_append(&target->requests, &request->node);
 	ptrma_queue_join(&target->queue, &request->claim);
 }
 
-static void on_unlock(struct sim_node *target, const struct sim_note *note)
+static void on_unlock(struct sim_node *target, const struct sim_msg *msg)
 {
 	struct request *request;
 
 	ptrma_list_for_each (&target->requests, request, node) {
-		if (request->lock != note->lock)
+		if (request->lock != msg->lock)
 			continue;
-		sim_check(request->holds || note->unused);
+		sim_check(request->holds || msg->unused);
 		sim_coverage.withdrawn += !request->holds;
-		dismiss(target, request,
-			note->unused ? PTRMA_PARTING_UNUSED : PTRMA_PARTING_UNLOCK);
+		dismiss(target, request, msg->unused ? PTRMA_PARTING_UNUSED : PTRMA_PARTING_UNLOCK);
 		return;
 	}
-	sim_check(note->unused);
+	sim_check(msg->unused);
 }
 
 void sim_serve(struct sim_event *event)
 {
-	struct sim_note *note = container_of(event, struct sim_note, event);
+	struct sim_msg *msg = container_of(event, struct sim_msg, event);
 	struct sim_node *origin = event->from, *target = event->to;
 
 	if (target->closed) {
 		if (target->dead)
 			sim_send_obituary(target, origin);
-		sim_answer(note, target->dead ? PTRMA_PEER_GONE : PTRMA_NO_WINDOW);
+		sim_answer(msg, target->dead ? PTRMA_PEER_GONE : PTRMA_NO_WINDOW);
 		return;
 	}
-	if (note->signal.type == PTRMA_NOTE_LOCK) {
-		on_lock(target, note);
-	} else if (note->signal.type == PTRMA_NOTE_UNLOCK) {
-		on_unlock(target, note);
-		sim_answer(note, PTRMA_OK);
-	} else if (note->signal.type == PTRMA_NOTE_LATCH_DROPPED) {
+	if (msg->msg.type == PTRMA_SYNC_LOCK) {
+		on_lock(target, msg);
+	} else if (msg->msg.type == PTRMA_SYNC_UNLOCK) {
+		on_unlock(target, msg);
+		sim_answer(msg, PTRMA_OK);
+	} else if (msg->msg.type == PTRMA_SYNC_RELEASED) {
 		sim_coverage.notices++;
-		sim_answer(note, PTRMA_OK);
+		sim_answer(msg, PTRMA_OK);
 	} else {
-		sim_answer(note, ptrma_sync_signalled(target->sync, origin->rank, &note->signal));
+		sim_answer(msg, ptrma_sync_received(target->sync, origin->rank, &msg->msg));
 	}
 	serve_queue(target);
 }
@@ -218,7 +218,7 @@ void sim_bury(struct sim_node *target, struct sim_node *dead)
 	target->readers -= pair->shared;
 	pair->exclusive = pair->shared = 0;
 	if (dead->near)
-		ptrma_queue_seat_died(&target->queue, dead->rank);
+		ptrma_queue_local_rank_died(&target->queue, dead->rank);
 	serve_queue(target);
 }
 

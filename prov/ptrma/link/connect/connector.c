@@ -12,9 +12,9 @@
 /* A listener that is crowded, or found us too slow, hangs up in mid-handshake. */
 #define RETRIES 4
 
-struct ptrma_dial {
-	struct ptrma_station *station;
-	ptrma_dial_done *done;
+struct ptrma_connector {
+	struct ptrma_listener *listener;
+	ptrma_connect_done *done;
 	void *owner;
 	struct ptrma_name name; /* replaced by the full one if a lookup succeeds */
 	struct ptrma_addresses addresses;
@@ -28,31 +28,33 @@ struct ptrma_dial {
 
 static void attempt_done(struct ptrma_handshake *handshake, enum ptrma_status status);
 
-void ptrma_dial_cancel(struct ptrma_dial *dial)
+void ptrma_connector_cancel(struct ptrma_connector *connector)
 {
-	while (!ptrma_list_empty(&dial->attempts))
-		ptrma_handshake_free(ptrma_list_pop(&dial->attempts, struct ptrma_handshake, node));
-	ptrma_timer_stop(&dial->station->env->loop, &dial->timer);
-	free(dial);
+	while (!ptrma_list_empty(&connector->attempts))
+		ptrma_handshake_free(
+			ptrma_list_pop(&connector->attempts, struct ptrma_handshake, node));
+	ptrma_timer_stop(&connector->listener->env->loop, &connector->timer);
+	free(connector);
 }
 
-static void finish(struct ptrma_dial *dial, struct ptrma_conn *conn,
+static void finish(struct ptrma_connector *connector, struct ptrma_stream *stream,
 		   const struct ptrma_session *session, enum ptrma_status status)
 {
-	ptrma_dial_done *done = dial->done;
-	void *owner = dial->owner;
+	ptrma_connect_done *done = connector->done;
+	void *owner = connector->owner;
 
-	ptrma_dial_cancel(dial);
-	done(owner, conn, session, status);
+	ptrma_connector_cancel(connector);
+	done(owner, stream, session, status);
 }
 
-static void note_failure(struct ptrma_dial *dial, const char *where, enum ptrma_status status)
+static void record_failure(struct ptrma_connector *connector, const char *where,
+			   enum ptrma_status status)
 {
-	PTRMA_INFO(EP_CTRL, "no connection to %s at %s: %s", ptrma_name_format(&dial->name).text,
-		   where, ptrma_status_text(status));
-	if (dial->status == PTRMA_OK || dial->status == PTRMA_REFUSED ||
-	    (dial->status == PTRMA_UNREACHABLE && status != PTRMA_REFUSED))
-		dial->status = status;
+	PTRMA_INFO(EP_CTRL, "no connection to %s at %s: %s",
+		   ptrma_name_format(&connector->name).text, where, ptrma_status_text(status));
+	if (connector->status == PTRMA_OK || connector->status == PTRMA_REFUSED ||
+	    (connector->status == PTRMA_UNREACHABLE && status != PTRMA_REFUSED))
+		connector->status = status;
 }
 
 static int refuse_other_user(void)
@@ -63,7 +65,7 @@ static int refuse_other_user(void)
 	return -ECONNREFUSED;
 }
 
-static int attempt(struct ptrma_dial *dial, const struct sockaddr *address, socklen_t len,
+static int attempt(struct ptrma_connector *connector, const struct sockaddr *address, socklen_t len,
 		   const struct ptrma_call *call)
 {
 	int fd =
@@ -79,166 +81,171 @@ static int attempt(struct ptrma_dial *dial, const struct sockaddr *address, sock
 		ptrma_fd_close(&fd);
 		return ret;
 	}
-	handshake = ptrma_handshake_call(dial->station, fd, call, attempt_done);
+	handshake = ptrma_handshake_call(connector->listener, fd, call, attempt_done);
 	if (!handshake)
 		return -ENOMEM;
-	handshake->owner = dial;
-	ptrma_list_append(&dial->attempts, &handshake->node);
+	handshake->owner = connector;
+	ptrma_list_append(&connector->attempts, &handshake->node);
 	return 0;
 }
 
 /* -EAGAIN: the listener's backlog is full. */
-static int attempt_unix(struct ptrma_dial *dial, struct ptrma_unix_address address,
+static int attempt_unix(struct ptrma_connector *connector, struct ptrma_unix_address address,
 			const struct ptrma_call *call)
 {
-	return attempt(dial, (const struct sockaddr *)&address.sun, address.len, call);
+	return attempt(connector, (const struct sockaddr *)&address.sun, address.len, call);
 }
 
-static int look_up(struct ptrma_dial *dial)
+static int look_up(struct ptrma_connector *connector)
 {
 	const struct ptrma_call call = { .credential = PTRMA_BY_USER };
-	const union ptrma_address *address = &dial->addresses.at[0];
+	const union ptrma_address *address = &connector->addresses.at[0];
 	union ptrma_address wildcard = { .v6.sin6_family = AF_INET };
 	int ret = ptrma_address_check_local(address);
 
 	if (ret)
 		return ret;
-	ret = attempt_unix(dial, ptrma_unix_for_lookup(address), &call);
-	ptrma_address_set_port(&wildcard, dial->name.port);
-	return ret == -ECONNREFUSED ? attempt_unix(dial, ptrma_unix_for_lookup(&wildcard), &call)
-				    : ret;
+	ret = attempt_unix(connector, ptrma_unix_for_lookup(address), &call);
+	ptrma_address_set_port(&wildcard, connector->name.port);
+	return ret == -ECONNREFUSED
+		       ? attempt_unix(connector, ptrma_unix_for_lookup(&wildcard), &call)
+		       : ret;
 }
 
-static bool same_host(const struct ptrma_dial *dial)
+static bool same_host(const struct ptrma_connector *connector)
 {
-	return !memcmp(dial->name.host, dial->station->name.host, sizeof(dial->name.host));
+	return !memcmp(connector->name.host, connector->listener->name.host,
+		       sizeof(connector->name.host));
 }
 
 /* Starts the next address that can be started; false if none is left. */
-static bool next_address(struct ptrma_dial *dial, struct ptrma_call call)
+static bool next_address(struct ptrma_connector *connector, struct ptrma_call call)
 {
-	bool opaque = dial->name.form == PTRMA_NAME_OPAQUE;
+	bool opaque = connector->name.form == PTRMA_NAME_OPAQUE;
 
 	if (!opaque) {
 		call.credential = PTRMA_BY_JOB_KEY;
-		call.secret = dial->station->job_key;
+		call.secret = connector->listener->job_key;
 	}
-	if (!opaque && !dial->station->has_job_key) {
-		note_failure(dial, "its address",
-			     dial->nobody_there ? PTRMA_REFUSED : PTRMA_NEED_KEY);
+	if (!opaque && !connector->listener->has_job_key) {
+		record_failure(connector, "its address",
+			       connector->nobody_there ? PTRMA_REFUSED : PTRMA_NEED_KEY);
 		return false;
 	}
-	while (dial->address < dial->addresses.count) {
+	while (connector->address < connector->addresses.count) {
 		int ret = -EHOSTUNREACH;
 
-		call.address = &dial->addresses.at[dial->address++];
+		call.address = &connector->addresses.at[connector->address++];
 		/* Another host's loopback is not ours. */
-		if (!opaque || same_host(dial) || !ptrma_address_is_loopback(call.address))
-			ret = attempt(dial, &call.address->any, ptrma_address_len(call.address),
-				      &call);
+		if (!opaque || same_host(connector) || !ptrma_address_is_loopback(call.address))
+			ret = attempt(connector, &call.address->any,
+				      ptrma_address_len(call.address), &call);
 		if (!ret)
 			return true;
-		note_failure(dial, ptrma_address_format(call.address).text,
-			     ptrma_status_of_errno(-ret));
+		record_failure(connector, ptrma_address_format(call.address).text,
+			       ptrma_status_of_errno(-ret));
 	}
 	return false;
 }
 
 /* True if the dial now waits for something on this link. */
-static bool try_link(struct ptrma_dial *dial, enum ptrma_link_id id)
+static bool try_link(struct ptrma_connector *connector, enum ptrma_link_id id)
 {
-	const struct ptrma_call call = { id, PTRMA_BY_SECRET, dial->name.secret, NULL };
-	struct ptrma_link_env *env = dial->station->env;
+	const struct ptrma_call call = { id, PTRMA_BY_SECRET, connector->name.secret, NULL };
+	struct ptrma_link_env *env = connector->listener->env;
 	int ret;
 
 	if (!env->links[id]->ops->same_host) {
-		if (next_address(dial, call) && dial->address < dial->addresses.count)
-			ptrma_timer_start(&env->loop, &dial->timer, STAGGER);
-		return !ptrma_list_empty(&dial->attempts);
+		if (next_address(connector, call) &&
+		    connector->address < connector->addresses.count)
+			ptrma_timer_start(&env->loop, &connector->timer, STAGGER);
+		return !ptrma_list_empty(&connector->attempts);
 	}
-	if (dial->address || dial->name.form != PTRMA_NAME_OPAQUE)
+	if (connector->address || connector->name.form != PTRMA_NAME_OPAQUE)
 		return false;
-	ret = attempt_unix(dial, ptrma_unix_for_name(&dial->name), &call);
+	ret = attempt_unix(connector, ptrma_unix_for_name(&connector->name), &call);
 	if (ret == -EAGAIN) {
-		ptrma_timer_start(&env->loop, &dial->timer, RETRY_DELAY);
+		ptrma_timer_start(&env->loop, &connector->timer, RETRY_DELAY);
 		return true;
 	}
-	dial->address++;
-	if (ret && same_host(dial))
-		note_failure(dial, "this host", ptrma_status_of_errno(-ret));
+	connector->address++;
+	if (ret && same_host(connector))
+		record_failure(connector, "this host", ptrma_status_of_errno(-ret));
 	return !ret;
 }
 
-static void advance(struct ptrma_dial *dial)
+static void advance(struct ptrma_connector *connector)
 {
-	struct ptrma_link_env *env = dial->station->env;
+	struct ptrma_link_env *env = connector->listener->env;
 
-	ptrma_timer_stop(&env->loop, &dial->timer);
-	if (dial->name.form == PTRMA_NAME_SOCKET && !dial->looked_up) {
-		int ret = look_up(dial);
+	ptrma_timer_stop(&env->loop, &connector->timer);
+	if (connector->name.form == PTRMA_NAME_SOCKET && !connector->looked_up) {
+		int ret = look_up(connector);
 
-		dial->looked_up = ret != -EAGAIN;
-		dial->nobody_there = ret == -ECONNREFUSED;
+		connector->looked_up = ret != -EAGAIN;
+		connector->nobody_there = ret == -ECONNREFUSED;
 		if (ret == -EAGAIN)
-			ptrma_timer_start(&env->loop, &dial->timer, RETRY_DELAY);
+			ptrma_timer_start(&env->loop, &connector->timer, RETRY_DELAY);
 		if (!ret || ret == -EAGAIN)
 			return;
 	}
-	for (; dial->link < env->params.link_count; dial->link++, dial->address = 0) {
-		enum ptrma_link_id id = env->params.links[dial->link];
+	for (; connector->link < env->params.link_count;
+	     connector->link++, connector->address = 0) {
+		enum ptrma_link_id id = env->params.links[connector->link];
 
-		if (env->links[id] && try_link(dial, id))
+		if (env->links[id] && try_link(connector, id))
 			return;
-		if (dial->dropped && dial->retries < RETRIES) {
-			dial->dropped = false;
-			dial->address = 0;
-			ptrma_timer_start(&env->loop, &dial->timer,
-					  RETRY_DELAY << 2 * dial->retries++);
+		if (connector->dropped && connector->retries < RETRIES) {
+			connector->dropped = false;
+			connector->address = 0;
+			ptrma_timer_start(&env->loop, &connector->timer,
+					  RETRY_DELAY << 2 * connector->retries++);
 			return;
 		}
 	}
-	finish(dial, NULL, NULL, dial->status ? dial->status : PTRMA_UNREACHABLE);
+	finish(connector, NULL, NULL, connector->status ? connector->status : PTRMA_UNREACHABLE);
 }
 
 static void attempt_done(struct ptrma_handshake *handshake, enum ptrma_status status)
 {
-	struct ptrma_dial *dial = handshake->owner;
-	struct ptrma_conn *conn = ptrma_handshake_take(handshake);
+	struct ptrma_connector *connector = handshake->owner;
+	struct ptrma_stream *stream = ptrma_handshake_take(handshake);
 	struct ptrma_session session = handshake->session;
 
-	if (conn) {
-		finish(dial, conn, &session, PTRMA_OK);
+	if (stream) {
+		finish(connector, stream, &session, PTRMA_OK);
 		return;
 	}
 	if (status) {
-		note_failure(dial, handshake->where.text, status);
-		dial->dropped |= status == PTRMA_PEER_GONE;
+		record_failure(connector, handshake->where.text, status);
+		connector->dropped |= status == PTRMA_PEER_GONE;
 	} else {
 		/* The address that the user gave is known to lead there; the name's own may not. */
-		dial->name = handshake->found;
+		connector->name = handshake->found;
 	}
 	ptrma_handshake_free(handshake);
-	advance(dial);
+	advance(connector);
 }
 
 static void on_timer(struct ptrma_timer *timer)
 {
-	advance(container_of(timer, struct ptrma_dial, timer));
+	advance(container_of(timer, struct ptrma_connector, timer));
 }
 
-struct ptrma_dial *ptrma_dial_start(struct ptrma_station *station, const struct ptrma_name *name,
-				    ptrma_dial_done *done, void *owner)
+struct ptrma_connector *ptrma_connector_start(struct ptrma_listener *listener,
+					      const struct ptrma_name *name,
+					      ptrma_connect_done *done, void *owner)
 {
-	struct ptrma_dial *dial = malloc(sizeof(*dial));
+	struct ptrma_connector *connector = malloc(sizeof(*connector));
 
-	if (!dial)
+	if (!connector)
 		return NULL;
-	*dial = (struct ptrma_dial){
-		.station = station, .done = done, .owner = owner, .name = *name
+	*connector = (struct ptrma_connector){
+		.listener = listener, .done = done, .owner = owner, .name = *name
 	};
-	ptrma_name_addresses(name, &dial->addresses);
-	ptrma_list_init(&dial->attempts);
-	ptrma_timer_init(&dial->timer, on_timer);
-	ptrma_timer_start(&station->env->loop, &dial->timer, 0);
-	return dial;
+	ptrma_name_addresses(name, &connector->addresses);
+	ptrma_list_init(&connector->attempts);
+	ptrma_timer_init(&connector->timer, on_timer);
+	ptrma_timer_start(&listener->env->loop, &connector->timer, 0);
+	return connector;
 }

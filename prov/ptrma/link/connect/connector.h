@@ -5,15 +5,16 @@
 
 #include "link/connect/handshake.h"
 
-struct ptrma_dial;
+struct ptrma_connector;
 
 /* Called once, from the loop, after the dial is freed. `conn` and `session` are NULL on failure. */
-typedef void ptrma_dial_done(void *owner, struct ptrma_conn *conn,
-			     const struct ptrma_session *session, enum ptrma_status status);
+typedef void ptrma_connect_done(void *owner, struct ptrma_stream *stream,
+				const struct ptrma_session *session, enum ptrma_status status);
 
 /* NULL without memory. */
-struct ptrma_dial *ptrma_dial_start(struct ptrma_station *station, const struct ptrma_name *name,
-				    ptrma_dial_done *done, void *owner);
-void ptrma_dial_cancel(struct ptrma_dial *dial);
+struct ptrma_connector *ptrma_connector_start(struct ptrma_listener *listener,
+					      const struct ptrma_name *name,
+					      ptrma_connect_done *done, void *owner);
+void ptrma_connector_cancel(struct ptrma_connector *connector);
 
 #endif

@@ -87,23 +87,23 @@ static enum ptrma_status status_of(int ret)
 	return ret ? ptrma_status_of_errno(-ret) : PTRMA_OK;
 }
 
-static int prepare_conn(struct ptrma_handshake *hs, bool dialed, struct ptrma_offer *ours)
+static int prepare_stream(struct ptrma_handshake *hs, bool initiator, struct ptrma_offer *ours)
 {
-	struct ptrma_link *link = hs->station->env->links[hs->hello.link];
-	struct ptrma_conn_attr attr = hs->station->conn_attr;
+	struct ptrma_link *link = hs->listener->env->links[hs->hello.link];
+	struct ptrma_stream_attr attr = hs->listener->stream_attr;
 
-	attr.dialed = dialed;
-	return link->ops->prepare(link, &attr, &hs->conn, ours);
+	attr.initiator = initiator;
+	return link->ops->prepare(link, &attr, &hs->stream, ours);
 }
 
 /* The socket then belongs to the connection. */
-static int start_conn(struct ptrma_handshake *hs)
+static int start_stream(struct ptrma_handshake *hs)
 {
 	int ret;
 
-	ptrma_loop_remove(&hs->station->env->loop, &hs->watch);
+	ptrma_loop_remove(&hs->listener->env->loop, &hs->watch);
 	memcpy(hs->theirs.body, hs->in.body, sizeof(hs->theirs.body));
-	ret = hs->conn->ops->start(hs->conn, hs->watch.fd, &hs->theirs);
+	ret = hs->stream->ops->start(hs->stream, hs->watch.fd, &hs->theirs);
 	if (!ret)
 		hs->watch.fd = -1;
 	return ret;
@@ -116,33 +116,33 @@ static enum ptrma_status on_connected(struct ptrma_handshake *hs)
 	if (ret == -EAGAIN)
 		return PTRMA_OK;
 	hs->awaited = hs->hello.credential == PTRMA_BY_USER ? STEP_NAME : STEP_CHALLENGE;
-	ptrma_loop_change(&hs->station->env->loop, &hs->watch, EPOLLIN);
+	ptrma_loop_change(&hs->listener->env->loop, &hs->watch, EPOLLIN);
 	return status_of(ret);
 }
 
 static enum ptrma_status on_hello(struct ptrma_handshake *hs)
 {
-	const struct ptrma_station *station = hs->station;
+	const struct ptrma_listener *listener = hs->listener;
 	struct ptrma_greeting out = greeting(STEP_CHALLENGE);
 	const struct ptrma_link *link;
 
 	hs->hello = hs->in;
-	if (hs->hello.credential == PTRMA_BY_USER && hs->same_host && station->alias.form) {
+	if (hs->hello.credential == PTRMA_BY_USER && hs->same_host && listener->alias.form) {
 		out.step = STEP_NAME;
-		memcpy(out.body, &station->name, sizeof(station->name));
+		memcpy(out.body, &listener->name, sizeof(listener->name));
 		hs->finished = true;
 		return status_of(send_greeting(hs->watch.fd, &out, NULL));
 	}
-	link = hs->hello.link < PTRMA_LINK_COUNT ? station->env->links[hs->hello.link] : NULL;
+	link = hs->hello.link < PTRMA_LINK_COUNT ? listener->env->links[hs->hello.link] : NULL;
 	if (!link || !link->ops->start || link->ops->same_host != hs->same_host)
 		return PTRMA_REFUSED;
 	if (hs->hello.credential == PTRMA_BY_SECRET)
-		memcpy(hs->secret, station->name.secret, sizeof(hs->secret));
-	else if (hs->hello.credential == PTRMA_BY_JOB_KEY && station->has_job_key)
-		memcpy(hs->secret, station->job_key, sizeof(hs->secret));
+		memcpy(hs->secret, listener->name.secret, sizeof(hs->secret));
+	else if (hs->hello.credential == PTRMA_BY_JOB_KEY && listener->has_job_key)
+		memcpy(hs->secret, listener->job_key, sizeof(hs->secret));
 	else
 		return PTRMA_BAD_SECRET;
-	out.asks_name = station->asks_names;
+	out.asks_name = listener->asks_names;
 	randombytes_buf(out.nonce, sizeof(out.nonce));
 	begin_session(hs, &out);
 	hs->awaited = STEP_PROOF;
@@ -153,7 +153,7 @@ static enum ptrma_status on_challenge(struct ptrma_handshake *hs)
 {
 	struct ptrma_greeting out = greeting(STEP_PROOF);
 	struct ptrma_offer ours = { 0 };
-	int ret = prepare_conn(hs, true, &ours);
+	int ret = prepare_stream(hs, true, &ours);
 
 	if (ret)
 		return status_of(ret);
@@ -172,9 +172,9 @@ static enum ptrma_status on_proof(struct ptrma_handshake *hs)
 	if (!ptrma_session_verify(&hs->session, PTRMA_PROOF_CALLER, hs->secret, &hs->in.proof))
 		return PTRMA_BAD_SECRET;
 	out.proof = ptrma_session_prove(&hs->session, PTRMA_PROOF_LISTENER, hs->secret);
-	ret = prepare_conn(hs, false, &ours);
+	ret = prepare_stream(hs, false, &ours);
 	if (!ret)
-		ret = start_conn(hs);
+		ret = start_stream(hs);
 	if (!ret)
 		ret = send_greeting(fd, &out, &ours);
 	hs->finished = !ret;
@@ -187,7 +187,7 @@ static enum ptrma_status on_welcome(struct ptrma_handshake *hs)
 
 	if (!ptrma_session_verify(&hs->session, PTRMA_PROOF_LISTENER, hs->secret, &hs->in.proof))
 		return PTRMA_BAD_SECRET;
-	ret = start_conn(hs);
+	ret = start_stream(hs);
 	hs->finished = !ret;
 	return status_of(ret);
 }
@@ -235,9 +235,9 @@ static enum ptrma_status on_readable(struct ptrma_handshake *hs)
 	}
 }
 
-static void on_confirmed(struct ptrma_conn *conn, enum ptrma_status status)
+static void on_confirmed(struct ptrma_stream *stream, enum ptrma_status status)
 {
-	struct ptrma_handshake *hs = conn->owner;
+	struct ptrma_handshake *hs = stream->owner;
 
 	hs->finished = !status;
 	hs->done(hs, status);
@@ -256,10 +256,10 @@ static void step(struct ptrma_watch *watch)
 		refusal.status = (uint8_t)status;
 		send_greeting(hs->watch.fd, &refusal, NULL);
 	}
-	if (hs->finished && hs->awaited == STEP_WELCOME && hs->conn->ops->confirm) {
+	if (hs->finished && hs->awaited == STEP_WELCOME && hs->stream->ops->confirm) {
 		hs->finished = false;
-		hs->conn->owner = hs;
-		hs->conn->ops->confirm(hs->conn, on_confirmed);
+		hs->stream->owner = hs;
+		hs->stream->ops->confirm(hs->stream, on_confirmed);
 	} else if (status || hs->finished) {
 		hs->done(hs, status);
 	}
@@ -272,19 +272,19 @@ static void time_out(struct ptrma_timer *timer)
 	hs->done(hs, PTRMA_SILENT);
 }
 
-static struct ptrma_handshake *create(struct ptrma_station *station, int fd,
+static struct ptrma_handshake *create(struct ptrma_listener *listener, int fd,
 				      const union ptrma_address *address, enum step awaited,
 				      ptrma_handshake_done *done)
 {
 	struct ptrma_handshake *hs = malloc(sizeof(*hs));
-	struct ptrma_loop *loop = &station->env->loop;
+	struct ptrma_loop *loop = &listener->env->loop;
 	const int on = 1;
 
 	if (!hs) {
 		ptrma_fd_close(&fd);
 		return NULL;
 	}
-	*hs = (struct ptrma_handshake){ .station = station,
+	*hs = (struct ptrma_handshake){ .listener = listener,
 					.where = { "this host" },
 					.done = done,
 					.watch = { step, fd },
@@ -301,12 +301,12 @@ static struct ptrma_handshake *create(struct ptrma_station *station, int fd,
 	if (address) {
 		hs->where = ptrma_address_format(address);
 		setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-		ptrma_timer_start(loop, &hs->timer, station->env->params.timeout);
+		ptrma_timer_start(loop, &hs->timer, listener->env->params.timeout);
 	}
 	return hs;
 }
 
-struct ptrma_handshake *ptrma_handshake_accept(struct ptrma_station *station, int fd,
+struct ptrma_handshake *ptrma_handshake_accept(struct ptrma_listener *listener, int fd,
 					       bool same_host, ptrma_handshake_done *done)
 {
 	union ptrma_address address = { .v6.sin6_family = AF_INET };
@@ -314,14 +314,14 @@ struct ptrma_handshake *ptrma_handshake_accept(struct ptrma_station *station, in
 
 	if (!same_host)
 		getpeername(fd, &address.any, &len);
-	return create(station, fd, same_host ? NULL : &address, STEP_HELLO, done);
+	return create(listener, fd, same_host ? NULL : &address, STEP_HELLO, done);
 }
 
-struct ptrma_handshake *ptrma_handshake_call(struct ptrma_station *station, int fd,
+struct ptrma_handshake *ptrma_handshake_call(struct ptrma_listener *listener, int fd,
 					     const struct ptrma_call *call,
 					     ptrma_handshake_done *done)
 {
-	struct ptrma_handshake *hs = create(station, fd, call->address, STEP_CONNECTED, done);
+	struct ptrma_handshake *hs = create(listener, fd, call->address, STEP_CONNECTED, done);
 
 	if (!hs)
 		return NULL;
@@ -334,18 +334,18 @@ struct ptrma_handshake *ptrma_handshake_call(struct ptrma_station *station, int 
 	return hs;
 }
 
-struct ptrma_conn *ptrma_handshake_take(struct ptrma_handshake *hs)
+struct ptrma_stream *ptrma_handshake_take(struct ptrma_handshake *hs)
 {
-	struct ptrma_conn *conn = hs->finished ? hs->conn : NULL;
+	struct ptrma_stream *stream = hs->finished ? hs->stream : NULL;
 
-	if (conn)
-		hs->conn = NULL;
-	return conn;
+	if (stream)
+		hs->stream = NULL;
+	return stream;
 }
 
 void ptrma_handshake_free(struct ptrma_handshake *hs)
 {
-	struct ptrma_loop *loop = &hs->station->env->loop;
+	struct ptrma_loop *loop = &hs->listener->env->loop;
 
 	ptrma_list_remove(&hs->node);
 	ptrma_timer_stop(loop, &hs->timer);
@@ -353,7 +353,7 @@ void ptrma_handshake_free(struct ptrma_handshake *hs)
 	ptrma_fd_close(&hs->watch.fd);
 	for (unsigned int i = 0; i < hs->theirs.fd_count; i++)
 		ptrma_fd_close(&hs->theirs.fds[i]);
-	if (hs->conn)
-		hs->conn->ops->disconnect(hs->conn);
+	if (hs->stream)
+		hs->stream->ops->disconnect(hs->stream);
 	free(hs);
 }

@@ -59,7 +59,7 @@ typedef void ptrma_handshake_done(struct ptrma_handshake *handshake, enum ptrma_
 struct ptrma_handshake {
 	struct ptrma_list node; /* the owner's */
 	void *owner;
-	struct ptrma_station *station;
+	struct ptrma_listener *listener;
 	struct ptrma_address_text where;
 	struct ptrma_session session;
 	struct ptrma_name found; /* by a lookup */
@@ -70,14 +70,14 @@ struct ptrma_handshake {
 	bool same_host, finished;
 	uint8_t awaited;
 	uint8_t secret[PTRMA_SECRET_SIZE];
-	struct ptrma_conn *conn;
+	struct ptrma_stream *stream;
 	struct ptrma_greeting hello, in;
 	size_t received;
 	struct ptrma_offer theirs;
 };
 
 /* Both own `fd`, also when they return NULL. A caller's socket may still be connecting. */
-struct ptrma_handshake *ptrma_handshake_accept(struct ptrma_station *station, int fd,
+struct ptrma_handshake *ptrma_handshake_accept(struct ptrma_listener *listener, int fd,
 					       bool same_host, ptrma_handshake_done *done);
 
 struct ptrma_call {
@@ -87,12 +87,12 @@ struct ptrma_call {
 	const union ptrma_address *address; /* NULL: a Unix socket */
 };
 
-struct ptrma_handshake *ptrma_handshake_call(struct ptrma_station *station, int fd,
+struct ptrma_handshake *ptrma_handshake_call(struct ptrma_listener *listener, int fd,
 					     const struct ptrma_call *call,
 					     ptrma_handshake_done *done);
 
 /* The connection if there is a finished one, which the handshake then no longer owns. */
-struct ptrma_conn *ptrma_handshake_take(struct ptrma_handshake *handshake);
+struct ptrma_stream *ptrma_handshake_take(struct ptrma_handshake *handshake);
 void ptrma_handshake_free(struct ptrma_handshake *handshake);
 
 #endif

@@ -10,72 +10,71 @@
 #include <unistd.h>
 
 /* Past this the oldest is dropped: a member gets through in a moment, an idler never does. */
-#define MAX_STRANGERS 256
+#define MAX_PENDING 256
 #define ACCEPTS_AT_ONCE 32
 #define RESUME_DELAY (100 * PTRMA_MS)
 
-static void forget_stranger(struct ptrma_handshake *handshake)
+static void forget_pending(struct ptrma_handshake *handshake)
 {
-	handshake->station->stranger_count--;
+	handshake->listener->pending_count--;
 	ptrma_handshake_free(handshake);
 }
 
-static void drop_oldest_stranger(struct ptrma_station *station)
+static void drop_oldest_pending(struct ptrma_listener *listener)
 {
-	forget_stranger(ptrma_list_pop(&station->strangers, struct ptrma_handshake, node));
+	forget_pending(ptrma_list_pop(&listener->pending, struct ptrma_handshake, node));
 }
 
-static void stranger_done(struct ptrma_handshake *handshake, enum ptrma_status status)
+static void pending_done(struct ptrma_handshake *handshake, enum ptrma_status status)
 {
-	struct ptrma_conn *conn = ptrma_handshake_take(handshake);
+	struct ptrma_stream *stream = ptrma_handshake_take(handshake);
 
-	if (conn)
-		handshake->station->accepted(handshake->station, conn, &handshake->session);
+	if (stream)
+		handshake->listener->accepted(handshake->listener, stream, &handshake->session);
 	else if (status && status != PTRMA_PEER_GONE)
 		PTRMA_WARN(EP_CTRL, "turned away a connection from %s: %s", handshake->where.text,
 			   ptrma_status_text(status));
-	forget_stranger(handshake);
+	forget_pending(handshake);
 }
 
-static void set_listening(struct ptrma_station *station, uint32_t events)
+static void set_listening(struct ptrma_listener *listener, uint32_t events)
 {
-	for (size_t i = 0; i < station->listener_count; i++)
-		ptrma_loop_change(&station->env->loop, &station->listeners[i].watch, events);
+	for (size_t i = 0; i < listener->socket_count; i++)
+		ptrma_loop_change(&listener->env->loop, &listener->sockets[i].watch, events);
 }
 
 static void resume_listening(struct ptrma_timer *timer)
 {
-	set_listening(container_of(timer, struct ptrma_station, resume), EPOLLIN);
+	set_listening(container_of(timer, struct ptrma_listener, resume), EPOLLIN);
 }
 
 /* The caller would wait in the backlog without end, and the readable listener would make us spin.
  */
-static void pause_listening(struct ptrma_station *station, int listener)
+static void pause_listening(struct ptrma_listener *listener, int listen_fd)
 {
 	FI_WARN_SPARSE(&ptrma_provider, FI_LOG_EP_CTRL, "cannot accept a connection: %s\n",
 		       fi_strerror(errno));
-	if (station->stranger_count) {
-		drop_oldest_stranger(station);
+	if (listener->pending_count) {
+		drop_oldest_pending(listener);
 	} else {
 		int fd;
 
-		ptrma_fd_close(&station->spare_fd);
-		for (int i = 0;
-		     i < ACCEPTS_AT_ONCE &&
-		     (fd = PTRMA_FD(accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK))) >=
-			     0;
+		ptrma_fd_close(&listener->spare_fd);
+		for (int i = 0; i < ACCEPTS_AT_ONCE &&
+				(fd = PTRMA_FD(accept4(listen_fd, NULL, NULL,
+						       SOCK_CLOEXEC | SOCK_NONBLOCK))) >= 0;
 		     i++)
 			ptrma_fd_close(&fd);
-		station->spare_fd = PTRMA_FD(eventfd(0, EFD_CLOEXEC));
+		listener->spare_fd = PTRMA_FD(eventfd(0, EFD_CLOEXEC));
 	}
-	set_listening(station, 0);
-	ptrma_timer_start(&station->env->loop, &station->resume, RESUME_DELAY);
+	set_listening(listener, 0);
+	ptrma_timer_start(&listener->env->loop, &listener->resume, RESUME_DELAY);
 }
 
 static void accept_some(struct ptrma_watch *watch)
 {
-	struct ptrma_listener *listener = container_of(watch, struct ptrma_listener, watch);
-	struct ptrma_station *station = listener->station;
+	struct ptrma_listen_socket *sock = container_of(watch, struct ptrma_listen_socket, watch);
+	struct ptrma_listener *listener = sock->listener;
 
 	for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
 		int fd = PTRMA_FD(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
@@ -85,24 +84,24 @@ static void accept_some(struct ptrma_watch *watch)
 			enum ptrma_status why = ptrma_status_of_errno(errno);
 
 			if (why == PTRMA_NO_DESCRIPTOR || why == PTRMA_NO_MEMORY)
-				pause_listening(station, watch->fd);
+				pause_listening(listener, watch->fd);
 			return;
 		}
-		if (listener->same_host && !ptrma_unix_same_user(fd)) {
+		if (sock->same_host && !ptrma_unix_same_user(fd)) {
 			ptrma_fd_close(&fd);
 			continue;
 		}
-		if (station->stranger_count == MAX_STRANGERS)
-			drop_oldest_stranger(station);
-		handshake = ptrma_handshake_accept(station, fd, listener->same_host, stranger_done);
+		if (listener->pending_count == MAX_PENDING)
+			drop_oldest_pending(listener);
+		handshake = ptrma_handshake_accept(listener, fd, sock->same_host, pending_done);
 		if (handshake) {
-			ptrma_list_append(&station->strangers, &handshake->node);
-			station->stranger_count++;
+			ptrma_list_append(&listener->pending, &handshake->node);
+			listener->pending_count++;
 		}
 	}
 }
 
-static int listen_at(struct ptrma_station *station, const struct sockaddr *address, socklen_t len)
+static int listen_at(struct ptrma_listener *listener, const struct sockaddr *address, socklen_t len)
 {
 	int fd =
 		PTRMA_FD(socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
@@ -118,33 +117,33 @@ static int listen_at(struct ptrma_station *station, const struct sockaddr *addre
 		ptrma_fd_close(&fd);
 		return -ptrma_errno();
 	}
-	station->listeners[station->listener_count++] = (struct ptrma_listener){
-		{ accept_some, fd }, station, address->sa_family == AF_UNIX
+	listener->sockets[listener->socket_count++] = (struct ptrma_listen_socket){
+		{ accept_some, fd }, listener, address->sa_family == AF_UNIX
 	};
 	return 0;
 }
 
-static int listen_on_unix(struct ptrma_station *station, struct ptrma_unix_address address)
+static int listen_on_unix(struct ptrma_listener *listener, struct ptrma_unix_address address)
 {
-	int ret = listen_at(station, (const struct sockaddr *)&address.sun, address.len);
+	int ret = listen_at(listener, (const struct sockaddr *)&address.sun, address.len);
 
 	return ret ? PTRMA_FAIL(-ret, EP_CTRL, "cannot listen on the Unix socket @%s: %s",
 				address.sun.sun_path + 1, fi_strerror(-ret))
 		   : 0;
 }
 
-static void close_listeners(struct ptrma_station *station)
+static void close_sockets(struct ptrma_listener *listener)
 {
-	while (station->listener_count) {
-		struct ptrma_watch *watch = &station->listeners[--station->listener_count].watch;
+	while (listener->socket_count) {
+		struct ptrma_watch *watch = &listener->sockets[--listener->socket_count].watch;
 
-		ptrma_loop_remove(&station->env->loop, watch);
+		ptrma_loop_remove(&listener->env->loop, watch);
 		ptrma_fd_close(&watch->fd);
 	}
 }
 
 /* All addresses or none, on one port; with port 0, the one that the first gets. */
-static int listen_on_port(struct ptrma_station *station, const struct ptrma_addresses *where,
+static int listen_on_port(struct ptrma_listener *listener, const struct ptrma_addresses *where,
 			  uint16_t port)
 {
 	for (size_t i = 0; i < where->count; i++) {
@@ -153,22 +152,22 @@ static int listen_on_port(struct ptrma_station *station, const struct ptrma_addr
 		int ret;
 
 		ptrma_address_set_port(&address, port);
-		ret = listen_at(station, &address.any, len);
-		if (!ret && getsockname(station->listeners[i].watch.fd, &address.any, &len))
+		ret = listen_at(listener, &address.any, len);
+		if (!ret && getsockname(listener->sockets[i].watch.fd, &address.any, &len))
 			ret = -ptrma_errno();
 		if (ret) {
-			close_listeners(station);
+			close_sockets(listener);
 			return ret;
 		}
 		port = ptrma_address_port(&address);
 	}
-	station->name.port = port;
+	listener->name.port = port;
 	return 0;
 }
 
-static int listen_on_inet(struct ptrma_station *station, const struct ptrma_addresses *where)
+static int listen_on_inet(struct ptrma_listener *listener, const struct ptrma_addresses *where)
 {
-	const struct ptrma_params *params = &station->env->params;
+	const struct ptrma_params *params = &listener->env->params;
 	uint32_t first = ptrma_address_port(&where->at[0]), span = 1, tries = 1, start;
 	int ret = -EADDRINUSE;
 
@@ -180,7 +179,7 @@ static int listen_on_inet(struct ptrma_station *station, const struct ptrma_addr
 	}
 	start = randombytes_uniform(span);
 	for (uint32_t i = 0; i < tries && ret == -EADDRINUSE; i++)
-		ret = listen_on_port(station, where, (uint16_t)(first + (start + i) % span));
+		ret = listen_on_port(listener, where, (uint16_t)(first + (start + i) % span));
 	if (ret && params->first_port && !ptrma_address_port(&where->at[0]))
 		return ptrma_params_refuse(
 			-ret,
@@ -230,43 +229,43 @@ static struct ptrma_addresses wildcard_for(const struct ptrma_addresses *named)
 						 has_ipv6(named) ? AF_INET6 : AF_INET };
 }
 
-static void add_others(struct ptrma_station *station, const union ptrma_address *at, size_t count)
+static void add_others(struct ptrma_listener *listener, const union ptrma_address *at, size_t count)
 {
-	struct ptrma_other_addresses *others = &station->others;
+	struct ptrma_other_addresses *others = &listener->others;
 
 	for (size_t i = 0; i < count && others->count < count_of(others->at); i++)
 		others->at[others->count++] = ptrma_address_pack(&at[i]);
 }
 
 /* The first of `named` is the endpoint's name, and it listens at `where`. */
-static int take_alias(struct ptrma_station *station, struct ptrma_addresses *named,
+static int take_alias(struct ptrma_listener *listener, struct ptrma_addresses *named,
 		      struct ptrma_addresses *where)
 {
 	const union ptrma_address any_v4 = { .v6.sin6_family = AF_INET };
 	bool everywhere = ptrma_address_is_wildcard(&where->at[0]);
 	int ret = 0;
 
-	ptrma_address_set_port(&named->at[0], station->name.port);
-	ptrma_name_of_address(&station->alias, &named->at[0]);
-	memcpy(station->others.host, station->name.host, sizeof(station->others.host));
-	add_others(station, where->at, everywhere);
-	add_others(station, named->at + 1, named->count - 1);
+	ptrma_address_set_port(&named->at[0], listener->name.port);
+	ptrma_name_of_address(&listener->alias, &named->at[0]);
+	memcpy(listener->others.host, listener->name.host, sizeof(listener->others.host));
+	add_others(listener, where->at, everywhere);
+	add_others(listener, named->at + 1, named->count - 1);
 	if (everywhere && has_ipv6(where)) {
 		ret = ptrma_addresses_discover("", AF_INET, named);
-		add_others(station, &any_v4, 1);
-		add_others(station, named->at, named->count);
+		add_others(listener, &any_v4, 1);
+		add_others(listener, named->at, named->count);
 	}
 	for (size_t i = 0; i < where->count && !ret; i++) {
-		ptrma_address_set_port(&where->at[i], station->name.port);
-		ret = listen_on_unix(station, ptrma_unix_for_lookup(&where->at[i]));
+		ptrma_address_set_port(&where->at[i], listener->name.port);
+		ret = listen_on_unix(listener, ptrma_unix_for_lookup(&where->at[i]));
 	}
 	return ret;
 }
 
 /* Listens, and puts the addresses in the name. `asked` is the user's socket address, or NULL. */
-static int open_inet(struct ptrma_station *station, const union ptrma_address *asked)
+static int open_inet(struct ptrma_listener *listener, const union ptrma_address *asked)
 {
-	const char *iface = station->env->params.iface;
+	const char *iface = listener->env->params.iface;
 	struct ptrma_addresses named = { 0 }, where;
 	int ret;
 
@@ -277,7 +276,7 @@ static int open_inet(struct ptrma_station *station, const union ptrma_address *a
 		if (ret)
 			return ret;
 	}
-	if (!named.count && (asked || !station->env->links[PTRMA_LINK_SHM]))
+	if (!named.count && (asked || !listener->env->links[PTRMA_LINK_SHM]))
 		return PTRMA_FAIL(FI_EADDRNOTAVAIL, EP_CTRL, "no network interface is up");
 	if (!named.count)
 		return 0;
@@ -285,70 +284,70 @@ static int open_inet(struct ptrma_station *station, const union ptrma_address *a
 	if (!*iface && (!asked || ptrma_address_is_wildcard(asked)))
 		where = wildcard_for(&named);
 	ptrma_address_set_port(&where.at[0], asked ? ptrma_address_port(asked) : 0);
-	ret = listen_on_inet(station, &where);
+	ret = listen_on_inet(listener, &where);
 	if (ret)
 		return ret;
 	for (size_t i = 0; i < named.count; i++)
-		ptrma_name_add_address(&station->name, &named.at[i]);
-	return asked ? take_alias(station, &named, &where) : 0;
+		ptrma_name_add_address(&listener->name, &named.at[i]);
+	return asked ? take_alias(listener, &named, &where) : 0;
 }
 
-int ptrma_station_open(struct ptrma_station *station, struct ptrma_link_env *env,
-		       const struct ptrma_station_attr *attr)
+int ptrma_listener_open(struct ptrma_listener *listener, struct ptrma_link_env *env,
+			const struct ptrma_listener_attr *attr)
 {
 	int ret;
 
-	*station = (struct ptrma_station){ .env = env, .has_job_key = attr->job_key_len };
-	ptrma_list_init(&station->strangers);
-	ptrma_timer_init(&station->resume, resume_listening);
+	*listener = (struct ptrma_listener){ .env = env, .has_job_key = attr->job_key_len };
+	ptrma_list_init(&listener->pending);
+	ptrma_timer_init(&listener->resume, resume_listening);
 	if (sodium_init() < 0)
 		return PTRMA_FAIL(FI_EOTHER, EP_CTRL, "libsodium cannot start");
-	if (station->has_job_key)
-		crypto_generichash(station->job_key, sizeof(station->job_key), attr->job_key,
+	if (listener->has_job_key)
+		crypto_generichash(listener->job_key, sizeof(listener->job_key), attr->job_key,
 				   attr->job_key_len, NULL, 0);
-	ret = ptrma_name_create(&station->name);
+	ret = ptrma_name_create(&listener->name);
 	if (ret)
 		return PTRMA_FAIL(-ret, EP_CTRL, "cannot read this host's id: %s",
 				  fi_strerror(-ret));
 	if (attr->address || ptrma_links_use_network(env))
-		ret = open_inet(station, attr->address);
-	station->id = ptrma_name_id(&station->name);
+		ret = open_inet(listener, attr->address);
+	listener->id = ptrma_name_id(&listener->name);
 	if (!ret && env->links[PTRMA_LINK_SHM])
-		ret = listen_on_unix(station, ptrma_unix_for_name(&station->name));
+		ret = listen_on_unix(listener, ptrma_unix_for_name(&listener->name));
 	if (ret)
-		close_listeners(station);
+		close_sockets(listener);
 	else
-		station->spare_fd = PTRMA_FD(eventfd(0, EFD_CLOEXEC));
+		listener->spare_fd = PTRMA_FD(eventfd(0, EFD_CLOEXEC));
 	return ret;
 }
 
-int ptrma_station_start(struct ptrma_station *station)
+int ptrma_listener_start(struct ptrma_listener *listener)
 {
-	for (size_t i = 0; i < station->listener_count; i++) {
+	for (size_t i = 0; i < listener->socket_count; i++) {
 		int ret =
-			ptrma_loop_add(&station->env->loop, &station->listeners[i].watch, EPOLLIN);
+			ptrma_loop_add(&listener->env->loop, &listener->sockets[i].watch, EPOLLIN);
 
 		if (ret) {
 			while (i--)
-				ptrma_loop_remove(&station->env->loop,
-						  &station->listeners[i].watch);
+				ptrma_loop_remove(&listener->env->loop,
+						  &listener->sockets[i].watch);
 			return ret;
 		}
 	}
 	return 0;
 }
 
-void ptrma_station_close(struct ptrma_station *station)
+void ptrma_listener_close(struct ptrma_listener *listener)
 {
-	while (!ptrma_list_empty(&station->strangers))
-		drop_oldest_stranger(station);
-	ptrma_timer_stop(&station->env->loop, &station->resume);
-	close_listeners(station);
-	ptrma_fd_close(&station->spare_fd);
+	while (!ptrma_list_empty(&listener->pending))
+		drop_oldest_pending(listener);
+	ptrma_timer_stop(&listener->env->loop, &listener->resume);
+	close_sockets(listener);
+	ptrma_fd_close(&listener->spare_fd);
 }
 
-bool ptrma_station_is(const struct ptrma_station *station, const struct ptrma_name *name)
+bool ptrma_listener_is(const struct ptrma_listener *listener, const struct ptrma_name *name)
 {
-	return !memcmp(name, &station->name, sizeof(*name)) ||
-	       !memcmp(name, &station->alias, sizeof(*name));
+	return !memcmp(name, &listener->name, sizeof(*name)) ||
+	       !memcmp(name, &listener->alias, sizeof(*name));
 }

@@ -8,13 +8,13 @@
 
 struct ptrma_session;
 
-struct ptrma_listener {
+struct ptrma_listen_socket {
 	struct ptrma_watch watch;
-	struct ptrma_station *station;
+	struct ptrma_listener *listener;
 	bool same_host;
 };
 
-struct ptrma_station {
+struct ptrma_listener {
 	struct ptrma_link_env *env;
 	struct ptrma_name name;
 	struct ptrma_id id;
@@ -24,36 +24,36 @@ struct ptrma_station {
 	bool has_job_key;
 	bool asks_names,
 		tells_name; /* for FI_SOURCE_ERR, which reports a stranger by its whole name */
-	struct ptrma_conn_attr conn_attr;
-	void (*accepted)(struct ptrma_station *station, struct ptrma_conn *conn,
+	struct ptrma_stream_attr stream_attr;
+	void (*accepted)(struct ptrma_listener *listener, struct ptrma_stream *stream,
 			 const struct ptrma_session *session);
 
-	struct ptrma_listener listeners[1 + 2 * PTRMA_ADDRESSES_MAX];
-	size_t listener_count;
+	struct ptrma_listen_socket sockets[1 + 2 * PTRMA_ADDRESSES_MAX];
+	size_t socket_count;
 	int spare_fd; /* given up for a moment, to turn a caller away when there is no other */
-	struct ptrma_timer resume;   /* after running out of descriptors */
-	struct ptrma_list strangers; /* handshakes under way, oldest first */
-	size_t stranger_count;
+	struct ptrma_timer resume; /* after running out of descriptors */
+	struct ptrma_list pending; /* handshakes under way, oldest first */
+	size_t pending_count;
 };
 
-struct ptrma_station_attr {
+struct ptrma_listener_attr {
 	const union ptrma_address *address; /* NULL: an opaque name only */
 	const void *job_key;
 	size_t job_key_len;
 };
 
-/* Binds, so that the name is known. Nobody is accepted before ptrma_station_start(). */
-int ptrma_station_open(struct ptrma_station *station, struct ptrma_link_env *env,
-		       const struct ptrma_station_attr *attr);
-int ptrma_station_start(struct ptrma_station *station);
-void ptrma_station_close(struct ptrma_station *station);
+/* Binds, so that the name is known. Nobody is accepted before ptrma_listener_start(). */
+int ptrma_listener_open(struct ptrma_listener *listener, struct ptrma_link_env *env,
+			const struct ptrma_listener_attr *attr);
+int ptrma_listener_start(struct ptrma_listener *listener);
+void ptrma_listener_close(struct ptrma_listener *listener);
 
 static inline const struct ptrma_name *
-ptrma_station_public_name(const struct ptrma_station *station)
+ptrma_listener_public_name(const struct ptrma_listener *listener)
 {
-	return station->alias.form ? &station->alias : &station->name;
+	return listener->alias.form ? &listener->alias : &listener->name;
 }
 
-bool ptrma_station_is(const struct ptrma_station *station, const struct ptrma_name *name);
+bool ptrma_listener_is(const struct ptrma_listener *listener, const struct ptrma_name *name);
 
 #endif

@@ -13,18 +13,18 @@
 struct psm_link {
 	struct ptrma_link link;
 	struct psm_device *device;
-	struct ptrma_list conns;
+	struct ptrma_list streams;
 	struct ptrma_list stirred; /* of mailboxes; guarded by the device's `mail` */
 	struct ptrma_list busy;	   /* connections that the next poll must look at */
 	struct ptrma_list hushed;  /* those whose peers have been told not to ring */
 	struct ptrma_timer retry;  /* while any is busy, in case nobody polls */
 	uint64_t backoff;
-	enum ptrma_attention attention;
+	enum ptrma_poll_state poll_state;
 	bool abandoned;
 };
 
-struct psm_conn {
-	struct ptrma_conn conn;
+struct psm_stream {
+	struct ptrma_stream stream;
 	struct ptrma_list node, busy, hushed;
 	struct psm_device *device;
 	struct psm_route *route;
@@ -54,9 +54,9 @@ struct psm_conn {
 	size_t carried;
 };
 
-static inline struct psm_conn *psm_conn_of(struct ptrma_conn *conn)
+static inline struct psm_stream *psm_stream_of(struct ptrma_stream *stream)
 {
-	return container_of(conn, struct psm_conn, conn);
+	return container_of(stream, struct psm_stream, stream);
 }
 
 static inline struct psm_link *psm_link_of(struct ptrma_link *link)
@@ -64,46 +64,46 @@ static inline struct psm_link *psm_link_of(struct ptrma_link *link)
 	return container_of(link, struct psm_link, link);
 }
 
-static inline uint32_t psm_packets(const struct psm_conn *psm, size_t len)
+static inline uint32_t psm_packets(const struct psm_stream *psm, size_t len)
 {
 	return (uint32_t)((len + psm->packet - 1) / psm->packet);
 }
 
 /* poll.c */
 bool ptrma_psm2_poll(struct ptrma_link *link, uint64_t now);
-void ptrma_psm2_attend(struct ptrma_link *link, enum ptrma_attention attention);
+void ptrma_psm2_set_poll_state(struct ptrma_link *link, enum ptrma_poll_state poll_state);
 /* The second also makes sure that there will be a poll. */
-void ptrma_psm2_mark_busy(struct psm_conn *psm);
-void ptrma_psm2_keep_polling(struct psm_conn *psm);
-void ptrma_psm2_fail(struct psm_conn *psm, enum ptrma_status status);
+void ptrma_psm2_mark_busy(struct psm_stream *psm);
+void ptrma_psm2_keep_polling(struct psm_stream *psm);
+void ptrma_psm2_fail(struct psm_stream *psm, enum ptrma_status status);
 
 /* notes.c */
 void ptrma_psm2_on_socket(struct ptrma_watch *watch);
 /* Sends a note if the peer needs one. */
-void ptrma_psm2_tell(struct psm_conn *psm);
-void ptrma_psm2_announce(struct psm_conn *psm, uint32_t packets);
-void ptrma_psm2_remind(struct psm_conn *psm, uint64_t now);
-void ptrma_psm2_tell_last(struct psm_conn *psm);
+void ptrma_psm2_tell(struct psm_stream *psm);
+void ptrma_psm2_announce(struct psm_stream *psm, uint32_t packets);
+void ptrma_psm2_remind(struct psm_stream *psm, uint64_t now);
+void ptrma_psm2_tell_last(struct psm_stream *psm);
 
 /* meet.c */
-void ptrma_psm2_meet(struct psm_conn *psm);
-void ptrma_psm2_part(struct psm_conn *psm);
+void ptrma_psm2_meet(struct psm_stream *psm);
+void ptrma_psm2_part(struct psm_stream *psm);
 
 /* credit.c */
-void ptrma_psm2_grant(struct psm_conn *psm);
-void ptrma_psm2_repay(struct psm_conn *psm);
-void ptrma_psm2_accept_grant(struct psm_conn *psm, uint32_t granted);
+void ptrma_psm2_grant(struct psm_stream *psm);
+void ptrma_psm2_repay(struct psm_stream *psm);
+void ptrma_psm2_accept_grant(struct psm_stream *psm, uint32_t granted);
 
 /* send.c */
-char *ptrma_psm2_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class);
-void ptrma_psm2_commit(struct ptrma_conn *conn, size_t len);
-void ptrma_psm2_flush(struct ptrma_conn *conn);
+char *ptrma_psm2_reserve(struct ptrma_stream *stream, size_t len, enum ptrma_slot_class class);
+void ptrma_psm2_commit(struct ptrma_stream *stream, size_t len);
+void ptrma_psm2_flush(struct ptrma_stream *stream);
 /* Goes on with a flush; true if anything left. */
-bool ptrma_psm2_send(struct psm_conn *psm);
-bool ptrma_psm2_unconfirmed(const struct psm_conn *psm);
+bool ptrma_psm2_send(struct psm_stream *psm);
+bool ptrma_psm2_unconfirmed(const struct psm_stream *psm);
 
 /* receive.c */
 void ptrma_psm2_collect(struct psm_link *link);
-bool ptrma_psm2_deliver(struct psm_conn *psm);
+bool ptrma_psm2_deliver(struct psm_stream *psm);
 
 #endif

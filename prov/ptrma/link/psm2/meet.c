@@ -13,7 +13,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-static void set_hosting(struct psm_conn *psm, bool hosting)
+static void set_hosting(struct psm_stream *psm, bool hosting)
 {
 	if (hosting == psm->hosting)
 		return;
@@ -26,14 +26,14 @@ static void set_hosting(struct psm_conn *psm, bool hosting)
 	pthread_mutex_unlock(&psm->device->calls);
 }
 
-static void connect_process(struct psm_conn *psm)
+static void connect_process(struct psm_stream *psm)
 {
 	int ret;
 
 	if (ptrma_socket_hung_up(psm->socket.fd))
 		return;
 	ret = ptrma_psm2_process_connect(psm->device, psm->route->process,
-					 psm->conn.link->env->params.timeout);
+					 psm->stream.link->env->params.timeout);
 	/* The peer has been stopped or killed since it answered: wait for it without spinning. */
 	if (ret == -EAGAIN)
 		psm->ours.asked++;
@@ -42,7 +42,7 @@ static void connect_process(struct psm_conn *psm)
 	psm->ours.connected = !ret;
 }
 
-void ptrma_psm2_meet(struct psm_conn *psm)
+void ptrma_psm2_meet(struct psm_stream *psm)
 {
 	set_hosting(psm, psm->theirs.asked && !psm->theirs.connected);
 	if (psm->hosting)
@@ -55,7 +55,7 @@ void ptrma_psm2_meet(struct psm_conn *psm)
 }
 
 /* The peer may be connecting now. It is answered, and hangs up when it sees that we have. */
-static void see_guest_out(struct psm_conn *psm)
+static void see_guest_out(struct psm_stream *psm)
 {
 	struct pollfd socket = { .fd = psm->socket.fd, .events = POLLRDHUP };
 	uint64_t deadline = ptrma_now() + PSM_CONNECT_TIME;
@@ -66,7 +66,7 @@ static void see_guest_out(struct psm_conn *psm)
 	while (poll(&socket, 1, 1) <= 0 && ptrma_now() < deadline);
 }
 
-void ptrma_psm2_part(struct psm_conn *psm)
+void ptrma_psm2_part(struct psm_stream *psm)
 {
 	ptrma_psm2_tell_last(psm);
 	if (psm->hosting)

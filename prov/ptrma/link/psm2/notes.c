@@ -13,13 +13,13 @@
 #define FIRST_REMINDER (10 * PTRMA_MS)
 
 /* A broken socket shows as a hang-up. */
-static void write_outgoing(struct psm_conn *psm)
+static void write_outgoing(struct psm_stream *psm)
 {
 	const char *end = (const char *)(&psm->outgoing + 1);
 	ssize_t written = send(psm->socket.fd, end - psm->outgoing_left, psm->outgoing_left,
 			       MSG_NOSIGNAL | MSG_DONTWAIT);
 
-	psm->conn.stats->socket_writes++;
+	psm->stream.stats->socket_writes++;
 	if (written >= 0)
 		psm->outgoing_left -= (size_t)written;
 	else if (errno != EAGAIN && errno != EINTR)
@@ -28,32 +28,32 @@ static void write_outgoing(struct psm_conn *psm)
 		ptrma_psm2_keep_polling(psm);
 }
 
-static bool must_ring(const struct psm_conn *psm)
+static bool must_ring(const struct psm_stream *psm)
 {
 	return !psm_polls(&psm->theirs) && psm->ours.sent != psm->told.sent;
 }
 
-static bool must_ask_for_credit(const struct psm_conn *psm)
+static bool must_ask_for_credit(const struct psm_stream *psm)
 {
 	return psm_ahead(psm->ours.wanted, psm->theirs.granted) &&
 	       psm->ours.wanted != psm->told.wanted;
 }
 
 /* Not for every packet: only once the peer has less left than it would gain. */
-static bool must_grant(const struct psm_conn *psm)
+static bool must_grant(const struct psm_stream *psm)
 {
 	return psm_ahead(psm->theirs.wanted, psm->told.granted) &&
 	       psm->ours.granted - psm->told.granted > psm_ahead(psm->told.granted, psm->taken);
 }
 
-static bool state_changed(const struct psm_conn *psm)
+static bool state_changed(const struct psm_stream *psm)
 {
 	return psm->ours.asked != psm->told.asked || psm->ours.answered != psm->told.answered ||
 	       psm->ours.connected != psm->told.connected || psm->ours.phase != psm->told.phase ||
 	       (!psm_polls(&psm->theirs) && psm->ours.heard != psm->told.heard);
 }
 
-static bool can_tell(struct psm_conn *psm)
+static bool can_tell(struct psm_stream *psm)
 {
 	if (!psm->may_tell || psm->ended)
 		return false;
@@ -62,7 +62,7 @@ static bool can_tell(struct psm_conn *psm)
 	return !psm->outgoing_left;
 }
 
-static void write_note(struct psm_conn *psm, uint32_t yet_to_send)
+static void write_note(struct psm_stream *psm, uint32_t yet_to_send)
 {
 	psm->outgoing = psm->told = psm->ours;
 	psm->outgoing.sent += yet_to_send;
@@ -70,11 +70,11 @@ static void write_note(struct psm_conn *psm, uint32_t yet_to_send)
 	write_outgoing(psm);
 }
 
-void ptrma_psm2_tell(struct psm_conn *psm)
+void ptrma_psm2_tell(struct psm_stream *psm)
 {
 	if (!can_tell(psm))
 		return;
-	psm->conn.stats->doorbells += must_ring(psm);
+	psm->stream.stats->doorbells += must_ring(psm);
 	if (must_ring(psm) || must_ask_for_credit(psm) || must_grant(psm) || state_changed(psm))
 		write_note(psm, 0);
 }
@@ -83,7 +83,7 @@ void ptrma_psm2_tell(struct psm_conn *psm)
  * On one host, senders take the places of a queue in turn. If the others go all the way round while
  * we fill one, our next packet waits for that place, and we would never get to ring.
  */
-void ptrma_psm2_announce(struct psm_conn *psm, uint32_t packets)
+void ptrma_psm2_announce(struct psm_stream *psm, uint32_t packets)
 {
 	if (packets > 1 && !psm_polls(&psm->theirs) && can_tell(psm))
 		write_note(psm, packets);
@@ -93,7 +93,7 @@ void ptrma_psm2_announce(struct psm_conn *psm, uint32_t packets)
  * An adapter's ack may be lost, or wait for a poll of a peer that has gone to sleep. Any note makes
  * it poll. The pauses double, so that notes never fill a stopped peer's socket.
  */
-void ptrma_psm2_remind(struct psm_conn *psm, uint64_t now)
+void ptrma_psm2_remind(struct psm_stream *psm, uint64_t now)
 {
 	if (!psm->remind_at) {
 		psm->remind_after = FIRST_REMINDER;
@@ -107,13 +107,13 @@ void ptrma_psm2_remind(struct psm_conn *psm, uint64_t now)
 }
 
 /* The hang-up can overtake packets too. */
-void ptrma_psm2_tell_last(struct psm_conn *psm)
+void ptrma_psm2_tell_last(struct psm_stream *psm)
 {
 	if (can_tell(psm) && psm->ours.sent != psm->outgoing.sent)
 		write_note(psm, 0);
 }
 
-static void on_note(struct psm_conn *psm)
+static void on_note(struct psm_stream *psm)
 {
 	uint32_t granted = psm->theirs.granted;
 
@@ -128,7 +128,7 @@ static void on_note(struct psm_conn *psm)
 	psm->ours.heard = psm->theirs.phase;
 }
 
-static void cut_notes(struct psm_conn *psm, const char *bytes, size_t len)
+static void cut_notes(struct psm_stream *psm, const char *bytes, size_t len)
 {
 	while (len) {
 		size_t part = ptrma_min(len, sizeof(psm->incoming) - psm->incoming_len);
@@ -145,7 +145,7 @@ static void cut_notes(struct psm_conn *psm, const char *bytes, size_t len)
 /* The thread polls next, and acts on the note then. */
 void ptrma_psm2_on_socket(struct ptrma_watch *watch)
 {
-	struct psm_conn *psm = container_of(watch, struct psm_conn, socket);
+	struct psm_stream *psm = container_of(watch, struct psm_stream, socket);
 	char bytes[128 * sizeof(struct psm_note)];
 	ssize_t got = recv(watch->fd, bytes, sizeof(bytes), 0);
 
@@ -154,7 +154,7 @@ void ptrma_psm2_on_socket(struct ptrma_watch *watch)
 	} else if (!got || (errno != EAGAIN && errno != EINTR)) {
 		psm->ended = got ? ptrma_status_of_errno(errno) : PTRMA_PEER_GONE;
 		psm->ended_at = ptrma_now();
-		ptrma_loop_remove(&psm->conn.link->env->loop, watch);
+		ptrma_loop_remove(&psm->stream.link->env->loop, watch);
 	}
 	ptrma_psm2_mark_busy(psm);
 }

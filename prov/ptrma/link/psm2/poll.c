@@ -11,18 +11,18 @@
 /* How long the packets that a peer sent before it hung up are waited for. */
 #define LAST_PACKETS PTRMA_SECOND
 
-void ptrma_psm2_fail(struct psm_conn *psm, enum ptrma_status status)
+void ptrma_psm2_fail(struct psm_stream *psm, enum ptrma_status status)
 {
 	if (psm->closed)
 		return;
 	psm->closed = true;
-	psm->conn.link->env->up->closed(&psm->conn, status);
+	psm->stream.link->env->up->closed(&psm->stream, status);
 }
 
-void ptrma_psm2_mark_busy(struct psm_conn *psm)
+void ptrma_psm2_mark_busy(struct psm_stream *psm)
 {
 	if (!ptrma_list_linked(&psm->busy))
-		ptrma_list_append(&psm_link_of(psm->conn.link)->busy, &psm->busy);
+		ptrma_list_append(&psm_link_of(psm->stream.link)->busy, &psm->busy);
 }
 
 /* Under a lease polls come anyway, and one more when it ends. */
@@ -33,43 +33,43 @@ static void set_timer(struct psm_link *link)
 	if (ptrma_list_empty(&link->busy)) {
 		link->backoff = 0;
 		ptrma_timer_stop(loop, &link->retry);
-	} else if (link->attention != PTRMA_POLLING) {
+	} else if (link->poll_state != PTRMA_POLLING) {
 		ptrma_timer_back_off(loop, &link->retry, &link->backoff);
 	}
 }
 
-void ptrma_psm2_keep_polling(struct psm_conn *psm)
+void ptrma_psm2_keep_polling(struct psm_stream *psm)
 {
 	ptrma_psm2_mark_busy(psm);
-	set_timer(psm_link_of(psm->conn.link));
+	set_timer(psm_link_of(psm->stream.link));
 }
 
-void ptrma_psm2_attend(struct ptrma_link *base, enum ptrma_attention attention)
+void ptrma_psm2_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state poll_state)
 {
 	struct psm_link *link = psm_link_of(base);
 
-	link->attention = attention;
+	link->poll_state = poll_state;
 	/* The poll that follows tells them. */
-	while (attention == PTRMA_ASLEEP && !ptrma_list_empty(&link->hushed)) {
-		struct psm_conn *psm = ptrma_list_pop(&link->hushed, struct psm_conn, hushed);
+	while (poll_state == PTRMA_ASLEEP && !ptrma_list_empty(&link->hushed)) {
+		struct psm_stream *psm = ptrma_list_pop(&link->hushed, struct psm_stream, hushed);
 
 		psm->ours.phase++;
 		ptrma_psm2_mark_busy(psm);
 	}
 }
 
-static bool packets_due(const struct psm_conn *psm)
+static bool packets_due(const struct psm_stream *psm)
 {
 	return psm_ahead(psm->theirs.sent, psm->taken);
 }
 
 /* Until then the peer does not ring, and may be inside a send that waits for us. */
-static bool sleep_unheard(const struct psm_conn *psm)
+static bool sleep_unheard(const struct psm_stream *psm)
 {
 	return !psm_polls(&psm->ours) && psm->theirs.heard != psm->ours.phase;
 }
 
-static bool stays_busy(const struct psm_conn *psm)
+static bool stays_busy(const struct psm_stream *psm)
 {
 	return !psm->closed &&
 	       (packets_due(psm) || sleep_unheard(psm) || ptrma_psm2_unconfirmed(psm) ||
@@ -77,7 +77,7 @@ static bool stays_busy(const struct psm_conn *psm)
 }
 
 /* `drained`: libpsm2 has been polled since the socket was read. */
-static bool serve(struct psm_link *link, struct psm_conn *psm, bool drained, uint64_t now)
+static bool serve(struct psm_link *link, struct psm_stream *psm, bool drained, uint64_t now)
 {
 	bool any = ptrma_psm2_deliver(psm);
 
@@ -88,7 +88,7 @@ static bool serve(struct psm_link *link, struct psm_conn *psm, bool drained, uin
 			ptrma_psm2_fail(psm, psm->ended);
 		return any;
 	}
-	if (any && link->attention == PTRMA_POLLING && !psm_polls(&psm->ours)) {
+	if (any && link->poll_state == PTRMA_POLLING && !psm_polls(&psm->ours)) {
 		psm->ours.phase++;
 		ptrma_list_append(&link->hushed, &psm->hushed);
 	}
@@ -105,15 +105,15 @@ static bool serve(struct psm_link *link, struct psm_conn *psm, bool drained, uin
 bool ptrma_psm2_poll(struct ptrma_link *base, uint64_t now)
 {
 	struct psm_link *link = psm_link_of(base);
-	struct psm_conn *psm;
+	struct psm_stream *psm;
 	bool any = false;
 	int ret;
 
-	if (ptrma_list_empty(&link->conns) || link->abandoned)
+	if (ptrma_list_empty(&link->streams) || link->abandoned)
 		return false;
 	ret = ptrma_psm2_post_poll(link->device);
 	if (ret == -EIO) {
-		ptrma_list_for_each (&link->conns, psm, node)
+		ptrma_list_for_each (&link->streams, psm, node)
 			ptrma_psm2_fail(psm, PTRMA_UNREACHABLE);
 	}
 	ptrma_psm2_collect(link);

@@ -29,7 +29,7 @@ static int psm_open(struct ptrma_link_env *env, struct ptrma_link **out)
 		return ret;
 	}
 	link->link = (struct ptrma_link){ &ptrma_psm2_ops, env };
-	ptrma_list_init(&link->conns);
+	ptrma_list_init(&link->streams);
 	ptrma_list_init(&link->stirred);
 	ptrma_list_init(&link->busy);
 	ptrma_list_init(&link->hushed);
@@ -41,12 +41,12 @@ static int psm_open(struct ptrma_link_env *env, struct ptrma_link **out)
 static void psm_abandon(struct ptrma_link *base)
 {
 	struct psm_link *link = psm_link_of(base);
-	struct psm_conn *psm;
+	struct psm_stream *psm;
 
 	if (link->abandoned)
 		return;
 	link->abandoned = true;
-	ptrma_list_for_each (&link->conns, psm, node)
+	ptrma_list_for_each (&link->streams, psm, node)
 		ptrma_psm2_part(psm);
 	ptrma_psm2_device_put(link->device);
 }
@@ -58,11 +58,11 @@ static void psm_close(struct ptrma_link *base)
 	free(psm_link_of(base));
 }
 
-static int psm_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *attr,
-		       struct ptrma_conn **conn, struct ptrma_offer *ours)
+static int psm_prepare(struct ptrma_link *base, const struct ptrma_stream_attr *attr,
+		       struct ptrma_stream **stream, struct ptrma_offer *ours)
 {
 	struct psm_link *link = psm_link_of(base);
-	struct psm_conn *psm = calloc(1, sizeof(*psm));
+	struct psm_stream *psm = calloc(1, sizeof(*psm));
 	struct psm_route *route = malloc(sizeof(*route));
 	struct psm_terms terms;
 
@@ -72,7 +72,7 @@ static int psm_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *at
 		free(psm);
 		return -ENOMEM;
 	}
-	ptrma_conn_init(&psm->conn, base, attr);
+	ptrma_stream_init(&psm->stream, base, attr);
 	ptrma_list_init(&psm->node);
 	ptrma_list_init(&psm->busy);
 	ptrma_list_init(&psm->hushed);
@@ -81,10 +81,10 @@ static int psm_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *at
 	psm->route = route;
 	psm->device = link->device;
 	psm->socket = (struct ptrma_watch){ ptrma_psm2_on_socket, -1 };
-	psm->may_tell = attr->dialed;
+	psm->may_tell = attr->initiator;
 	terms = (struct psm_terms){ link->device->address, psm->mailbox.token };
 	memcpy(ours->body, &terms, sizeof(terms));
-	*conn = &psm->conn;
+	*stream = &psm->stream;
 	return 0;
 }
 
@@ -97,9 +97,9 @@ static void notice_silence(int fd, uint64_t timeout)
 	setsockopt(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, &ms, sizeof(ms));
 }
 
-static int psm_start(struct ptrma_conn *conn, int fd, const struct ptrma_offer *theirs)
+static int psm_start(struct ptrma_stream *stream, int fd, const struct ptrma_offer *theirs)
 {
-	struct psm_conn *psm = psm_conn_of(conn);
+	struct psm_stream *psm = psm_stream_of(stream);
 	struct psm_terms terms;
 	int ret;
 
@@ -108,13 +108,13 @@ static int psm_start(struct ptrma_conn *conn, int fd, const struct ptrma_offer *
 	if (ret)
 		return ret;
 	psm->socket.fd = fd;
-	ret = ptrma_loop_add(&conn->link->env->loop, &psm->socket, EPOLLIN);
+	ret = ptrma_loop_add(&stream->link->env->loop, &psm->socket, EPOLLIN);
 	if (ret) {
 		psm->socket.fd = -1;
 		return ret;
 	}
-	notice_silence(fd, conn->link->env->params.timeout);
-	ptrma_list_append(&psm_link_of(conn->link)->conns, &psm->node);
+	notice_silence(fd, stream->link->env->params.timeout);
+	ptrma_list_append(&psm_link_of(stream->link)->streams, &psm->node);
 	psm->token = terms.token;
 	psm->packet = (uint32_t)ptrma_min(terms.address.packet, psm->device->address.packet);
 	psm->ours.asked = 1;
@@ -124,20 +124,20 @@ static int psm_start(struct ptrma_conn *conn, int fd, const struct ptrma_offer *
 	return 0;
 }
 
-static void psm_disconnect(struct ptrma_conn *conn)
+static void psm_disconnect(struct ptrma_stream *stream)
 {
-	struct psm_conn *psm = psm_conn_of(conn);
+	struct psm_stream *psm = psm_stream_of(stream);
 
 	if (psm->socket.fd >= 0) {
 		ptrma_psm2_part(psm);
-		ptrma_loop_remove(&conn->link->env->loop, &psm->socket);
+		ptrma_loop_remove(&stream->link->env->loop, &psm->socket);
 		ptrma_fd_close(&psm->socket.fd);
 	}
-	ptrma_list_remove(&conn->starved);
+	ptrma_list_remove(&stream->starved);
 	ptrma_list_remove(&psm->node);
 	ptrma_list_remove(&psm->busy);
 	ptrma_list_remove(&psm->hushed);
-	ptrma_link_give_slot(conn->link, &psm->batch.slot);
+	ptrma_link_give_slot(stream->link, &psm->batch.slot);
 	ptrma_psm2_mailbox_close(psm->device, &psm->mailbox);
 	ptrma_psm2_parcels_free(&psm->inbox);
 	ptrma_psm2_repay(psm);
@@ -146,14 +146,14 @@ static void psm_disconnect(struct ptrma_conn *conn)
 	free(psm);
 }
 
-static enum ptrma_path psm_frame_path(struct ptrma_conn *conn, bool bulk)
+static enum ptrma_path psm_frame_path(struct ptrma_stream *stream, bool bulk)
 {
 	return bulk ? PTRMA_PATH_PSM2_MQ : PTRMA_PATH_PSM2_AM;
 }
 
-static const struct ptrma_slot *psm_unsent(struct ptrma_conn *conn)
+static const struct ptrma_slot *psm_unsent(struct ptrma_stream *stream)
 {
-	const struct psm_conn *psm = psm_conn_of(conn);
+	const struct psm_stream *psm = psm_stream_of(stream);
 
 	/* Until one has connected, nothing can have been asked, and no answer is owed. */
 	if (!psm->ours.connected && !psm->theirs.connected)
@@ -161,16 +161,16 @@ static const struct ptrma_slot *psm_unsent(struct ptrma_conn *conn)
 	return psm->batch.slot.data && psm->flushing ? &psm->batch.slot : NULL;
 }
 
-static bool psm_hung_up(struct ptrma_conn *conn)
+static bool psm_hung_up(struct ptrma_stream *stream)
 {
-	return ptrma_socket_hung_up(psm_conn_of(conn)->socket.fd);
+	return ptrma_socket_hung_up(psm_stream_of(stream)->socket.fd);
 }
 
 const struct ptrma_link_ops ptrma_psm2_ops = {
 	.name = "psm2",
 	.costly_flush = true,
 	.bulk_max = PTRMA_MIB,
-	.window = 4 * PTRMA_MIB + 64 * PTRMA_KIB,
+	.credits = 4 * PTRMA_MIB + 64 * PTRMA_KIB,
 	.open = psm_open,
 	.close = psm_close,
 	.abandon = psm_abandon,
@@ -183,6 +183,6 @@ const struct ptrma_link_ops ptrma_psm2_ops = {
 	.frame_path = psm_frame_path,
 	.unsent = psm_unsent,
 	.poll = ptrma_psm2_poll,
-	.attend = ptrma_psm2_attend,
+	.set_poll_state = ptrma_psm2_set_poll_state,
 	.hung_up = psm_hung_up,
 };

@@ -9,7 +9,7 @@
 
 #define PREFIX sizeof(uint32_t)
 
-static bool within_credit(const struct psm_conn *psm, const struct psm_parcel *parcel)
+static bool within_credit(const struct psm_stream *psm, const struct psm_parcel *parcel)
 {
 	uint64_t offset = parcel->label.first - psm->taken;
 
@@ -17,7 +17,7 @@ static bool within_credit(const struct psm_conn *psm, const struct psm_parcel *p
 }
 
 /* From the end, where a new one mostly belongs. */
-static bool insert(struct psm_conn *psm, struct psm_parcel *parcel)
+static bool insert(struct psm_stream *psm, struct psm_parcel *parcel)
 {
 	struct ptrma_list *next = &psm->inbox;
 
@@ -46,7 +46,7 @@ void ptrma_psm2_collect(struct psm_link *link)
 	ptrma_list_init(&parcels);
 	while ((mailbox = ptrma_psm2_mailbox_next(link->device, &link->stirred, &parcels,
 						  &trouble))) {
-		struct psm_conn *psm = container_of(mailbox, struct psm_conn, mailbox);
+		struct psm_stream *psm = container_of(mailbox, struct psm_stream, mailbox);
 
 		/* Nothing is sent to one that is still in its handshake and has no owner to tell.
 		 */
@@ -81,7 +81,7 @@ static size_t whole_len(const char *start, size_t arrived)
 
 /* These two return how many bytes they have used, or 0 if the connection has failed. */
 
-static size_t gather_frame(struct psm_conn *psm, const char *bytes, size_t len)
+static size_t gather_frame(struct psm_stream *psm, const char *bytes, size_t len)
 {
 	if (!psm->carry && !(psm->carry = malloc(PREFIX + PTRMA_FRAME_MAX))) {
 		ptrma_psm2_fail(psm, PTRMA_NO_MEMORY);
@@ -91,8 +91,8 @@ static size_t gather_frame(struct psm_conn *psm, const char *bytes, size_t len)
 	memcpy(psm->carry + psm->carried, bytes, len);
 	psm->carried += len;
 	if (psm->carried == whole_len(psm->carry, psm->carried)) {
-		psm->conn.link->env->up->frame(&psm->conn, psm->carry + PREFIX,
-					       psm->carried - PREFIX);
+		psm->stream.link->env->up->frame(&psm->stream, psm->carry + PREFIX,
+						 psm->carried - PREFIX);
 		free(psm->carry);
 		psm->carry = NULL;
 		psm->carried = 0;
@@ -100,29 +100,29 @@ static size_t gather_frame(struct psm_conn *psm, const char *bytes, size_t len)
 	return len;
 }
 
-static size_t cut_frame(struct psm_conn *psm, const char *bytes, size_t len)
+static size_t cut_frame(struct psm_stream *psm, const char *bytes, size_t len)
 {
 	size_t whole = psm->carried ? whole_len(psm->carry, psm->carried) : whole_len(bytes, len);
 
-	if (whole > PREFIX + PTRMA_FRAME_MAX || psm->conn.in.left) {
+	if (whole > PREFIX + PTRMA_FRAME_MAX || psm->stream.in.left) {
 		ptrma_psm2_fail(psm, PTRMA_PROTOCOL);
 		return 0;
 	}
 	if (psm->carried || whole > len)
 		return gather_frame(psm, bytes, len);
-	psm->conn.link->env->up->frame(&psm->conn, bytes + PREFIX, whole - PREFIX);
+	psm->stream.link->env->up->frame(&psm->stream, bytes + PREFIX, whole - PREFIX);
 	return whole;
 }
 
-static void take_packet(struct psm_conn *psm, const struct psm_parcel *parcel)
+static void take_packet(struct psm_stream *psm, const struct psm_parcel *parcel)
 {
 	for (size_t done = 0; done < parcel->len && !psm->closed;)
 		done += cut_frame(psm, parcel->data + done, parcel->len - done);
 }
 
-static void take_chunk(struct psm_conn *psm, const struct psm_parcel *parcel)
+static void take_chunk(struct psm_stream *psm, const struct psm_parcel *parcel)
 {
-	struct ptrma_bulk *bulk = &psm->conn.in;
+	struct ptrma_bulk *bulk = &psm->stream.in;
 	size_t len = ptrma_min(parcel->len, bulk->left);
 
 	if (!len || psm_chunk_len(len) != parcel->len) {
@@ -135,10 +135,10 @@ static void take_chunk(struct psm_conn *psm, const struct psm_parcel *parcel)
 		memcpy(bulk->addr, parcel->data, len);
 	ptrma_bulk_advance(bulk, len);
 	if (!bulk->left)
-		psm->conn.link->env->up->bulk_received(&psm->conn);
+		psm->stream.link->env->up->bulk_received(&psm->stream);
 }
 
-bool ptrma_psm2_deliver(struct psm_conn *psm)
+bool ptrma_psm2_deliver(struct psm_stream *psm)
 {
 	uint32_t before = psm->taken;
 

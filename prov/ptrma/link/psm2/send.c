@@ -5,29 +5,29 @@
 
 #include "util/memory.h"
 
-char *ptrma_psm2_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class)
+char *ptrma_psm2_reserve(struct ptrma_stream *stream, size_t len, enum ptrma_slot_class class)
 {
-	struct psm_conn *psm = psm_conn_of(conn);
+	struct psm_stream *psm = psm_stream_of(stream);
 	char *frame = NULL;
 
-	if (ptrma_batch_reserve(&psm->batch, conn, len, class, &frame) == -FI_ENOMEM)
+	if (ptrma_batch_reserve(&psm->batch, stream, len, class, &frame) == -FI_ENOMEM)
 		ptrma_psm2_fail(psm, PTRMA_NO_MEMORY);
 	return frame;
 }
 
-void ptrma_psm2_commit(struct ptrma_conn *conn, size_t len)
+void ptrma_psm2_commit(struct ptrma_stream *stream, size_t len)
 {
-	ptrma_batch_commit(&psm_conn_of(conn)->batch, len);
+	ptrma_batch_commit(&psm_stream_of(stream)->batch, len);
 }
 
-static uint32_t credit_of(const struct psm_conn *psm)
+static uint32_t credit_of(const struct psm_stream *psm)
 {
 	return psm->ours.connected && !psm->ended && !psm->closed
 		       ? psm->theirs.granted - psm->ours.sent
 		       : 0;
 }
 
-static enum ptrma_status send_packet(struct psm_conn *psm)
+static enum ptrma_status send_packet(struct psm_stream *psm)
 {
 	const struct psm_label label = { psm->token, psm->ours.sent, psm->ours.granted };
 	size_t len = ptrma_min(psm->batch.filled - psm->batch.sent, psm->packet);
@@ -42,10 +42,10 @@ static enum ptrma_status send_packet(struct psm_conn *psm)
 	return PTRMA_OK;
 }
 
-static enum ptrma_status send_chunk(struct psm_conn *psm)
+static enum ptrma_status send_chunk(struct psm_stream *psm)
 {
 	const struct psm_label label = { psm->token, .first = psm->ours.sent };
-	struct ptrma_bulk *bulk = &psm->conn.out;
+	struct ptrma_bulk *bulk = &psm->stream.out;
 	size_t len =
 		ptrma_min(bulk->left, ptrma_min(credit_of(psm), PSM_CHUNK_PACKETS) * psm->packet);
 	enum ptrma_status status;
@@ -63,13 +63,13 @@ static enum ptrma_status send_chunk(struct psm_conn *psm)
 	return PTRMA_OK;
 }
 
-static uint32_t backlog(const struct psm_conn *psm)
+static uint32_t backlog(const struct psm_stream *psm)
 {
 	return psm_packets(psm, psm->batch.filled - psm->batch.sent) +
-	       psm_packets(psm, psm->conn.out.left);
+	       psm_packets(psm, psm->stream.out.left);
 }
 
-static bool has_sends_in_flight(const struct psm_conn *psm)
+static bool has_sends_in_flight(const struct psm_stream *psm)
 {
 	return atomic_load_explicit(&psm->route->holders, memory_order_relaxed) > 1;
 }
@@ -78,30 +78,30 @@ static bool has_sends_in_flight(const struct psm_conn *psm)
  * Over an adapter, libpsm2 sends and resends only while it is polled. Another thread may confirm
  * the last send at any time, so only end_flush() ends the polling for a flush that has sent all.
  */
-bool ptrma_psm2_unconfirmed(const struct psm_conn *psm)
+bool ptrma_psm2_unconfirmed(const struct psm_stream *psm)
 {
 	return psm->flushing && (has_sends_in_flight(psm) || !backlog(psm));
 }
 
-static void end_flush(struct psm_conn *psm)
+static void end_flush(struct psm_stream *psm)
 {
 	psm->batch.sent = psm->batch.filled = 0;
 	/* The slot is kept until then, so that an endpoint which closes waits for its last acks. */
 	if (!has_sends_in_flight(psm)) {
 		psm->flushing = false;
-		ptrma_link_give_slot(psm->conn.link, &psm->batch.slot);
+		ptrma_link_give_slot(psm->stream.link, &psm->batch.slot);
 	}
 	if (psm->batch.refused) {
 		psm->batch.refused = false;
-		psm->conn.link->env->up->writable(&psm->conn);
+		psm->stream.link->env->up->writable(&psm->stream);
 	}
 }
 
-bool ptrma_psm2_send(struct psm_conn *psm)
+bool ptrma_psm2_send(struct psm_stream *psm)
 {
 	uint32_t before = psm->ours.sent;
 
-	psm->batch.refused |= psm->conn.out.left != 0;
+	psm->batch.refused |= psm->stream.out.left != 0;
 	psm->ours.wanted = psm->ours.sent + backlog(psm);
 	ptrma_psm2_announce(psm, (uint32_t)ptrma_min(backlog(psm), credit_of(psm)));
 	while (backlog(psm) && credit_of(psm)) {
@@ -118,9 +118,9 @@ bool ptrma_psm2_send(struct psm_conn *psm)
 	return psm->ours.sent != before;
 }
 
-void ptrma_psm2_flush(struct ptrma_conn *conn)
+void ptrma_psm2_flush(struct ptrma_stream *stream)
 {
-	struct psm_conn *psm = psm_conn_of(conn);
+	struct psm_stream *psm = psm_stream_of(stream);
 
 	psm->flushing = true;
 	ptrma_psm2_send(psm);

@@ -33,7 +33,7 @@ struct shm_guard *ptrma_shm_guard_create(void)
 }
 
 /* Returns 0 or a positive errno. With EFAULT, *len becomes the bytes that were moved. */
-static int copy_by_pid(const struct shm_conn *shm, void *local, uint64_t address, size_t *len,
+static int copy_by_pid(const struct shm_stream *shm, void *local, uint64_t address, size_t *len,
 		       bool write)
 {
 	uint64_t cookie = 0;
@@ -54,9 +54,9 @@ static int copy_by_pid(const struct shm_conn *shm, void *local, uint64_t address
 	return EFAULT;
 }
 
-static void refuse(struct shm_conn *shm, int code)
+static void refuse(struct shm_stream *shm, int code)
 {
-	struct shm_link *link = shm_link_of(shm->conn.link);
+	struct shm_link *link = shm_link_of(shm->stream.link);
 
 	shm->copy = SHM_COPY_REFUSED;
 	if (link->warned_of_copy)
@@ -68,7 +68,7 @@ static void refuse(struct shm_conn *shm, int code)
 		fi_strerror(code));
 }
 
-bool ptrma_shm_can_copy(struct shm_conn *shm)
+bool ptrma_shm_can_copy(struct shm_stream *shm)
 {
 	if (shm->copy == SHM_COPY_UNTRIED) {
 		int code = shm->pid ? copy_by_pid(shm, NULL, 0, &(size_t){ 0 }, false) : ESRCH;
@@ -81,9 +81,10 @@ bool ptrma_shm_can_copy(struct shm_conn *shm)
 	return shm->copy == SHM_COPY_WORKS;
 }
 
-int ptrma_shm_copy(struct ptrma_conn *conn, void *local, uint64_t address, size_t *len, bool write)
+int ptrma_shm_copy(struct ptrma_stream *stream, void *local, uint64_t address, size_t *len,
+		   bool write)
 {
-	struct shm_conn *shm = shm_conn_of(conn);
+	struct shm_stream *shm = shm_stream_of(stream);
 	size_t wanted = *len;
 	int code = copy_by_pid(shm, local, address, len, write);
 
@@ -104,15 +105,15 @@ int ptrma_shm_copy(struct ptrma_conn *conn, void *local, uint64_t address, size_
 	return PTRMA_COPY_REFUSED;
 }
 
-int ptrma_shm_pull(struct ptrma_conn *conn, void *local, uint64_t address, size_t len)
+int ptrma_shm_remote_get(struct ptrma_stream *stream, void *local, uint64_t address, size_t len)
 {
 	int ret;
 
-	if (!(conn->link->env->params.shm_paths & PTRMA_SHM_COPY) || ptrma_shm_hung_up(conn) ||
-	    !ptrma_shm_can_copy(shm_conn_of(conn)))
+	if (!(stream->link->env->params.shm_paths & PTRMA_SHM_COPY) || ptrma_shm_hung_up(stream) ||
+	    !ptrma_shm_can_copy(shm_stream_of(stream)))
 		return PTRMA_COPY_REFUSED;
-	ret = ptrma_shm_copy(conn, local, address, &len, false);
+	ret = ptrma_shm_copy(stream, local, address, &len, false);
 	/* A sender that has closed may have reused the memory: the copy, then this look. */
 	ptrma_fence();
-	return ptrma_shm_hung_up(conn) ? PTRMA_PEER_GONE : ret;
+	return ptrma_shm_hung_up(stream) ? PTRMA_PEER_GONE : ret;
 }

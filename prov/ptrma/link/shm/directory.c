@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The hash table in which a domain publishes its regions and latches. Peers read it without a lock.
- * One that is led astray by a change simply finds nothing and sends a frame, so a miss is always
- * safe.
+ * The hash table in which a domain publishes its regions and lock words. Peers read it without a
+ * lock. One that is led astray by a change simply finds nothing and sends a frame, so a miss is
+ * always safe.
  */
 
 #include "link/shm/shm.h"
@@ -19,14 +19,17 @@
 
 int ptrma_shm_directory_open(struct shm_directory *directory)
 {
-	int fd = ptrma_memfd_create("ptrma-board", sizeof(struct shm_board));
-	int ret = fd < 0 ? fd : ptrma_memfd_reserve(fd, 0, offsetof(struct shm_board, entries));
+	int fd = ptrma_memfd_create("ptrma-board", sizeof(struct ptrma_control_segment));
+	int ret = fd < 0 ? fd
+			 : ptrma_memfd_reserve(fd, 0,
+					       offsetof(struct ptrma_control_segment, entries));
 
 	*directory = (struct shm_directory){ .fd = fd, .issued = 1 };
 	if (!ret)
-		ret = ptrma_memfd_reserve(fd, offsetof(struct shm_board, buckets),
-					  sizeof(directory->board->buckets));
-	if (!ret && !(directory->board = ptrma_memfd_map(fd, sizeof(struct shm_board))))
+		ret = ptrma_memfd_reserve(fd, offsetof(struct ptrma_control_segment, buckets),
+					  sizeof(directory->control->buckets));
+	if (!ret &&
+	    !(directory->control = ptrma_memfd_map(fd, sizeof(struct ptrma_control_segment))))
 		ret = -ptrma_errno();
 	if (ret)
 		ptrma_fd_close(&directory->fd);
@@ -35,22 +38,22 @@ int ptrma_shm_directory_open(struct shm_directory *directory)
 
 void ptrma_shm_directory_close(struct shm_directory *directory)
 {
-	munmap(directory->board, sizeof(*directory->board));
+	munmap(directory->control, sizeof(*directory->control));
 	ptrma_fd_close(&directory->fd);
 	free(directory->spare);
 }
 
-static _Atomic uint32_t *bucket_of(struct shm_board *board, uint64_t key)
+static _Atomic uint32_t *bucket_of(struct ptrma_control_segment *control, uint64_t key)
 {
 	/* Keys are counters or pointers; multiplying by 2^64 over the golden ratio spreads both. */
-	return &board->buckets[(key * UINT64_C(0x9e3779b97f4a7c15) >> 48) % SHM_BUCKETS];
+	return &control->buckets[(key * UINT64_C(0x9e3779b97f4a7c15) >> 48) % SHM_BUCKETS];
 }
 
 /* The link in the chain that leads to the key's entry, and that entry. */
-static _Atomic uint32_t *find_link(struct shm_board *board, uint64_t key, bool latch,
-				   uint32_t *index)
+static _Atomic uint32_t *find_link(struct ptrma_control_segment *control, uint64_t key,
+				   bool lockword, uint32_t *index)
 {
-	_Atomic uint32_t *link = bucket_of(board, key);
+	_Atomic uint32_t *link = bucket_of(control, key);
 
 	for (int steps = 0; steps <= MAX_CHAIN; steps++) {
 		struct shm_entry *entry;
@@ -58,10 +61,10 @@ static _Atomic uint32_t *find_link(struct shm_board *board, uint64_t key, bool l
 		*index = atomic_load_explicit(link, memory_order_acquire);
 		if (!*index || *index >= SHM_ENTRIES)
 			break;
-		entry = &board->entries[*index];
+		entry = &control->entries[*index];
 		if (atomic_load_explicit(&entry->key, memory_order_relaxed) == key &&
 		    (atomic_load_explicit(&entry->live, memory_order_relaxed) > SHM_LIVE_REGION) ==
-			    latch)
+			    lockword)
 			return link;
 		/* The last entry that a search reaches stays the last. */
 		if (steps < MAX_CHAIN)
@@ -71,11 +74,12 @@ static _Atomic uint32_t *find_link(struct shm_board *board, uint64_t key, bool l
 	return link;
 }
 
-PTRMA_SPECIALIZED uint32_t ptrma_shm_lookup(struct shm_board *board, uint64_t key, bool latch)
+PTRMA_SPECIALIZED uint32_t ptrma_shm_lookup(struct ptrma_control_segment *control, uint64_t key,
+					    bool lockword)
 {
 	uint32_t index;
 
-	find_link(board, key, latch, &index);
+	find_link(control, key, lockword, &index);
 	return index;
 }
 
@@ -91,7 +95,8 @@ static bool grow(struct shm_directory *directory)
 		return false;
 	directory->spare = spare;
 	if (ptrma_memfd_reserve(directory->fd,
-				offsetof(struct shm_board, entries) + directory->reserved * entry,
+				offsetof(struct ptrma_control_segment, entries) +
+					directory->reserved * entry,
 				ENTRIES_AT_ONCE * entry))
 		return false;
 	directory->reserved += ENTRIES_AT_ONCE;
@@ -108,19 +113,19 @@ static uint32_t take_entry(struct shm_directory *directory)
 }
 
 /* An entry for the key, and where make_live() will link it; 0 if there is no room. */
-static uint32_t add_entry(struct shm_directory *directory, uint64_t key, bool latch,
+static uint32_t add_entry(struct shm_directory *directory, uint64_t key, bool lockword,
 			  _Atomic uint32_t **tail)
 {
 	uint32_t index;
 
-	*tail = find_link(directory->board, key, latch, &index);
+	*tail = find_link(directory->control, key, lockword, &index);
 	index = atomic_load_explicit(*tail, memory_order_relaxed) ? 0 : take_entry(directory);
 	if (!index)
 		FI_WARN_ONCE(
 			&ptrma_provider, FI_LOG_MR,
 			"the shm directory is full: further regions and locks take the doorbell path\n");
 	else
-		atomic_store_explicit(&directory->board->entries[index].key, key,
+		atomic_store_explicit(&directory->control->entries[index].key, key,
 				      memory_order_relaxed);
 	return index;
 }
@@ -129,7 +134,7 @@ static uint32_t add_entry(struct shm_directory *directory, uint64_t key, bool la
 static void make_live(struct shm_directory *directory, uint32_t index, uint32_t live,
 		      _Atomic uint32_t *tail)
 {
-	struct shm_entry *entry = &directory->board->entries[index];
+	struct shm_entry *entry = &directory->control->entries[index];
 
 	atomic_store_explicit(&entry->next, 0, memory_order_relaxed);
 	atomic_store_explicit(&entry->live, live, memory_order_release);
@@ -137,21 +142,21 @@ static void make_live(struct shm_directory *directory, uint32_t index, uint32_t 
 }
 
 /* False while a peer has it marked; it is out of reach all the same. */
-static bool remove_entry(struct shm_link *link, uint32_t index, bool latch)
+static bool remove_entry(struct shm_link *link, uint32_t index, bool lockword)
 {
 	struct shm_directory *directory = &link->directory;
-	struct shm_entry *entry = &directory->board->entries[index];
+	struct shm_entry *entry = &directory->control->entries[index];
 	uint32_t found;
 	_Atomic uint32_t *chain =
-		find_link(directory->board, atomic_load(&entry->key), latch, &found);
-	struct shm_conn *shm;
+		find_link(directory->control, atomic_load(&entry->key), lockword, &found);
+	struct shm_stream *shm;
 
 	if (found == index)
 		atomic_store(chain, atomic_load(&entry->next));
 	/* An origin marks, then reads `live`; both sides are seq_cst, so one sees the other. */
 	atomic_store(&entry->live, 0);
-	ptrma_list_for_each (&link->conns, shm, node) {
-		if (!shm->hung_up && atomic_load(&shm->theirs->mark) == index)
+	ptrma_list_for_each (&link->streams, shm, node) {
+		if (!shm->hung_up && atomic_load(&shm->theirs->hazard) == index)
 			return false;
 	}
 	directory->spare[directory->spare_count++] = index;
@@ -166,13 +171,13 @@ void ptrma_shm_publish(struct ptrma_link *link, struct ptrma_region *region)
 	struct shm_entry *entry;
 	_Atomic uint32_t *tail;
 
-	if (!region->extent.rights || region->counter || ptrma_region_unbounded(region))
+	if (!region->bounds.rights || region->counter || ptrma_region_unbounded(region))
 		return;
 	region->published = add_entry(directory, region->key, false, &tail);
 	if (!region->published)
 		return;
-	entry = &directory->board->entries[region->published];
-	entry->extent = region->extent;
+	entry = &directory->control->entries[region->published];
+	entry->bounds = region->bounds;
 	entry->base = region->base;
 	entry->block = block ? shm_block(block->map.offset, block->map.len) : SHM_NOT_MAPPABLE;
 	entry->block_lead =
@@ -197,27 +202,27 @@ bool ptrma_shm_withdraw(struct ptrma_link *link, struct ptrma_region *region)
 	return true;
 }
 
-struct ptrma_latch *ptrma_shm_open_latch(struct ptrma_link *link, uint64_t key)
+struct ptrma_lockword *ptrma_shm_open_lockword(struct ptrma_link *link, uint64_t key)
 {
 	struct shm_directory *directory = &shm_link_of(link)->directory;
 	_Atomic uint32_t *tail;
 	uint32_t index = add_entry(directory, key, true, &tail);
-	struct ptrma_latch *latch = &directory->board->entries[index].latch;
+	struct ptrma_lockword *lockword = &directory->control->entries[index].lockword;
 
 	if (!index)
 		return NULL;
-	memset(latch, 0, sizeof(*latch));
-	make_live(directory, index, SHM_LIVE_REGION + 1 + directory->latches++ % INT32_MAX, tail);
-	return latch;
+	memset(lockword, 0, sizeof(*lockword));
+	make_live(directory, index, SHM_LIVE_REGION + 1 + directory->lockwords++ % INT32_MAX, tail);
+	return lockword;
 }
 
 /* An entry that a peer has marked just now is given up for good: it is one cache line. */
-void ptrma_shm_close_latch(struct ptrma_link *base, struct ptrma_latch *latch)
+void ptrma_shm_close_lockword(struct ptrma_link *base, struct ptrma_lockword *lockword)
 {
 	struct shm_link *link = shm_link_of(base);
 
 	remove_entry(link,
-		     (uint32_t)(container_of(latch, struct shm_entry, latch) -
-				link->directory.board->entries),
+		     (uint32_t)(container_of(lockword, struct shm_entry, lockword) -
+				link->directory.control->entries),
 		     true);
 }

@@ -14,16 +14,16 @@
 #define NUDGE_AFTER (10 * PTRMA_US)
 #define NUDGE_UNTIMED 1
 
-void ptrma_shm_stop_polling(struct shm_conn *shm)
+void ptrma_shm_stop_polling(struct shm_stream *shm)
 {
-	shm_link_of(shm->conn.link)->active_count -= shm->active;
+	shm_link_of(shm->stream.link)->active_count -= shm->active;
 	shm->active = false;
 	ptrma_list_remove(&shm->poll_node);
 }
 
-void ptrma_shm_activate(struct shm_conn *shm)
+void ptrma_shm_activate(struct shm_stream *shm)
 {
-	struct shm_link *link = shm_link_of(shm->conn.link);
+	struct shm_link *link = shm_link_of(shm->stream.link);
 
 	shm->idle_polls = 0;
 	if (shm->active || shm->hung_up)
@@ -34,10 +34,10 @@ void ptrma_shm_activate(struct shm_conn *shm)
 	link->active_count++;
 }
 
-PTRMA_OUT_OF_LINE static void doze(struct shm_conn *shm)
+PTRMA_OUT_OF_LINE static void doze(struct shm_stream *shm)
 {
 	ptrma_shm_stop_polling(shm);
-	ptrma_list_append(&shm_link_of(shm->conn.link)->dormant[shm->our_terms.group],
+	ptrma_list_append(&shm_link_of(shm->stream.link)->dormant[shm->our_terms.group],
 			  &shm->poll_node);
 	atomic_store_explicit(&shm->ours->dormant, true, memory_order_relaxed);
 	ptrma_fence();
@@ -47,34 +47,34 @@ PTRMA_OUT_OF_LINE static void doze(struct shm_conn *shm)
 	}
 }
 
-PTRMA_OUT_OF_LINE static void ring_doorbell(struct shm_conn *shm)
+PTRMA_OUT_OF_LINE static void ring_doorbell(struct shm_stream *shm)
 {
-	shm->conn.stats->doorbells++;
+	shm->stream.stats->doorbells++;
 	ptrma_shm_wake_thread(shm);
 }
 
-static void notify(struct shm_conn *shm)
+static void notify(struct shm_stream *shm)
 {
-	uint32_t attention;
+	uint32_t poll_state;
 
 	ptrma_fence();
 	if (atomic_load_explicit(&shm->theirs->dormant, memory_order_relaxed)) {
 		atomic_store_explicit(&shm->theirs->dormant, false, memory_order_relaxed);
-		atomic_fetch_or(&shm->board->stirred, UINT64_C(1) << shm->terms.group % SHM_GROUPS);
+		atomic_fetch_or(&shm->control->ready, UINT64_C(1) << shm->terms.group % SHM_GROUPS);
 	}
-	attention = atomic_load(&shm->board->attention);
+	poll_state = atomic_load(&shm->control->poll_state);
 	/* Once for each sleep. The writer clears nothing, so one that is stopped here harms nobody.
 	 */
-	if ((attention & 3) == PTRMA_ASLEEP && attention != shm->rung_for) {
-		shm->rung_for = attention;
+	if ((poll_state & 3) == PTRMA_ASLEEP && poll_state != shm->rung_for) {
+		shm->rung_for = poll_state;
 		ring_doorbell(shm);
 	}
 }
 
-PTRMA_SPECIALIZED char *ptrma_shm_reserve(struct ptrma_conn *conn, size_t len,
+PTRMA_SPECIALIZED char *ptrma_shm_reserve(struct ptrma_stream *stream, size_t len,
 					  enum ptrma_slot_class class)
 {
-	struct shm_conn *shm = shm_conn_of(conn);
+	struct shm_stream *shm = shm_stream_of(stream);
 	char *frame = ptrma_ring_reserve(&shm->writer, len);
 
 	if (!frame) {
@@ -83,52 +83,52 @@ PTRMA_SPECIALIZED char *ptrma_shm_reserve(struct ptrma_conn *conn, size_t len,
 	} else if (shm->refused) {
 		/* This call has used up the news of room that the poll was waiting for. */
 		shm->refused = false;
-		conn->link->env->up->writable(conn);
+		stream->link->env->up->writable(stream);
 	}
 	return frame;
 }
 
-void ptrma_shm_commit(struct ptrma_conn *conn, size_t len)
+void ptrma_shm_commit(struct ptrma_stream *stream, size_t len)
 {
-	ptrma_ring_commit(&shm_conn_of(conn)->writer, len);
+	ptrma_ring_commit(&shm_stream_of(stream)->writer, len);
 }
 
-PTRMA_SPECIALIZED void ptrma_shm_flush(struct ptrma_conn *conn)
+PTRMA_SPECIALIZED void ptrma_shm_flush(struct ptrma_stream *stream)
 {
-	struct shm_conn *shm = shm_conn_of(conn);
+	struct shm_stream *shm = shm_stream_of(stream);
 
 	notify(shm);
-	if (conn->awaited && !shm->nudge_at) {
+	if (stream->awaited && !shm->nudge_at) {
 		shm->nudge_at = NUDGE_UNTIMED;
 		ptrma_shm_activate(shm);
 	}
 }
 
-PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE bool ptrma_shm_receive(struct shm_conn *shm)
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE bool ptrma_shm_receive(struct shm_stream *shm)
 {
 	bool wake_writer = false;
-	int frames = ptrma_ring_deliver(&shm->reader, &shm->conn, &wake_writer);
+	int frames = ptrma_ring_deliver(&shm->reader, &shm->stream, &wake_writer);
 
 	if (frames < 0)
-		shm->conn.link->env->up->closed(&shm->conn, PTRMA_PROTOCOL);
+		shm->stream.link->env->up->closed(&shm->stream, PTRMA_PROTOCOL);
 	if (wake_writer)
 		notify(shm);
 	if (frames) {
 		shm->idle_polls = 0;
-		shm->nudge_at = shm->conn.awaited ? NUDGE_UNTIMED : 0;
+		shm->nudge_at = shm->stream.awaited ? NUDGE_UNTIMED : 0;
 	}
 	return frames;
 }
 
 /* Otherwise the answer would wait until the peer's lease lapses. */
-static void nudge(struct shm_conn *shm)
+static void nudge(struct shm_stream *shm)
 {
 	shm->nudge_at = 0;
 	if (shm_peer_polls(shm))
 		ring_doorbell(shm);
 }
 
-static void nudge_if_late(struct shm_conn *shm, uint64_t now)
+static void nudge_if_late(struct shm_stream *shm, uint64_t now)
 {
 	if (shm->nudge_at == NUDGE_UNTIMED)
 		shm->nudge_at = now + NUDGE_AFTER;
@@ -138,7 +138,7 @@ static void nudge_if_late(struct shm_conn *shm, uint64_t now)
 
 void ptrma_shm_nudge(struct ptrma_link *link)
 {
-	struct shm_conn *shm;
+	struct shm_stream *shm;
 
 	ptrma_list_for_each (&shm_link_of(link)->active, shm, poll_node) {
 		if (shm->nudge_at)
@@ -146,10 +146,10 @@ void ptrma_shm_nudge(struct ptrma_link *link)
 	}
 }
 
-PTRMA_OUT_OF_LINE static void wake_stirred(struct shm_link *link)
+PTRMA_OUT_OF_LINE static void wake_ready(struct shm_link *link)
 {
-	uint64_t groups = atomic_exchange(&link->directory.board->stirred, 0);
-	struct shm_conn *shm;
+	uint64_t groups = atomic_exchange(&link->directory.control->ready, 0);
+	struct shm_stream *shm;
 
 	for (; groups; groups &= groups - 1) {
 		ptrma_list_for_each (&link->dormant[__builtin_ctzll(groups)], shm, poll_node) {
@@ -162,15 +162,15 @@ PTRMA_OUT_OF_LINE static void wake_stirred(struct shm_link *link)
 bool ptrma_shm_poll(struct ptrma_link *base, uint64_t now)
 {
 	struct shm_link *link = shm_link_of(base);
-	struct shm_conn *shm;
+	struct shm_stream *shm;
 	bool any = false;
 
-	if (atomic_load_explicit(&link->directory.board->stirred, memory_order_relaxed))
-		wake_stirred(link);
+	if (atomic_load_explicit(&link->directory.control->ready, memory_order_relaxed))
+		wake_ready(link);
 	ptrma_list_for_each (&link->active, shm, poll_node) {
 		if (shm->refused && ptrma_ring_drained(&shm->writer)) {
 			shm->refused = false;
-			base->env->up->writable(&shm->conn);
+			base->env->up->writable(&shm->stream);
 			any = true;
 		}
 		if (ptrma_ring_pending(&shm->reader))
@@ -184,12 +184,12 @@ bool ptrma_shm_poll(struct ptrma_link *base, uint64_t now)
 	return any;
 }
 
-void ptrma_shm_attend(struct ptrma_link *base, enum ptrma_attention attention)
+void ptrma_shm_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state poll_state)
 {
 	struct shm_link *link = shm_link_of(base);
 
-	link->attention = ((link->attention | 3) + 1) | attention;
-	atomic_store_explicit(&link->directory.board->attention, link->attention,
+	link->poll_state = ((link->poll_state | 3) + 1) | poll_state;
+	atomic_store_explicit(&link->directory.control->poll_state, link->poll_state,
 			      memory_order_relaxed);
 	ptrma_fence();
 }

@@ -29,7 +29,7 @@ static atomic_size_t mapping_count;
  * A descriptor for each peer would double what a connection costs. So this stretches the mapping
  * of the heap's first page to the end of the range, and unmaps what lies between.
  */
-static char *map_range(struct shm_conn *shm, size_t offset, size_t len)
+static char *map_range(struct shm_stream *shm, size_t offset, size_t len)
 {
 	size_t page = ptrma_page_size();
 	char *heap;
@@ -48,7 +48,7 @@ static char *map_range(struct shm_conn *shm, size_t offset, size_t len)
 	return NULL;
 }
 
-static void drop(struct shm_conn *shm, struct shm_mapping *mapping)
+static void drop(struct shm_stream *shm, struct shm_mapping *mapping)
 {
 	HASH_DELETE(hh, shm->mappings, mapping);
 	if (mapping->by_key.tbl)
@@ -62,19 +62,19 @@ static void drop(struct shm_conn *shm, struct shm_mapping *mapping)
 	free(mapping);
 }
 
-void ptrma_shm_drop_closed(struct shm_conn *shm)
+void ptrma_shm_drop_closed(struct shm_stream *shm)
 {
 	struct shm_mapping *mapping, *next;
 
 	HASH_ITER (hh, shm->mappings, mapping, next) {
-		uint32_t index = ptrma_shm_lookup(shm->board, mapping->key, false);
+		uint32_t index = ptrma_shm_lookup(shm->control, mapping->key, false);
 
-		if (!index || shm_block_of(&shm->board->entries[index]) != mapping->block)
+		if (!index || shm_block_of(&shm->control->entries[index]) != mapping->block)
 			drop(shm, mapping);
 	}
 }
 
-void ptrma_shm_drop_all(struct shm_conn *shm)
+void ptrma_shm_drop_all(struct shm_stream *shm)
 {
 	struct shm_mapping *mapping, *next;
 
@@ -85,21 +85,21 @@ void ptrma_shm_drop_all(struct shm_conn *shm)
 void ptrma_shm_forget(struct ptrma_link *link, uint64_t key)
 {
 	struct shm_mapping *mapping;
-	struct shm_conn *shm;
+	struct shm_stream *shm;
 
-	ptrma_list_for_each (&shm_link_of(link)->conns, shm, node) {
+	ptrma_list_for_each (&shm_link_of(link)->streams, shm, node) {
 		HASH_FIND(by_key, shm->mappings_by_key, &key, sizeof(key), mapping);
 		if (mapping)
 			drop(shm, mapping);
 	}
 }
 
-static struct shm_mapping *add(struct shm_conn *shm, uint64_t block, uint64_t key)
+static struct shm_mapping *add(struct shm_stream *shm, uint64_t block, uint64_t key)
 {
 	struct shm_mapping *mapping;
 
 	if (atomic_load_explicit(&mapping_count, memory_order_relaxed) >=
-	    shm_link_of(shm->conn.link)->mapping_limit)
+	    shm_link_of(shm->stream.link)->mapping_limit)
 		return NULL;
 	/* The key has named another block before, which is closed then. */
 	HASH_FIND(by_key, shm->mappings_by_key, &key, sizeof(key), mapping);
@@ -125,7 +125,7 @@ static struct shm_mapping *add(struct shm_conn *shm, uint64_t block, uint64_t ke
 	return mapping;
 }
 
-PTRMA_OUT_OF_LINE bool ptrma_shm_reach_block(struct shm_conn *shm, uint64_t block, uint64_t key)
+PTRMA_OUT_OF_LINE bool ptrma_shm_reach_block(struct shm_stream *shm, uint64_t block, uint64_t key)
 {
 	struct shm_mapping *mapping;
 
@@ -137,7 +137,7 @@ PTRMA_OUT_OF_LINE bool ptrma_shm_reach_block(struct shm_conn *shm, uint64_t bloc
 	return true;
 }
 
-int ptrma_shm_map_for_user(struct shm_conn *shm, size_t offset, size_t len,
+int ptrma_shm_map_for_user(struct shm_stream *shm, size_t offset, size_t len,
 			   struct ptrma_mapping *mapping)
 {
 	size_t page = ptrma_page_size(), lead = offset % page;
@@ -151,7 +151,7 @@ int ptrma_shm_map_for_user(struct shm_conn *shm, size_t offset, size_t len,
 		return -ENOMEM;
 	/* No process has the number -1, for a peer that this PID namespace cannot see. */
 	file.pid = shm->pid ? shm->pid : -1;
-	file.fd = shm->board->heap_fd;
+	file.fd = shm->control->heap_fd;
 	ret = ptrma_mapping_track(mapping, &file);
 	if (ret)
 		ptrma_mapping_unmap(mapping);
@@ -161,9 +161,9 @@ int ptrma_shm_map_for_user(struct shm_conn *shm, size_t offset, size_t len,
 static void notify_peers(struct ptrma_timer *timer)
 {
 	struct shm_link *link = container_of(timer, struct shm_link, notice);
-	struct shm_conn *shm;
+	struct shm_stream *shm;
 
-	ptrma_list_for_each (&link->conns, shm, node) {
+	ptrma_list_for_each (&link->streams, shm, node) {
 		if (shm->hung_up || shm->orphaned ||
 		    !atomic_load_explicit(&shm->theirs->has_mappings, memory_order_relaxed))
 			continue;
@@ -175,11 +175,11 @@ static void notify_peers(struct ptrma_timer *timer)
 
 void ptrma_shm_block_withdrawn(struct shm_link *link)
 {
-	struct shm_conn *shm;
+	struct shm_stream *shm;
 
 	if (ptrma_timer_running(&link->notice))
 		return;
-	ptrma_list_for_each (&link->conns, shm, node) {
+	ptrma_list_for_each (&link->streams, shm, node) {
 		if (atomic_load_explicit(&shm->theirs->has_mappings, memory_order_relaxed)) {
 			ptrma_timer_start(&link->link.env->loop, &link->notice, NOTICE_DELAY);
 			return;

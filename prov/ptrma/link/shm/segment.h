@@ -30,22 +30,22 @@ static inline uint64_t shm_block_len(uint64_t block)
 	return (block & UINT32_MAX) * SHM_BLOCK_UNIT;
 }
 
-/* A published region or latch. Its plain fields change only while it is not live and nobody has
+/* A published region or lock word. Its plain fields change only while it is not live and nobody has
  * marked it.
  */
 struct shm_entry {
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t key;
 	_Atomic uint32_t next; /* in its bucket; 0 ends the chain */
-	_Atomic uint32_t live; /* 0, SHM_LIVE_REGION, or above that a latch's generation */
+	_Atomic uint32_t live; /* 0, SHM_LIVE_REGION, or above that a lock word's generation */
 	union {
 		struct {
-			struct ptrma_extent extent;
+			struct ptrma_bounds bounds;
 			uint64_t base;
 			_Atomic uint64_t block;	   /* also read without a mark, as a hint */
 			uint32_t block_lead;	   /* whole units of the block before the region */
 			_Atomic uint32_t aliasing; /* set by whoever finds out */
 		};
-		struct ptrma_latch latch;
+		struct ptrma_lockword lockword;
 	};
 };
 
@@ -63,15 +63,15 @@ static inline uint64_t shm_lead_of(const struct shm_entry *entry)
 }
 
 /* One for each domain, mapped by all of its peers. Only the entries in use have pages. */
-struct shm_board {
-	/* An enum ptrma_attention in the low two bits, under a count of changes. */
-	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t attention;
+struct ptrma_control_segment {
+	/* An enum ptrma_poll_state in the low two bits, under a count of changes. */
+	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t poll_state;
 	/* A robust futex of the progress thread: the kernel marks it before the death can be seen.
 	 */
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t life;
 	int32_t heap_fd; /* in the owner, for a peer that forks */
 	/* A bit for each group of dormant connections in which one has frames again. */
-	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t stirred;
+	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t ready;
 	/* The first are on the page that every peer touches anyway. */
 	struct shm_entry entries[SHM_ENTRIES];
 	_Atomic uint32_t buckets[SHM_BUCKETS];
@@ -80,7 +80,7 @@ struct shm_board {
 /* One end of a connection. Each field is written by this side, unless it says otherwise. */
 struct shm_side {
 	/* The entry on the other's board that this side is accessing, or 0. */
-	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t mark;
+	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t hazard;
 	_Alignas(PTRMA_CACHE_LINE) atomic_bool closed;
 	atomic_bool dormant;	    /* it is not polling this ring; cleared by either */
 	atomic_bool has_mappings;   /* of blocks of the other's heap */
@@ -100,14 +100,14 @@ struct shm_terms {
 	uint32_t holder;	/* the receiver's name on the sender's stripes */
 	uint8_t group;
 	uint8_t counts_access;
-	uint16_t seat; /* the receiver's, on the sender's latches */
+	uint16_t local_rank; /* the receiver's, on the sender's lock words */
 };
 
 _Static_assert(sizeof(struct shm_terms) == 24, "wire format");
 
 /* The descriptors of an offer; only the caller sends a segment. */
 enum {
-	SHM_FD_BOARD,
+	SHM_FD_CONTROL,
 	SHM_FD_STRIPES,
 	SHM_FD_HEAP,
 	SHM_FD_SEGMENT,

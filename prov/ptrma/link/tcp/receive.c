@@ -16,17 +16,17 @@
 #define PEEK_AFTER_BULK 256
 #define CARRY_SIZE (sizeof(uint32_t) + PTRMA_FRAME_MAX)
 
-static void bulk_arrived(struct tcp_conn *tcp, size_t len)
+static void bulk_arrived(struct tcp_stream *tcp, size_t len)
 {
-	ptrma_bulk_advance(&tcp->conn.in, len);
-	if (!tcp->conn.in.left)
-		tcp->conn.link->env->up->bulk_received(&tcp->conn);
+	ptrma_bulk_advance(&tcp->stream.in, len);
+	if (!tcp->stream.in.left)
+		tcp->stream.link->env->up->bulk_received(&tcp->stream);
 }
 
 /* The bulk bytes that came in the same read as their frame. Returns how many that was. */
-static size_t take_bulk_head(struct tcp_conn *tcp, const char *bytes, size_t len)
+static size_t take_bulk_head(struct tcp_stream *tcp, const char *bytes, size_t len)
 {
-	struct ptrma_bulk *bulk = &tcp->conn.in;
+	struct ptrma_bulk *bulk = &tcp->stream.in;
 
 	len = ptrma_min(len, bulk->left);
 	if (bulk->addr && !ptrma_memory_usable(bulk->addr, len, true))
@@ -37,7 +37,7 @@ static size_t take_bulk_head(struct tcp_conn *tcp, const char *bytes, size_t len
 	return len;
 }
 
-static void keep_partial(struct tcp_conn *tcp, const char *bytes, size_t len)
+static void keep_partial(struct tcp_stream *tcp, const char *bytes, size_t len)
 {
 	tcp->carried = len;
 	if (!len) {
@@ -50,7 +50,7 @@ static void keep_partial(struct tcp_conn *tcp, const char *bytes, size_t len)
 	}
 }
 
-static void cut_frames(struct tcp_conn *tcp, const char *bytes, size_t len)
+static void cut_frames(struct tcp_stream *tcp, const char *bytes, size_t len)
 {
 	const char *end = bytes + len;
 	uint32_t frame_len;
@@ -63,9 +63,10 @@ static void cut_frames(struct tcp_conn *tcp, const char *bytes, size_t len)
 		}
 		if ((size_t)(end - bytes) < sizeof(frame_len) + frame_len)
 			break;
-		tcp->conn.link->env->up->frame(&tcp->conn, bytes + sizeof(frame_len), frame_len);
+		tcp->stream.link->env->up->frame(&tcp->stream, bytes + sizeof(frame_len),
+						 frame_len);
 		bytes += sizeof(frame_len) + frame_len;
-		if (tcp->conn.in.left) {
+		if (tcp->stream.in.left) {
 			tcp->expect_bulk = true;
 			bytes += take_bulk_head(tcp, bytes, (size_t)(end - bytes));
 		}
@@ -74,7 +75,7 @@ static void cut_frames(struct tcp_conn *tcp, const char *bytes, size_t len)
 }
 
 /* These two return what recv() did, and set *more if it filled the room that it had. */
-static ssize_t read_frames(struct tcp_conn *tcp, char *scratch, size_t size, bool *more)
+static ssize_t read_frames(struct tcp_stream *tcp, char *scratch, size_t size, bool *more)
 {
 	size_t room = tcp->expect_bulk ? PEEK_AFTER_BULK : size - tcp->carried;
 	ssize_t got = recv(tcp->fd, scratch + tcp->carried, room, 0);
@@ -83,16 +84,16 @@ static ssize_t read_frames(struct tcp_conn *tcp, char *scratch, size_t size, boo
 		return got;
 	*more = (size_t)got == room;
 	tcp->expect_bulk = false;
-	tcp->conn.link->env->probed.end = 0;
+	tcp->stream.link->env->probed.end = 0;
 	if (tcp->carried)
 		memcpy(scratch, tcp->carry, tcp->carried);
 	cut_frames(tcp, scratch, tcp->carried + (size_t)got);
 	return got;
 }
 
-static ssize_t read_bulk(struct tcp_conn *tcp, char *scratch, size_t size, bool *more)
+static ssize_t read_bulk(struct tcp_stream *tcp, char *scratch, size_t size, bool *more)
 {
-	struct ptrma_bulk *bulk = &tcp->conn.in;
+	struct ptrma_bulk *bulk = &tcp->stream.in;
 	size_t room = bulk->addr ? bulk->left : ptrma_min(bulk->left, size);
 	ssize_t got = recv(tcp->fd, bulk->addr ? bulk->addr : scratch, room, 0);
 
@@ -103,22 +104,23 @@ static ssize_t read_bulk(struct tcp_conn *tcp, char *scratch, size_t size, bool 
 	return got;
 }
 
-bool ptrma_tcp_receive(struct tcp_conn *tcp)
+bool ptrma_tcp_receive(struct tcp_stream *tcp)
 {
-	struct tcp_link *link = tcp_link_of(tcp->conn.link);
+	struct tcp_link *link = tcp_link_of(tcp->stream.link);
 	size_t size = link->link.env->pool.slot_size;
 	bool more = true;
 
 	for (int reads = 0; more && reads < READS_AT_ONCE && !tcp->closed; reads++) {
-		ssize_t got = tcp->conn.in.left ? read_bulk(tcp, link->scratch.data, size, &more)
-						: read_frames(tcp, link->scratch.data, size, &more);
+		ssize_t got = tcp->stream.in.left
+				      ? read_bulk(tcp, link->scratch.data, size, &more)
+				      : read_frames(tcp, link->scratch.data, size, &more);
 
 		if (got > 0)
 			continue;
 		if (got && (errno == EAGAIN || errno == EINTR))
 			return reads;
-		if (got && errno == EFAULT && tcp->conn.in.addr)
-			ptrma_bulk_fault(&tcp->conn.in);
+		if (got && errno == EFAULT && tcp->stream.in.addr)
+			ptrma_bulk_fault(&tcp->stream.in);
 		else if (tcp->broken)
 			ptrma_tcp_fail(tcp, tcp->broken);
 		else

@@ -6,31 +6,31 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-char *ptrma_tcp_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class)
+char *ptrma_tcp_reserve(struct ptrma_stream *stream, size_t len, enum ptrma_slot_class class)
 {
-	struct tcp_conn *tcp = tcp_conn_of(conn);
+	struct tcp_stream *tcp = tcp_stream_of(stream);
 	char *frame = NULL;
 
-	if (ptrma_batch_reserve(&tcp->batch, conn, len, class, &frame) == -FI_ENOMEM)
+	if (ptrma_batch_reserve(&tcp->batch, stream, len, class, &frame) == -FI_ENOMEM)
 		ptrma_tcp_fail(tcp, PTRMA_NO_MEMORY);
 	return frame;
 }
 
-void ptrma_tcp_commit(struct ptrma_conn *conn, size_t len)
+void ptrma_tcp_commit(struct ptrma_stream *stream, size_t len)
 {
-	ptrma_batch_commit(&tcp_conn_of(conn)->batch, len);
+	ptrma_batch_commit(&tcp_stream_of(stream)->batch, len);
 }
 
-void ptrma_tcp_release_slot(struct tcp_conn *tcp)
+void ptrma_tcp_release_slot(struct tcp_stream *tcp)
 {
 	tcp->batch.sent = tcp->batch.filled = 0;
-	ptrma_link_give_slot(tcp->conn.link, &tcp->batch.slot);
+	ptrma_link_give_slot(tcp->stream.link, &tcp->batch.slot);
 }
 
-static ssize_t write_once(struct tcp_conn *tcp)
+static ssize_t write_once(struct tcp_stream *tcp)
 {
 	static char zeroes[16 * PTRMA_KIB];
-	const struct ptrma_bulk *bulk = &tcp->conn.out;
+	const struct ptrma_bulk *bulk = &tcp->stream.out;
 	struct iovec iov[] = {
 		{ tcp->batch.slot.data + tcp->batch.sent, tcp->batch.filled - tcp->batch.sent },
 		{ bulk->addr ? bulk->addr : zeroes,
@@ -38,15 +38,15 @@ static ssize_t write_once(struct tcp_conn *tcp)
 	};
 	const struct msghdr msg = { .msg_iov = iov, .msg_iovlen = count_of(iov) };
 
-	tcp->conn.stats->socket_writes++;
+	tcp->stream.stats->socket_writes++;
 	if (!bulk->left)
 		return send(tcp->fd, iov[0].iov_base, iov[0].iov_len, MSG_NOSIGNAL);
 	return sendmsg(tcp->fd, &msg, MSG_NOSIGNAL);
 }
 
-static void on_write_error(struct tcp_conn *tcp, int code)
+static void on_write_error(struct tcp_stream *tcp, int code)
 {
-	struct ptrma_bulk *bulk = &tcp->conn.out;
+	struct ptrma_bulk *bulk = &tcp->stream.out;
 
 	if (code == EAGAIN) {
 		ptrma_tcp_set_socket_full(tcp, true);
@@ -59,12 +59,12 @@ static void on_write_error(struct tcp_conn *tcp, int code)
 	}
 }
 
-void ptrma_tcp_flush(struct ptrma_conn *conn)
+void ptrma_tcp_flush(struct ptrma_stream *stream)
 {
-	struct tcp_conn *tcp = tcp_conn_of(conn);
+	struct tcp_stream *tcp = tcp_stream_of(stream);
 
-	tcp->batch.refused |= conn->out.left != 0;
-	while (tcp->batch.sent < tcp->batch.filled || conn->out.left) {
+	tcp->batch.refused |= stream->out.left != 0;
+	while (tcp->batch.sent < tcp->batch.filled || stream->out.left) {
 		ssize_t written;
 		size_t framed;
 
@@ -77,13 +77,13 @@ void ptrma_tcp_flush(struct ptrma_conn *conn)
 		}
 		framed = ptrma_min((size_t)written, tcp->batch.filled - tcp->batch.sent);
 		tcp->batch.sent += framed;
-		ptrma_bulk_advance(&conn->out, (size_t)written - framed);
+		ptrma_bulk_advance(&stream->out, (size_t)written - framed);
 		if (!tcp->unconfirmed)
 			ptrma_tcp_expect_ack(tcp);
 	}
 	ptrma_tcp_release_slot(tcp);
 	if (tcp->batch.refused) {
 		tcp->batch.refused = false;
-		conn->link->env->up->writable(conn);
+		stream->link->env->up->writable(stream);
 	}
 }

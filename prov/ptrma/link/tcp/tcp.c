@@ -14,24 +14,24 @@
 #include <sys/ioctl.h>
 
 /* With so few sockets, trying each is quicker than asking epoll first. */
-#define FEW_CONNS 2
+#define FEW_STREAMS 2
 
-void ptrma_tcp_fail(struct tcp_conn *tcp, enum ptrma_status status)
+void ptrma_tcp_fail(struct tcp_stream *tcp, enum ptrma_status status)
 {
 	if (tcp->closed)
 		return;
 	tcp->closed = true;
-	tcp->conn.link->env->up->closed(&tcp->conn, status);
+	tcp->stream.link->env->up->closed(&tcp->stream, status);
 }
 
-static int watch_socket(struct tcp_conn *tcp, int command, int fd)
+static int watch_socket(struct tcp_stream *tcp, int command, int fd)
 {
 	struct epoll_event event = { EPOLLIN | (tcp->socket_full ? EPOLLOUT : 0), { .ptr = tcp } };
 
-	return epoll_ctl(tcp_link_of(tcp->conn.link)->sockets.fd, command, fd, &event);
+	return epoll_ctl(tcp_link_of(tcp->stream.link)->sockets.fd, command, fd, &event);
 }
 
-void ptrma_tcp_set_socket_full(struct tcp_conn *tcp, bool full)
+void ptrma_tcp_set_socket_full(struct tcp_stream *tcp, bool full)
 {
 	tcp->socket_full = full;
 	watch_socket(tcp, EPOLL_CTL_MOD, tcp->fd);
@@ -42,7 +42,7 @@ void ptrma_tcp_set_socket_full(struct tcp_conn *tcp, bool full)
  * a peer that is alive and not reading, as in a debugger. So look for retransmissions or window
  * probes that the peer's kernel leaves unanswered.
  */
-static void check_silence(struct tcp_conn *tcp, uint64_t timeout)
+static void check_silence(struct tcp_stream *tcp, uint64_t timeout)
 {
 	struct tcp_info info;
 	socklen_t len = sizeof(info);
@@ -62,17 +62,17 @@ static void check_silence(struct tcp_conn *tcp, uint64_t timeout)
 static void on_silence_timer(struct ptrma_timer *timer)
 {
 	struct tcp_link *link = container_of(timer, struct tcp_link, silence);
-	struct tcp_conn *tcp;
+	struct tcp_stream *tcp;
 
-	ptrma_list_for_each (&link->conns, tcp, node) {
+	ptrma_list_for_each (&link->streams, tcp, node) {
 		if (tcp->unconfirmed)
 			check_silence(tcp, link->link.env->params.timeout);
 	}
 }
 
-void ptrma_tcp_expect_ack(struct tcp_conn *tcp)
+void ptrma_tcp_expect_ack(struct tcp_stream *tcp)
 {
-	struct tcp_link *link = tcp_link_of(tcp->conn.link);
+	struct tcp_link *link = tcp_link_of(tcp->stream.link);
 	struct ptrma_link_env *env = link->link.env;
 
 	tcp->unconfirmed = true;
@@ -86,11 +86,11 @@ static bool poll_by_epoll(struct tcp_link *link)
 	int count = epoll_wait(link->sockets.fd, events, count_of(events), 0);
 
 	for (int i = 0; i < count; i++) {
-		struct tcp_conn *tcp = events[i].data.ptr;
+		struct tcp_stream *tcp = events[i].data.ptr;
 
 		if (events[i].events & EPOLLOUT) {
 			ptrma_tcp_set_socket_full(tcp, false);
-			ptrma_tcp_flush(&tcp->conn);
+			ptrma_tcp_flush(&tcp->stream);
 		}
 		if (events[i].events & ~EPOLLOUT)
 			ptrma_tcp_receive(tcp);
@@ -101,12 +101,12 @@ static bool poll_by_epoll(struct tcp_link *link)
 static bool tcp_poll(struct ptrma_link *base, uint64_t now)
 {
 	struct tcp_link *link = tcp_link_of(base);
-	struct tcp_conn *tcp;
+	struct tcp_stream *tcp;
 	bool any = false;
 
-	if (link->conn_count > FEW_CONNS)
+	if (link->stream_count > FEW_STREAMS)
 		return poll_by_epoll(link);
-	ptrma_list_for_each (&link->conns, tcp, node) {
+	ptrma_list_for_each (&link->streams, tcp, node) {
 		if (tcp->socket_full)
 			return poll_by_epoll(link) || any;
 		any |= ptrma_tcp_receive(tcp);
@@ -114,10 +114,10 @@ static bool tcp_poll(struct ptrma_link *base, uint64_t now)
 	return any;
 }
 
-static void tcp_attend(struct ptrma_link *base, enum ptrma_attention attention)
+static void tcp_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state poll_state)
 {
 	struct tcp_link *link = tcp_link_of(base);
-	bool watched = attention != PTRMA_POLLING;
+	bool watched = poll_state != PTRMA_POLLING;
 
 	if (watched != link->watched)
 		ptrma_loop_change(&base->env->loop, &link->sockets, watched ? EPOLLIN : 0);
@@ -149,7 +149,7 @@ static int tcp_open(struct ptrma_link_env *env, struct ptrma_link **out)
 	if (!link)
 		return -ENOMEM;
 	*link = (struct tcp_link){ .link = { &ptrma_tcp_ops, env }, .watched = true };
-	ptrma_list_init(&link->conns);
+	ptrma_list_init(&link->streams);
 	ptrma_timer_init(&link->silence, on_silence_timer);
 	link->sockets =
 		(struct ptrma_watch){ on_sockets_ready, PTRMA_FD(epoll_create1(EPOLL_CLOEXEC)) };
@@ -162,11 +162,11 @@ static int tcp_open(struct ptrma_link_env *env, struct ptrma_link **out)
 	return ret;
 }
 
-static int tcp_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *attr,
-		       struct ptrma_conn **conn, struct ptrma_offer *ours)
+static int tcp_prepare(struct ptrma_link *base, const struct ptrma_stream_attr *attr,
+		       struct ptrma_stream **stream, struct ptrma_offer *ours)
 {
 	struct tcp_link *link = tcp_link_of(base);
-	struct tcp_conn *tcp;
+	struct tcp_stream *tcp;
 
 	if (!link->scratch.data) {
 		if (ptrma_pool_take(&base->env->pool, PTRMA_SLOT_CONTROL, 0, &link->scratch))
@@ -176,60 +176,60 @@ static int tcp_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *at
 	tcp = calloc(1, sizeof(*tcp));
 	if (!tcp)
 		return -ENOMEM;
-	ptrma_conn_init(&tcp->conn, base, attr);
+	ptrma_stream_init(&tcp->stream, base, attr);
 	ptrma_list_init(&tcp->node);
 	tcp->fd = -1;
-	*conn = &tcp->conn;
+	*stream = &tcp->stream;
 	return 0;
 }
 
-static int tcp_start(struct ptrma_conn *conn, int fd, const struct ptrma_offer *theirs)
+static int tcp_start(struct ptrma_stream *stream, int fd, const struct ptrma_offer *theirs)
 {
-	struct tcp_link *link = tcp_link_of(conn->link);
-	struct tcp_conn *tcp = tcp_conn_of(conn);
+	struct tcp_link *link = tcp_link_of(stream->link);
+	struct tcp_stream *tcp = tcp_stream_of(stream);
 
 	if (watch_socket(tcp, EPOLL_CTL_ADD, fd))
 		return -ptrma_errno();
 	tcp->fd = fd;
-	ptrma_socket_keep_alive(fd, conn->link->env->params.timeout);
-	ptrma_list_append(&link->conns, &tcp->node);
-	link->conn_count++;
+	ptrma_socket_keep_alive(fd, stream->link->env->params.timeout);
+	ptrma_list_append(&link->streams, &tcp->node);
+	link->stream_count++;
 	return 0;
 }
 
-static void tcp_disconnect(struct ptrma_conn *conn)
+static void tcp_disconnect(struct ptrma_stream *stream)
 {
-	struct tcp_link *link = tcp_link_of(conn->link);
-	struct tcp_conn *tcp = tcp_conn_of(conn);
+	struct tcp_link *link = tcp_link_of(stream->link);
+	struct tcp_stream *tcp = tcp_stream_of(stream);
 
-	ptrma_list_remove(&conn->starved);
+	ptrma_list_remove(&stream->starved);
 	ptrma_tcp_release_slot(tcp);
 	if (tcp->fd >= 0) {
 		watch_socket(tcp, EPOLL_CTL_DEL, tcp->fd);
 		ptrma_fd_close(&tcp->fd);
 		ptrma_list_remove(&tcp->node);
-		if (!--link->conn_count)
-			ptrma_timer_stop(&conn->link->env->loop, &link->silence);
+		if (!--link->stream_count)
+			ptrma_timer_stop(&stream->link->env->loop, &link->silence);
 	}
 	free(tcp->carry);
 	free(tcp);
 }
 
-static enum ptrma_path tcp_frame_path(struct ptrma_conn *conn, bool bulk)
+static enum ptrma_path tcp_frame_path(struct ptrma_stream *stream, bool bulk)
 {
 	return bulk ? PTRMA_PATH_TCP_BULK : PTRMA_PATH_TCP_BATCHED;
 }
 
-static const struct ptrma_slot *tcp_unsent(struct ptrma_conn *conn)
+static const struct ptrma_slot *tcp_unsent(struct ptrma_stream *stream)
 {
-	const struct tcp_conn *tcp = tcp_conn_of(conn);
+	const struct tcp_stream *tcp = tcp_stream_of(stream);
 
 	return tcp->batch.filled ? &tcp->batch.slot : NULL;
 }
 
-static bool tcp_hung_up(struct ptrma_conn *conn)
+static bool tcp_hung_up(struct ptrma_stream *stream)
 {
-	return ptrma_socket_hung_up(tcp_conn_of(conn)->fd);
+	return ptrma_socket_hung_up(tcp_stream_of(stream)->fd);
 }
 
 const struct ptrma_link_ops ptrma_tcp_ops = {
@@ -237,7 +237,7 @@ const struct ptrma_link_ops ptrma_tcp_ops = {
 	.costly_flush = true,
 	.probes = true,
 	.bulk_max = PTRMA_MIB,
-	.window = 4 * PTRMA_MIB + 64 * PTRMA_KIB,
+	.credits = 4 * PTRMA_MIB + 64 * PTRMA_KIB,
 	.open = tcp_open,
 	.close = tcp_close,
 	.prepare = tcp_prepare,
@@ -249,6 +249,6 @@ const struct ptrma_link_ops ptrma_tcp_ops = {
 	.frame_path = tcp_frame_path,
 	.unsent = tcp_unsent,
 	.poll = tcp_poll,
-	.attend = tcp_attend,
+	.set_poll_state = tcp_set_poll_state,
 	.hung_up = tcp_hung_up,
 };

@@ -11,14 +11,14 @@ struct tcp_link {
 	 */
 	struct ptrma_watch sockets;
 	bool watched;
-	struct ptrma_list conns;
-	size_t conn_count;
+	struct ptrma_list streams;
+	size_t stream_count;
 	struct ptrma_slot scratch; /* where every connection receives */
 	struct ptrma_timer silence;
 };
 
-struct tcp_conn {
-	struct ptrma_conn conn;
+struct tcp_stream {
+	struct ptrma_stream stream;
 	struct ptrma_list node;
 	int fd;
 	enum ptrma_status broken; /* why sending failed; told once the rest has been read */
@@ -33,9 +33,9 @@ struct tcp_conn {
 	bool expect_bulk;
 };
 
-static inline struct tcp_conn *tcp_conn_of(struct ptrma_conn *conn)
+static inline struct tcp_stream *tcp_stream_of(struct ptrma_stream *stream)
 {
-	return container_of(conn, struct tcp_conn, conn);
+	return container_of(stream, struct tcp_stream, stream);
 }
 
 static inline struct tcp_link *tcp_link_of(struct ptrma_link *link)
@@ -43,14 +43,14 @@ static inline struct tcp_link *tcp_link_of(struct ptrma_link *link)
 	return container_of(link, struct tcp_link, link);
 }
 
-char *ptrma_tcp_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class);
-void ptrma_tcp_commit(struct ptrma_conn *conn, size_t len);
-void ptrma_tcp_flush(struct ptrma_conn *conn);
-void ptrma_tcp_release_slot(struct tcp_conn *tcp);
-bool ptrma_tcp_receive(struct tcp_conn *tcp);
+char *ptrma_tcp_reserve(struct ptrma_stream *stream, size_t len, enum ptrma_slot_class class);
+void ptrma_tcp_commit(struct ptrma_stream *stream, size_t len);
+void ptrma_tcp_flush(struct ptrma_stream *stream);
+void ptrma_tcp_release_slot(struct tcp_stream *tcp);
+bool ptrma_tcp_receive(struct tcp_stream *tcp);
 
-void ptrma_tcp_set_socket_full(struct tcp_conn *tcp, bool full);
-void ptrma_tcp_expect_ack(struct tcp_conn *tcp);
-void ptrma_tcp_fail(struct tcp_conn *tcp, enum ptrma_status status);
+void ptrma_tcp_set_socket_full(struct tcp_stream *tcp, bool full);
+void ptrma_tcp_expect_ack(struct tcp_stream *tcp);
+void ptrma_tcp_fail(struct tcp_stream *tcp, enum ptrma_status status);
 
 #endif

@@ -29,7 +29,7 @@ struct ptrma_export {
 	struct listener *told;
 };
 
-void ptrma_verbs_answer_open(struct verbs_conn *verbs, struct verbs_end theirs)
+void ptrma_verbs_answer_open(struct verbs_stream *verbs, struct verbs_end theirs)
 {
 	struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1, 0 } };
 	struct verbs_note opened = { .type = VERBS_OPENED };
@@ -37,7 +37,7 @@ void ptrma_verbs_answer_open(struct verbs_conn *verbs, struct verbs_end theirs)
 	ptrma_verbs_pair_destroy(verbs, &verbs->responder);
 	/* One that may only read its loans has no stale keys, and gets no second guess at others.
 	 */
-	if (theirs.qp_num && (verbs->conn.trusted || !verbs->opened))
+	if (theirs.qp_num && (verbs->stream.trusted || !verbs->opened))
 		verbs->responder = ptrma_verbs_pair_create(
 			verbs, &attr, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
 			&opened.end);
@@ -55,8 +55,8 @@ static bool may_pin(const struct ptrma_region *region)
 {
 	uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
 
-	return !region->counter && !region->attached && region->extent.len &&
-	       region->extent.len <= memory / 2;
+	return !region->counter && !region->attached && region->bounds.len &&
+	       region->bounds.len <= memory / 2;
 }
 
 /*
@@ -66,37 +66,37 @@ static bool may_pin(const struct ptrma_region *region)
 static void pin(struct verbs_link *link, const struct ptrma_region *region,
 		struct ptrma_export *export)
 {
-	int access = region->extent.rights & FI_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0;
+	int access = region->bounds.rights & FI_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0;
 	uint64_t iova;
 
 	randombytes_buf(&iova, sizeof(iova));
 	iova = iova % IOVA_LIMIT / IOVA_ALIGN * IOVA_ALIGN + region->base % IOVA_ALIGN;
-	if (region->extent.rights & FI_REMOTE_WRITE)
+	if (region->bounds.rights & FI_REMOTE_WRITE)
 		access |= IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE;
 	export->mr = link->device.api.ibv_reg_mr_iova(link->pd, (void *)region->base,
-						      region->extent.len, iova, access);
+						      region->bounds.len, iova, access);
 	if (!export->mr) {
 		FI_WARN_SPARSE(
 			&ptrma_provider, FI_LOG_MR,
 			"%zu bytes cannot be pinned, and are served without RDMA: %s; see the "
 			"limit on locked memory (ulimit -l)\n",
-			(size_t)region->extent.len, fi_strerror(errno));
+			(size_t)region->bounds.len, fi_strerror(errno));
 		return;
 	}
 	export->answer.type = VERBS_KEY;
 	export->answer.rkey = export->mr->rkey;
 	export->answer.iova = iova;
-	export->answer.extent = region->extent;
+	export->answer.bounds = region->bounds;
 }
 
 /* No event tells of shmdt(), or that some process has truncated a file or punched a hole in it. */
 static int monitor(struct verbs_link *link, const struct ptrma_region *region,
 		   struct ptrma_export *export)
 {
-	if (ptrma_region_aliased(region, region->extent.start, region->extent.len))
+	if (ptrma_region_aliased(region, region->bounds.start, region->bounds.len))
 		return -EOPNOTSUPP;
 	return ptrma_verbs_monitor_add(&link->monitor, &export->monitored, region->base,
-				       region->extent.len);
+				       region->bounds.len);
 }
 
 static const char *why_unmonitored(int code)
@@ -113,7 +113,7 @@ static bool decide(struct verbs_link *link, const struct ptrma_region *region,
 {
 	bool pins = may_pin(region);
 	/* The heap's pages are ours to replace, and nobody may touch a loan's. */
-	int ret = pins && !region->block && !export->answer.id.loan ? monitor(link, region, export)
+	int ret = pins && !region->block && !export->answer.id.rndv ? monitor(link, region, export)
 								    : 0;
 
 	if (ret == -EAGAIN)
@@ -123,24 +123,24 @@ static bool decide(struct verbs_link *link, const struct ptrma_region *region,
 		FI_WARN_SPARSE(&ptrma_provider, FI_LOG_MR,
 			       "%zu bytes are served without RDMA, as %s: %s; memory from "
 			       "fi_ptrma_mem_alloc needs no monitor\n",
-			       (size_t)region->extent.len, why_unmonitored(ret), fi_strerror(-ret));
+			       (size_t)region->bounds.len, why_unmonitored(ret), fi_strerror(-ret));
 	else if (pins)
 		pin(link, region, export);
 	return true;
 }
 
-static struct verbs_conn *find_listener(struct verbs_link *link, struct listener listener)
+static struct verbs_stream *find_listener(struct verbs_link *link, struct listener listener)
 {
 	const struct verbs_queue *queue = ptrma_verbs_queue_find(link, listener.qp_num);
 
-	return queue && queue->serial == listener.serial ? queue->conn : NULL;
+	return queue && queue->serial == listener.serial ? queue->stream : NULL;
 }
 
 /* NULL without memory, or while the program is changing its mappings. */
-static const struct ptrma_export *export_to(struct verbs_conn *verbs, struct ptrma_region *region,
+static const struct ptrma_export *export_to(struct verbs_stream *verbs, struct ptrma_region *region,
 					    struct verbs_region_id id)
 {
-	struct verbs_link *link = verbs_link_of(verbs->conn.link);
+	struct verbs_link *link = verbs_link_of(verbs->stream.link);
 	struct ptrma_export *export = region->export;
 	struct listener *told;
 	size_t kept = 0;
@@ -154,7 +154,7 @@ static const struct ptrma_export *export_to(struct verbs_conn *verbs, struct ptr
 	if (export->answer.type == VERBS_ASK && !decide(link, region, export))
 		return NULL;
 	for (size_t i = 0; i < export->told_count; i++) {
-		const struct verbs_conn *other = find_listener(link, export->told[i]);
+		const struct verbs_stream *other = find_listener(link, export->told[i]);
 
 		if (other && other != verbs)
 			export->told[kept++] = export->told[i];
@@ -169,13 +169,13 @@ static const struct ptrma_export *export_to(struct verbs_conn *verbs, struct ptr
 	return export;
 }
 
-void ptrma_verbs_answer_ask(struct verbs_conn *verbs, struct verbs_region_id id)
+void ptrma_verbs_answer_ask(struct verbs_stream *verbs, struct verbs_region_id id)
 {
 	struct verbs_note answer = { .type = VERBS_REFUSED };
 
-	if (verbs->responder && (id.loan || !verbs->counts_access)) {
+	if (verbs->responder && (id.rndv || !verbs->counts_access)) {
 		struct ptrma_region *region =
-			verbs->conn.link->env->up->region_of(&verbs->conn, id.key, id.loan);
+			verbs->stream.link->env->up->region_of(&verbs->stream, id.key, id.rndv);
 		const struct ptrma_export *export = region ? export_to(verbs, region, id) : NULL;
 
 		answer = export ? export->answer : (struct verbs_note){ .type = VERBS_ABSENT };
@@ -195,7 +195,7 @@ static bool revoke_key(struct verbs_link *link, struct ptrma_export *export)
 	export->mr = NULL;
 	export->answer = (struct verbs_note){ .type = VERBS_ASK, .id = export->answer.id };
 	for (size_t i = 0; i < export->told_count; i++) {
-		struct verbs_conn *verbs = find_listener(link, export->told[i]);
+		struct verbs_stream *verbs = find_listener(link, export->told[i]);
 
 		if (verbs)
 			ptrma_verbs_send_note(verbs,

@@ -15,7 +15,7 @@ struct waiting_note {
 	struct verbs_note note;
 };
 
-static void post_packet(struct verbs_conn *verbs)
+static void post_packet(struct verbs_stream *verbs)
 {
 	struct verbs_queue *queue = &verbs->frames;
 	struct ibv_sge sge = { (uintptr_t)queue->stage.data + queue->staged,
@@ -35,27 +35,27 @@ static void post_packet(struct verbs_conn *verbs)
 }
 
 /* Its completion says that the peer's adapter has every packet before it. */
-static void post_empty_packet(struct verbs_conn *verbs, struct ptrma_slot slot)
+static void post_empty_packet(struct verbs_stream *verbs, struct ptrma_slot slot)
 {
 	struct ibv_send_wr send = { .opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED };
 
 	ptrma_verbs_queue_post(&verbs->frames, &send, (struct verbs_work){ .slot = slot });
 }
 
-static char *packet_end(const struct verbs_conn *verbs)
+static char *packet_end(const struct verbs_stream *verbs)
 {
 	return verbs->frames.stage.data + verbs->frames.staged + verbs->packet_len;
 }
 
-char *ptrma_verbs_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class)
+char *ptrma_verbs_reserve(struct ptrma_stream *stream, size_t len, enum ptrma_slot_class class)
 {
-	struct verbs_conn *verbs = verbs_conn_of(conn);
+	struct verbs_stream *verbs = verbs_stream_of(stream);
 	struct verbs_queue *queue = &verbs->frames;
 	size_t need = sizeof(uint32_t) + len;
 	int ret;
 
 	if (verbs->packet_len + need >
-	    ptrma_min(VERBS_PACKET_SIZE, conn->link->env->pool.slot_size - queue->staged))
+	    ptrma_min(VERBS_PACKET_SIZE, stream->link->env->pool.slot_size - queue->staged))
 		post_packet(verbs);
 	if (!verbs->packet_len) {
 		verbs->refused |= verbs_queue_room(queue) <= 1;
@@ -70,7 +70,7 @@ char *ptrma_verbs_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_c
 	return packet_end(verbs) + sizeof(uint32_t);
 }
 
-static void append(struct verbs_conn *verbs, size_t len, uint32_t flag)
+static void append(struct verbs_stream *verbs, size_t len, uint32_t flag)
 {
 	uint32_t prefix = (uint32_t)len | flag;
 
@@ -78,9 +78,9 @@ static void append(struct verbs_conn *verbs, size_t len, uint32_t flag)
 	verbs->packet_len += sizeof(prefix) + len;
 }
 
-void ptrma_verbs_commit(struct ptrma_conn *conn, size_t len)
+void ptrma_verbs_commit(struct ptrma_stream *stream, size_t len)
 {
-	append(verbs_conn_of(conn), len, 0);
+	append(verbs_stream_of(stream), len, 0);
 }
 
 static bool is_answer(const struct verbs_note *note)
@@ -88,18 +88,18 @@ static bool is_answer(const struct verbs_note *note)
 	return note->type != VERBS_OPEN && note->type != VERBS_ASK && note->type != VERBS_FORGET;
 }
 
-static void write_notes(struct verbs_conn *verbs)
+static void write_notes(struct verbs_stream *verbs)
 {
-	struct verbs_link *link = verbs_link_of(verbs->conn.link);
+	struct verbs_link *link = verbs_link_of(verbs->stream.link);
 
 	while (!ptrma_list_empty(&verbs->notes)) {
-		char *room = ptrma_verbs_reserve(&verbs->conn, sizeof(struct verbs_note),
+		char *room = ptrma_verbs_reserve(&verbs->stream, sizeof(struct verbs_note),
 						 PTRMA_SLOT_CONTROL);
 		struct waiting_note *first;
 
 		if (!room) {
 			/* The engine, which is told of a free slot, knows nothing of notes. */
-			if (ptrma_list_linked(&verbs->conn.starved) &&
+			if (ptrma_list_linked(&verbs->stream.starved) &&
 			    !ptrma_timer_running(&link->resend))
 				ptrma_timer_start(&link->link.env->loop, &link->resend,
 						  RESEND_DELAY);
@@ -113,20 +113,20 @@ static void write_notes(struct verbs_conn *verbs)
 	}
 }
 
-static void flush_packets(struct verbs_conn *verbs)
+static void flush_packets(struct verbs_stream *verbs)
 {
 	write_notes(verbs);
 	post_packet(verbs);
 	ptrma_verbs_queue_end_idle_stage(&verbs->frames);
 }
 
-void ptrma_verbs_flush(struct ptrma_conn *conn)
+void ptrma_verbs_flush(struct ptrma_stream *stream)
 {
-	flush_packets(verbs_conn_of(conn));
-	ptrma_verbs_rdma_flush(verbs_conn_of(conn));
+	flush_packets(verbs_stream_of(stream));
+	ptrma_verbs_rdma_flush(verbs_stream_of(stream));
 }
 
-void ptrma_verbs_send_note(struct verbs_conn *verbs, struct verbs_note note)
+void ptrma_verbs_send_note(struct verbs_stream *verbs, struct verbs_note note)
 {
 	struct waiting_note *waiting;
 
@@ -148,7 +148,7 @@ void ptrma_verbs_send_note(struct verbs_conn *verbs, struct verbs_note note)
 	flush_packets(verbs);
 }
 
-void ptrma_verbs_drop_notes(struct verbs_conn *verbs)
+void ptrma_verbs_drop_notes(struct verbs_stream *verbs)
 {
 	while (!ptrma_list_empty(&verbs->notes))
 		free(ptrma_list_pop(&verbs->notes, struct waiting_note, node));
@@ -157,18 +157,18 @@ void ptrma_verbs_drop_notes(struct verbs_conn *verbs)
 void ptrma_verbs_resend(struct ptrma_timer *timer)
 {
 	struct verbs_link *link = container_of(timer, struct verbs_link, resend);
-	struct verbs_conn *verbs;
+	struct verbs_stream *verbs;
 
-	ptrma_list_for_each (&link->conns, verbs, node) {
+	ptrma_list_for_each (&link->streams, verbs, node) {
 		if (!ptrma_list_empty(&verbs->notes))
 			flush_packets(verbs);
 	}
 }
 
 /* Destroying a queue pair discards what it has not sent, so a slot rides behind the last packet. */
-const struct ptrma_slot *ptrma_verbs_unsent(struct ptrma_conn *conn)
+const struct ptrma_slot *ptrma_verbs_unsent(struct ptrma_stream *stream)
 {
-	struct verbs_conn *verbs = verbs_conn_of(conn);
+	struct verbs_stream *verbs = verbs_stream_of(stream);
 	struct verbs_queue *queue = &verbs->frames;
 	struct ptrma_slot slot;
 
@@ -177,7 +177,7 @@ const struct ptrma_slot *ptrma_verbs_unsent(struct ptrma_conn *conn)
 	if (verbs->closed || queue->posted == queue->retired)
 		return NULL;
 	if (!queue->work[(queue->posted - 1) % VERBS_DEPTH].slot.data && verbs_queue_room(queue) &&
-	    !ptrma_pool_take(&conn->link->env->pool, PTRMA_SLOT_CONTROL, 0, &slot))
+	    !ptrma_pool_take(&stream->link->env->pool, PTRMA_SLOT_CONTROL, 0, &slot))
 		post_empty_packet(verbs, slot);
 	for (uint32_t count = queue->posted; count != queue->retired; count--) {
 		if (queue->work[(count - 1) % VERBS_DEPTH].slot.data)
@@ -186,13 +186,13 @@ const struct ptrma_slot *ptrma_verbs_unsent(struct ptrma_conn *conn)
 	return NULL;
 }
 
-void ptrma_verbs_confirm(struct ptrma_conn *conn, ptrma_confirmed *done)
+void ptrma_verbs_confirm(struct ptrma_stream *stream, ptrma_confirmed *done)
 {
-	verbs_conn_of(conn)->confirmed = done;
-	post_empty_packet(verbs_conn_of(conn), (struct ptrma_slot){ 0 });
+	verbs_stream_of(stream)->confirmed = done;
+	post_empty_packet(verbs_stream_of(stream), (struct ptrma_slot){ 0 });
 }
 
-void ptrma_verbs_frames_sent(struct verbs_conn *verbs, uint32_t count)
+void ptrma_verbs_frames_sent(struct verbs_stream *verbs, uint32_t count)
 {
 	ptrma_confirmed *confirmed = verbs->confirmed;
 
@@ -200,18 +200,18 @@ void ptrma_verbs_frames_sent(struct verbs_conn *verbs, uint32_t count)
 		ptrma_verbs_queue_retire(&verbs->frames, true);
 	verbs->confirmed = NULL;
 	if (confirmed) {
-		confirmed(&verbs->conn, PTRMA_OK);
+		confirmed(&verbs->stream, PTRMA_OK);
 		return;
 	}
 	if (!verbs->packet_len || !ptrma_list_empty(&verbs->notes))
 		flush_packets(verbs);
 	if (verbs->refused) {
 		verbs->refused = false;
-		verbs->conn.link->env->up->writable(&verbs->conn);
+		verbs->stream.link->env->up->writable(&verbs->stream);
 	}
 }
 
-static void take_note(struct verbs_conn *verbs, const char *bytes)
+static void take_note(struct verbs_stream *verbs, const char *bytes)
 {
 	struct verbs_note note;
 
@@ -226,7 +226,7 @@ static void take_note(struct verbs_conn *verbs, const char *bytes)
 		ptrma_verbs_learn(verbs, &note);
 }
 
-void ptrma_verbs_packet(struct verbs_conn *verbs, const char *bytes, size_t len)
+void ptrma_verbs_packet(struct verbs_stream *verbs, const char *bytes, size_t len)
 {
 	while (len && !verbs->closed) {
 		uint32_t prefix = UINT32_MAX, size;
@@ -240,8 +240,8 @@ void ptrma_verbs_packet(struct verbs_conn *verbs, const char *bytes, size_t len)
 			return;
 		}
 		if (prefix == size)
-			verbs->conn.link->env->up->frame(&verbs->conn, bytes + sizeof(prefix),
-							 size);
+			verbs->stream.link->env->up->frame(&verbs->stream, bytes + sizeof(prefix),
+							   size);
 		else
 			take_note(verbs, bytes + sizeof(prefix));
 		bytes += sizeof(prefix) + size;

@@ -23,7 +23,7 @@ static void forget(struct verbs_rdma *rdma, struct verbs_key *key)
 	free(key);
 }
 
-void ptrma_verbs_forget_keys(struct verbs_conn *verbs)
+void ptrma_verbs_forget_keys(struct verbs_stream *verbs)
 {
 	struct verbs_key *key = verbs->rdma.keys;
 
@@ -35,7 +35,7 @@ void ptrma_verbs_forget_keys(struct verbs_conn *verbs)
 }
 
 /* False without memory. */
-static bool ask(struct verbs_conn *verbs, struct verbs_region_id id)
+static bool ask(struct verbs_stream *verbs, struct verbs_region_id id)
 {
 	struct verbs_rdma *rdma = &verbs->rdma;
 	struct verbs_key *key = malloc(sizeof(*key));
@@ -58,17 +58,17 @@ static bool ask(struct verbs_conn *verbs, struct verbs_region_id id)
 	return true;
 }
 
-enum ptrma_reach ptrma_verbs_reaches(struct ptrma_conn *conn, const struct ptrma_access *access)
+enum ptrma_reach ptrma_verbs_reaches(struct ptrma_stream *stream, const struct ptrma_access *access)
 {
-	const struct verbs_region_id id = { access->key, access->loan };
-	struct verbs_conn *verbs = verbs_conn_of(conn);
+	const struct verbs_region_id id = { access->key, access->rndv };
+	struct verbs_stream *verbs = verbs_stream_of(stream);
 	struct verbs_rdma *rdma = &verbs->rdma;
 	bool small = access->total <= SMALL;
 	enum ptrma_reach unknown = small ? PTRMA_REACH_NO : PTRMA_REACH_LATER;
 	struct verbs_key *key;
 
 	/* A loan is read only once. */
-	if (rdma->state == VERBS_RDMA_OFF || (small && access->loan))
+	if (rdma->state == VERBS_RDMA_OFF || (small && access->rndv))
 		return PTRMA_REACH_NO;
 	key = find(rdma, id);
 	if (key && key->answer.type == VERBS_ABSENT) {
@@ -84,13 +84,13 @@ enum ptrma_reach ptrma_verbs_reaches(struct ptrma_conn *conn, const struct ptrma
 	if (key->answer.type == VERBS_ASK)
 		return unknown;
 	if (key->answer.type == VERBS_REFUSED ||
-	    ptrma_extent_check(&key->answer.extent, access->addr, access->len, access->rights))
+	    ptrma_bounds_check(&key->answer.bounds, access->addr, access->len, access->rights))
 		return PTRMA_REACH_NO;
 	rdma->found = key;
 	return rdma->state == VERBS_RDMA_READY ? PTRMA_REACH_YES : PTRMA_REACH_LATER;
 }
 
-void ptrma_verbs_learn(struct verbs_conn *verbs, const struct verbs_note *note)
+void ptrma_verbs_learn(struct verbs_stream *verbs, const struct verbs_note *note)
 {
 	struct verbs_rdma *rdma = &verbs->rdma;
 	struct verbs_key *key = find(rdma, note->id);
@@ -102,7 +102,7 @@ void ptrma_verbs_learn(struct verbs_conn *verbs, const struct verbs_note *note)
 	} else if (asked && note->type >= VERBS_KEY && note->type <= VERBS_ABSENT) {
 		key->answer = *note;
 		rdma->questions--;
-		verbs->conn.link->env->up->writable(&verbs->conn);
+		verbs->stream.link->env->up->writable(&verbs->stream);
 	} else {
 		ptrma_verbs_fail(verbs, PTRMA_PROTOCOL);
 	}

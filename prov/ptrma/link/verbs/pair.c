@@ -41,10 +41,10 @@ bool ptrma_verbs_compatible(const struct verbs_link *link, const struct verbs_of
 	       theirs->mtu <= IBV_MTU_4096 && theirs->reads;
 }
 
-struct ibv_qp *ptrma_verbs_pair_create(struct verbs_conn *verbs, struct ibv_qp_init_attr *attr,
+struct ibv_qp *ptrma_verbs_pair_create(struct verbs_stream *verbs, struct ibv_qp_init_attr *attr,
 				       unsigned int access, struct verbs_end *end)
 {
-	struct verbs_link *link = verbs_link_of(verbs->conn.link);
+	struct verbs_link *link = verbs_link_of(verbs->stream.link);
 	struct ibv_qp_attr init = { .qp_state = IBV_QPS_INIT,
 				    .qp_access_flags = access,
 				    .port_num = (uint8_t)link->device.gid.port_num };
@@ -95,10 +95,10 @@ static uint8_t timeout_code(uint64_t timeout)
 	return code;
 }
 
-int ptrma_verbs_pair_connect(struct verbs_conn *verbs, struct ibv_qp *qp, uint32_t psn,
+int ptrma_verbs_pair_connect(struct verbs_stream *verbs, struct ibv_qp *qp, uint32_t psn,
 			     struct verbs_end theirs)
 {
-	const struct verbs_device *device = &verbs_link_of(verbs->conn.link)->device;
+	const struct verbs_device *device = &verbs_link_of(verbs->stream.link)->device;
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTR,
 		.path_mtu = (enum ibv_mtu)ptrma_min(device->port.active_mtu, verbs->peer.mtu),
@@ -112,7 +112,7 @@ int ptrma_verbs_pair_connect(struct verbs_conn *verbs, struct ibv_qp *qp, uint32
 						    (uint64_t)device->limits.max_qp_init_rd_atom),
 		.min_rnr_timer = RNR_DELAY_CODE,
 		.rnr_retry = RNR_WITHOUT_END,
-		.timeout = timeout_code(verbs->conn.link->env->params.timeout),
+		.timeout = timeout_code(verbs->stream.link->env->params.timeout),
 		.retry_cnt = RETRIES,
 	};
 	int ret = device->api.ibv_modify_qp(
@@ -131,14 +131,14 @@ int ptrma_verbs_pair_connect(struct verbs_conn *verbs, struct ibv_qp *qp, uint32
 		   : 0;
 }
 
-void ptrma_verbs_pair_stop(struct verbs_conn *verbs, struct ibv_qp *qp)
+void ptrma_verbs_pair_stop(struct verbs_stream *verbs, struct ibv_qp *qp)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
 
 	verbs_api_of(verbs)->ibv_modify_qp(qp, &attr, IBV_QP_STATE);
 }
 
-void ptrma_verbs_pair_destroy(struct verbs_conn *verbs, struct ibv_qp **qp)
+void ptrma_verbs_pair_destroy(struct verbs_stream *verbs, struct ibv_qp **qp)
 {
 	if (*qp)
 		verbs_api_of(verbs)->ibv_destroy_qp(*qp);

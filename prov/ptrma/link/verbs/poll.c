@@ -23,13 +23,13 @@ static void break_link(struct verbs_link *link, const char *why)
 	PTRMA_WARN(DOMAIN, "verbs gives up %s: %s", link->device.context->device->name, why);
 	link->broken = true;
 	for (struct verbs_queue *queue = link->queues; queue; queue = queue->hh.next)
-		ptrma_verbs_fail(queue->conn, PTRMA_ADAPTER);
+		ptrma_verbs_fail(queue->stream, PTRMA_ADAPTER);
 }
 
 static void complete(struct verbs_link *link, const struct ibv_wc *done)
 {
 	struct verbs_queue *queue = ptrma_verbs_queue_find(link, done->qp_num);
-	struct verbs_conn *verbs = queue && !queue->conn->closed ? queue->conn : NULL;
+	struct verbs_stream *verbs = queue && !queue->stream->closed ? queue->stream : NULL;
 	uint32_t count = (uint32_t)(done->wr_id >> 32);
 
 	/* After an error the opcode is not valid, so the id tells what it was. */
@@ -90,11 +90,11 @@ void ptrma_verbs_catch_up(struct verbs_link *link)
 		left -= BATCH;
 }
 
-void ptrma_verbs_attend(struct ptrma_link *base, enum ptrma_attention attention)
+void ptrma_verbs_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state poll_state)
 {
 	struct verbs_link *link = verbs_link_of(base);
 
-	if (attention != PTRMA_ASLEEP || !link->cq || link->armed)
+	if (poll_state != PTRMA_ASLEEP || !link->cq || link->armed)
 		return;
 	link->armed = true;
 	if (ibv_req_notify_cq(link->cq, 0))

@@ -22,9 +22,10 @@ static int grow_cq(struct verbs_link *link)
 		   : 0;
 }
 
-int ptrma_verbs_queue_open(struct verbs_queue *queue, struct verbs_conn *verbs, struct ibv_srq *srq)
+int ptrma_verbs_queue_open(struct verbs_queue *queue, struct verbs_stream *verbs,
+			   struct ibv_srq *srq)
 {
-	struct verbs_link *link = verbs_link_of(verbs->conn.link);
+	struct verbs_link *link = verbs_link_of(verbs->stream.link);
 	struct ibv_qp_init_attr attr = { .srq = srq,
 					 .cap = { .max_send_wr = VERBS_DEPTH,
 						  .max_send_sge = 1,
@@ -35,7 +36,7 @@ int ptrma_verbs_queue_open(struct verbs_queue *queue, struct verbs_conn *verbs, 
 
 	if (ret)
 		return ret;
-	queue->conn = verbs;
+	queue->stream = verbs;
 	queue->qp = ptrma_verbs_pair_create(verbs, &attr, 0, &queue->end);
 	if (!queue->qp)
 		return -ENOMEM;
@@ -56,9 +57,9 @@ void ptrma_verbs_queue_close(struct verbs_queue *queue)
 
 	if (!queue->qp)
 		return;
-	link = verbs_link_of(queue->conn->conn.link);
+	link = verbs_link_of(queue->stream->stream.link);
 	HASH_DELETE(hh, link->queues, queue);
-	ptrma_verbs_pair_destroy(queue->conn, &queue->qp);
+	ptrma_verbs_pair_destroy(queue->stream, &queue->qp);
 	link->cq_need -= (int)VERBS_DEPTH;
 }
 
@@ -82,9 +83,9 @@ void ptrma_verbs_queue_post(struct verbs_queue *queue, struct ibv_send_wr *reque
 	if (request->send_flags & IBV_SEND_SIGNALED)
 		queue->signalled = queue->posted;
 	ret = ibv_post_send(queue->qp, request, &refused);
-	if (ret && !queue->conn->closed) {
+	if (ret && !queue->stream->closed) {
 		PTRMA_WARN(EP_DATA, "verbs refuses a work request: %s", fi_strerror(ret));
-		ptrma_verbs_fail(queue->conn, PTRMA_ADAPTER);
+		ptrma_verbs_fail(queue->stream, PTRMA_ADAPTER);
 	}
 }
 
@@ -95,8 +96,8 @@ uint32_t ptrma_verbs_queue_retire(struct verbs_queue *queue, bool succeeded)
 	if (succeeded && work->staged)
 		ptrma_copy(work->result, work->staged, work->moved);
 	if (work->mr)
-		verbs_api_of(queue->conn)->ibv_dereg_mr(work->mr);
-	ptrma_link_give_slot(queue->conn->conn.link, &work->slot);
+		verbs_api_of(queue->stream)->ibv_dereg_mr(work->mr);
+	ptrma_link_give_slot(queue->stream->stream.link, &work->slot);
 	return work->moved;
 }
 
@@ -109,20 +110,20 @@ void ptrma_verbs_queue_abandon(struct verbs_queue *queue)
 
 int ptrma_verbs_queue_stage(struct verbs_queue *queue, size_t len, enum ptrma_slot_class class)
 {
-	struct ptrma_conn *conn = &queue->conn->conn;
+	struct ptrma_stream *stream = &queue->stream->stream;
 
-	if (queue->staged + len > conn->link->env->pool.slot_size)
+	if (queue->staged + len > stream->link->env->pool.slot_size)
 		ptrma_verbs_queue_end_stage(queue);
 	if (queue->stage.data)
 		return 0;
 	queue->stage_busy = queue->retired;
-	return ptrma_conn_take_slot(conn, class, &queue->stage);
+	return ptrma_stream_take_slot(stream, class, &queue->stage);
 }
 
 struct ibv_sge ptrma_verbs_queue_use_stage(struct verbs_queue *queue, size_t len)
 {
-	struct ibv_sge sge = ptrma_verbs_sge(verbs_link_of(queue->conn->conn.link), &queue->stage,
-					     queue->staged, len);
+	struct ibv_sge sge = ptrma_verbs_sge(verbs_link_of(queue->stream->stream.link),
+					     &queue->stage, queue->staged, len);
 
 	queue->staged += len;
 	queue->stage_busy = queue->posted + 1;
@@ -136,7 +137,7 @@ void ptrma_verbs_queue_end_stage(struct verbs_queue *queue)
 	if (verbs_queue_pending(queue, queue->stage_busy))
 		queue->work[(queue->stage_busy - 1) % VERBS_DEPTH].slot = queue->stage;
 	else
-		ptrma_link_give_slot(queue->conn->conn.link, &queue->stage);
+		ptrma_link_give_slot(queue->stream->stream.link, &queue->stage);
 	queue->stage.data = NULL;
 	queue->staged = 0;
 }

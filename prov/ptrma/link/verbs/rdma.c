@@ -8,7 +8,7 @@
 /* Bounds the time and the locked memory that one registration of a user's buffer takes. */
 #define PIECE_MAX PTRMA_MIB
 
-void ptrma_verbs_rdma_open(struct verbs_conn *verbs)
+void ptrma_verbs_rdma_open(struct verbs_stream *verbs)
 {
 	struct verbs_note open = { .type = VERBS_OPEN };
 
@@ -18,19 +18,19 @@ void ptrma_verbs_rdma_open(struct verbs_conn *verbs)
 	ptrma_verbs_send_note(verbs, open);
 }
 
-void ptrma_verbs_report_acked(struct verbs_conn *verbs)
+void ptrma_verbs_report_acked(struct verbs_stream *verbs)
 {
 	while (verbs_queue_pending(&verbs->rdma.queue, verbs->rdma.acked)) {
 		uint32_t moved = ptrma_verbs_queue_retire(&verbs->rdma.queue, true);
 
 		if (moved)
-			verbs->conn.link->env->up->moved(&verbs->conn, moved);
+			verbs->stream.link->env->up->moved(&verbs->stream, moved);
 	}
 }
 
-void ptrma_verbs_rdma_opened(struct verbs_conn *verbs, struct verbs_end theirs)
+void ptrma_verbs_rdma_opened(struct verbs_stream *verbs, struct verbs_end theirs)
 {
-	const struct ptrma_link_upcalls *up = verbs->conn.link->env->up;
+	const struct ptrma_link_upcalls *up = verbs->stream.link->env->up;
 	struct verbs_rdma *rdma = &verbs->rdma;
 	struct verbs_queue *queue = &rdma->queue;
 
@@ -49,16 +49,16 @@ void ptrma_verbs_rdma_opened(struct verbs_conn *verbs, struct verbs_end theirs)
 		/* The target has seen a packet that came behind those writes, and so sees them. */
 		ptrma_verbs_report_acked(verbs);
 		ptrma_verbs_queue_abandon(queue);
-		up->unmoved(&verbs->conn);
+		up->unmoved(&verbs->stream);
 	}
-	up->writable(&verbs->conn);
+	up->writable(&verbs->stream);
 }
 
 /* Points `sge` at the user's buffer, or at a stand-in. False until writable(). */
-static bool place(struct verbs_conn *verbs, char *local, bool write, struct ibv_sge *sge,
+static bool place(struct verbs_stream *verbs, char *local, bool write, struct ibv_sge *sge,
 		  struct verbs_work *work)
 {
-	struct verbs_link *link = verbs_link_of(verbs->conn.link);
+	struct verbs_link *link = verbs_link_of(verbs->stream.link);
 	size_t slot_size = link->link.env->pool.slot_size;
 	struct verbs_queue *queue = &verbs->rdma.queue;
 	int ret;
@@ -86,15 +86,15 @@ static bool place(struct verbs_conn *verbs, char *local, bool write, struct ibv_
 	return true;
 }
 
-size_t ptrma_verbs_rdma(struct ptrma_conn *conn, const struct ptrma_access *access, char *local,
+size_t ptrma_verbs_rdma(struct ptrma_stream *stream, const struct ptrma_access *access, char *local,
 			size_t len)
 {
-	struct verbs_conn *verbs = verbs_conn_of(conn);
+	struct verbs_stream *verbs = verbs_stream_of(stream);
 	struct verbs_rdma *rdma = &verbs->rdma;
 	struct verbs_queue *queue = &rdma->queue;
 	const struct verbs_note *region = &rdma->found->answer;
 	bool write = access->rights & FI_REMOTE_WRITE;
-	size_t most = ptrma_min(PIECE_MAX, verbs_link_of(conn->link)->device.port.max_msg_sz);
+	size_t most = ptrma_min(PIECE_MAX, verbs_link_of(stream->link)->device.port.max_msg_sz);
 	struct ibv_sge sge = { (uintptr_t)local, (uint32_t)ptrma_min(len, most), 0 };
 	struct ibv_send_wr request = {
 		.sg_list = &sge,
@@ -102,7 +102,7 @@ size_t ptrma_verbs_rdma(struct ptrma_conn *conn, const struct ptrma_access *acce
 		.opcode = write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
 		/* Some drivers blame an error on the oldest request that has not completed. */
 		.send_flags = IBV_SEND_SIGNALED,
-		.wr.rdma = { region->iova + (access->addr - region->extent.start), region->rkey },
+		.wr.rdma = { region->iova + (access->addr - region->bounds.start), region->rkey },
 	};
 	struct verbs_work work = { 0 };
 
@@ -128,9 +128,9 @@ size_t ptrma_verbs_rdma(struct ptrma_conn *conn, const struct ptrma_access *acce
  * The ack of a write comes from the adapter, perhaps before the data is in memory. A read cannot
  * pass it on the way there. One serves all the writes before it.
  */
-void ptrma_verbs_rdma_flush(struct verbs_conn *verbs)
+void ptrma_verbs_rdma_flush(struct verbs_stream *verbs)
 {
-	struct verbs_link *link = verbs_link_of(verbs->conn.link);
+	struct verbs_link *link = verbs_link_of(verbs->stream.link);
 	struct verbs_queue *queue = &verbs->rdma.queue;
 	struct ibv_sge sge = { (uintptr_t)&link->probe, 1, link->probe_mr->lkey };
 	struct ibv_send_wr read = { .sg_list = &sge,
@@ -147,7 +147,7 @@ void ptrma_verbs_rdma_flush(struct verbs_conn *verbs)
 	ptrma_verbs_queue_post(queue, &read, (struct verbs_work){ 0 });
 }
 
-void ptrma_verbs_rdma_ended(struct verbs_conn *verbs, uint32_t count, enum ibv_wc_status status)
+void ptrma_verbs_rdma_ended(struct verbs_stream *verbs, uint32_t count, enum ibv_wc_status status)
 {
 	if (status == IBV_WC_SUCCESS) {
 		verbs->rdma.acked = count;
@@ -155,10 +155,10 @@ void ptrma_verbs_rdma_ended(struct verbs_conn *verbs, uint32_t count, enum ibv_w
 			return;
 		ptrma_verbs_report_acked(verbs);
 		ptrma_verbs_rdma_flush(verbs);
-		verbs->conn.link->env->up->writable(&verbs->conn);
+		verbs->stream.link->env->up->writable(&verbs->stream);
 	} else if (status == IBV_WC_REM_ACCESS_ERR) {
 		/* A stale key. The requests before this one were carried out, and none after it. */
-		verbs->conn.stats->rdma_resets++;
+		verbs->stream.stats->rdma_resets++;
 		ptrma_verbs_queue_close(&verbs->rdma.queue);
 		ptrma_verbs_rdma_open(verbs);
 	} else {

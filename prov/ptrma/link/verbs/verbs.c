@@ -13,22 +13,22 @@
 /* For devices that never say that a stopped queue pair has let go of its last receive buffer. */
 #define DRAIN_TIME (200 * PTRMA_MS)
 
-void ptrma_verbs_fail(struct verbs_conn *verbs, enum ptrma_status status)
+void ptrma_verbs_fail(struct verbs_stream *verbs, enum ptrma_status status)
 {
 	if (verbs->closed)
 		return;
 	verbs->closed = true;
-	ptrma_loop_remove(&verbs->conn.link->env->loop, &verbs->socket);
+	ptrma_loop_remove(&verbs->stream.link->env->loop, &verbs->socket);
 	/* A target may leave as soon as it sees a write, before the read that is to follow. */
 	if (status == PTRMA_PEER_GONE)
 		ptrma_verbs_report_acked(verbs);
 	if (verbs->confirmed)
-		verbs->confirmed(&verbs->conn, status);
-	else if (verbs->conn.owner)
-		verbs->conn.link->env->up->closed(&verbs->conn, status);
+		verbs->confirmed(&verbs->stream, status);
+	else if (verbs->stream.owner)
+		verbs->stream.link->env->up->closed(&verbs->stream, status);
 }
 
-void ptrma_verbs_fail_work(struct verbs_conn *verbs, enum ibv_wc_status status)
+void ptrma_verbs_fail_work(struct verbs_stream *verbs, enum ibv_wc_status status)
 {
 	if (ptrma_socket_hung_up(verbs->socket.fd)) {
 		ptrma_verbs_fail(verbs, PTRMA_PEER_GONE);
@@ -43,7 +43,7 @@ void ptrma_verbs_fail_work(struct verbs_conn *verbs, enum ibv_wc_status status)
 
 static void on_socket(struct ptrma_watch *watch)
 {
-	struct verbs_conn *verbs = container_of(watch, struct verbs_conn, socket);
+	struct verbs_stream *verbs = container_of(watch, struct verbs_stream, socket);
 	enum ptrma_status status = PTRMA_PROTOCOL;
 	char byte;
 	ssize_t got = recv(watch->fd, &byte, 1, 0);
@@ -54,11 +54,11 @@ static void on_socket(struct ptrma_watch *watch)
 		status = got ? ptrma_status_of_errno(errno) : PTRMA_PEER_GONE;
 	/* An adapter may acknowledge a packet before it reports it, but not after this. */
 	ptrma_verbs_pair_stop(verbs, verbs->frames.qp);
-	ptrma_verbs_catch_up(verbs_link_of(verbs->conn.link));
+	ptrma_verbs_catch_up(verbs_link_of(verbs->stream.link));
 	ptrma_verbs_fail(verbs, status);
 }
 
-static void destroy(struct verbs_conn *verbs)
+static void destroy(struct verbs_stream *verbs)
 {
 	ptrma_list_remove(&verbs->node);
 	ptrma_verbs_queue_close(&verbs->frames);
@@ -70,7 +70,7 @@ static void reap(struct ptrma_timer *timer)
 {
 	struct verbs_link *link = container_of(timer, struct verbs_link, reap);
 	uint64_t now = ptrma_now();
-	struct verbs_conn *verbs;
+	struct verbs_stream *verbs;
 
 	ptrma_verbs_catch_up(link);
 	ptrma_list_for_each (&link->draining, verbs, node) {
@@ -81,9 +81,9 @@ static void reap(struct ptrma_timer *timer)
 		ptrma_timer_start(&link->link.env->loop, timer, DRAIN_TIME);
 }
 
-void ptrma_verbs_drained(struct verbs_conn *verbs)
+void ptrma_verbs_drained(struct verbs_stream *verbs)
 {
-	struct verbs_link *link = verbs_link_of(verbs->conn.link);
+	struct verbs_link *link = verbs_link_of(verbs->stream.link);
 
 	if (!verbs->reap_due)
 		return;
@@ -92,14 +92,14 @@ void ptrma_verbs_drained(struct verbs_conn *verbs)
 	reap(&link->reap);
 }
 
-static void verbs_disconnect(struct ptrma_conn *conn)
+static void verbs_disconnect(struct ptrma_stream *stream)
 {
-	struct verbs_link *link = verbs_link_of(conn->link);
-	struct verbs_conn *verbs = verbs_conn_of(conn);
-	struct ptrma_loop *loop = &conn->link->env->loop;
+	struct verbs_link *link = verbs_link_of(stream->link);
+	struct verbs_stream *verbs = verbs_stream_of(stream);
+	struct ptrma_loop *loop = &stream->link->env->loop;
 
 	verbs->closed = true;
-	ptrma_list_remove(&conn->starved);
+	ptrma_list_remove(&stream->starved);
 	ptrma_loop_remove(loop, &verbs->socket);
 	ptrma_fd_close(&verbs->socket.fd);
 	/* From here on the adapter touches no memory of the user's for this connection. */
@@ -116,20 +116,20 @@ static void verbs_disconnect(struct ptrma_conn *conn)
 		ptrma_timer_start(loop, &link->reap, DRAIN_TIME);
 }
 
-static int verbs_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *attr,
-			 struct ptrma_conn **conn, struct ptrma_offer *ours)
+static int verbs_prepare(struct ptrma_link *base, const struct ptrma_stream_attr *attr,
+			 struct ptrma_stream **stream, struct ptrma_offer *ours)
 {
 	struct verbs_link *link = verbs_link_of(base);
 	int ret = link->broken ? -EHOSTUNREACH : ptrma_verbs_share(link);
 	struct verbs_offer offer;
-	struct verbs_conn *verbs;
+	struct verbs_stream *verbs;
 
 	if (ret)
 		return ret;
 	verbs = calloc(1, sizeof(*verbs));
 	if (!verbs)
 		return -ENOMEM;
-	ptrma_conn_init(&verbs->conn, base, attr);
+	ptrma_stream_init(&verbs->stream, base, attr);
 	ptrma_list_init(&verbs->notes);
 	verbs->socket = (struct ptrma_watch){ on_socket, -1 };
 	verbs->counts_access = attr->counts_access;
@@ -138,24 +138,24 @@ static int verbs_prepare(struct ptrma_link *base, const struct ptrma_conn_attr *
 		free(verbs);
 		return ret;
 	}
-	ptrma_list_append(&link->conns, &verbs->node);
+	ptrma_list_append(&link->streams, &verbs->node);
 	ptrma_verbs_describe(link, &offer);
 	offer.frames = verbs->frames.end;
 	memcpy(ours->body, &offer, sizeof(offer));
-	*conn = &verbs->conn;
+	*stream = &verbs->stream;
 	return 0;
 }
 
-static int verbs_start(struct ptrma_conn *conn, int fd, const struct ptrma_offer *theirs)
+static int verbs_start(struct ptrma_stream *stream, int fd, const struct ptrma_offer *theirs)
 {
-	struct verbs_conn *verbs = verbs_conn_of(conn);
-	struct ptrma_link_env *env = conn->link->env;
+	struct verbs_stream *verbs = verbs_stream_of(stream);
+	struct ptrma_link_env *env = stream->link->env;
 	int ret;
 
 	memcpy(&verbs->peer, theirs->body, sizeof(verbs->peer));
 	if (verbs->closed)
 		return -EHOSTUNREACH;
-	if (!ptrma_verbs_compatible(verbs_link_of(conn->link), &verbs->peer))
+	if (!ptrma_verbs_compatible(verbs_link_of(stream->link), &verbs->peer))
 		return PTRMA_FAIL(
 			EHOSTUNREACH, EP_CTRL,
 			"a peer's RDMA port is of another kind; see FI_PTRMA_VERBS_DEVICE "
@@ -183,7 +183,7 @@ static int verbs_open(struct ptrma_link_env *env, struct ptrma_link **out)
 		return ret;
 	}
 	link->link = (struct ptrma_link){ &ptrma_verbs_ops, env };
-	ptrma_list_init(&link->conns);
+	ptrma_list_init(&link->streams);
 	ptrma_list_init(&link->draining);
 	ptrma_timer_init(&link->resend, ptrma_verbs_resend);
 	ptrma_timer_init(&link->reap, reap);
@@ -200,7 +200,7 @@ static void verbs_close(struct ptrma_link *base)
 	ptrma_timer_stop(&base->env->loop, &link->resend);
 	ptrma_timer_stop(&base->env->loop, &link->reap);
 	while (!ptrma_list_empty(&link->draining))
-		destroy(ptrma_list_pop(&link->draining, struct verbs_conn, node));
+		destroy(ptrma_list_pop(&link->draining, struct verbs_stream, node));
 	ptrma_verbs_unshare(link);
 	ptrma_verbs_device_close(&link->device);
 	free(link);
@@ -212,19 +212,19 @@ static void verbs_abandon(struct ptrma_link *base)
 	ptrma_verbs_monitor_stop(&verbs_link_of(base)->monitor);
 }
 
-static enum ptrma_path verbs_frame_path(struct ptrma_conn *conn, bool bulk)
+static enum ptrma_path verbs_frame_path(struct ptrma_stream *stream, bool bulk)
 {
 	return PTRMA_PATH_VERBS_SEND;
 }
 
-static bool verbs_hung_up(struct ptrma_conn *conn)
+static bool verbs_hung_up(struct ptrma_stream *stream)
 {
-	return ptrma_socket_hung_up(verbs_conn_of(conn)->socket.fd);
+	return ptrma_socket_hung_up(verbs_stream_of(stream)->socket.fd);
 }
 
 const struct ptrma_link_ops ptrma_verbs_ops = {
 	.name = "verbs",
-	.window = 512 * PTRMA_KIB,
+	.credits = 512 * PTRMA_KIB,
 	.open = verbs_open,
 	.close = verbs_close,
 	.prepare = verbs_prepare,
@@ -237,11 +237,11 @@ const struct ptrma_link_ops ptrma_verbs_ops = {
 	.frame_path = verbs_frame_path,
 	.unsent = ptrma_verbs_unsent,
 	.poll = ptrma_verbs_poll,
-	.attend = ptrma_verbs_attend,
+	.set_poll_state = ptrma_verbs_set_poll_state,
 	.abandon = verbs_abandon,
 	.withdraw = ptrma_verbs_withdraw,
 	.rdma_reaches = ptrma_verbs_reaches,
 	.rdma = ptrma_verbs_rdma,
-	.pull_path = PTRMA_PATH_VERBS_RDMA,
+	.get_path = PTRMA_PATH_VERBS_RDMA,
 	.hung_up = verbs_hung_up,
 };

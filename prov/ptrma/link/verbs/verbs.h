@@ -18,7 +18,7 @@
 struct verbs_link {
 	struct ptrma_link link;
 	struct verbs_device device;
-	struct ptrma_list conns;
+	struct ptrma_list streams;
 	struct verbs_queue *queues; /* by number */
 	uint32_t last_serial;
 	bool broken;
@@ -58,7 +58,7 @@ struct verbs_work {
 
 struct verbs_queue {
 	struct ibv_qp *qp;
-	struct verbs_conn *conn;
+	struct verbs_stream *stream;
 	struct verbs_end end;
 	uint32_t serial; /* tells its completions from those of an earlier one with its number */
 	uint32_t inline_max;
@@ -92,8 +92,8 @@ struct verbs_rdma {
 	unsigned int questions;
 };
 
-struct verbs_conn {
-	struct ptrma_conn conn;
+struct verbs_stream {
+	struct ptrma_stream stream;
 	struct ptrma_list node;
 	struct ptrma_watch socket;
 	struct verbs_offer peer;
@@ -111,9 +111,9 @@ struct verbs_conn {
 	struct ibv_qp *responder;
 };
 
-static inline struct verbs_conn *verbs_conn_of(struct ptrma_conn *conn)
+static inline struct verbs_stream *verbs_stream_of(struct ptrma_stream *stream)
 {
-	return container_of(conn, struct verbs_conn, conn);
+	return container_of(stream, struct verbs_stream, stream);
 }
 
 static inline struct verbs_link *verbs_link_of(struct ptrma_link *link)
@@ -121,15 +121,15 @@ static inline struct verbs_link *verbs_link_of(struct ptrma_link *link)
 	return container_of(link, struct verbs_link, link);
 }
 
-static inline const struct verbs_api *verbs_api_of(const struct verbs_conn *verbs)
+static inline const struct verbs_api *verbs_api_of(const struct verbs_stream *verbs)
 {
-	return &verbs_link_of(verbs->conn.link)->device.api;
+	return &verbs_link_of(verbs->stream.link)->device.api;
 }
 
 /* verbs.c. A failed connection's memory lasts at least until the lock is let go. */
-void ptrma_verbs_fail(struct verbs_conn *verbs, enum ptrma_status status);
-void ptrma_verbs_fail_work(struct verbs_conn *verbs, enum ibv_wc_status status);
-void ptrma_verbs_drained(struct verbs_conn *verbs);
+void ptrma_verbs_fail(struct verbs_stream *verbs, enum ptrma_status status);
+void ptrma_verbs_fail_work(struct verbs_stream *verbs, enum ibv_wc_status status);
+void ptrma_verbs_drained(struct verbs_stream *verbs);
 
 /* shared.c */
 int ptrma_verbs_share(struct verbs_link *link);
@@ -144,22 +144,22 @@ int ptrma_verbs_post_receive(struct verbs_link *link, uint64_t index);
 bool ptrma_verbs_poll(struct ptrma_link *base, uint64_t now);
 /* Reports all that is in the completion queue now. */
 void ptrma_verbs_catch_up(struct verbs_link *link);
-void ptrma_verbs_attend(struct ptrma_link *base, enum ptrma_attention attention);
+void ptrma_verbs_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state poll_state);
 void ptrma_verbs_on_completions(struct ptrma_watch *watch);
 void ptrma_verbs_on_events(struct ptrma_watch *watch);
 
 /* pair.c */
-struct ibv_qp *ptrma_verbs_pair_create(struct verbs_conn *verbs, struct ibv_qp_init_attr *attr,
+struct ibv_qp *ptrma_verbs_pair_create(struct verbs_stream *verbs, struct ibv_qp_init_attr *attr,
 				       unsigned int access, struct verbs_end *end);
-int ptrma_verbs_pair_connect(struct verbs_conn *verbs, struct ibv_qp *qp, uint32_t psn,
+int ptrma_verbs_pair_connect(struct verbs_stream *verbs, struct ibv_qp *qp, uint32_t psn,
 			     struct verbs_end theirs);
-void ptrma_verbs_pair_stop(struct verbs_conn *verbs, struct ibv_qp *qp);
-void ptrma_verbs_pair_destroy(struct verbs_conn *verbs, struct ibv_qp **qp);
+void ptrma_verbs_pair_stop(struct verbs_stream *verbs, struct ibv_qp *qp);
+void ptrma_verbs_pair_destroy(struct verbs_stream *verbs, struct ibv_qp **qp);
 void ptrma_verbs_describe(const struct verbs_link *link, struct verbs_offer *offer);
 bool ptrma_verbs_compatible(const struct verbs_link *link, const struct verbs_offer *theirs);
 
 /* queue.c */
-int ptrma_verbs_queue_open(struct verbs_queue *queue, struct verbs_conn *verbs,
+int ptrma_verbs_queue_open(struct verbs_queue *queue, struct verbs_stream *verbs,
 			   struct ibv_srq *srq);
 /* Destroys the queue pair. Its work stays, to be retired. */
 void ptrma_verbs_queue_close(struct verbs_queue *queue);
@@ -169,7 +169,7 @@ void ptrma_verbs_queue_post(struct verbs_queue *queue, struct ibv_send_wr *reque
 /* Frees what the oldest request holds, and returns the bytes that it moved. */
 uint32_t ptrma_verbs_queue_retire(struct verbs_queue *queue, bool succeeded);
 void ptrma_verbs_queue_abandon(struct verbs_queue *queue);
-/* Makes room for `len` more bytes in the stage. Returns as ptrma_conn_take_slot(). */
+/* Makes room for `len` more bytes in the stage. Returns as ptrma_stream_take_slot(). */
 int ptrma_verbs_queue_stage(struct verbs_queue *queue, size_t len, enum ptrma_slot_class class);
 /* Those bytes, for the request that is posted next. */
 struct ibv_sge ptrma_verbs_queue_use_stage(struct verbs_queue *queue, size_t len);
@@ -189,26 +189,26 @@ static inline uint32_t verbs_queue_room(const struct verbs_queue *queue)
 }
 
 /* frames.c */
-char *ptrma_verbs_reserve(struct ptrma_conn *conn, size_t len, enum ptrma_slot_class class);
-void ptrma_verbs_commit(struct ptrma_conn *conn, size_t len);
-void ptrma_verbs_flush(struct ptrma_conn *conn);
-const struct ptrma_slot *ptrma_verbs_unsent(struct ptrma_conn *conn);
-void ptrma_verbs_confirm(struct ptrma_conn *conn, ptrma_confirmed *done);
-void ptrma_verbs_send_note(struct verbs_conn *verbs, struct verbs_note note);
-void ptrma_verbs_drop_notes(struct verbs_conn *verbs);
+char *ptrma_verbs_reserve(struct ptrma_stream *stream, size_t len, enum ptrma_slot_class class);
+void ptrma_verbs_commit(struct ptrma_stream *stream, size_t len);
+void ptrma_verbs_flush(struct ptrma_stream *stream);
+const struct ptrma_slot *ptrma_verbs_unsent(struct ptrma_stream *stream);
+void ptrma_verbs_confirm(struct ptrma_stream *stream, ptrma_confirmed *done);
+void ptrma_verbs_send_note(struct verbs_stream *verbs, struct verbs_note note);
+void ptrma_verbs_drop_notes(struct verbs_stream *verbs);
 void ptrma_verbs_resend(struct ptrma_timer *timer);
-void ptrma_verbs_frames_sent(struct verbs_conn *verbs, uint32_t count);
-void ptrma_verbs_packet(struct verbs_conn *verbs, const char *bytes, size_t len);
+void ptrma_verbs_frames_sent(struct verbs_stream *verbs, uint32_t count);
+void ptrma_verbs_packet(struct verbs_stream *verbs, const char *bytes, size_t len);
 
 /* rdma.c */
-void ptrma_verbs_rdma_open(struct verbs_conn *verbs);
-void ptrma_verbs_rdma_opened(struct verbs_conn *verbs, struct verbs_end theirs);
-size_t ptrma_verbs_rdma(struct ptrma_conn *conn, const struct ptrma_access *access, char *local,
+void ptrma_verbs_rdma_open(struct verbs_stream *verbs);
+void ptrma_verbs_rdma_opened(struct verbs_stream *verbs, struct verbs_end theirs);
+size_t ptrma_verbs_rdma(struct ptrma_stream *stream, const struct ptrma_access *access, char *local,
 			size_t len);
-void ptrma_verbs_rdma_flush(struct verbs_conn *verbs);
+void ptrma_verbs_rdma_flush(struct verbs_stream *verbs);
 /* Once the writes are known to be visible, or can no longer be read behind. */
-void ptrma_verbs_report_acked(struct verbs_conn *verbs);
-void ptrma_verbs_rdma_ended(struct verbs_conn *verbs, uint32_t count, enum ibv_wc_status status);
+void ptrma_verbs_report_acked(struct verbs_stream *verbs);
+void ptrma_verbs_rdma_ended(struct verbs_stream *verbs, uint32_t count, enum ibv_wc_status status);
 
 /* keys.c */
 struct verbs_key {
@@ -217,13 +217,14 @@ struct verbs_key {
 	UT_hash_handle hh;
 };
 
-enum ptrma_reach ptrma_verbs_reaches(struct ptrma_conn *conn, const struct ptrma_access *access);
-void ptrma_verbs_learn(struct verbs_conn *verbs, const struct verbs_note *note);
-void ptrma_verbs_forget_keys(struct verbs_conn *verbs);
+enum ptrma_reach ptrma_verbs_reaches(struct ptrma_stream *stream,
+				     const struct ptrma_access *access);
+void ptrma_verbs_learn(struct verbs_stream *verbs, const struct verbs_note *note);
+void ptrma_verbs_forget_keys(struct verbs_stream *verbs);
 
 /* exports.c */
-void ptrma_verbs_answer_open(struct verbs_conn *verbs, struct verbs_end theirs);
-void ptrma_verbs_answer_ask(struct verbs_conn *verbs, struct verbs_region_id id);
+void ptrma_verbs_answer_open(struct verbs_stream *verbs, struct verbs_end theirs);
+void ptrma_verbs_answer_ask(struct verbs_stream *verbs, struct verbs_region_id id);
 bool ptrma_verbs_withdraw(struct ptrma_link *base, struct ptrma_region *region);
 void ptrma_verbs_revoke_monitored(struct verbs_monitor *monitor);
 

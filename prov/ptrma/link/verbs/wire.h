@@ -38,7 +38,7 @@ enum verbs_note_type {
 };
 
 struct verbs_region_id {
-	uint64_t key, loan;
+	uint64_t key, rndv;
 };
 
 struct verbs_note {
@@ -48,7 +48,7 @@ struct verbs_note {
 		uint64_t iova; /* of the region's first byte */
 	};
 	struct verbs_region_id id;
-	struct ptrma_extent extent;
+	struct ptrma_bounds bounds;
 };
 
 _Static_assert(sizeof(struct verbs_offer) == 48, "wire format");
