@@ -38,7 +38,6 @@ include share/Makefile.include
 include examples/Makefile.include
 include tests/Makefile.include
 include tests/sync/Makefile.include
-include tests/rdm/Makefile.include
 include tests/faults/Makefile.include
 include tests/fuzz/Makefile.include
 include tests/soak/Makefile.include

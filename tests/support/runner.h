@@ -4,7 +4,7 @@
  * environment, limits and privileges freely, and cmocka's assertions work in every thread and
  * in every process that it forks. Its stderr, libfabric's log included, is shown if it fails.
  *
- * A test program takes a pattern that selects tests: tests/rma 'tcp6/inject*'.
+ * A test program takes a pattern that selects tests: moves_the_right_bytes 'tcp6/inject*'.
  * PTRMA_TEST_WATCHDOG sets the seconds that one test may take; 0 is for debuggers.
  */
 #ifndef TESTS_RUNNER_H

@@ -1,0 +1,348 @@
+/* SPDX-License-Identifier: MIT */
+/* What the commonest operations cost, in allocations, system calls and frames. */
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <rdma/fi_tagged.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "../support/hooks.h"
+#include "../support/pair.h"
+#include "../support/process.h"
+
+#define ROUNDS ((uint64_t)1000)
+/* A round has a put, a get and a fetch-add. */
+#define OPERATIONS (3 * ROUNDS)
+
+static const struct node_opts opts = { .caps = FI_RMA | FI_ATOMIC | FI_TAGGED };
+static atomic_ulong allocations, copies;
+static _Thread_local unsigned long own_polls;
+
+#define COUNTING(name, counter)                                                  \
+	static hook_fn *real_##name;                                             \
+	static long count_##name(long a, long b, long c, long d, long e, long f) \
+	{                                                                        \
+		counter++;                                                       \
+		return real_##name(a, b, c, d, e, f);                            \
+	}
+#define COUNT(name) assert_true(hook_provider(#name, count_##name, &real_##name))
+
+COUNTING(recv, own_polls)
+COUNTING(malloc, allocations)
+COUNTING(calloc, allocations)
+COUNTING(realloc, allocations)
+COUNTING(process_vm_readv, copies)
+COUNTING(process_vm_writev, copies)
+
+static void count_calls(void)
+{
+	COUNT(malloc);
+	COUNT(calloc);
+	COUNT(realloc);
+	COUNT(process_vm_readv);
+	COUNT(process_vm_writev);
+}
+
+/* A lease ends when its poller loses the CPU, so the provider gets a clock that the poller winds.
+ */
+static hook_fn *real_clock;
+static _Atomic uint64_t wound_to;
+static _Thread_local bool winds;
+
+static long wound_clock(long clock, long out, long c, long d, long e, long f)
+{
+	uint64_t now = wound_to;
+
+	if (!now)
+		return real_clock(clock, out, c, d, e, f);
+	if (winds)
+		wound_to = now += 100;
+	*(struct timespec *)out = (struct timespec){ now / 1000000000, now % 1000000000 };
+	return 0;
+}
+
+static struct pair p;
+static struct node target; /* in this process, so that one thread polls for both */
+static bool with_messages;
+
+static void complete(struct fid_cq *cq)
+{
+	struct fi_cq_data_entry entry;
+	ssize_t got;
+
+	do {
+		if (target.ep)
+			assert_cq_empty(target.tx_cq);
+		got = fi_cq_read(cq, &entry, 1);
+	} while (got == -FI_EAGAIN);
+	assert_returns(got, 1);
+}
+
+static void run_rounds(void)
+{
+	for (uint64_t round = 0; round < ROUNDS; round++) {
+		uint64_t got = 0, fetched = 0, received = 0;
+
+		assert_ok(fi_write(p.ep, &round, 8, NULL, p.addr, 0, p.key, NULL));
+		complete(p.origin.tx_cq);
+		assert_ok(fi_fetch_atomic(p.ep, &round, 1, NULL, &fetched, NULL, p.addr, 0, p.key,
+					  FI_UINT64, FI_SUM, NULL));
+		complete(p.origin.tx_cq);
+		assert_ok(fi_read(p.ep, &got, 8, NULL, p.addr, 0, p.key, NULL));
+		complete(p.origin.tx_cq);
+		assert_true(fetched == round && got == 2 * round);
+		memcpy(p.model, &got, sizeof(got));
+		if (!with_messages)
+			continue;
+		assert_ok(fi_trecv(target.ep, &received, 8, NULL, FI_ADDR_UNSPEC, 7, 0, NULL));
+		assert_ok(fi_tsend(p.ep, &round, 8, NULL, p.addr, 7, NULL));
+		complete(p.origin.tx_cq);
+		complete(target.rx_cq);
+		assert_true(received == round);
+	}
+}
+
+/* A sanitizer makes system calls of its own. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+static void without_system_calls(void (*run)(void))
+{
+	run();
+}
+#else
+static void on_system_call(int signo, siginfo_t *info, void *context)
+{
+	fail_test("the fast path made system call %d", info->si_syscall);
+}
+
+static void *run_confined(void *run)
+{
+	struct sock_filter filter[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit, 3, 0),
+		/* These two are for reporting. */
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_write, 0, 3),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, STDERR_FILENO, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_TRAP),
+	};
+	const struct sock_fprog program = { COUNT_OF(filter), filter };
+
+	assert_int_equal(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+	assert_int_equal(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program), 0);
+	(*(void (**)(void))run)();
+	syscall(SYS_exit, 0);
+	return NULL;
+}
+
+static void without_system_calls(void (*run)(void))
+{
+	const struct sigaction action = { .sa_sigaction = on_system_call, .sa_flags = SA_SIGINFO };
+	pthread_t thread;
+
+	assert_int_equal(sigaction(SIGSYS, &action, NULL), 0);
+	assert_int_equal(pthread_create(&thread, NULL, run_confined, &run), 0);
+	pthread_join(thread, NULL);
+}
+#endif
+
+/* The first rounds connect, and fill the free lists. The pause lets the threads go to sleep. */
+static void warm_up(void)
+{
+	run_rounds();
+	sleep_ms(100);
+	allocations = copies = 0;
+}
+
+static void mapped_path_needs_no_allocation_system_call_or_frame(void)
+{
+	uint64_t frames;
+
+	count_calls();
+	config_use(&configs[CONFIG_MAPPED]);
+	pair_open(&p, 8, &opts);
+	warm_up();
+	frames = stat_of(&p.origin, "frames_sent");
+	allocations = 0;
+	without_system_calls(run_rounds);
+	assert_int_equal(allocations, 0);
+	assert_int_equal(stat_of(&p.origin, "frames_sent"), frames);
+	pair_close(&p);
+}
+
+/* Until both have their leases, and the timers that those set are due by either clock. */
+static void take_leases(void)
+{
+	struct node *const nodes[] = { &p.origin, &target };
+	struct timespec now;
+	uint64_t end;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	wound_to = now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
+	winds = true;
+	for (end = wound_to + 2000000; wound_to < end;) {
+		assert_cq_empty(p.origin.tx_cq);
+		assert_cq_empty(target.tx_cq);
+	}
+	sleep_ms(3);
+	/* After that a thread only checks the lease, without the domain's lock. */
+	for (size_t i = 0; i < COUNT_OF(nodes); i++) {
+		for (end = stat_of(nodes[i], "wakeups") + 3; stat_of(nodes[i], "wakeups") < end;)
+			sleep_ms(1);
+	}
+}
+
+static void run_rounds_by_wound_clock(void)
+{
+	winds = true;
+	run_rounds();
+}
+
+static void ring_needs_no_allocation_or_system_call_and_a_frame_each_way(void)
+{
+	uint64_t requests, replies, by_ring;
+
+	count_calls();
+	assert_true(hook_provider("clock_gettime", wound_clock, &real_clock));
+	node_open(&target, &opts);
+	peer_wrap(&p.target, &target);
+	pair_join(&p, 8, &opts);
+	with_messages = true;
+	warm_up();
+	take_leases();
+
+	requests = stat_of(&p.origin, "frames_sent");
+	replies = stat_of(&target, "frames_sent");
+	by_ring = ops_on(&p.origin, "shm", "ring");
+	allocations = 0;
+	without_system_calls(run_rounds_by_wound_clock);
+	assert_int_equal(allocations, 0);
+	assert_int_equal(ops_on(&p.origin, "shm", "ring") - by_ring, OPERATIONS + ROUNDS);
+	assert_int_equal(stat_of(&p.origin, "frames_sent") - requests, OPERATIONS + ROUNDS);
+	assert_int_equal(stat_of(&target, "frames_sent") - replies, OPERATIONS + ROUNDS);
+	wound_to = 0;
+	pair_close(&p);
+	node_close(&target);
+}
+
+static void copy_path_needs_one_call_and_an_atomic_two(void)
+{
+	count_calls();
+	config_use(&configs[CONFIG_COPY]);
+	pair_open(&p, 8, &opts);
+	warm_up();
+	run_rounds();
+	assert_int_equal(allocations, 0);
+	assert_int_equal(copies, OPERATIONS + ROUNDS);
+	pair_close(&p);
+}
+
+static void tcp_needs_no_allocation_and_one_write_each_way(void)
+{
+	uint64_t writes, answers;
+
+	count_calls();
+	config_use(&configs[CONFIG_TCP4]);
+	pair_open(&p, 8, &opts);
+	warm_up();
+	writes = stat_of(&p.origin, "socket_writes");
+	answers = stat_of_peer(&p.target, "socket_writes");
+	allocations = 0;
+	run_rounds();
+	assert_int_equal(allocations, 0);
+	assert_int_equal(stat_of(&p.origin, "socket_writes") - writes, OPERATIONS);
+	assert_int_equal(stat_of_peer(&p.target, "socket_writes") - answers, OPERATIONS);
+	pair_close(&p);
+}
+
+/* In a crowd, those polls would take the CPU from the target. */
+static void waits_for_slow_answers_go_to_sleep_at_once(void)
+{
+	struct fi_cq_data_entry entry;
+	unsigned int prompt_sleeps = 0;
+
+	COUNT(recv);
+	config_use(&configs[CONFIG_TCP4]);
+	pair_open(&p, 8, &opts);
+	assert_pair_works(&p);
+	peer_stop(&p.target);
+	assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, p.key, NULL));
+	for (int i = 0; i < 16; i++) {
+		own_polls = 0;
+		assert_returns(fi_cq_sread(p.origin.tx_cq, &entry, 1, NULL, 20), -FI_EAGAIN);
+		prompt_sleeps += own_polls == 1;
+	}
+	assert_in_range(prompt_sleeps, 4, 16);
+	peer_continue(&p.target);
+	await(&p.origin, 1);
+	pair_close(&p);
+}
+
+static void *await_two(void *tid)
+{
+	*(_Atomic pid_t *)tid = gettid();
+	await(&p.origin, 2);
+	return NULL;
+}
+
+/* With the target stopped. Returns the doorbells of a wait that follows slow ones, until it sleeps.
+ */
+static uint64_t ring_and_resume(void)
+{
+	struct fi_cq_data_entry entry;
+	_Atomic pid_t tid = 0;
+	uint64_t doorbells;
+	pthread_t waiter;
+
+	assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, p.key, NULL));
+	for (int i = 0; i < 4; i++)
+		assert_returns(fi_cq_sread(p.origin.tx_cq, &entry, 1, NULL, 20), -FI_EAGAIN);
+	doorbells = stat_of(&p.origin, "doorbells");
+	assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, p.key, NULL));
+	assert_int_equal(pthread_create(&waiter, NULL, await_two, &tid), 0);
+	while (!tid || !thread_sleeps(tid))
+		sleep_ms(1);
+	doorbells = stat_of(&p.origin, "doorbells") - doorbells;
+	peer_continue(&p.target);
+	pthread_join(waiter, NULL);
+	return doorbells;
+}
+
+/* Or each answer would wait for the target's lease to lapse, and so be slow again. */
+static void wait_without_polls_rings_a_target_that_has_stopped_polling(void)
+{
+	uint64_t by_ring, doorbells;
+
+	config_use(&configs[CONFIG_RING]);
+	pair_open(&p, 8, &opts);
+	/* Until the stop catches it with a lease, which the path then shows. */
+	do {
+		assert_pair_works(&p);
+		peer_stop(&p.target);
+		by_ring = ops_on(&p.origin, "shm", "ring");
+		doorbells = ring_and_resume();
+	} while (ops_on(&p.origin, "shm", "ring") - by_ring < 2);
+	assert_true(doorbells > 0);
+	pair_close(&p);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct test tests[] = {
+		TEST(mapped_path_needs_no_allocation_system_call_or_frame),
+		TEST(ring_needs_no_allocation_or_system_call_and_a_frame_each_way),
+		TEST(copy_path_needs_one_call_and_an_atomic_two),
+		TEST(tcp_needs_no_allocation_and_one_write_each_way),
+		TEST(waits_for_slow_answers_go_to_sleep_at_once),
+		TEST(wait_without_polls_rings_a_target_that_has_stopped_polling),
+	};
+
+	return run_plain(argc, argv, tests, COUNT_OF(tests));
+}
