@@ -6,7 +6,7 @@
 #ifndef PTRMA_LINK_CONNECT_HANDSHAKE_H
 #define PTRMA_LINK_CONNECT_HANDSHAKE_H
 
-#include "link/connect/listener.h"
+#include "link/connect/listener_def.h"
 
 #define PTRMA_PROTOCOL_VERSION 2
 

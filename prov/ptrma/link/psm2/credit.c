@@ -6,7 +6,7 @@
  * an idle connection therefore never holds.
  */
 
-#include "link/psm2/conn.h"
+#include "link/psm2/internal.h"
 
 #define OWN_CREDIT 4
 #define LENT_MAX 128

@@ -106,7 +106,7 @@ struct psm_device {
 	uint32_t lent;		       /* credit beyond what every connection has */
 };
 
-/* device.c. The endpoint is opened for its first user, and stays for the life of the process. */
+/* init.c. The endpoint is opened for its first user, and stays for the life of the process. */
 int ptrma_psm2_device_get(struct psm_device **device);
 void ptrma_psm2_device_put(struct psm_device *device);
 

@@ -5,7 +5,7 @@
  * connected or hung up.
  */
 
-#include "link/psm2/conn.h"
+#include "link/psm2/internal.h"
 
 #include "link/socket.h"
 

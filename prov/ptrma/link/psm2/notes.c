@@ -5,7 +5,7 @@
  * sleeps only once the other has answered with its own count. So no packet is slept through.
  */
 
-#include "link/psm2/conn.h"
+#include "link/psm2/internal.h"
 
 #include <errno.h>
 #include <sys/socket.h>

@@ -4,45 +4,12 @@
  * libpsm2 can bring and no note will announce. A timer polls for those, and for no others.
  */
 
-#include "link/psm2/conn.h"
+#include "link/psm2/internal.h"
 
 #include <errno.h>
 
 /* How long the packets that a peer sent before it hung up are waited for. */
 #define LAST_PACKETS PTRMA_SECOND
-
-void ptrma_psm2_fail(struct psm_stream *psm, enum ptrma_status status)
-{
-	if (psm->closed)
-		return;
-	psm->closed = true;
-	psm->stream.link->env->up->closed(&psm->stream, status);
-}
-
-void ptrma_psm2_mark_busy(struct psm_stream *psm)
-{
-	if (!ptrma_list_linked(&psm->busy))
-		ptrma_list_append(&psm_link_of(psm->stream.link)->busy, &psm->busy);
-}
-
-/* Under a lease polls come anyway, and one more when it ends. */
-static void set_timer(struct psm_link *link)
-{
-	struct ptrma_loop *loop = &link->link.env->loop;
-
-	if (ptrma_list_empty(&link->busy)) {
-		link->backoff = 0;
-		ptrma_timer_stop(loop, &link->retry);
-	} else if (link->poll_state != PTRMA_POLLING) {
-		ptrma_timer_back_off(loop, &link->retry, &link->backoff);
-	}
-}
-
-void ptrma_psm2_keep_polling(struct psm_stream *psm)
-{
-	ptrma_psm2_mark_busy(psm);
-	set_timer(psm_link_of(psm->stream.link));
-}
 
 void ptrma_psm2_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state poll_state)
 {
@@ -124,6 +91,6 @@ bool ptrma_psm2_poll(struct ptrma_link *base, uint64_t now)
 	}
 	if (any)
 		link->backoff = 0;
-	set_timer(link);
+	ptrma_psm2_set_timer(link);
 	return any;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The psm2 link: setting up and ending connections. */
 
-#include "link/psm2/conn.h"
+#include "link/psm2/internal.h"
 
 #include "link/socket.h"
 #include "util/fd.h"

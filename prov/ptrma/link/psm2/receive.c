@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Puts parcels in order, cuts packets into frames, and copies chunks to their place. */
 
-#include "link/psm2/conn.h"
+#include "link/psm2/internal.h"
 
 #include "util/memory.h"
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Frames gather in a slot and leave as credit allows, with any bulk data behind them. */
 
-#include "link/psm2/conn.h"
+#include "link/psm2/internal.h"
 
 #include "util/memory.h"
 

@@ -2,7 +2,7 @@
 /* Cuts the stream into frames, and steers bulk bytes to their place. Input is never left waiting.
  */
 
-#include "link/tcp/tcp.h"
+#include "link/tcp/internal.h"
 
 #include "util/memory.h"
 

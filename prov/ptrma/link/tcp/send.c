@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Frames gather in a slot and leave in one write, with any bulk bytes behind them. */
 
-#include "link/tcp/tcp.h"
+#include "link/tcp/internal.h"
 
 #include <errno.h>
 #include <sys/socket.h>
@@ -25,6 +25,22 @@ void ptrma_tcp_release_slot(struct tcp_stream *tcp)
 {
 	tcp->batch.sent = tcp->batch.filled = 0;
 	ptrma_link_give_slot(tcp->stream.link, &tcp->batch.slot);
+}
+
+void ptrma_tcp_set_socket_full(struct tcp_stream *tcp, bool full)
+{
+	tcp->socket_full = full;
+	tcp_watch_socket(tcp, EPOLL_CTL_MOD, tcp->fd);
+}
+
+void ptrma_tcp_expect_ack(struct tcp_stream *tcp)
+{
+	struct tcp_link *link = tcp_link_of(tcp->stream.link);
+	struct ptrma_link_env *env = link->link.env;
+
+	tcp->unconfirmed = true;
+	if (!ptrma_timer_running(&link->silence))
+		ptrma_timer_start(&env->loop, &link->silence, env->params.timeout / 4);
 }
 
 static ssize_t write_once(struct tcp_stream *tcp)

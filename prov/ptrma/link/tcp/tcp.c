@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The tcp link: its connections, polling them, and noticing a host that has gone silent. */
 
-#include "link/tcp/tcp.h"
+#include "link/tcp/internal.h"
 
 #include "link/socket.h"
 #include "util/fd.h"
@@ -15,27 +15,6 @@
 
 /* With so few sockets, trying each is quicker than asking epoll first. */
 #define FEW_STREAMS 2
-
-void ptrma_tcp_fail(struct tcp_stream *tcp, enum ptrma_status status)
-{
-	if (tcp->closed)
-		return;
-	tcp->closed = true;
-	tcp->stream.link->env->up->closed(&tcp->stream, status);
-}
-
-static int watch_socket(struct tcp_stream *tcp, int command, int fd)
-{
-	struct epoll_event event = { EPOLLIN | (tcp->socket_full ? EPOLLOUT : 0), { .ptr = tcp } };
-
-	return epoll_ctl(tcp_link_of(tcp->stream.link)->sockets.fd, command, fd, &event);
-}
-
-void ptrma_tcp_set_socket_full(struct tcp_stream *tcp, bool full)
-{
-	tcp->socket_full = full;
-	watch_socket(tcp, EPOLL_CTL_MOD, tcp->fd);
-}
 
 /*
  * Keepalive covers only an idle connection. TCP_USER_TIMEOUT would cover the rest, but also drops
@@ -68,16 +47,6 @@ static void on_silence_timer(struct ptrma_timer *timer)
 		if (tcp->unconfirmed)
 			check_silence(tcp, link->link.env->params.timeout);
 	}
-}
-
-void ptrma_tcp_expect_ack(struct tcp_stream *tcp)
-{
-	struct tcp_link *link = tcp_link_of(tcp->stream.link);
-	struct ptrma_link_env *env = link->link.env;
-
-	tcp->unconfirmed = true;
-	if (!ptrma_timer_running(&link->silence))
-		ptrma_timer_start(&env->loop, &link->silence, env->params.timeout / 4);
 }
 
 static bool poll_by_epoll(struct tcp_link *link)
@@ -188,7 +157,7 @@ static int tcp_start(struct ptrma_stream *stream, int fd, const struct ptrma_off
 	struct tcp_link *link = tcp_link_of(stream->link);
 	struct tcp_stream *tcp = tcp_stream_of(stream);
 
-	if (watch_socket(tcp, EPOLL_CTL_ADD, fd))
+	if (tcp_watch_socket(tcp, EPOLL_CTL_ADD, fd))
 		return -ptrma_errno();
 	tcp->fd = fd;
 	ptrma_socket_keep_alive(fd, stream->link->env->params.timeout);
@@ -205,7 +174,7 @@ static void tcp_disconnect(struct ptrma_stream *stream)
 	ptrma_list_remove(&stream->starved);
 	ptrma_tcp_release_slot(tcp);
 	if (tcp->fd >= 0) {
-		watch_socket(tcp, EPOLL_CTL_DEL, tcp->fd);
+		tcp_watch_socket(tcp, EPOLL_CTL_DEL, tcp->fd);
 		ptrma_fd_close(&tcp->fd);
 		ptrma_list_remove(&tcp->node);
 		if (!--link->stream_count)

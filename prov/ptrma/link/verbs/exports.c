@@ -4,7 +4,7 @@
  * the program replaces some of its pages.
  */
 
-#include "link/verbs/verbs.h"
+#include "link/verbs/internal.h"
 
 #include "util/log.h"
 

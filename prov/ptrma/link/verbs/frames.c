@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Frames, and the link's own notes, gather in a slot and leave as packets. */
 
-#include "link/verbs/verbs.h"
+#include "link/verbs/internal.h"
 
 #include <rdma/fi_errno.h>
 #include <stdlib.h>
@@ -113,17 +113,11 @@ static void write_notes(struct verbs_stream *verbs)
 	}
 }
 
-static void flush_packets(struct verbs_stream *verbs)
+void ptrma_verbs_flush_packets(struct verbs_stream *verbs)
 {
 	write_notes(verbs);
 	post_packet(verbs);
 	ptrma_verbs_queue_end_idle_stage(&verbs->frames);
-}
-
-void ptrma_verbs_flush(struct ptrma_stream *stream)
-{
-	flush_packets(verbs_stream_of(stream));
-	ptrma_verbs_rdma_flush(verbs_stream_of(stream));
 }
 
 void ptrma_verbs_send_note(struct verbs_stream *verbs, struct verbs_note note)
@@ -145,7 +139,7 @@ void ptrma_verbs_send_note(struct verbs_stream *verbs, struct verbs_note note)
 	waiting->note = note;
 	ptrma_list_append(&verbs->notes, &waiting->node);
 	verbs->answers += is_answer(&note);
-	flush_packets(verbs);
+	ptrma_verbs_flush_packets(verbs);
 }
 
 void ptrma_verbs_drop_notes(struct verbs_stream *verbs)
@@ -161,7 +155,7 @@ void ptrma_verbs_resend(struct ptrma_timer *timer)
 
 	ptrma_list_for_each (&link->streams, verbs, node) {
 		if (!ptrma_list_empty(&verbs->notes))
-			flush_packets(verbs);
+			ptrma_verbs_flush_packets(verbs);
 	}
 }
 
@@ -172,7 +166,7 @@ const struct ptrma_slot *ptrma_verbs_unsent(struct ptrma_stream *stream)
 	struct verbs_queue *queue = &verbs->frames;
 	struct ptrma_slot slot;
 
-	flush_packets(verbs);
+	ptrma_verbs_flush_packets(verbs);
 	ptrma_verbs_queue_end_stage(queue);
 	if (verbs->closed || queue->posted == queue->retired)
 		return NULL;
@@ -204,47 +198,9 @@ void ptrma_verbs_frames_sent(struct verbs_stream *verbs, uint32_t count)
 		return;
 	}
 	if (!verbs->packet_len || !ptrma_list_empty(&verbs->notes))
-		flush_packets(verbs);
+		ptrma_verbs_flush_packets(verbs);
 	if (verbs->refused) {
 		verbs->refused = false;
 		verbs->stream.link->env->up->writable(&verbs->stream);
-	}
-}
-
-static void take_note(struct verbs_stream *verbs, const char *bytes)
-{
-	struct verbs_note note;
-
-	memcpy(&note, bytes, sizeof(note));
-	if (note.type == VERBS_OPEN)
-		ptrma_verbs_answer_open(verbs, note.end);
-	else if (note.type == VERBS_OPENED)
-		ptrma_verbs_rdma_opened(verbs, note.end);
-	else if (note.type == VERBS_ASK)
-		ptrma_verbs_answer_ask(verbs, note.id);
-	else
-		ptrma_verbs_learn(verbs, &note);
-}
-
-void ptrma_verbs_packet(struct verbs_stream *verbs, const char *bytes, size_t len)
-{
-	while (len && !verbs->closed) {
-		uint32_t prefix = UINT32_MAX, size;
-
-		if (len >= sizeof(prefix))
-			memcpy(&prefix, bytes, sizeof(prefix));
-		size = prefix & ~VERBS_NOTE_FLAG;
-		if (verbs->confirmed || sizeof(prefix) + size > len || size > PTRMA_FRAME_MAX ||
-		    (prefix != size && size != sizeof(struct verbs_note))) {
-			ptrma_verbs_fail(verbs, PTRMA_PROTOCOL);
-			return;
-		}
-		if (prefix == size)
-			verbs->stream.link->env->up->frame(&verbs->stream, bytes + sizeof(prefix),
-							   size);
-		else
-			take_note(verbs, bytes + sizeof(prefix));
-		bytes += sizeof(prefix) + size;
-		len -= sizeof(prefix) + size;
 	}
 }

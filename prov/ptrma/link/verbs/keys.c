@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What an origin has learned of a peer's regions. The peer says when that no longer holds. */
 
-#include "link/verbs/verbs.h"
+#include "link/verbs/internal.h"
 
 #include <stdlib.h>
 

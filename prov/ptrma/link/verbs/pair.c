@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Reliable-connected queue pairs: making them, and addressing one to its other end. */
 
-#include "link/verbs/verbs.h"
+#include "link/verbs/internal.h"
 
 #include "util/log.h"
 

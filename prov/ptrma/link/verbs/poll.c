@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* What the adapter reports: completions, and events. */
+/* Polls the completion queue, and hands each entry to the code that it concerns. */
 
-#include "link/verbs/verbs.h"
+#include "link/verbs/internal.h"
 
 #include "util/log.h"
 
@@ -9,14 +9,7 @@
 /* Then the engine may answer, and the lock be let go. */
 #define BATCHES_AT_ONCE 8
 
-int ptrma_verbs_post_receive(struct verbs_link *link, uint64_t index)
-{
-	struct ibv_recv_wr receive = { index << 1 | 1, NULL, &link->receives[index], 1 }, *refused;
-
-	return -ibv_post_srq_recv(link->srq, &receive, &refused);
-}
-
-static void break_link(struct verbs_link *link, const char *why)
+void ptrma_verbs_break_link(struct verbs_link *link, const char *why)
 {
 	if (link->broken)
 		return;
@@ -24,6 +17,44 @@ static void break_link(struct verbs_link *link, const char *why)
 	link->broken = true;
 	for (struct verbs_queue *queue = link->queues; queue; queue = queue->hh.next)
 		ptrma_verbs_fail(queue->stream, PTRMA_ADAPTER);
+}
+
+static void take_note(struct verbs_stream *verbs, const char *bytes)
+{
+	struct verbs_note note;
+
+	memcpy(&note, bytes, sizeof(note));
+	if (note.type == VERBS_OPEN)
+		ptrma_verbs_answer_open(verbs, note.end);
+	else if (note.type == VERBS_OPENED)
+		ptrma_verbs_rdma_opened(verbs, note.end);
+	else if (note.type == VERBS_ASK)
+		ptrma_verbs_answer_ask(verbs, note.id);
+	else
+		ptrma_verbs_learn(verbs, &note);
+}
+
+static void take_packet(struct verbs_stream *verbs, const char *bytes, size_t len)
+{
+	while (len && !verbs->closed) {
+		uint32_t prefix = UINT32_MAX, size;
+
+		if (len >= sizeof(prefix))
+			memcpy(&prefix, bytes, sizeof(prefix));
+		size = prefix & ~VERBS_NOTE_FLAG;
+		if (verbs->confirmed || sizeof(prefix) + size > len || size > PTRMA_FRAME_MAX ||
+		    (prefix != size && size != sizeof(struct verbs_note))) {
+			ptrma_verbs_fail(verbs, PTRMA_PROTOCOL);
+			return;
+		}
+		if (prefix == size)
+			verbs->stream.link->env->up->frame(&verbs->stream, bytes + sizeof(prefix),
+							   size);
+		else
+			take_note(verbs, bytes + sizeof(prefix));
+		bytes += sizeof(prefix) + size;
+		len -= sizeof(prefix) + size;
+	}
 }
 
 static void complete(struct verbs_link *link, const struct ibv_wc *done)
@@ -39,11 +70,10 @@ static void complete(struct verbs_link *link, const struct ibv_wc *done)
 		if (verbs && done->status)
 			ptrma_verbs_fail_work(verbs, done->status);
 		else if (verbs)
-			ptrma_verbs_packet(verbs,
-					   (const char *)(uintptr_t)link->receives[index].addr,
-					   done->byte_len);
+			take_packet(verbs, (const char *)(uintptr_t)link->receives[index].addr,
+				    done->byte_len);
 		if (ptrma_verbs_post_receive(link, index))
-			break_link(link, "it refuses a receive buffer");
+			ptrma_verbs_break_link(link, "it refuses a receive buffer");
 	} else if (!verbs || (uint32_t)done->wr_id != queue->serial << 1) {
 		return;
 	} else if (queue != &verbs->frames) {
@@ -61,7 +91,7 @@ static int poll_batch(struct verbs_link *link)
 	int count = ibv_poll_cq(link->cq, BATCH, done);
 
 	if (count < 0)
-		break_link(link, "its completion queue cannot be read");
+		ptrma_verbs_break_link(link, "its completion queue cannot be read");
 	for (int i = 0; i < count; i++)
 		complete(link, &done[i]);
 	return count;
@@ -98,7 +128,7 @@ void ptrma_verbs_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state p
 		return;
 	link->armed = true;
 	if (ibv_req_notify_cq(link->cq, 0))
-		break_link(link, "its completion queue cannot be armed");
+		ptrma_verbs_break_link(link, "its completion queue cannot be armed");
 }
 
 /* The thread polls every link once it is awake. */
@@ -113,27 +143,6 @@ void ptrma_verbs_on_completions(struct ptrma_watch *watch)
 		link->armed = false;
 	} else if (errno != EAGAIN && errno != EINTR) {
 		ptrma_loop_remove(&link->link.env->loop, watch);
-		break_link(link, "its completion channel has ended");
+		ptrma_verbs_break_link(link, "its completion channel has ended");
 	}
-}
-
-/* An error of one queue pair needs no care: its requester sees it too, and resets or hangs up. */
-void ptrma_verbs_on_events(struct ptrma_watch *watch)
-{
-	struct verbs_link *link = container_of(watch, struct verbs_link, events);
-	struct ibv_async_event event;
-
-	if (link->device.api.ibv_get_async_event(link->device.context, &event)) {
-		if (errno != EAGAIN && errno != EINTR) {
-			ptrma_loop_remove(&link->link.env->loop, watch);
-			break_link(link, "it has been removed");
-		}
-		return;
-	}
-	link->device.api.ibv_ack_async_event(&event);
-	if (event.event_type == IBV_EVENT_QP_LAST_WQE_REACHED)
-		ptrma_verbs_drained(event.element.qp->qp_context);
-	else if (event.event_type == IBV_EVENT_DEVICE_FATAL ||
-		 event.event_type == IBV_EVENT_CQ_ERR || event.event_type == IBV_EVENT_SRQ_ERR)
-		break_link(link, "it reports a fatal error");
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* A send queue: its work requests end in order, so one completion retires all before it. */
 
-#include "link/verbs/verbs.h"
+#include "link/verbs/internal.h"
 
 #include "util/log.h"
 
@@ -87,18 +87,6 @@ void ptrma_verbs_queue_post(struct verbs_queue *queue, struct ibv_send_wr *reque
 		PTRMA_WARN(EP_DATA, "verbs refuses a work request: %s", fi_strerror(ret));
 		ptrma_verbs_fail(queue->stream, PTRMA_ADAPTER);
 	}
-}
-
-uint32_t ptrma_verbs_queue_retire(struct verbs_queue *queue, bool succeeded)
-{
-	struct verbs_work *work = &queue->work[queue->retired++ % VERBS_DEPTH];
-
-	if (succeeded && work->staged)
-		ptrma_copy(work->result, work->staged, work->moved);
-	if (work->mr)
-		verbs_api_of(queue->stream)->ibv_dereg_mr(work->mr);
-	ptrma_link_give_slot(queue->stream->stream.link, &work->slot);
-	return work->moved;
 }
 
 void ptrma_verbs_queue_abandon(struct verbs_queue *queue)

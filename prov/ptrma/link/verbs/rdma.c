@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The origin's side of RDMA. */
 
-#include "link/verbs/verbs.h"
+#include "link/verbs/internal.h"
 
 #include "util/log.h"
 
@@ -16,16 +16,6 @@ void ptrma_verbs_rdma_open(struct verbs_stream *verbs)
 		open.end = verbs->rdma.queue.end;
 	verbs->rdma.state = VERBS_RDMA_OPENING;
 	ptrma_verbs_send_note(verbs, open);
-}
-
-void ptrma_verbs_report_acked(struct verbs_stream *verbs)
-{
-	while (verbs_queue_pending(&verbs->rdma.queue, verbs->rdma.acked)) {
-		uint32_t moved = ptrma_verbs_queue_retire(&verbs->rdma.queue, true);
-
-		if (moved)
-			verbs->stream.link->env->up->moved(&verbs->stream, moved);
-	}
 }
 
 void ptrma_verbs_rdma_opened(struct verbs_stream *verbs, struct verbs_end theirs)

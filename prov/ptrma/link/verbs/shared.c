@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What the connections of a domain share on the adapter. A job that stays on shm never makes it. */
 
-#include "link/verbs/verbs.h"
+#include "link/verbs/internal.h"
 
 #include "util/log.h"
 
@@ -105,6 +105,13 @@ static int make_queues(struct verbs_link *link, uint32_t receives)
 	return ret ? ret : watch(link, &link->events, device->context->async_fd);
 }
 
+int ptrma_verbs_post_receive(struct verbs_link *link, uint64_t index)
+{
+	struct ibv_recv_wr receive = { index << 1 | 1, NULL, &link->receives[index], 1 }, *refused;
+
+	return -ibv_post_srq_recv(link->srq, &receive, &refused);
+}
+
 static int fill_receive_queue(struct verbs_link *link, uint32_t receives)
 {
 	struct ptrma_link_env *env = link->link.env;
@@ -157,8 +164,7 @@ int ptrma_verbs_share(struct verbs_link *link)
 		return 0;
 	link->registrar = (struct ptrma_registrar){ .add = add_block, .remove = remove_block };
 	ptrma_list_init(&link->registrar.node);
-	link->completions = (struct ptrma_watch){ ptrma_verbs_on_completions, -1 };
-	link->events = (struct ptrma_watch){ ptrma_verbs_on_events, -1 };
+	link->completions.fd = link->events.fd = -1;
 	ret = make_all(link);
 	if (ret)
 		ptrma_verbs_unshare(link);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The verbs link: the life of its connections. The handshake's socket is the notice of a death. */
 
-#include "link/verbs/verbs.h"
+#include "link/verbs/internal.h"
 
 #include "link/socket.h"
 #include "util/fd.h"
@@ -9,37 +9,6 @@
 
 #include <stdlib.h>
 #include <sys/socket.h>
-
-/* For devices that never say that a stopped queue pair has let go of its last receive buffer. */
-#define DRAIN_TIME (200 * PTRMA_MS)
-
-void ptrma_verbs_fail(struct verbs_stream *verbs, enum ptrma_status status)
-{
-	if (verbs->closed)
-		return;
-	verbs->closed = true;
-	ptrma_loop_remove(&verbs->stream.link->env->loop, &verbs->socket);
-	/* A target may leave as soon as it sees a write, before the read that is to follow. */
-	if (status == PTRMA_PEER_GONE)
-		ptrma_verbs_report_acked(verbs);
-	if (verbs->confirmed)
-		verbs->confirmed(&verbs->stream, status);
-	else if (verbs->stream.owner)
-		verbs->stream.link->env->up->closed(&verbs->stream, status);
-}
-
-void ptrma_verbs_fail_work(struct verbs_stream *verbs, enum ibv_wc_status status)
-{
-	if (ptrma_socket_hung_up(verbs->socket.fd)) {
-		ptrma_verbs_fail(verbs, PTRMA_PEER_GONE);
-		return;
-	}
-	PTRMA_WARN(EP_DATA, "verbs: %s%s", verbs_api_of(verbs)->ibv_wc_status_str(status),
-		   verbs->confirmed ? "; if the adapters cannot reach each other, leave verbs out "
-				      "of FI_PTRMA_LINKS"
-				    : "");
-	ptrma_verbs_fail(verbs, status == IBV_WC_RETRY_EXC_ERR ? PTRMA_SILENT : PTRMA_ADAPTER);
-}
 
 static void on_socket(struct ptrma_watch *watch)
 {
@@ -56,40 +25,6 @@ static void on_socket(struct ptrma_watch *watch)
 	ptrma_verbs_pair_stop(verbs, verbs->frames.qp);
 	ptrma_verbs_catch_up(verbs_link_of(verbs->stream.link));
 	ptrma_verbs_fail(verbs, status);
-}
-
-static void destroy(struct verbs_stream *verbs)
-{
-	ptrma_list_remove(&verbs->node);
-	ptrma_verbs_queue_close(&verbs->frames);
-	free(verbs);
-}
-
-/* A driver may drop a destroyed queue pair's completions, and their receive buffers with them. */
-static void reap(struct ptrma_timer *timer)
-{
-	struct verbs_link *link = container_of(timer, struct verbs_link, reap);
-	uint64_t now = ptrma_now();
-	struct verbs_stream *verbs;
-
-	ptrma_verbs_catch_up(link);
-	ptrma_list_for_each (&link->draining, verbs, node) {
-		if (verbs->reap_due <= now)
-			destroy(verbs);
-	}
-	if (!ptrma_list_empty(&link->draining) && !ptrma_timer_running(timer))
-		ptrma_timer_start(&link->link.env->loop, timer, DRAIN_TIME);
-}
-
-void ptrma_verbs_drained(struct verbs_stream *verbs)
-{
-	struct verbs_link *link = verbs_link_of(verbs->stream.link);
-
-	if (!verbs->reap_due)
-		return;
-	verbs->reap_due = ptrma_now();
-	ptrma_timer_stop(&link->link.env->loop, &link->reap);
-	reap(&link->reap);
 }
 
 static void verbs_disconnect(struct ptrma_stream *stream)
@@ -110,10 +45,10 @@ static void verbs_disconnect(struct ptrma_stream *stream)
 	ptrma_verbs_queue_abandon(&verbs->frames);
 	ptrma_verbs_drop_notes(verbs);
 	ptrma_verbs_forget_keys(verbs);
-	verbs->reap_due = ptrma_now() + DRAIN_TIME;
+	verbs->reap_due = ptrma_now() + VERBS_DRAIN_TIME;
 	ptrma_list_move(&link->draining, &verbs->node);
 	if (!ptrma_timer_running(&link->reap))
-		ptrma_timer_start(loop, &link->reap, DRAIN_TIME);
+		ptrma_timer_start(loop, &link->reap, VERBS_DRAIN_TIME);
 }
 
 static int verbs_prepare(struct ptrma_link *base, const struct ptrma_stream_attr *attr,
@@ -186,7 +121,9 @@ static int verbs_open(struct ptrma_link_env *env, struct ptrma_link **out)
 	ptrma_list_init(&link->streams);
 	ptrma_list_init(&link->draining);
 	ptrma_timer_init(&link->resend, ptrma_verbs_resend);
-	ptrma_timer_init(&link->reap, reap);
+	ptrma_timer_init(&link->reap, ptrma_verbs_reap);
+	link->completions.ready = ptrma_verbs_on_completions;
+	link->events.ready = ptrma_verbs_on_events;
 	ptrma_verbs_monitor_init(&link->monitor, &env->loop, ptrma_verbs_revoke_monitored);
 	*out = &link->link;
 	return 0;
@@ -200,7 +137,7 @@ static void verbs_close(struct ptrma_link *base)
 	ptrma_timer_stop(&base->env->loop, &link->resend);
 	ptrma_timer_stop(&base->env->loop, &link->reap);
 	while (!ptrma_list_empty(&link->draining))
-		destroy(ptrma_list_pop(&link->draining, struct verbs_stream, node));
+		ptrma_verbs_destroy(ptrma_list_pop(&link->draining, struct verbs_stream, node));
 	ptrma_verbs_unshare(link);
 	ptrma_verbs_device_close(&link->device);
 	free(link);
@@ -210,6 +147,12 @@ static void verbs_close(struct ptrma_link *base)
 static void verbs_abandon(struct ptrma_link *base)
 {
 	ptrma_verbs_monitor_stop(&verbs_link_of(base)->monitor);
+}
+
+static void ptrma_verbs_flush(struct ptrma_stream *stream)
+{
+	ptrma_verbs_flush_packets(verbs_stream_of(stream));
+	ptrma_verbs_rdma_flush(verbs_stream_of(stream));
 }
 
 static enum ptrma_path verbs_frame_path(struct ptrma_stream *stream, bool bulk)

@@ -4,8 +4,8 @@
  * bulk data into chunks for the matched queue. Both are numbered, since libpsm2 keeps no order
  * between the two. The handshake's socket carries notes, which wake a sleeping peer.
  */
-#ifndef PTRMA_PSM2_CONN_H
-#define PTRMA_PSM2_CONN_H
+#ifndef PTRMA_PSM2_INTERNAL_H
+#define PTRMA_PSM2_INTERNAL_H
 
 #include "link/batch.h"
 #include "link/psm2/device.h"
@@ -69,13 +69,22 @@ static inline uint32_t psm_packets(const struct psm_stream *psm, size_t len)
 	return (uint32_t)((len + psm->packet - 1) / psm->packet);
 }
 
+static inline void ptrma_psm2_fail(struct psm_stream *psm, enum ptrma_status status)
+{
+	if (psm->closed)
+		return;
+	psm->closed = true;
+	psm->stream.link->env->up->closed(&psm->stream, status);
+}
+
 /* poll.c */
 bool ptrma_psm2_poll(struct ptrma_link *link, uint64_t now);
 void ptrma_psm2_set_poll_state(struct ptrma_link *link, enum ptrma_poll_state poll_state);
-/* The second also makes sure that there will be a poll. */
+
+/* busy.c. The second also makes sure that there will be a poll. */
 void ptrma_psm2_mark_busy(struct psm_stream *psm);
 void ptrma_psm2_keep_polling(struct psm_stream *psm);
-void ptrma_psm2_fail(struct psm_stream *psm, enum ptrma_status status);
+void ptrma_psm2_set_timer(struct psm_link *link);
 
 /* notes.c */
 void ptrma_psm2_on_socket(struct ptrma_watch *watch);

@@ -4,8 +4,8 @@
  * for each direction of RDMA: an access error kills both ends of a pair, and so takes with it only
  * the transfers of the side that caused it.
  */
-#ifndef PTRMA_VERBS_VERBS_H
-#define PTRMA_VERBS_VERBS_H
+#ifndef PTRMA_VERBS_INTERNAL_H
+#define PTRMA_VERBS_INTERNAL_H
 
 #include "link/verbs/device.h"
 #include "link/verbs/monitor.h"
@@ -14,6 +14,8 @@
 /* Work requests in a send queue. The last place is kept for one that makes the others complete. */
 #define VERBS_DEPTH 64U
 #define VERBS_RECEIVES_MAX 96
+/* For devices that never say that a stopped queue pair has let go of its last receive buffer. */
+#define VERBS_DRAIN_TIME (200 * PTRMA_MS)
 
 struct verbs_link {
 	struct ptrma_link link;
@@ -126,27 +128,35 @@ static inline const struct verbs_api *verbs_api_of(const struct verbs_stream *ve
 	return &verbs_link_of(verbs->stream.link)->device.api;
 }
 
-/* verbs.c. A failed connection's memory lasts at least until the lock is let go. */
+/* complete.c. A failed connection's memory lasts at least until the lock is let go. */
 void ptrma_verbs_fail(struct verbs_stream *verbs, enum ptrma_status status);
 void ptrma_verbs_fail_work(struct verbs_stream *verbs, enum ibv_wc_status status);
-void ptrma_verbs_drained(struct verbs_stream *verbs);
+/* Frees what the oldest request holds, and returns the bytes that it moved. */
+uint32_t ptrma_verbs_queue_retire(struct verbs_queue *queue, bool succeeded);
+/* Once the writes are known to be visible, or can no longer be read behind. */
+void ptrma_verbs_report_acked(struct verbs_stream *verbs);
 
 /* shared.c */
 int ptrma_verbs_share(struct verbs_link *link);
 void ptrma_verbs_unshare(struct verbs_link *link);
+int ptrma_verbs_post_receive(struct verbs_link *link, uint64_t index);
 struct ibv_sge ptrma_verbs_sge(struct verbs_link *link, const struct ptrma_slot *slot,
 			       size_t offset, size_t len);
 /* NULL with errno set, as the library's. */
 struct ibv_mr *ptrma_verbs_register(struct verbs_link *link, void *base, size_t len, int access);
 
 /* poll.c */
-int ptrma_verbs_post_receive(struct verbs_link *link, uint64_t index);
+void ptrma_verbs_break_link(struct verbs_link *link, const char *why);
 bool ptrma_verbs_poll(struct ptrma_link *base, uint64_t now);
 /* Reports all that is in the completion queue now. */
 void ptrma_verbs_catch_up(struct verbs_link *link);
 void ptrma_verbs_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state poll_state);
 void ptrma_verbs_on_completions(struct ptrma_watch *watch);
+
+/* events.c */
 void ptrma_verbs_on_events(struct ptrma_watch *watch);
+void ptrma_verbs_reap(struct ptrma_timer *timer);
+void ptrma_verbs_destroy(struct verbs_stream *verbs);
 
 /* pair.c */
 struct ibv_qp *ptrma_verbs_pair_create(struct verbs_stream *verbs, struct ibv_qp_init_attr *attr,
@@ -166,8 +176,6 @@ void ptrma_verbs_queue_close(struct verbs_queue *queue);
 struct verbs_queue *ptrma_verbs_queue_find(struct verbs_link *link, uint32_t qp_num);
 void ptrma_verbs_queue_post(struct verbs_queue *queue, struct ibv_send_wr *request,
 			    struct verbs_work work);
-/* Frees what the oldest request holds, and returns the bytes that it moved. */
-uint32_t ptrma_verbs_queue_retire(struct verbs_queue *queue, bool succeeded);
 void ptrma_verbs_queue_abandon(struct verbs_queue *queue);
 /* Makes room for `len` more bytes in the stage. Returns as ptrma_stream_take_slot(). */
 int ptrma_verbs_queue_stage(struct verbs_queue *queue, size_t len, enum ptrma_slot_class class);
@@ -191,14 +199,13 @@ static inline uint32_t verbs_queue_room(const struct verbs_queue *queue)
 /* frames.c */
 char *ptrma_verbs_reserve(struct ptrma_stream *stream, size_t len, enum ptrma_slot_class class);
 void ptrma_verbs_commit(struct ptrma_stream *stream, size_t len);
-void ptrma_verbs_flush(struct ptrma_stream *stream);
+void ptrma_verbs_flush_packets(struct verbs_stream *verbs);
 const struct ptrma_slot *ptrma_verbs_unsent(struct ptrma_stream *stream);
 void ptrma_verbs_confirm(struct ptrma_stream *stream, ptrma_confirmed *done);
 void ptrma_verbs_send_note(struct verbs_stream *verbs, struct verbs_note note);
 void ptrma_verbs_drop_notes(struct verbs_stream *verbs);
 void ptrma_verbs_resend(struct ptrma_timer *timer);
 void ptrma_verbs_frames_sent(struct verbs_stream *verbs, uint32_t count);
-void ptrma_verbs_packet(struct verbs_stream *verbs, const char *bytes, size_t len);
 
 /* rdma.c */
 void ptrma_verbs_rdma_open(struct verbs_stream *verbs);
@@ -206,8 +213,6 @@ void ptrma_verbs_rdma_opened(struct verbs_stream *verbs, struct verbs_end theirs
 size_t ptrma_verbs_rdma(struct ptrma_stream *stream, const struct ptrma_access *access, char *local,
 			size_t len);
 void ptrma_verbs_rdma_flush(struct verbs_stream *verbs);
-/* Once the writes are known to be visible, or can no longer be read behind. */
-void ptrma_verbs_report_acked(struct verbs_stream *verbs);
 void ptrma_verbs_rdma_ended(struct verbs_stream *verbs, uint32_t count, enum ibv_wc_status status);
 
 /* keys.c */

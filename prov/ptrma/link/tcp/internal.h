@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The tcp link's insides. On the wire a frame follows its 32-bit length. */
-#ifndef PTRMA_TCP_TCP_H
-#define PTRMA_TCP_TCP_H
+#ifndef PTRMA_TCP_INTERNAL_H
+#define PTRMA_TCP_INTERNAL_H
 
 #include "link/batch.h"
 
@@ -43,14 +43,30 @@ static inline struct tcp_link *tcp_link_of(struct ptrma_link *link)
 	return container_of(link, struct tcp_link, link);
 }
 
+static inline void ptrma_tcp_fail(struct tcp_stream *tcp, enum ptrma_status status)
+{
+	if (tcp->closed)
+		return;
+	tcp->closed = true;
+	tcp->stream.link->env->up->closed(&tcp->stream, status);
+}
+
+static inline int tcp_watch_socket(struct tcp_stream *tcp, int command, int fd)
+{
+	struct epoll_event event = { EPOLLIN | (tcp->socket_full ? EPOLLOUT : 0), { .ptr = tcp } };
+
+	return epoll_ctl(tcp_link_of(tcp->stream.link)->sockets.fd, command, fd, &event);
+}
+
+/* send.c */
 char *ptrma_tcp_reserve(struct ptrma_stream *stream, size_t len, enum ptrma_slot_class class);
 void ptrma_tcp_commit(struct ptrma_stream *stream, size_t len);
 void ptrma_tcp_flush(struct ptrma_stream *stream);
 void ptrma_tcp_release_slot(struct tcp_stream *tcp);
-bool ptrma_tcp_receive(struct tcp_stream *tcp);
-
 void ptrma_tcp_set_socket_full(struct tcp_stream *tcp, bool full);
 void ptrma_tcp_expect_ack(struct tcp_stream *tcp);
-void ptrma_tcp_fail(struct tcp_stream *tcp, enum ptrma_status status);
+
+/* receive.c */
+bool ptrma_tcp_receive(struct tcp_stream *tcp);
 
 #endif

@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: MIT */
+/* A listener's state. It is apart from listener.h because the handshake reads it too. */
+#ifndef PTRMA_LINK_CONNECT_LISTENER_DEF_H
+#define PTRMA_LINK_CONNECT_LISTENER_DEF_H
+
+#include "link/connect/unix.h"
+#include "link/link.h"
+
+struct ptrma_session;
+
+struct ptrma_listen_socket {
+	struct ptrma_watch watch;
+	struct ptrma_listener *listener;
+	bool same_host;
+};
+
+struct ptrma_listener {
+	struct ptrma_link_env *env;
+	struct ptrma_name name;
+	struct ptrma_id id;
+	struct ptrma_name alias; /* the socket address that users know it by, if any */
+	struct ptrma_other_addresses others;
+	uint8_t job_key[PTRMA_SECRET_SIZE];
+	bool has_job_key;
+	bool asks_names,
+		tells_name; /* for FI_SOURCE_ERR, which reports a stranger by its whole name */
+	struct ptrma_stream_attr stream_attr;
+	void (*accepted)(struct ptrma_listener *listener, struct ptrma_stream *stream,
+			 const struct ptrma_session *session);
+
+	struct ptrma_listen_socket sockets[1 + 2 * PTRMA_ADDRESSES_MAX];
+	size_t socket_count;
+	int spare_fd; /* given up for a moment, to turn a caller away when there is no other */
+	struct ptrma_timer resume; /* after running out of descriptors */
+	struct ptrma_list pending; /* handshakes under way, oldest first */
+	size_t pending_count;
+};
+
+#endif
