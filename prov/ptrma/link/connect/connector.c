@@ -21,7 +21,7 @@ struct ptrma_connector {
 	struct ptrma_list attempts;
 	struct ptrma_timer timer;
 	bool looked_up, dropped;
-	bool nobody_there; /* the lookup found no endpoint at this host's address */
+	bool not_found; /* the lookup found no endpoint at this host's address */
 	unsigned int link, address, retries;
 	enum ptrma_status status; /* the most telling failure so far */
 };
@@ -129,7 +129,7 @@ static bool next_address(struct ptrma_connector *connector, struct ptrma_call ca
 	}
 	if (!opaque && !connector->listener->has_job_key) {
 		record_failure(connector, "its address",
-			       connector->nobody_there ? PTRMA_REFUSED : PTRMA_NEED_KEY);
+			       connector->not_found ? PTRMA_REFUSED : PTRMA_NEED_KEY);
 		return false;
 	}
 	while (connector->address < connector->addresses.count) {
@@ -183,7 +183,7 @@ static void advance(struct ptrma_connector *connector)
 		int ret = look_up(connector);
 
 		connector->looked_up = ret != -EAGAIN;
-		connector->nobody_there = ret == -ECONNREFUSED;
+		connector->not_found = ret == -ECONNREFUSED;
 		if (ret == -EAGAIN)
 			ptrma_timer_start(&env->loop, &connector->timer, RETRY_DELAY);
 		if (!ret || ret == -EAGAIN)

@@ -14,7 +14,7 @@
 #define ACCEPTS_AT_ONCE 32
 #define RESUME_DELAY (100 * PTRMA_MS)
 
-static void forget_pending(struct ptrma_handshake *handshake)
+static void free_pending(struct ptrma_handshake *handshake)
 {
 	handshake->listener->pending_count--;
 	ptrma_handshake_free(handshake);
@@ -22,7 +22,7 @@ static void forget_pending(struct ptrma_handshake *handshake)
 
 static void drop_oldest_pending(struct ptrma_listener *listener)
 {
-	forget_pending(ptrma_list_pop(&listener->pending, struct ptrma_handshake, node));
+	free_pending(ptrma_list_pop(&listener->pending, struct ptrma_handshake, node));
 }
 
 static void pending_done(struct ptrma_handshake *handshake, enum ptrma_status status)
@@ -34,7 +34,7 @@ static void pending_done(struct ptrma_handshake *handshake, enum ptrma_status st
 	else if (status && status != PTRMA_PEER_GONE)
 		PTRMA_WARN(EP_CTRL, "turned away a connection from %s: %s", handshake->where.text,
 			   ptrma_status_text(status));
-	forget_pending(handshake);
+	free_pending(handshake);
 }
 
 static void set_listening(struct ptrma_listener *listener, uint32_t events)

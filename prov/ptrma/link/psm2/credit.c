@@ -9,37 +9,38 @@
 #include "link/psm2/internal.h"
 
 #define OWN_CREDIT 4
-#define LENT_MAX 128
+#define SHARED_CREDIT 128
 
 /* Returns how much the connection has borrowed now: less than `wish` if others have the rest. */
-static uint32_t borrow(struct psm_stream *psm, uint32_t args)
+static uint32_t set_shared_credit(struct psm_stream *psm, uint32_t extra)
 {
 	struct psm_device *device = psm->device;
 
-	if (args == psm->borrowed)
-		return args;
-	pthread_mutex_lock(&device->mail);
-	device->lent -= psm->borrowed;
-	psm->borrowed = (uint32_t)ptrma_min(args, LENT_MAX - device->lent);
-	device->lent += psm->borrowed;
-	pthread_mutex_unlock(&device->mail);
-	return psm->borrowed;
+	if (extra == psm->shared_credit)
+		return extra;
+	pthread_mutex_lock(&device->mailbox_lock);
+	device->shared_credit_used -= psm->shared_credit;
+	psm->shared_credit = (uint32_t)ptrma_min(extra, SHARED_CREDIT - device->shared_credit_used);
+	device->shared_credit_used += psm->shared_credit;
+	pthread_mutex_unlock(&device->mailbox_lock);
+	return psm->shared_credit;
 }
 
 void ptrma_psm2_grant(struct psm_stream *psm)
 {
-	uint32_t own = psm->taken + OWN_CREDIT;
-	uint32_t args = (uint32_t)ptrma_min(psm_ahead(psm->theirs.wanted, own),
-					    PSM_CREDIT_MAX - OWN_CREDIT);
+	uint32_t own = psm->delivered + OWN_CREDIT;
+	uint32_t extra = (uint32_t)ptrma_min(psm_ahead(psm->theirs.wanted, own),
+					     PSM_CREDIT_MAX - OWN_CREDIT);
 
 	/* A grant is never taken back, and what it still covers was borrowed before. */
 	psm->ours.granted =
-		own + borrow(psm, (uint32_t)ptrma_max(args, psm_ahead(psm->ours.granted, own)));
+		own + set_shared_credit(
+			      psm, (uint32_t)ptrma_max(extra, psm_ahead(psm->ours.granted, own)));
 }
 
-void ptrma_psm2_repay(struct psm_stream *psm)
+void ptrma_psm2_release_credit(struct psm_stream *psm)
 {
-	borrow(psm, 0);
+	set_shared_credit(psm, 0);
 }
 
 /* Grants come by packet and by note, so one can be older than the last. */

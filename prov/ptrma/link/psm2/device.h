@@ -3,7 +3,7 @@
  * The process's one PSM2 endpoint, which all its domains share. Any of their threads, or libpsm2's
  * own, may be the one that receives for another, so what arrives is only put in a mailbox.
  *
- * The order of locks is a domain's, `calls`, libpsm2's own, `mail`.
+ * The order of locks is a domain's, `lib_lock`, libpsm2's own, `mailbox_lock`.
  */
 #ifndef PTRMA_PSM2_DEVICE_H
 #define PTRMA_PSM2_DEVICE_H
@@ -60,26 +60,26 @@ struct psm_process {
 /* A connection's way to a process. Sends that libpsm2 has not confirmed keep it alive. */
 struct psm_route {
 	struct psm_process *process;
-	atomic_uint holders; /* those sends, and the connection */
+	atomic_uint refs; /* those sends, and the connection */
 };
 
 /* An active message or a chunk, in memory of ours. */
-struct psm_parcel {
+struct psm_buffer {
 	struct ptrma_list node;
 	struct psm_route *to; /* NULL if it is received */
-	struct psm_label label;
+	struct psm_header header;
 	uint32_t len;
 	bool bulk;
 	char data[];
 };
 
-/* Guarded by `mail`. */
+/* Guarded by `mailbox_lock`. */
 struct psm_mailbox {
 	uint64_t token;
-	struct ptrma_list parcels;
+	struct ptrma_list buffers;
 	unsigned int count;
-	enum ptrma_status trouble;
-	struct ptrma_list *stirred; /* its domain's list of mailboxes with news */
+	enum ptrma_status error;
+	struct ptrma_list *ready; /* its domain's list of mailboxes with news */
 	struct ptrma_list node;
 	UT_hash_handle hh;
 };
@@ -89,21 +89,21 @@ struct psm_device {
 	psm2_ep_t ep;
 	psm2_mq_t mq;
 	struct psm_address address;
-	char segment[64];	   /* the file of libpsm2's shared-memory device; empty if none */
+	char shm_file[64];	   /* the file of libpsm2's shared-memory device; empty if none */
 	struct psm_device *parent; /* of the process from which this one was forked */
 
 	/* Held around each call of libpsm2, where threads would spin instead. Guards these: */
-	pthread_mutex_t calls;
+	pthread_mutex_t lib_lock;
 	struct psm_process *processes; /* by epid */
 	unsigned int receives;	       /* posted to the matched queue */
 	unsigned int users;
-	unsigned int guests; /* peers that have been told that they may connect now */
+	unsigned int connecting_peers; /* peers that have been told that they may connect now */
 	bool exiting;
 
 	/* A leaf. Guards the mailboxes and these: */
-	pthread_mutex_t mail;
+	pthread_mutex_t mailbox_lock;
 	struct psm_mailbox *mailboxes; /* by token */
-	uint32_t lent;		       /* credit beyond what every connection has */
+	uint32_t shared_credit_used;   /* credit beyond what every connection has */
 };
 
 /* init.c. The endpoint is opened for its first user, and stays for the life of the process. */
@@ -119,31 +119,31 @@ bool ptrma_psm2_process_connected(struct psm_device *device, struct psm_process 
 /* It has hung up, and will not act on a request to connect that we left with it. */
 void ptrma_psm2_process_left(struct psm_device *device, struct psm_process *process);
 
-/* segment.c. With `calls`, or before the device is shared. */
-void ptrma_psm2_segment_find(struct psm_device *device);
+/* shm_file.c. With `lib_lock`, or before the device is shared. */
+void ptrma_psm2_shm_file_find(struct psm_device *device);
 /* 0, or the negative errno that libpsm2 would meet. */
-int ptrma_psm2_segment_check(const struct psm_device *device, uint64_t epid);
-void ptrma_psm2_segment_save(const struct psm_device *device);
-void ptrma_psm2_segment_restore(const struct psm_device *device);
-void ptrma_psm2_segment_release(const struct psm_device *device);
+int ptrma_psm2_shm_file_check(const struct psm_device *device, uint64_t epid);
+void ptrma_psm2_shm_file_save(const struct psm_device *device);
+void ptrma_psm2_shm_file_restore(const struct psm_device *device);
+void ptrma_psm2_shm_file_release(const struct psm_device *device);
 
 /* post.c */
 psm2_error_t ptrma_psm2_post_open(struct psm_device *device);
 int ptrma_psm2_mailbox_open(struct psm_device *device, struct psm_mailbox *mailbox,
-			    struct ptrma_list *stirred);
+			    struct ptrma_list *ready);
 void ptrma_psm2_mailbox_close(struct psm_device *device, struct psm_mailbox *mailbox);
-/* Moves what the next mailbox with news holds to `parcels`. NULL if there is none. */
-struct psm_mailbox *ptrma_psm2_mailbox_next(struct psm_device *device, struct ptrma_list *stirred,
-					    struct ptrma_list *parcels, enum ptrma_status *trouble);
+/* Moves what the next mailbox with news holds to `buffers`. NULL if there is none. */
+struct psm_mailbox *ptrma_psm2_mailbox_next(struct psm_device *device, struct ptrma_list *ready,
+					    struct ptrma_list *buffers, enum ptrma_status *error);
 /* 0, -EAGAIN if another thread is in libpsm2, or -EIO. */
 int ptrma_psm2_post_poll(struct psm_device *device);
 /* Both copy the data. A chunk from NULL is zeroes. */
 enum ptrma_status ptrma_psm2_post_packet(struct psm_device *device, struct psm_route *to,
-					 const struct psm_label *label, char *data, size_t len);
+					 const struct psm_header *header, char *data, size_t len);
 enum ptrma_status ptrma_psm2_post_chunk(struct psm_device *device, struct psm_route *to,
-					const struct psm_label *label, const char *data,
+					const struct psm_header *header, const char *data,
 					size_t len);
 void ptrma_psm2_route_release(struct psm_route *route);
-void ptrma_psm2_parcels_free(struct ptrma_list *parcels);
+void ptrma_psm2_buffers_free(struct ptrma_list *buffers);
 
 #endif

@@ -18,7 +18,7 @@
 static const psm2_uuid_t job = "ptrma over psm2";
 
 static pthread_once_t fork_once = PTHREAD_ONCE_INIT;
-/* Guards the next three, and is taken before `calls`. */
+/* Guards the next three, and is taken before `lib_lock`. */
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 static struct psm_device *own, *inherited;
 static const char *failure; /* libpsm2 cannot be trusted with a second attempt */
@@ -40,15 +40,15 @@ static void watch_forks(void)
 }
 
 /* exit() may have been called by a signal handler that interrupted us, so no wait is unbounded. */
-static bool lock_without_guests(struct psm_device *device)
+static bool lock_when_none_connects(struct psm_device *device)
 {
 	const struct timespec nap = ptrma_timespec(100 * PTRMA_US);
 	uint64_t deadline = ptrma_now() + PSM_CONNECT_TIME;
 
-	while (ptrma_lock_within(&device->calls, 2 * PSM_CONNECT_TIME)) {
-		if (!device->guests || ptrma_now() >= deadline)
+	while (ptrma_lock_within(&device->lib_lock, 2 * PSM_CONNECT_TIME)) {
+		if (!device->connecting_peers || ptrma_now() >= deadline)
 			return true;
-		pthread_mutex_unlock(&device->calls);
+		pthread_mutex_unlock(&device->lib_lock);
 		nanosleep(&nap, NULL);
 	}
 	return false;
@@ -66,25 +66,25 @@ static void before_library_exits(void)
 		device = own;
 		pthread_mutex_unlock(&opening);
 	}
-	if (device && lock_without_guests(device)) {
+	if (device && lock_when_none_connects(device)) {
 		held_at_exit = device;
-		ptrma_psm2_segment_save(device);
+		ptrma_psm2_shm_file_save(device);
 	}
 	for (device = inherited; device; device = device->parent)
-		ptrma_psm2_segment_save(device);
+		ptrma_psm2_shm_file_save(device);
 }
 
 static void after_library_exits(void)
 {
 	for (const struct psm_device *device = inherited; device; device = device->parent)
-		ptrma_psm2_segment_restore(device);
+		ptrma_psm2_shm_file_restore(device);
 	if (!held_at_exit)
 		return;
-	ptrma_psm2_segment_restore(held_at_exit);
+	ptrma_psm2_shm_file_restore(held_at_exit);
 	held_at_exit->exiting = true;
 	if (!held_at_exit->users)
-		ptrma_psm2_segment_release(held_at_exit);
-	pthread_mutex_unlock(&held_at_exit->calls);
+		ptrma_psm2_shm_file_release(held_at_exit);
+	pthread_mutex_unlock(&held_at_exit->lib_lock);
 	held_at_exit = NULL;
 }
 
@@ -128,7 +128,7 @@ static const char *open_endpoint(struct psm_device *device)
 	lib->error_register_handler(device->ep, PSM2_ERRHANDLER_NO_HANDLER);
 	device->address.epid = epid;
 	randombytes_buf(&device->address.incarnation, sizeof(device->address.incarnation));
-	ptrma_psm2_segment_find(device);
+	ptrma_psm2_shm_file_find(device);
 	err = ptrma_psm2_post_open(device);
 	return err ? lib->error_get_string(err) : NULL;
 }
@@ -146,8 +146,8 @@ static int open_own(void)
 		return -FI_ENOMEM;
 	*device = (struct psm_device){ .lib = lib,
 				       .parent = inherited,
-				       .calls = PTHREAD_MUTEX_INITIALIZER,
-				       .mail = PTHREAD_MUTEX_INITIALIZER };
+				       .lib_lock = PTHREAD_MUTEX_INITIALIZER,
+				       .mailbox_lock = PTHREAD_MUTEX_INITIALIZER };
 	failure = open_endpoint(device);
 	if (failure)
 		free(device);
@@ -169,16 +169,16 @@ int ptrma_psm2_device_get(struct psm_device **device)
 	pthread_mutex_unlock(&opening);
 	if (ret)
 		return ret;
-	pthread_mutex_lock(&(*device)->calls);
+	pthread_mutex_lock(&(*device)->lib_lock);
 	(*device)->users++;
-	pthread_mutex_unlock(&(*device)->calls);
+	pthread_mutex_unlock(&(*device)->lib_lock);
 	return 0;
 }
 
 void ptrma_psm2_device_put(struct psm_device *device)
 {
-	pthread_mutex_lock(&device->calls);
+	pthread_mutex_lock(&device->lib_lock);
 	if (!--device->users && device->exiting)
-		ptrma_psm2_segment_release(device);
-	pthread_mutex_unlock(&device->calls);
+		ptrma_psm2_shm_file_release(device);
+	pthread_mutex_unlock(&device->lib_lock);
 }

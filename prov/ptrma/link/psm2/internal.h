@@ -14,10 +14,10 @@ struct psm_link {
 	struct ptrma_link link;
 	struct psm_device *device;
 	struct ptrma_list streams;
-	struct ptrma_list stirred; /* of mailboxes; guarded by the device's `mail` */
-	struct ptrma_list busy;	   /* connections that the next poll must look at */
-	struct ptrma_list hushed;  /* those whose peers have been told not to ring */
-	struct ptrma_timer retry;  /* while any is busy, in case nobody polls */
+	struct ptrma_list ready;  /* of mailboxes; guarded by the device's `mailbox_lock` */
+	struct ptrma_list busy;	  /* connections that the next poll must look at */
+	struct ptrma_list polled; /* those whose peers have been told not to ring */
+	struct ptrma_timer retry; /* while any is busy, in case nobody polls */
 	uint64_t backoff;
 	enum ptrma_poll_state poll_state;
 	bool abandoned;
@@ -25,7 +25,7 @@ struct psm_link {
 
 struct psm_stream {
 	struct ptrma_stream stream;
-	struct ptrma_list node, busy, hushed;
+	struct ptrma_list node, busy, polled;
 	struct psm_device *device;
 	struct psm_route *route;
 	uint64_t token; /* the peer's */
@@ -33,11 +33,11 @@ struct psm_stream {
 	bool closed;
 
 	struct ptrma_watch socket;
-	struct psm_note ours, told, theirs; /* `theirs.granted` also comes with packets */
-	struct psm_note incoming, outgoing;
+	struct psm_ctrl ours, reported, theirs; /* `theirs.granted` also comes with packets */
+	struct psm_ctrl incoming, outgoing;
 	size_t incoming_len, outgoing_left;
-	bool may_tell;		 /* the socket has no more of the handshake to carry */
-	bool hosting;		 /* the peer counts among the device's guests */
+	bool ctrl_allowed;	 /* the socket has no more of the handshake to carry */
+	bool peer_connecting;	 /* the peer counts among the device's guests */
 	enum ptrma_status ended; /* the socket; told once what was sent before has been taken */
 	uint64_t ended_at;
 
@@ -47,11 +47,11 @@ struct psm_stream {
 		remind_after; /* while sends stay unconfirmed; the first is 0 at first */
 
 	struct psm_mailbox mailbox;
-	struct ptrma_list inbox; /* parcels in order, of which the first may not be the next */
-	uint32_t taken;
-	uint32_t borrowed; /* its part of the device's `lent` */
-	char *carry;	   /* the start of a frame whose end has not arrived */
-	size_t carried;
+	struct ptrma_list reorder; /* parcels in order, of which the first may not be the next */
+	uint32_t delivered;
+	uint32_t shared_credit; /* its part of the device's `shared_credit_used` */
+	char *partial;		/* the start of a frame whose end has not arrived */
+	size_t partial_len;
 };
 
 static inline struct psm_stream *psm_stream_of(struct ptrma_stream *stream)
@@ -86,21 +86,21 @@ void ptrma_psm2_mark_busy(struct psm_stream *psm);
 void ptrma_psm2_keep_polling(struct psm_stream *psm);
 void ptrma_psm2_set_timer(struct psm_link *link);
 
-/* notes.c */
+/* ctrl.c */
 void ptrma_psm2_on_socket(struct ptrma_watch *watch);
 /* Sends a note if the peer needs one. */
-void ptrma_psm2_tell(struct psm_stream *psm);
+void ptrma_psm2_send_ctrl(struct psm_stream *psm);
 void ptrma_psm2_announce(struct psm_stream *psm, uint32_t packets);
 void ptrma_psm2_remind(struct psm_stream *psm, uint64_t now);
-void ptrma_psm2_tell_last(struct psm_stream *psm);
+void ptrma_psm2_send_last_ctrl(struct psm_stream *psm);
 
-/* meet.c */
-void ptrma_psm2_meet(struct psm_stream *psm);
-void ptrma_psm2_part(struct psm_stream *psm);
+/* connect.c */
+void ptrma_psm2_connect_progress(struct psm_stream *psm);
+void ptrma_psm2_shutdown(struct psm_stream *psm);
 
 /* credit.c */
 void ptrma_psm2_grant(struct psm_stream *psm);
-void ptrma_psm2_repay(struct psm_stream *psm);
+void ptrma_psm2_release_credit(struct psm_stream *psm);
 void ptrma_psm2_accept_grant(struct psm_stream *psm, uint32_t granted);
 
 /* send.c */

@@ -17,8 +17,8 @@ void ptrma_psm2_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state po
 
 	link->poll_state = poll_state;
 	/* The poll that follows tells them. */
-	while (poll_state == PTRMA_ASLEEP && !ptrma_list_empty(&link->hushed)) {
-		struct psm_stream *psm = ptrma_list_pop(&link->hushed, struct psm_stream, hushed);
+	while (poll_state == PTRMA_ASLEEP && !ptrma_list_empty(&link->polled)) {
+		struct psm_stream *psm = ptrma_list_pop(&link->polled, struct psm_stream, polled);
 
 		psm->ours.phase++;
 		ptrma_psm2_mark_busy(psm);
@@ -27,20 +27,20 @@ void ptrma_psm2_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state po
 
 static bool packets_due(const struct psm_stream *psm)
 {
-	return psm_ahead(psm->theirs.sent, psm->taken);
+	return psm_ahead(psm->theirs.sent, psm->delivered);
 }
 
 /* Until then the peer does not ring, and may be inside a send that waits for us. */
-static bool sleep_unheard(const struct psm_stream *psm)
+static bool sleep_unacked(const struct psm_stream *psm)
 {
-	return !psm_polls(&psm->ours) && psm->theirs.heard != psm->ours.phase;
+	return !psm_polls(&psm->ours) && psm->theirs.phase_ack != psm->ours.phase;
 }
 
 static bool stays_busy(const struct psm_stream *psm)
 {
 	return !psm->closed &&
-	       (packets_due(psm) || sleep_unheard(psm) || ptrma_psm2_unconfirmed(psm) ||
-		psm->hosting || psm->outgoing_left || psm->ended);
+	       (packets_due(psm) || sleep_unacked(psm) || ptrma_psm2_unconfirmed(psm) ||
+		psm->peer_connecting || psm->outgoing_left || psm->ended);
 }
 
 /* `drained`: libpsm2 has been polled since the socket was read. */
@@ -57,13 +57,13 @@ static bool serve(struct psm_link *link, struct psm_stream *psm, bool drained, u
 	}
 	if (any && link->poll_state == PTRMA_POLLING && !psm_polls(&psm->ours)) {
 		psm->ours.phase++;
-		ptrma_list_append(&link->hushed, &psm->hushed);
+		ptrma_list_append(&link->polled, &psm->polled);
 	}
-	ptrma_psm2_meet(psm);
+	ptrma_psm2_connect_progress(psm);
 	ptrma_psm2_grant(psm);
 	if (psm->flushing)
 		any |= ptrma_psm2_send(psm);
-	ptrma_psm2_tell(psm);
+	ptrma_psm2_send_ctrl(psm);
 	if (ptrma_psm2_unconfirmed(psm))
 		ptrma_psm2_remind(psm, now);
 	return any;

@@ -14,68 +14,68 @@
 
 /* More are posted when chunks wait: one that a dead peer has begun to fill never comes back. */
 #define RECEIVES_MIN 8
-#define LABEL_ARGS ((int)(sizeof(struct psm_label) / sizeof(psm2_amarg_t)))
-#define LABEL_TAG_SIZE offsetof(struct psm_label, granted)
+#define HEADER_ARGS ((int)(sizeof(struct psm_header) / sizeof(psm2_amarg_t)))
+#define HEADER_TAG_SIZE offsetof(struct psm_header, granted)
 
-_Static_assert(LABEL_TAG_SIZE <= sizeof(psm2_mq_tag_t), "fits a tag");
-_Static_assert(LABEL_ARGS == 2, "every libpsm2 takes two arguments");
+_Static_assert(HEADER_TAG_SIZE <= sizeof(psm2_mq_tag_t), "fits a tag");
+_Static_assert(HEADER_ARGS == 2, "every libpsm2 takes two arguments");
 
-void ptrma_psm2_parcels_free(struct ptrma_list *parcels)
+void ptrma_psm2_buffers_free(struct ptrma_list *buffers)
 {
-	while (!ptrma_list_empty(parcels))
-		free(ptrma_list_pop(parcels, struct psm_parcel, node));
+	while (!ptrma_list_empty(buffers))
+		free(ptrma_list_pop(buffers, struct psm_buffer, node));
 }
 
 /* Takes the parcel, which is NULL if there is trouble to report instead. */
-static void drop_off(struct psm_device *device, uint64_t token, struct psm_parcel *parcel,
-		     enum ptrma_status trouble)
+static void enqueue(struct psm_device *device, uint64_t token, struct psm_buffer *buffer,
+		    enum ptrma_status error)
 {
 	struct psm_mailbox *mailbox;
 
-	pthread_mutex_lock(&device->mail);
+	pthread_mutex_lock(&device->mailbox_lock);
 	HASH_FIND(hh, device->mailboxes, &token, sizeof(token), mailbox);
 	if (mailbox) {
 		if (mailbox->count == PSM_CREDIT_MAX)
-			trouble = PTRMA_PROTOCOL;
-		if (trouble) {
-			mailbox->trouble = trouble;
+			error = PTRMA_PROTOCOL;
+		if (error) {
+			mailbox->error = error;
 		} else {
-			ptrma_list_append(&mailbox->parcels, &parcel->node);
+			ptrma_list_append(&mailbox->buffers, &buffer->node);
 			mailbox->count++;
-			parcel = NULL;
+			buffer = NULL;
 		}
-		ptrma_list_move(mailbox->stirred, &mailbox->node);
+		ptrma_list_move(mailbox->ready, &mailbox->node);
 	}
-	pthread_mutex_unlock(&device->mail);
-	free(parcel);
+	pthread_mutex_unlock(&device->mailbox_lock);
+	free(buffer);
 }
 
 static int on_packet(psm2_am_token_t from, psm2_amarg_t *args, int arg_count, void *data,
 		     uint32_t len, void *device)
 {
-	struct psm_parcel *parcel;
-	struct psm_label label;
+	struct psm_buffer *buffer;
+	struct psm_header header;
 
-	if (arg_count != LABEL_ARGS)
+	if (arg_count != HEADER_ARGS)
 		return 0;
-	memcpy(&label, args, sizeof(label));
+	memcpy(&header, args, sizeof(header));
 	if (!len || len > PSM_PACKET_MAX) {
-		drop_off(device, label.token, NULL, PTRMA_PROTOCOL);
+		enqueue(device, header.token, NULL, PTRMA_PROTOCOL);
 		return 0;
 	}
-	parcel = malloc(sizeof(*parcel) + len);
-	if (parcel) {
-		*parcel = (struct psm_parcel){ .label = label, .len = len };
-		memcpy(parcel->data, data, len);
+	buffer = malloc(sizeof(*buffer) + len);
+	if (buffer) {
+		*buffer = (struct psm_buffer){ .header = header, .len = len };
+		memcpy(buffer->data, data, len);
 	}
-	drop_off(device, label.token, parcel, parcel ? PTRMA_OK : PTRMA_NO_MEMORY);
+	enqueue(device, header.token, buffer, buffer ? PTRMA_OK : PTRMA_NO_MEMORY);
 	return 0;
 }
 
 /* Acquire and release: any thread in libpsm2 may be the last, and frees it after the others. */
 void ptrma_psm2_route_release(struct psm_route *route)
 {
-	if (atomic_fetch_sub_explicit(&route->holders, 1, memory_order_acq_rel) == 1)
+	if (atomic_fetch_sub_explicit(&route->refs, 1, memory_order_acq_rel) == 1)
 		free(route);
 }
 
@@ -86,32 +86,32 @@ static void on_confirmed(void *route)
 
 static void on_chunk(struct psm_device *device, const psm2_mq_status2_t *status)
 {
-	struct psm_parcel *parcel = status->context;
+	struct psm_buffer *buffer = status->context;
 
-	if (parcel->to) {
-		on_confirmed(parcel->to);
-		free(parcel);
+	if (buffer->to) {
+		on_confirmed(buffer->to);
+		free(buffer);
 		return;
 	}
 	device->receives--;
-	memcpy(&parcel->label, &status->msg_tag, LABEL_TAG_SIZE);
-	parcel->len = status->nbytes;
-	drop_off(device, parcel->label.token, parcel,
-		 status->error_code || !parcel->len ? PTRMA_PROTOCOL : PTRMA_OK);
+	memcpy(&buffer->header, &status->msg_tag, HEADER_TAG_SIZE);
+	buffer->len = status->nbytes;
+	enqueue(device, buffer->header.token, buffer,
+		status->error_code || !buffer->len ? PTRMA_PROTOCOL : PTRMA_OK);
 }
 
 static bool post_receive(struct psm_device *device)
 {
-	struct psm_parcel *parcel = malloc(sizeof(*parcel) + PSM_CHUNK_MAX);
+	struct psm_buffer *buffer = malloc(sizeof(*buffer) + PSM_CHUNK_MAX);
 	psm2_mq_tag_t any = { 0 };
 	psm2_mq_req_t request;
 
-	if (!parcel)
+	if (!buffer)
 		return false;
-	*parcel = (struct psm_parcel){ .bulk = true };
-	if (device->lib.mq_irecv2(device->mq, PSM2_MQ_ANY_ADDR, &any, &any, 0, parcel->data,
-				  PSM_CHUNK_MAX, parcel, &request)) {
-		free(parcel);
+	*buffer = (struct psm_buffer){ .bulk = true };
+	if (device->lib.mq_irecv2(device->mq, PSM2_MQ_ANY_ADDR, &any, &any, 0, buffer->data,
+				  PSM_CHUNK_MAX, buffer, &request)) {
+		free(buffer);
 		return false;
 	}
 	device->receives++;
@@ -142,11 +142,11 @@ int ptrma_psm2_post_poll(struct psm_device *device)
 {
 	psm2_error_t err;
 
-	if (pthread_mutex_trylock(&device->calls))
+	if (pthread_mutex_trylock(&device->lib_lock))
 		return -EAGAIN;
 	err = device->lib.poll(device->ep);
 	reap_chunks(device);
-	pthread_mutex_unlock(&device->calls);
+	pthread_mutex_unlock(&device->lib_lock);
 	return err > PSM2_OK_NO_PROGRESS ? PTRMA_FAIL(EIO, EP_DATA, "libpsm2 fails: %s",
 						      device->lib.error_get_string(err))
 					 : 0;
@@ -170,85 +170,86 @@ static enum ptrma_status status_of_send(const struct psm_device *device, struct 
 }
 
 enum ptrma_status ptrma_psm2_post_packet(struct psm_device *device, struct psm_route *to,
-					 const struct psm_label *label, char *data, size_t len)
+					 const struct psm_header *header, char *data, size_t len)
 {
-	psm2_amarg_t args[LABEL_ARGS];
+	psm2_amarg_t args[HEADER_ARGS];
 	psm2_error_t err;
 
-	memcpy(args, label, sizeof(args));
-	atomic_fetch_add_explicit(&to->holders, 1, memory_order_relaxed);
-	pthread_mutex_lock(&device->calls);
+	memcpy(args, header, sizeof(args));
+	atomic_fetch_add_explicit(&to->refs, 1, memory_order_relaxed);
+	pthread_mutex_lock(&device->lib_lock);
 	err = device->lib.am_request_short(to->process->epaddr, to->process->address.handler, args,
-					   LABEL_ARGS, data, len, PSM2_AM_FLAG_NOREPLY,
+					   HEADER_ARGS, data, len, PSM2_AM_FLAG_NOREPLY,
 					   on_confirmed, to);
-	pthread_mutex_unlock(&device->calls);
+	pthread_mutex_unlock(&device->lib_lock);
 	return status_of_send(device, to, err);
 }
 
 enum ptrma_status ptrma_psm2_post_chunk(struct psm_device *device, struct psm_route *to,
-					const struct psm_label *label, const char *data, size_t len)
+					const struct psm_header *header, const char *data,
+					size_t len)
 {
 	size_t padded = psm_chunk_len(len), copied = data ? len : 0;
-	struct psm_parcel *parcel = malloc(sizeof(*parcel) + padded);
+	struct psm_buffer *buffer = malloc(sizeof(*buffer) + padded);
 	psm2_mq_tag_t tag = { 0 };
 	psm2_mq_req_t request;
 	psm2_error_t err;
 
-	if (!parcel)
+	if (!buffer)
 		return PTRMA_NO_MEMORY;
-	*parcel = (struct psm_parcel){ .to = to };
-	ptrma_copy(parcel->data, data, copied);
-	memset(parcel->data + copied, 0, padded - copied);
-	memcpy(&tag, label, LABEL_TAG_SIZE);
-	atomic_fetch_add_explicit(&to->holders, 1, memory_order_relaxed);
-	pthread_mutex_lock(&device->calls);
-	err = device->lib.mq_isend2(device->mq, to->process->epaddr, 0, &tag, parcel->data,
-				    (uint32_t)padded, parcel, &request);
+	*buffer = (struct psm_buffer){ .to = to };
+	ptrma_copy(buffer->data, data, copied);
+	memset(buffer->data + copied, 0, padded - copied);
+	memcpy(&tag, header, HEADER_TAG_SIZE);
+	atomic_fetch_add_explicit(&to->refs, 1, memory_order_relaxed);
+	pthread_mutex_lock(&device->lib_lock);
+	err = device->lib.mq_isend2(device->mq, to->process->epaddr, 0, &tag, buffer->data,
+				    (uint32_t)padded, buffer, &request);
 	if (is_withdrawn(err))
-		free(parcel);
+		free(buffer);
 	reap_chunks(device);
-	pthread_mutex_unlock(&device->calls);
+	pthread_mutex_unlock(&device->lib_lock);
 	return status_of_send(device, to, err);
 }
 
 int ptrma_psm2_mailbox_open(struct psm_device *device, struct psm_mailbox *mailbox,
-			    struct ptrma_list *stirred)
+			    struct ptrma_list *ready)
 {
 	bool added;
 
-	*mailbox = (struct psm_mailbox){ .stirred = stirred };
+	*mailbox = (struct psm_mailbox){ .ready = ready };
 	randombytes_buf(&mailbox->token, sizeof(mailbox->token));
-	ptrma_list_init(&mailbox->parcels);
+	ptrma_list_init(&mailbox->buffers);
 	ptrma_list_init(&mailbox->node);
-	pthread_mutex_lock(&device->mail);
+	pthread_mutex_lock(&device->mailbox_lock);
 	HASH_ADD(hh, device->mailboxes, token, sizeof(mailbox->token), mailbox);
 	added = PTRMA_HASH_ADDED(mailbox);
-	pthread_mutex_unlock(&device->mail);
+	pthread_mutex_unlock(&device->mailbox_lock);
 	return added ? 0 : -ENOMEM;
 }
 
 void ptrma_psm2_mailbox_close(struct psm_device *device, struct psm_mailbox *mailbox)
 {
-	pthread_mutex_lock(&device->mail);
+	pthread_mutex_lock(&device->mailbox_lock);
 	HASH_DELETE(hh, device->mailboxes, mailbox);
 	ptrma_list_remove(&mailbox->node);
-	pthread_mutex_unlock(&device->mail);
-	ptrma_psm2_parcels_free(&mailbox->parcels);
+	pthread_mutex_unlock(&device->mailbox_lock);
+	ptrma_psm2_buffers_free(&mailbox->buffers);
 }
 
-struct psm_mailbox *ptrma_psm2_mailbox_next(struct psm_device *device, struct ptrma_list *stirred,
-					    struct ptrma_list *parcels, enum ptrma_status *trouble)
+struct psm_mailbox *ptrma_psm2_mailbox_next(struct psm_device *device, struct ptrma_list *ready,
+					    struct ptrma_list *buffers, enum ptrma_status *error)
 {
 	struct psm_mailbox *mailbox = NULL;
 
-	pthread_mutex_lock(&device->mail);
-	if (!ptrma_list_empty(stirred)) {
-		mailbox = ptrma_list_pop(stirred, struct psm_mailbox, node);
+	pthread_mutex_lock(&device->mailbox_lock);
+	if (!ptrma_list_empty(ready)) {
+		mailbox = ptrma_list_pop(ready, struct psm_mailbox, node);
 		for (; mailbox->count; mailbox->count--)
-			ptrma_list_append(parcels, ptrma_list_shift(&mailbox->parcels));
-		*trouble = mailbox->trouble;
+			ptrma_list_append(buffers, ptrma_list_shift(&mailbox->buffers));
+		*error = mailbox->error;
 	}
-	pthread_mutex_unlock(&device->mail);
+	pthread_mutex_unlock(&device->mailbox_lock);
 	return mailbox;
 }
 

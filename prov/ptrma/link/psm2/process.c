@@ -87,9 +87,9 @@ int ptrma_psm2_process_find(struct psm_device *device, const struct psm_address 
 		return PTRMA_FAIL(EPROTO, EP_CTRL, "the peer's psm2 offer is malformed");
 	if ((address->epid ^ device->address.epid) & EPID_FORMAT)
 		return PTRMA_FAIL(EPROTO, EP_CTRL, "the peer has another PSM2_ADDR_FMT");
-	pthread_mutex_lock(&device->calls);
+	pthread_mutex_lock(&device->lib_lock);
 	ret = find_locked(device, address, process);
-	pthread_mutex_unlock(&device->calls);
+	pthread_mutex_unlock(&device->lib_lock);
 	return ret;
 }
 
@@ -103,8 +103,8 @@ static int check_reachable(const struct psm_device *device, const struct psm_pro
 				  process->address.epid);
 	if (!process->same_host)
 		return 0;
-	ret = ptrma_psm2_segment_check(device, device->address.epid);
-	return ret ? ret : ptrma_psm2_segment_check(device, process->address.epid);
+	ret = ptrma_psm2_shm_file_check(device, device->address.epid);
+	return ret ? ret : ptrma_psm2_shm_file_check(device, process->address.epid);
 }
 
 int ptrma_psm2_process_connect(struct psm_device *device, struct psm_process *process,
@@ -112,13 +112,13 @@ int ptrma_psm2_process_connect(struct psm_device *device, struct psm_process *pr
 {
 	int ret = 0;
 
-	pthread_mutex_lock(&device->calls);
+	pthread_mutex_lock(&device->lib_lock);
 	if (!process->epaddr) {
 		ret = check_reachable(device, process);
 		if (!ret)
 			ret = connect_locked(device, process, timeout);
 	}
-	pthread_mutex_unlock(&device->calls);
+	pthread_mutex_unlock(&device->lib_lock);
 	return ret;
 }
 
@@ -126,15 +126,15 @@ bool ptrma_psm2_process_connected(struct psm_device *device, struct psm_process 
 {
 	bool connected;
 
-	pthread_mutex_lock(&device->calls);
+	pthread_mutex_lock(&device->lib_lock);
 	connected = process->epaddr;
-	pthread_mutex_unlock(&device->calls);
+	pthread_mutex_unlock(&device->lib_lock);
 	return connected;
 }
 
 void ptrma_psm2_process_left(struct psm_device *device, struct psm_process *process)
 {
-	pthread_mutex_lock(&device->calls);
+	pthread_mutex_lock(&device->lib_lock);
 	process->has_request = false;
-	pthread_mutex_unlock(&device->calls);
+	pthread_mutex_unlock(&device->lib_lock);
 }

@@ -11,7 +11,7 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 
-_Static_assert(sizeof(struct psm_terms) <= sizeof(((struct ptrma_offer *)NULL)->body),
+_Static_assert(sizeof(struct psm_offer) <= sizeof(((struct ptrma_offer *)NULL)->body),
 	       "fits an offer");
 
 /* The thread polls every link once it is awake. */
@@ -30,9 +30,9 @@ static int psm_open(struct ptrma_link_env *env, struct ptrma_link **out)
 	}
 	link->link = (struct ptrma_link){ &ptrma_psm2_ops, env };
 	ptrma_list_init(&link->streams);
-	ptrma_list_init(&link->stirred);
+	ptrma_list_init(&link->ready);
 	ptrma_list_init(&link->busy);
-	ptrma_list_init(&link->hushed);
+	ptrma_list_init(&link->polled);
 	ptrma_timer_init(&link->retry, on_retry);
 	*out = &link->link;
 	return 0;
@@ -47,7 +47,7 @@ static void psm_abandon(struct ptrma_link *base)
 		return;
 	link->abandoned = true;
 	ptrma_list_for_each (&link->streams, psm, node)
-		ptrma_psm2_part(psm);
+		ptrma_psm2_shutdown(psm);
 	ptrma_psm2_device_put(link->device);
 }
 
@@ -64,10 +64,9 @@ static int psm_prepare(struct ptrma_link *base, const struct ptrma_stream_attr *
 	struct psm_link *link = psm_link_of(base);
 	struct psm_stream *psm = calloc(1, sizeof(*psm));
 	struct psm_route *route = malloc(sizeof(*route));
-	struct psm_terms terms;
+	struct psm_offer offer;
 
-	if (!psm || !route ||
-	    ptrma_psm2_mailbox_open(link->device, &psm->mailbox, &link->stirred)) {
+	if (!psm || !route || ptrma_psm2_mailbox_open(link->device, &psm->mailbox, &link->ready)) {
 		free(route);
 		free(psm);
 		return -ENOMEM;
@@ -75,21 +74,21 @@ static int psm_prepare(struct ptrma_link *base, const struct ptrma_stream_attr *
 	ptrma_stream_init(&psm->stream, base, attr);
 	ptrma_list_init(&psm->node);
 	ptrma_list_init(&psm->busy);
-	ptrma_list_init(&psm->hushed);
-	ptrma_list_init(&psm->inbox);
-	*route = (struct psm_route){ .holders = 1 };
+	ptrma_list_init(&psm->polled);
+	ptrma_list_init(&psm->reorder);
+	*route = (struct psm_route){ .refs = 1 };
 	psm->route = route;
 	psm->device = link->device;
 	psm->socket = (struct ptrma_watch){ ptrma_psm2_on_socket, -1 };
-	psm->may_tell = attr->initiator;
-	terms = (struct psm_terms){ link->device->address, psm->mailbox.token };
-	memcpy(ours->body, &terms, sizeof(terms));
+	psm->ctrl_allowed = attr->initiator;
+	offer = (struct psm_offer){ link->device->address, psm->mailbox.token };
+	memcpy(ours->body, &offer, sizeof(offer));
 	*stream = &psm->stream;
 	return 0;
 }
 
 /* Credits keep notes too few to fill a socket, so a stopped peer's kernel acknowledges them all. */
-static void notice_silence(int fd, uint64_t timeout)
+static void set_socket_timeout(int fd, uint64_t timeout)
 {
 	const int ms = (int)ptrma_min(timeout / PTRMA_MS, INT_MAX);
 
@@ -100,11 +99,11 @@ static void notice_silence(int fd, uint64_t timeout)
 static int psm_start(struct ptrma_stream *stream, int fd, const struct ptrma_offer *theirs)
 {
 	struct psm_stream *psm = psm_stream_of(stream);
-	struct psm_terms terms;
+	struct psm_offer offer;
 	int ret;
 
-	memcpy(&terms, theirs->body, sizeof(terms));
-	ret = ptrma_psm2_process_find(psm->device, &terms.address, &psm->route->process);
+	memcpy(&offer, theirs->body, sizeof(offer));
+	ret = ptrma_psm2_process_find(psm->device, &offer.address, &psm->route->process);
 	if (ret)
 		return ret;
 	psm->socket.fd = fd;
@@ -113,14 +112,14 @@ static int psm_start(struct ptrma_stream *stream, int fd, const struct ptrma_off
 		psm->socket.fd = -1;
 		return ret;
 	}
-	notice_silence(fd, stream->link->env->params.timeout);
+	set_socket_timeout(fd, stream->link->env->params.timeout);
 	ptrma_list_append(&psm_link_of(stream->link)->streams, &psm->node);
-	psm->token = terms.token;
-	psm->packet = (uint32_t)ptrma_min(terms.address.packet, psm->device->address.packet);
-	psm->ours.asked = 1;
+	psm->token = offer.token;
+	psm->packet = (uint32_t)ptrma_min(offer.address.packet, psm->device->address.packet);
+	psm->ours.connect_req = 1;
 	psm->ours.connected = ptrma_psm2_process_connected(psm->device, psm->route->process);
 	ptrma_psm2_grant(psm);
-	ptrma_psm2_tell(psm);
+	ptrma_psm2_send_ctrl(psm);
 	return 0;
 }
 
@@ -129,20 +128,20 @@ static void psm_disconnect(struct ptrma_stream *stream)
 	struct psm_stream *psm = psm_stream_of(stream);
 
 	if (psm->socket.fd >= 0) {
-		ptrma_psm2_part(psm);
+		ptrma_psm2_shutdown(psm);
 		ptrma_loop_remove(&stream->link->env->loop, &psm->socket);
 		ptrma_fd_close(&psm->socket.fd);
 	}
 	ptrma_list_remove(&stream->starved);
 	ptrma_list_remove(&psm->node);
 	ptrma_list_remove(&psm->busy);
-	ptrma_list_remove(&psm->hushed);
+	ptrma_list_remove(&psm->polled);
 	ptrma_link_give_slot(stream->link, &psm->batch.slot);
 	ptrma_psm2_mailbox_close(psm->device, &psm->mailbox);
-	ptrma_psm2_parcels_free(&psm->inbox);
-	ptrma_psm2_repay(psm);
+	ptrma_psm2_buffers_free(&psm->reorder);
+	ptrma_psm2_release_credit(psm);
 	ptrma_psm2_route_release(psm->route);
-	free(psm->carry);
+	free(psm->partial);
 	free(psm);
 }
 

@@ -9,62 +9,61 @@
 
 #define PREFIX sizeof(uint32_t)
 
-static bool within_credit(const struct psm_stream *psm, const struct psm_parcel *parcel)
+static bool within_credit(const struct psm_stream *psm, const struct psm_buffer *buffer)
 {
-	uint64_t offset = parcel->label.first - psm->taken;
+	uint64_t offset = buffer->header.first - psm->delivered;
 
-	return offset + psm_packets(psm, parcel->len) <= psm->ours.granted - psm->taken;
+	return offset + psm_packets(psm, buffer->len) <= psm->ours.granted - psm->delivered;
 }
 
 /* From the end, where a new one mostly belongs. */
-static bool insert(struct psm_stream *psm, struct psm_parcel *parcel)
+static bool insert(struct psm_stream *psm, struct psm_buffer *buffer)
 {
-	struct ptrma_list *next = &psm->inbox;
+	struct ptrma_list *next = &psm->reorder;
 
-	if (!within_credit(psm, parcel))
+	if (!within_credit(psm, buffer))
 		return false;
-	for (; next->prev != &psm->inbox; next = next->prev) {
-		uint32_t before = container_of(next->prev, struct psm_parcel, node)->label.first;
+	for (; next->prev != &psm->reorder; next = next->prev) {
+		uint32_t before = container_of(next->prev, struct psm_buffer, node)->header.first;
 
-		if (before == parcel->label.first)
+		if (before == buffer->header.first)
 			return false;
-		if (psm_ahead(parcel->label.first, before))
+		if (psm_ahead(buffer->header.first, before))
 			break;
 	}
-	ptrma_list_append(next, &parcel->node);
-	if (!parcel->bulk)
-		ptrma_psm2_accept_grant(psm, parcel->label.granted);
+	ptrma_list_append(next, &buffer->node);
+	if (!buffer->bulk)
+		ptrma_psm2_accept_grant(psm, buffer->header.granted);
 	return true;
 }
 
 void ptrma_psm2_collect(struct psm_link *link)
 {
-	enum ptrma_status trouble;
+	enum ptrma_status error;
 	struct psm_mailbox *mailbox;
-	struct ptrma_list parcels;
+	struct ptrma_list buffers;
 
-	ptrma_list_init(&parcels);
-	while ((mailbox = ptrma_psm2_mailbox_next(link->device, &link->stirred, &parcels,
-						  &trouble))) {
+	ptrma_list_init(&buffers);
+	while ((mailbox = ptrma_psm2_mailbox_next(link->device, &link->ready, &buffers, &error))) {
 		struct psm_stream *psm = container_of(mailbox, struct psm_stream, mailbox);
 
 		/* Nothing is sent to one that is still in its handshake and has no owner to tell.
 		 */
 		if (psm->socket.fd < 0) {
-			ptrma_psm2_parcels_free(&parcels);
+			ptrma_psm2_buffers_free(&buffers);
 			continue;
 		}
-		while (!ptrma_list_empty(&parcels)) {
-			struct psm_parcel *parcel =
-				ptrma_list_pop(&parcels, struct psm_parcel, node);
+		while (!ptrma_list_empty(&buffers)) {
+			struct psm_buffer *buffer =
+				ptrma_list_pop(&buffers, struct psm_buffer, node);
 
-			if (!insert(psm, parcel)) {
-				free(parcel);
-				trouble = PTRMA_PROTOCOL;
+			if (!insert(psm, buffer)) {
+				free(buffer);
+				error = PTRMA_PROTOCOL;
 			}
 		}
-		if (trouble)
-			ptrma_psm2_fail(psm, trouble);
+		if (error)
+			ptrma_psm2_fail(psm, error);
 		ptrma_psm2_mark_busy(psm);
 	}
 }
@@ -83,56 +82,57 @@ static size_t whole_len(const char *start, size_t arrived)
 
 static size_t gather_frame(struct psm_stream *psm, const char *bytes, size_t len)
 {
-	if (!psm->carry && !(psm->carry = malloc(PREFIX + PTRMA_FRAME_MAX))) {
+	if (!psm->partial && !(psm->partial = malloc(PREFIX + PTRMA_FRAME_MAX))) {
 		ptrma_psm2_fail(psm, PTRMA_NO_MEMORY);
 		return 0;
 	}
-	len = ptrma_min(len, whole_len(psm->carry, psm->carried) - psm->carried);
-	memcpy(psm->carry + psm->carried, bytes, len);
-	psm->carried += len;
-	if (psm->carried == whole_len(psm->carry, psm->carried)) {
-		psm->stream.link->env->up->frame(&psm->stream, psm->carry + PREFIX,
-						 psm->carried - PREFIX);
-		free(psm->carry);
-		psm->carry = NULL;
-		psm->carried = 0;
+	len = ptrma_min(len, whole_len(psm->partial, psm->partial_len) - psm->partial_len);
+	memcpy(psm->partial + psm->partial_len, bytes, len);
+	psm->partial_len += len;
+	if (psm->partial_len == whole_len(psm->partial, psm->partial_len)) {
+		psm->stream.link->env->up->frame(&psm->stream, psm->partial + PREFIX,
+						 psm->partial_len - PREFIX);
+		free(psm->partial);
+		psm->partial = NULL;
+		psm->partial_len = 0;
 	}
 	return len;
 }
 
-static size_t cut_frame(struct psm_stream *psm, const char *bytes, size_t len)
+static size_t parse_frame(struct psm_stream *psm, const char *bytes, size_t len)
 {
-	size_t whole = psm->carried ? whole_len(psm->carry, psm->carried) : whole_len(bytes, len);
+	size_t whole = psm->partial_len ? whole_len(psm->partial, psm->partial_len)
+					: whole_len(bytes, len);
 
 	if (whole > PREFIX + PTRMA_FRAME_MAX || psm->stream.in.left) {
 		ptrma_psm2_fail(psm, PTRMA_PROTOCOL);
 		return 0;
 	}
-	if (psm->carried || whole > len)
+	if (psm->partial_len || whole > len)
 		return gather_frame(psm, bytes, len);
 	psm->stream.link->env->up->frame(&psm->stream, bytes + PREFIX, whole - PREFIX);
 	return whole;
 }
 
-static void take_packet(struct psm_stream *psm, const struct psm_parcel *parcel)
+static void take_packet(struct psm_stream *psm, const struct psm_buffer *buffer)
 {
-	for (size_t done = 0; done < parcel->len && !psm->closed;)
-		done += cut_frame(psm, parcel->data + done, parcel->len - done);
+	for (size_t done = 0; done < buffer->len && !psm->closed;)
+		done += parse_frame(psm, buffer->data + done, buffer->len - done);
 }
 
-static void take_chunk(struct psm_stream *psm, const struct psm_parcel *parcel)
+static void take_chunk(struct psm_stream *psm, const struct psm_buffer *buffer)
 {
 	struct ptrma_bulk *bulk = &psm->stream.in;
-	size_t len = ptrma_min(parcel->len, bulk->left);
+	size_t len = ptrma_min(buffer->len, bulk->left);
 
-	if (!len || psm_chunk_len(len) != parcel->len) {
+	if (!len || psm_chunk_len(len) != buffer->len) {
 		ptrma_psm2_fail(psm, PTRMA_PROTOCOL);
 		return;
 	}
 	if (bulk->addr && !ptrma_memory_usable(bulk->addr, len, true))
 		ptrma_bulk_fault(bulk);
 	if (bulk->addr)
-		memcpy(bulk->addr, parcel->data, len);
+		memcpy(bulk->addr, buffer->data, len);
 	ptrma_bulk_advance(bulk, len);
 	if (!bulk->left)
 		psm->stream.link->env->up->bulk_received(&psm->stream);
@@ -140,25 +140,26 @@ static void take_chunk(struct psm_stream *psm, const struct psm_parcel *parcel)
 
 bool ptrma_psm2_deliver(struct psm_stream *psm)
 {
-	uint32_t before = psm->taken;
+	uint32_t before = psm->delivered;
 
-	while (!ptrma_list_empty(&psm->inbox) && !psm->closed) {
-		struct psm_parcel *parcel = ptrma_list_first(&psm->inbox, struct psm_parcel, node);
+	while (!ptrma_list_empty(&psm->reorder) && !psm->closed) {
+		struct psm_buffer *buffer =
+			ptrma_list_first(&psm->reorder, struct psm_buffer, node);
 
-		if (psm_ahead(psm->taken, parcel->label.first))
+		if (psm_ahead(psm->delivered, buffer->header.first))
 			ptrma_psm2_fail(psm, PTRMA_PROTOCOL);
-		if (parcel->label.first != psm->taken)
+		if (buffer->header.first != psm->delivered)
 			break;
-		ptrma_list_shift(&psm->inbox);
-		psm->taken += psm_packets(psm, parcel->len);
-		if (parcel->bulk)
-			take_chunk(psm, parcel);
+		ptrma_list_shift(&psm->reorder);
+		psm->delivered += psm_packets(psm, buffer->len);
+		if (buffer->bulk)
+			take_chunk(psm, buffer);
 		else
-			take_packet(psm, parcel);
-		free(parcel);
+			take_packet(psm, buffer);
+		free(buffer);
 	}
 	/* Packets can flow without notes for so long that these would seem to be ahead again. */
-	psm->theirs.sent += psm_ahead(psm->taken, psm->theirs.sent);
-	psm->theirs.wanted += psm_ahead(psm->taken, psm->theirs.wanted);
-	return psm->taken != before;
+	psm->theirs.sent += psm_ahead(psm->delivered, psm->theirs.sent);
+	psm->theirs.wanted += psm_ahead(psm->delivered, psm->theirs.wanted);
+	return psm->delivered != before;
 }

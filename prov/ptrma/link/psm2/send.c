@@ -29,14 +29,14 @@ static uint32_t credit_of(const struct psm_stream *psm)
 
 static enum ptrma_status send_packet(struct psm_stream *psm)
 {
-	const struct psm_label label = { psm->token, psm->ours.sent, psm->ours.granted };
+	const struct psm_header header = { psm->token, psm->ours.sent, psm->ours.granted };
 	size_t len = ptrma_min(psm->batch.filled - psm->batch.sent, psm->packet);
 	enum ptrma_status status = ptrma_psm2_post_packet(
-		psm->device, psm->route, &label, psm->batch.slot.data + psm->batch.sent, len);
+		psm->device, psm->route, &header, psm->batch.slot.data + psm->batch.sent, len);
 
 	if (status)
 		return status;
-	psm->told.granted = label.granted;
+	psm->reported.granted = header.granted;
 	psm->ours.sent++;
 	psm->batch.sent += len;
 	return PTRMA_OK;
@@ -44,7 +44,7 @@ static enum ptrma_status send_packet(struct psm_stream *psm)
 
 static enum ptrma_status send_chunk(struct psm_stream *psm)
 {
-	const struct psm_label label = { psm->token, .first = psm->ours.sent };
+	const struct psm_header header = { psm->token, .first = psm->ours.sent };
 	struct ptrma_bulk *bulk = &psm->stream.out;
 	size_t len =
 		ptrma_min(bulk->left, ptrma_min(credit_of(psm), PSM_CHUNK_PACKETS) * psm->packet);
@@ -55,7 +55,7 @@ static enum ptrma_status send_chunk(struct psm_stream *psm)
 			return PTRMA_UNMAPPED;
 		ptrma_bulk_fault(bulk);
 	}
-	status = ptrma_psm2_post_chunk(psm->device, psm->route, &label, bulk->addr, len);
+	status = ptrma_psm2_post_chunk(psm->device, psm->route, &header, bulk->addr, len);
 	if (status)
 		return status;
 	psm->ours.sent += psm_packets(psm, len);
@@ -71,7 +71,7 @@ static uint32_t backlog(const struct psm_stream *psm)
 
 static bool has_sends_in_flight(const struct psm_stream *psm)
 {
-	return atomic_load_explicit(&psm->route->holders, memory_order_relaxed) > 1;
+	return atomic_load_explicit(&psm->route->refs, memory_order_relaxed) > 1;
 }
 
 /*
@@ -124,7 +124,7 @@ void ptrma_psm2_flush(struct ptrma_stream *stream)
 
 	psm->flushing = true;
 	ptrma_psm2_send(psm);
-	ptrma_psm2_tell(psm);
+	ptrma_psm2_send_ctrl(psm);
 	if (ptrma_psm2_unconfirmed(psm))
 		ptrma_psm2_keep_polling(psm);
 }

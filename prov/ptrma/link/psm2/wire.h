@@ -25,35 +25,35 @@ struct psm_address {
 };
 
 /* The body of an offer. */
-struct psm_terms {
+struct psm_offer {
 	struct psm_address address;
 	uint64_t token; /* random; on all that is sent to this end of the connection */
 };
 
 /* The arguments of an active message. The tag of a chunk has the first two. */
-struct psm_label {
+struct psm_header {
 	uint64_t token;
 	uint32_t first; /* how many packets went before it */
 	uint32_t granted;
 };
 
 /* The whole state of one end, so that only the latest counts. The counts of packets wrap. */
-struct psm_note {
-	uint32_t sent;	  /* or about to be */
-	uint32_t granted; /* the other end may send up to here */
-	uint32_t wanted;  /* this end has something to send up to here */
-	uint16_t phase;	  /* odd while it polls, and so needs no doorbell */
-	uint16_t heard;	  /* the other end's phase */
-	uint8_t asked;	  /* counts its requests to be polled for, so that it can connect */
-	uint8_t answered; /* it polls for that request, until the other has connected */
+struct psm_ctrl {
+	uint32_t sent;	     /* or about to be */
+	uint32_t granted;    /* the other end may send up to here */
+	uint32_t wanted;     /* this end has something to send up to here */
+	uint16_t phase;	     /* odd while it polls, and so needs no doorbell */
+	uint16_t phase_ack;  /* the other end's phase */
+	uint8_t connect_req; /* counts its requests to be polled for, so that it can connect */
+	uint8_t connect_ack; /* it polls for that request, until the other has connected */
 	uint8_t connected, unused;
 };
 
-_Static_assert(sizeof(struct psm_terms) == 32, "wire format");
-_Static_assert(sizeof(struct psm_label) == 16, "wire format");
-_Static_assert(sizeof(struct psm_note) == 20, "wire format");
+_Static_assert(sizeof(struct psm_offer) == 32, "wire format");
+_Static_assert(sizeof(struct psm_header) == 16, "wire format");
+_Static_assert(sizeof(struct psm_ctrl) == 20, "wire format");
 
-static inline bool psm_polls(const struct psm_note *note)
+static inline bool psm_polls(const struct psm_ctrl *note)
 {
 	return note->phase & 1;
 }

@@ -28,8 +28,8 @@ struct tcp_stream {
 	struct ptrma_batch batch;
 	bool socket_full;
 
-	char *carry; /* the start of a frame whose end has not arrived */
-	size_t carried;
+	char *partial; /* the start of a frame whose end has not arrived */
+	size_t partial_len;
 	bool expect_bulk;
 };
 

@@ -14,7 +14,7 @@
 #define READS_AT_ONCE 16
 /* Bulk transfers come in runs: read little more than the next frame, or we would copy its bytes. */
 #define PEEK_AFTER_BULK 256
-#define CARRY_SIZE (sizeof(uint32_t) + PTRMA_FRAME_MAX)
+#define PARTIAL_SIZE (sizeof(uint32_t) + PTRMA_FRAME_MAX)
 
 static void bulk_arrived(struct tcp_stream *tcp, size_t len)
 {
@@ -39,18 +39,18 @@ static size_t take_bulk_head(struct tcp_stream *tcp, const char *bytes, size_t l
 
 static void keep_partial(struct tcp_stream *tcp, const char *bytes, size_t len)
 {
-	tcp->carried = len;
+	tcp->partial_len = len;
 	if (!len) {
-		free(tcp->carry);
-		tcp->carry = NULL;
-	} else if (tcp->carry || (tcp->carry = malloc(CARRY_SIZE))) {
-		memcpy(tcp->carry, bytes, len);
+		free(tcp->partial);
+		tcp->partial = NULL;
+	} else if (tcp->partial || (tcp->partial = malloc(PARTIAL_SIZE))) {
+		memcpy(tcp->partial, bytes, len);
 	} else {
 		ptrma_tcp_fail(tcp, PTRMA_NO_MEMORY);
 	}
 }
 
-static void cut_frames(struct tcp_stream *tcp, const char *bytes, size_t len)
+static void parse_frames(struct tcp_stream *tcp, const char *bytes, size_t len)
 {
 	const char *end = bytes + len;
 	uint32_t frame_len;
@@ -77,17 +77,17 @@ static void cut_frames(struct tcp_stream *tcp, const char *bytes, size_t len)
 /* These two return what recv() did, and set *more if it filled the room that it had. */
 static ssize_t read_frames(struct tcp_stream *tcp, char *scratch, size_t size, bool *more)
 {
-	size_t room = tcp->expect_bulk ? PEEK_AFTER_BULK : size - tcp->carried;
-	ssize_t got = recv(tcp->fd, scratch + tcp->carried, room, 0);
+	size_t room = tcp->expect_bulk ? PEEK_AFTER_BULK : size - tcp->partial_len;
+	ssize_t got = recv(tcp->fd, scratch + tcp->partial_len, room, 0);
 
 	if (got <= 0)
 		return got;
 	*more = (size_t)got == room;
 	tcp->expect_bulk = false;
 	tcp->stream.link->env->probed.end = 0;
-	if (tcp->carried)
-		memcpy(scratch, tcp->carry, tcp->carried);
-	cut_frames(tcp, scratch, tcp->carried + (size_t)got);
+	if (tcp->partial_len)
+		memcpy(scratch, tcp->partial, tcp->partial_len);
+	parse_frames(tcp, scratch, tcp->partial_len + (size_t)got);
 	return got;
 }
 

@@ -180,7 +180,7 @@ static void tcp_disconnect(struct ptrma_stream *stream)
 		if (!--link->stream_count)
 			ptrma_timer_stop(&stream->link->env->loop, &link->silence);
 	}
-	free(tcp->carry);
+	free(tcp->partial);
 	free(tcp);
 }
 

@@ -51,7 +51,7 @@ static int score_gid(const struct ibv_gid_entry *entry)
 	return IN6_IS_ADDR_LINKLOCAL(&address) ? 2 : 3;
 }
 
-static void pass_over(struct choice *choice, const struct ibv_device *device, const char *why)
+static void skip_device(struct choice *choice, const struct ibv_device *device, const char *why)
 {
 	snprintf(choice->why_not, sizeof(choice->why_not), "%s %s", device->name, why);
 }
@@ -65,10 +65,10 @@ static void consider_port(struct choice *choice, struct verbs_device *candidate,
 	if (candidate->api.ibv_query_port(candidate->context, number,
 					  (struct _compat_ibv_port_attr *)&candidate->port) ||
 	    candidate->port.state != IBV_PORT_ACTIVE) {
-		pass_over(choice, device, "has a port that is not active");
+		skip_device(choice, device, "has a port that is not active");
 		return;
 	}
-	pass_over(choice, device, wanted < 0 ? "has no GID" : "has no FI_PTRMA_VERBS_GID");
+	skip_device(choice, device, wanted < 0 ? "has no GID" : "has no FI_PTRMA_VERBS_GID");
 	for (int index = 0; index < candidate->port.gid_tbl_len; index++) {
 		if ((wanted >= 0 && index != wanted) ||
 		    candidate->api._ibv_query_gid_ex(candidate->context, number, (uint32_t)index,
@@ -83,33 +83,33 @@ static void consider_port(struct choice *choice, struct verbs_device *candidate,
 static void consider_device(struct choice *choice, struct ibv_device *device)
 {
 	struct verbs_device candidate = { .api = choice->device->api };
-	struct ibv_context *earlier = choice->device->context, *loser;
+	struct ibv_context *earlier = choice->device->context, *unused;
 	unsigned int wanted = choice->params->verbs_port;
 
 	/* iWARP connects only through librdmacm. */
 	if (device->transport_type != IBV_TRANSPORT_IB) {
-		pass_over(choice, device, "is neither InfiniBand nor RoCE");
+		skip_device(choice, device, "is neither InfiniBand nor RoCE");
 		return;
 	}
 	candidate.context = candidate.api.ibv_open_device(device);
 	if (!candidate.context) {
-		pass_over(choice, device, "cannot be opened; see the rights on /dev/infiniband");
+		skip_device(choice, device, "cannot be opened; see the rights on /dev/infiniband");
 		return;
 	}
 	if (candidate.api.ibv_query_device(candidate.context, &candidate.limits) ||
 	    !candidate.limits.max_srq || !candidate.limits.max_qp_rd_atom ||
 	    !candidate.limits.max_qp_init_rd_atom) {
-		pass_over(choice, device, "lacks shared receive queues or RDMA reads");
+		skip_device(choice, device, "lacks shared receive queues or RDMA reads");
 	} else {
-		pass_over(choice, device, "has no FI_PTRMA_VERBS_PORT");
+		skip_device(choice, device, "has no FI_PTRMA_VERBS_PORT");
 		for (unsigned int port = 1; port <= candidate.limits.phys_port_cnt; port++) {
 			if (!wanted || port == wanted)
 				consider_port(choice, &candidate, (uint8_t)port);
 		}
 	}
-	loser = choice->device->context == earlier ? candidate.context : earlier;
-	if (loser)
-		candidate.api.ibv_close_device(loser);
+	unused = choice->device->context == earlier ? candidate.context : earlier;
+	if (unused)
+		candidate.api.ibv_close_device(unused);
 }
 
 static void choose(struct choice *choice)

@@ -19,7 +19,7 @@ void ptrma_verbs_reap(struct ptrma_timer *timer)
 	uint64_t now = ptrma_now();
 	struct verbs_stream *verbs;
 
-	ptrma_verbs_catch_up(link);
+	ptrma_verbs_poll_all(link);
 	ptrma_list_for_each (&link->draining, verbs, node) {
 		if (verbs->reap_due <= now)
 			ptrma_verbs_destroy(verbs);

@@ -17,37 +17,37 @@
 #define IOVA_LIMIT (UINT64_C(1) << 62)
 
 /* A connection, by its queue for frames, which may be gone. */
-struct listener {
+struct importer {
 	uint32_t qp_num, serial;
 };
 
 struct ptrma_export {
-	struct verbs_note answer; /* VERBS_ASK until it is decided */
+	struct verbs_ctrl answer; /* VERBS_KEY_REQUEST until it is decided */
 	struct ibv_mr *mr;
 	struct verbs_monitored monitored;
-	size_t told_count;
-	struct listener *told;
+	size_t importer_count;
+	struct importer *importers;
 };
 
-void ptrma_verbs_answer_open(struct verbs_stream *verbs, struct verbs_end theirs)
+void ptrma_verbs_answer_open(struct verbs_stream *verbs, struct verbs_qp_info theirs)
 {
 	struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1, 0 } };
-	struct verbs_note opened = { .type = VERBS_OPENED };
+	struct verbs_ctrl opened = { .type = VERBS_OPENED };
 
-	ptrma_verbs_pair_destroy(verbs, &verbs->responder);
+	ptrma_verbs_qp_destroy(verbs, &verbs->responder);
 	/* One that may only read its loans has no stale keys, and gets no second guess at others.
 	 */
 	if (theirs.qp_num && (verbs->stream.trusted || !verbs->opened))
-		verbs->responder = ptrma_verbs_pair_create(
+		verbs->responder = ptrma_verbs_qp_create(
 			verbs, &attr, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
-			&opened.end);
+			&opened.info);
 	if (verbs->responder &&
-	    ptrma_verbs_pair_connect(verbs, verbs->responder, opened.end.psn, theirs)) {
-		ptrma_verbs_pair_destroy(verbs, &verbs->responder);
-		opened.end.qp_num = 0;
+	    ptrma_verbs_qp_connect(verbs, verbs->responder, opened.info.psn, theirs)) {
+		ptrma_verbs_qp_destroy(verbs, &verbs->responder);
+		opened.info.qp_num = 0;
 	}
 	verbs->opened = true;
-	ptrma_verbs_send_note(verbs, opened);
+	ptrma_verbs_send_ctrl(verbs, opened);
 }
 
 /* Pinning gives every page memory, which a large sparse mapping was never meant to have. */
@@ -129,11 +129,11 @@ static bool decide(struct verbs_link *link, const struct ptrma_region *region,
 	return true;
 }
 
-static struct verbs_stream *find_listener(struct verbs_link *link, struct listener listener)
+static struct verbs_stream *find_importer(struct verbs_link *link, struct importer importer)
 {
-	const struct verbs_queue *queue = ptrma_verbs_queue_find(link, listener.qp_num);
+	const struct verbs_queue *queue = ptrma_verbs_queue_find(link, importer.qp_num);
 
-	return queue && queue->serial == listener.serial ? queue->stream : NULL;
+	return queue && queue->serial == importer.serial ? queue->stream : NULL;
 }
 
 /* NULL without memory, or while the program is changing its mappings. */
@@ -142,46 +142,46 @@ static const struct ptrma_export *export_to(struct verbs_stream *verbs, struct p
 {
 	struct verbs_link *link = verbs_link_of(verbs->stream.link);
 	struct ptrma_export *export = region->export;
-	struct listener *told;
+	struct importer *importers;
 	size_t kept = 0;
 
 	if (!export) {
 		export = region->export = calloc(1, sizeof(*export));
 		if (!export)
 			return NULL;
-		export->answer = (struct verbs_note){ .type = VERBS_ASK, .id = id };
+		export->answer = (struct verbs_ctrl){ .type = VERBS_KEY_REQUEST, .id = id };
 	}
-	if (export->answer.type == VERBS_ASK && !decide(link, region, export))
+	if (export->answer.type == VERBS_KEY_REQUEST && !decide(link, region, export))
 		return NULL;
-	for (size_t i = 0; i < export->told_count; i++) {
-		const struct verbs_stream *other = find_listener(link, export->told[i]);
+	for (size_t i = 0; i < export->importer_count; i++) {
+		const struct verbs_stream *other = find_importer(link, export->importers[i]);
 
 		if (other && other != verbs)
-			export->told[kept++] = export->told[i];
+			export->importers[kept++] = export->importers[i];
 	}
-	export->told_count = kept;
-	told = realloc(export->told, (export->told_count + 1) * sizeof(*told));
-	if (!told)
+	export->importer_count = kept;
+	importers = realloc(export->importers, (export->importer_count + 1) * sizeof(*importers));
+	if (!importers)
 		return NULL;
-	told[export->told_count++] =
-		(struct listener){ verbs->frames.end.qp_num, verbs->frames.serial };
-	export->told = told;
+	importers[export->importer_count++] =
+		(struct importer){ verbs->frames.info.qp_num, verbs->frames.serial };
+	export->importers = importers;
 	return export;
 }
 
-void ptrma_verbs_answer_ask(struct verbs_stream *verbs, struct verbs_region_id id)
+void ptrma_verbs_answer_key_request(struct verbs_stream *verbs, struct verbs_region_id id)
 {
-	struct verbs_note answer = { .type = VERBS_REFUSED };
+	struct verbs_ctrl answer = { .type = VERBS_REFUSED };
 
 	if (verbs->responder && (id.rndv || !verbs->counts_access)) {
 		struct ptrma_region *region =
 			verbs->stream.link->env->up->region_of(&verbs->stream, id.key, id.rndv);
 		const struct ptrma_export *export = region ? export_to(verbs, region, id) : NULL;
 
-		answer = export ? export->answer : (struct verbs_note){ .type = VERBS_ABSENT };
+		answer = export ? export->answer : (struct verbs_ctrl){ .type = VERBS_ABSENT };
 	}
 	answer.id = id;
-	ptrma_verbs_send_note(verbs, answer);
+	ptrma_verbs_send_ctrl(verbs, answer);
 }
 
 /* The adapter refuses a deregistered key at once; the notes only spare peers that error. */
@@ -193,16 +193,16 @@ static bool revoke_key(struct verbs_link *link, struct ptrma_export *export)
 	if (ret && ret != EIO)
 		return false;
 	export->mr = NULL;
-	export->answer = (struct verbs_note){ .type = VERBS_ASK, .id = export->answer.id };
-	for (size_t i = 0; i < export->told_count; i++) {
-		struct verbs_stream *verbs = find_listener(link, export->told[i]);
+	export->answer = (struct verbs_ctrl){ .type = VERBS_KEY_REQUEST, .id = export->answer.id };
+	for (size_t i = 0; i < export->importer_count; i++) {
+		struct verbs_stream *verbs = find_importer(link, export->importers[i]);
 
 		if (verbs)
-			ptrma_verbs_send_note(verbs,
-					      (struct verbs_note){ .type = VERBS_FORGET,
+			ptrma_verbs_send_ctrl(verbs,
+					      (struct verbs_ctrl){ .type = VERBS_FORGET,
 								   .id = export->answer.id });
 	}
-	export->told_count = 0;
+	export->importer_count = 0;
 	return true;
 }
 
@@ -229,7 +229,7 @@ bool ptrma_verbs_withdraw(struct ptrma_link *base, struct ptrma_region *region)
 		return false;
 	region->export = NULL;
 	ptrma_verbs_monitor_remove(&link->monitor, &export->monitored);
-	free(export->told);
+	free(export->importers);
 	free(export);
 	return true;
 }

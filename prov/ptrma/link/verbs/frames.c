@@ -10,9 +10,9 @@
 #define SIGNAL_EVERY (VERBS_DEPTH / 4)
 #define RESEND_DELAY PTRMA_MS
 
-struct waiting_note {
+struct queued_ctrl {
 	struct ptrma_list node;
-	struct verbs_note note;
+	struct verbs_ctrl ctrl;
 };
 
 static void post_packet(struct verbs_stream *verbs)
@@ -83,19 +83,20 @@ void ptrma_verbs_commit(struct ptrma_stream *stream, size_t len)
 	append(verbs_stream_of(stream), len, 0);
 }
 
-static bool is_answer(const struct verbs_note *note)
+static bool is_answer(const struct verbs_ctrl *ctrl)
 {
-	return note->type != VERBS_OPEN && note->type != VERBS_ASK && note->type != VERBS_FORGET;
+	return ctrl->type != VERBS_OPEN && ctrl->type != VERBS_KEY_REQUEST &&
+	       ctrl->type != VERBS_FORGET;
 }
 
-static void write_notes(struct verbs_stream *verbs)
+static void write_ctrl(struct verbs_stream *verbs)
 {
 	struct verbs_link *link = verbs_link_of(verbs->stream.link);
 
-	while (!ptrma_list_empty(&verbs->notes)) {
-		char *room = ptrma_verbs_reserve(&verbs->stream, sizeof(struct verbs_note),
+	while (!ptrma_list_empty(&verbs->ctrl_queue)) {
+		char *room = ptrma_verbs_reserve(&verbs->stream, sizeof(struct verbs_ctrl),
 						 PTRMA_SLOT_CONTROL);
-		struct waiting_note *first;
+		struct queued_ctrl *first;
 
 		if (!room) {
 			/* The engine, which is told of a free slot, knows nothing of notes. */
@@ -105,29 +106,29 @@ static void write_notes(struct verbs_stream *verbs)
 						  RESEND_DELAY);
 			return;
 		}
-		first = ptrma_list_pop(&verbs->notes, struct waiting_note, node);
-		memcpy(room, &first->note, sizeof(first->note));
-		append(verbs, sizeof(first->note), VERBS_NOTE_FLAG);
-		verbs->answers -= is_answer(&first->note);
+		first = ptrma_list_pop(&verbs->ctrl_queue, struct queued_ctrl, node);
+		memcpy(room, &first->ctrl, sizeof(first->ctrl));
+		append(verbs, sizeof(first->ctrl), VERBS_CTRL_FLAG);
+		verbs->answers -= is_answer(&first->ctrl);
 		free(first);
 	}
 }
 
 void ptrma_verbs_flush_packets(struct verbs_stream *verbs)
 {
-	write_notes(verbs);
+	write_ctrl(verbs);
 	post_packet(verbs);
 	ptrma_verbs_queue_end_idle_stage(&verbs->frames);
 }
 
-void ptrma_verbs_send_note(struct verbs_stream *verbs, struct verbs_note note)
+void ptrma_verbs_send_ctrl(struct verbs_stream *verbs, struct verbs_ctrl ctrl)
 {
-	struct waiting_note *waiting;
+	struct queued_ctrl *waiting;
 
 	if (verbs->closed)
 		return;
 	/* One OPENED beside the answers to its questions. */
-	if (is_answer(&note) && verbs->answers > VERBS_QUESTIONS_MAX) {
+	if (is_answer(&ctrl) && verbs->answers > VERBS_KEY_REQUESTS_MAX) {
 		ptrma_verbs_fail(verbs, PTRMA_PROTOCOL);
 		return;
 	}
@@ -136,16 +137,16 @@ void ptrma_verbs_send_note(struct verbs_stream *verbs, struct verbs_note note)
 		ptrma_verbs_fail(verbs, PTRMA_NO_MEMORY);
 		return;
 	}
-	waiting->note = note;
-	ptrma_list_append(&verbs->notes, &waiting->node);
-	verbs->answers += is_answer(&note);
+	waiting->ctrl = ctrl;
+	ptrma_list_append(&verbs->ctrl_queue, &waiting->node);
+	verbs->answers += is_answer(&ctrl);
 	ptrma_verbs_flush_packets(verbs);
 }
 
-void ptrma_verbs_drop_notes(struct verbs_stream *verbs)
+void ptrma_verbs_drop_ctrl(struct verbs_stream *verbs)
 {
-	while (!ptrma_list_empty(&verbs->notes))
-		free(ptrma_list_pop(&verbs->notes, struct waiting_note, node));
+	while (!ptrma_list_empty(&verbs->ctrl_queue))
+		free(ptrma_list_pop(&verbs->ctrl_queue, struct queued_ctrl, node));
 }
 
 void ptrma_verbs_resend(struct ptrma_timer *timer)
@@ -154,7 +155,7 @@ void ptrma_verbs_resend(struct ptrma_timer *timer)
 	struct verbs_stream *verbs;
 
 	ptrma_list_for_each (&link->streams, verbs, node) {
-		if (!ptrma_list_empty(&verbs->notes))
+		if (!ptrma_list_empty(&verbs->ctrl_queue))
 			ptrma_verbs_flush_packets(verbs);
 	}
 }
@@ -197,7 +198,7 @@ void ptrma_verbs_frames_sent(struct verbs_stream *verbs, uint32_t count)
 		confirmed(&verbs->stream, PTRMA_OK);
 		return;
 	}
-	if (!verbs->packet_len || !ptrma_list_empty(&verbs->notes))
+	if (!verbs->packet_len || !ptrma_list_empty(&verbs->ctrl_queue))
 		ptrma_verbs_flush_packets(verbs);
 	if (verbs->refused) {
 		verbs->refused = false;

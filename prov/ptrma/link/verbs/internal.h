@@ -41,10 +41,10 @@ struct verbs_link {
 	int cq_need; /* entries that could be in it at once */
 	struct ptrma_registrar registrar;
 	struct ibv_mr **blocks; /* the pool's */
-	uint64_t probe;
-	struct ibv_mr *probe_mr;
-	struct ptrma_slot inboxes[VERBS_RECEIVES_MAX];
-	unsigned int inbox_count;
+	uint64_t flush_byte;
+	struct ibv_mr *flush_mr;
+	struct ptrma_slot receive_slots[VERBS_RECEIVES_MAX];
+	unsigned int receive_slot_count;
 	struct ibv_sge receives[VERBS_RECEIVES_MAX];
 };
 
@@ -61,7 +61,7 @@ struct verbs_work {
 struct verbs_queue {
 	struct ibv_qp *qp;
 	struct verbs_stream *stream;
-	struct verbs_end end;
+	struct verbs_qp_info info;
 	uint32_t serial; /* tells its completions from those of an earlier one with its number */
 	uint32_t inline_max;
 	UT_hash_handle hh;
@@ -91,7 +91,7 @@ struct verbs_rdma {
 	uint32_t acked, last_read, fence_before;
 	struct verbs_key *keys;
 	const struct verbs_key *found; /* by the last ptrma_verbs_reaches() */
-	unsigned int questions;
+	unsigned int key_requests;
 };
 
 struct verbs_stream {
@@ -106,7 +106,7 @@ struct verbs_stream {
 
 	struct verbs_queue frames;
 	size_t packet_len; /* of the open one, which lies behind what is staged */
-	struct ptrma_list notes;
+	struct ptrma_list ctrl_queue;
 	unsigned int answers; /* among the notes */
 
 	struct verbs_rdma rdma;
@@ -136,9 +136,9 @@ uint32_t ptrma_verbs_queue_retire(struct verbs_queue *queue, bool succeeded);
 /* Once the writes are known to be visible, or can no longer be read behind. */
 void ptrma_verbs_report_acked(struct verbs_stream *verbs);
 
-/* shared.c */
-int ptrma_verbs_share(struct verbs_link *link);
-void ptrma_verbs_unshare(struct verbs_link *link);
+/* resources.c */
+int ptrma_verbs_resources_open(struct verbs_link *link);
+void ptrma_verbs_resources_close(struct verbs_link *link);
 int ptrma_verbs_post_receive(struct verbs_link *link, uint64_t index);
 struct ibv_sge ptrma_verbs_sge(struct verbs_link *link, const struct ptrma_slot *slot,
 			       size_t offset, size_t len);
@@ -149,7 +149,7 @@ struct ibv_mr *ptrma_verbs_register(struct verbs_link *link, void *base, size_t 
 void ptrma_verbs_break_link(struct verbs_link *link, const char *why);
 bool ptrma_verbs_poll(struct ptrma_link *base, uint64_t now);
 /* Reports all that is in the completion queue now. */
-void ptrma_verbs_catch_up(struct verbs_link *link);
+void ptrma_verbs_poll_all(struct verbs_link *link);
 void ptrma_verbs_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state poll_state);
 void ptrma_verbs_on_completions(struct ptrma_watch *watch);
 
@@ -158,13 +158,13 @@ void ptrma_verbs_on_events(struct ptrma_watch *watch);
 void ptrma_verbs_reap(struct ptrma_timer *timer);
 void ptrma_verbs_destroy(struct verbs_stream *verbs);
 
-/* pair.c */
-struct ibv_qp *ptrma_verbs_pair_create(struct verbs_stream *verbs, struct ibv_qp_init_attr *attr,
-				       unsigned int access, struct verbs_end *end);
-int ptrma_verbs_pair_connect(struct verbs_stream *verbs, struct ibv_qp *qp, uint32_t psn,
-			     struct verbs_end theirs);
-void ptrma_verbs_pair_stop(struct verbs_stream *verbs, struct ibv_qp *qp);
-void ptrma_verbs_pair_destroy(struct verbs_stream *verbs, struct ibv_qp **qp);
+/* qp.c */
+struct ibv_qp *ptrma_verbs_qp_create(struct verbs_stream *verbs, struct ibv_qp_init_attr *attr,
+				     unsigned int access, struct verbs_qp_info *info);
+int ptrma_verbs_qp_connect(struct verbs_stream *verbs, struct ibv_qp *qp, uint32_t psn,
+			   struct verbs_qp_info theirs);
+void ptrma_verbs_qp_stop(struct verbs_stream *verbs, struct ibv_qp *qp);
+void ptrma_verbs_qp_destroy(struct verbs_stream *verbs, struct ibv_qp **qp);
 void ptrma_verbs_describe(const struct verbs_link *link, struct verbs_offer *offer);
 bool ptrma_verbs_compatible(const struct verbs_link *link, const struct verbs_offer *theirs);
 
@@ -202,14 +202,14 @@ void ptrma_verbs_commit(struct ptrma_stream *stream, size_t len);
 void ptrma_verbs_flush_packets(struct verbs_stream *verbs);
 const struct ptrma_slot *ptrma_verbs_unsent(struct ptrma_stream *stream);
 void ptrma_verbs_confirm(struct ptrma_stream *stream, ptrma_confirmed *done);
-void ptrma_verbs_send_note(struct verbs_stream *verbs, struct verbs_note note);
-void ptrma_verbs_drop_notes(struct verbs_stream *verbs);
+void ptrma_verbs_send_ctrl(struct verbs_stream *verbs, struct verbs_ctrl ctrl);
+void ptrma_verbs_drop_ctrl(struct verbs_stream *verbs);
 void ptrma_verbs_resend(struct ptrma_timer *timer);
 void ptrma_verbs_frames_sent(struct verbs_stream *verbs, uint32_t count);
 
 /* rdma.c */
 void ptrma_verbs_rdma_open(struct verbs_stream *verbs);
-void ptrma_verbs_rdma_opened(struct verbs_stream *verbs, struct verbs_end theirs);
+void ptrma_verbs_rdma_opened(struct verbs_stream *verbs, struct verbs_qp_info theirs);
 size_t ptrma_verbs_rdma(struct ptrma_stream *stream, const struct ptrma_access *access, char *local,
 			size_t len);
 void ptrma_verbs_rdma_flush(struct verbs_stream *verbs);
@@ -218,18 +218,18 @@ void ptrma_verbs_rdma_ended(struct verbs_stream *verbs, uint32_t count, enum ibv
 /* keys.c */
 struct verbs_key {
 	struct verbs_region_id id;
-	struct verbs_note answer; /* VERBS_ASK until it has come */
+	struct verbs_ctrl answer; /* VERBS_KEY_REQUEST until it has come */
 	UT_hash_handle hh;
 };
 
 enum ptrma_reach ptrma_verbs_reaches(struct ptrma_stream *stream,
 				     const struct ptrma_access *access);
-void ptrma_verbs_learn(struct verbs_stream *verbs, const struct verbs_note *note);
+void ptrma_verbs_update_key(struct verbs_stream *verbs, const struct verbs_ctrl *ctrl);
 void ptrma_verbs_forget_keys(struct verbs_stream *verbs);
 
 /* exports.c */
-void ptrma_verbs_answer_open(struct verbs_stream *verbs, struct verbs_end theirs);
-void ptrma_verbs_answer_ask(struct verbs_stream *verbs, struct verbs_region_id id);
+void ptrma_verbs_answer_open(struct verbs_stream *verbs, struct verbs_qp_info theirs);
+void ptrma_verbs_answer_key_request(struct verbs_stream *verbs, struct verbs_region_id id);
 bool ptrma_verbs_withdraw(struct ptrma_link *base, struct ptrma_region *region);
 void ptrma_verbs_revoke_monitored(struct verbs_monitor *monitor);
 

@@ -35,14 +35,14 @@ void ptrma_verbs_forget_keys(struct verbs_stream *verbs)
 }
 
 /* False without memory. */
-static bool ask(struct verbs_stream *verbs, struct verbs_region_id id)
+static bool request_key(struct verbs_stream *verbs, struct verbs_region_id id)
 {
 	struct verbs_rdma *rdma = &verbs->rdma;
 	struct verbs_key *key = malloc(sizeof(*key));
 
 	if (!key)
 		return false;
-	*key = (struct verbs_key){ .id = id, .answer = { .type = VERBS_ASK, .id = id } };
+	*key = (struct verbs_key){ .id = id, .answer = { .type = VERBS_KEY_REQUEST, .id = id } };
 	HASH_ADD(hh, rdma->keys, id, sizeof(id), key);
 	if (!PTRMA_HASH_ADDED(key)) {
 		free(key);
@@ -50,10 +50,10 @@ static bool ask(struct verbs_stream *verbs, struct verbs_region_id id)
 	}
 	if (rdma->state == VERBS_RDMA_UNUSED)
 		ptrma_verbs_rdma_open(verbs);
-	rdma->questions++;
-	ptrma_verbs_send_note(verbs, key->answer);
+	rdma->key_requests++;
+	ptrma_verbs_send_ctrl(verbs, key->answer);
 	/* The first in the table is the oldest. */
-	if (HASH_COUNT(rdma->keys) > KEYS_MAX && rdma->keys->answer.type != VERBS_ASK)
+	if (HASH_COUNT(rdma->keys) > KEYS_MAX && rdma->keys->answer.type != VERBS_KEY_REQUEST)
 		forget(rdma, rdma->keys);
 	return true;
 }
@@ -79,9 +79,10 @@ enum ptrma_reach ptrma_verbs_reaches(struct ptrma_stream *stream, const struct p
 			return PTRMA_REACH_NO;
 	}
 	if (!key)
-		return rdma->questions == VERBS_QUESTIONS_MAX || ask(verbs, id) ? unknown
-										: PTRMA_REACH_NO;
-	if (key->answer.type == VERBS_ASK)
+		return rdma->key_requests == VERBS_KEY_REQUESTS_MAX || request_key(verbs, id)
+			       ? unknown
+			       : PTRMA_REACH_NO;
+	if (key->answer.type == VERBS_KEY_REQUEST)
 		return unknown;
 	if (key->answer.type == VERBS_REFUSED ||
 	    ptrma_bounds_check(&key->answer.bounds, access->addr, access->len, access->rights))
@@ -90,18 +91,18 @@ enum ptrma_reach ptrma_verbs_reaches(struct ptrma_stream *stream, const struct p
 	return rdma->state == VERBS_RDMA_READY ? PTRMA_REACH_YES : PTRMA_REACH_LATER;
 }
 
-void ptrma_verbs_learn(struct verbs_stream *verbs, const struct verbs_note *note)
+void ptrma_verbs_update_key(struct verbs_stream *verbs, const struct verbs_ctrl *ctrl)
 {
 	struct verbs_rdma *rdma = &verbs->rdma;
-	struct verbs_key *key = find(rdma, note->id);
-	bool asked = key && key->answer.type == VERBS_ASK;
+	struct verbs_key *key = find(rdma, ctrl->id);
+	bool asked = key && key->answer.type == VERBS_KEY_REQUEST;
 
-	if (note->type == VERBS_FORGET) {
+	if (ctrl->type == VERBS_FORGET) {
 		if (key && !asked)
 			forget(rdma, key);
-	} else if (asked && note->type >= VERBS_KEY && note->type <= VERBS_ABSENT) {
-		key->answer = *note;
-		rdma->questions--;
+	} else if (asked && ctrl->type >= VERBS_KEY && ctrl->type <= VERBS_ABSENT) {
+		key->answer = *ctrl;
+		rdma->key_requests--;
 		verbs->stream.link->env->up->writable(&verbs->stream);
 	} else {
 		ptrma_verbs_fail(verbs, PTRMA_PROTOCOL);

@@ -24,7 +24,7 @@
 
 #define EVENTS (UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP)
 /* After this the progress thread is taken to be waiting for the caller that is held back. */
-#define PATIENCE (2 * PTRMA_SECOND)
+#define REVOKE_TIMEOUT (2 * PTRMA_SECOND)
 
 static bool overlaps(const struct verbs_monitored *range, uint64_t start, uint64_t end)
 {
@@ -95,7 +95,7 @@ static void *run(void *arg)
 
 		if (poll(fds, count_of(fds), -1) < 0 || !fds[0].revents)
 			continue;
-		until = ptrma_wall_clock_in(PATIENCE);
+		until = ptrma_wall_clock_in(REVOKE_TIMEOUT);
 		pthread_mutex_lock(&monitor->lock);
 		monitor->changing = true;
 		monitor->alarms++;

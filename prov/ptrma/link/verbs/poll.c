@@ -19,19 +19,19 @@ void ptrma_verbs_break_link(struct verbs_link *link, const char *why)
 		ptrma_verbs_fail(queue->stream, PTRMA_ADAPTER);
 }
 
-static void take_note(struct verbs_stream *verbs, const char *bytes)
+static void take_ctrl(struct verbs_stream *verbs, const char *bytes)
 {
-	struct verbs_note note;
+	struct verbs_ctrl ctrl;
 
-	memcpy(&note, bytes, sizeof(note));
-	if (note.type == VERBS_OPEN)
-		ptrma_verbs_answer_open(verbs, note.end);
-	else if (note.type == VERBS_OPENED)
-		ptrma_verbs_rdma_opened(verbs, note.end);
-	else if (note.type == VERBS_ASK)
-		ptrma_verbs_answer_ask(verbs, note.id);
+	memcpy(&ctrl, bytes, sizeof(ctrl));
+	if (ctrl.type == VERBS_OPEN)
+		ptrma_verbs_answer_open(verbs, ctrl.info);
+	else if (ctrl.type == VERBS_OPENED)
+		ptrma_verbs_rdma_opened(verbs, ctrl.info);
+	else if (ctrl.type == VERBS_KEY_REQUEST)
+		ptrma_verbs_answer_key_request(verbs, ctrl.id);
 	else
-		ptrma_verbs_learn(verbs, &note);
+		ptrma_verbs_update_key(verbs, &ctrl);
 }
 
 static void take_packet(struct verbs_stream *verbs, const char *bytes, size_t len)
@@ -41,9 +41,9 @@ static void take_packet(struct verbs_stream *verbs, const char *bytes, size_t le
 
 		if (len >= sizeof(prefix))
 			memcpy(&prefix, bytes, sizeof(prefix));
-		size = prefix & ~VERBS_NOTE_FLAG;
+		size = prefix & ~VERBS_CTRL_FLAG;
 		if (verbs->confirmed || sizeof(prefix) + size > len || size > PTRMA_FRAME_MAX ||
-		    (prefix != size && size != sizeof(struct verbs_note))) {
+		    (prefix != size && size != sizeof(struct verbs_ctrl))) {
 			ptrma_verbs_fail(verbs, PTRMA_PROTOCOL);
 			return;
 		}
@@ -51,7 +51,7 @@ static void take_packet(struct verbs_stream *verbs, const char *bytes, size_t le
 			verbs->stream.link->env->up->frame(&verbs->stream, bytes + sizeof(prefix),
 							   size);
 		else
-			take_note(verbs, bytes + sizeof(prefix));
+			take_ctrl(verbs, bytes + sizeof(prefix));
 		bytes += sizeof(prefix) + size;
 		len -= sizeof(prefix) + size;
 	}
@@ -114,7 +114,7 @@ bool ptrma_verbs_poll(struct ptrma_link *base, uint64_t now)
 	return true;
 }
 
-void ptrma_verbs_catch_up(struct verbs_link *link)
+void ptrma_verbs_poll_all(struct verbs_link *link)
 {
 	for (int left = link->cq->cqe; left > 0 && poll_batch(link) == BATCH;)
 		left -= BATCH;

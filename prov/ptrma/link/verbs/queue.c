@@ -37,12 +37,12 @@ int ptrma_verbs_queue_open(struct verbs_queue *queue, struct verbs_stream *verbs
 	if (ret)
 		return ret;
 	queue->stream = verbs;
-	queue->qp = ptrma_verbs_pair_create(verbs, &attr, 0, &queue->end);
+	queue->qp = ptrma_verbs_qp_create(verbs, &attr, 0, &queue->info);
 	if (!queue->qp)
 		return -ENOMEM;
-	HASH_ADD(hh, link->queues, end.qp_num, sizeof(queue->end.qp_num), queue);
+	HASH_ADD(hh, link->queues, info.qp_num, sizeof(queue->info.qp_num), queue);
 	if (!PTRMA_HASH_ADDED(queue)) {
-		ptrma_verbs_pair_destroy(verbs, &queue->qp);
+		ptrma_verbs_qp_destroy(verbs, &queue->qp);
 		return -ENOMEM;
 	}
 	queue->serial = ++link->last_serial;
@@ -59,7 +59,7 @@ void ptrma_verbs_queue_close(struct verbs_queue *queue)
 		return;
 	link = verbs_link_of(queue->stream->stream.link);
 	HASH_DELETE(hh, link->queues, queue);
-	ptrma_verbs_pair_destroy(queue->stream, &queue->qp);
+	ptrma_verbs_qp_destroy(queue->stream, &queue->qp);
 	link->cq_need -= (int)VERBS_DEPTH;
 }
 

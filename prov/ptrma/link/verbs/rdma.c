@@ -10,15 +10,15 @@
 
 void ptrma_verbs_rdma_open(struct verbs_stream *verbs)
 {
-	struct verbs_note open = { .type = VERBS_OPEN };
+	struct verbs_ctrl open = { .type = VERBS_OPEN };
 
 	if (!ptrma_verbs_queue_open(&verbs->rdma.queue, verbs, NULL))
-		open.end = verbs->rdma.queue.end;
+		open.info = verbs->rdma.queue.info;
 	verbs->rdma.state = VERBS_RDMA_OPENING;
-	ptrma_verbs_send_note(verbs, open);
+	ptrma_verbs_send_ctrl(verbs, open);
 }
 
-void ptrma_verbs_rdma_opened(struct verbs_stream *verbs, struct verbs_end theirs)
+void ptrma_verbs_rdma_opened(struct verbs_stream *verbs, struct verbs_qp_info theirs)
 {
 	const struct ptrma_link_upcalls *up = verbs->stream.link->env->up;
 	struct verbs_rdma *rdma = &verbs->rdma;
@@ -29,7 +29,7 @@ void ptrma_verbs_rdma_opened(struct verbs_stream *verbs, struct verbs_end theirs
 		return;
 	}
 	if (queue->qp && theirs.qp_num &&
-	    !ptrma_verbs_pair_connect(verbs, queue->qp, queue->end.psn, theirs)) {
+	    !ptrma_verbs_qp_connect(verbs, queue->qp, queue->info.psn, theirs)) {
 		rdma->state = VERBS_RDMA_READY;
 	} else {
 		ptrma_verbs_queue_close(queue);
@@ -45,8 +45,8 @@ void ptrma_verbs_rdma_opened(struct verbs_stream *verbs, struct verbs_end theirs
 }
 
 /* Points `sge` at the user's buffer, or at a stand-in. False until writable(). */
-static bool place(struct verbs_stream *verbs, char *local, bool write, struct ibv_sge *sge,
-		  struct verbs_work *work)
+static bool map_local(struct verbs_stream *verbs, char *local, bool write, struct ibv_sge *sge,
+		      struct verbs_work *work)
 {
 	struct verbs_link *link = verbs_link_of(verbs->stream.link);
 	size_t slot_size = link->link.env->pool.slot_size;
@@ -82,7 +82,7 @@ size_t ptrma_verbs_rdma(struct ptrma_stream *stream, const struct ptrma_access *
 	struct verbs_stream *verbs = verbs_stream_of(stream);
 	struct verbs_rdma *rdma = &verbs->rdma;
 	struct verbs_queue *queue = &rdma->queue;
-	const struct verbs_note *region = &rdma->found->answer;
+	const struct verbs_ctrl *region = &rdma->found->answer;
 	bool write = access->rights & FI_REMOTE_WRITE;
 	size_t most = ptrma_min(PIECE_MAX, verbs_link_of(stream->link)->device.port.max_msg_sz);
 	struct ibv_sge sge = { (uintptr_t)local, (uint32_t)ptrma_min(len, most), 0 };
@@ -100,7 +100,7 @@ size_t ptrma_verbs_rdma(struct ptrma_stream *stream, const struct ptrma_access *
 		return 0;
 	if (write && sge.length <= queue->inline_max)
 		request.send_flags |= IBV_SEND_INLINE;
-	else if (!place(verbs, local, write, &sge, &work))
+	else if (!map_local(verbs, local, write, &sge, &work))
 		return 0;
 	if (!write) {
 		rdma->last_read = rdma->fence_before = queue->posted + 1;
@@ -122,12 +122,12 @@ void ptrma_verbs_rdma_flush(struct verbs_stream *verbs)
 {
 	struct verbs_link *link = verbs_link_of(verbs->stream.link);
 	struct verbs_queue *queue = &verbs->rdma.queue;
-	struct ibv_sge sge = { (uintptr_t)&link->probe, 1, link->probe_mr->lkey };
+	struct ibv_sge sge = { (uintptr_t)&link->flush_byte, 1, link->flush_mr->lkey };
 	struct ibv_send_wr read = { .sg_list = &sge,
 				    .num_sge = 1,
 				    .opcode = IBV_WR_RDMA_READ,
 				    .send_flags = IBV_SEND_SIGNALED,
-				    .wr.rdma = { verbs->peer.probe_addr, verbs->peer.probe_rkey } };
+				    .wr.rdma = { verbs->peer.flush_addr, verbs->peer.flush_rkey } };
 
 	ptrma_verbs_queue_end_idle_stage(queue);
 	if (verbs->rdma.state != VERBS_RDMA_READY || queue->posted == queue->retired ||

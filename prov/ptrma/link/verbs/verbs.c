@@ -22,8 +22,8 @@ static void on_socket(struct ptrma_watch *watch)
 	if (got <= 0)
 		status = got ? ptrma_status_of_errno(errno) : PTRMA_PEER_GONE;
 	/* An adapter may acknowledge a packet before it reports it, but not after this. */
-	ptrma_verbs_pair_stop(verbs, verbs->frames.qp);
-	ptrma_verbs_catch_up(verbs_link_of(verbs->stream.link));
+	ptrma_verbs_qp_stop(verbs, verbs->frames.qp);
+	ptrma_verbs_poll_all(verbs_link_of(verbs->stream.link));
 	ptrma_verbs_fail(verbs, status);
 }
 
@@ -38,12 +38,12 @@ static void verbs_disconnect(struct ptrma_stream *stream)
 	ptrma_loop_remove(loop, &verbs->socket);
 	ptrma_fd_close(&verbs->socket.fd);
 	/* From here on the adapter touches no memory of the user's for this connection. */
-	ptrma_verbs_pair_destroy(verbs, &verbs->responder);
+	ptrma_verbs_qp_destroy(verbs, &verbs->responder);
 	ptrma_verbs_queue_close(&verbs->rdma.queue);
-	ptrma_verbs_pair_stop(verbs, verbs->frames.qp);
+	ptrma_verbs_qp_stop(verbs, verbs->frames.qp);
 	ptrma_verbs_queue_abandon(&verbs->rdma.queue);
 	ptrma_verbs_queue_abandon(&verbs->frames);
-	ptrma_verbs_drop_notes(verbs);
+	ptrma_verbs_drop_ctrl(verbs);
 	ptrma_verbs_forget_keys(verbs);
 	verbs->reap_due = ptrma_now() + VERBS_DRAIN_TIME;
 	ptrma_list_move(&link->draining, &verbs->node);
@@ -55,7 +55,7 @@ static int verbs_prepare(struct ptrma_link *base, const struct ptrma_stream_attr
 			 struct ptrma_stream **stream, struct ptrma_offer *ours)
 {
 	struct verbs_link *link = verbs_link_of(base);
-	int ret = link->broken ? -EHOSTUNREACH : ptrma_verbs_share(link);
+	int ret = link->broken ? -EHOSTUNREACH : ptrma_verbs_resources_open(link);
 	struct verbs_offer offer;
 	struct verbs_stream *verbs;
 
@@ -65,7 +65,7 @@ static int verbs_prepare(struct ptrma_link *base, const struct ptrma_stream_attr
 	if (!verbs)
 		return -ENOMEM;
 	ptrma_stream_init(&verbs->stream, base, attr);
-	ptrma_list_init(&verbs->notes);
+	ptrma_list_init(&verbs->ctrl_queue);
 	verbs->socket = (struct ptrma_watch){ on_socket, -1 };
 	verbs->counts_access = attr->counts_access;
 	ret = ptrma_verbs_queue_open(&verbs->frames, verbs, link->srq);
@@ -75,7 +75,7 @@ static int verbs_prepare(struct ptrma_link *base, const struct ptrma_stream_attr
 	}
 	ptrma_list_append(&link->streams, &verbs->node);
 	ptrma_verbs_describe(link, &offer);
-	offer.frames = verbs->frames.end;
+	offer.frames = verbs->frames.info;
 	memcpy(ours->body, &offer, sizeof(offer));
 	*stream = &verbs->stream;
 	return 0;
@@ -95,8 +95,8 @@ static int verbs_start(struct ptrma_stream *stream, int fd, const struct ptrma_o
 			EHOSTUNREACH, EP_CTRL,
 			"a peer's RDMA port is of another kind; see FI_PTRMA_VERBS_DEVICE "
 			"and FI_PTRMA_VERBS_GID");
-	ret = ptrma_verbs_pair_connect(verbs, verbs->frames.qp, verbs->frames.end.psn,
-				       verbs->peer.frames);
+	ret = ptrma_verbs_qp_connect(verbs, verbs->frames.qp, verbs->frames.info.psn,
+				     verbs->peer.frames);
 	if (ret)
 		return ret;
 	verbs->socket.fd = fd;
@@ -138,7 +138,7 @@ static void verbs_close(struct ptrma_link *base)
 	ptrma_timer_stop(&base->env->loop, &link->reap);
 	while (!ptrma_list_empty(&link->draining))
 		ptrma_verbs_destroy(ptrma_list_pop(&link->draining, struct verbs_stream, node));
-	ptrma_verbs_unshare(link);
+	ptrma_verbs_resources_close(link);
 	ptrma_verbs_device_close(&link->device);
 	free(link);
 }

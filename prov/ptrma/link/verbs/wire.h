@@ -7,12 +7,12 @@
 
 /* One SEND, and so one receive buffer. It holds frames and notes, each behind a 32-bit length. */
 #define VERBS_PACKET_SIZE (16 * PTRMA_KIB)
-#define VERBS_NOTE_FLAG (UINT32_C(1) << 31)
+#define VERBS_CTRL_FLAG (UINT32_C(1) << 31)
 /* How many questions an origin may have unanswered. */
-#define VERBS_QUESTIONS_MAX 64
+#define VERBS_KEY_REQUESTS_MAX 64
 
 /* The end of a queue pair, with its first packet sequence number. */
-struct verbs_end {
+struct verbs_qp_info {
 	uint32_t qp_num, psn;
 };
 
@@ -22,29 +22,29 @@ struct verbs_offer {
 	uint8_t mtu, link_layer, gid_type;
 	uint8_t reads; /* that it serves at once on a queue pair */
 	uint8_t unused[2];
-	struct verbs_end frames;
-	uint64_t probe_addr; /* a byte that is there to be read behind writes */
-	uint32_t probe_rkey, padding;
+	struct verbs_qp_info frames;
+	uint64_t flush_addr; /* a byte that is there to be read behind writes */
+	uint32_t flush_rkey, padding;
 };
 
-enum verbs_note_type {
-	VERBS_OPEN,    /* the origin's queue pair for RDMA, in place of any earlier one */
-	VERBS_OPENED,  /* the target's; number 0 means that there will be none */
-	VERBS_ASK,     /* for a region's remote key */
-	VERBS_KEY,     /* this is it */
-	VERBS_REFUSED, /* the region is to be reached by frames */
-	VERBS_ABSENT,  /* there is none now, and no word will come when there is */
-	VERBS_FORGET,  /* a KEY or REFUSED no longer holds */
+enum verbs_ctrl_type {
+	VERBS_OPEN,	   /* the origin's queue pair for RDMA, in place of any earlier one */
+	VERBS_OPENED,	   /* the target's; number 0 means that there will be none */
+	VERBS_KEY_REQUEST, /* for a region's remote key */
+	VERBS_KEY,	   /* this is it */
+	VERBS_REFUSED,	   /* the region is to be reached by frames */
+	VERBS_ABSENT,	   /* there is none now, and no word will come when there is */
+	VERBS_FORGET,	   /* a KEY or REFUSED no longer holds */
 };
 
 struct verbs_region_id {
 	uint64_t key, rndv;
 };
 
-struct verbs_note {
+struct verbs_ctrl {
 	uint32_t type, rkey;
 	union {
-		struct verbs_end end;
+		struct verbs_qp_info info;
 		uint64_t iova; /* of the region's first byte */
 	};
 	struct verbs_region_id id;
@@ -52,7 +52,7 @@ struct verbs_note {
 };
 
 _Static_assert(sizeof(struct verbs_offer) == 48, "wire format");
-_Static_assert(sizeof(struct verbs_note) == 56, "wire format");
+_Static_assert(sizeof(struct verbs_ctrl) == 56, "wire format");
 _Static_assert(sizeof(uint32_t) + PTRMA_FRAME_MAX <= VERBS_PACKET_SIZE, "a frame fits a packet");
 
 #endif

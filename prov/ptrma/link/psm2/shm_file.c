@@ -17,7 +17,7 @@
 #include <unistd.h>
 
 struct path {
-	char text[sizeof(((struct psm_device *)NULL)->segment) + sizeof(".4294967295")];
+	char text[sizeof(((struct psm_device *)NULL)->shm_file) + sizeof(".4294967295")];
 };
 
 static struct path path_of(uint64_t epid)
@@ -33,7 +33,7 @@ static struct path spare_path(const struct psm_device *device)
 {
 	struct path path;
 
-	snprintf(path.text, sizeof(path.text), "%s.%d", device->segment, getpid());
+	snprintf(path.text, sizeof(path.text), "%s.%d", device->shm_file, getpid());
 	return path;
 }
 
@@ -47,50 +47,50 @@ static int try_open(uint64_t epid)
 	return 0;
 }
 
-void ptrma_psm2_segment_find(struct psm_device *device)
+void ptrma_psm2_shm_file_find(struct psm_device *device)
 {
 	if (!try_open(device->address.epid))
-		memcpy(device->segment, path_of(device->address.epid).text,
-		       sizeof(device->segment));
+		memcpy(device->shm_file, path_of(device->address.epid).text,
+		       sizeof(device->shm_file));
 }
 
-int ptrma_psm2_segment_check(const struct psm_device *device, uint64_t epid)
+int ptrma_psm2_shm_file_check(const struct psm_device *device, uint64_t epid)
 {
-	int ret = *device->segment ? try_open(epid) : 0;
+	int ret = *device->shm_file ? try_open(epid) : 0;
 
 	return ret ? PTRMA_FAIL(-ret, EP_CTRL, "libpsm2 needs %s to connect on this host: %s",
 				path_of(epid).text, fi_strerror(-ret))
 		   : 0;
 }
 
-/* A file that is lost here is missed by ptrma_psm2_segment_check(). */
+/* A file that is lost here is missed by ptrma_psm2_shm_file_check(). */
 static void add_name(const char *file, const char *name)
 {
 	if (link(file, name) && errno != EEXIST && errno != ENOENT)
 		PTRMA_WARN(EP_CTRL, "cannot keep %s: %s", file, fi_strerror(errno));
 }
 
-void ptrma_psm2_segment_save(const struct psm_device *device)
+void ptrma_psm2_shm_file_save(const struct psm_device *device)
 {
-	if (*device->segment)
-		add_name(device->segment, spare_path(device).text);
+	if (*device->shm_file)
+		add_name(device->shm_file, spare_path(device).text);
 }
 
-void ptrma_psm2_segment_restore(const struct psm_device *device)
+void ptrma_psm2_shm_file_restore(const struct psm_device *device)
 {
-	if (!*device->segment)
+	if (!*device->shm_file)
 		return;
-	add_name(spare_path(device).text, device->segment);
+	add_name(spare_path(device).text, device->shm_file);
 	unlink(spare_path(device).text);
 }
 
 /* A file left behind is better than a stopped peer that dies when it goes on. */
-void ptrma_psm2_segment_release(const struct psm_device *device)
+void ptrma_psm2_shm_file_release(const struct psm_device *device)
 {
 	for (const struct psm_process *peer = device->processes; peer; peer = peer->hh.next) {
 		if (peer->has_request)
 			return;
 	}
-	if (*device->segment)
-		unlink(device->segment);
+	if (*device->shm_file)
+		unlink(device->shm_file);
 }

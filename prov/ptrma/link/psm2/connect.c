@@ -13,17 +13,17 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-static void set_hosting(struct psm_stream *psm, bool hosting)
+static void set_peer_connecting(struct psm_stream *psm, bool peer_connecting)
 {
-	if (hosting == psm->hosting)
+	if (peer_connecting == psm->peer_connecting)
 		return;
-	psm->hosting = hosting;
-	pthread_mutex_lock(&psm->device->calls);
-	if (hosting)
-		psm->device->guests++;
+	psm->peer_connecting = peer_connecting;
+	pthread_mutex_lock(&psm->device->lib_lock);
+	if (peer_connecting)
+		psm->device->connecting_peers++;
 	else
-		psm->device->guests--;
-	pthread_mutex_unlock(&psm->device->calls);
+		psm->device->connecting_peers--;
+	pthread_mutex_unlock(&psm->device->lib_lock);
 }
 
 static void connect_process(struct psm_stream *psm)
@@ -36,26 +36,26 @@ static void connect_process(struct psm_stream *psm)
 					 psm->stream.link->env->params.timeout);
 	/* The peer has been stopped or killed since it answered: wait for it without spinning. */
 	if (ret == -EAGAIN)
-		psm->ours.asked++;
+		psm->ours.connect_req++;
 	else if (ret)
 		ptrma_psm2_fail(psm, ptrma_status_of_errno(-ret));
 	psm->ours.connected = !ret;
 }
 
-void ptrma_psm2_meet(struct psm_stream *psm)
+void ptrma_psm2_connect_progress(struct psm_stream *psm)
 {
-	set_hosting(psm, psm->theirs.asked && !psm->theirs.connected);
-	if (psm->hosting)
-		psm->ours.answered = psm->theirs.asked;
-	if (psm->ours.connected || psm->theirs.answered != psm->ours.asked)
+	set_peer_connecting(psm, psm->theirs.connect_req && !psm->theirs.connected);
+	if (psm->peer_connecting)
+		psm->ours.connect_ack = psm->theirs.connect_req;
+	if (psm->ours.connected || psm->theirs.connect_ack != psm->ours.connect_req)
 		return;
 	/* Or both would spin, each waiting for the other's answer. */
-	ptrma_psm2_tell(psm);
+	ptrma_psm2_send_ctrl(psm);
 	connect_process(psm);
 }
 
 /* The peer may be connecting now. It is answered, and hangs up when it sees that we have. */
-static void see_guest_out(struct psm_stream *psm)
+static void await_hang_up(struct psm_stream *psm)
 {
 	struct pollfd socket = { .fd = psm->socket.fd, .events = POLLRDHUP };
 	uint64_t deadline = ptrma_now() + PSM_CONNECT_TIME;
@@ -66,12 +66,12 @@ static void see_guest_out(struct psm_stream *psm)
 	while (poll(&socket, 1, 1) <= 0 && ptrma_now() < deadline);
 }
 
-void ptrma_psm2_part(struct psm_stream *psm)
+void ptrma_psm2_shutdown(struct psm_stream *psm)
 {
-	ptrma_psm2_tell_last(psm);
-	if (psm->hosting)
-		see_guest_out(psm);
-	set_hosting(psm, false);
+	ptrma_psm2_send_last_ctrl(psm);
+	if (psm->peer_connecting)
+		await_hang_up(psm);
+	set_peer_connecting(psm, false);
 	if (!psm->ours.connected && ptrma_socket_hung_up(psm->socket.fd))
 		ptrma_psm2_process_left(psm->device, psm->route->process);
 }

@@ -11,7 +11,7 @@
 #define FIRST_CQ_SIZE 1024
 #define FIXED_CQ_SIZE 65536
 
-static int refuse(const char *what)
+static int report_errno(const char *what)
 {
 	int code = ptrma_errno();
 
@@ -92,15 +92,15 @@ static int make_queues(struct verbs_link *link, uint32_t receives)
 
 	link->channel = device->api.ibv_create_comp_channel(device->context);
 	if (!link->channel)
-		return refuse("make a completion channel");
+		return report_errno("make a completion channel");
 	link->cq = make_cq(link);
 	if (!link->cq)
-		return refuse("make a completion queue");
+		return report_errno("make a completion queue");
 	/* With some for what a destroyed queue pair has left there. */
 	link->cq_need = (int)(receives + VERBS_DEPTH);
 	link->srq = device->api.ibv_create_srq(link->pd, &srq);
 	if (!link->srq)
-		return refuse("make a shared receive queue");
+		return report_errno("make a shared receive queue");
 	ret = watch(link, &link->completions, link->channel->fd);
 	return ret ? ret : watch(link, &link->events, device->context->async_fd);
 }
@@ -119,12 +119,12 @@ static int fill_receive_queue(struct verbs_link *link, uint32_t receives)
 	int ret = 0;
 
 	for (uint32_t i = 0; i < receives && !ret; i++) {
-		struct ptrma_slot *slot = &link->inboxes[i / per_slot];
+		struct ptrma_slot *slot = &link->receive_slots[i / per_slot];
 
 		if (!slot->data) {
 			if (ptrma_pool_take(&env->pool, PTRMA_SLOT_CONTROL, 0, slot))
 				return -ENOMEM;
-			link->inbox_count++;
+			link->receive_slot_count++;
 			env->resident_slots++;
 		}
 		link->receives[i] = ptrma_verbs_sge(link, slot, i % per_slot * VERBS_PACKET_SIZE,
@@ -145,18 +145,18 @@ static int make_all(struct verbs_link *link)
 
 	link->pd = link->device.api.ibv_alloc_pd(link->device.context);
 	if (!link->pd)
-		return refuse("make a protection domain");
-	link->probe_mr = ptrma_verbs_register(link, &link->probe, sizeof(link->probe),
+		return report_errno("make a protection domain");
+	link->flush_mr = ptrma_verbs_register(link, &link->flush_byte, sizeof(link->flush_byte),
 					      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
-	if (!link->probe_mr)
-		return refuse("register memory");
+	if (!link->flush_mr)
+		return report_errno("register memory");
 	ret = make_queues(link, receives);
 	if (!ret)
 		ret = ptrma_pool_attach(pool, &link->registrar);
 	return ret ? ret : fill_receive_queue(link, receives);
 }
 
-int ptrma_verbs_share(struct verbs_link *link)
+int ptrma_verbs_resources_open(struct verbs_link *link)
 {
 	int ret;
 
@@ -167,11 +167,11 @@ int ptrma_verbs_share(struct verbs_link *link)
 	link->completions.fd = link->events.fd = -1;
 	ret = make_all(link);
 	if (ret)
-		ptrma_verbs_unshare(link);
+		ptrma_verbs_resources_close(link);
 	return ret;
 }
 
-void ptrma_verbs_unshare(struct verbs_link *link)
+void ptrma_verbs_resources_close(struct verbs_link *link)
 {
 	const struct verbs_api *api = &link->device.api;
 	struct ptrma_link_env *env = link->link.env;
@@ -186,19 +186,19 @@ void ptrma_verbs_unshare(struct verbs_link *link)
 		api->ibv_destroy_cq(link->cq);
 	if (link->channel)
 		api->ibv_destroy_comp_channel(link->channel);
-	for (; link->inbox_count; env->resident_slots--)
-		ptrma_link_give_slot(&link->link, &link->inboxes[--link->inbox_count]);
+	for (; link->receive_slot_count; env->resident_slots--)
+		ptrma_link_give_slot(&link->link, &link->receive_slots[--link->receive_slot_count]);
 	if (ptrma_list_linked(&link->registrar.node))
 		ptrma_pool_detach(&env->pool, &link->registrar);
 	free(link->blocks);
-	if (link->probe_mr)
-		api->ibv_dereg_mr(link->probe_mr);
+	if (link->flush_mr)
+		api->ibv_dereg_mr(link->flush_mr);
 	api->ibv_dealloc_pd(link->pd);
 	link->srq = NULL;
 	link->cq = NULL;
 	link->channel = NULL;
 	link->blocks = NULL;
-	link->probe_mr = NULL;
+	link->flush_mr = NULL;
 	link->pd = NULL;
 	link->armed = false;
 }

@@ -28,8 +28,8 @@ void ptrma_verbs_describe(const struct verbs_link *link, struct verbs_offer *off
 		.link_layer = device->port.link_layer,
 		.gid_type = (uint8_t)device->gid.gid_type,
 		.reads = (uint8_t)ptrma_min(READS_MAX, (uint64_t)device->limits.max_qp_rd_atom),
-		.probe_addr = (uintptr_t)&link->probe,
-		.probe_rkey = link->probe_mr->rkey,
+		.flush_addr = (uintptr_t)&link->flush_byte,
+		.flush_rkey = link->flush_mr->rkey,
 	};
 	memcpy(offer->gid, device->gid.gid.raw, sizeof(offer->gid));
 }
@@ -41,8 +41,8 @@ bool ptrma_verbs_compatible(const struct verbs_link *link, const struct verbs_of
 	       theirs->mtu <= IBV_MTU_4096 && theirs->reads;
 }
 
-struct ibv_qp *ptrma_verbs_pair_create(struct verbs_stream *verbs, struct ibv_qp_init_attr *attr,
-				       unsigned int access, struct verbs_end *end)
+struct ibv_qp *ptrma_verbs_qp_create(struct verbs_stream *verbs, struct ibv_qp_init_attr *attr,
+				     unsigned int access, struct verbs_qp_info *info)
 {
 	struct verbs_link *link = verbs_link_of(verbs->stream.link);
 	struct ibv_qp_attr init = { .qp_state = IBV_QPS_INIT,
@@ -64,9 +64,9 @@ struct ibv_qp *ptrma_verbs_pair_create(struct verbs_stream *verbs, struct ibv_qp
 		 : ptrma_errno();
 	if (ret) {
 		PTRMA_WARN(EP_CTRL, "verbs cannot make a queue pair: %s", fi_strerror(ret));
-		ptrma_verbs_pair_destroy(verbs, &qp);
+		ptrma_verbs_qp_destroy(verbs, &qp);
 	} else {
-		*end = (struct verbs_end){ qp->qp_num, randombytes_uniform(PSN_LIMIT) };
+		*info = (struct verbs_qp_info){ qp->qp_num, randombytes_uniform(PSN_LIMIT) };
 	}
 	return qp;
 }
@@ -95,8 +95,8 @@ static uint8_t timeout_code(uint64_t timeout)
 	return code;
 }
 
-int ptrma_verbs_pair_connect(struct verbs_stream *verbs, struct ibv_qp *qp, uint32_t psn,
-			     struct verbs_end theirs)
+int ptrma_verbs_qp_connect(struct verbs_stream *verbs, struct ibv_qp *qp, uint32_t psn,
+			   struct verbs_qp_info theirs)
 {
 	const struct verbs_device *device = &verbs_link_of(verbs->stream.link)->device;
 	struct ibv_qp_attr attr = {
@@ -131,14 +131,14 @@ int ptrma_verbs_pair_connect(struct verbs_stream *verbs, struct ibv_qp *qp, uint
 		   : 0;
 }
 
-void ptrma_verbs_pair_stop(struct verbs_stream *verbs, struct ibv_qp *qp)
+void ptrma_verbs_qp_stop(struct verbs_stream *verbs, struct ibv_qp *qp)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
 
 	verbs_api_of(verbs)->ibv_modify_qp(qp, &attr, IBV_QP_STATE);
 }
 
-void ptrma_verbs_pair_destroy(struct verbs_stream *verbs, struct ibv_qp **qp)
+void ptrma_verbs_qp_destroy(struct verbs_stream *verbs, struct ibv_qp **qp)
 {
 	if (*qp)
 		verbs_api_of(verbs)->ibv_destroy_qp(*qp);

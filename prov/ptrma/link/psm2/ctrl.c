@@ -28,55 +28,59 @@ static void write_outgoing(struct psm_stream *psm)
 		ptrma_psm2_keep_polling(psm);
 }
 
-static bool must_ring(const struct psm_stream *psm)
+static bool needs_doorbell(const struct psm_stream *psm)
 {
-	return !psm_polls(&psm->theirs) && psm->ours.sent != psm->told.sent;
+	return !psm_polls(&psm->theirs) && psm->ours.sent != psm->reported.sent;
 }
 
 static bool must_ask_for_credit(const struct psm_stream *psm)
 {
 	return psm_ahead(psm->ours.wanted, psm->theirs.granted) &&
-	       psm->ours.wanted != psm->told.wanted;
+	       psm->ours.wanted != psm->reported.wanted;
 }
 
 /* Not for every packet: only once the peer has less left than it would gain. */
 static bool must_grant(const struct psm_stream *psm)
 {
-	return psm_ahead(psm->theirs.wanted, psm->told.granted) &&
-	       psm->ours.granted - psm->told.granted > psm_ahead(psm->told.granted, psm->taken);
+	return psm_ahead(psm->theirs.wanted, psm->reported.granted) &&
+	       psm->ours.granted - psm->reported.granted >
+		       psm_ahead(psm->reported.granted, psm->delivered);
 }
 
 static bool state_changed(const struct psm_stream *psm)
 {
-	return psm->ours.asked != psm->told.asked || psm->ours.answered != psm->told.answered ||
-	       psm->ours.connected != psm->told.connected || psm->ours.phase != psm->told.phase ||
-	       (!psm_polls(&psm->theirs) && psm->ours.heard != psm->told.heard);
+	return psm->ours.connect_req != psm->reported.connect_req ||
+	       psm->ours.connect_ack != psm->reported.connect_ack ||
+	       psm->ours.connected != psm->reported.connected ||
+	       psm->ours.phase != psm->reported.phase ||
+	       (!psm_polls(&psm->theirs) && psm->ours.phase_ack != psm->reported.phase_ack);
 }
 
-static bool can_tell(struct psm_stream *psm)
+static bool can_send_ctrl(struct psm_stream *psm)
 {
-	if (!psm->may_tell || psm->ended)
+	if (!psm->ctrl_allowed || psm->ended)
 		return false;
 	if (psm->outgoing_left)
 		write_outgoing(psm);
 	return !psm->outgoing_left;
 }
 
-static void write_note(struct psm_stream *psm, uint32_t yet_to_send)
+static void write_ctrl(struct psm_stream *psm, uint32_t yet_to_send)
 {
-	psm->outgoing = psm->told = psm->ours;
+	psm->outgoing = psm->reported = psm->ours;
 	psm->outgoing.sent += yet_to_send;
 	psm->outgoing_left = sizeof(psm->outgoing);
 	write_outgoing(psm);
 }
 
-void ptrma_psm2_tell(struct psm_stream *psm)
+void ptrma_psm2_send_ctrl(struct psm_stream *psm)
 {
-	if (!can_tell(psm))
+	if (!can_send_ctrl(psm))
 		return;
-	psm->stream.stats->doorbells += must_ring(psm);
-	if (must_ring(psm) || must_ask_for_credit(psm) || must_grant(psm) || state_changed(psm))
-		write_note(psm, 0);
+	psm->stream.stats->doorbells += needs_doorbell(psm);
+	if (needs_doorbell(psm) || must_ask_for_credit(psm) || must_grant(psm) ||
+	    state_changed(psm))
+		write_ctrl(psm, 0);
 }
 
 /*
@@ -85,8 +89,8 @@ void ptrma_psm2_tell(struct psm_stream *psm)
  */
 void ptrma_psm2_announce(struct psm_stream *psm, uint32_t packets)
 {
-	if (packets > 1 && !psm_polls(&psm->theirs) && can_tell(psm))
-		write_note(psm, packets);
+	if (packets > 1 && !psm_polls(&psm->theirs) && can_send_ctrl(psm))
+		write_ctrl(psm, packets);
 }
 
 /*
@@ -97,9 +101,9 @@ void ptrma_psm2_remind(struct psm_stream *psm, uint64_t now)
 {
 	if (!psm->remind_at) {
 		psm->remind_after = FIRST_REMINDER;
-	} else if (now >= psm->remind_at && can_tell(psm)) {
+	} else if (now >= psm->remind_at && can_send_ctrl(psm)) {
 		psm->remind_after *= 2;
-		write_note(psm, 0);
+		write_ctrl(psm, 0);
 	} else {
 		return;
 	}
@@ -107,13 +111,13 @@ void ptrma_psm2_remind(struct psm_stream *psm, uint64_t now)
 }
 
 /* The hang-up can overtake packets too. */
-void ptrma_psm2_tell_last(struct psm_stream *psm)
+void ptrma_psm2_send_last_ctrl(struct psm_stream *psm)
 {
-	if (can_tell(psm) && psm->ours.sent != psm->outgoing.sent)
-		write_note(psm, 0);
+	if (can_send_ctrl(psm) && psm->ours.sent != psm->outgoing.sent)
+		write_ctrl(psm, 0);
 }
 
-static void on_note(struct psm_stream *psm)
+static void on_ctrl(struct psm_stream *psm)
 {
 	uint32_t granted = psm->theirs.granted;
 
@@ -124,11 +128,11 @@ static void on_note(struct psm_stream *psm)
 	psm->theirs = psm->incoming;
 	psm->theirs.granted = granted;
 	ptrma_psm2_accept_grant(psm, psm->incoming.granted);
-	psm->may_tell = true;
-	psm->ours.heard = psm->theirs.phase;
+	psm->ctrl_allowed = true;
+	psm->ours.phase_ack = psm->theirs.phase;
 }
 
-static void cut_notes(struct psm_stream *psm, const char *bytes, size_t len)
+static void parse_ctrl(struct psm_stream *psm, const char *bytes, size_t len)
 {
 	while (len) {
 		size_t part = ptrma_min(len, sizeof(psm->incoming) - psm->incoming_len);
@@ -136,7 +140,7 @@ static void cut_notes(struct psm_stream *psm, const char *bytes, size_t len)
 		memcpy((char *)&psm->incoming + psm->incoming_len, bytes, part);
 		psm->incoming_len = (psm->incoming_len + part) % sizeof(psm->incoming);
 		if (!psm->incoming_len)
-			on_note(psm);
+			on_ctrl(psm);
 		bytes += part;
 		len -= part;
 	}
@@ -146,11 +150,11 @@ static void cut_notes(struct psm_stream *psm, const char *bytes, size_t len)
 void ptrma_psm2_on_socket(struct ptrma_watch *watch)
 {
 	struct psm_stream *psm = container_of(watch, struct psm_stream, socket);
-	char bytes[128 * sizeof(struct psm_note)];
+	char bytes[128 * sizeof(struct psm_ctrl)];
 	ssize_t got = recv(watch->fd, bytes, sizeof(bytes), 0);
 
 	if (got > 0) {
-		cut_notes(psm, bytes, (size_t)got);
+		parse_ctrl(psm, bytes, (size_t)got);
 	} else if (!got || (errno != EAGAIN && errno != EINTR)) {
 		psm->ended = got ? ptrma_status_of_errno(errno) : PTRMA_PEER_GONE;
 		psm->ended_at = ptrma_now();
