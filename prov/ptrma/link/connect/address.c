@@ -183,7 +183,7 @@ enum rank {
 
 static enum rank rank_of(const struct ifaddrs *entry, const union ptrma_address *address)
 {
-	/* Every host has the same address on these, so it leads back to the caller. */
+	/* Every host has the same address on these, so a peer would reach itself. */
 	static const char *const bridges[] = { "docker", "br-", "virbr", "cni",
 					       "lxc",	 "lxd", "podman" };
 
@@ -282,7 +282,7 @@ static bool add_selected(struct ptrma_addresses *found, const struct ifaddrs *li
 
 	/* The list lacks some of a host's addresses, such as 127.0.0.2. */
 	if (selector->prefix_len == bits_in(&address)) {
-		/* If that cannot be told, listening there will tell, and name the true cause. */
+		/* If the check itself failed, bind() will fail later and name the cause. */
 		exists = ptrma_address_check_local(&address) != -EHOSTUNREACH &&
 			 !ptrma_address_is_wildcard(&address);
 		if (exists && (family == AF_UNSPEC || family == address.any.sa_family))

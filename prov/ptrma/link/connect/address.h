@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* IP addresses: this host's, and those that users name. */
+/* Parses, formats and discovers IP addresses: this host's, and those that users name. */
 #ifndef PTRMA_LINK_CONNECT_ADDRESS_H
 #define PTRMA_LINK_CONNECT_ADDRESS_H
 
@@ -35,8 +35,7 @@ struct ptrma_address_text ptrma_address_format(const union ptrma_address *addres
 struct in6_addr ptrma_address_pack(const union ptrma_address *address);
 union ptrma_address ptrma_address_unpack(const struct in6_addr *packed);
 
-/* 0 for one of this host's, else -EHOSTUNREACH; another error if there is no descriptor to ask by.
- */
+/* 0 if the address is this host's, -EHOSTUNREACH if not; another error if descriptors ran out. */
 int ptrma_address_check_local(const union ptrma_address *address);
 
 /* Copies a user's sockaddr, of which `len` bytes may be read. False unless it is IPv4 or IPv6. */

@@ -6,10 +6,10 @@
 
 #include <stdlib.h>
 
-/* An address that swallows packets holds up the next one only this long. */
+/* If an address does not answer for this long, the next one is tried in parallel. */
 #define STAGGER (250 * PTRMA_MS)
 #define RETRY_DELAY (10 * PTRMA_MS)
-/* A listener that is crowded, or found us too slow, hangs up in mid-handshake. */
+/* A listener hangs up in mid-handshake if it has too many pending connections, or times out. */
 #define RETRIES 4
 
 struct ptrma_connector {
@@ -23,7 +23,7 @@ struct ptrma_connector {
 	bool looked_up, dropped;
 	bool not_found; /* the lookup found no endpoint at this host's address */
 	unsigned int link, address, retries;
-	enum ptrma_status status; /* the most telling failure so far */
+	enum ptrma_status status; /* the most informative failure so far */
 };
 
 static void attempt_done(struct ptrma_handshake *handshake, enum ptrma_status status);
@@ -148,7 +148,7 @@ static bool next_address(struct ptrma_connector *connector, struct ptrma_call ca
 	return false;
 }
 
-/* True if the dial now waits for something on this link. */
+/* True if the connector now waits for an attempt or a timer on this link. */
 static bool try_link(struct ptrma_connector *connector, enum ptrma_link_id id)
 {
 	const struct ptrma_call call = { id, PTRMA_BY_SECRET, connector->name.secret, NULL };
@@ -220,7 +220,7 @@ static void attempt_done(struct ptrma_handshake *handshake, enum ptrma_status st
 		record_failure(connector, handshake->where.text, status);
 		connector->dropped |= status == PTRMA_PEER_GONE;
 	} else {
-		/* The address that the user gave is known to lead there; the name's own may not. */
+		/* Keep the user's address, which works; those in the name may not. */
 		connector->name = handshake->found;
 	}
 	ptrma_handshake_free(handshake);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* First contact: tries each link in turn, and on a network each of the peer's addresses. */
+/* Connects to a peer: tries each link in turn, and on a network each of the peer's addresses. */
 #ifndef PTRMA_LINK_CONNECT_CONNECTOR_H
 #define PTRMA_LINK_CONNECT_CONNECTOR_H
 
@@ -7,7 +7,7 @@
 
 struct ptrma_connector;
 
-/* Called once, from the loop, after the dial is freed. `conn` and `session` are NULL on failure. */
+/* Called once, from the loop, with the connector freed. On failure both pointers are NULL. */
 typedef void ptrma_connect_done(void *owner, struct ptrma_stream *stream,
 				const struct ptrma_session *session, enum ptrma_status status);
 

@@ -54,7 +54,7 @@ static struct ptrma_greeting greeting(enum step step)
 	return (struct ptrma_greeting){ MAGIC, PTRMA_PROTOCOL_VERSION, .step = (uint8_t)step };
 }
 
-/* Each side sends two small messages on a new socket, so none finds it full. */
+/* Each side sends only two small messages on a new socket, so the socket is never full. */
 static int send_greeting(int fd, struct ptrma_greeting *message, const struct ptrma_offer *offer)
 {
 	ssize_t sent;
@@ -296,8 +296,7 @@ static struct ptrma_handshake *create(struct ptrma_listener *listener, int fd,
 		ptrma_handshake_free(hs);
 		return NULL;
 	}
-	/* On one host a death is always reported, so a peer that is only stopped can be waited for.
-	 */
+	/* No timeout on one host: the kernel reports a death, and a stopped peer may resume. */
 	if (address) {
 		hs->where = ptrma_address_format(address);
 		setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The four messages that turn a socket into a connection; see docs/protocol.md. The caller proves
- * the secret first, so that a stranger who merely connects gets nothing to guess a job key from.
+ * The four messages that turn a socket into a connection; see docs/protocol.md. The connector
+ * proves that it knows the secret first. Anyone can connect, and could use a proof from the
+ * listener to test guesses at the job key.
  */
 #ifndef PTRMA_LINK_CONNECT_HANDSHAKE_H
 #define PTRMA_LINK_CONNECT_HANDSHAKE_H
@@ -23,8 +24,8 @@ struct ptrma_session {
 enum ptrma_proof_purpose {
 	PTRMA_PROOF_CALLER = 1,
 	PTRMA_PROOF_LISTENER,
-	PTRMA_PROOF_CLAIM,   /* the caller is who it says, to whoever has its name */
-	PTRMA_PROOF_REVERSE, /* the listener has the caller's name, and may send it requests */
+	PTRMA_PROOF_CLAIM,   /* the connector owns its name, for anyone who has that name */
+	PTRMA_PROOF_REVERSE, /* the listener has the connector's name and may send requests */
 };
 
 struct ptrma_proof ptrma_session_prove(const struct ptrma_session *session,
@@ -39,7 +40,7 @@ enum ptrma_credential {
 };
 
 struct ptrma_greeting {
-	uint32_t magic; /* these two stay put in every version */
+	uint32_t magic; /* these two have the same offset in every version */
 	uint16_t version;
 	uint8_t step, link, credential, status;
 	uint8_t asks_name;
@@ -76,7 +77,7 @@ struct ptrma_handshake {
 	struct ptrma_offer theirs;
 };
 
-/* Both own `fd`, also when they return NULL. A caller's socket may still be connecting. */
+/* Both own `fd`, even when they return NULL. The second takes one that is still connecting. */
 struct ptrma_handshake *ptrma_handshake_accept(struct ptrma_listener *listener, int fd,
 					       bool same_host, ptrma_handshake_done *done);
 
@@ -91,7 +92,7 @@ struct ptrma_handshake *ptrma_handshake_call(struct ptrma_listener *listener, in
 					     const struct ptrma_call *call,
 					     ptrma_handshake_done *done);
 
-/* The connection if there is a finished one, which the handshake then no longer owns. */
+/* Hands over the stream if the handshake has succeeded; otherwise NULL. */
 struct ptrma_stream *ptrma_handshake_take(struct ptrma_handshake *handshake);
 void ptrma_handshake_free(struct ptrma_handshake *handshake);
 

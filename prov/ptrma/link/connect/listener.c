@@ -9,7 +9,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-/* Past this the oldest is dropped: a member gets through in a moment, an idler never does. */
+/* Past this the oldest pending connection is dropped; a real peer finishes long before. */
 #define MAX_PENDING 256
 #define ACCEPTS_AT_ONCE 32
 #define RESUME_DELAY (100 * PTRMA_MS)
@@ -48,8 +48,7 @@ static void resume_listening(struct ptrma_timer *timer)
 	set_listening(container_of(timer, struct ptrma_listener, resume), EPOLLIN);
 }
 
-/* The caller would wait in the backlog without end, and the readable listener would make us spin.
- */
+/* Out of descriptors: refuses waiting peers, which would hang, and pauses so as not to spin. */
 static void pause_listening(struct ptrma_listener *listener, int listen_fd)
 {
 	FI_WARN_SPARSE(&ptrma_provider, FI_LOG_EP_CTRL, "cannot accept a connection: %s\n",
@@ -142,7 +141,7 @@ static void close_sockets(struct ptrma_listener *listener)
 	}
 }
 
-/* All addresses or none, on one port; with port 0, the one that the first gets. */
+/* Listens on all addresses or none. With port 0, all take the port that the first one gets. */
 static int listen_on_port(struct ptrma_listener *listener, const struct ptrma_addresses *where,
 			  uint16_t port)
 {

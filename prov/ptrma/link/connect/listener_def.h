@@ -22,15 +22,14 @@ struct ptrma_listener {
 	struct ptrma_other_addresses others;
 	uint8_t job_key[PTRMA_SECRET_SIZE];
 	bool has_job_key;
-	bool asks_names,
-		tells_name; /* for FI_SOURCE_ERR, which reports a stranger by its whole name */
+	bool asks_names, tells_name; /* FI_SOURCE_ERR reports an unknown peer by its name */
 	struct ptrma_stream_attr stream_attr;
 	void (*accepted)(struct ptrma_listener *listener, struct ptrma_stream *stream,
 			 const struct ptrma_session *session);
 
 	struct ptrma_listen_socket sockets[1 + 2 * PTRMA_ADDRESSES_MAX];
 	size_t socket_count;
-	int spare_fd; /* given up for a moment, to turn a caller away when there is no other */
+	int spare_fd; /* closed briefly to refuse connections when descriptors have run out */
 	struct ptrma_timer resume; /* after running out of descriptors */
 	struct ptrma_list pending; /* handshakes under way, oldest first */
 	size_t pending_count;

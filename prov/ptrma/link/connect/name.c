@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Only a hint: hosts that wrongly look alike cost a refused connection, no more. */
+/* Only a hint: if two hosts get the same id, one connection attempt is refused. */
 static int identify_host(uint8_t *host, size_t size)
 {
 	struct {
@@ -22,7 +22,7 @@ static int identify_host(uint8_t *host, size_t size)
 	uint8_t digest[crypto_generichash_BYTES_MIN];
 	struct stat network;
 
-	/* The host's other processes would have read it, and take this one for a stranger. */
+	/* Do not fall back: this host's other processes have read the file, and would differ. */
 	if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
 		return -errno;
 	if (fd < 0 || read(fd, facts.boot, sizeof(facts.boot)) <= 0)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Endpoint names. */
+/* Endpoint names, which hold the addresses and the secret that a peer needs to connect. */
 #ifndef PTRMA_LINK_CONNECT_NAME_H
 #define PTRMA_LINK_CONNECT_NAME_H
 
@@ -18,8 +18,7 @@ enum ptrma_name_form {
 
 struct ptrma_name {
 	uint8_t form;
-	uint8_t families; /* from the lowest bit, 1 for each IPv6 address and 0 for IPv4; then a 1
-			   */
+	uint8_t families; /* low bit first: 1 for each IPv6 address, 0 for IPv4; then a 1 */
 	uint16_t port;
 	uint8_t host[8]; /* equal where loopback and Unix sockets are shared */
 	uint8_t secret[PTRMA_SECRET_SIZE];

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The sockets on which processes of one host and one user meet. */
+/* The Unix sockets through which processes of one host and one user connect. */
 #ifndef PTRMA_LINK_CONNECT_UNIX_H
 #define PTRMA_LINK_CONNECT_UNIX_H
 

@@ -9,7 +9,7 @@ void ptrma_psm2_mark_busy(struct psm_stream *psm)
 		ptrma_list_append(&psm_link_of(psm->stream.link)->busy, &psm->busy);
 }
 
-/* Under a lease polls come anyway, and one more when it ends. */
+/* Under a lease no timer is needed: the application polls, and the core does when it ends. */
 void ptrma_psm2_set_timer(struct psm_link *link)
 {
 	struct ptrma_loop *loop = &link->link.env->loop;

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * psm2_ep_connect() spins until the peer polls. So each end first asks by note, and connects only
- * once the other has answered that it is polling. One that has answered goes on until the other has
- * connected or hung up.
+ * Connects two processes in libpsm2. psm2_ep_connect() spins until the peer polls. So each end
+ * first asks the other to poll, by a control message, and connects once it has the answer. An end
+ * that has answered keeps polling until the other has connected or hung up.
  */
 
 #include "link/psm2/internal.h"
@@ -49,12 +49,12 @@ void ptrma_psm2_connect_progress(struct psm_stream *psm)
 		psm->ours.connect_ack = psm->theirs.connect_req;
 	if (psm->ours.connected || psm->theirs.connect_ack != psm->ours.connect_req)
 		return;
-	/* Or both would spin, each waiting for the other's answer. */
+	/* Send our answer first, or both ends would spin waiting for each other. */
 	ptrma_psm2_send_ctrl(psm);
 	connect_process(psm);
 }
 
-/* The peer may be connecting now. It is answered, and hangs up when it sees that we have. */
+/* The peer may be inside psm2_ep_connect(). Poll for it until it sees our hang-up and closes. */
 static void await_hang_up(struct psm_stream *psm)
 {
 	struct pollfd socket = { .fd = psm->socket.fd, .events = POLLRDHUP };

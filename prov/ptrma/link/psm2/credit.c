@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * libpsm2 has no "try again": a send spins while the receiver's queue is full, for ever if that
- * process is stopped or dead. On one host the queue has 256 packets for all senders together. So a
- * connection has little credit of its own, and more is lent only for data that waits already, which
- * an idle connection therefore never holds.
+ * Grants credit. libpsm2 has no "try again": a send spins while the receiver's queue is full, and
+ * for ever if that process is stopped or dead. On one host, all senders share a queue of 256
+ * packets. So a connection has little credit of its own, and gets shared credit only for data that
+ * is already waiting. An idle connection holds none of that.
  */
 
 #include "link/psm2/internal.h"
@@ -11,7 +11,7 @@
 #define OWN_CREDIT 4
 #define SHARED_CREDIT 128
 
-/* Returns how much the connection has borrowed now: less than `wish` if others have the rest. */
+/* Returns the connection's shared credit, which is less than `extra` if others hold the rest. */
 static uint32_t set_shared_credit(struct psm_stream *psm, uint32_t extra)
 {
 	struct psm_device *device = psm->device;
@@ -32,7 +32,7 @@ void ptrma_psm2_grant(struct psm_stream *psm)
 	uint32_t extra = (uint32_t)ptrma_min(psm_ahead(psm->theirs.wanted, own),
 					     PSM_CREDIT_MAX - OWN_CREDIT);
 
-	/* A grant is never taken back, and what it still covers was borrowed before. */
+	/* A grant cannot be revoked, so keep the shared credit that it still covers. */
 	psm->ours.granted =
 		own + set_shared_credit(
 			      psm, (uint32_t)ptrma_max(extra, psm_ahead(psm->ours.granted, own)));
@@ -43,7 +43,7 @@ void ptrma_psm2_release_credit(struct psm_stream *psm)
 	set_shared_credit(psm, 0);
 }
 
-/* Grants come by packet and by note, so one can be older than the last. */
+/* Grants come both in packets and in control messages, so this one may be out of date. */
 void ptrma_psm2_accept_grant(struct psm_stream *psm, uint32_t granted)
 {
 	if (psm_ahead(granted, psm->ours.sent) > PSM_CREDIT_MAX)

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Notes on the socket, which is all that a sleeping process can wait on. One that rings says how
- * many packets were sent, since it may overtake them. A process that stops polling says so, and
- * sleeps only once the other has answered with its own count. So no packet is slept through.
+ * Control messages. They use the socket, which is all that a sleeping process can wait on. A
+ * doorbell may overtake the packets, so it says how many were sent. A process that stops polling
+ * says so, and sleeps only after the peer has answered with its count. So it never sleeps through a
+ * packet.
  */
 
 #include "link/psm2/internal.h"
@@ -39,7 +40,7 @@ static bool must_ask_for_credit(const struct psm_stream *psm)
 	       psm->ours.wanted != psm->reported.wanted;
 }
 
-/* Not for every packet: only once the peer has less left than it would gain. */
+/* To save messages, grant only once the peer has less credit left than it would gain. */
 static bool must_grant(const struct psm_stream *psm)
 {
 	return psm_ahead(psm->theirs.wanted, psm->reported.granted) &&
@@ -84,8 +85,9 @@ void ptrma_psm2_send_ctrl(struct psm_stream *psm)
 }
 
 /*
- * On one host, senders take the places of a queue in turn. If the others go all the way round while
- * we fill one, our next packet waits for that place, and we would never get to ring.
+ * Sends the doorbell before several packets. On one host, senders take the queue's entries in turn.
+ * If the others wrap around while we fill one, our next packet waits for the receiver to empty that
+ * entry, and a doorbell after it would never be sent.
  */
 void ptrma_psm2_announce(struct psm_stream *psm, uint32_t packets)
 {
@@ -94,8 +96,8 @@ void ptrma_psm2_announce(struct psm_stream *psm, uint32_t packets)
 }
 
 /*
- * An adapter's ack may be lost, or wait for a poll of a peer that has gone to sleep. Any note makes
- * it poll. The pauses double, so that notes never fill a stopped peer's socket.
+ * An adapter's ack may be lost, or wait for a sleeping peer to poll. Any control message makes the
+ * peer poll. The intervals double, so that we never fill a stopped peer's socket.
  */
 void ptrma_psm2_remind(struct psm_stream *psm, uint64_t now)
 {
@@ -110,7 +112,7 @@ void ptrma_psm2_remind(struct psm_stream *psm, uint64_t now)
 	psm->remind_at = now + psm->remind_after;
 }
 
-/* The hang-up can overtake packets too. */
+/* Our hang-up can overtake packets too, so tell the peer how many to wait for. */
 void ptrma_psm2_send_last_ctrl(struct psm_stream *psm)
 {
 	if (can_send_ctrl(psm) && psm->ours.sent != psm->outgoing.sent)
@@ -146,7 +148,7 @@ static void parse_ctrl(struct psm_stream *psm, const char *bytes, size_t len)
 	}
 }
 
-/* The thread polls next, and acts on the note then. */
+/* Only records the messages. The progress thread polls next, and acts on them then. */
 void ptrma_psm2_on_socket(struct ptrma_watch *watch)
 {
 	struct psm_stream *psm = container_of(watch, struct psm_stream, socket);

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The process's one PSM2 endpoint, which all its domains share. Any of their threads, or libpsm2's
- * own, may be the one that receives for another, so what arrives is only put in a mailbox.
+ * The process's one PSM2 endpoint, which all its domains share. Any domain's thread, or libpsm2's
+ * own, may receive for another domain. So it only puts what arrives in the connection's mailbox.
  *
- * The order of locks is a domain's, `lib_lock`, libpsm2's own, `mailbox_lock`.
+ * The lock order is the domain's, `lib_lock`, libpsm2's own, `mailbox_lock`.
  */
 #ifndef PTRMA_PSM2_DEVICE_H
 #define PTRMA_PSM2_DEVICE_H
@@ -53,17 +53,17 @@ struct psm_process {
 	psm2_epaddr_t epaddr; /* NULL until connected, and then constant */
 	bool same_host;
 	bool given_up;
-	bool has_request; /* to connect, from us, which it has not yet seen */
+	bool has_request; /* it has yet to see our request to connect */
 	UT_hash_handle hh;
 };
 
-/* A connection's way to a process. Sends that libpsm2 has not confirmed keep it alive. */
+/* A connection's destination. Sends that libpsm2 has not confirmed keep it allocated. */
 struct psm_route {
 	struct psm_process *process;
 	atomic_uint refs; /* those sends, and the connection */
 };
 
-/* An active message or a chunk, in memory of ours. */
+/* Our own copy of an active message or a chunk. */
 struct psm_buffer {
 	struct ptrma_list node;
 	struct psm_route *to; /* NULL if it is received */
@@ -79,7 +79,7 @@ struct psm_mailbox {
 	struct ptrma_list buffers;
 	unsigned int count;
 	enum ptrma_status error;
-	struct ptrma_list *ready; /* its domain's list of mailboxes with news */
+	struct ptrma_list *ready; /* its domain's list of mailboxes with arrivals */
 	struct ptrma_list node;
 	UT_hash_handle hh;
 };
@@ -92,7 +92,7 @@ struct psm_device {
 	char shm_file[64];	   /* the file of libpsm2's shared-memory device; empty if none */
 	struct psm_device *parent; /* of the process from which this one was forked */
 
-	/* Held around each call of libpsm2, where threads would spin instead. Guards these: */
+	/* Held for each call of libpsm2, in which threads would otherwise spin. Also guards: */
 	pthread_mutex_t lib_lock;
 	struct psm_process *processes; /* by epid */
 	unsigned int receives;	       /* posted to the matched queue */
@@ -100,7 +100,7 @@ struct psm_device {
 	unsigned int connecting_peers; /* peers that have been told that they may connect now */
 	bool exiting;
 
-	/* A leaf. Guards the mailboxes and these: */
+	/* A leaf lock. Guards the mailboxes and these: */
 	pthread_mutex_t mailbox_lock;
 	struct psm_mailbox *mailboxes; /* by token */
 	uint32_t shared_credit_used;   /* credit beyond what every connection has */
@@ -116,12 +116,12 @@ int ptrma_psm2_process_find(struct psm_device *device, const struct psm_address 
 int ptrma_psm2_process_connect(struct psm_device *device, struct psm_process *process,
 			       uint64_t timeout);
 bool ptrma_psm2_process_connected(struct psm_device *device, struct psm_process *process);
-/* It has hung up, and will not act on a request to connect that we left with it. */
+/* The process has hung up, so it will not act on our pending request to connect. */
 void ptrma_psm2_process_left(struct psm_device *device, struct psm_process *process);
 
 /* shm_file.c. With `lib_lock`, or before the device is shared. */
 void ptrma_psm2_shm_file_find(struct psm_device *device);
-/* 0, or the negative errno that libpsm2 would meet. */
+/* 0, or the negative errno that libpsm2 would get. */
 int ptrma_psm2_shm_file_check(const struct psm_device *device, uint64_t epid);
 void ptrma_psm2_shm_file_save(const struct psm_device *device);
 void ptrma_psm2_shm_file_restore(const struct psm_device *device);
@@ -132,7 +132,7 @@ psm2_error_t ptrma_psm2_post_open(struct psm_device *device);
 int ptrma_psm2_mailbox_open(struct psm_device *device, struct psm_mailbox *mailbox,
 			    struct ptrma_list *ready);
 void ptrma_psm2_mailbox_close(struct psm_device *device, struct psm_mailbox *mailbox);
-/* Moves what the next mailbox with news holds to `buffers`. NULL if there is none. */
+/* Moves the contents of the next ready mailbox to `buffers`. NULL if none is ready. */
 struct psm_mailbox *ptrma_psm2_mailbox_next(struct psm_device *device, struct ptrma_list *ready,
 					    struct ptrma_list *buffers, enum ptrma_status *error);
 /* 0, -EAGAIN if another thread is in libpsm2, or -EIO. */

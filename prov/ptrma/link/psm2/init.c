@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Opens the process's PSM2 endpoint, and sees it through fork() and exit(). It is never closed:
- * that would wait for peers that sleep, and crashes if a message comes meanwhile. Nor is libpsm2
- * finalized, after which nobody in the process could start it again.
+ * Opens the process's PSM2 endpoint, and handles fork() and exit() for it. We never close it: that
+ * would wait for sleeping peers, and crashes if a message arrives meanwhile. We never finalize
+ * libpsm2 either, because nobody in the process could start it again.
  */
 
 #include "link/psm2/device.h"
@@ -55,8 +55,8 @@ static bool lock_when_none_connects(struct psm_device *device)
 }
 
 /*
- * libpsm2's exit handler removes the segments: also a parent's, and before injects have been
- * delivered. These two run around it and undo that, at a time when nobody connects.
+ * libpsm2's exit handler removes its files in /dev/shm too early, before injects are delivered, and
+ * a child's removes the parent's. These two run around it and undo that, while nobody connects.
  */
 static void before_library_exits(void)
 {

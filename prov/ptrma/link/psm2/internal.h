@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The psm2 link's insides. Frames, each behind its 32-bit length, are cut into active messages, and
- * bulk data into chunks for the matched queue. Both are numbered, since libpsm2 keeps no order
- * between the two. The handshake's socket carries notes, which wake a sleeping peer.
+ * What the psm2 link's files share. Frames, each behind its 32-bit length, travel as active
+ * messages, and bulk data as chunks on the matched queue. Both are numbered, because libpsm2 keeps
+ * no order between the two. Control messages on the handshake's socket wake a sleeping peer.
  */
 #ifndef PTRMA_PSM2_INTERNAL_H
 #define PTRMA_PSM2_INTERNAL_H
@@ -14,9 +14,9 @@ struct psm_link {
 	struct ptrma_link link;
 	struct psm_device *device;
 	struct ptrma_list streams;
-	struct ptrma_list ready;  /* of mailboxes; guarded by the device's `mailbox_lock` */
+	struct ptrma_list ready;  /* mailboxes with arrivals; guarded by `mailbox_lock` */
 	struct ptrma_list busy;	  /* connections that the next poll must look at */
-	struct ptrma_list polled; /* those whose peers have been told not to ring */
+	struct ptrma_list polled; /* connections whose peers need send no doorbell */
 	struct ptrma_timer retry; /* while any is busy, in case nobody polls */
 	uint64_t backoff;
 	enum ptrma_poll_state poll_state;
@@ -36,18 +36,17 @@ struct psm_stream {
 	struct psm_ctrl ours, reported, theirs; /* `theirs.granted` also comes with packets */
 	struct psm_ctrl incoming, outgoing;
 	size_t incoming_len, outgoing_left;
-	bool ctrl_allowed;	 /* the socket has no more of the handshake to carry */
-	bool peer_connecting;	 /* the peer counts among the device's guests */
-	enum ptrma_status ended; /* the socket; told once what was sent before has been taken */
+	bool ctrl_allowed;	 /* the handshake has finished with the socket */
+	bool peer_connecting;	 /* it counts in the device's `connecting_peers` */
+	enum ptrma_status ended; /* why the socket closed; reported after the last packets */
 	uint64_t ended_at;
 
-	struct ptrma_batch batch; /* its slot is held until the frames are confirmed */
-	bool flushing;		  /* a flush has not finished */
-	uint64_t remind_at,
-		remind_after; /* while sends stay unconfirmed; the first is 0 at first */
+	struct ptrma_batch batch;	  /* its slot is held until the frames are confirmed */
+	bool flushing;			  /* a flush has not finished */
+	uint64_t remind_at, remind_after; /* for unconfirmed sends; 0 if not started */
 
 	struct psm_mailbox mailbox;
-	struct ptrma_list reorder; /* parcels in order, of which the first may not be the next */
+	struct ptrma_list reorder; /* received buffers, sorted; there may be gaps */
 	uint32_t delivered;
 	uint32_t shared_credit; /* its part of the device's `shared_credit_used` */
 	char *partial;		/* the start of a frame whose end has not arrived */
@@ -88,7 +87,7 @@ void ptrma_psm2_set_timer(struct psm_link *link);
 
 /* ctrl.c */
 void ptrma_psm2_on_socket(struct ptrma_watch *watch);
-/* Sends a note if the peer needs one. */
+/* Sends a control message if the peer needs one. */
 void ptrma_psm2_send_ctrl(struct psm_stream *psm);
 void ptrma_psm2_announce(struct psm_stream *psm, uint32_t packets);
 void ptrma_psm2_remind(struct psm_stream *psm, uint64_t now);
@@ -107,7 +106,7 @@ void ptrma_psm2_accept_grant(struct psm_stream *psm, uint32_t granted);
 char *ptrma_psm2_reserve(struct ptrma_stream *stream, size_t len, enum ptrma_slot_class class);
 void ptrma_psm2_commit(struct ptrma_stream *stream, size_t len);
 void ptrma_psm2_flush(struct ptrma_stream *stream);
-/* Goes on with a flush; true if anything left. */
+/* Continues a flush. True if it sent anything. */
 bool ptrma_psm2_send(struct psm_stream *psm);
 bool ptrma_psm2_unconfirmed(const struct psm_stream *psm);
 

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Polling, and when it may stop. A connection is busy while it waits for something that only
- * libpsm2 can bring and no note will announce. A timer polls for those, and for no others.
+ * Polls libpsm2 and serves the busy connections. A connection is busy while it waits for something
+ * from libpsm2 that no control message will announce.
  */
 
 #include "link/psm2/internal.h"
 
 #include <errno.h>
 
-/* How long the packets that a peer sent before it hung up are waited for. */
+/* How long we wait for the packets that a peer sent before it hung up. */
 #define LAST_PACKETS PTRMA_SECOND
 
 void ptrma_psm2_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state poll_state)
@@ -16,7 +16,7 @@ void ptrma_psm2_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state po
 	struct psm_link *link = psm_link_of(base);
 
 	link->poll_state = poll_state;
-	/* The poll that follows tells them. */
+	/* The poll that follows tells the peers to send doorbells again. */
 	while (poll_state == PTRMA_ASLEEP && !ptrma_list_empty(&link->polled)) {
 		struct psm_stream *psm = ptrma_list_pop(&link->polled, struct psm_stream, polled);
 
@@ -30,7 +30,7 @@ static bool packets_due(const struct psm_stream *psm)
 	return psm_ahead(psm->theirs.sent, psm->delivered);
 }
 
-/* Until then the peer does not ring, and may be inside a send that waits for us. */
+/* Until the peer knows that we sleep, it sends no doorbell and its send may wait for us. */
 static bool sleep_unacked(const struct psm_stream *psm)
 {
 	return !psm_polls(&psm->ours) && psm->theirs.phase_ack != psm->ours.phase;

@@ -12,7 +12,7 @@
 #include <sodium.h>
 #include <stdlib.h>
 
-/* More are posted when chunks wait: one that a dead peer has begun to fill never comes back. */
+/* We post more when chunks wait, since a receive that a dead peer began never completes. */
 #define RECEIVES_MIN 8
 #define HEADER_ARGS ((int)(sizeof(struct psm_header) / sizeof(psm2_amarg_t)))
 #define HEADER_TAG_SIZE offsetof(struct psm_header, granted)
@@ -26,7 +26,7 @@ void ptrma_psm2_buffers_free(struct ptrma_list *buffers)
 		free(ptrma_list_pop(buffers, struct psm_buffer, node));
 }
 
-/* Takes the parcel, which is NULL if there is trouble to report instead. */
+/* Puts `buffer` in the mailbox and owns it. With an error to report instead, it may be NULL. */
 static void enqueue(struct psm_device *device, uint64_t token, struct psm_buffer *buffer,
 		    enum ptrma_status error)
 {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* libpsm2's own connections: one to each process, made once, and shared by all of ours to it. */
+/* libpsm2's own connections. There is one to each process, shared by all our connections to it. */
 
 #include "link/psm2/device.h"
 

@@ -14,7 +14,7 @@
 _Static_assert(sizeof(struct psm_offer) <= sizeof(((struct ptrma_offer *)NULL)->body),
 	       "fits an offer");
 
-/* The thread polls every link once it is awake. */
+/* Nothing to do: the progress thread polls every link once it is awake. */
 static void on_retry(struct ptrma_timer *timer)
 {
 }
@@ -87,7 +87,7 @@ static int psm_prepare(struct ptrma_link *base, const struct ptrma_stream_attr *
 	return 0;
 }
 
-/* Credits keep notes too few to fill a socket, so a stopped peer's kernel acknowledges them all. */
+/* TCP_USER_TIMEOUT spares a stopped peer here, since control messages never fill its socket. */
 static void set_socket_timeout(int fd, uint64_t timeout)
 {
 	const int ms = (int)ptrma_min(timeout / PTRMA_MS, INT_MAX);
@@ -154,7 +154,7 @@ static const struct ptrma_slot *psm_unsent(struct ptrma_stream *stream)
 {
 	const struct psm_stream *psm = psm_stream_of(stream);
 
-	/* Until one has connected, nothing can have been asked, and no answer is owed. */
+	/* Until an end has connected, no request can have arrived and no reply is owed. */
 	if (!psm->ours.connected && !psm->theirs.connected)
 		return NULL;
 	return psm->batch.slot.data && psm->flushing ? &psm->batch.slot : NULL;

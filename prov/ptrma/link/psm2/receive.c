@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Puts parcels in order, cuts packets into frames, and copies chunks to their place. */
+/* Sorts received buffers, splits packets into frames, and copies chunks to their destination. */
 
 #include "link/psm2/internal.h"
 
@@ -16,7 +16,7 @@ static bool within_credit(const struct psm_stream *psm, const struct psm_buffer 
 	return offset + psm_packets(psm, buffer->len) <= psm->ours.granted - psm->delivered;
 }
 
-/* From the end, where a new one mostly belongs. */
+/* Searches from the end, where a new buffer usually belongs. False if the peer misbehaves. */
 static bool insert(struct psm_stream *psm, struct psm_buffer *buffer)
 {
 	struct ptrma_list *next = &psm->reorder;
@@ -47,8 +47,7 @@ void ptrma_psm2_collect(struct psm_link *link)
 	while ((mailbox = ptrma_psm2_mailbox_next(link->device, &link->ready, &buffers, &error))) {
 		struct psm_stream *psm = container_of(mailbox, struct psm_stream, mailbox);
 
-		/* Nothing is sent to one that is still in its handshake and has no owner to tell.
-		 */
+		/* No peer sends during the handshake, and there is no owner to report to yet. */
 		if (psm->socket.fd < 0) {
 			ptrma_psm2_buffers_free(&buffers);
 			continue;
@@ -68,7 +67,7 @@ void ptrma_psm2_collect(struct psm_link *link)
 	}
 }
 
-/* With its prefix. As much as is known so far, when not even that has arrived. */
+/* A frame's length with its prefix, or just the prefix's while that is incomplete. */
 static size_t whole_len(const char *start, size_t arrived)
 {
 	uint32_t len = 0;
@@ -158,7 +157,7 @@ bool ptrma_psm2_deliver(struct psm_stream *psm)
 			take_packet(psm, buffer);
 		free(buffer);
 	}
-	/* Packets can flow without notes for so long that these would seem to be ahead again. */
+	/* Without control messages these fall behind, and would seem ahead once counts wrap. */
 	psm->theirs.sent += psm_ahead(psm->delivered, psm->theirs.sent);
 	psm->theirs.wanted += psm_ahead(psm->delivered, psm->theirs.wanted);
 	return psm->delivered != before;

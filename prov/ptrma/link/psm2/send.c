@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Frames gather in a slot and leave as credit allows, with any bulk data behind them. */
+/* Collects frames in a slot, and sends them and any bulk data behind them as credit allows. */
 
 #include "link/psm2/internal.h"
 
@@ -86,7 +86,7 @@ bool ptrma_psm2_unconfirmed(const struct psm_stream *psm)
 static void end_flush(struct psm_stream *psm)
 {
 	psm->batch.sent = psm->batch.filled = 0;
-	/* The slot is kept until then, so that an endpoint which closes waits for its last acks. */
+	/* Keep the slot while sends are in flight, so that a closing endpoint waits for them. */
 	if (!has_sends_in_flight(psm)) {
 		psm->flushing = false;
 		ptrma_link_give_slot(psm->stream.link, &psm->batch.slot);

@@ -63,7 +63,7 @@ int ptrma_psm2_shm_file_check(const struct psm_device *device, uint64_t epid)
 		   : 0;
 }
 
-/* A file that is lost here is missed by ptrma_psm2_shm_file_check(). */
+/* If a file is lost here, ptrma_psm2_shm_file_check() reports it later. */
 static void add_name(const char *file, const char *name)
 {
 	if (link(file, name) && errno != EEXIST && errno != ENOENT)
@@ -84,7 +84,7 @@ void ptrma_psm2_shm_file_restore(const struct psm_device *device)
 	unlink(spare_path(device).text);
 }
 
-/* A file left behind is better than a stopped peer that dies when it goes on. */
+/* Keeps the file if a stopped peer has yet to open it, since libpsm2 would end that peer. */
 void ptrma_psm2_shm_file_release(const struct psm_device *device)
 {
 	for (const struct psm_process *peer = device->processes; peer; peer = peer->hh.next) {

@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Credit is counted in packets. Every libpsm2 carries the least, and ours none above the most. */
+/* Credit counts packets. Every libpsm2 can carry the minimum; we never exceed the maximum. */
 #define PSM_PACKET_MIN 256
 #define PSM_PACKET_MAX 8192
 /* A message of the matched queue. */
@@ -37,15 +37,15 @@ struct psm_header {
 	uint32_t granted;
 };
 
-/* The whole state of one end, so that only the latest counts. The counts of packets wrap. */
+/* A control message: its sender's whole state, so only the latest counts. Packet counts wrap. */
 struct psm_ctrl {
 	uint32_t sent;	     /* or about to be */
 	uint32_t granted;    /* the other end may send up to here */
 	uint32_t wanted;     /* this end has something to send up to here */
 	uint16_t phase;	     /* odd while it polls, and so needs no doorbell */
-	uint16_t phase_ack;  /* the other end's phase */
-	uint8_t connect_req; /* counts its requests to be polled for, so that it can connect */
-	uint8_t connect_ack; /* it polls for that request, until the other has connected */
+	uint16_t phase_ack;  /* the last phase that it has seen from the other end */
+	uint8_t connect_req; /* counts its requests that the other end poll */
+	uint8_t connect_ack; /* the request for which it polls, until the other connects */
 	uint8_t connected, unused;
 };
 
@@ -53,9 +53,9 @@ _Static_assert(sizeof(struct psm_offer) == 32, "wire format");
 _Static_assert(sizeof(struct psm_header) == 16, "wire format");
 _Static_assert(sizeof(struct psm_ctrl) == 20, "wire format");
 
-static inline bool psm_polls(const struct psm_ctrl *note)
+static inline bool psm_polls(const struct psm_ctrl *ctrl)
 {
-	return note->phase & 1;
+	return ctrl->phase & 1;
 }
 
 /* Over an adapter, libpsm2 confirms a message of up to 8 bytes before it has left. */

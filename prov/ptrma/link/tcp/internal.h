@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The tcp link's insides. On the wire a frame follows its 32-bit length. */
+/* What the tcp link's files share. On the wire, each frame follows its 32-bit length. */
 #ifndef PTRMA_TCP_INTERNAL_H
 #define PTRMA_TCP_INTERNAL_H
 
@@ -7,8 +7,7 @@
 
 struct tcp_link {
 	struct ptrma_link link;
-	/* An epoll of the sockets, inside the thread's own: one call takes them all off the thread.
-	 */
+	/* An epoll of the sockets, nested in the thread's, so that one call unwatches them all. */
 	struct ptrma_watch sockets;
 	bool watched;
 	struct ptrma_list streams;
@@ -21,7 +20,7 @@ struct tcp_stream {
 	struct ptrma_stream stream;
 	struct ptrma_list node;
 	int fd;
-	enum ptrma_status broken; /* why sending failed; told once the rest has been read */
+	enum ptrma_status broken; /* why sending failed; reported after the last input */
 	bool closed;
 	bool unconfirmed; /* sent something that the peer's kernel may not have acknowledged */
 

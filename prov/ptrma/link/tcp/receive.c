@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Cuts the stream into frames, and steers bulk bytes to their place. Input is never left waiting.
- */
+/* Reads the sockets, splits the input into frames, and puts bulk bytes in their destination. */
 
 #include "link/tcp/internal.h"
 
@@ -10,9 +9,9 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-/* Then the other connections get their turn. */
+/* After this many reads, the other connections get their turn. */
 #define READS_AT_ONCE 16
-/* Bulk transfers come in runs: read little more than the next frame, or we would copy its bytes. */
+/* More bulk data is likely to follow, so read little more than its frame, to avoid a copy. */
 #define PEEK_AFTER_BULK 256
 #define PARTIAL_SIZE (sizeof(uint32_t) + PTRMA_FRAME_MAX)
 
@@ -23,7 +22,7 @@ static void bulk_arrived(struct tcp_stream *tcp, size_t len)
 		tcp->stream.link->env->up->bulk_received(&tcp->stream);
 }
 
-/* The bulk bytes that came in the same read as their frame. Returns how many that was. */
+/* Copies the bulk bytes that came in the same read as their frame. Returns their count. */
 static size_t take_bulk_head(struct tcp_stream *tcp, const char *bytes, size_t len)
 {
 	struct ptrma_bulk *bulk = &tcp->stream.in;

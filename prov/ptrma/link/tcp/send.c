@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Frames gather in a slot and leave in one write, with any bulk bytes behind them. */
+/* Collects frames in a slot, and sends them and any bulk bytes behind them in one write. */
 
 #include "link/tcp/internal.h"
 
@@ -69,7 +69,7 @@ static void on_write_error(struct tcp_stream *tcp, int code)
 	} else if (code == EFAULT && bulk->addr && !bulk->vital) {
 		ptrma_bulk_fault(bulk);
 	} else if (code != EINTR) {
-		/* Answers may still be waiting to be read; the end of input reports the failure. */
+		/* Replies may still be unread, so the receive path reports the failure later. */
 		tcp->broken = ptrma_status_of_errno(code);
 		shutdown(tcp->fd, SHUT_RDWR);
 	}

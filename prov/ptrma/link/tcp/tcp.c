@@ -93,7 +93,7 @@ static void tcp_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state po
 	link->watched = watched;
 }
 
-/* The thread polls every link once it is awake. */
+/* Nothing to do: the progress thread polls every link once it is awake. */
 static void on_sockets_ready(struct ptrma_watch *watch)
 {
 }

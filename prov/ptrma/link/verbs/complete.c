@@ -34,7 +34,7 @@ void ptrma_verbs_fail(struct verbs_stream *verbs, enum ptrma_status status)
 		return;
 	verbs->closed = true;
 	ptrma_loop_remove(&verbs->stream.link->env->loop, &verbs->socket);
-	/* A target may leave as soon as it sees a write, before the read that is to follow. */
+	/* A target may exit once it sees a write, before our flushing read reaches it. */
 	if (status == PTRMA_PEER_GONE)
 		ptrma_verbs_report_acked(verbs);
 	if (verbs->confirmed)

@@ -11,7 +11,7 @@
 
 #define SYSFS_DEVICES "/sys/class/infiniband_verbs/uverbs*"
 
-/* The best port so far, or the reason for passing over the last one. */
+/* The best port so far, or the reason for skipping the last one. */
 struct choice {
 	struct verbs_device *device;
 	const struct ptrma_params *params;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* libibverbs, loaded when first wanted, and the port that a domain uses. */
+/* Loads libibverbs at first use, and chooses the adapter's port for a domain. */
 #ifndef PTRMA_VERBS_DEVICE_H
 #define PTRMA_VERBS_DEVICE_H
 

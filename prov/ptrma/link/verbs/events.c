@@ -39,7 +39,7 @@ static void on_drained(struct verbs_stream *verbs)
 	ptrma_verbs_reap(&link->reap);
 }
 
-/* An error of one queue pair needs no care: its requester sees it too, and resets or hangs up. */
+/* Ignores errors of one queue pair: its requester sees them too, and resets or hangs up. */
 void ptrma_verbs_on_events(struct ptrma_watch *watch)
 {
 	struct verbs_link *link = container_of(watch, struct verbs_link, events);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The target's side of RDMA: a region is pinned when a peer first asks, and until it is closed or
- * the program replaces some of its pages.
+ * The target's side of RDMA. It pins a region when a peer first asks for the key, and unpins it
+ * when the region is closed or the program replaces some of its pages.
  */
 
 #include "link/verbs/internal.h"
@@ -12,11 +12,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* An I/O address must lie in its page, perhaps a huge one, as the memory does. */
+/* An I/O address must have the same offset in its page, even a huge one, as the memory. */
 #define IOVA_ALIGN (2 * PTRMA_MIB)
 #define IOVA_LIMIT (UINT64_C(1) << 62)
 
-/* A connection, by its queue for frames, which may be gone. */
+/* A connection that has been given the answer. Named by its frame queue, as it may be gone. */
 struct importer {
 	uint32_t qp_num, serial;
 };
@@ -35,8 +35,7 @@ void ptrma_verbs_answer_open(struct verbs_stream *verbs, struct verbs_qp_info th
 	struct verbs_ctrl opened = { .type = VERBS_OPENED };
 
 	ptrma_verbs_qp_destroy(verbs, &verbs->responder);
-	/* One that may only read its loans has no stale keys, and gets no second guess at others.
-	 */
+	/* An untrusted peer only reads rendezvous data. It gets one queue pair, so one guess. */
 	if (theirs.qp_num && (verbs->stream.trusted || !verbs->opened))
 		verbs->responder = ptrma_verbs_qp_create(
 			verbs, &attr, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
@@ -112,7 +111,7 @@ static bool decide(struct verbs_link *link, const struct ptrma_region *region,
 		   struct ptrma_export *export)
 {
 	bool pins = may_pin(region);
-	/* The heap's pages are ours to replace, and nobody may touch a loan's. */
+	/* No monitor: only we unmap the heap, and the user must leave a send buffer alone. */
 	int ret = pins && !region->block && !export->answer.id.rndv ? monitor(link, region, export)
 								    : 0;
 
@@ -184,7 +183,7 @@ void ptrma_verbs_answer_key_request(struct verbs_stream *verbs, struct verbs_reg
 	ptrma_verbs_send_ctrl(verbs, answer);
 }
 
-/* The adapter refuses a deregistered key at once; the notes only spare peers that error. */
+/* The adapter refuses a deregistered key at once. VERBS_FORGET only spares peers that error. */
 static bool revoke_key(struct verbs_link *link, struct ptrma_export *export)
 {
 	int ret = export->mr ? link->device.api.ibv_dereg_mr(export->mr) : 0;

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* Frames, and the link's own notes, gather in a slot and leave as packets. */
+/* Collects frames and the link's own control messages in a slot, and sends them as packets. */
 
 #include "link/verbs/internal.h"
 
 #include <rdma/fi_errno.h>
 #include <stdlib.h>
 
-/* An inline packet holds nothing but its place in the queue. */
+/* An inline packet holds only a queue entry, so few of them need a completion. */
 #define SIGNAL_EVERY (VERBS_DEPTH / 4)
 #define RESEND_DELAY PTRMA_MS
 
@@ -99,7 +99,7 @@ static void write_ctrl(struct verbs_stream *verbs)
 		struct queued_ctrl *first;
 
 		if (!room) {
-			/* The engine, which is told of a free slot, knows nothing of notes. */
+			/* Only the core hears of a free slot, so we retry by timer. */
 			if (ptrma_list_linked(&verbs->stream.starved) &&
 			    !ptrma_timer_running(&link->resend))
 				ptrma_timer_start(&link->link.env->loop, &link->resend,
@@ -127,7 +127,7 @@ void ptrma_verbs_send_ctrl(struct verbs_stream *verbs, struct verbs_ctrl ctrl)
 
 	if (verbs->closed)
 		return;
-	/* One OPENED beside the answers to its questions. */
+	/* A peer may be owed one VERBS_OPENED, and one answer for each key request. */
 	if (is_answer(&ctrl) && verbs->answers > VERBS_KEY_REQUESTS_MAX) {
 		ptrma_verbs_fail(verbs, PTRMA_PROTOCOL);
 		return;
@@ -160,7 +160,10 @@ void ptrma_verbs_resend(struct ptrma_timer *timer)
 	}
 }
 
-/* Destroying a queue pair discards what it has not sent, so a slot rides behind the last packet. */
+/*
+ * Destroying a queue pair discards unsent packets. So the last request holds a slot until it
+ * completes, and a closing endpoint waits for that slot.
+ */
 const struct ptrma_slot *ptrma_verbs_unsent(struct ptrma_stream *stream)
 {
 	struct verbs_stream *verbs = verbs_stream_of(stream);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The verbs link's insides. A connection has one queue pair for frames, and from the first use one
- * for each direction of RDMA: an access error kills both ends of a pair, and so takes with it only
- * the transfers of the side that caused it.
+ * What the verbs link's files share. A connection has one queue pair for frames, and gets one for
+ * each direction of RDMA at first use. An access error kills both ends of a queue pair, so this way
+ * it affects only the transfers of the side that caused it.
  */
 #ifndef PTRMA_VERBS_INTERNAL_H
 #define PTRMA_VERBS_INTERNAL_H
@@ -11,10 +11,10 @@
 #include "link/verbs/monitor.h"
 #include "link/verbs/wire.h"
 
-/* Work requests in a send queue. The last place is kept for one that makes the others complete. */
+/* Work requests in a send queue. The last entry is kept for one that completes the others. */
 #define VERBS_DEPTH 64U
 #define VERBS_RECEIVES_MAX 96
-/* For devices that never say that a stopped queue pair has let go of its last receive buffer. */
+/* For devices that never report that a stopped queue pair has released its receive buffers. */
 #define VERBS_DRAIN_TIME (200 * PTRMA_MS)
 
 struct verbs_link {
@@ -31,7 +31,7 @@ struct verbs_link {
 	struct ptrma_list draining;
 	struct ptrma_timer reap;
 
-	/* The rest is made at first contact. */
+	/* The rest is created for the first connection. */
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *cq;
@@ -62,7 +62,7 @@ struct verbs_queue {
 	struct ibv_qp *qp;
 	struct verbs_stream *stream;
 	struct verbs_qp_info info;
-	uint32_t serial; /* tells its completions from those of an earlier one with its number */
+	uint32_t serial; /* tells it from an earlier queue pair with the same number */
 	uint32_t inline_max;
 	UT_hash_handle hh;
 
@@ -87,7 +87,7 @@ enum verbs_rdma_state {
 struct verbs_rdma {
 	enum verbs_rdma_state state;
 	struct verbs_queue queue;
-	/* Counts of requests, up to the last that has completed, read, and read for the user. */
+	/* Request counts: up to the last completion, the last read, and the last user's read. */
 	uint32_t acked, last_read, fence_before;
 	struct verbs_key *keys;
 	const struct verbs_key *found; /* by the last ptrma_verbs_reaches() */
@@ -105,9 +105,9 @@ struct verbs_stream {
 	uint64_t reap_due;
 
 	struct verbs_queue frames;
-	size_t packet_len; /* of the open one, which lies behind what is staged */
+	size_t packet_len; /* of the packet being filled, which follows the staged bytes */
 	struct ptrma_list ctrl_queue;
-	unsigned int answers; /* among the notes */
+	unsigned int answers; /* how many in `ctrl_queue` are answers */
 
 	struct verbs_rdma rdma;
 	struct ibv_qp *responder;
@@ -128,12 +128,12 @@ static inline const struct verbs_api *verbs_api_of(const struct verbs_stream *ve
 	return &verbs_link_of(verbs->stream.link)->device.api;
 }
 
-/* complete.c. A failed connection's memory lasts at least until the lock is let go. */
+/* complete.c. A failed connection stays allocated at least until the lock is released. */
 void ptrma_verbs_fail(struct verbs_stream *verbs, enum ptrma_status status);
 void ptrma_verbs_fail_work(struct verbs_stream *verbs, enum ibv_wc_status status);
 /* Frees what the oldest request holds, and returns the bytes that it moved. */
 uint32_t ptrma_verbs_queue_retire(struct verbs_queue *queue, bool succeeded);
-/* Once the writes are known to be visible, or can no longer be read behind. */
+/* Call once the acked writes are known to be visible, or no read can follow them any more. */
 void ptrma_verbs_report_acked(struct verbs_stream *verbs);
 
 /* resources.c */
@@ -182,7 +182,7 @@ int ptrma_verbs_queue_stage(struct verbs_queue *queue, size_t len, enum ptrma_sl
 /* Those bytes, for the request that is posted next. */
 struct ibv_sge ptrma_verbs_queue_use_stage(struct verbs_queue *queue, size_t len);
 void ptrma_verbs_queue_end_stage(struct verbs_queue *queue);
-/* Only if no request uses it: until then more can be put there. */
+/* Ends the stage only if no request uses it; otherwise it stays open for more data. */
 void ptrma_verbs_queue_end_idle_stage(struct verbs_queue *queue);
 
 /* Whether any of the first `count` requests is not yet retired. */

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* What an origin has learned of a peer's regions. The peer says when that no longer holds. */
+/* The origin's cache of a peer's remote keys. The peer says when an entry becomes stale. */
 
 #include "link/verbs/internal.h"
 
 #include <stdlib.h>
 
 #define KEYS_MAX 65536
-/* Up to this, a frame does better than to wait for an answer. */
+/* Up to this size, sending a frame is quicker than waiting for the key. */
 #define SMALL (8 * PTRMA_KIB)
 
 static struct verbs_key *find(struct verbs_rdma *rdma, struct verbs_region_id id)
@@ -67,12 +67,12 @@ enum ptrma_reach ptrma_verbs_reaches(struct ptrma_stream *stream, const struct p
 	enum ptrma_reach unknown = small ? PTRMA_REACH_NO : PTRMA_REACH_LATER;
 	struct verbs_key *key;
 
-	/* A loan is read only once. */
+	/* Rendezvous data is read only once, so a small one is not worth a key request. */
 	if (rdma->state == VERBS_RDMA_OFF || (small && access->rndv))
 		return PTRMA_REACH_NO;
 	key = find(rdma, id);
 	if (key && key->answer.type == VERBS_ABSENT) {
-		/* Good for the operation that waited for it, and no other. */
+		/* This answer holds only for the operation that waited for it. */
 		forget(rdma, key);
 		key = NULL;
 		if (!small)

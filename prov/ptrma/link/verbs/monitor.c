@@ -23,7 +23,7 @@
 #endif
 
 #define EVENTS (UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP)
-/* After this the progress thread is taken to be waiting for the caller that is held back. */
+/* After this long, assume that the progress thread waits for the blocked caller, and go on. */
 #define REVOKE_TIMEOUT (2 * PTRMA_SECOND)
 
 static bool overlaps(const struct verbs_monitored *range, uint64_t start, uint64_t end)
@@ -72,7 +72,7 @@ static void read_events(struct verbs_monitor *monitor)
 	while (read(monitor->events_fd, &event, sizeof(event)) == sizeof(event)) {
 		if (event.event != UFFD_EVENT_REMAP) {
 			mark_replaced(monitor, event.arg.remove.start, event.arg.remove.end);
-			/* Such as the pages by which a monitored mapping has grown. */
+			/* This covers pages by which a monitored mapping has grown. */
 			if (event.event == UFFD_EVENT_REMOVE)
 				unregister(monitor, event.arg.remove.start, event.arg.remove.end);
 			continue;
@@ -110,7 +110,7 @@ static void *run(void *arg)
 	return NULL;
 }
 
-/* Nothing is pinned meanwhile, as we have the domain's lock. So this answers every alarm so far. */
+/* We hold the domain's lock, so nothing gets pinned meanwhile and this answers all alarms. */
 static void on_alarm(struct ptrma_watch *watch)
 {
 	struct verbs_monitor *monitor = container_of(watch, struct verbs_monitor, alarm);
@@ -125,7 +125,7 @@ static void on_alarm(struct ptrma_watch *watch)
 	pthread_mutex_unlock(&monitor->lock);
 }
 
-/* Any user may have one that is for user mode only, from Linux 5.11. */
+/* From Linux 5.11, any user may open a userfaultfd that is for user mode only. */
 static int open_events(uint64_t features)
 {
 	const int flags = O_CLOEXEC | O_NONBLOCK;
@@ -220,7 +220,7 @@ static int register_pages(struct verbs_monitor *monitor, struct verbs_monitored 
 	return -ptrma_errno();
 }
 
-/* madvise() drops its pages after the event, and nothing tells when. So they stay unpinned. */
+/* madvise() drops pages at an unknown time after the event, so never pin them again. */
 static bool was_replaced(const struct verbs_monitor *monitor, uint64_t base, uint64_t len)
 {
 	const struct verbs_monitored *range;

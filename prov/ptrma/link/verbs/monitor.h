@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The memory monitor. An adapter keeps the pages that it was given, although the program may put
- * others at their addresses. A userfaultfd holds such a call back until its event is read, so the
- * keys are revoked first. Which range it concerns is known only afterwards, so all are revoked.
+ * The memory monitor. An adapter keeps using the pages that were registered, even if the program
+ * maps others at their addresses. A userfaultfd blocks such a call until its event is read, which
+ * gives us time to revoke the keys. Only the event names the range, so we revoke all keys.
  *
- * The calls need the domain's lock. The events are read by a thread that takes neither that lock
- * nor malloc's, as the caller that is held back may have either.
+ * These functions need the domain's lock. The thread that reads the events takes neither that lock
+ * nor malloc's, because the blocked caller may hold either.
  */
 #ifndef PTRMA_VERBS_MONITOR_H
 #define PTRMA_VERBS_MONITOR_H
@@ -36,7 +36,7 @@ struct verbs_monitor {
 	pthread_t thread;
 	size_t room; /* for more ranges: each can split a mapping in three */
 
-	/* A leaf, under which nothing is allocated. It guards the rest, and `replaced`. */
+	/* A leaf lock, never held while allocating. It guards the rest, and `replaced`. */
 	pthread_mutex_t lock;
 	pthread_cond_t answered;
 	struct ptrma_list ranges; /* changed only with the domain's lock too */
@@ -51,8 +51,8 @@ void ptrma_verbs_monitor_init(struct verbs_monitor *monitor, struct ptrma_loop *
 void ptrma_verbs_monitor_stop(struct verbs_monitor *monitor);
 
 /*
- * Before each pinning. Returns 0; -EAGAIN while memory is changing; or another negative errno if
- * the range is never to be pinned. It begins zeroed, and needs removing whatever the result.
+ * Call before each pinning. Returns 0; -EAGAIN while memory is changing; or another negative errno
+ * if the range must never be pinned. `range` starts zeroed; remove it whatever the result.
  */
 int ptrma_verbs_monitor_add(struct verbs_monitor *monitor, struct verbs_monitored *range,
 			    uint64_t base, uint64_t len);

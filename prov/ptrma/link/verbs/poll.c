@@ -6,7 +6,7 @@
 #include "util/log.h"
 
 #define BATCH 16
-/* Then the engine may answer, and the lock be let go. */
+/* After this many, return so that the core can reply and release the lock. */
 #define BATCHES_AT_ONCE 8
 
 void ptrma_verbs_break_link(struct verbs_link *link, const char *why)
@@ -109,7 +109,7 @@ bool ptrma_verbs_poll(struct ptrma_link *base, uint64_t now)
 		if (count < BATCH)
 			return batch || count > 0;
 	}
-	/* The channel tells only of entries that are yet to come. */
+	/* The channel reports only new entries, so wake the thread for those that remain. */
 	ptrma_loop_kick(&base->env->loop);
 	return true;
 }
@@ -131,7 +131,7 @@ void ptrma_verbs_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state p
 		ptrma_verbs_break_link(link, "its completion queue cannot be armed");
 }
 
-/* The thread polls every link once it is awake. */
+/* Only consumes the event: the progress thread polls every link once it is awake. */
 void ptrma_verbs_on_completions(struct ptrma_watch *watch)
 {
 	struct verbs_link *link = container_of(watch, struct verbs_link, completions);

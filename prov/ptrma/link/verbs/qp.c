@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Reliable-connected queue pairs: making them, and addressing one to its other end. */
+/* Creates reliable-connected queue pairs, and connects them to their other ends. */
 
 #include "link/verbs/internal.h"
 

@@ -36,7 +36,7 @@ void ptrma_verbs_rdma_opened(struct verbs_stream *verbs, struct verbs_qp_info th
 		rdma->state = VERBS_RDMA_OFF;
 	}
 	if (queue->posted != queue->retired) {
-		/* The target has seen a packet that came behind those writes, and so sees them. */
+		/* The target got our VERBS_OPEN after those writes, so they are visible. */
 		ptrma_verbs_report_acked(verbs);
 		ptrma_verbs_queue_abandon(queue);
 		up->unmoved(&verbs->stream);
@@ -44,7 +44,7 @@ void ptrma_verbs_rdma_opened(struct verbs_stream *verbs, struct verbs_qp_info th
 	up->writable(&verbs->stream);
 }
 
-/* Points `sge` at the user's buffer, or at a stand-in. False until writable(). */
+/* Points `sge` at the user's buffer, or at a bounce buffer. False until writable(). */
 static bool map_local(struct verbs_stream *verbs, char *local, bool write, struct ibv_sge *sge,
 		      struct verbs_work *work)
 {
@@ -115,8 +115,8 @@ size_t ptrma_verbs_rdma(struct ptrma_stream *stream, const struct ptrma_access *
 }
 
 /*
- * The ack of a write comes from the adapter, perhaps before the data is in memory. A read cannot
- * pass it on the way there. One serves all the writes before it.
+ * The target's adapter may ack a write before the data is in memory. A read cannot overtake the
+ * write, so one read flushes all the writes before it.
  */
 void ptrma_verbs_rdma_flush(struct verbs_stream *verbs)
 {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the connections of a domain share on the adapter. A job that stays on shm never makes it. */
+/* Creates the adapter's resources that a domain's connections share, for the first of them. */
 
 #include "link/verbs/internal.h"
 
@@ -37,7 +37,7 @@ static int add_block(struct ptrma_registrar *registrar, size_t block, void *base
 	blocks[block] = ptrma_verbs_register(link, base, len, IBV_ACCESS_LOCAL_WRITE);
 	if (blocks[block])
 		return 0;
-	/* Sparingly: senders get by with the slots that there are, and ask again. */
+	/* Warn sparingly: senders make do with the existing slots, and try again. */
 	FI_WARN_SPARSE(&ptrma_provider, FI_LOG_DOMAIN,
 		       "verbs cannot register the slot pool: %s; see the limit on locked memory "
 		       "(ulimit -l)\n",
@@ -96,7 +96,7 @@ static int make_queues(struct verbs_link *link, uint32_t receives)
 	link->cq = make_cq(link);
 	if (!link->cq)
 		return report_errno("make a completion queue");
-	/* With some for what a destroyed queue pair has left there. */
+	/* Leave room for entries that a destroyed queue pair has left behind. */
 	link->cq_need = (int)(receives + VERBS_DEPTH);
 	link->srq = device->api.ibv_create_srq(link->pd, &srq);
 	if (!link->srq)
@@ -131,7 +131,7 @@ static int fill_receive_queue(struct verbs_link *link, uint32_t receives)
 						    VERBS_PACKET_SIZE);
 		ret = ptrma_verbs_post_receive(link, i);
 	}
-	/* Some to send from, before regions can have used up the locked memory. */
+	/* Pin some slots for sending now, before regions use up the locked memory. */
 	return ret ? ret : ptrma_pool_provide(&env->pool, 1 + PTRMA_SLOTS_SPARED);
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The verbs link: the life of its connections. The handshake's socket is the notice of a death. */
+/* Opens and closes the verbs link and its connections. The socket reports a peer's death. */
 
 #include "link/verbs/internal.h"
 
@@ -21,7 +21,7 @@ static void on_socket(struct ptrma_watch *watch)
 		return;
 	if (got <= 0)
 		status = got ? ptrma_status_of_errno(errno) : PTRMA_PEER_GONE;
-	/* An adapter may acknowledge a packet before it reports it, but not after this. */
+	/* Stopping the queue pair makes the adapter report every packet that it has acked. */
 	ptrma_verbs_qp_stop(verbs, verbs->frames.qp);
 	ptrma_verbs_poll_all(verbs_link_of(verbs->stream.link));
 	ptrma_verbs_fail(verbs, status);

@@ -5,13 +5,13 @@
 
 #include "link/link.h"
 
-/* One SEND, and so one receive buffer. It holds frames and notes, each behind a 32-bit length. */
+/* One SEND or receive buffer. Each frame or control message in it follows its 32-bit length. */
 #define VERBS_PACKET_SIZE (16 * PTRMA_KIB)
 #define VERBS_CTRL_FLAG (UINT32_C(1) << 31)
-/* How many questions an origin may have unanswered. */
+/* How many key requests an origin may have unanswered. */
 #define VERBS_KEY_REQUESTS_MAX 64
 
-/* The end of a queue pair, with its first packet sequence number. */
+/* One end of a queue pair: its number and its first packet sequence number. */
 struct verbs_qp_info {
 	uint32_t qp_num, psn;
 };
@@ -20,21 +20,21 @@ struct verbs_offer {
 	uint8_t gid[16];
 	uint16_t lid;
 	uint8_t mtu, link_layer, gid_type;
-	uint8_t reads; /* that it serves at once on a queue pair */
+	uint8_t reads; /* RDMA reads that it serves at once on a queue pair */
 	uint8_t unused[2];
 	struct verbs_qp_info frames;
-	uint64_t flush_addr; /* a byte that is there to be read behind writes */
+	uint64_t flush_addr; /* a byte that peers read to flush their writes */
 	uint32_t flush_rkey, padding;
 };
 
 enum verbs_ctrl_type {
 	VERBS_OPEN,	   /* the origin's queue pair for RDMA, in place of any earlier one */
 	VERBS_OPENED,	   /* the target's; number 0 means that there will be none */
-	VERBS_KEY_REQUEST, /* for a region's remote key */
-	VERBS_KEY,	   /* this is it */
-	VERBS_REFUSED,	   /* the region is to be reached by frames */
-	VERBS_ABSENT,	   /* there is none now, and no word will come when there is */
-	VERBS_FORGET,	   /* a KEY or REFUSED no longer holds */
+	VERBS_KEY_REQUEST, /* asks for a region's remote key */
+	VERBS_KEY,	   /* gives that key */
+	VERBS_REFUSED,	   /* the origin must use frames for this region */
+	VERBS_ABSENT,	   /* no such region now; the target sends no update later */
+	VERBS_FORGET,	   /* cancels an earlier KEY or REFUSED */
 };
 
 struct verbs_region_id {
