@@ -48,6 +48,11 @@ static void resume_listening(struct ptrma_timer *timer)
 	set_listening(container_of(timer, struct ptrma_listener, resume), EPOLLIN);
 }
 
+static int accept_one(int listen_fd)
+{
+	return PTRMA_FD(accept4(listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+}
+
 /* Out of descriptors: refuses waiting peers, which would hang, and pauses so as not to spin. */
 static void pause_listening(struct ptrma_listener *listener, int listen_fd)
 {
@@ -56,13 +61,8 @@ static void pause_listening(struct ptrma_listener *listener, int listen_fd)
 	if (listener->pending_count) {
 		drop_oldest_pending(listener);
 	} else {
-		int fd;
-
 		ptrma_fd_close(&listener->spare_fd);
-		for (int i = 0; i < ACCEPTS_AT_ONCE &&
-				(fd = PTRMA_FD(accept4(listen_fd, NULL, NULL,
-						       SOCK_CLOEXEC | SOCK_NONBLOCK))) >= 0;
-		     i++)
+		for (int i = 0, fd; i < ACCEPTS_AT_ONCE && (fd = accept_one(listen_fd)) >= 0; i++)
 			ptrma_fd_close(&fd);
 		listener->spare_fd = PTRMA_FD(eventfd(0, EFD_CLOEXEC));
 	}
@@ -76,7 +76,7 @@ static void accept_some(struct ptrma_watch *watch)
 	struct ptrma_listener *listener = sock->listener;
 
 	for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
-		int fd = PTRMA_FD(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+		int fd = accept_one(watch->fd);
 		struct ptrma_handshake *handshake;
 
 		if (fd < 0) {

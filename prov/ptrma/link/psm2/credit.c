@@ -12,7 +12,7 @@
 #define SHARED_CREDIT 128
 
 /* Returns the connection's shared credit, which is less than `extra` if others hold the rest. */
-static uint32_t set_shared_credit(struct psm_stream *psm, uint32_t extra)
+uint32_t ptrma_psm2_set_shared_credit(struct psm_stream *psm, uint32_t extra)
 {
 	struct psm_device *device = psm->device;
 
@@ -34,13 +34,8 @@ void ptrma_psm2_grant(struct psm_stream *psm)
 
 	/* A grant cannot be revoked, so keep the shared credit that it still covers. */
 	psm->ours.granted =
-		own + set_shared_credit(
+		own + ptrma_psm2_set_shared_credit(
 			      psm, (uint32_t)ptrma_max(extra, psm_ahead(psm->ours.granted, own)));
-}
-
-void ptrma_psm2_release_credit(struct psm_stream *psm)
-{
-	set_shared_credit(psm, 0);
 }
 
 /* Grants come both in packets and in control messages, so this one may be out of date. */

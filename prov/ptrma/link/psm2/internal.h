@@ -99,7 +99,7 @@ void ptrma_psm2_shutdown(struct psm_stream *psm);
 
 /* credit.c */
 void ptrma_psm2_grant(struct psm_stream *psm);
-void ptrma_psm2_release_credit(struct psm_stream *psm);
+uint32_t ptrma_psm2_set_shared_credit(struct psm_stream *psm, uint32_t extra);
 void ptrma_psm2_accept_grant(struct psm_stream *psm, uint32_t granted);
 
 /* send.c */

@@ -139,7 +139,7 @@ static void psm_disconnect(struct ptrma_stream *stream)
 	ptrma_link_give_slot(stream->link, &psm->batch.slot);
 	ptrma_psm2_mailbox_close(psm->device, &psm->mailbox);
 	ptrma_psm2_buffers_free(&psm->reorder);
-	ptrma_psm2_release_credit(psm);
+	ptrma_psm2_set_shared_credit(psm, 0);
 	ptrma_psm2_route_release(psm->route);
 	free(psm->partial);
 	free(psm);

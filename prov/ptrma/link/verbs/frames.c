@@ -3,7 +3,6 @@
 
 #include "link/verbs/internal.h"
 
-#include <rdma/fi_errno.h>
 #include <stdlib.h>
 
 /* An inline packet holds only a queue entry, so few of them need a completion. */
@@ -52,19 +51,14 @@ char *ptrma_verbs_reserve(struct ptrma_stream *stream, size_t len, enum ptrma_sl
 	struct verbs_stream *verbs = verbs_stream_of(stream);
 	struct verbs_queue *queue = &verbs->frames;
 	size_t need = sizeof(uint32_t) + len;
-	int ret;
 
 	if (verbs->packet_len + need >
 	    ptrma_min(VERBS_PACKET_SIZE, stream->link->env->pool.slot_size - queue->staged))
 		post_packet(verbs);
 	if (!verbs->packet_len) {
 		verbs->refused |= verbs_queue_room(queue) <= 1;
-		if (verbs->closed || verbs_queue_room(queue) <= 1)
-			return NULL;
-		ret = ptrma_verbs_queue_stage(queue, need, class);
-		if (ret && ret != -FI_EAGAIN)
-			ptrma_verbs_fail(verbs, PTRMA_NO_MEMORY);
-		if (ret)
+		if (verbs->closed || verbs_queue_room(queue) <= 1 ||
+		    !ptrma_verbs_queue_stage(queue, need, class))
 			return NULL;
 	}
 	return packet_end(verbs) + sizeof(uint32_t);

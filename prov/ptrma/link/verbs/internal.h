@@ -177,8 +177,8 @@ struct verbs_queue *ptrma_verbs_queue_find(struct verbs_link *link, uint32_t qp_
 void ptrma_verbs_queue_post(struct verbs_queue *queue, struct ibv_send_wr *request,
 			    struct verbs_work work);
 void ptrma_verbs_queue_abandon(struct verbs_queue *queue);
-/* Makes room for `len` more bytes in the stage. Returns as ptrma_stream_take_slot(). */
-int ptrma_verbs_queue_stage(struct verbs_queue *queue, size_t len, enum ptrma_slot_class class);
+/* Makes room for `len` more bytes in the stage. False until writable(), or on failure. */
+bool ptrma_verbs_queue_stage(struct verbs_queue *queue, size_t len, enum ptrma_slot_class class);
 /* Those bytes, for the request that is posted next. */
 struct ibv_sge ptrma_verbs_queue_use_stage(struct verbs_queue *queue, size_t len);
 void ptrma_verbs_queue_end_stage(struct verbs_queue *queue);

@@ -96,16 +96,20 @@ void ptrma_verbs_queue_abandon(struct verbs_queue *queue)
 	ptrma_verbs_queue_end_stage(queue);
 }
 
-int ptrma_verbs_queue_stage(struct verbs_queue *queue, size_t len, enum ptrma_slot_class class)
+bool ptrma_verbs_queue_stage(struct verbs_queue *queue, size_t len, enum ptrma_slot_class class)
 {
 	struct ptrma_stream *stream = &queue->stream->stream;
+	int ret;
 
 	if (queue->staged + len > stream->link->env->pool.slot_size)
 		ptrma_verbs_queue_end_stage(queue);
 	if (queue->stage.data)
-		return 0;
+		return true;
 	queue->stage_busy = queue->retired;
-	return ptrma_stream_take_slot(stream, class, &queue->stage);
+	ret = ptrma_stream_take_slot(stream, class, &queue->stage);
+	if (ret && ret != -FI_EAGAIN)
+		ptrma_verbs_fail(queue->stream, PTRMA_NO_MEMORY);
+	return !ret;
 }
 
 struct ibv_sge ptrma_verbs_queue_use_stage(struct verbs_queue *queue, size_t len)

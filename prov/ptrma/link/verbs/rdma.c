@@ -3,8 +3,6 @@
 
 #include "link/verbs/internal.h"
 
-#include "util/log.h"
-
 /* Bounds the time and the locked memory that one registration of a user's buffer takes. */
 #define PIECE_MAX PTRMA_MIB
 
@@ -51,7 +49,6 @@ static bool map_local(struct verbs_stream *verbs, char *local, bool write, struc
 	struct verbs_link *link = verbs_link_of(verbs->stream.link);
 	size_t slot_size = link->link.env->pool.slot_size;
 	struct verbs_queue *queue = &verbs->rdma.queue;
-	int ret;
 
 	if (sge->length > slot_size) {
 		work->mr = ptrma_verbs_register(link, local, sge->length,
@@ -62,10 +59,7 @@ static bool map_local(struct verbs_stream *verbs, char *local, bool write, struc
 		}
 		sge->length = (uint32_t)slot_size;
 	}
-	ret = ptrma_verbs_queue_stage(queue, sge->length, PTRMA_SLOT_DATA);
-	if (ret && ret != -FI_EAGAIN)
-		ptrma_verbs_fail(verbs, PTRMA_NO_MEMORY);
-	if (ret)
+	if (!ptrma_verbs_queue_stage(queue, sge->length, PTRMA_SLOT_DATA))
 		return false;
 	if (write)
 		memcpy(queue->stage.data + queue->staged, local, sge->length);
