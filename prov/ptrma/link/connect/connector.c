@@ -4,6 +4,7 @@
 #include "util/fd.h"
 #include "util/log.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* If an address does not answer for this long, the next one is tried in parallel. */
@@ -43,6 +44,7 @@ static void finish(struct ptrma_connector *connector, struct ptrma_stream *strea
 	ptrma_connect_done *done = connector->done;
 	void *owner = connector->owner;
 
+	assert(stream ? !status : status);
 	ptrma_connector_cancel(connector);
 	done(owner, stream, session, status);
 }

@@ -4,6 +4,7 @@
 #include "util/fd.h"
 #include "util/log.h"
 
+#include <assert.h>
 #include <netinet/tcp.h>
 #include <sodium.h>
 #include <stdlib.h>
@@ -92,6 +93,7 @@ static int prepare_stream(struct ptrma_handshake *hs, bool initiator, struct ptr
 	struct ptrma_link *link = hs->listener->env->links[hs->hello.link];
 	struct ptrma_stream_attr attr = hs->listener->stream_attr;
 
+	assert(!hs->stream);
 	attr.initiator = initiator;
 	return link->ops->prepare(link, &attr, &hs->stream, ours);
 }

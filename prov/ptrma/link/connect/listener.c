@@ -5,6 +5,7 @@
 #include "util/fd.h"
 #include "util/log.h"
 
+#include <assert.h>
 #include <sodium.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -16,6 +17,7 @@
 
 static void free_pending(struct ptrma_handshake *handshake)
 {
+	assert(handshake->listener->pending_count);
 	handshake->listener->pending_count--;
 	ptrma_handshake_free(handshake);
 }
@@ -116,6 +118,7 @@ static int listen_at(struct ptrma_listener *listener, const struct sockaddr *add
 		ptrma_fd_close(&fd);
 		return -ptrma_errno();
 	}
+	assert(listener->socket_count < count_of(listener->sockets));
 	listener->sockets[listener->socket_count++] = (struct ptrma_listen_socket){
 		{ accept_some, fd }, listener, address->sa_family == AF_UNIX
 	};

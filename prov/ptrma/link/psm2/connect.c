@@ -19,6 +19,7 @@ static void set_peer_connecting(struct psm_stream *psm, bool peer_connecting)
 		return;
 	psm->peer_connecting = peer_connecting;
 	pthread_mutex_lock(&psm->device->lib_lock);
+	assert(peer_connecting || psm->device->connecting_peers);
 	if (peer_connecting)
 		psm->device->connecting_peers++;
 	else

@@ -19,6 +19,7 @@ uint32_t ptrma_psm2_set_shared_credit(struct psm_stream *psm, uint32_t extra)
 	if (extra == psm->shared_credit)
 		return extra;
 	pthread_mutex_lock(&device->mailbox_lock);
+	assert(psm->shared_credit <= device->shared_credit_used);
 	device->shared_credit_used -= psm->shared_credit;
 	psm->shared_credit = (uint32_t)ptrma_min(extra, SHARED_CREDIT - device->shared_credit_used);
 	device->shared_credit_used += psm->shared_credit;
@@ -36,6 +37,7 @@ void ptrma_psm2_grant(struct psm_stream *psm)
 	psm->ours.granted =
 		own + ptrma_psm2_set_shared_credit(
 			      psm, (uint32_t)ptrma_max(extra, psm_ahead(psm->ours.granted, own)));
+	assert(psm->ours.granted - psm->delivered <= PSM_CREDIT_MAX);
 }
 
 /* Grants come both in packets and in control messages, so this one may be out of date. */

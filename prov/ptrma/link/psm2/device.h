@@ -14,6 +14,7 @@
 #include "util/status.h"
 #include "util/util.h"
 
+#include <assert.h>
 #include <psm2.h>
 #include <psm2_am.h>
 #include <psm2_mq.h>
@@ -105,6 +106,12 @@ struct psm_device {
 	struct psm_mailbox *mailboxes; /* by token */
 	uint32_t shared_credit_used;   /* credit beyond what every connection has */
 };
+
+/* For assertions: whether some thread, perhaps this one, holds the lock. */
+static inline bool psm_locked(pthread_mutex_t *lock)
+{
+	return pthread_mutex_trylock(lock) || pthread_mutex_unlock(lock);
+}
 
 /* init.c. The endpoint is opened for its first user, and stays for the life of the process. */
 int ptrma_psm2_device_get(struct psm_device **device);

@@ -178,6 +178,7 @@ int ptrma_psm2_device_get(struct psm_device **device)
 void ptrma_psm2_device_put(struct psm_device *device)
 {
 	pthread_mutex_lock(&device->lib_lock);
+	assert(device->users);
 	if (!--device->users && device->exiting)
 		ptrma_psm2_shm_file_release(device);
 	pthread_mutex_unlock(&device->lib_lock);

@@ -20,6 +20,7 @@ void ptrma_psm2_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state po
 	while (poll_state == PTRMA_ASLEEP && !ptrma_list_empty(&link->polled)) {
 		struct psm_stream *psm = ptrma_list_pop(&link->polled, struct psm_stream, polled);
 
+		assert(psm_polls(&psm->ours));
 		psm->ours.phase++;
 		ptrma_psm2_mark_busy(psm);
 	}

@@ -93,6 +93,7 @@ static void on_chunk(struct psm_device *device, const psm2_mq_status2_t *status)
 		free(buffer);
 		return;
 	}
+	assert(device->receives);
 	device->receives--;
 	memcpy(&buffer->header, &status->msg_tag, HEADER_TAG_SIZE);
 	buffer->len = status->nbytes;
@@ -126,6 +127,7 @@ static void reap_chunks(struct psm_device *device)
 	psm2_mq_status2_t status;
 	psm2_mq_req_t request;
 
+	assert(psm_locked(&device->lib_lock));
 	for (;;) {
 		if (lib->mq_ipeek2(device->mq, &request, NULL) == PSM2_OK) {
 			lib->mq_test2(&request, &status);
@@ -247,6 +249,7 @@ struct psm_mailbox *ptrma_psm2_mailbox_next(struct psm_device *device, struct pt
 		mailbox = ptrma_list_pop(ready, struct psm_mailbox, node);
 		for (; mailbox->count; mailbox->count--)
 			ptrma_list_append(buffers, ptrma_list_shift(&mailbox->buffers));
+		assert(ptrma_list_empty(&mailbox->buffers));
 		*error = mailbox->error;
 	}
 	pthread_mutex_unlock(&device->mailbox_lock);

@@ -18,6 +18,7 @@ static int connect_locked(struct psm_device *device, struct psm_process *process
 	psm2_error_t err, its_err;
 	psm2_epaddr_t epaddr;
 
+	assert(psm_locked(&device->lib_lock) && !process->epaddr);
 	err = device->lib.ep_connect(device->ep, 1, &epid, NULL, &its_err, &epaddr,
 				     (int64_t)(process->same_host ? PSM_CONNECT_TIME : timeout));
 	process->has_request = err == PSM2_TIMEOUT && process->same_host;
@@ -62,6 +63,7 @@ static int find_locked(struct psm_device *device, const struct psm_address *addr
 	struct psm_process *process;
 	int ret;
 
+	assert(psm_locked(&device->lib_lock));
 	HASH_FIND(hh, device->processes, &address->epid, sizeof(address->epid), process);
 	if (process)
 		known = &process->address;

@@ -86,6 +86,7 @@ static size_t gather_frame(struct psm_stream *psm, const char *bytes, size_t len
 		return 0;
 	}
 	len = ptrma_min(len, whole_len(psm->partial, psm->partial_len) - psm->partial_len);
+	assert(psm->partial_len + len <= PREFIX + PTRMA_FRAME_MAX);
 	memcpy(psm->partial + psm->partial_len, bytes, len);
 	psm->partial_len += len;
 	if (psm->partial_len == whole_len(psm->partial, psm->partial_len)) {

@@ -5,6 +5,8 @@
 
 #include "link/batch.h"
 
+#include <assert.h>
+
 struct tcp_link {
 	struct ptrma_link link;
 	/* An epoll of the sockets, nested in the thread's, so that one call unwatches them all. */

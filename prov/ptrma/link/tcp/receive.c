@@ -38,6 +38,7 @@ static size_t take_bulk_head(struct tcp_stream *tcp, const char *bytes, size_t l
 
 static void keep_partial(struct tcp_stream *tcp, const char *bytes, size_t len)
 {
+	assert(len < PARTIAL_SIZE);
 	tcp->partial_len = len;
 	if (!len) {
 		free(tcp->partial);
@@ -96,6 +97,7 @@ static ssize_t read_bulk(struct tcp_stream *tcp, char *scratch, size_t size, boo
 	size_t room = bulk->addr ? bulk->left : ptrma_min(bulk->left, size);
 	ssize_t got = recv(tcp->fd, bulk->addr ? bulk->addr : scratch, room, 0);
 
+	assert(!tcp->partial_len);
 	if (got <= 0)
 		return got;
 	*more = (size_t)got == room;

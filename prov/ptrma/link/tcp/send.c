@@ -18,6 +18,7 @@ char *ptrma_tcp_reserve(struct ptrma_stream *stream, size_t len, enum ptrma_slot
 
 void ptrma_tcp_commit(struct ptrma_stream *stream, size_t len)
 {
+	assert(tcp_stream_of(stream)->batch.slot.data);
 	ptrma_batch_commit(&tcp_stream_of(stream)->batch, len);
 }
 

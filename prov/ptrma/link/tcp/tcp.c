@@ -177,6 +177,7 @@ static void tcp_disconnect(struct ptrma_stream *stream)
 		tcp_watch_socket(tcp, EPOLL_CTL_DEL, tcp->fd);
 		ptrma_fd_close(&tcp->fd);
 		ptrma_list_remove(&tcp->node);
+		assert(link->stream_count);
 		if (!--link->stream_count)
 			ptrma_timer_stop(&stream->link->env->loop, &link->silence);
 	}

@@ -8,8 +8,10 @@
 
 uint32_t ptrma_verbs_queue_retire(struct verbs_queue *queue, bool succeeded)
 {
-	struct verbs_work *work = &queue->work[queue->retired++ % VERBS_DEPTH];
+	struct verbs_work *work = &queue->work[queue->retired % VERBS_DEPTH];
 
+	assert(queue->retired != queue->posted);
+	queue->retired++;
 	if (succeeded && work->staged)
 		ptrma_copy(work->result, work->staged, work->moved);
 	if (work->mr)

@@ -7,6 +7,7 @@
 
 void ptrma_verbs_destroy(struct verbs_stream *verbs)
 {
+	assert(verbs->closed && !verbs->responder && !verbs->rdma.queue.qp);
 	ptrma_list_remove(&verbs->node);
 	ptrma_verbs_queue_close(&verbs->frames);
 	free(verbs);

@@ -68,6 +68,7 @@ static void pin(struct verbs_link *link, const struct ptrma_region *region,
 	int access = region->bounds.rights & FI_REMOTE_READ ? IBV_ACCESS_REMOTE_READ : 0;
 	uint64_t iova;
 
+	assert(!export->mr);
 	randombytes_buf(&iova, sizeof(iova));
 	iova = iova % IOVA_LIMIT / IOVA_ALIGN * IOVA_ALIGN + region->base % IOVA_ALIGN;
 	if (region->bounds.rights & FI_REMOTE_WRITE)

@@ -68,6 +68,7 @@ static void append(struct verbs_stream *verbs, size_t len, uint32_t flag)
 {
 	uint32_t prefix = (uint32_t)len | flag;
 
+	assert(verbs->packet_len + sizeof(prefix) + len <= VERBS_PACKET_SIZE);
 	memcpy(packet_end(verbs), &prefix, sizeof(prefix));
 	verbs->packet_len += sizeof(prefix) + len;
 }

@@ -11,6 +11,8 @@
 #include "link/verbs/monitor.h"
 #include "link/verbs/wire.h"
 
+#include <assert.h>
+
 /* Work requests in a send queue. The last entry is kept for one that completes the others. */
 #define VERBS_DEPTH 64U
 #define VERBS_RECEIVES_MAX 96

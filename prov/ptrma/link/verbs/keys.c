@@ -19,6 +19,7 @@ static struct verbs_key *find(struct verbs_rdma *rdma, struct verbs_region_id id
 
 static void forget(struct verbs_rdma *rdma, struct verbs_key *key)
 {
+	assert(key->answer.type != VERBS_KEY_REQUEST);
 	HASH_DELETE(hh, rdma->keys, key);
 	free(key);
 }
@@ -50,6 +51,7 @@ static bool request_key(struct verbs_stream *verbs, struct verbs_region_id id)
 	}
 	if (rdma->state == VERBS_RDMA_UNUSED)
 		ptrma_verbs_rdma_open(verbs);
+	assert(rdma->key_requests < VERBS_KEY_REQUESTS_MAX);
 	rdma->key_requests++;
 	ptrma_verbs_send_ctrl(verbs, key->answer);
 	/* The first in the table is the oldest. */
@@ -102,6 +104,7 @@ void ptrma_verbs_update_key(struct verbs_stream *verbs, const struct verbs_ctrl 
 			forget(rdma, key);
 	} else if (asked && ctrl->type >= VERBS_KEY && ctrl->type <= VERBS_ABSENT) {
 		key->answer = *ctrl;
+		assert(rdma->key_requests);
 		rdma->key_requests--;
 		verbs->stream.link->env->up->writable(&verbs->stream);
 	} else {

@@ -77,6 +77,7 @@ void ptrma_verbs_queue_post(struct verbs_queue *queue, struct ibv_send_wr *reque
 	struct ibv_send_wr *refused;
 	int ret;
 
+	assert(verbs_queue_room(queue));
 	queue->work[queue->posted++ % VERBS_DEPTH] = work;
 	/* Even, to tell it from a receive. */
 	request->wr_id = (uint64_t)queue->posted << 32 | queue->serial << 1;
@@ -117,6 +118,8 @@ struct ibv_sge ptrma_verbs_queue_use_stage(struct verbs_queue *queue, size_t len
 	struct ibv_sge sge = ptrma_verbs_sge(verbs_link_of(queue->stream->stream.link),
 					     &queue->stage, queue->staged, len);
 
+	assert(queue->stage.data &&
+	       queue->staged + len <= queue->stream->stream.link->env->pool.slot_size);
 	queue->staged += len;
 	queue->stage_busy = queue->posted + 1;
 	return sge;

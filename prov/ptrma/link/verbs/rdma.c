@@ -10,6 +10,7 @@ void ptrma_verbs_rdma_open(struct verbs_stream *verbs)
 {
 	struct verbs_ctrl open = { .type = VERBS_OPEN };
 
+	assert(!verbs->rdma.queue.qp);
 	if (!ptrma_verbs_queue_open(&verbs->rdma.queue, verbs, NULL))
 		open.info = verbs->rdma.queue.info;
 	verbs->rdma.state = VERBS_RDMA_OPENING;
@@ -90,6 +91,7 @@ size_t ptrma_verbs_rdma(struct ptrma_stream *stream, const struct ptrma_access *
 	};
 	struct verbs_work work = { 0 };
 
+	assert(rdma->state == VERBS_RDMA_READY && region->type == VERBS_KEY);
 	if (verbs->closed || verbs_queue_room(queue) <= 1)
 		return 0;
 	if (write && sge.length <= queue->inline_max)
