@@ -3,9 +3,8 @@
 #ifndef PTRMA_TOOL_COMMANDS_H
 #define PTRMA_TOOL_COMMANDS_H
 
+#include "json.h"
 #include "tool.h"
-
-#include <jansson.h>
 
 enum mode {
 	MODE_PLAIN,
@@ -23,11 +22,5 @@ struct options {
 enum outcome run(enum mode mode, char *const *command);
 enum outcome doctor(const struct options *options);
 enum outcome stats(const struct options *options, char *const *files);
-
-/* 0 if it is missing or negative. `group` may be NULL. */
-json_int_t number_in(const json_t *object, const char *group, const char *name);
-
-/* Prints the document and drops it. */
-void print_json(json_t *document);
 
 #endif

@@ -21,21 +21,6 @@ static const char usage[] =
 	"Exit status otherwise: 0 all is well; 1 something does not work, or a line was skipped;\n"
 	"2 wrong usage; 3 nothing could be tried or read.\n";
 
-json_int_t number_in(const json_t *object, const char *group, const char *name)
-{
-	json_int_t value = json_integer_value(
-		json_object_get(group ? json_object_get(object, group) : object, name));
-
-	return value > 0 ? value : 0;
-}
-
-void print_json(json_t *document)
-{
-	json_dumpf(document, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(4));
-	putchar('\n');
-	json_decref(document);
-}
-
 static enum outcome misuse(const char *problem)
 {
 	if (problem)

@@ -156,7 +156,7 @@ int PMPI_Win_test(MPI_Win win, int *flag)
 	code = fi_ptrma_test(window->win);
 	*flag = !code;
 	if (code == -FI_EAGAIN) {
-		shadow_run_mpi();
+		progress_mpi();
 		return MPI_SUCCESS;
 	}
 	STORE(window->epochs.posted, false);

@@ -2,8 +2,9 @@
 /* The back end's entry point, and what it does as MPI ends and begins again. */
 
 #include "create.h"
-#include "layout.h"
+#include "layout_cache.h"
 #include "provider.h"
+#include "shadow.h"
 #include "window.h"
 
 #include <stdlib.h>

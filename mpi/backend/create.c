@@ -3,6 +3,7 @@
 
 #include "fallback.h"
 #include "reach.h"
+#include "shadow.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -25,7 +26,7 @@ struct attempt {
 
 static unsigned int idle(struct fid_ptrma_win *win, uint64_t waited_us)
 {
-	shadow_run_mpi();
+	progress_mpi();
 	return waited_us < POLL_US ? 0 : NAP_US;
 }
 

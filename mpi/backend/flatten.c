@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* From a datatype's recipe to its layout. Extents are always the MPI's own. */
+#include "flatten.h"
 
-#include "layout.h"
 #include "recipe.h"
 
 /* Along one dimension of an array: runs of `run` indices from `start` on, `period` apart. */

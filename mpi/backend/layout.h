@@ -4,7 +4,6 @@
 #define PTRMA_MPI_LAYOUT_H
 
 #include "element.h"
-#include "table.h"
 
 struct block {
 	MPI_Aint offset, len;
@@ -33,21 +32,5 @@ static inline bool layout_is_dense(const struct layout *layout)
 int layout_append(struct layout *layout, const struct layout *part, MPI_Aint offset,
 		  MPI_Count copies);
 void layout_clear(struct layout *layout);
-
-/* flatten.c. `layout` is all zeroes. */
-int layout_flatten(MPI_Datatype type, struct layout *layout, bool *predefined);
-
-extern struct table layouts;
-int layout_add(MPI_Datatype type, const struct layout **layout);
-
-/* Once the MPI has ended, and taken its datatypes with it. */
-void layouts_forget(void);
-
-/* Flattens a datatype at its first use. The layout lasts until the datatype is freed. */
-static inline int layout_get(MPI_Datatype type, const struct layout **layout)
-{
-	*layout = table_find(&layouts, (uintptr_t)type);
-	return *layout ? MPI_SUCCESS : layout_add(type, layout);
-}
 
 #endif

@@ -1,56 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * The MPI would give a generalized request's error to a communicator's handler, and not the
- * window's. So it is told of none, and the error is added once its call has returned.
- */
-
 #include "request.h"
 
-#include "error.h"
-
-#include <limits.h>
+#include <pthread.h>
 #include <stdlib.h>
 
-/* Plus a class, the tag that marks a failed request's status until then. No message has it. */
-#define FAILED_TAG INT_MIN
+atomic_size_t requests_incomplete;
 
-struct request {
-	MPI_Request handle;
-	MPI_Win win;
-	const char *call;
-	atomic_int steps;
-	atomic_int holders; /* the MPI, the steps, and `found`: MPI_Request_free() may come first */
-	atomic_int code;    /* the first error */
-	bool is_found, reported;
-	struct request *next; /* in `found` or `lost` */
-};
-
-static atomic_size_t pending;
-/* The failed requests that this thread's present call has found complete, the last one first. */
-static _Thread_local struct request *found;
-/* Those that were freed with their error unreported. Nothing is called under the lock. */
+/* For changes to the list. Nothing is called under it. */
 static pthread_mutex_t lost_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct request *_Atomic lost;
+struct request *_Atomic requests_lost;
 
-static int query(void *state, MPI_Status *status)
-{
-	struct request *request = state;
-
-	status->MPI_SOURCE = MPI_UNDEFINED;
-	status->MPI_TAG = request->code ? FAILED_TAG + error_class(request->code) : MPI_UNDEFINED;
-	status->MPI_ERROR = MPI_SUCCESS;
-	NEXT(PMPI_Status_set_elements)(status, MPI_BYTE, 0);
-	NEXT(PMPI_Status_set_cancelled)(status, false);
-	if (request->code && !request->is_found) {
-		request->is_found = true;
-		request->holders++;
-		request->next = found;
-		found = request;
-	}
-	return MPI_SUCCESS;
-}
-
-static int release(void *state)
+int request_release(void *state)
 {
 	struct request *request = state;
 
@@ -61,28 +21,10 @@ static int release(void *state)
 		return MPI_SUCCESS;
 	}
 	pthread_mutex_lock(&lost_lock);
-	request->next = lost;
-	lost = request;
+	request->next = requests_lost;
+	requests_lost = request;
 	pthread_mutex_unlock(&lost_lock);
 	return MPI_SUCCESS;
-}
-
-static int refuse_cancel(void *request, int complete)
-{
-	return MPI_SUCCESS;
-}
-
-struct request *request_start(const struct window *window, const char *call, MPI_Request *handle)
-{
-	struct request *request = malloc(sizeof(*request));
-
-	if (!request || NEXT(PMPI_Grequest_start)(query, release, refuse_cancel, request, handle)) {
-		free(request);
-		return NULL;
-	}
-	*request = (struct request){ *handle, window->handle, call, .steps = 1, .holders = 2 };
-	pending++;
-	return request;
 }
 
 void request_add_step(struct request *request)
@@ -97,88 +39,17 @@ void request_end_step(struct request *request, int code)
 	if (--request->steps)
 		return;
 	NEXT(PMPI_Grequest_complete)(request->handle);
-	release(request);
-	pending--;
+	request_release(request);
+	requests_incomplete--;
 }
 
-bool requests_pending(void)
-{
-	return pending;
-}
-
-/* Raises their errors if `report`, in the order found. Returns the class of the first. */
-static int empty_found(bool report)
-{
-	struct request *first = NULL, *request;
-	int class;
-
-	/* The list is emptied before any handler runs, as that may wait for requests itself. */
-	while ((request = found)) {
-		found = request->next;
-		request->next = first;
-		first = request;
-	}
-	class = first ? error_class(first->code) : MPI_SUCCESS;
-	while ((request = first)) {
-		const struct window *window = window_find(request->win);
-
-		first = request->next;
-		request->is_found = false;
-		request->reported |= report;
-		if (report && window)
-			error_raise_code(window, request->call, request->code);
-		release(request);
-	}
-	return class;
-}
-
-int request_report(int ret)
-{
-	int class = found ? empty_found(true) : MPI_SUCCESS;
-
-	return ret ? ret : class;
-}
-
-/* The MPI leaves the tag of a send's status as it was, which may be anything. */
-static bool is_failed_tag(int tag)
-{
-	for (const struct request *request = found; request; request = request->next) {
-		if (tag == FAILED_TAG + error_class(request->code))
-			return true;
-	}
-	return false;
-}
-
-int request_report_in_statuses(int ret, int count, MPI_Status *statuses)
-{
-	int class = MPI_SUCCESS;
-
-	if (!found)
-		return ret;
-	if (ret)
-		NEXT(PMPI_Error_class)(ret, &class);
-	for (int i = 0; statuses != MPI_STATUSES_IGNORE && i < count; i++) {
-		MPI_Status *status = &statuses[i];
-
-		if (is_failed_tag(status->MPI_TAG)) {
-			status->MPI_ERROR = status->MPI_TAG - FAILED_TAG;
-			status->MPI_TAG = MPI_UNDEFINED;
-		} else if (class != MPI_ERR_IN_STATUS) {
-			status->MPI_ERROR = MPI_SUCCESS;
-		}
-	}
-	/* MPICH's MPI_Testall() looks at the complete requests even when it returns none. */
-	empty_found(count > 0);
-	return ret || count <= 0 ? ret : MPI_ERR_IN_STATUS;
-}
-
-static int take_lost(MPI_Win win)
+int request_take_lost_error(MPI_Win win)
 {
 	struct request *others = NULL;
 	int code = 0;
 
 	pthread_mutex_lock(&lost_lock);
-	for (struct request *request = lost, *next; request; request = next) {
+	for (struct request *request = requests_lost, *next; request; request = next) {
 		next = request->next;
 		if (request->win == win) {
 			code = request->code;
@@ -188,18 +59,7 @@ static int take_lost(MPI_Win win)
 			others = request;
 		}
 	}
-	lost = others;
+	requests_lost = others;
 	pthread_mutex_unlock(&lost_lock);
 	return code;
-}
-
-int request_add_lost_error(const struct window *window, int code)
-{
-	int lost_code;
-
-	/* What the caller has just completed may still be in the queue. */
-	if (pending)
-		fabric_poll();
-	lost_code = lost ? take_lost(window->handle) : 0;
-	return code ? code : lost_code;
 }

@@ -1,33 +1,40 @@
 /* SPDX-License-Identifier: MIT */
-/* The request of a one-sided call is a generalized one, which its operations' entries complete. */
+/* The request of a one-sided call, which the completion entries of its operations complete. */
 #ifndef PTRMA_MPI_REQUEST_H
 #define PTRMA_MPI_REQUEST_H
-
-struct window;
-struct request;
 
 #include "pmpi.h"
 
 #include <stdbool.h>
 
-/* With one step to go, which is the caller's. NULL without memory. */
-struct request *request_start(const struct window *window, const char *call, MPI_Request *handle);
+struct request {
+	MPI_Request handle;
+	MPI_Win win;
+	const char *call;
+	atomic_int steps;
+	atomic_int holders; /* the MPI, the steps, and `found`: MPI_Request_free() may come first */
+	atomic_int code;    /* the first error */
+	bool is_found, reported;
+	struct request *next; /* in grequest.c's `found`, or in `requests_lost` */
+};
+
+extern atomic_size_t requests_incomplete __attribute__((visibility("hidden")));
+/* The failed requests that were freed before their error was reported. */
+extern struct request *_Atomic requests_lost __attribute__((visibility("hidden")));
+
+static inline bool requests_pending(void)
+{
+	return requests_incomplete;
+}
+
 void request_add_step(struct request *request);
 /* With 0 or a negative libfabric code. The last step completes the request. */
 void request_end_step(struct request *request, int code);
 
-/* Whether any is incomplete. */
-bool requests_pending(void);
+/* Drops a reference. It has the type of a generalized request's free function. */
+int request_release(void *state);
 
-/*
- * After a call of the MPI that waits or tests: raises the errors of the requests that it found
- * complete, and returns what that call is to. `ret` is what the MPI's returned.
- */
-int request_report(int ret);
-/* The same for a call that has filled `count` statuses, and reports errors in them. */
-int request_report_in_statuses(int ret, int count, MPI_Status *statuses);
-
-/* `code`, or else that of a request on the window that failed and was freed without a wait. */
-int request_add_lost_error(const struct window *window, int code);
+/* Frees the window's requests in `requests_lost`, and returns the error of one of them, or 0. */
+int request_take_lost_error(MPI_Win win);
 
 #endif

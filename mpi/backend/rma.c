@@ -2,8 +2,8 @@
 /* MPI's one-sided communication calls. */
 
 #include "error.h"
+#include "grequest.h"
 #include "pmpi.h"
-#include "request.h"
 #include "transfer.h"
 
 #define BUFFER(address, count, type) (&(const struct buffer){ address, count, type })

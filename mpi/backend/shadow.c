@@ -2,32 +2,16 @@
 #include "shadow.h"
 
 #include "pmpi.h"
+#include "progress.h"
 #include "window.h"
 
 /* For what follows, and so for the making of a shadow, which is collective over `common`. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-/* Asking after it runs all of an MPI's transports, which a probe on one communicator does not. */
-static MPI_Request unfinished;
 static atomic_size_t count;
 /* Not MPI_COMM_SELF, which may not exist, or on which another thread may be in a collective call.
  */
 static MPI_Comm common;
 static size_t common_users;
-
-static int query(void *unused, MPI_Status *status)
-{
-	return MPI_SUCCESS;
-}
-
-static int release(void *unused)
-{
-	return MPI_SUCCESS;
-}
-
-static int cancel(void *unused, int complete)
-{
-	return MPI_SUCCESS;
-}
 
 static int create(struct window *window, MPI_Info info)
 {
@@ -80,15 +64,13 @@ static void give_comm(struct window *window)
 
 static void drop_count(void)
 {
-	if (!--count) {
-		NEXT(PMPI_Grequest_complete)(unfinished);
-		NEXT(PMPI_Wait)(&unfinished, MPI_STATUS_IGNORE);
-	}
+	if (!--count)
+		progress_close();
 }
 
 static int open_locked(struct window *window, MPI_Info info, MPI_Comm comm, bool shares)
 {
-	int ret = count ? 0 : NEXT(PMPI_Grequest_start)(query, release, cancel, NULL, &unfinished);
+	int ret = count ? 0 : progress_open();
 
 	if (ret)
 		return ret;
@@ -133,11 +115,4 @@ bool shadows_exist(void)
 void shadows_forget(void)
 {
 	count = common_users = 0;
-}
-
-void shadow_run_mpi(void)
-{
-	int done;
-
-	NEXT(PMPI_Request_get_status)(unfinished, &done, MPI_STATUS_IGNORE);
 }

@@ -19,7 +19,4 @@ bool shadows_exist(void);
 /* Once the MPI has ended, and taken them with it. */
 void shadows_forget(void);
 
-/* Lets the MPI move its own messages. Only while a shadow exists. */
-void shadow_run_mpi(void);
-
 #endif

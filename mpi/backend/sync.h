@@ -4,7 +4,7 @@
 #define PTRMA_MPI_SYNC_H
 
 #include "error.h"
-#include "request.h"
+#include "grequest.h"
 
 /* NOSTORE and NOPUT save nothing where windows have one copy. */
 static inline uint64_t sync_flags(int assertions)

@@ -4,7 +4,7 @@
 #include "transfer.h"
 
 #include "error.h"
-#include "layout.h"
+#include "layout_cache.h"
 
 #include <string.h>
 
@@ -109,7 +109,7 @@ static inline int post(const struct window *window, const struct transfer *trans
 		request_add_step(request);
 	}
 	while ((ret = fi_ptrma_transfer(window->win, msg, flags)) == -FI_EAGAIN)
-		window_await_room();
+		progress_before_retry();
 	if (!ret)
 		return MPI_SUCCESS;
 	if (request)

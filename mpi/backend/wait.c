@@ -2,8 +2,8 @@
 /* Nothing in the MPI would read our completion queue, so its calls that wait and test pass here. */
 
 #include "fabric.h"
+#include "grequest.h"
 #include "pmpi.h"
-#include "request.h"
 
 #include <sched.h>
 

@@ -1,37 +1,19 @@
 /* SPDX-License-Identifier: MIT */
-/* Keeping windows, and freeing them. */
-
 #include "window.h"
 
-#include "error.h"
-#include "pmpi.h"
-#include "request.h"
-
-#include <sched.h>
 #include <stdlib.h>
 
-#define FREE_CALL "MPI_Win_free"
-
-/* A call of MPI_Win_free() that is under way. */
-struct freeing {
-	struct window *window;
-	int class; /* of an error that has been raised */
-	MPI_Errhandler muted;
-};
-
 struct table windows = { .lock = PTHREAD_MUTEX_INITIALIZER };
-static _Thread_local struct freeing *dying;
+static _Thread_local struct window *dying;
 
 struct window *window_find_dying(MPI_Win handle)
 {
-	return dying && dying->window->handle == handle ? dying->window : window_find(handle);
+	return dying && dying->handle == handle ? dying : window_find(handle);
 }
 
-void window_await_room(void)
+void window_set_dying(struct window *window)
 {
-	fabric_poll();
-	shadow_run_mpi();
-	sched_yield();
+	dying = window;
 }
 
 void window_destroy(struct window *window)
@@ -40,104 +22,4 @@ void window_destroy(struct window *window)
 		fi_close(&window->win->fid);
 	NEXT(PMPI_Group_free)(&window->group);
 	free(window);
-}
-
-/* A post stays open, as nobody may ever answer it. The provider closes the window all the same. */
-static void end_access_epochs(const struct window *window)
-{
-	for (int rank = 0; rank < window->count && LOAD(window->epochs.locks); rank++) {
-		if (LOAD(window->members[rank].locked))
-			PMPI_Win_unlock(rank, window->handle);
-	}
-	if (LOAD(window->epochs.all))
-		PMPI_Win_unlock_all(window->handle);
-	if (LOAD(window->epochs.started))
-		PMPI_Win_complete(window->handle);
-}
-
-static int check_epochs(const struct window *window)
-{
-	if (!window_tolerates(window, FREE_IN_EPOCH) &&
-	    (window_is_locked(window) || LOAD(window->epochs.started) ||
-	     LOAD(window->epochs.posted)))
-		return error_raise(window, FREE_CALL, MPI_ERR_RMA_SYNC, "an epoch is open");
-	return MPI_SUCCESS;
-}
-
-/* All but the shadow's part. Returns the class of an error, which has been raised. */
-static int end_use(struct window *window)
-{
-	int code, class = MPI_SUCCESS;
-
-	end_access_epochs(window);
-	/* The barrier that MPI asks for. The others go on after an error here, so we do too. */
-	code = request_add_lost_error(window,
-				      fi_ptrma_fence(window->win, FI_PTRMA_NOSUCCEED, NULL));
-	if (code)
-		class = error_raise_code(window, FREE_CALL, code);
-	/* Before the shadow goes, since the MPI may give the handle to another thread at once. */
-	table_remove(&windows, (uintptr_t)window->handle);
-	return class;
-}
-
-static int end_use_when_deleted(MPI_Win win, int key, void *window, void *unused)
-{
-	dying->class = check_epochs(window);
-	if (!dying->class) {
-		dying->class = end_use(window);
-		return MPI_SUCCESS;
-	}
-	/* The MPI would raise the refusal again, and as another class. */
-	NEXT(PMPI_Win_get_errhandler)(win, &dying->muted);
-	NEXT(PMPI_Win_set_errhandler)(win, MPI_ERRORS_RETURN);
-	return dying->class;
-}
-
-static int copy_nothing(MPI_Win win, int key, void *unused, void *value, void *copy, int *copied)
-{
-	*copied = false;
-	return MPI_SUCCESS;
-}
-
-/*
- * Leaves end_use() to one more attribute, so that the program's delete functions run before it.
- * MPICH puts a new key's attribute last, or, if the key is a reused one, at least not first.
- */
-static bool defer_end_of_use(struct window *window)
-{
-	int key, ret;
-
-	if (!window_tolerates(window, CALLS_WHILE_FREED) ||
-	    NEXT(PMPI_Win_create_keyval)(copy_nothing, end_use_when_deleted, &key, NULL))
-		return false;
-	ret = NEXT(PMPI_Win_set_attr)(window->handle, key, window);
-	NEXT(PMPI_Win_free_keyval)(&key);
-	return !ret;
-}
-
-int PMPI_Win_free(MPI_Win *win)
-{
-	struct window *window = win ? window_find(*win) : NULL;
-	struct freeing freeing = { window, MPI_SUCCESS, MPI_ERRHANDLER_NULL }, *outer = dying;
-	int ret;
-
-	if (!window)
-		return NEXT(PMPI_Win_free)(win);
-	if (!defer_end_of_use(window)) {
-		if ((ret = check_epochs(window)))
-			return ret;
-		freeing.class = end_use(window);
-	}
-	dying = &freeing;
-	ret = shadow_close(window, win);
-	dying = outer;
-	if (freeing.muted != MPI_ERRHANDLER_NULL) {
-		NEXT(PMPI_Win_set_errhandler)(*win, freeing.muted);
-		NEXT(PMPI_Errhandler_free)(&freeing.muted);
-	}
-	/* An attribute's delete function can refuse, and the window then lives on. */
-	if (!ret || *win != window->handle ||
-	    (!window_find(*win) && !table_add(&windows, (uintptr_t)*win, window)))
-		window_destroy(window);
-	return freeing.class ? freeing.class : ret;
 }

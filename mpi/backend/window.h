@@ -4,9 +4,9 @@
 #define PTRMA_MPI_WINDOW_H
 
 #include "fabric.h"
-#include "info.h"
+#include "hints.h"
 #include "pmpi.h"
-#include "shadow.h"
+#include "progress.h"
 #include "table.h"
 #include "tolerance.h"
 
@@ -74,6 +74,8 @@ static inline struct window *window_find(MPI_Win handle)
 
 /* Also finds the one that this thread is freeing, for its attributes' delete functions. */
 struct window *window_find_dying(MPI_Win handle);
+/* Names that window, or none with NULL. */
+void window_set_dying(struct window *window);
 
 /* Local. The window is in no table, and has no shadow. */
 void window_destroy(struct window *window);
@@ -122,10 +124,7 @@ static inline void window_count_call(struct window *window)
 
 	STORE(window->calls, calls % calls_per_turn);
 	if (calls == calls_per_turn)
-		shadow_run_mpi();
+		progress_mpi();
 }
-
-/* Between two tries of a call that gave -FI_EAGAIN. */
-void window_await_room(void);
 
 #endif
