@@ -66,10 +66,14 @@ struct front {
 	bool (*has_world_model)(void);
 	bool (*has_sessions)(void);
 	bool (*has_lazy_locks)(void);
-	/* Collective: whether every rank passed NULL. The lowest that did not says why. */
+	/*
+	 * Collective. True if every rank passed NULL; else the lowest rank that failed prints why.
+	 */
 	bool (*all_succeeded)(const struct creation *creation, const struct failure *failure);
-	/* For a failure that the ranks know of already. The lowest that failed calls it. */
-	void (*leave)(const struct creation *creation, const struct failure *failure);
+	/*
+	 * Prints and counts a failure that all ranks know of. The lowest rank that failed calls it.
+	 */
+	void (*report_fallback)(const struct creation *creation, const struct failure *failure);
 };
 
 struct attempt;
@@ -82,7 +86,7 @@ struct backend {
 	bool (*open)(struct attempt *attempt);
 	/* After every prepare() that has succeeded. */
 	void (*finish)(struct attempt *attempt);
-	/* The world model and all sessions have ended; one of them begins again. */
+	/* The first: the world model and all sessions have ended. The second: one begins again. */
 	void (*mpi_ended)(void);
 	void (*mpi_restarts)(void);
 	/* As fi_ptrma_stats(). False without an endpoint. */

@@ -13,7 +13,7 @@ enum mode {
 };
 
 struct options {
-	char **words; /* the whole command line */
+	char **args; /* the whole command line */
 	bool json;
 	const char *listen, *connect;
 };

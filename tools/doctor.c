@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* ptrma doctor: which routes are tried, and the report. */
-#include "meet.h"
 #include "mpis.h"
+#include "oob.h"
 #include "probe.h"
 
 #include <errno.h>
@@ -12,16 +12,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* A silent caller holds up the next one this long. */
-#define ORDER_SECONDS 2
+/* A client that sends nothing holds up the next one for this long. */
+#define REQUEST_SECONDS 2
 
 #define SHM_CURE \
 	"allow memfd_create and Unix sockets, and raise the limits on descriptors and file size"
 #define PROVIDER_CURE "install ptrma again, with the libfabric that this host has"
 #define SETTING_CURE "correct or unset it; fi_ptrma(7) and libptrma-mpi(7) list the settings"
 
-/* The connecting side opens each trial with a link's name, and ends with none. */
-struct order {
+/* The connecting doctor sends this before each probe. An empty link says that it has finished. */
+struct oob_request {
 	char tool[8], link[8];
 };
 
@@ -71,25 +71,26 @@ static void report(json_t *list, const struct route *route, const struct finding
 		printf("\n    cause: %s\n    cure:  %s\n", finding->cause, route->cure);
 }
 
-static int call(const struct place *place, const char *link)
+static int send_request(const struct oob_address *address, const char *link)
 {
-	struct order order = { "ptrma 1", "" };
-	int fd = meet_connect(place);
+	struct oob_request request = { "ptrma 1", "" };
+	int fd = oob_connect(address);
 
-	snprintf(order.link, sizeof(order.link), "%s", link);
+	snprintf(request.link, sizeof(request.link), "%s", link);
 	if (fd >= 0)
-		send(fd, &order, sizeof(order), MSG_NOSIGNAL);
+		send(fd, &request, sizeof(request), MSG_NOSIGNAL);
 	return fd;
 }
 
-/* `place` is NULL for this host. False, after a complaint, if nothing could be tried. */
-static bool try_route(const struct route *route, const struct place *place, struct finding *finding)
+/* `address` is NULL for this host. Prints an error and returns false if nothing could be tried. */
+static bool try_route(const struct route *route, const struct oob_address *address,
+		      struct finding *finding)
 {
 	pid_t target = 0;
 	int ends[2];
 
-	if (place) {
-		ends[0] = call(place, route->link);
+	if (address) {
+		ends[0] = send_request(address, route->link);
 		if (ends[0] < 0)
 			return false;
 	} else if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) {
@@ -104,7 +105,7 @@ static bool try_route(const struct route *route, const struct place *place, stru
 	return true;
 }
 
-static enum outcome try_routes(const struct options *options, const struct place *place,
+static enum outcome try_routes(const struct options *options, const struct oob_address *address,
 			       json_t *list)
 {
 	bool any_works = false, any_fails = false;
@@ -115,13 +116,13 @@ static enum outcome try_routes(const struct options *options, const struct place
 
 		if (!is_wanted(route, options))
 			continue;
-		if (!try_route(route, place, &finding))
+		if (!try_route(route, address, &finding))
 			return OUTCOME_NOTHING;
 		report(list, route, &finding);
 		any_works |= finding.verdict == VERDICT_WORKS;
 		any_fails |= finding.verdict == VERDICT_FAILS;
 	}
-	if (place && (fd = call(place, "")) >= 0)
+	if (address && (fd = send_request(address, "")) >= 0)
 		close(fd);
 	return any_fails || !any_works ? OUTCOME_PARTIAL : OUTCOME_FINE;
 }
@@ -129,14 +130,15 @@ static enum outcome try_routes(const struct options *options, const struct place
 /* Takes `fd`. False once the other doctor has finished. */
 static bool serve(int fd)
 {
-	struct order order = { "", "" };
+	struct oob_request request = { "", "" };
 	bool valid;
 
-	meet_limit_waits(fd, ORDER_SECONDS);
-	valid = recv(fd, &order, sizeof(order), MSG_WAITALL) == sizeof(order) &&
-		!memcmp(order.tool, "ptrma 1", sizeof(order.tool));
+	oob_set_timeout(fd, REQUEST_SECONDS);
+	valid = recv(fd, &request, sizeof(request), MSG_WAITALL) == sizeof(request) &&
+		!memcmp(request.tool, "ptrma 1", sizeof(request.tool));
 	for (size_t i = 0; valid && i < COUNT_OF(routes); i++) {
-		if (!routes[i].path && !strncmp(order.link, routes[i].link, sizeof(order.link))) {
+		if (!routes[i].path &&
+		    !strncmp(request.link, routes[i].link, sizeof(request.link))) {
 			pid_t target = probe_start_target(&routes[i], fd);
 
 			if (target > 0)
@@ -145,12 +147,12 @@ static bool serve(int fd)
 		}
 	}
 	close(fd);
-	return !valid || *order.link;
+	return !valid || *request.link;
 }
 
-static enum outcome be_listener(const struct place *place)
+static enum outcome run_listener(const struct oob_address *address)
 {
-	int listener = meet_listen(place), fd = -1;
+	int listener = oob_listen(address), fd = -1;
 
 	if (listener < 0)
 		return OUTCOME_NOTHING;
@@ -176,7 +178,7 @@ static bool excludes_ptrma(const char *filter)
 	return filter && *filter == '^' && strcasestr(filter, "ptrma");
 }
 
-/* Those that the provider does not read. */
+/* Checks the settings that the provider itself does not read. */
 static bool find_wrong_setting(struct finding *finding)
 {
 	const char *on = getenv(ENV_ON), *lazy = getenv(ENV_LAZY_LOCKS),
@@ -217,12 +219,12 @@ enum outcome doctor(const struct options *options)
 	enum outcome outcome = OUTCOME_NOTHING;
 	struct provider provider;
 	struct finding finding;
-	struct place place;
+	struct oob_address address;
 	char **environment;
 	bool found, wrong;
 	int refusal = 0;
 
-	if (where && !meet_parse(where, options->listen, &place))
+	if (where && !oob_parse(where, options->listen, &address))
 		return OUTCOME_USAGE;
 	if (options->json) {
 		list = json_array();
@@ -246,8 +248,8 @@ enum outcome doctor(const struct options *options)
 		       cure);
 	/* A wrong value would only fail every route in turn. */
 	if (found && refusal != -FI_EINVAL)
-		outcome = options->listen ? be_listener(&place)
-					  : try_routes(options, where ? &place : NULL, list);
+		outcome = options->listen ? run_listener(&address)
+					  : try_routes(options, where ? &address : NULL, list);
 	if (found && (wrong || (!where && !mpis_try(mpis, environment))))
 		outcome = OUTCOME_PARTIAL;
 	free(environment);

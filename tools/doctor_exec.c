@@ -11,7 +11,7 @@ enum outcome doctor(const struct options *options)
 {
 	char *program = installed_file("ptrma-doctor");
 
-	execv(program, options->words);
+	execv(program, options->args);
 	complain("cannot run %s: %s", program, strerror(errno));
 	free(program);
 	return OUTCOME_NOTHING;

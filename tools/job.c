@@ -194,8 +194,8 @@ long job_read(struct job *job, const char *path)
 	long number = 0, skipped = 0;
 
 	while (file && read_line(file, line)) {
-		bool has_mark = !number++ && !strncmp(line->text, "\xef\xbb\xbf", 3);
-		const char *start = line->text + (has_mark ? 3 : 0), *problem = NULL;
+		bool has_bom = !number++ && !strncmp(line->text, "\xef\xbb\xbf", 3);
+		const char *start = line->text + (has_bom ? 3 : 0), *problem = NULL;
 
 		if (line->overlong)
 			problem = "longer than " LINE_LIMIT_TEXT;

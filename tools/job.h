@@ -6,7 +6,7 @@
 #include "commands.h"
 #include "common/summary.h"
 
-/* Zero is a job without endpoints. */
+/* A zeroed job has no endpoints. */
 struct job {
 	struct endpoint *endpoints;
 	json_t *hosts; /* an object, for its keys */

@@ -29,30 +29,33 @@ static enum outcome misuse(const char *problem)
 	return OUTCOME_USAGE;
 }
 
-/* Its options end at the first other word. Returns only if COMMAND does not start. */
-static enum outcome parse_run(char **words)
+/*
+ * The options of `run` end at the first argument that is not one. Returns only if COMMAND does not
+ * start.
+ */
+static enum outcome parse_run(char **args)
 {
 	enum mode mode = MODE_PLAIN;
 
-	for (; *words && **words == '-'; words++) {
+	for (; *args && **args == '-'; args++) {
 		const enum mode earlier = mode;
 
-		if (!strcmp(*words, "--")) {
-			words++;
+		if (!strcmp(*args, "--")) {
+			args++;
 			break;
 		}
-		if (!strcmp(*words, "--help") || !strcmp(*words, "-h")) {
+		if (!strcmp(*args, "--help") || !strcmp(*args, "-h")) {
 			fputs(usage, stdout);
 			return OUTCOME_FINE;
 		}
-		if (!strcmp(*words, "--measure")) {
+		if (!strcmp(*args, "--measure")) {
 			mode = MODE_MEASURE;
-		} else if (!strcmp(*words, "--report")) {
+		} else if (!strcmp(*args, "--report")) {
 			mode = MODE_REPORT;
 		} else {
 			complain(
 				"run has no option %s; it has --measure and --report, and a launcher's go after its name",
-				*words);
+				*args);
 			return OUTCOME_USAGE;
 		}
 		if (earlier != MODE_PLAIN && earlier != mode) {
@@ -60,8 +63,8 @@ static enum outcome parse_run(char **words)
 			return OUTCOME_USAGE;
 		}
 	}
-	if (*words)
-		return run(mode, words);
+	if (*args)
+		return run(mode, args);
 	complain("run needs a command, as in: ptrma run mpirun -n 4 ./program");
 	return OUTCOME_USAGE;
 }
@@ -76,7 +79,7 @@ static enum outcome parse(int argc, char **argv)
 		{ "connect", required_argument, NULL, 'c' },
 		{ 0 },
 	};
-	struct options options = { .words = argv };
+	struct options options = { .args = argv };
 	const char *command;
 
 	if (argc > 1 && !strcmp(argv[1], "run"))

@@ -20,7 +20,7 @@
 
 static const struct family {
 	const char *name, *abi;
-	const char *marks[3]; /* in what its launcher's --version prints; the version follows */
+	const char *markers[3]; /* in what its launcher's --version prints; the version follows */
 	const char *sonames[SONAMES];
 } families[] = {
 	{ "Open MPI", "openmpi", { "(Open MPI)", "(OpenRTE)" }, { "libmpi.so.40" } },
@@ -82,8 +82,8 @@ static void identify(struct mpi *mpi, char **environment)
 		&output);
 	for (const struct family *family = families; family < families + COUNT_OF(families);
 	     family++) {
-		for (const char *const *mark = family->marks; *mark; mark++) {
-			const char *at = strstr(output.text, *mark);
+		for (const char *const *marker = family->markers; *marker; marker++) {
+			const char *at = strstr(output.text, *marker);
 
 			if (!at)
 				continue;
@@ -126,23 +126,26 @@ static bool both_say(const struct output *output, const char *verdict)
 	return !output->status && first && strstr(first + 1, verdict);
 }
 
-/* To be freed: our own line if there is one, or else the first with a word in it. */
-static char *telling_line(const struct output *output)
+/*
+ * The line of output that best explains a failure: one of ours, or else the first with text in it.
+ * The caller frees it.
+ */
+static char *cause_line(const struct output *output)
 {
-	static const char *const marks[] = { "libptrma-mpi: ", "ptrma: ", TRIAL };
+	static const char *const markers[] = { "libptrma-mpi: ", "ptrma: ", TRIAL };
 	const char *line = output->text + strspn(output->text, "-= \n");
 	char *text;
 
-	for (size_t i = COUNT_OF(marks); i--;) {
-		if (strstr(output->text, marks[i]))
-			line = strstr(output->text, marks[i]) + strlen(marks[i]);
+	for (size_t i = COUNT_OF(markers); i--;) {
+		if (strstr(output->text, markers[i]))
+			line = strstr(output->text, markers[i]) + strlen(markers[i]);
 	}
 	text = format_text("%.*s", (int)strcspn(line, "\n"), line);
 	make_printable(text);
 	return text;
 }
 
-/* NULL if it works. */
+/* Returns the cure, or NULL if the job works. */
 static const char *try_job(const struct mpi *mpi, char **environment, char **cause)
 {
 	struct output with, without;
@@ -152,10 +155,10 @@ static const char *try_job(const struct mpi *mpi, char **environment, char **cau
 		return NULL;
 	run_job(mpi, environment, false, &without);
 	if (!both_say(&without, TRIAL_ON_MPI) && !both_say(&without, TRIAL_ON_PTRMA)) {
-		*cause = telling_line(&without);
-		return "mend the MPI or its settings: the job fails without ptrma too";
+		*cause = cause_line(&without);
+		return "fix the MPI or its settings: the job fails without ptrma too";
 	}
-	*cause = telling_line(&with);
+	*cause = cause_line(&with);
 	return "see the cause, and FI_LOG_LEVEL=warn; the job runs without ptrma";
 }
 
@@ -231,7 +234,9 @@ bool mpis_try(json_t *list, char **environment)
 	for (const char *directory; (directory = strsep(&rest, ":"));) {
 		char real[PATH_MAX];
 
-		/* mpirun takes its prefix from its path, and refuses the "/" that /bin would give.
+		/*
+		 * Resolve links: mpirun takes its prefix from its path, and refuses the "/" that
+		 * /bin would give.
 		 */
 		for (size_t i = 0; i < COUNT_OF(names) && realpath(directory, real); i++) {
 			char *launcher = program_find(names[i], real);

@@ -5,7 +5,9 @@
 
 #include "commands.h"
 
-/* Reports into the list, or prints if that is NULL. The jobs get `environment`. False if one fails.
+/*
+ * Appends the results to `list`, or prints them if that is NULL. The jobs get `environment`. False
+ * if one fails.
  */
 bool mpis_try(json_t *list, char **environment);
 

@@ -22,14 +22,14 @@ enum place {
 	PLACE_LAST,
 };
 
-/* Unless the list has `witness` in it. */
-static void add_to_list(const char *name, const char *item, const char *witness, char separator,
+/* Does nothing if the list already contains `marker`. */
+static void add_to_list(const char *name, const char *item, const char *marker, char separator,
 			enum place place)
 {
 	const char *old = getenv(name);
 	char *list;
 
-	if (old && strstr(old, witness))
+	if (old && strstr(old, marker))
 		return;
 	if (!old || !*old)
 		list = format_text("%s", item);

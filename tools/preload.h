@@ -5,7 +5,9 @@
 
 #include "tool.h"
 
-/* For a rank of Open MPI's mpirun, or any other process. False, after a complaint, if it cannot be.
+/*
+ * Sets up this process's environment, be it a rank or a launcher. Prints an error and returns false
+ * if it cannot.
  */
 bool preload_set_up(void);
 

@@ -21,13 +21,13 @@
 #define WATCHDOG_SECONDS 40
 
 /* What the target tells the origin. */
-struct contact {
+struct hello {
 	int32_t error;
 	char name[FI_NAME_MAX];
 	char cause[300];
 };
 
-/* A process has one, and ends without closing it. */
+/* A probe process has one of each, and exits without closing them. */
 static struct fid_ep *ep;
 static struct fid_av *av;
 static struct fid_cq *cq;
@@ -167,8 +167,8 @@ static int open_endpoint(const struct route *route)
 	return fi_enable(ep);
 }
 
-/* 0 in the child. */
-static pid_t fork_side(void)
+/* Returns 0 in the child. */
+static pid_t fork_probe(void)
 {
 	pid_t pid;
 
@@ -197,13 +197,13 @@ static int try_settings(char *cause, size_t room)
 /* Any other failure is left to the routes, which know its cure. */
 int probe_settings(struct finding *finding)
 {
-	struct contact answer = { 0 };
+	struct hello answer = { 0 };
 	int ends[2];
 	pid_t pid;
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
 		return 0;
-	pid = fork_side();
+	pid = fork_probe();
 	if (!pid) {
 		answer.error = -try_settings(answer.cause, sizeof(answer.cause));
 		send(ends[1], &answer, sizeof(answer), MSG_NOSIGNAL);
@@ -219,18 +219,18 @@ int probe_settings(struct finding *finding)
 	return -answer.error;
 }
 
-/* Except for the ring it makes no call while the origin works. */
-static void be_target(const struct route *route, int fd)
+/* The target makes no libfabric call while the origin works, except that it polls for the ring. */
+static void run_target(const struct route *route, int fd)
 {
-	struct contact contact = { .error = -open_endpoint(route) };
+	struct hello hello = { .error = -open_endpoint(route) };
 	struct pollfd origin = { .fd = fd, .events = POLLIN };
-	size_t len = sizeof(contact.name);
-	bool polls = !contact.error && takes_path(route, "ring");
+	size_t len = sizeof(hello.name);
+	bool polls = !hello.error && takes_path(route, "ring");
 
-	if (!contact.error)
-		contact.error = -fi_getname(&ep->fid, contact.name, &len);
-	explain(contact.cause, sizeof(contact.cause), fi_strerror(contact.error));
-	send(fd, &contact, sizeof(contact), MSG_NOSIGNAL);
+	if (!hello.error)
+		hello.error = -fi_getname(&ep->fid, hello.name, &len);
+	explain(hello.cause, sizeof(hello.cause), fi_strerror(hello.error));
+	send(fd, &hello, sizeof(hello), MSG_NOSIGNAL);
 	while (!poll(&origin, 1, polls ? 0 : -1)) {
 		for (int i = 0; i < 1000; i++)
 			fi_cq_read(cq, &(struct fi_cq_entry){ 0 }, 1);
@@ -239,10 +239,10 @@ static void be_target(const struct route *route, int fd)
 
 pid_t probe_start_target(const struct route *route, int fd)
 {
-	pid_t pid = fork_side();
+	pid_t pid = fork_probe();
 
 	if (!pid) {
-		be_target(route, fd);
+		run_target(route, fd);
 		exit(EXIT_SUCCESS);
 	}
 	close(fd);
@@ -313,20 +313,20 @@ static int measure(const struct route *route, fi_addr_t target, double *median)
 	return ret;
 }
 
-static void be_origin(const struct route *route, int fd, struct finding *finding)
+static void run_origin(const struct route *route, int fd, struct finding *finding)
 {
-	struct contact contact = { 0 };
-	bool met = recv(fd, &contact, sizeof(contact), MSG_WAITALL) == sizeof(contact);
+	struct hello hello = { 0 };
+	bool received = recv(fd, &hello, sizeof(hello), MSG_WAITALL) == sizeof(hello);
 	int ret = open_endpoint(route);
 	fi_addr_t target = 0;
 
-	if (!ret && (!met || contact.error)) {
-		ret = met ? -contact.error : -FI_ECONNRESET;
+	if (!ret && (!received || hello.error)) {
+		ret = received ? -hello.error : -FI_ECONNRESET;
 		snprintf(finding->cause, sizeof(finding->cause), "at the target: %.*s",
-			 (int)sizeof(contact.cause),
-			 met ? contact.cause : "it ended without a word");
+			 (int)sizeof(hello.cause),
+			 received ? hello.cause : "it exited without an answer");
 	} else {
-		if (!ret && fi_av_insert(av, contact.name, 1, &target, 0, NULL) != 1)
+		if (!ret && fi_av_insert(av, hello.name, 1, &target, 0, NULL) != 1)
 			ret = -FI_EINVAL;
 		if (!ret)
 			ret = measure(route, target, &finding->latency_us);
@@ -344,11 +344,11 @@ struct finding probe_as_origin(const struct route *route, int fd)
 	struct finding finding = { .cause = "no process could be started" };
 	struct finding *shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE,
 				      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	pid_t pid = shared == MAP_FAILED ? -1 : fork_side();
+	pid_t pid = shared == MAP_FAILED ? -1 : fork_probe();
 	int status = 0;
 
 	if (!pid) {
-		be_origin(route, fd, shared);
+		run_origin(route, fd, shared);
 		exit(EXIT_SUCCESS);
 	}
 	if (pid > 0 && waitpid(pid, &status, 0) == pid)

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Tries one way from an origin process to a target process. The two share a socket for meeting. */
+/*
+ * Tries one route from an origin process to a target process. The target sends its name over a
+ * socket.
+ */
 #ifndef PTRMA_TOOL_PROBE_H
 #define PTRMA_TOOL_PROBE_H
 
@@ -38,10 +41,13 @@ struct provider {
  */
 bool probe_provider(struct provider *provider, struct finding *finding);
 
-/* Opens a domain with the user's own settings, in a new process. The error, if one is refused. */
+/*
+ * Opens a domain with the user's own settings, in a new process. Returns the error if a setting is
+ * refused.
+ */
 int probe_settings(struct finding *finding);
 
-/* Each side is a new process, as ranks are. Both close `fd`. The target ends after the origin. */
+/* Origin and target are new processes, as ranks are. Both close `fd`. The target ends last. */
 pid_t probe_start_target(const struct route *route, int fd);
 struct finding probe_as_origin(const struct route *route, int fd);
 

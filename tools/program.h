@@ -5,7 +5,9 @@
 
 #include "tool.h"
 
-/* The path of an executable file, to be freed; or NULL. `directories` is a list like PATH, or NULL.
+/*
+ * Returns the path of an executable file, to be freed, or NULL. `directories` is a list like PATH,
+ * or NULL.
  */
 char *program_find(const char *name, const char *directories);
 

@@ -30,26 +30,27 @@ static bool withholds_environment(const char *option)
 }
 
 /*
- * Only the launcher knows which of its words is the program. It is the first that names one, unless
- * that may be an option's value, as in -launcher ssh. A colon begins the words for another.
+ * Only the launcher knows which of its arguments is the program. We take the first that names an
+ * executable, unless it may be an option's value, as in -launcher ssh. After a colon come the
+ * arguments for another program.
  */
-static void check_launcher(char *const *words)
+static void check_launcher(char *const *args)
 {
 	bool in_arguments = false;
 
-	for (size_t i = 1; words[i]; i++) {
+	for (size_t i = 1; args[i]; i++) {
 		char *path;
 
-		in_arguments &= strcmp(words[i], ":") != 0;
-		if (in_arguments || (i > 2 && *words[i - 2] == '-' && strstr(words[i - 2], "mca")))
+		in_arguments &= strcmp(args[i], ":") != 0;
+		if (in_arguments || (i > 2 && *args[i - 2] == '-' && strstr(args[i - 2], "mca")))
 			continue;
-		if (withholds_environment(words[i]))
+		if (withholds_environment(args[i]))
 			complain("%s keeps the preload from the ranks; put ptrma run after %s",
-				 words[i], *words);
-		if (!(path = program_find(words[i], getenv("PATH"))))
-			path = program_find(words[i], ".");
-		warn_if_unreachable(words[i], path);
-		in_arguments = path && *words[i - 1] != '-';
+				 args[i], *args);
+		if (!(path = program_find(args[i], getenv("PATH"))))
+			path = program_find(args[i], ".");
+		warn_if_unreachable(args[i], path);
+		in_arguments = path && *args[i - 1] != '-';
 		free(path);
 	}
 }

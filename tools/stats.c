@@ -12,7 +12,7 @@ static bool is_named(const json_t *row, const char *field, const char *name)
 	return !name || !strcmp(json_string_value(json_object_get(row, field)), name);
 }
 
-/* Of a column, on a link and a path; NULL is any. */
+/* Sums a column over the rows with this link and path. NULL matches any. */
 static double total(const json_t *sum, const char *column, const char *link, const char *path)
 {
 	double all = 0;

@@ -25,7 +25,7 @@ void complain(const char *format, ...)
 	dprintf(STDERR_FILENO, "ptrma: %s\n", line);
 }
 
-static void *insist_on(void *memory)
+static void *exit_if_null(void *memory)
 {
 	if (!memory) {
 		fputs("ptrma: out of memory\n", stderr);
@@ -36,7 +36,7 @@ static void *insist_on(void *memory)
 
 void *reallocate(void *memory, size_t size)
 {
-	return insist_on(realloc(memory, size));
+	return exit_if_null(realloc(memory, size));
 }
 
 void *allocate(size_t size)
@@ -53,24 +53,24 @@ char *format_text(const char *format, ...)
 	if (vasprintf(&text, format, args) < 0)
 		text = NULL;
 	va_end(args);
-	return insist_on(text);
+	return exit_if_null(text);
 }
 
 char *installed_file(const char *name)
 {
 	/* From lib/ptrma itself, from bin, and from tools in a build directory. */
-	static const char *const ways[] = { ".", BIN_TO_PKGLIB, "../mpi" };
+	static const char *const candidates[] = { ".", BIN_TO_PKGLIB, "../mpi" };
 	char own[PATH_MAX] = "", directory[PATH_MAX];
 
 	if (realpath("/proc/self/exe", own))
 		*strrchr(own, '/') = '\0';
-	for (size_t i = 0; i < COUNT_OF(ways); i++) {
-		char *way = format_text("%s/%s", own, ways[i]);
-		char *witness = format_text("%s/ptrma-agent", way);
-		bool found = !access(witness, F_OK) && realpath(way, directory);
+	for (size_t i = 0; i < COUNT_OF(candidates); i++) {
+		char *candidate = format_text("%s/%s", own, candidates[i]);
+		char *marker = format_text("%s/ptrma-agent", candidate);
+		bool found = !access(marker, F_OK) && realpath(candidate, directory);
 
-		free(way);
-		free(witness);
+		free(candidate);
+		free(marker);
 		if (found)
 			return format_text("%s/%s", directory, name);
 	}

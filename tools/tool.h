@@ -14,14 +14,17 @@ enum outcome {
 	OUTCOME_FINE,
 	OUTCOME_PARTIAL, /* a path does not work, or a line was skipped */
 	OUTCOME_USAGE,
-	OUTCOME_NOTHING, /* could be tried or read */
+	OUTCOME_NOTHING, /* nothing could be tried or read */
 	/* Of a command that is to be run, as env(1) has them. */
 	OUTCOME_NO_PRELOAD = 125,
 	OUTCOME_CANNOT_RUN,
 	OUTCOME_NOT_FOUND,
 };
 
-/* One line, whatever its arguments hold, and one write, as processes may share standard error. */
+/*
+ * Prints an error. It is one line whatever the arguments hold, and one write, as processes may
+ * share standard error.
+ */
 void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Without memory these say so and end the program. jansson allocates through them too. */

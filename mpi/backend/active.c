@@ -28,10 +28,10 @@ int PMPI_Win_fence(int assertions, MPI_Win win)
 				   "a lock, or the epoch of MPI_Win_start, is open");
 	code = fi_ptrma_fence(window->win, sync_flags(assertions), NULL);
 	STORE(window->epochs.fence, assertions & MPI_MODE_NOSUCCEED ? FENCE_NONE : FENCE_EMPTY);
-	return sync_conclude_operations(window, THIS_CALL, code);
+	return sync_finish_operations(window, THIS_CALL, code);
 }
 
-/* `ranks` has room for twice the group. False if one of it is not in the window. */
+/* `ranks` has room for 2 * count. Returns false if a process of the group is not in the window. */
 static bool translate(const struct window *window, MPI_Group group, int count, int *ranks,
 		      fi_addr_t *addresses)
 {
@@ -49,7 +49,10 @@ static bool translate(const struct window *window, MPI_Group group, int count, i
 	return true;
 }
 
-/* MPI lets a start return before the posts, but the MPIs wait, and programs then load and store. */
+/*
+ * The standard lets MPI_Win_start() return before its targets have posted. But the MPIs wait, and
+ * programs rely on that for their own loads and stores.
+ */
 static int start_and_await_posts(struct fid_ptrma_win *win, const fi_addr_t *group, size_t count,
 				 uint64_t flags, void *context)
 {
@@ -80,11 +83,11 @@ static int begin_with(struct window *window, const char *call, group_call *funct
 		ret = error_raise_code(window, call, -FI_ENOMEM);
 	else if (count && !translate(window, group, count, ranks, addresses))
 		ret = error_raise(window, call, MPI_ERR_GROUP,
-				  "the group has a process that the window has not");
+				  "the group has a process that is not in the window");
 	else
-		ret = sync_conclude(window, call,
-				    function(window->win, count ? addresses : NULL, count,
-					     sync_flags(assertions), NULL));
+		ret = sync_finish(window, call,
+				  function(window->win, count ? addresses : NULL, count,
+					   sync_flags(assertions), NULL));
 	free(addresses);
 	free(ranks);
 	if (!ret)
@@ -133,7 +136,7 @@ int PMPI_Win_complete(MPI_Win win)
 			       : sync_refuse(window, THIS_CALL,
 					     "no epoch of MPI_Win_start is open");
 	STORE(window->epochs.started, false);
-	return sync_conclude_operations(window, THIS_CALL, fi_ptrma_complete(window->win, 0, NULL));
+	return sync_finish_operations(window, THIS_CALL, fi_ptrma_complete(window->win, 0, NULL));
 }
 
 int PMPI_Win_wait(MPI_Win win)
@@ -143,7 +146,7 @@ int PMPI_Win_wait(MPI_Win win)
 	if (!window)
 		return NEXT(PMPI_Win_wait)(win);
 	STORE(window->epochs.posted, false);
-	return sync_conclude(window, THIS_CALL, fi_ptrma_wait(window->win, 0, NULL));
+	return sync_finish(window, THIS_CALL, fi_ptrma_wait(window->win, 0, NULL));
 }
 
 int PMPI_Win_test(MPI_Win win, int *flag)
@@ -160,5 +163,5 @@ int PMPI_Win_test(MPI_Win win, int *flag)
 		return MPI_SUCCESS;
 	}
 	STORE(window->epochs.posted, false);
-	return sync_conclude(window, THIS_CALL, code);
+	return sync_finish(window, THIS_CALL, code);
 }

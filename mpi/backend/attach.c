@@ -26,7 +26,7 @@ int PMPI_Win_attach(MPI_Win win, void *base, MPI_Aint size)
 
 int PMPI_Win_detach(MPI_Win win, const void *base)
 {
-	struct window *window = window_find_dying(win);
+	struct window *window = window_find_or_freeing(win);
 	int ret;
 
 	if (!window)

@@ -12,7 +12,9 @@
 backend_entry ptrma_mpi_backend;
 const char ptrma_mpi_version[] = PACKAGE_VERSION;
 
-/* From an MPI that has ended. The front calls the next two under a lock. */
+/*
+ * Whether an MPI has ended with windows open. The front calls the next two functions under a lock.
+ */
 static bool has_unfreed_windows;
 
 static void mpi_ended(void)

@@ -9,9 +9,12 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-/* A wait polls this long, as a sleep would cost as much. Then it looks at the MPI now and then. */
+/*
+ * A wait first polls for POLL_US, as a sleep would cost as much. Then it sleeps SLEEP_US at a time,
+ * and runs the MPI in between.
+ */
 #define POLL_US 200
-#define NAP_US 100
+#define SLEEP_US 100
 
 struct attempt {
 	const struct creation *creation;
@@ -27,10 +30,12 @@ struct attempt {
 static unsigned int idle(struct fid_ptrma_win *win, uint64_t waited_us)
 {
 	progress_mpi();
-	return waited_us < POLL_US ? 0 : NAP_US;
+	return waited_us < POLL_US ? 0 : SLEEP_US;
 }
 
-/* NULL if the code is 0. */
+/*
+ * Gives the failure the code's text, unless it has a cause already. Returns NULL if the code is 0.
+ */
 static const struct failure *explain(struct failure *failure, int code)
 {
 	if (code && !*failure->cause)
@@ -74,8 +79,11 @@ static int describe(struct attempt *attempt, struct failure *failure)
 	window->flavor = flavors[creation->flavor];
 	window->model = MPI_WIN_UNIFIED;
 	hints_init(&window->hints, attempt->info, window->flavor);
-	/* A count would not do: windows on other communicators are made at the same time. */
-	failure->step = "cannot draw a key";
+	/*
+	 * The key is random. A counter would not do, as windows on other communicators may be
+	 * created at the same time.
+	 */
+	failure->step = "cannot generate a key";
 	if (!creation->rank && getentropy(&attempt->own.key, sizeof(attempt->own.key)))
 		return -errno;
 	return 0;
@@ -116,7 +124,7 @@ static bool exchange_names(struct attempt *attempt)
 	while (first < creation->count && !attempt->peers[first].code)
 		first++;
 	if (first == creation->rank)
-		front->leave(creation, explain(&attempt->failure, attempt->own.code));
+		front->report_fallback(creation, explain(&attempt->failure, attempt->own.code));
 	return first == creation->count;
 }
 
@@ -138,7 +146,7 @@ static int open_part(struct attempt *attempt)
 	};
 	int ret;
 
-	attempt->failure.step = "cannot take another rank's address";
+	attempt->failure.step = "cannot insert another rank's address";
 	for (int rank = 0; rank < creation->count; rank++) {
 		const struct peer_info *peer = &attempt->peers[rank];
 

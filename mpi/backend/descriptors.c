@@ -7,11 +7,13 @@
 #include <sys/param.h>
 #include <sys/resource.h>
 
-/* The domain's and the endpoint's own, and those that pass during a handshake. */
+/* Descriptors for the domain and the endpoint, and those that are passed during a handshake. */
 #define BASE_DESCRIPTORS 32
-/* Two ranks that dial each other at once keep both connections. */
+/* Two ranks that connect to each other at once keep both connections. */
 #define PER_PEER 2
-/* Up to one free descriptor in so many is taken without raising the limit. */
+/*
+ * The limit stays as it is while the provider needs at most 1/SMALL_SHARE of the free descriptors.
+ */
 #define SMALL_SHARE 8
 
 static rlim_t count_open(void)
@@ -29,8 +31,8 @@ static rlim_t count_open(void)
 
 void descriptors_reserve(struct fid_fabric *fabric, int peers)
 {
-	/* The program's limit once ours is in force, and ours. */
-	static rlim_t programs, ours;
+	/* The soft limit that the program had, and the one that we have raised it to. */
+	static rlim_t original, raised;
 	static int provided_for;
 	struct rlimit limit;
 	rlim_t needed;
@@ -41,14 +43,14 @@ void descriptors_reserve(struct fid_fabric *fabric, int peers)
 	provided_for = peers + peers / 4;
 	needed = BASE_DESCRIPTORS + PER_PEER * (rlim_t)provided_for;
 	/* We have not raised it yet, or the program has set it since. */
-	if (limit.rlim_cur != ours) {
+	if (limit.rlim_cur != raised) {
 		if (needed * SMALL_SHARE <= limit.rlim_cur - MIN(count_open(), limit.rlim_cur))
 			return;
-		programs = limit.rlim_cur;
+		original = limit.rlim_cur;
 	}
-	limit.rlim_cur = MIN(programs + needed, limit.rlim_max);
-	if (limit.rlim_cur <= programs || programs > INT_MAX || setrlimit(RLIMIT_NOFILE, &limit))
+	limit.rlim_cur = MIN(original + needed, limit.rlim_max);
+	if (limit.rlim_cur <= original || original > INT_MAX || setrlimit(RLIMIT_NOFILE, &limit))
 		return;
-	ours = limit.rlim_cur;
-	fi_ptrma_lowest_descriptor(fabric, (int)programs);
+	raised = limit.rlim_cur;
+	fi_ptrma_lowest_descriptor(fabric, (int)original);
 }

@@ -6,8 +6,8 @@
 #include <rdma/fabric.h>
 
 /*
- * If so many peers could take more than a small share of the free descriptors, raises the soft
- * limit, and has the provider keep above the one that the program had. One thread at a time.
+ * If this many peers could take more than a small share of the free descriptors, raises the soft
+ * limit, and tells the provider to use only descriptors above the old limit. Not thread-safe.
  */
 void descriptors_reserve(struct fid_fabric *fabric, int peers);
 

@@ -126,7 +126,7 @@ struct element element_of_bits(size_t size)
 	return by_size(FAMILY_INTEGER, unsigned_sizes, size);
 }
 
-/* By its name, as the headers that the library was built on may not know it. */
+/* Recognizes a datatype by its name, as the mpi.h that the back end was built on may lack it. */
 static struct element element_of_extension(MPI_Datatype type, size_t size)
 {
 	char name[MPI_MAX_OBJECT_NAME] = "";
@@ -147,7 +147,10 @@ static struct element element_of_extension(MPI_Datatype type, size_t size)
 
 struct element element_of_named(MPI_Datatype type, size_t size, size_t span)
 {
-	/* Those that their size does not tell, with the size that the provider's type has. */
+	/*
+	 * The datatypes that their size alone does not identify. `size` is that of the provider's
+	 * type.
+	 */
 	const struct {
 		MPI_Datatype type;
 		enum family family;
@@ -193,7 +196,10 @@ struct element element_of_fortran(int combiner, const MPI_Count *parameters, siz
 
 	if (combiner == MPI_COMBINER_F90_INTEGER)
 		return by_size(FAMILY_INTEGER, signed_sizes, size);
-	/* A compiler takes the least precision that will do, and two types have this size. */
+	/*
+	 * Both long double and a 128-bit float have this size. A compiler picks the one with the
+	 * least precision that is enough.
+	 */
 	if (size == (real ? 1 : 2) * sizeof(long double) && parameters[0] <= LDBL_DIG)
 		return element_of_named(real ? MPI_LONG_DOUBLE : MPI_C_LONG_DOUBLE_COMPLEX, size,
 					size);

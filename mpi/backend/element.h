@@ -27,7 +27,7 @@ struct element {
 struct element element_of_named(MPI_Datatype type, size_t size, size_t span);
 /* The unsigned integer of this size. Its family is FAMILY_NONE if there is none. */
 struct element element_of_bits(size_t size);
-/* `parameters` are those of MPI_Type_create_f90_real() or one of its kin. */
+/* `parameters` are the arguments of MPI_Type_create_f90_real(), _complex() or _integer(). */
 struct element element_of_fortran(int combiner, const MPI_Count *parameters, size_t size);
 
 static inline bool elements_agree(const struct element *a, const struct element *b)

@@ -20,7 +20,7 @@ static struct meaning meaning_of(int code)
 		{ FI_EOPBADSTATE, MPI_ERR_RMA_SYNC,
 		  "not allowed in the epochs that are open (FI_LOG_LEVEL=warn names the rule)" },
 		{ FI_EFAULT, MPI_ERR_RMA_RANGE,
-		  "an operation reached for memory that is not attached, or not mapped" },
+		  "an operation accessed memory that is not attached, or not mapped" },
 		{ FI_ENOENT, MPI_ERR_BASE, "nothing is attached at this address" },
 		{ FI_EOPNOTSUPP, MPI_ERR_OP, "the operation is not defined for the datatype" },
 		{ FI_EINVAL, MPI_ERR_ARG, "a buffer is NULL, or a range wraps around" },
@@ -53,8 +53,10 @@ static bool is_fatal(MPI_Errhandler handler)
 	return fatal;
 }
 
-/* The communicator whose handler stands in for the window's fatal one, or MPI_COMM_NULL. */
-static MPI_Comm stand_in(const struct window *window)
+/*
+ * The communicator whose error handler is used instead of the window's default, or MPI_COMM_NULL.
+ */
+static MPI_Comm comm_with_handler(const struct window *window)
 {
 	const MPI_Comm comms[] = { MPI_COMM_SELF, MPI_COMM_WORLD };
 	MPI_Errhandler handler;
@@ -71,7 +73,7 @@ static MPI_Comm stand_in(const struct window *window)
 
 int PMPI_Win_set_errhandler(MPI_Win win, MPI_Errhandler handler)
 {
-	struct window *window = window_find_dying(win);
+	struct window *window = window_find_or_freeing(win);
 	int ret = NEXT(PMPI_Win_set_errhandler)(win, handler);
 
 	if (window && !ret)
@@ -81,7 +83,7 @@ int PMPI_Win_set_errhandler(MPI_Win win, MPI_Errhandler handler)
 
 int error_raise(const struct window *window, const char *call, int class, const char *format, ...)
 {
-	MPI_Comm comm = stand_in(window);
+	MPI_Comm comm = comm_with_handler(window);
 	MPI_Errhandler handler;
 	char cause[256];
 	va_list args;
@@ -90,7 +92,7 @@ int error_raise(const struct window *window, const char *call, int class, const 
 		NEXT(PMPI_Comm_call_errhandler)(comm, class);
 		return class;
 	}
-	/* The MPI's last words would name only the class. */
+	/* The MPI's own fatal message would name only the class, so we print the cause first. */
 	if (!NEXT(PMPI_Win_get_errhandler)(window->handle, &handler) && is_fatal(handler)) {
 		va_start(args, format);
 		vsnprintf(cause, sizeof(cause), format, args);
@@ -102,8 +104,9 @@ int error_raise(const struct window *window, const char *call, int class, const 
 }
 
 /*
- * We learn of a rank's death before the launcher does, and it reports the status of the first that
- * it sees end. So it gets the time to end the job, once, before the error can end this rank too.
+ * We learn of a rank's death before the launcher does, and the launcher reports the status of the
+ * first rank that it sees exit. So we wait for it to end the job, once, before our error can end
+ * this rank too.
  */
 static void await_launcher(void)
 {
@@ -126,7 +129,7 @@ int error_raise_code(const struct window *window, const char *call, int code)
 
 	if (means_death(code))
 		await_launcher();
-	/* Each operation that failed has left an entry. */
+	/* Each operation that failed has left an entry in the completion queue. */
 	fabric_poll();
 	return error_raise(window, call, meaning.class, "%s", meaning.text);
 }

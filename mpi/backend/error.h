@@ -14,7 +14,7 @@ int error_raise(const struct window *window, const char *call, int class, const 
 int error_raise_code(const struct window *window, const char *call, int code) __attribute__((cold));
 int error_raise_rank(const struct window *window, const char *call, int rank) __attribute__((cold));
 
-/* For a rank that the window has not. A call on MPI_PROC_NULL does nothing. */
+/* For a rank that is not in the window. MPI_PROC_NULL is no error: a call on it does nothing. */
 static inline int error_raise_rank_unless_null(const struct window *window, const char *call,
 					       int rank)
 {

@@ -151,7 +151,10 @@ int fabric_reach(struct fid_ptrma_win *win, const struct fabric_name *name)
 	if (ret || (ret = peer->reach) != UNTRIED)
 		return ret;
 	ret = fi_ptrma_lock_query(win, peer->address, &state);
-	/* These two can take as long as FI_PTRMA_TIMEOUT. Any other failure may pass. */
+	/*
+	 * A timeout or an unreachable host is remembered, as trying again could take
+	 * FI_PTRMA_TIMEOUT. Any other failure may be temporary.
+	 */
 	if (!ret || ret == -FI_ETIMEDOUT || ret == -FI_EHOSTUNREACH)
 		peer->reach = ret;
 	return ret;
@@ -173,20 +176,25 @@ bool fabric_statistics(char *json, size_t len)
 }
 
 /* A program may exit with windows open. libfabric cleans up only the providers that it loaded. */
-static void abandon(int status, void *unused)
+static void clean_up_at_exit(int status, void *unused)
 {
 	if (ep)
 		provider_clean_up();
 }
 
-/* A handler from now runs after all destructors, of which a later one may still free a window. */
-__attribute__((destructor)) static void plan_to_abandon(void)
+/*
+ * A later destructor may still free a window. An exit handler that is registered now runs after all
+ * destructors.
+ */
+__attribute__((destructor)) static void register_clean_up(void)
 {
 	if (ep)
-		on_exit(abandon, NULL);
+		on_exit(clean_up_at_exit, NULL);
 }
 
-/* Only the operations of requests have a context. The flush reports any other that fails. */
+/*
+ * Only a request's operations have a context. If any other operation fails, the flush reports it.
+ */
 void fabric_poll(void)
 {
 	struct fi_cq_entry entries[ENTRIES_AT_ONCE];
@@ -197,8 +205,8 @@ void fabric_poll(void)
 
 		count = fi_cq_read(cq, entries, ENTRIES_AT_ONCE);
 		for (ssize_t i = 0; i < count; i++)
-			request_end_step(entries[i].op_context, 0);
+			request_end_op(entries[i].op_context, 0);
 		if (count == -FI_EAVAIL && fi_cq_readerr(cq, &error, 0) == 1 && error.op_context)
-			request_end_step(error.op_context, -error.err);
+			request_end_op(error.op_context, -error.err);
 	} while (count == ENTRIES_AT_ONCE || count == -FI_EAVAIL);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The process's one endpoint, which all windows share. It is opened for the first. */
+/* The process's one endpoint, which all windows share. It is opened for the first window. */
 #ifndef PTRMA_MPI_FABRIC_H
 #define PTRMA_MPI_FABRIC_H
 

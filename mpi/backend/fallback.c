@@ -70,8 +70,9 @@ struct mapping {
 };
 
 /*
- * A line of proc_pid_maps(5). A read-only file is constant data, which is there to be got. Other
- * protected memory may be waiting for a fault, which only the program's own threads can take.
+ * Parses a line of proc_pid_maps(5). A read-only file mapping is constant data, which a get may
+ * read. Other protected memory may rely on a fault handler, and only the program's own threads can
+ * run that.
  */
 static struct mapping parse_mapping(char *line)
 {
@@ -85,14 +86,17 @@ static struct mapping parse_mapping(char *line)
 	return mapping;
 }
 
-/* The lowest address from `at` on that is out of reach, or at least `end`. It touches no page. */
+/*
+ * Returns the first address from `at` on that ptrma cannot reach, or one at or past `end` if there
+ * is none. It touches no page.
+ */
 static uintptr_t reachable_until(uintptr_t at, uintptr_t end)
 {
 	FILE *maps = fopen("/proc/self/maps", "re");
 	char *line = NULL;
 	size_t room = 0;
 
-	/* Nothing is known then, and nearly all memory is ordinary. */
+	/* Without /proc we assume ordinary memory, as nearly all memory is. */
 	if (!maps)
 		return at ? end : at;
 	while (at < end && getline(&line, &room, maps) > 0) {

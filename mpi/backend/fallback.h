@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* What ptrma cannot carry but the MPI may. Each is true, with the reason, if the MPI is to. */
+/*
+ * Windows that ptrma cannot serve but the MPI may. Each function returns true, and fills in the
+ * reason, if the window must be left to the MPI.
+ */
 #ifndef PTRMA_MPI_FALLBACK_H
 #define PTRMA_MPI_FALLBACK_H
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "flatten.h"
 
-#include "recipe.h"
+#include "type_args.h"
 
 /* Along one dimension of an array: runs of `run` indices from `start` on, `period` apart. */
 struct selection {
@@ -10,7 +10,8 @@ struct selection {
 
 typedef struct selection selector(const MPI_Count *numbers, MPI_Count dimension);
 
-static int flatten_predefined(MPI_Datatype type, const struct recipe *recipe, struct layout *layout)
+static int flatten_predefined(MPI_Datatype type, const struct type_args *args,
+			      struct layout *layout)
 {
 	struct block block = { 0, 1 };
 	struct layout byte = { &block, .count = 1, .size = 1, .extent = 1 };
@@ -20,13 +21,13 @@ static int flatten_predefined(MPI_Datatype type, const struct recipe *recipe, st
 	if (NEXT(PMPI_Type_size_x)(type, &size) ||
 	    NEXT(PMPI_Type_get_true_extent_x)(type, &low, &span))
 		return MPI_ERR_TYPE;
-	/* The one with a gap, between its value and its index. */
+	/* Only MPI_SHORT_INT has a gap, between its value and its index. */
 	index = type == MPI_SHORT_INT ? sizeof(int) : 0;
 	if (!index)
 		span = size;
-	byte.element = recipe->combiner == MPI_COMBINER_NAMED
+	byte.element = args->combiner == MPI_COMBINER_NAMED
 			       ? element_of_named(type, size, span)
-			       : element_of_fortran(recipe->combiner, recipe->numbers, size);
+			       : element_of_fortran(args->combiner, args->numbers, size);
 	ret = layout_append(layout, &byte, 0, size - index);
 	return ret ? ret : layout_append(layout, &byte, span - index, index);
 }
@@ -69,19 +70,22 @@ static struct selection select_darray(const MPI_Count *numbers, MPI_Count dimens
 {
 	const MPI_Count count = numbers[2], *column = numbers + 3 + dimension;
 	const MPI_Count size = column[0], distribution = column[count], *grid = column + 3 * count;
-	MPI_Count run = column[2 * count], place = numbers[1];
+	MPI_Count run = column[2 * count], coordinate = numbers[1];
 
 	if (distribution == MPI_DISTRIBUTE_NONE)
 		return (struct selection){ size, 0, size, size };
 	/* The grid is in C's order, whichever the array has. */
 	for (MPI_Count later = 1; dimension + later < count; later++)
-		place /= grid[later];
+		coordinate /= grid[later];
 	if (run == MPI_DISTRIBUTE_DFLT_DARG)
 		run = distribution == MPI_DISTRIBUTE_BLOCK ? (size + *grid - 1) / *grid : 1;
-	return (struct selection){ size, place % *grid * run, run, *grid * run };
+	return (struct selection){ size, coordinate % *grid * run, run, *grid * run };
 }
 
-/* From the fastest dimension outward, each making the element of the next. Uses `part` up. */
+/*
+ * Works outward from the fastest dimension, whose layout becomes the element of the next.
+ * Overwrites `part`.
+ */
 static int flatten_array(const MPI_Count *numbers, selector *select, MPI_Count dimensions,
 			 MPI_Count order, struct layout *part, struct layout *layout)
 {
@@ -102,11 +106,11 @@ static int flatten_array(const MPI_Count *numbers, selector *select, MPI_Count d
 	return ret ? ret : layout_append(layout, part, 0, 1);
 }
 
-static int flatten_copies(const struct recipe *recipe, struct layout *part, struct layout *layout)
+static int flatten_copies(const struct type_args *args, struct layout *part, struct layout *layout)
 {
-	const MPI_Count *numbers = recipe->numbers;
+	const MPI_Count *numbers = args->numbers;
 
-	switch (recipe->combiner) {
+	switch (args->combiner) {
 	case MPI_COMBINER_DUP:
 	case MPI_COMBINER_RESIZED:
 		return layout_append(layout, part, 0, 1);
@@ -136,21 +140,21 @@ static int flatten_copies(const struct recipe *recipe, struct layout *part, stru
 }
 
 /* A struct's numbers: count, lengths, displacements. Any other is made of one datatype. */
-static int flatten_derived(const struct recipe *recipe, struct layout *layout)
+static int flatten_derived(const struct type_args *args, struct layout *layout)
 {
-	const MPI_Count *numbers = recipe->numbers;
+	const MPI_Count *numbers = args->numbers;
 	int ret = MPI_SUCCESS;
 
-	for (MPI_Count i = 0; i < recipe->type_count && !ret; i++) {
+	for (MPI_Count i = 0; i < args->type_count && !ret; i++) {
 		struct layout part = { .count = 0 };
 		bool predefined;
 
-		ret = layout_flatten(recipe->types[i], &part, &predefined);
-		if (!ret && recipe->combiner == MPI_COMBINER_STRUCT)
+		ret = layout_flatten(args->types[i], &part, &predefined);
+		if (!ret && args->combiner == MPI_COMBINER_STRUCT)
 			ret = layout_append(layout, &part, numbers[1 + numbers[0] + i],
 					    numbers[1 + i]);
 		else if (!ret)
-			ret = flatten_copies(recipe, &part, layout);
+			ret = flatten_copies(args, &part, layout);
 		layout_clear(&part);
 	}
 	return ret;
@@ -158,16 +162,16 @@ static int flatten_derived(const struct recipe *recipe, struct layout *layout)
 
 int layout_flatten(MPI_Datatype type, struct layout *layout, bool *predefined)
 {
-	struct recipe recipe;
+	struct type_args args;
 	MPI_Aint low;
-	int ret = recipe_read(type, &recipe);
+	int ret = type_args_read(type, &args);
 
-	*predefined = combiner_is_predefined(recipe.combiner);
+	*predefined = combiner_is_predefined(args.combiner);
 	if (!ret && NEXT(PMPI_Type_get_extent)(type, &low, &layout->extent))
 		ret = MPI_ERR_TYPE;
 	if (!ret)
-		ret = *predefined ? flatten_predefined(type, &recipe, layout)
-				  : flatten_derived(&recipe, layout);
-	recipe_clear(&recipe);
+		ret = *predefined ? flatten_predefined(type, &args, layout)
+				  : flatten_derived(&args, layout);
+	type_args_clear(&args);
 	return ret;
 }

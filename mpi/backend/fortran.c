@@ -1,16 +1,16 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Fortran's MPI_WIN_GET_ATTR, the one call whose bindings read the handle without going through a
- * PMPI_ function. The MPI answers for the shadow, and the predefined attributes are then mended.
+ * PMPI_ function. The MPI answers for the shadow, and we then correct the predefined attributes.
  */
 
 #include "pmpi.h"
 #include "window.h"
 
 /* Fortran gets the attribute itself, where C gets a pointer to it. */
-static void mend(MPI_Win win, int key, MPI_Aint *value)
+static void correct_attribute(MPI_Win win, int key, MPI_Aint *value)
 {
-	const struct window *window = window_find_dying(win);
+	const struct window *window = window_find_or_freeing(win);
 
 	if (!window)
 		return;
@@ -40,7 +40,7 @@ get_attr mpi_win_get_attr_, pmpi_win_get_attr_;
                                                                                                   \
 		NEXT(name)(win, key, value, flag, &code);                                         \
 		if (!code)                                                                        \
-			mend(NEXT(PMPI_Win_f2c)(*win), *key, value);                              \
+			correct_attribute(NEXT(PMPI_Win_f2c)(*win), *key, value);                 \
 		if (error)                                                                        \
 			*error = code;                                                            \
 	}
@@ -58,7 +58,7 @@ int MPII_Win_get_attr(MPI_Win win, int key, void *value, int *flag, int type)
 	int ret = NEXT(MPII_Win_get_attr)(win, key, value, flag, type);
 
 	if (!ret)
-		mend(win, key - 1, value);
+		correct_attribute(win, key - 1, value);
 	return ret;
 }
 

@@ -12,7 +12,7 @@
 struct freeing {
 	struct window *window;
 	int class; /* of an error that has been raised */
-	MPI_Errhandler muted;
+	MPI_Errhandler saved_handler;
 };
 
 /* This thread's innermost one: an attribute's delete function may free another window. */
@@ -21,10 +21,13 @@ static _Thread_local struct freeing *current;
 static void set_current(struct freeing *freeing)
 {
 	current = freeing;
-	window_set_dying(freeing ? freeing->window : NULL);
+	window_set_freeing(freeing ? freeing->window : NULL);
 }
 
-/* A post stays open, as nobody may ever answer it. The provider closes the window all the same. */
+/*
+ * An exposure epoch stays open, as its origins may never complete. The provider closes the window
+ * all the same.
+ */
 static void end_access_epochs(const struct window *window)
 {
 	for (int rank = 0; rank < window->count && LOAD(window->epochs.locks); rank++) {
@@ -46,7 +49,10 @@ static int check_epochs(const struct window *window)
 	return MPI_SUCCESS;
 }
 
-/* All but the shadow's part. Returns the class of an error, which has been raised. */
+/*
+ * Does all of MPI_Win_free() but free the shadow. If it returns an error class, it has raised that
+ * error.
+ */
 static int end_use(struct window *window)
 {
 	int code, class = MPI_SUCCESS;
@@ -70,7 +76,7 @@ static int end_use_when_deleted(MPI_Win win, int key, void *window, void *unused
 		return MPI_SUCCESS;
 	}
 	/* The MPI would raise the refusal again, and as another class. */
-	NEXT(PMPI_Win_get_errhandler)(win, &current->muted);
+	NEXT(PMPI_Win_get_errhandler)(win, &current->saved_handler);
 	NEXT(PMPI_Win_set_errhandler)(win, MPI_ERRORS_RETURN);
 	return current->class;
 }
@@ -113,9 +119,9 @@ int PMPI_Win_free(MPI_Win *win)
 	set_current(&freeing);
 	ret = shadow_close(window, win);
 	set_current(outer);
-	if (freeing.muted != MPI_ERRHANDLER_NULL) {
-		NEXT(PMPI_Win_set_errhandler)(*win, freeing.muted);
-		NEXT(PMPI_Errhandler_free)(&freeing.muted);
+	if (freeing.saved_handler != MPI_ERRHANDLER_NULL) {
+		NEXT(PMPI_Win_set_errhandler)(*win, freeing.saved_handler);
+		NEXT(PMPI_Errhandler_free)(&freeing.saved_handler);
 	}
 	/* An attribute's delete function can refuse, and the window then lives on. */
 	if (!ret || *win != window->handle ||

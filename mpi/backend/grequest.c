@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The MPI would give a generalized request's error to a communicator's handler, and not the
- * window's. So it is told of none, and the error is added once its call has returned.
+ * The MPI would give a generalized request's error to a communicator's handler, and not to the
+ * window's. So we tell the MPI that the request succeeded, and raise the error ourselves once its
+ * wait or test has returned.
  */
 
 #include "grequest.h"
@@ -11,7 +12,10 @@
 #include <limits.h>
 #include <stdlib.h>
 
-/* Plus a class, the tag that marks a failed request's status until then. No message has it. */
+/*
+ * Until then, a failed request's status has this tag plus the error class. No message has such a
+ * tag.
+ */
 #define FAILED_TAG INT_MIN
 
 /* The failed requests that this thread's present call has found complete, the last one first. */
@@ -27,7 +31,7 @@ static int query(void *state, MPI_Status *status)
 	NEXT(PMPI_Status_set_cancelled)(status, false);
 	if (request->code && !request->is_found) {
 		request->is_found = true;
-		request->holders++;
+		request->refs++;
 		request->next = found;
 		found = request;
 	}
@@ -48,12 +52,15 @@ struct request *request_start(const struct window *window, const char *call, MPI
 		free(request);
 		return NULL;
 	}
-	*request = (struct request){ *handle, window->handle, call, .steps = 1, .holders = 2 };
+	*request = (struct request){ *handle, window->handle, call, .ops_left = 1, .refs = 2 };
 	requests_incomplete++;
 	return request;
 }
 
-/* Raises their errors if `report`, in the order found. Returns the class of the first. */
+/*
+ * Empties `found`, and raises the errors in the order found if `report`. Returns the class of the
+ * first.
+ */
 static int empty_found(bool report)
 {
 	struct request *first = NULL, *request;

@@ -53,8 +53,8 @@ static const struct {
 	[HINT_ALIGNMENT] = { "mpi_minimum_memory_alignment", "", is_power_of_two },
 };
 
-/* Takes the hints before `end`. A value that makes no sense is ignored, as MPI has it. */
-static void take(struct hints *hints, MPI_Info info, enum hint end)
+/* Reads the hints before `end` from the info. An invalid value is ignored, as the standard says. */
+static void read_hints(struct hints *hints, MPI_Info info, enum hint end)
 {
 	char value[MPI_MAX_INFO_VAL + 1];
 
@@ -79,7 +79,7 @@ void hints_init(struct hints *hints, MPI_Info info, int flavor)
 {
 	for (enum hint hint = 0; hint < HINT_COUNT; hint++)
 		memcpy(hints->values[hint], keys[hint].initial, strlen(keys[hint].initial) + 1);
-	take(hints, info, flavor == MPI_WIN_FLAVOR_ALLOCATE ? HINT_COUNT : HINT_ALIGNMENT);
+	read_hints(hints, info, flavor == MPI_WIN_FLAVOR_ALLOCATE ? HINT_COUNT : HINT_ALIGNMENT);
 }
 
 size_t hints_alignment(const struct hints *hints)
@@ -89,7 +89,7 @@ size_t hints_alignment(const struct hints *hints)
 
 void hints_update(struct hints *hints, MPI_Info info)
 {
-	take(hints, info, HINT_SAME_SIZE);
+	read_hints(hints, info, HINT_SAME_SIZE);
 }
 
 int hints_to_info(const struct hints *hints, MPI_Info info)

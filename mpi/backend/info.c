@@ -6,7 +6,7 @@
 
 int PMPI_Win_set_info(MPI_Win win, MPI_Info info)
 {
-	struct window *window = window_find_dying(win);
+	struct window *window = window_find_or_freeing(win);
 	int ret = NEXT(PMPI_Win_set_info)(win, info);
 
 	if (window && !ret)
@@ -16,7 +16,7 @@ int PMPI_Win_set_info(MPI_Win win, MPI_Info info)
 
 int PMPI_Win_get_info(MPI_Win win, MPI_Info *info)
 {
-	const struct window *window = window_find_dying(win);
+	const struct window *window = window_find_or_freeing(win);
 	int ret = NEXT(PMPI_Win_get_info)(win, info);
 
 	if (!window || ret)

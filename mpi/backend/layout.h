@@ -23,10 +23,7 @@ static inline bool layout_is_dense(const struct layout *layout)
 	return layout->count == 1 && layout->size == layout->extent;
 }
 
-/*
- * These return one of MPI's error classes. A layout that is begun must be cleared, whether it was
- * filled or not.
- */
+/* An int result is one of MPI's error classes. Clear a layout after a failure too. */
 
 /* Appends `copies` of `part`, one extent apart. */
 int layout_append(struct layout *layout, const struct layout *part, MPI_Aint offset,

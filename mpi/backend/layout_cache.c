@@ -28,7 +28,7 @@ static int copy_nothing(MPI_Datatype type, int key, void *unused, void *value, v
 	return MPI_SUCCESS;
 }
 
-/* An attribute tells of the datatype's end, in whichever language it is freed. */
+/* Sets an attribute, whose delete function tells us when the datatype is freed, in any language. */
 static int watch(MPI_Datatype type)
 {
 	if (watch_key == MPI_KEYVAL_INVALID &&
@@ -43,7 +43,7 @@ void layouts_forget(void)
 	watch_key = MPI_KEYVAL_INVALID;
 }
 
-static int keep(MPI_Datatype type, const struct layout **out)
+static int flatten_and_cache(MPI_Datatype type, const struct layout **out)
 {
 	struct layout *layout = calloc(1, sizeof(*layout));
 	bool predefined;
@@ -52,7 +52,7 @@ static int keep(MPI_Datatype type, const struct layout **out)
 	if (!layout)
 		return MPI_ERR_NO_MEM;
 	ret = layout_flatten(type, layout, &predefined);
-	/* Open MPI leaves the types empty that its Fortran compiler lacked. */
+	/* In Open MPI, a datatype that its Fortran compiler lacked has the size 0. */
 	if (!ret && predefined && !layout->size)
 		ret = MPI_ERR_TYPE;
 	if (!ret && !predefined)
@@ -75,7 +75,7 @@ int layout_add(MPI_Datatype type, const struct layout **layout)
 		return MPI_ERR_TYPE;
 	pthread_mutex_lock(&lock);
 	*layout = table_find(&layouts, (uintptr_t)type);
-	ret = *layout ? MPI_SUCCESS : keep(type, layout);
+	ret = *layout ? MPI_SUCCESS : flatten_and_cache(type, layout);
 	pthread_mutex_unlock(&lock);
 	return ret;
 }

@@ -6,7 +6,7 @@
 
 typedef int target_call(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags, void *context);
 
-/* Its address names the thread. */
+/* Its address identifies the thread. */
 static _Thread_local char this_thread;
 
 static inline int on_member(const struct window *window, target_call *function, int rank,
@@ -15,7 +15,10 @@ static inline int on_member(const struct window *window, target_call *function, 
 	return function(window->win, window->members[rank].address, flags, NULL);
 }
 
-/* MPI lets a lock return before its grant, but the MPIs wait, and programs use them as mutexes. */
+/*
+ * The standard lets MPI_Win_lock() return before the grant. But the MPIs wait, and programs use
+ * locks as mutexes.
+ */
 static int acquire(const struct window *window, int rank, uint64_t flags)
 {
 	int code = on_member(window, fi_ptrma_lock, rank, flags);
@@ -59,7 +62,7 @@ int PMPI_Win_lock(int type, int rank, int assertions, MPI_Win win)
 	if (!window)
 		return NEXT(PMPI_Win_lock)(type, rank, assertions, win);
 	if (type != MPI_LOCK_SHARED && type != MPI_LOCK_EXCLUSIVE)
-		return error_raise(window, THIS_CALL, MPI_ERR_LOCKTYPE, "%d is no type of lock",
+		return error_raise(window, THIS_CALL, MPI_ERR_LOCKTYPE, "%d is not a lock type",
 				   type);
 	if (assertions & ~MPI_MODE_NOCHECK)
 		return sync_raise_assertion(window, THIS_CALL, assertions);
@@ -74,7 +77,7 @@ int PMPI_Win_lock(int type, int rank, int assertions, MPI_Win win)
 		return sync_refuse(window, THIS_CALL, "the epoch of MPI_Win_lock_all is open");
 	if (!code)
 		set_locked(window, rank, true);
-	return sync_conclude(window, THIS_CALL, code);
+	return sync_finish(window, THIS_CALL, code);
 }
 
 int PMPI_Win_unlock(int rank, MPI_Win win)
@@ -94,10 +97,10 @@ int PMPI_Win_unlock(int rank, MPI_Win win)
 	else
 		code = on_member(window, fi_ptrma_unlock, rank, 0);
 	set_locked(window, rank, false);
-	return sync_conclude_operations(window, THIS_CALL, code);
+	return sync_finish_operations(window, THIS_CALL, code);
 }
 
-/* The members before `end` that MPI_Win_lock() has not locked. */
+/* Unlocks the members before `end`, but only flushes those that MPI_Win_lock() has locked. */
 static int unlock_others(const struct window *window, int end)
 {
 	int code = 0;
@@ -144,7 +147,7 @@ int PMPI_Win_lock_all(int assertions, MPI_Win win)
 	code = nested ? lock_others(window, flags) : fi_ptrma_lock_all(window->win, flags, NULL);
 	if (!code)
 		STORE(window->epochs.all, nested ? LOCK_ALL_BY_MEMBER : LOCK_ALL_WHOLE);
-	return sync_conclude(window, THIS_CALL, code);
+	return sync_finish(window, THIS_CALL, code);
 }
 
 int PMPI_Win_unlock_all(MPI_Win win)
@@ -163,7 +166,7 @@ int PMPI_Win_unlock_all(MPI_Win win)
 	else
 		code = fi_ptrma_unlock_all(window->win, 0, NULL);
 	STORE(window->epochs.all, LOCK_ALL_NONE);
-	return sync_conclude_operations(window, THIS_CALL, code);
+	return sync_finish_operations(window, THIS_CALL, code);
 }
 
 static inline int flush(struct window *window, const char *call, target_call *function, int rank)
@@ -172,7 +175,7 @@ static inline int flush(struct window *window, const char *call, target_call *fu
 		return error_raise_rank_unless_null(window, call, rank);
 	if (!window_has_locked(window, rank) && !window_tolerates(window, ANY_EPOCH))
 		return sync_refuse(window, call, "the rank is not locked");
-	return sync_conclude_operations(window, call, on_member(window, function, rank, 0));
+	return sync_finish_operations(window, call, on_member(window, function, rank, 0));
 }
 
 int PMPI_Win_flush(int rank, MPI_Win win)
@@ -193,7 +196,10 @@ int PMPI_Win_flush_local(int rank, MPI_Win win)
 	return flush(window, THIS_CALL, fi_ptrma_flush_local, rank);
 }
 
-/* The provider's flush_all passes over a lock without operations, as it may be another thread's. */
+/*
+ * The provider's flush_all does not wait for a lock without operations, which may be another
+ * thread's. So this thread's lazy locks are flushed one by one.
+ */
 static int flush_all_and_own_locks(struct window *window)
 {
 	int code = fi_ptrma_flush_all(window->win, 0, NULL);
@@ -223,7 +229,7 @@ static inline int flush_all(struct window *window, const char *call, bool local)
 		code = flush_all_and_own_locks(window);
 	else
 		code = fi_ptrma_flush_all(window->win, 0, NULL);
-	return sync_conclude_operations(window, call, code);
+	return sync_finish_operations(window, call, code);
 }
 
 int PMPI_Win_flush_all(MPI_Win win)
@@ -250,5 +256,5 @@ int PMPI_Win_sync(MPI_Win win)
 
 	if (!window)
 		return NEXT(PMPI_Win_sync)(win);
-	return sync_conclude(window, THIS_CALL, fi_ptrma_sync(window->win));
+	return sync_finish(window, THIS_CALL, fi_ptrma_sync(window->win));
 }

@@ -9,7 +9,10 @@ struct pmpi_features pmpi_has;
 void pmpi_init(const struct front *new_front)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	/* Outside the lock, as these take the loader's, under which a constructor may call us. */
+	/*
+	 * Before we take the lock: these lookups take the loader's lock, and a constructor may call
+	 * us while it holds that.
+	 */
 	const struct pmpi_features found = {
 		.sessions = new_front->function("PMPI_Session_init"),
 		.large_counts = new_front->function("PMPI_Type_get_envelope_c"),

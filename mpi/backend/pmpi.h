@@ -13,7 +13,7 @@
 
 extern const struct front *front;
 
-/* Of the MPI that runs, which may be older or newer than mpi.h. */
+/* What the running MPI has. It may be older or newer than mpi.h. */
 extern struct pmpi_features {
 	bool sessions, large_counts;
 } pmpi_has;

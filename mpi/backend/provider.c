@@ -13,8 +13,8 @@
 static const struct fi_provider *provider;
 
 /*
- * libfabric starts all of its providers together with its log, which can take 0.2 s. The provider
- * needs nothing else of that.
+ * libfabric sets up its log only together with all of its providers, which can take 0.2 s. ptrma
+ * needs only the log, so we skip that unless FI_LOG_LEVEL is set.
  */
 static void start_log_if_wanted(void)
 {

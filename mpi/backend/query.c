@@ -21,7 +21,7 @@ static void *predefined_attribute(struct window *window, int key, bool *found)
 
 int PMPI_Win_get_attr(MPI_Win win, int key, void *value, int *flag)
 {
-	struct window *window = window_find_dying(win);
+	struct window *window = window_find_or_freeing(win);
 	bool found = false;
 	void *attribute = window ? predefined_attribute(window, key, &found) : NULL;
 
@@ -34,7 +34,7 @@ int PMPI_Win_get_attr(MPI_Win win, int key, void *value, int *flag)
 
 int PMPI_Win_get_group(MPI_Win win, MPI_Group *group)
 {
-	const struct window *window = window_find_dying(win);
+	const struct window *window = window_find_or_freeing(win);
 
 	if (!window || !group)
 		return NEXT(PMPI_Win_get_group)(win, group);
@@ -52,7 +52,10 @@ static int lowest_with_memory(const struct window *window)
 	return 0;
 }
 
-/* Since MPI 4.1 any window but a dynamic one may be asked. Memory out of reach has the size 0. */
+/*
+ * Since MPI 4.1, any window but a dynamic one may be queried. Memory that the caller cannot map has
+ * the size 0.
+ */
 static int query_shared(const struct window *window, const char *call, int rank, MPI_Aint *size,
 			int *unit, void **base)
 {

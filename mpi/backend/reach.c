@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Trying every pair would take a connection for each. But ranks of one class reach the same peers,
- * so each class tries one rank of every class, and its members share that work.
+ * Trying every pair of ranks would take a connection for each. But ranks with the same
+ * configuration, which is the host and the link settings, reach the same peers. So they share the
+ * work of trying one rank of every configuration.
  */
 
 #include "reach.h"
@@ -11,7 +12,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* Each takes a descriptor. With more classes than this for each rank, some pairs go untried. */
+/*
+ * Each try takes a descriptor. With more configurations than this for each rank, some go untried.
+ */
 #define TRIES_MAX 64
 
 /* FNV-1a, with the text's NUL. */
@@ -31,18 +34,18 @@ void reach_describe(struct peer_info *own)
 	char host[HOST_NAME_MAX + 1] = "";
 
 	gethostname(host, sizeof(host) - 1);
-	own->class = own->host = add_to_hash(UINT64_C(0xcbf29ce484222325), host);
+	own->config = own->host = add_to_hash(UINT64_C(0xcbf29ce484222325), host);
 	for (size_t i = 0; i < sizeof(settings) / sizeof(*settings); i++)
-		own->class = add_to_hash(own->class, getenv(settings[i]));
+		own->config = add_to_hash(own->config, getenv(settings[i]));
 }
 
-static int by_class_and_rank(const void *first, const void *second, void *context)
+static int by_config_and_rank(const void *first, const void *second, void *context)
 {
 	const struct peer_info *peers = context;
 	int a = *(const int *)first, b = *(const int *)second;
 
-	if (peers[a].class != peers[b].class)
-		return peers[a].class < peers[b].class ? -1 : 1;
+	if (peers[a].config != peers[b].config)
+		return peers[a].config < peers[b].config ? -1 : 1;
 	return a - b;
 }
 
@@ -61,29 +64,29 @@ int reach_members(const struct window *window, const struct peer_info *peers,
 		  struct failure *failure)
 {
 	int *sorted = calloc(window->count, sizeof(*sorted));
-	int first = 0, place = 0, class_size = 1, classes = 0, tries = 0, ret;
+	int first = 0, position = 0, config_size = 1, configs = 0, tries = 0, ret;
 
 	failure->step = "cannot reach another rank (FI_LOG_LEVEL=warn tells more)";
 	if (!sorted)
 		return -FI_ENOMEM;
 	for (int rank = 0; rank < window->count; rank++) {
 		sorted[rank] = rank;
-		first += peers[rank].class < peers[window->rank].class;
-		if (rank != window->rank && peers[rank].class == peers[window->rank].class) {
-			class_size++;
-			place += rank < window->rank;
+		first += peers[rank].config < peers[window->rank].config;
+		if (rank != window->rank && peers[rank].config == peers[window->rank].config) {
+			config_size++;
+			position += rank < window->rank;
 		}
 	}
-	qsort_r(sorted, window->count, sizeof(*sorted), by_class_and_rank, (void *)peers);
-	/* The ring finds a single rank that nobody can reach. */
+	qsort_r(sorted, window->count, sizeof(*sorted), by_config_and_rank, (void *)peers);
+	/* Each rank tries the next, which finds a single rank that nobody can reach. */
 	ret = try_rank(window, peers, (window->rank + 1) % window->count, failure);
-	/* From our own class on, so that a job past the limit still tries every class. */
+	/* We start at our own configuration, so that a job past TRIES_MAX still tries every one. */
 	for (int i = 0; i < window->count && tries < TRIES_MAX && !ret; i++) {
 		int at = (first + i) % window->count;
 
-		if (at && peers[sorted[at - 1]].class == peers[sorted[at]].class)
+		if (at && peers[sorted[at - 1]].config == peers[sorted[at]].config)
 			continue;
-		if (classes++ % class_size == (place + 1) % class_size) {
+		if (configs++ % config_size == (position + 1) % config_size) {
 			ret = try_rank(window, peers, sorted[at], failure);
 			tries++;
 		}

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* ptrma may be able to open where it cannot connect: behind a firewall, or with wrong settings. */
+/*
+ * Checks that a window's ranks can connect. An endpoint may open and still be unreachable, behind a
+ * firewall or with wrong settings.
+ */
 #ifndef PTRMA_MPI_REACH_H
 #define PTRMA_MPI_REACH_H
 
@@ -8,15 +11,15 @@
 /* What a rank tells the others as they create a window. */
 struct peer_info {
 	struct fabric_name name;
-	uint64_t key;	/* rank 0's counts */
-	uint64_t host;	/* a hash of its name */
-	uint64_t class; /* a hash of that and of the settings that choose a link */
+	uint64_t key;	 /* only rank 0's is used */
+	uint64_t host;	 /* a hash of the host's name */
+	uint64_t config; /* a hash of the host and of the settings that choose a link */
 	int64_t size;
 	int32_t unit;
 	int32_t code; /* 0, or why it has no endpoint */
 };
 
-/* Fills in the host and the class. */
+/* Fills in `host` and `config`. */
 void reach_describe(struct peer_info *own);
 
 /* Tries this rank's share of the connections, once all have opened their parts. */

@@ -14,7 +14,7 @@ int request_release(void *state)
 {
 	struct request *request = state;
 
-	if (--request->holders)
+	if (--request->refs)
 		return MPI_SUCCESS;
 	if (!request->code || request->reported) {
 		free(request);
@@ -27,16 +27,16 @@ int request_release(void *state)
 	return MPI_SUCCESS;
 }
 
-void request_add_step(struct request *request)
+void request_add_op(struct request *request)
 {
-	request->steps++;
+	request->ops_left++;
 }
 
-void request_end_step(struct request *request, int code)
+void request_end_op(struct request *request, int code)
 {
 	if (code)
 		atomic_compare_exchange_strong(&request->code, &(int){ 0 }, code);
-	if (--request->steps)
+	if (--request->ops_left)
 		return;
 	NEXT(PMPI_Grequest_complete)(request->handle);
 	request_release(request);

@@ -11,9 +11,9 @@ struct request {
 	MPI_Request handle;
 	MPI_Win win;
 	const char *call;
-	atomic_int steps;
-	atomic_int holders; /* the MPI, the steps, and `found`: MPI_Request_free() may come first */
-	atomic_int code;    /* the first error */
+	atomic_int ops_left;
+	atomic_int refs; /* from the MPI, the operations, and `found` */
+	atomic_int code; /* the first error */
 	bool is_found, reported;
 	struct request *next; /* in grequest.c's `found`, or in `requests_lost` */
 };
@@ -27,11 +27,14 @@ static inline bool requests_pending(void)
 	return requests_incomplete;
 }
 
-void request_add_step(struct request *request);
-/* With 0 or a negative libfabric code. The last step completes the request. */
-void request_end_step(struct request *request, int code);
+void request_add_op(struct request *request);
+/* `code` is 0 or a negative libfabric code. The last operation completes the request. */
+void request_end_op(struct request *request, int code);
 
-/* Drops a reference. It has the type of a generalized request's free function. */
+/*
+ * Drops a reference: MPI_Request_free() may come before the operations complete. This is also the
+ * generalized request's free function.
+ */
 int request_release(void *state);
 
 /* Frees the window's requests in `requests_lost`, and returns the error of one of them, or 0. */

@@ -20,7 +20,7 @@ static int post_with_request(struct window *window, struct transfer *transfer, M
 	if (!transfer->request)
 		return error_raise_code(window, transfer->call, -FI_ENOMEM);
 	ret = transfer_post(window, transfer);
-	request_end_step(transfer->request, 0);
+	request_end_op(transfer->request, 0);
 	if (ret)
 		NEXT(PMPI_Request_free)(handle);
 	return ret;

@@ -5,37 +5,46 @@
 #include "progress.h"
 #include "window.h"
 
-/* For what follows, and so for the making of a shadow, which is collective over `common`. */
+/*
+ * Guards the variables below. It also serializes the creation of shadows, which is collective over
+ * `common`.
+ */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_size_t count;
-/* Not MPI_COMM_SELF, which may not exist, or on which another thread may be in a collective call.
+/*
+ * The shadows' shared communicator. MPI_COMM_SELF would not do: it may not exist, or another thread
+ * may be in a collective call on it.
  */
 static MPI_Comm common;
 static size_t common_users;
 
 static int create(struct window *window, MPI_Info info)
 {
-	MPI_Comm alone = window->alone;
+	MPI_Comm shadow_comm = window->shadow_comm;
 #ifdef OPEN_MPI
 	void *unused;
 
 	/* The one flavour that Open MPI has for a lone process, whatever its transports. */
-	return NEXT(PMPI_Win_allocate)(0, 1, info, alone, &unused, &window->handle);
+	return NEXT(PMPI_Win_allocate)(0, 1, info, shadow_comm, &unused, &window->handle);
 #else
-	/* As like the window as can be, for bindings that read attributes straight from it. */
+	/*
+	 * As similar to the window as possible, since some bindings read attributes straight from
+	 * it.
+	 */
 	if (window->flavor == MPI_WIN_FLAVOR_DYNAMIC)
-		return NEXT(PMPI_Win_create_dynamic)(info, alone, &window->handle);
-	return NEXT(PMPI_Win_create)(window->base, window->size, window->unit, info, alone,
+		return NEXT(PMPI_Win_create_dynamic)(info, shadow_comm, &window->handle);
+	return NEXT(PMPI_Win_create)(window->base, window->size, window->unit, info, shadow_comm,
 				     &window->handle);
 #endif
 }
 
 /*
- * A shadow's communicator has one member, and lives as long as the shadow: MPICH names a window
- * after it, and would give that name to another window too. Shadows share one, since communicators
- * are few, but not in sessions, each of which takes its own along when it ends.
+ * A shadow's communicator has one member. It must live as long as the shadow, because MPICH names a
+ * window after it and would give that name to another window too. Shadows share one, since an MPI
+ * has few communicators. In sessions they do not, since a session that ends takes its communicators
+ * with it.
  */
-static int take_comm(struct window *window, MPI_Comm parent, bool shares)
+static int acquire_comm(struct window *window, MPI_Comm parent, bool shares)
 {
 	MPI_Group self;
 	int ret;
@@ -43,23 +52,23 @@ static int take_comm(struct window *window, MPI_Comm parent, bool shares)
 	if (!shares || !common_users) {
 		if ((ret = NEXT(PMPI_Group_incl)(window->group, 1, &window->rank, &self)))
 			return ret;
-		ret = NEXT(PMPI_Comm_create_group)(parent, self, 0, &window->alone);
+		ret = NEXT(PMPI_Comm_create_group)(parent, self, 0, &window->shadow_comm);
 		NEXT(PMPI_Group_free)(&self);
 		if (ret)
 			return ret;
-		NEXT(PMPI_Comm_set_errhandler)(window->alone, MPI_ERRORS_RETURN);
+		NEXT(PMPI_Comm_set_errhandler)(window->shadow_comm, MPI_ERRORS_RETURN);
 	}
 	if (shares && common_users++)
-		window->alone = common;
+		window->shadow_comm = common;
 	else if (shares)
-		common = window->alone;
+		common = window->shadow_comm;
 	return MPI_SUCCESS;
 }
 
-static void give_comm(struct window *window)
+static void release_comm(struct window *window)
 {
-	if (!common_users || window->alone != common || !--common_users)
-		NEXT(PMPI_Comm_free)(&window->alone);
+	if (!common_users || window->shadow_comm != common || !--common_users)
+		NEXT(PMPI_Comm_free)(&window->shadow_comm);
 }
 
 static void drop_count(void)
@@ -75,9 +84,9 @@ static int open_locked(struct window *window, MPI_Info info, MPI_Comm comm, bool
 	if (ret)
 		return ret;
 	count++;
-	ret = take_comm(window, comm, shares);
+	ret = acquire_comm(window, comm, shares);
 	if (!ret && (ret = create(window, info)))
-		give_comm(window);
+		release_comm(window);
 	if (ret)
 		drop_count();
 	return ret;
@@ -101,7 +110,7 @@ int shadow_close(struct window *window, MPI_Win *handle)
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&lock);
-	give_comm(window);
+	release_comm(window);
 	drop_count();
 	pthread_mutex_unlock(&lock);
 	return MPI_SUCCESS;

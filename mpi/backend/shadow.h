@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A window's handle is a real window of the MPI, with the caller as its only member. It carries no
- * data, but keeps the attributes, the name, the info and the error handler.
+ * The handle that the program gets is that of the window's shadow: a real window of the MPI, with
+ * the caller as its only member. The shadow carries no data, but keeps the attributes, the name,
+ * the info and the error handler.
  */
 #ifndef PTRMA_MPI_SHADOW_H
 #define PTRMA_MPI_SHADOW_H

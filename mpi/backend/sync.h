@@ -26,17 +26,17 @@ static inline int sync_refuse(const struct window *window, const char *call, con
 	return error_raise(window, call, MPI_ERR_RMA_SYNC, "%s", reason);
 }
 
-/* `code` is the provider's. */
-static inline int sync_conclude(struct window *window, const char *call, int code)
+/* Ends a synchronization call, for which the provider has returned `code`. */
+static inline int sync_finish(struct window *window, const char *call, int code)
 {
 	window_count_call(window);
 	return code ? error_raise_code(window, call, code) : MPI_SUCCESS;
 }
 
 /* For a call that completes operations. */
-static inline int sync_conclude_operations(struct window *window, const char *call, int code)
+static inline int sync_finish_operations(struct window *window, const char *call, int code)
 {
-	return sync_conclude(window, call, request_add_lost_error(window, code));
+	return sync_finish(window, call, request_add_lost_error(window, code));
 }
 
 #endif

@@ -24,8 +24,7 @@ struct table {
 
 static inline struct table_entry *_Atomic *table_chain(struct table *table, uintptr_t handle)
 {
-	/* Handles are pointers or counters; multiplying by 2^64 over the golden ratio spreads both.
-	 */
+	/* Fibonacci hashing, which spreads both pointers and small integers. */
 	return &table->chains[handle * UINT64_C(0x9e3779b97f4a7c15) >> (64 - TABLE_BITS)];
 }
 

@@ -20,7 +20,9 @@ enum tolerance {
 	NESTED_LOCK_ALL = 1 << 2,
 	COMPLETE_WITHOUT_START = 1 << 3,
 	FREE_IN_EPOCH = 1 << 4,
-	/* The origin has more data than the target's count and datatype take. The rest is left. */
+	/*
+	 * The origin has more data than the target's count and datatype hold. The rest is ignored.
+	 */
 	LONG_ORIGIN = 1 << 5,
 	/* MPI_Compare_and_swap() compares the bits of any datatype. */
 	SWAP_ANY_TYPE = 1 << 6,
@@ -35,12 +37,12 @@ enum tolerance {
 	COMM_HANDLER = 1 << 11,
 };
 
-/* Of Open MPI, what any component does that could have served the window. */
+/* On Open MPI, we tolerate what any component does that could have served the window. */
 static inline unsigned int tolerances_of(int flavor, bool one_host)
 {
 #ifdef OPEN_MPI
 	bool osc_sm = flavor == MPI_WIN_FLAVOR_ALLOCATE && one_host;
-	bool osc_pt2pt = !pmpi_has.sessions; /* it went as they came, in 5.0 */
+	bool osc_pt2pt = !pmpi_has.sessions; /* 5.0 dropped it, and added sessions */
 
 	return NESTED_LOCK_ALL | COMPLETE_WITHOUT_START | FREE_IN_EPOCH | SWAP_ANY_TYPE |
 	       REPLACE_ANY_TYPE | (osc_sm ? ANY_EPOCH : 0) | (osc_pt2pt ? DETACH_ANY_ADDRESS : 0) |

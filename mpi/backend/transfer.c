@@ -10,11 +10,11 @@
 
 #define PIECES_AT_ONCE 256
 
-/* A position in so many copies of a layout. */
-struct walk {
+/* A position in a buffer, which holds consecutive copies of a layout. */
+struct cursor {
 	const struct layout *layout; /* NULL if the transfer lacks this buffer */
-	MPI_Aint size;		     /* of them all */
-	uintptr_t copy;		     /* where the present one begins */
+	MPI_Aint size;		     /* of all copies */
+	uintptr_t copy;		     /* where the present copy begins */
 	size_t next_block;
 	uintptr_t at;
 	size_t left; /* of the present block */
@@ -22,48 +22,48 @@ struct walk {
 
 struct plan {
 	struct fi_ptrma_msg msg;
-	struct walk target, operand, result;
+	struct cursor target, operand, result;
 	MPI_Aint len;		    /* of the target's data that is touched */
 	const struct element *pair; /* if each piece is to be one of these */
 };
 
-static const struct walk no_buffer = { .left = SIZE_MAX };
+static const struct cursor no_buffer = { .left = SIZE_MAX };
 
-static inline void begin_at(struct walk *walk, uintptr_t address)
+static inline void begin_at(struct cursor *cursor, uintptr_t address)
 {
-	walk->copy = address;
-	walk->next_block = 0;
-	walk->left = layout_is_dense(walk->layout) ? SIZE_MAX : 0;
-	walk->at = address + walk->layout->low;
+	cursor->copy = address;
+	cursor->next_block = 0;
+	cursor->left = layout_is_dense(cursor->layout) ? SIZE_MAX : 0;
+	cursor->at = address + cursor->layout->low;
 }
 
-static inline size_t contiguous(struct walk *walk)
+static inline size_t contiguous(struct cursor *cursor)
 {
 	const struct block *block;
 
-	if (walk->left || !walk->layout)
-		return walk->left;
-	if (walk->next_block == walk->layout->count) {
-		walk->copy += walk->layout->extent;
-		walk->next_block = 0;
+	if (cursor->left || !cursor->layout)
+		return cursor->left;
+	if (cursor->next_block == cursor->layout->count) {
+		cursor->copy += cursor->layout->extent;
+		cursor->next_block = 0;
 	}
-	block = &walk->layout->blocks[walk->next_block++];
-	walk->at = walk->copy + block->offset;
-	return walk->left = block->len;
+	block = &cursor->layout->blocks[cursor->next_block++];
+	cursor->at = cursor->copy + block->offset;
+	return cursor->left = block->len;
 }
 
 /* Passes over `len` bytes of data, and returns where they begin. Only in a pair is there a gap. */
-static inline uintptr_t step(struct walk *walk, size_t len)
+static inline uintptr_t advance(struct cursor *cursor, size_t len)
 {
-	uintptr_t at = walk->at;
+	uintptr_t at = cursor->at;
 
-	while (len > walk->left) {
-		len -= walk->left;
-		walk->left = 0;
-		contiguous(walk);
+	while (len > cursor->left) {
+		len -= cursor->left;
+		cursor->left = 0;
+		contiguous(cursor);
 	}
-	walk->at += len;
-	walk->left -= len;
+	cursor->at += len;
+	cursor->left -= len;
 	return at;
 }
 
@@ -72,7 +72,7 @@ static inline size_t least(size_t a, size_t b)
 	return a < b ? a : b;
 }
 
-/* Returns the bytes of data in it. */
+/* Fills in the next piece, and returns how many bytes of data it has. */
 static inline size_t next_piece(struct plan *plan, size_t most, struct fi_ptrma_piece *piece)
 {
 	const struct element *pair = plan->pair;
@@ -81,10 +81,10 @@ static inline size_t next_piece(struct plan *plan, size_t most, struct fi_ptrma_
 
 	if (pair)
 		len = pair->size;
-	piece->addr = step(&plan->target, len);
+	piece->addr = advance(&plan->target, len);
 	piece->len = pair ? pair->span : len;
-	piece->operand = (const void *)step(&plan->operand, len);
-	piece->result = (void *)step(&plan->result, len);
+	piece->operand = (const void *)advance(&plan->operand, len);
+	piece->result = (void *)advance(&plan->result, len);
 	return len;
 }
 
@@ -106,14 +106,14 @@ static inline int post(const struct window *window, const struct transfer *trans
 	if (request) {
 		flags |= FI_COMPLETION | FI_PTRMA_OWN_ERROR;
 		msg->context = request;
-		request_add_step(request);
+		request_add_op(request);
 	}
 	while ((ret = fi_ptrma_transfer(window->win, msg, flags)) == -FI_EAGAIN)
 		progress_before_retry();
 	if (!ret)
 		return MPI_SUCCESS;
 	if (request)
-		request_end_step(request, 0);
+		request_end_op(request, 0);
 	return error_raise_code(window, transfer->call, ret);
 }
 
@@ -151,7 +151,7 @@ static int fetch_around_gaps(const struct window *window, const struct transfer 
 	return MPI_SUCCESS;
 }
 
-/* The next `len` bytes. */
+/* Posts the next `len` bytes. */
 static int post_pieces(const struct window *window, const struct transfer *transfer,
 		       struct plan *plan, size_t len)
 {
@@ -199,38 +199,41 @@ static int post_plan(const struct window *window, const struct transfer *transfe
 }
 
 static inline int measure(const struct window *window, const char *call, MPI_Count count,
-			  MPI_Datatype type, struct walk *walk)
+			  MPI_Datatype type, struct cursor *cursor)
 {
-	int ret = layout_get(type, &walk->layout);
+	int ret = layout_get(type, &cursor->layout);
 
 	if (ret)
 		return error_raise(window, call, ret, "a datatype is not valid, or too complex");
-	if (count < 0 || __builtin_mul_overflow(count, walk->layout->size, &walk->size))
+	if (count < 0 || __builtin_mul_overflow(count, cursor->layout->size, &cursor->size))
 		return error_raise(window, call, MPI_ERR_COUNT, "the count %lld is out of range",
 				   (long long)count);
 	return MPI_SUCCESS;
 }
 
 static inline int plan_buffer(const struct window *window, const char *call,
-			      const struct buffer *buffer, struct walk *walk)
+			      const struct buffer *buffer, struct cursor *cursor)
 {
 	int ret;
 
 	if (!buffer) {
-		*walk = no_buffer;
+		*cursor = no_buffer;
 		return MPI_SUCCESS;
 	}
-	ret = measure(window, call, buffer->count, buffer->type, walk);
+	ret = measure(window, call, buffer->count, buffer->type, cursor);
 	if (ret)
 		return ret;
 	/* MPI_BOTTOM is NULL too, but then the datatype has the addresses. */
-	if (walk->size && !buffer->address && walk->layout->low <= 0)
+	if (cursor->size && !buffer->address && cursor->layout->low <= 0)
 		return error_raise(window, call, MPI_ERR_BUFFER, "a buffer is NULL");
-	begin_at(walk, (uintptr_t)buffer->address);
+	begin_at(cursor, (uintptr_t)buffer->address);
 	return MPI_SUCCESS;
 }
 
-/* As with a message, there may be more room than data. A short result takes what it can. */
+/*
+ * As with a message, the target may have more room than there is data. A short result buffer takes
+ * what fits.
+ */
 static int plan_length(const struct window *window, const struct transfer *transfer,
 		       struct plan *plan)
 {
@@ -245,9 +248,9 @@ static int plan_length(const struct window *window, const struct transfer *trans
 			   (ptrdiff_t)plan->operand.size);
 }
 
-static bool has_element(const struct walk *walk, const struct element *element)
+static bool has_element(const struct cursor *cursor, const struct element *element)
 {
-	return !walk->size || elements_agree(&walk->layout->element, element);
+	return !cursor->size || elements_agree(&cursor->layout->element, element);
 }
 
 static inline bool has_op(const struct transfer *transfer, const struct element *element,
@@ -280,7 +283,10 @@ static int plan_accumulate(const struct window *window, const struct transfer *t
 {
 	const struct element *element = &plan->target.layout->element;
 	const struct element byte = element_of_bits(1);
-	/* The MPIs copy the old values into any datatype. Without gaps, it cuts no element. */
+	/*
+	 * The MPIs copy the old values into any datatype. If that has no gaps, no piece ends inside
+	 * an element.
+	 */
 	bool result_fits = has_element(&plan->result, element) ||
 			   (element->family != FAMILY_PAIR && layout_is_dense(plan->result.layout));
 
@@ -315,19 +321,20 @@ static int plan_target(const struct window *window, const struct transfer *trans
 	const struct target *target = &transfer->target;
 	const struct member *member = &window->members[target->rank];
 	const struct layout *layout = plan->target.layout;
-	/* Of the copies of the datatype that are touched. */
+	/* The index of the last copy of the datatype that is touched. */
 	const MPI_Aint last = (plan->len - 1) / layout->size;
-	MPI_Aint start, reach, low, high;
+	MPI_Aint start, last_offset, low, high;
 
 	/* In a dynamic window the datatype may hold the address. */
 	if (target->displacement < 0 && window->flavor != MPI_WIN_FLAVOR_DYNAMIC)
 		return error_raise(window, transfer->call, MPI_ERR_DISP,
 				   "the displacement is negative");
 	if (__builtin_mul_overflow(target->displacement, member->unit, &start) ||
-	    __builtin_mul_overflow(last, layout->extent, &reach) ||
+	    __builtin_mul_overflow(last, layout->extent, &last_offset) ||
 	    __builtin_add_overflow(start, layout->low, &low) ||
 	    __builtin_add_overflow(start, layout->high, &high) ||
-	    __builtin_add_overflow(reach < 0 ? low : high, reach, reach < 0 ? &low : &high) ||
+	    __builtin_add_overflow(last_offset < 0 ? low : high, last_offset,
+				   last_offset < 0 ? &low : &high) ||
 	    low < 0 || high > member->size)
 		return error_raise(window, transfer->call, MPI_ERR_RMA_RANGE,
 				   "the data at displacement %td leaves the %td bytes of rank %d",
@@ -346,7 +353,7 @@ static inline int admit(struct window *window, const struct transfer *transfer)
 			   transfer->target.rank);
 }
 
-/* Out of line, to keep the other way short. */
+/* The general case. It is out of line, to keep the one-piece case short. */
 __attribute__((noinline)) static int
 post_any(struct window *window, const struct transfer *transfer, const struct buffer *operand)
 {

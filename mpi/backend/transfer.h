@@ -29,7 +29,7 @@ struct transfer {
 	struct request *request; /* NULL if the call has none */
 };
 
-/* Checks and posts it. An error has been raised. */
+/* Checks and posts the transfer. If it returns an error class, it has raised that error. */
 int transfer_post(struct window *window, const struct transfer *transfer);
 
 #endif

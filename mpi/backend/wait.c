@@ -7,7 +7,7 @@
 
 #include <sched.h>
 
-/* Then a wait offers its CPU to others, such as the thread that is to serve it. */
+/* After this many polls a wait yields its CPU, which the thread that serves it may need. */
 #define POLLS_PER_YIELD 64
 
 /* False if no request of ours is pending, so that the MPI can wait by itself. */
@@ -29,7 +29,10 @@ static int report_all(int ret, int count, const int *done, MPI_Status *statuses)
 	return request_report_in_statuses(ret, ret || *done ? count : 0, statuses);
 }
 
-/* For one that fills `done` of them. That is MPI_UNDEFINED, which is negative, without requests. */
+/*
+ * For a call that fills `done` statuses. Without active requests that is MPI_UNDEFINED, which is
+ * negative.
+ */
 static int report_some(int ret, const int *done, MPI_Status *statuses)
 {
 	return request_report_in_statuses(ret, done ? *done : 0, statuses);

@@ -4,16 +4,16 @@
 #include <stdlib.h>
 
 struct table windows = { .lock = PTHREAD_MUTEX_INITIALIZER };
-static _Thread_local struct window *dying;
+static _Thread_local struct window *being_freed;
 
-struct window *window_find_dying(MPI_Win handle)
+struct window *window_find_or_freeing(MPI_Win handle)
 {
-	return dying && dying->handle == handle ? dying : window_find(handle);
+	return being_freed && being_freed->handle == handle ? being_freed : window_find(handle);
 }
 
-void window_set_dying(struct window *window)
+void window_set_freeing(struct window *window)
 {
-	dying = window;
+	being_freed = window;
 }
 
 void window_destroy(struct window *window)

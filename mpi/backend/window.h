@@ -46,14 +46,14 @@ struct epochs {
 struct window {
 	struct fid_ptrma_win *win;
 	MPI_Win handle;
-	MPI_Comm alone; /* the shadow's */
+	MPI_Comm shadow_comm;
 	MPI_Group group;
 	int rank, count;
 	unsigned int tolerances;
 	bool lazy_locks;
 	atomic_bool has_handler; /* the program has set one */
 	struct epochs epochs;
-	atomic_uint calls; /* since the MPI last had a turn; threads may lose a few */
+	atomic_uint calls; /* since the last progress_mpi(); threads may lose a few */
 	struct hints hints;
 
 	/* The predefined attributes. */
@@ -72,10 +72,10 @@ static inline struct window *window_find(MPI_Win handle)
 	return table_find(&windows, (uintptr_t)handle);
 }
 
-/* Also finds the one that this thread is freeing, for its attributes' delete functions. */
-struct window *window_find_dying(MPI_Win handle);
+/* Also finds the window that this thread is freeing, for its attributes' delete functions. */
+struct window *window_find_or_freeing(MPI_Win handle);
 /* Names that window, or none with NULL. */
-void window_set_dying(struct window *window);
+void window_set_freeing(struct window *window);
 
 /* Local. The window is in no table, and has no shadow. */
 void window_destroy(struct window *window);
@@ -116,14 +116,17 @@ static inline bool window_admit(struct window *window, int rank)
 	return true;
 }
 
-/* A loop of calls that never have to wait may be waiting for a message all the same. */
+/*
+ * Runs the MPI every so many calls. A program may poll a window in a loop that never blocks, while
+ * another rank waits for it to receive a message.
+ */
 static inline void window_count_call(struct window *window)
 {
-	const unsigned int calls_per_turn = 256;
+	const unsigned int calls_per_progress = 256;
 	unsigned int calls = LOAD(window->calls) + 1;
 
-	STORE(window->calls, calls % calls_per_turn);
-	if (calls == calls_per_turn)
+	STORE(window->calls, calls % calls_per_progress);
+	if (calls == calls_per_progress)
 		progress_mpi();
 }
 

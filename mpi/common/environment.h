@@ -24,11 +24,10 @@
 
 /* Whether an entry of the environment is a setting of the provider or of the library. */
 bool environment_is_setting(const char *entry);
-/* Whether it is one behind the prefix FORWARDED. */
+/* Whether an entry is a copy of a setting, with the prefix FORWARDED. */
 bool environment_is_copy(const char *entry);
 
-/* Gives each setting a copy that is forwarded, in place of any older copies. False without memory.
- */
+/* Replaces all copies with new ones of the present settings. False without memory. */
 bool environment_copy_settings(void);
 
 /* Whether Open MPI's mpirun has started this process. */
@@ -46,7 +45,7 @@ enum toggle {
 
 #define TOGGLE_VALUES "0, 1, no, yes, false, true, off, on"
 
-/* As people type it. `value` may be NULL. */
+/* Accepts any case, and quotes or spaces around the value. `value` may be NULL. */
 enum toggle environment_parse_toggle(const char *value);
 
 /* For text from a user or a peer: replaces all that is not printable ASCII. */

@@ -11,7 +11,7 @@
 #define REASONS_SHOWN 3
 #define NO_GAIN "there is nothing to gain from ptrma.\n"
 #define BAR "################"
-/* A stall below either is the machine's noise. */
+/* A stall below either of these limits counts as noise. */
 #define LEAST_SHARE 0.01
 #define LEAST_NS 10000000
 
@@ -68,7 +68,7 @@ void summary_add_rank(struct summary *summary, const struct rank_times *rank)
 
 	own.host[sizeof(own.host) - 1] = '\0';
 	make_printable(own.host);
-	/* Threads stall side by side. */
+	/* Several threads can stall at once, so their sum can exceed the rank's time. */
 	if (own.stall_ns > own.time_ns)
 		own.stall_ns = own.time_ns;
 	summary->ranks++;

@@ -33,11 +33,11 @@ struct rank_times {
 	uint64_t time_ns;  /* from MPI_Init() to MPI_Finalize() */
 	uint64_t wait_ns;  /* in window calls */
 	uint64_t stall_ns; /* the part of that which a busy target may have caused */
-	uint64_t start_ns; /* that loading ptrma would have taken, if this rank has tried */
+	uint64_t start_ns; /* how long ptrma takes to load, if this rank has tried */
 	uint64_t windows;  /* on ptrma, with this rank as their first */
 };
 
-/* Zero is an empty one. */
+/* A zeroed summary is empty. */
 struct summary {
 	uint64_t ranks, measured, windows;
 	uint64_t longest_ns, time_ns, wait_ns, stall_ns, start_ns;
@@ -56,7 +56,7 @@ bool summary_has_stall(const struct summary *summary);
 /* What ptrma could save the job at most, if its ranks share the work evenly. 0 is nothing. */
 uint64_t summary_saving_ns(const struct summary *summary);
 
-/* One screen. There must be a rank. */
+/* Prints the report. The summary must have at least one rank. */
 void summary_print(const struct summary *summary, FILE *out);
 
 #endif

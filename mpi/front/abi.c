@@ -6,7 +6,10 @@
 #include <pthread.h>
 #include <string.h>
 
-/* Since MPI 5.0. An MPI that has it beside its own ABI answers -1 in that one's library. */
+/*
+ * MPI 5.0 added this call. An MPI that has both the standard ABI and its own answers -1 in the
+ * library for its own.
+ */
 static bool is_standard(void)
 {
 	int (*get_version)(int *major, int *minor) = symbols_function("PMPI_Abi_get_version");
@@ -44,7 +47,7 @@ static struct abi constants(void)
 				     .min_op = (word)symbols_variable("ompi_mpi_op_min"),
 				     .no_memory = 39,
 				     .unsupported = 52 };
-	/* Its MPI_DUP_FN, and so in every MPI that shares its ABI. */
+	/* This is MPICH's MPI_DUP_FN, so every MPI with MPICH's ABI has it. */
 	if (symbols_function("MPIR_Dup_fn"))
 		return (struct abi){ .name = "mpich",
 				     .handle_size = sizeof(int),
@@ -70,9 +73,12 @@ const struct abi *abi_find(void)
 
 	if (found)
 		return &kept;
-	if (!symbols_function(WITNESS))
+	if (!symbols_function(REAL_MPI_SYMBOL))
 		return NULL;
-	/* Outside the lock, as these take the loader's, under which a constructor may call us. */
+	/*
+	 * Before we take the lock: these lookups take the loader's lock, and a constructor may call
+	 * us while it holds that.
+	 */
 	abi = constants();
 #define LOOK_UP(function, ...) abi.function = symbols_function("PMPI_" #function);
 	ABI_FUNCTIONS(LOOK_UP)

@@ -27,10 +27,15 @@ void *call_function(enum call call)
 	if (function || lacking[call])
 		return function;
 	function = symbols_function(calls[call].symbol);
-	/* An MPI gains no function, but one may yet be loaded, and so may its Fortran bindings. */
-	if (!function && call < CALL_MPII_Win_get_attr && symbols_function(WITNESS))
+	/*
+	 * A function that a loaded MPI lacks will not appear later. But the MPI itself, or its
+	 * Fortran bindings, may not be loaded yet.
+	 */
+	if (!function && call < CALL_MPII_Win_get_attr && symbols_function(REAL_MPI_SYMBOL))
 		lacking[call] = true;
-	/* Not over the back end's, which another thread may have stored meanwhile. */
+	/*
+	 * Do not overwrite the back end's function, which another thread may have stored meanwhile.
+	 */
 	return atomic_compare_exchange_strong(&call_functions[call], &earlier, function) ? function
 											 : earlier;
 }
@@ -40,7 +45,10 @@ void calls_use_backend(void *library)
 	for (enum call call = 0; call < CALL_COUNT; call++) {
 		void *function = dlsym(library, calls[call].symbol);
 
-		/* For a window that is not its own, it would find nothing to pass the call to. */
+		/*
+		 * Only if the MPI has the call too, as the back end passes it on for the MPI's own
+		 * windows.
+		 */
 		if (function && (call >= CALL_MPII_Win_get_attr || call_function(call)))
 			call_functions[call] = function;
 	}

@@ -153,7 +153,7 @@ extern const struct call_info calls[CALL_COUNT];
  */
 extern void *_Atomic call_functions[CALL_COUNT] __attribute__((visibility("hidden")));
 
-/* Fills that in. NULL if the MPI has no such call. */
+/* Fills in the call's entry, and returns it. NULL if the MPI has no such call. */
 void *call_function(enum call call);
 
 /* Gives the calls that a back end defines to it, for good. */

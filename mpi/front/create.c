@@ -24,19 +24,19 @@ struct vote {
 	int failed, wants_settings, has_settings;
 };
 
-/* These need no word on standard error. */
+/* These reasons are not printed on standard error. */
 static const char turned_off[] = "has " ENV_ON "=off, as under --measure";
 static const char declined[] = "gave the info ptrma=false";
 static const char shared[] = "asked for a shared-memory window";
 
-static void leave(const struct creation *creation, const struct failure *failure)
+static void report_fallback(const struct creation *creation, const struct failure *failure)
 {
-	static const char *_Atomic last_said;
+	static const char *_Atomic last_printed;
 	const char *step = failure->step;
 
 	timing_count_left(failure);
 	if (step != turned_off && step != declined && step != shared &&
-	    atomic_exchange(&last_said, step) != step)
+	    atomic_exchange(&last_printed, step) != step)
 		SAY("a window is left to the MPI: rank %d %s: %s", creation->rank, step,
 		    failure->cause);
 }
@@ -53,7 +53,7 @@ static bool hold_vote(const struct creation *creation, const struct failure *fai
 			   creation->comm))
 		return false;
 	if (failure && vote->failed == creation->rank)
-		leave(creation, failure);
+		report_fallback(creation, failure);
 	return vote->failed == NOBODY;
 }
 
@@ -69,7 +69,7 @@ static const struct front front = {
 	.has_sessions = job_has_sessions,
 	.has_lazy_locks = settings_has_lazy_locks,
 	.all_succeeded = all_succeeded,
-	.leave = leave,
+	.report_fallback = report_fallback,
 };
 
 const struct backend *create_load_backend(struct failure *failure)
@@ -156,14 +156,15 @@ static struct creation creation_of(enum call call, const word *at)
 }
 
 /*
- * A process without the front would meet our collective calls with the MPI's. So these cases have
- * no vote; each member sees them by itself.
+ * A process without the front would match our vote with the MPI's own collective calls. So these
+ * cases have no vote; each rank detects them by itself.
  */
-static bool is_left_unasked(const struct abi *abi, enum call call, const struct creation *creation)
+static bool is_left_without_vote(const struct abi *abi, enum call call,
+				 const struct creation *creation)
 {
 	struct failure failure = { .step = NULL };
-	const char *doubt;
-	int speaker = 0;
+	const char *reason;
+	int reporter = 0;
 
 	if (call_plain_form(call) == CALL_Win_allocate_shared) {
 		failure.step = shared;
@@ -171,12 +172,12 @@ static bool is_left_unasked(const struct abi *abi, enum call call, const struct 
 		failure =
 			(struct failure){ "has an MPI that no back end can be built for",
 					  "its ABI is not Open MPI's, MPICH's or the standard's" };
-	} else if ((doubt = job_doubt_others(creation->comm, &speaker))) {
+	} else if ((reason = job_may_lack_front(creation->comm, &reporter))) {
 		failure.step = "cannot tell whether all ranks have the library";
-		snprintf(failure.cause, sizeof(failure.cause), "%s", doubt);
+		snprintf(failure.cause, sizeof(failure.cause), "%s", reason);
 	}
-	if (failure.step && speaker == creation->rank)
-		leave(creation, &failure);
+	if (failure.step && reporter == creation->rank)
+		report_fallback(creation, &failure);
 	return failure.step;
 }
 
@@ -192,5 +193,5 @@ bool create_on_ptrma(enum call call, const word *arguments)
 		return false;
 	abi->Comm_rank(creation.comm, &creation.rank);
 	abi->Comm_size(creation.comm, &creation.count);
-	return !is_left_unasked(abi, call, &creation) && agree(abi, &creation);
+	return !is_left_without_vote(abi, call, &creation) && agree(abi, &creation);
 }

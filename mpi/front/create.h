@@ -7,7 +7,7 @@
 /* Collective. False if the window is to be the MPI's, which then also reports wrong arguments. */
 bool create_on_ptrma(enum call call, const word *arguments);
 
-/* As the first window does. NULL if that fails. */
+/* Loads the back end, as the first window does. NULL if that fails. */
 const struct backend *create_load_backend(struct failure *failure);
 
 #endif

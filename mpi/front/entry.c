@@ -10,14 +10,16 @@
 
 /* Where each MPI_ name leads. Relaxed, as every thread finds the same address. */
 static void *_Atomic routes[CALL_COUNT];
-/* Who has called an MPI_ name that has no route yet. In this model a store needs no function call.
+/*
+ * The caller of an MPI_ name that has no route yet. With this TLS model, storing it needs no
+ * function call.
  */
 static _Thread_local __attribute__((tls_model("initial-exec"))) const void *caller;
 
 /*
- * To our PMPI_ function, by way of a profiler if one was loaded after the front. One that finds the
- * MPI's function by RTLD_NEXT would pass us by, so it gets only the calls for which that is
- * harmless.
+ * An MPI_ name leads to our PMPI_ function, through a profiler if one was loaded after the front. A
+ * profiler that finds the MPI's function by RTLD_NEXT would bypass us, so it gets only the calls
+ * for which that is harmless.
  */
 static void *choose_route(enum call call, void *next, void *ours)
 {
@@ -43,9 +45,12 @@ static void *route(enum call call, void *ours)
 	void *global = symbols_global(name), *route;
 	void *near = !global || is_lifetime ? symbols_near(from, name) : NULL;
 
-	/* A private library may have a serial stand-in for MPI, in a process that loads a real one
-	 * too. */
-	if (near && (!global || symbols_is_after(global, near)) && !symbols_near(from, WITNESS))
+	/*
+	 * A privately loaded library may have its own serial MPI stubs, in a process that loads a
+	 * real MPI too.
+	 */
+	if (near && (!global || symbols_is_after(global, near)) &&
+	    !symbols_near(from, REAL_MPI_SYMBOL))
 		return near;
 	route = choose_route(call, global ? global : near, ours);
 	if (route == near)
@@ -58,7 +63,7 @@ static void *route(enum call call, void *ours)
 /* clang-format off */
 #define ARGUMENT(number) argument##number
 #define JUMP(function, arity) ((int(*) PARAMETERS(arity))(function))(EACH(arity, ARGUMENT))
-/* The slow ways are functions of their own, so that the quick one needs no stack frame. */
+/* The slow paths are functions of their own, so that the fast path needs no stack frame. */
 #define SLOW __attribute__((noinline, cold)) static
 
 #define DEFINE_INNER(symbol, name, arity, kind) \

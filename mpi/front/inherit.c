@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void leave_preloads(void)
+static void remove_front_from_preload(void)
 {
 	const char *old = getenv("LD_PRELOAD");
 	char *list = old ? strdup(old) : NULL, *start = list ? strstr(list, "/" FRONT) : NULL, *end;
@@ -24,14 +24,14 @@ static void leave_preloads(void)
 	free(list);
 }
 
-void inherit_spare_children(void)
+void inherit_drop_preload(void)
 {
 	const int saved = errno;
 
 	/* A process that no launcher has started may be about to run one. */
 	if ((getenv(ENV_WANTED) || getenv(ENV_IN_RANK)) &&
 	    (getenv("PMIX_RANK") || getenv("PMI_RANK")))
-		leave_preloads();
+		remove_front_from_preload();
 	errno = saved;
 }
 
@@ -42,8 +42,8 @@ static bool is_daemon(const char *name)
 
 /*
  * All ranks of a job must have the front, or none. A launcher's daemon passes its own environment
- * on, which differs by host: one has the launcher's, and another a login shell's. So the daemon
- * drops what is ours, and ranks get only what the launcher sends to all.
+ * on, and that differs by host: it may be the launcher's or a login shell's. So the daemon drops
+ * our preload and variables, and ranks get only what the launcher sends to all.
  */
 __attribute__((constructor)) static void prepare_launch(void)
 {
@@ -51,12 +51,14 @@ __attribute__((constructor)) static void prepare_launch(void)
 	const int saved = errno;
 
 	if (is_daemon(name) && getenv(ENV_WANTED)) {
-		leave_preloads();
+		remove_front_from_preload();
 		unsetenv(ENV_WANTED);
 		unsetenv(ENV_REPORT);
 		unsetenv(ENV_INHERITED);
 	} else if (environment_is_launcher(name) && getenv(ENV_WANTED)) {
-		/* They may have changed since `ptrma run`, or since the module was loaded. */
+		/*
+		 * The settings may have changed since `ptrma run`, or since the module was loaded.
+		 */
 		environment_copy_settings();
 	}
 	errno = saved;

@@ -17,8 +17,8 @@ static int refuse(enum call call)
 }
 
 /*
- * A program may look whether its MPI has a form with large counts, as mpi4py does, and then finds
- * the front's. The plain form takes the same words, if the counts fit.
+ * A program may check whether its MPI has a large-count form, as mpi4py does, and then finds the
+ * front's. If the counts fit an int, the plain form takes the same arguments.
  */
 static bool narrow(enum call call, const word *arguments)
 {
@@ -44,7 +44,7 @@ static int begin_or_end(enum call call, const word *arguments)
 	if (call == CALL_Session_finalize)
 		report_end_session();
 	else if (call != CALL_Finalize)
-		inherit_spare_children();
+		inherit_drop_preload();
 	return intercept_return(call, job_begin_or_end(call, arguments));
 }
 

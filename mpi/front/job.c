@@ -38,7 +38,7 @@ bool job_has_sessions(void)
 	return any;
 }
 
-/* Under the lock. NULL unless there is one, and MPI is down. */
+/* Under the lock. Returns the back end if it is loaded and MPI is not initialized, or else NULL. */
 static const struct backend *idle_backend(void)
 {
 	const struct backend *backend = load_result();
@@ -168,26 +168,26 @@ static const char *find_outsiders(const struct abi *abi, word comm, word world, 
 	return own_count == count ? NULL : "some were spawned or connected";
 }
 
-const char *job_doubt_others(word comm, int *speaker)
+const char *job_may_lack_front(word comm, int *reporter)
 {
 	const struct abi *abi = abi_find();
 	const char *cause = "a profiler hides the MPI's sessions";
 	word world = 0;
 
-	*speaker = 0;
+	*reporter = 0;
 	if (settings_missed_other_hosts())
 		return "mpirun has not started them by ptrma's agent; put `ptrma run` after mpirun";
 	if (abi_handle(abi, comm) == abi->comm_world)
 		return NULL;
 	if (job_has_world_model()) {
 		abi->Comm_group(abi->comm_world, &world);
-		cause = find_outsiders(abi, comm, world, speaker);
+		cause = find_outsiders(abi, comm, world, reporter);
 		abi->Group_free(&world);
 		return cause;
 	}
 	pthread_mutex_lock(&lock);
 	if ((world = world_of_sessions(abi)))
-		cause = find_outsiders(abi, comm, world, speaker);
+		cause = find_outsiders(abi, comm, world, reporter);
 	pthread_mutex_unlock(&lock);
 	return cause;
 }

@@ -8,7 +8,7 @@
 /* Carries out a call of KIND_LIFETIME. */
 int job_begin_or_end(enum call call, const word *arguments);
 
-/* The rest needs a known ABI. This is true between MPI_Init() and MPI_Finalize(). */
+/* The functions below need a known ABI. This one is true between MPI_Init() and MPI_Finalize(). */
 bool job_has_world_model(void);
 bool job_has_sessions(void);
 
@@ -16,9 +16,10 @@ bool job_has_sessions(void);
 int job_rank(void);
 
 /*
- * NULL if every rank of the communicator is sure to have the front. Otherwise the reason, in words,
- * and in `speaker` one rank that should have it. It does not communicate.
+ * Returns NULL if every rank of the communicator is sure to have the front. Otherwise returns the
+ * reason, and sets `reporter` to a rank that has the front and should print it. It does not
+ * communicate.
  */
-const char *job_doubt_others(word comm, int *speaker);
+const char *job_may_lack_front(word comm, int *reporter);
 
 #endif

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* No lock, which could deadlock with the loader's. Threads that load at once get the same. */
+/* A lock here could deadlock with the loader's. Threads that load at once get the same result. */
 static const struct backend *_Atomic loaded;
 
 struct path {

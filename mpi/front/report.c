@@ -73,7 +73,7 @@ static void add_profile(struct summary *summary, const struct profile *profile)
 				(struct tally){ .count = profile->left[i].count });
 }
 
-/* A job would pay this at its first window, and it comes off the saving. */
+/* A job on ptrma would pay this at its first window, so it is subtracted from the saving. */
 static uint64_t time_loading(void)
 {
 	const uint64_t start = timing_now_ns();
@@ -97,7 +97,7 @@ static void publish(struct profile *profiles, int count, struct summary *summary
 	if (!out)
 		return;
 	summary_print(summary, out);
-	/* The program's own last words come first, where both go to one terminal or file. */
+	/* The program's own output comes first, in case both go to one terminal or file. */
 	fflush(stdout);
 	if (!fclose(out))
 		dprintf(STDERR_FILENO, "%s", screen);
@@ -163,7 +163,7 @@ void report_begin(void)
 	abi->Comm_set_attr(abi->comm_self, key, NULL);
 	abi->Comm_free_keyval(&key);
 	describe_rank(&profile);
-	/* So that the file tells of a job that never gets to its end. */
+	/* So that the file shows a job that never reaches MPI_Finalize(). */
 	if (!profile.times.rank)
 		record_append(&profile, false);
 	timing_start();
@@ -172,9 +172,9 @@ void report_begin(void)
 /* Sessions have no point at which all ranks are sure to meet. */
 void report_end_session(void)
 {
-	static atomic_flag said = ATOMIC_FLAG_INIT;
+	static atomic_flag warned = ATOMIC_FLAG_INIT;
 
 	if (is_wanted() && !has_begun && abi_known() && !job_rank() &&
-	    !atomic_flag_test_and_set(&said))
+	    !atomic_flag_test_and_set(&warned))
 		SAY("%s", "a report covers only the time between MPI_Init and MPI_Finalize");
 }

@@ -39,33 +39,33 @@ const char *settings_get(const char *name)
 	return getenv(copy);
 }
 
-static bool is_on(const char *name, bool usually, atomic_flag *said)
+static bool is_on(const char *name, bool by_default, atomic_flag *warned)
 {
 	const char *value = settings_get(name);
 	const enum toggle toggle = environment_parse_toggle(value);
 	char printable[64];
 
-	if (toggle == TOGGLE_WRONG && !atomic_flag_test_and_set(said)) {
+	if (toggle == TOGGLE_WRONG && !atomic_flag_test_and_set(warned)) {
 		snprintf(printable, sizeof(printable), "%s", value);
 		make_printable(printable);
 		SAY("%s=%s is refused, and %d is used; allowed: " TOGGLE_VALUES, name, printable,
-		    usually);
+		    by_default);
 	}
-	return toggle == TOGGLE_ON || (usually && toggle != TOGGLE_OFF);
+	return toggle == TOGGLE_ON || (by_default && toggle != TOGGLE_OFF);
 }
 
 bool settings_ptrma_is_on(void)
 {
-	static atomic_flag said = ATOMIC_FLAG_INIT;
+	static atomic_flag warned = ATOMIC_FLAG_INIT;
 
-	return is_on(ENV_ON, true, &said);
+	return is_on(ENV_ON, true, &warned);
 }
 
 bool settings_has_lazy_locks(void)
 {
-	static atomic_flag said = ATOMIC_FLAG_INIT;
+	static atomic_flag warned = ATOMIC_FLAG_INIT;
 
-	return is_on(ENV_LAZY_LOCKS, false, &said);
+	return is_on(ENV_LAZY_LOCKS, false, &warned);
 }
 
 bool settings_are_wanted(void)
@@ -74,8 +74,9 @@ bool settings_are_wanted(void)
 }
 
 /*
- * The setting in an entry of the environment, which is one or a copy of one as asked; or NULL. On
- * one host ranks differ only on purpose.
+ * Returns the setting in an entry of the environment if other ranks should get it, or else NULL.
+ * `copy` selects the forwarded copies instead of the originals. In a job on one host the originals
+ * are not shared, as ranks differ there only on purpose.
  */
 static const char *setting_in(const char *entry, bool copy)
 {

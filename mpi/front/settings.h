@@ -14,21 +14,21 @@
 /* NULL if it is unset. */
 const char *settings_get(const char *name);
 
-/* These name a wrong value, once, and go by the default. */
+/* For a wrong value, these print one warning and use the default. */
 bool settings_ptrma_is_on(void);
 bool settings_has_lazy_locks(void);
 
 /* Whether the library was preloaded into mpirun, which has not passed it on to other hosts. */
 bool settings_missed_other_hosts(void);
 
-/* Whether this rank may lack some, and has not yet been given any. */
+/* Whether this rank may lack some settings, and no other rank has sent it any yet. */
 bool settings_are_wanted(void);
 
-/* Each entry that fits, with a NUL behind it. `packed` must be zeroed. */
+/* Packs each setting that fits, with a NUL after it. `packed` must be zeroed. */
 void settings_pack(char packed[SETTINGS_PACKED_MAX]);
 bool settings_has_any(void);
 
-/* Adds to the environment those that it lacks, if they are wanted. */
+/* If settings_are_wanted(), adds those to the environment that it lacks. */
 void settings_adopt(const char *packed);
 
 #endif

@@ -126,7 +126,7 @@ static void *in_private_mpi(const char *name)
 {
 	void *handle = private_mpi;
 
-	if (!handle && (symbols_global(WITNESS) || !search_all(WITNESS, &handle)))
+	if (!handle && (symbols_global(REAL_MPI_SYMBOL) || !search_all(REAL_MPI_SYMBOL, &handle)))
 		return NULL;
 	private_mpi = handle;
 	return look_up(handle, name);

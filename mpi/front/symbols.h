@@ -9,15 +9,16 @@
 #include <link.h>
 #include <stdbool.h>
 
-/* Every MPI defines it, and no profiler or serial stand-in for MPI does. */
-#define WITNESS "PMPI_Get_library_version"
+/* Every MPI defines this symbol, and no profiler or library of serial MPI stubs does. */
+#define REAL_MPI_SYMBOL "PMPI_Get_library_version"
 
 /* Each returns NULL if there is none. */
 void *symbols_function(const char *name);
 void *symbols_variable(const char *name);
 /* Only among the libraries that everybody sees. */
 void *symbols_global(const char *name);
-/* Only in the library that holds `caller` and in those that it needs, if it came after the front.
+/*
+ * Only in the library that holds `caller` and its dependencies, if it was loaded after the front.
  */
 void *symbols_near(const void *caller, const char *name);
 

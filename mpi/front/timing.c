@@ -8,7 +8,9 @@
 #include <string.h>
 #include <time.h>
 
-/* A call may take this long, and a nanosecond for each byte, though its target answers at once. */
+/*
+ * Even if its target answers at once, a call may take this long, plus a nanosecond for each byte.
+ */
 #define PROMPT_NS 100000
 
 struct shared_tally {
@@ -57,7 +59,7 @@ static void count_wait(enum call call, uint64_t ns)
 	add(&by_call[call_plain_form(call)].ns, ns);
 }
 
-/* Of an operation that has succeeded. */
+/* The bytes that a successful operation has moved. */
 static uint64_t bytes_of(enum call call, const word *arguments)
 {
 	const struct abi *abi = abi_find();
@@ -124,7 +126,7 @@ void timing_count_window(void)
 	add(&windows, 1);
 }
 
-/* The last place also takes the reasons that find no other. */
+/* The last entry also counts the reasons for which there is no room. */
 void timing_count_left(const struct failure *failure)
 {
 	size_t at = 0;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "meet.h"
+#include "oob.h"
 
 #include "tool.h"
 
@@ -10,9 +10,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#define PATIENCE_SECONDS 20
+#define TIMEOUT_SECONDS 20
 
-bool meet_parse(const char *text, bool listening, struct place *place)
+bool oob_parse(const char *text, bool listening, struct oob_address *address)
 {
 	const char *colon = strrchr(text, ':'), *port = colon ? colon + 1 : text;
 	int len = colon ? (int)(colon - text) : 0;
@@ -20,22 +20,23 @@ bool meet_parse(const char *text, bool listening, struct place *place)
 
 	if (!*port || port[strspn(port, "0123456789")] || strlen(port) > 5 ||
 	    strtol(port, NULL, 10) > 65535 || (!len && !listening) ||
-	    len >= (int)sizeof(place->host)) {
+	    len >= (int)sizeof(address->host)) {
 		complain("%s is not %s, with a port up to 65535", text,
 			 listening ? "[ADDRESS:]PORT" : "HOST:PORT");
 		return false;
 	}
-	snprintf(place->host, sizeof(place->host), "%.*s", len - 2 * bracketed, text + bracketed);
-	snprintf(place->port, sizeof(place->port), "%s", port);
+	snprintf(address->host, sizeof(address->host), "%.*s", len - 2 * bracketed,
+		 text + bracketed);
+	snprintf(address->port, sizeof(address->port), "%s", port);
 	return true;
 }
 
-void meet_limit_waits(int fd, int seconds)
+void oob_set_timeout(int fd, int seconds)
 {
-	const struct timeval patience = { seconds, 0 };
+	const struct timeval timeout = { seconds, 0 };
 
-	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
-	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
+	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 }
 
 static int open_at(const struct addrinfo *at, bool listening)
@@ -48,7 +49,7 @@ static int open_at(const struct addrinfo *at, bool listening)
 		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
 		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){ 0 }, sizeof(int));
 	} else {
-		meet_limit_waits(fd, PATIENCE_SECONDS);
+		oob_set_timeout(fd, TIMEOUT_SECONDS);
 	}
 	if (listening ? !bind(fd, at->ai_addr, at->ai_addrlen) && !listen(fd, 8)
 		      : !connect(fd, at->ai_addr, at->ai_addrlen))
@@ -59,45 +60,45 @@ static int open_at(const struct addrinfo *at, bool listening)
 	return -1;
 }
 
-static int open_socket(const struct place *place, bool listening)
+static int open_socket(const struct oob_address *address, bool listening)
 {
 	const struct addrinfo hints = { .ai_socktype = SOCK_STREAM,
 					.ai_flags = listening ? AI_PASSIVE : 0 };
 	struct addrinfo *list;
 	int fd = -1,
-	    ret = getaddrinfo(*place->host ? place->host : NULL, place->port, &hints, &list);
+	    ret = getaddrinfo(*address->host ? address->host : NULL, address->port, &hints, &list);
 
 	if (ret) {
-		complain("%s: %s", place->host, gai_strerror(ret));
+		complain("%s: %s", address->host, gai_strerror(ret));
 		return -1;
 	}
 	/* IPv6's wildcard serves both families. */
-	for (const struct addrinfo *at = list; at && fd < 0 && !*place->host; at = at->ai_next)
+	for (const struct addrinfo *at = list; at && fd < 0 && !*address->host; at = at->ai_next)
 		fd = at->ai_family == AF_INET6 ? open_at(at, listening) : -1;
 	for (const struct addrinfo *at = list; at && fd < 0; at = at->ai_next)
 		fd = open_at(at, listening);
 	if (fd < 0)
-		complain("cannot %s %s:%s: %s", listening ? "listen on" : "connect to", place->host,
-			 place->port, strerror(errno));
+		complain("cannot %s %s:%s: %s", listening ? "listen on" : "connect to",
+			 address->host, address->port, strerror(errno));
 	freeaddrinfo(list);
 	return fd;
 }
 
-int meet_listen(const struct place *place)
+int oob_listen(const struct oob_address *address)
 {
-	struct sockaddr_storage address;
-	socklen_t len = sizeof(address);
-	int fd = open_socket(place, true);
+	struct sockaddr_storage bound;
+	socklen_t len = sizeof(bound);
+	int fd = open_socket(address, true);
 	char port[NI_MAXSERV];
 
-	if (fd >= 0 && !getsockname(fd, (struct sockaddr *)&address, &len) &&
-	    !getnameinfo((struct sockaddr *)&address, len, NULL, 0, port, sizeof(port),
+	if (fd >= 0 && !getsockname(fd, (struct sockaddr *)&bound, &len) &&
+	    !getnameinfo((struct sockaddr *)&bound, len, NULL, 0, port, sizeof(port),
 			 NI_NUMERICSERV))
 		complain("listening on port %s", port);
 	return fd;
 }
 
-int meet_connect(const struct place *place)
+int oob_connect(const struct oob_address *address)
 {
-	return open_socket(place, false);
+	return open_socket(address, false);
 }

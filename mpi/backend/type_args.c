@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "recipe.h"
+#include "type_args.h"
 
 #include <stdlib.h>
 
@@ -55,32 +55,30 @@ static void merge(const struct envelope *sizes, const struct contents *contents,
 		numbers[sizes->ints + sizes->counts + i] = contents->addresses[i];
 }
 
-int recipe_read(MPI_Datatype type, struct recipe *recipe)
+int type_args_read(MPI_Datatype type, struct type_args *args)
 {
 	struct contents contents;
 	struct envelope sizes;
 	int ret = MPI_ERR_NO_MEM;
 
-	*recipe = (struct recipe){ .type_count = 0 };
+	*args = (struct type_args){ .type_count = 0 };
 	if (get_envelope(type, &sizes))
 		return MPI_ERR_TYPE;
-	recipe->combiner = sizes.combiner;
+	args->combiner = sizes.combiner;
 	if (sizes.combiner == MPI_COMBINER_NAMED)
 		return MPI_SUCCESS;
 	/* One more of each, so that none is empty. */
 	contents = (struct contents){ calloc(sizes.ints + 1, sizeof(int)),
 				      calloc(sizes.addresses + 1, sizeof(MPI_Aint)),
 				      calloc(sizes.counts + 1, sizeof(MPI_Count)) };
-	recipe->numbers =
-		calloc(sizes.ints + sizes.addresses + sizes.counts + 1, sizeof(MPI_Count));
-	recipe->types = calloc(sizes.types + 1, sizeof(MPI_Datatype));
-	if (contents.ints && contents.addresses && contents.counts && recipe->numbers &&
-	    recipe->types)
-		ret = get_contents(type, &sizes, &contents, recipe->types) ? MPI_ERR_TYPE
-									   : MPI_SUCCESS;
+	args->numbers = calloc(sizes.ints + sizes.addresses + sizes.counts + 1, sizeof(MPI_Count));
+	args->types = calloc(sizes.types + 1, sizeof(MPI_Datatype));
+	if (contents.ints && contents.addresses && contents.counts && args->numbers && args->types)
+		ret = get_contents(type, &sizes, &contents, args->types) ? MPI_ERR_TYPE
+									 : MPI_SUCCESS;
 	if (!ret) {
-		recipe->type_count = sizes.types;
-		merge(&sizes, &contents, recipe->numbers);
+		args->type_count = sizes.types;
+		merge(&sizes, &contents, args->numbers);
 	}
 	free(contents.ints);
 	free(contents.addresses);
@@ -88,15 +86,15 @@ int recipe_read(MPI_Datatype type, struct recipe *recipe)
 	return ret;
 }
 
-void recipe_clear(struct recipe *recipe)
+void type_args_clear(struct type_args *args)
 {
-	for (MPI_Count i = 0; i < recipe->type_count; i++) {
+	for (MPI_Count i = 0; i < args->type_count; i++) {
 		struct envelope sizes;
 
-		if (!get_envelope(recipe->types[i], &sizes) &&
+		if (!get_envelope(args->types[i], &sizes) &&
 		    !combiner_is_predefined(sizes.combiner))
-			NEXT(PMPI_Type_free)(&recipe->types[i]);
+			NEXT(PMPI_Type_free)(&args->types[i]);
 	}
-	free(recipe->numbers);
-	free(recipe->types);
+	free(args->numbers);
+	free(args->types);
 }

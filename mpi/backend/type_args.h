@@ -1,22 +1,22 @@
 /* SPDX-License-Identifier: MIT */
-/* How a datatype was made: its constructor and that one's arguments. */
-#ifndef PTRMA_MPI_RECIPE_H
-#define PTRMA_MPI_RECIPE_H
+/* How a datatype was made: its combiner, and the arguments of the call that created it. */
+#ifndef PTRMA_MPI_TYPE_ARGS_H
+#define PTRMA_MPI_TYPE_ARGS_H
 
 #include "pmpi.h"
 
 #include <stdbool.h>
 
-struct recipe {
+struct type_args {
 	int combiner;
 	MPI_Count *numbers; /* in the order of the constructor's parameters, of whatever type */
 	MPI_Datatype *types;
 	MPI_Count type_count;
 };
 
-/* Returns one of MPI's error classes. Clear the recipe in any case. */
-int recipe_read(MPI_Datatype type, struct recipe *recipe);
-void recipe_clear(struct recipe *recipe);
+/* Returns one of MPI's error classes. Clear the result after a failure too. */
+int type_args_read(MPI_Datatype type, struct type_args *args);
+void type_args_clear(struct type_args *args);
 
 static inline bool combiner_is_predefined(int combiner)
 {
