@@ -410,7 +410,7 @@ int main(int argc, char **argv)
 		OVER(SINGLE, failed_operation_is_reported_by_its_epoch),
 		OVER(REMOTE, waiting_operations_hold_up_no_other_window),
 		OVER(SINGLE, first_contact_is_a_lock),
-		OVER(DIRECT | NETWORK, no_get_passes_a_flushed_put),
+		OVER(SELF | DIRECT | NETWORK, no_get_passes_a_flushed_put),
 	};
 
 	return run_over_links(argc, argv, tests, COUNT_OF(tests));
