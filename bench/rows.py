@@ -275,7 +275,9 @@ ROWS = (
     Row(at_scale("shm", "address"), "address", None, (), 64, "bytes"),
     *scale_rows("shm"),
     *scale_rows("tcp"),
-    flat("shm", "puts_by_2_threads", "puts_by_1_thread", None, "per_ms"),
+    flat("shm", "puts_by_2_threads", "puts_by_1_thread", 1.2, "per_ms"),
+    # Two threads on their own contexts of a scalable endpoint.
+    flat("shm", "puts_by_2_contexts", "puts_by_1_thread", 1.7, "per_ms"),
     *(contended(ranks, field) for ranks in (2, 4, 8, 16) for field in ("per_ms", "worst_wait")),
     *(btl("tcp-computing", COMPUTING, case, BTL_SOCKETS, 0.25) for case in MPI_CASES),
     *(btl("tcp-barrier", IN_BARRIER, case, OMPI5_TCP, 1.0) for case in MPI_CASES),

@@ -20,6 +20,7 @@
 #include <unistd.h>
 
 #define MAX_PEERS 256
+#define MAX_THREADS 2
 #define ADDRESSES 1000000
 #define KEY 0
 #define REMOTE (FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -33,6 +34,7 @@ struct scale_case {
 	size_t regions, bytes; /* at the first peer, beside its counter */
 	bool crowd;
 	size_t threads; /* that put to mapped memory, with no help from the peer */
+	bool contexts;	/* each thread has its own, of a scalable endpoint */
 };
 
 /* The processes talk here, so that the provider carries only what is measured. */
@@ -49,6 +51,7 @@ static struct fid_domain *domain;
 static struct fid_av *av;
 static struct fid_cq *cq;
 static struct fid_ep *ep;
+static struct fid_ep *thread_eps[MAX_THREADS];
 static uint64_t fetched;
 
 static void check(const char *what, long ret)
@@ -77,18 +80,51 @@ static double bytes_of(const char *label)
 	return 1024 * strtod(line + strlen(label), NULL);
 }
 
-static void open_endpoint(void)
+static struct fid_cq *open_cq(void)
+{
+	struct fid_cq *opened = NULL;
+
+	OK(fi_cq_open(domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_CONTEXT }, &opened,
+		      NULL));
+	return opened;
+}
+
+static void open_domain(void)
 {
 	struct fid_fabric *fabric;
 
 	OK(fi_fabric(info->fabric_attr, &fabric, NULL));
 	OK(fi_domain(fabric, info, &domain, NULL));
 	OK(fi_av_open(domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &av, NULL));
-	OK(fi_cq_open(domain, &(struct fi_cq_attr){ .format = FI_CQ_FORMAT_CONTEXT }, &cq, NULL));
+	cq = open_cq();
+}
+
+static void open_endpoint(void)
+{
+	open_domain();
 	OK(fi_endpoint(domain, info, &ep, NULL));
 	OK(fi_ep_bind(ep, &av->fid, 0));
 	OK(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_RECV));
 	OK(fi_enable(ep));
+}
+
+/* Each context has its own CQ. The first is also `ep`, for all that is not measured. */
+static struct fid_ep *open_contexts(size_t count)
+{
+	struct fid_ep *scalable;
+
+	open_domain();
+	info->ep_attr->tx_ctx_cnt = count;
+	OK(fi_scalable_ep(domain, info, &scalable, NULL));
+	OK(fi_scalable_ep_bind(scalable, &av->fid, 0));
+	for (size_t i = 0; i < count; i++) {
+		OK(fi_tx_context(scalable, (int)i, NULL, &thread_eps[i], NULL));
+		OK(fi_ep_bind(thread_eps[i], &(i ? open_cq() : cq)->fid, FI_TRANSMIT));
+		OK(fi_enable(thread_eps[i]));
+	}
+	OK(fi_enable(scalable));
+	ep = thread_eps[0];
+	return scalable;
 }
 
 static void insert(const char *name)
@@ -292,25 +328,30 @@ static void crowd(void)
 static void *put_repeatedly(void *arg)
 {
 	struct bench_turns *turns = arg;
-	uint64_t count = 0, addr = (uint64_t)(turns - board->turns) * 4096;
+	size_t thread = turns - board->turns;
+	struct fid_ep *own = chosen->contexts ? thread_eps[thread] : ep;
+	uint64_t count = 0, addr = thread * 4096;
 
 	for (bench_wait_until(board->start); bench_now() < board->start + DURATION;) {
 		for (int i = 0; i < 64; i++) {
 			count++;
-			OK(fi_inject_write(ep, &count, sizeof(count), 0, addr, 1));
+			OK(fi_inject_write(own, &count, sizeof(count), 0, addr, 1));
 		}
 	}
 	*turns = (struct bench_turns){ count, .elapsed = bench_now() - board->start };
 	return NULL;
 }
 
-/* On one endpoint. */
 static void puts_by_threads(void)
 {
-	pthread_t threads[2];
+	pthread_t threads[MAX_THREADS];
 	size_t count = chosen->threads;
+	struct fid_ep *scalable = NULL;
 
-	open_endpoint();
+	if (chosen->contexts)
+		scalable = open_contexts(count);
+	else
+		open_endpoint();
 	contact_all();
 	board->start = bench_now() + SETTLE_US;
 	for (size_t i = 0; i < count; i++)
@@ -323,6 +364,9 @@ static void puts_by_threads(void)
 		require(fetched == board->turns[i].count, "the last put");
 	}
 	bench_print_turns(chosen->name, board->turns, count);
+	/* The statistics are those of the whole endpoint. */
+	if (scalable)
+		ep = scalable;
 }
 
 static const struct scale_case cases[] = {
@@ -338,6 +382,7 @@ static const struct scale_case cases[] = {
 	{ "crowd_of_16", crowd, .peers = 17, .crowd = true },
 	{ "puts_by_1_thread", puts_by_threads, .peers = 1, .threads = 1 },
 	{ "puts_by_2_threads", puts_by_threads, .peers = 1, .threads = 2 },
+	{ "puts_by_2_contexts", puts_by_threads, .peers = 1, .threads = 2, .contexts = true },
 };
 
 static void start_peers(void)
