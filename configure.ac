@@ -70,6 +70,9 @@ WARN_CFLAGS="-Wall -Wextra -Wno-unused-parameter -Wshadow -Wstrict-prototypes -W
 AS_IF([test "$enable_werror" = yes], [WARN_CFLAGS="$WARN_CFLAGS -Werror"])
 AC_SUBST([WARN_CFLAGS])
 
+AC_ARG_ENABLE([debug], [AS_HELP_STRING([--enable-debug], [check the provider's assertions])])
+AS_IF([test "$enable_debug" != yes], [AC_SUBST([DEBUG_CPPFLAGS], [-DNDEBUG])])
+
 # PTRMA_TRY_CFLAG(variable, flag)
 AC_DEFUN([PTRMA_TRY_CFLAG], [
 	AC_MSG_CHECKING([whether $CC takes $2])
@@ -87,6 +90,10 @@ PTRMA_TRY_CFLAG([SPEED_CFLAGS], [-fno-ipa-icf])
 inline_strategy=vector_loop:512:noalign,libcall:-1:noalign
 PTRMA_TRY_CFLAG([SPEED_CFLAGS], [-mmemset-strategy=$inline_strategy])
 PTRMA_TRY_CFLAG([SPEED_CFLAGS], [-mmemcpy-strategy=$inline_strategy])
+# gcc halves its guess at each check, and so takes the end of a put for code that is never run.
+PTRMA_TRY_CFLAG([SPEED_CFLAGS], [--param=hot-bb-frequency-fraction=100000000])
+# A vector load of fields that were just stored one by one waits until all stores have drained.
+PTRMA_TRY_CFLAG([SCALAR_CFLAGS], [-fno-tree-slp-vectorize])
 AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [build faster, for slower small operations])])
 # The second flag is gcc's alone: clang's objects need an ar and a linker that may not be there.
 AS_IF([test "$enable_lto" != no], [PTRMA_TRY_CFLAG([LTO_CFLAGS], [-flto=auto -flto-partition=balanced])])

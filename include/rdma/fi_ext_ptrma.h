@@ -130,6 +130,23 @@ struct fi_ptrma_msg {
 	void *context;
 };
 
+struct fi_ptrma_handle;
+
+struct fi_ptrma_ops_handle {
+	size_t size;
+	int (*put)(struct fi_ptrma_handle *handle, const void *buf, size_t len, uint64_t addr,
+		   uint64_t flags, void *context);
+	int (*get)(struct fi_ptrma_handle *handle, void *buf, size_t len, uint64_t addr,
+		   uint64_t flags, void *context);
+	int (*transfer)(struct fi_ptrma_handle *handle, const struct fi_ptrma_msg *msg,
+			uint64_t flags);
+};
+
+/* One member of one window. It belongs to the window, and ends with it. */
+struct fi_ptrma_handle {
+	const struct fi_ptrma_ops_handle *ops;
+};
+
 struct fi_ptrma_ops_win {
 	size_t size;
 	void *(*base)(struct fid_ptrma_win *win);
@@ -157,6 +174,7 @@ struct fi_ptrma_ops_win {
 	int (*attach)(struct fid_ptrma_win *win, void *base, size_t len);
 	int (*detach)(struct fid_ptrma_win *win, const void *base);
 	int (*map)(struct fid_ptrma_win *win, fi_addr_t member, void **base, size_t *len);
+	int (*handle)(struct fid_ptrma_win *win, fi_addr_t member, struct fi_ptrma_handle **handle);
 };
 
 /* Close with fi_close(&win->fid). */
@@ -290,6 +308,34 @@ static inline int fi_ptrma_transfer(struct fid_ptrma_win *win, const struct fi_p
 				    uint64_t flags)
 {
 	return win->ops->transfer(win, msg, flags);
+}
+
+/* Resolves a member once, so that operations on it need no lookup. */
+static inline int fi_ptrma_win_handle(struct fid_ptrma_win *win, fi_addr_t member,
+				      struct fi_ptrma_handle **handle)
+{
+	return FI_CHECK_OP(win->ops, struct fi_ptrma_ops_win, handle)
+		       ? win->ops->handle(win, member, handle)
+		       : -FI_ENOSYS;
+}
+
+/* These three are fi_ptrma_transfer() on the handle's member. msg->target is not read. */
+static inline int fi_ptrma_handle_put(struct fi_ptrma_handle *handle, const void *buf, size_t len,
+				      uint64_t addr, uint64_t flags, void *context)
+{
+	return handle->ops->put(handle, buf, len, addr, flags, context);
+}
+
+static inline int fi_ptrma_handle_get(struct fi_ptrma_handle *handle, void *buf, size_t len,
+				      uint64_t addr, uint64_t flags, void *context)
+{
+	return handle->ops->get(handle, buf, len, addr, flags, context);
+}
+
+static inline int fi_ptrma_handle_transfer(struct fi_ptrma_handle *handle,
+					   const struct fi_ptrma_msg *msg, uint64_t flags)
+{
+	return handle->ops->transfer(handle, msg, flags);
 }
 
 /*

@@ -11,7 +11,7 @@
 
 #include "../support/hooks.h"
 #include "../support/mail.h"
-#include "link/shm/segment.h"
+#include "local/segment.h"
 
 /* From docs/protocol.md. The frame's length comes first, in a prefix or in a ring's stamp. */
 #define REQUEST_SIZE 32
@@ -207,13 +207,14 @@ struct place {
 	uint32_t lead; /* in units */
 };
 
-/* Before any contact, the one board in this process is its own. */
+/* Before any contact, the one control segment in this process is its own. */
 static void do_misplace_region(struct node *node, void *place)
 {
 	size_t len;
-	struct ptrma_control_segment *control = find_mapping("ptrma-board", &len);
+	struct ptrma_control_segment *control = find_mapping("ptrma-control", &len);
 
-	assert_int_equal(control->entries[1].live, SHM_LIVE_REGION);
+	assert_true(control->entries[1].generation);
+	assert_false(control->entries[1].generation & PTRMA_DIR_LOCKWORD);
 	control->entries[1].block = ((struct place *)place)->block;
 	control->entries[1].block_lead = ((struct place *)place)->lead;
 }
@@ -222,12 +223,12 @@ static void region_said_to_lie_outside_the_heap_is_not_mapped(void)
 {
 	const uint64_t page = (uint64_t)getpagesize();
 	const struct place places[] = {
-		{ shm_block(256 * MIB, page), 0 },
-		{ shm_block(page, 256 * MIB), 128 * MIB / SHM_BLOCK_UNIT },
+		{ ptrma_block(256 * MIB, page), 0 },
+		{ ptrma_block(page, 256 * MIB), 128 * MIB / PTRMA_BLOCK_UNIT },
 		{ UINT64_MAX, 0 },
-		{ shm_block(0, page), 0 },
-		{ shm_block(page, page), (uint32_t)(page / SHM_BLOCK_UNIT) },
-		{ shm_block(page, page), UINT32_MAX },
+		{ ptrma_block(0, page), 0 },
+		{ ptrma_block(page, page), (uint32_t)(page / PTRMA_BLOCK_UNIT) },
+		{ ptrma_block(page, page), UINT32_MAX },
 	};
 
 	if (under_valgrind())

@@ -209,7 +209,8 @@ static void nocheck_sends_no_msg(void **state)
 	assert_ok(CALL(lock_all, at(0), FI_PTRMA_NOCHECK, 1));
 	put(0, 7, true);
 	assert_ok(CALL(unlock_all, at(0)));
-	assert_int_equal(HASH_COUNT(at(0)->members), 1);
+	assert_true(at(0)->members.next == &ptrma_member_find(at(0), 7)->node &&
+		    at(0)->members.prev == at(0)->members.next);
 	hold(0, 8, EXCLUSIVE | FI_PTRMA_NOCHECK);
 	put(0, 8, true);
 	assert_ok(CALL(unlock, at(0), 8));

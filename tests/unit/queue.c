@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* A lock's queue at its owner, and the lock word that it shares with peers on the same host. */
 
-#include "sync/queue.h"
+#include "sync/lock_queue.h"
 #include "unit.h"
 
 #include <ctype.h>
@@ -10,7 +10,7 @@
 #define LAST_LOCAL_RANK (PTRMA_LOCAL_RANKS - 1)
 
 static struct ptrma_lockword lockword;
-static struct ptrma_queue queue;
+static struct ptrma_lock_queue queue;
 /* By letter. A capital is a writer. */
 static struct ptrma_lock_request claims[128];
 
@@ -18,7 +18,7 @@ static int set_up(void **state)
 {
 	memset(&lockword, 0, sizeof(lockword));
 	memset(claims, 0, sizeof(claims));
-	ptrma_queue_init(&queue, &lockword);
+	ptrma_lock_queue_init(&queue, &lockword);
 	return 0;
 }
 
@@ -29,7 +29,7 @@ static const char *serve(void)
 	char *end = decided;
 	enum ptrma_status verdict;
 
-	for (struct ptrma_lock_request *claim; (claim = ptrma_queue_next(&queue, &verdict));) {
+	for (struct ptrma_lock_request *claim; (claim = ptrma_lock_queue_next(&queue, &verdict));) {
 		*end++ = (char)(claim - claims);
 		if (verdict)
 			*end++ = verdict == PTRMA_OWNER_DEAD ? '!' : '-';
@@ -42,14 +42,14 @@ static const char *join(const char *letters)
 {
 	for (; *letters; letters++) {
 		claims[(int)*letters].exclusive = isupper(*letters);
-		ptrma_queue_join(&queue, &claims[(int)*letters]);
+		ptrma_lock_queue_join(&queue, &claims[(int)*letters]);
 	}
 	return serve();
 }
 
 static const char *part(int letter, enum ptrma_parting why)
 {
-	ptrma_queue_leave(&queue, &claims[letter], why);
+	ptrma_lock_queue_leave(&queue, &claims[letter], why);
 	return serve();
 }
 
@@ -105,7 +105,7 @@ static void one_that_dies_trying_is_no_dead_writer(void **state)
 	/* Seat 2 has set the word, and has yet to see the reader. */
 	lockword.word = 2 + 1;
 	assert_string_equal(join("a"), "");
-	ptrma_queue_local_rank_died(&queue, 2);
+	ptrma_lock_queue_local_rank_died(&queue, 2);
 	assert_string_equal(serve(), "a");
 	assert_true(could_take(false));
 }
@@ -113,7 +113,7 @@ static void one_that_dies_trying_is_no_dead_writer(void **state)
 static void a_writer_that_was_given_up_leaves_the_next_alone(void **state)
 {
 	lockword.word = 2 + 1;
-	ptrma_queue_local_rank_died(&queue, 2);
+	ptrma_lock_queue_local_rank_died(&queue, 2);
 	assert_true(ptrma_lockword_take(&lockword, 1, true));
 	ptrma_lockword_drop(&lockword, 2, true);
 	assert_int_equal(ptrma_lockword_writer(&lockword), 1);
@@ -189,15 +189,15 @@ static void a_death_clears_its_own_local_rank_alone(void **state)
 	assert_true(ptrma_lockword_take(&lockword, 1, false) &&
 		    ptrma_lockword_take(&lockword, 65, false));
 	assert_string_equal(join("A"), "");
-	ptrma_queue_local_rank_died(&queue, 1);
+	ptrma_lock_queue_local_rank_died(&queue, 1);
 	assert_string_equal(serve(), "");
-	ptrma_queue_local_rank_died(&queue, 65);
+	ptrma_lock_queue_local_rank_died(&queue, 65);
 	assert_string_equal(serve(), "A");
 	unlock('A');
 	assert_true(ptrma_lockword_take(&lockword, 2, true));
-	ptrma_queue_local_rank_died(&queue, 1);
+	ptrma_lock_queue_local_rank_died(&queue, 1);
 	assert_int_equal(ptrma_lockword_writer(&lockword), 2);
-	ptrma_queue_local_rank_died(&queue, 2);
+	ptrma_lock_queue_local_rank_died(&queue, 2);
 	assert_false(could_take(false));
 	assert_string_equal(join("b"), "b!");
 }

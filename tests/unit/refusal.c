@@ -26,13 +26,16 @@ static bool write_frame(struct shm_stream *shm)
 static void check_told_of_room(bool other_frame_first)
 {
 	static const struct ptrma_link_upcalls up = { .frame = on_frame, .writable = on_writable };
-	static struct ptrma_link_env env = { .up = &up };
+
 	static struct ptrma_ring out, in;
 	static struct ptrma_control_segment control;
-	static struct shm_side side;
-	struct shm_link link = { .link.env = &env, .directory.control = &control };
+	static struct ptrma_link_env env = { .up = &up, .local.directory.control = &control };
+	static struct shm_end end;
+	struct shm_link link = {
+		.link.env = &env,
+	};
 	struct shm_stream shm = {
-		.stream.link = &link.link, .ours = &side, .reader.ring = &in, .writer.ring = &out
+		.stream.link = &link.link, .ours = &end, .reader.ring = &in, .writer.ring = &out
 	};
 	struct ptrma_ring_end reader = { .ring = &out };
 	bool wake_writer = false;

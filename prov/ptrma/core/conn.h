@@ -1,104 +1,147 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A peer: one connection, with this process as an origin and as a target on it. An endpoint sends
- * all its requests to another over one connection, the first there is, and answers a request on the
- * connection it came by. If both call at once there are two, and neither has to be dropped.
+ * A connection, on which this process is both an origin and a target. An endpoint sends all its
+ * requests to another over one connection, the first there is, and replies on the connection that a
+ * request came by. If both connect at once there are two, and neither has to be dropped.
+ *
+ * A connection carries a queue for each transmit context. Each queue has its own order, credits and
+ * failures, so a request that must wait holds up only its own.
  */
 #ifndef PTRMA_CORE_CONN_H
 #define PTRMA_CORE_CONN_H
 
-#include "core/control.h"
-#include "core/ep.h"
-#include "core/wire.h"
+#include "core/op.h"
 #include "link/connect/connector.h"
 
+/* Our operations on a queue. */
 struct ptrma_origin {
-	struct ptrma_list ops;		/* in the order posted, until complete */
-	struct ptrma_op *unsent;	/* the first with anything left to do or send */
-	const struct ptrma_op *in_bulk; /* the last to send bulk data; only for comparing */
-	size_t unanswered;   /* requests of the user's operations, which later ones may not overtake
-			      */
-	size_t budget;	     /* bytes that may still be copied directly in this hold of the lock */
-	size_t owed;	     /* the cost of the requests that are not yet answered */
-	unsigned int moving; /* transfers by RDMA in flight */
-	uint64_t sent;	     /* requests, on this connection */
-	bool prompt;	     /* the last request will be answered at once */
-	bool backpressure;
-	bool receiving; /* the bulk data of a read */
+	struct ptrma_list ops;	 /* in the order posted, until complete */
+	atomic_bool busy;	 /* that list is not empty; the local path reads this */
+	bool prompt;		 /* the last request will be answered at once */
+	unsigned int rdmas;	 /* transfers in flight */
+	struct ptrma_op *unsent; /* the first with anything left to do or send */
+	size_t credits_used;	 /* by requests that are not yet answered */
+	size_t rndvs;		 /* messages that wait to be read */
+	uint64_t sent;		 /* requests */
 };
 
-/* A request whose data is moving as bulk. */
-struct ptrma_bulk_request {
-	bool active;
-	struct ptrma_request request;
-	struct ptrma_region *region; /* NULL once it is closed */
-	enum ptrma_status status;
-};
-
+/* The peer's requests on a queue. */
 struct ptrma_target {
-	struct ptrma_list deferred; /* requests that could not be served on arrival, in order */
+	struct ptrma_list deferred; /* those that could not be served on arrival, in order */
 	size_t deferred_cost;
-	struct ptrma_deferred_request *filling; /* the last of them, while its bulk data arrives */
-	struct ptrma_bulk_request in, out;
-	uint64_t finished; /* requests, on this connection */
+	uint64_t finished; /* requests */
 	/* The operation whose frames are arriving. */
 	enum ptrma_status op_status;
 	uint64_t op_len;
 	/* Owed to the origin: acks, then perhaps one failure. */
 	uint32_t acks, credit;
 	enum ptrma_status failure;
-	bool backpressure; /* as of its last message */
-	bool ack_now;	   /* somebody waits for them */
-	struct ptrma_delayed delayed_ack;
-	uint64_t overfill; /* requests with CQ data that do not wait for room, as the origin is
-			      closing */
+	bool ack_now; /* somebody waits for them */
+	struct ptrma_work delayed_ack;
+	uint64_t overfill; /* requests with CQ data that may pass a full CQ, as the origin closes */
+};
+
+struct ptrma_queue {
+	struct ptrma_conn *conn;
+	uint16_t id;
+	struct ptrma_list node; /* among the connection's active ones */
+	struct ptrma_origin origin;
+	struct ptrma_target target;
+};
+
+struct ptrma_deferred_request {
+	struct ptrma_list node;
+	struct ptrma_request request;
+	char payload[];
+};
+
+/* A request whose data is moving as bulk. */
+struct ptrma_bulk_request {
+	struct ptrma_queue *queue; /* NULL: there is none */
+	struct ptrma_request request;
+	struct ptrma_region *region; /* NULL once it is closed */
+	enum ptrma_status status;
 };
 
 struct ptrma_conn {
 	struct ptrma_ep *ep;
-	struct ptrma_stream *stream;
-	struct ptrma_origin origin;
-	struct ptrma_list work; /* in the engine's ready or stalled list */
+	struct ptrma_stream *stream; /* NULL while not connected */
+	struct ptrma_work work;	     /* in the domain's ready or stalled list */
+	enum ptrma_status failure;   /* the connection is to be torn down */
 	bool unflushed;
 	bool must_introduce;
-	bool send_first;	   /* to send first, before the answers */
-	enum ptrma_status failure; /* the connection is to be torn down */
-	struct ptrma_target target;
-	struct ptrma_control control;
-	struct ptrma_peer *peer;	 /* NULL until a caller has introduced itself */
-	struct ptrma_rndv *rndvs;	 /* to it, by handle */
-	struct ptrma_list unmatched_rts; /* its loans among the unexpected messages */
-	bool wanted; /* to be connected even with nothing to send, so that its death is noticed */
+	bool send_first; /* the next run sends our requests before its replies */
 
+	struct ptrma_queue **queues; /* by id; NULL until used, but for the first */
+	size_t queue_count;
+	struct ptrma_list active; /* queues with something to send or to serve */
+	/* Which queue the requests and the replies in each direction belong to at present. */
+	struct ptrma_queue *sending[PTRMA_ROLES], *receiving[PTRMA_ROLES];
+
+	/* As an origin. */
+	size_t credits_used;		/* by all queues */
+	bool backpressured;		/* the peer wants our messages by rendezvous */
+	const struct ptrma_op *in_bulk; /* the last to send bulk data; only for comparing */
+	struct ptrma_queue *bulk_reply; /* the one whose read's data is arriving */
+	struct ptrma_rndv *rndvs;	/* by id */
+
+	/* As a target. */
+	struct ptrma_bulk_request in, out;
+	struct ptrma_deferred_request *filling; /* while its bulk data arrives */
+	bool backpressure;			/* as of the peer's last message */
+	struct ptrma_list unmatched_rts;
+
+	struct {
+		struct ptrma_list unsent;  /* messages and replies */
+		struct ptrma_list awaited; /* our messages that have left */
+		struct ptrma_list early;   /* the peer's, which have passed their requests */
+		size_t unanswered;	   /* the peer's */
+	} control;
+	struct ptrma_list lock_requests; /* for sync/ */
+
+	struct ptrma_peer *peer; /* NULL until an initiator has introduced itself */
+	bool watched;		 /* to be connected even with nothing to send */
 	struct ptrma_list node;
 	struct ptrma_timer retry;
 	uint64_t backoff;
 	struct ptrma_connector *connector;
 	struct ptrma_session session;
-	bool initiator;	 /* the connection is ours */
-	bool introduced; /* counts among its source's connections */
+	bool initiator;	 /* we made the connection */
+	bool introduced; /* counts among its peer's connections */
 
 	unsigned int addresses; /* that are bound to it */
 	struct ptrma_name name; /* no form until an address is bound */
 	struct ptrma_id id;
-	struct ptrma_proof claim; /* of a caller, to be checked once we have its name */
-	bool listed;		  /* in the port's by_id */
+	struct ptrma_proof claim; /* of an initiator, to be checked once we have its name */
+	bool listed;		  /* in the endpoint's by_id */
 	UT_hash_handle hh;
 };
 
-extern const struct ptrma_link_upcalls ptrma_conn_upcalls;
+#define ptrma_for_each_queue(conn, queue)                                     \
+	for (struct ptrma_queue **queue##_at = (conn)->queues, *queue;        \
+	     queue##_at < (conn)->queues + (conn)->queue_count; queue##_at++) \
+		if ((queue = *queue##_at))
 
-/* Counted references, for addresses. NULL without memory. */
-struct ptrma_conn *ptrma_conn_get(struct ptrma_ep *ep, const struct ptrma_name *name);
-void ptrma_conn_put(struct ptrma_conn *conn);
-void ptrma_conn_destroy(struct ptrma_conn *conn);
-void ptrma_conn_accepted(struct ptrma_listener *listener, struct ptrma_stream *stream,
-			 const struct ptrma_session *session);
+static inline struct ptrma_queue *ptrma_conn_find_queue(const struct ptrma_conn *conn,
+							unsigned int id)
+{
+	return id < conn->queue_count ? conn->queues[id] : NULL;
+}
 
-/* Does all that can be done for the peer now. Only from the ready list; may free the peer. */
-void ptrma_conn_run(struct ptrma_conn *conn);
-void ptrma_conn_fail(struct ptrma_conn *conn, enum ptrma_status status);
-void ptrma_conn_flush(struct ptrma_conn *conn);
+struct ptrma_queue *ptrma_conn_add_queue(struct ptrma_conn *conn, unsigned int id);
+
+/* Makes it at its first use. NULL without memory. */
+static inline struct ptrma_queue *ptrma_conn_queue(struct ptrma_conn *conn, unsigned int id)
+{
+	struct ptrma_queue *queue = ptrma_conn_find_queue(conn, id);
+
+	return queue ? queue : ptrma_conn_add_queue(conn, id);
+}
+
+bool ptrma_conn_has_ops(const struct ptrma_conn *conn);
+
+/* As new. What was on its lists has been taken off. */
+void ptrma_queue_reset(struct ptrma_queue *queue);
 
 static inline struct ptrma_name_text ptrma_conn_describe(const struct ptrma_conn *conn)
 {
@@ -106,24 +149,51 @@ static inline struct ptrma_name_text ptrma_conn_describe(const struct ptrma_conn
 			       : (struct ptrma_name_text){ "a caller" };
 }
 
+/* It runs before the mutex is released. */
 static inline void ptrma_conn_wake(struct ptrma_conn *conn)
 {
-	ptrma_list_move(&conn->ep->domain->ready, &conn->work);
+	assert(ptrma_lock_held(&conn->ep->domain->lock));
+	ptrma_list_move(&conn->ep->domain->ready, &conn->work.node);
 }
 
-/* Runs it again at the next poll. The caller knows that there will be one. */
+/* It runs at the next poll. The caller knows that there will be one. */
 static inline void ptrma_conn_stall(struct ptrma_conn *conn)
 {
-	if (!ptrma_list_linked(&conn->work))
-		ptrma_list_append(&conn->ep->domain->stalled, &conn->work);
+	if (!ptrma_list_linked(&conn->work.node))
+		ptrma_list_append(&conn->ep->domain->stalled, &conn->work.node);
 }
 
 /* The same, with a timer in case nobody polls. It backs off until `backoff` is cleared. */
 void ptrma_conn_retry(struct ptrma_conn *conn);
+/* It is torn down when it runs next. */
+void ptrma_conn_fail(struct ptrma_conn *conn, enum ptrma_status status);
 
+/* The connection's runs visit the queue until it has nothing left to do. */
+static inline void ptrma_queue_activate(struct ptrma_queue *queue)
+{
+	if (!ptrma_list_linked(&queue->node))
+		ptrma_list_append(&queue->conn->active, &queue->node);
+}
+
+static inline void ptrma_queue_wake(struct ptrma_queue *queue)
+{
+	ptrma_queue_activate(queue);
+	ptrma_conn_wake(queue->conn);
+}
+
+static inline void ptrma_queue_complete(struct ptrma_queue *queue, struct ptrma_op *op)
+{
+	ptrma_op_complete(op);
+	/* Release, and after the completion: a local operation that sees this comes after both. */
+	if (ptrma_list_empty(&queue->origin.ops))
+		atomic_store_explicit(&queue->origin.busy, false, memory_order_release);
+}
+
+/* Room for a frame, or NULL. The connection runs again when there is room. */
 static inline char *ptrma_conn_reserve(struct ptrma_conn *conn, size_t len,
 				       enum ptrma_slot_class class)
 {
+	assert(len <= PTRMA_FRAME_MAX);
 	return conn->stream->ops->reserve(conn->stream, len, class);
 }
 
@@ -134,66 +204,20 @@ static inline void ptrma_conn_commit(struct ptrma_conn *conn, size_t len)
 	conn->unflushed = true;
 }
 
-/* origin.c */
-void ptrma_origin_send(struct ptrma_conn *conn, uint64_t patience);
-/* A frame for the request if the window and the link have room; then commit it, once filled. */
-char *ptrma_origin_reserve(struct ptrma_conn *conn, const struct ptrma_request *request);
-void ptrma_origin_commit(struct ptrma_conn *conn, struct ptrma_op *op,
-			 const struct ptrma_request *request);
-/* As ptrma_post_later(), but ahead of the user's operations, which may be waiting for the peer. */
-void ptrma_post_remote_get(struct ptrma_conn *conn, struct ptrma_op *op);
-void ptrma_origin_conclude(struct ptrma_conn *conn, struct ptrma_op *op);
-/* Forgets the connection, and moves every operation to `ops`. */
-void ptrma_origin_reset(struct ptrma_conn *conn, struct ptrma_list *ops);
+bool ptrma_queue_select(struct ptrma_queue *queue, enum ptrma_role role);
 
-/* replies.c */
-void ptrma_origin_reply(struct ptrma_conn *conn, const char *frame, size_t len);
-void ptrma_origin_bulk_received(struct ptrma_conn *conn);
-
-/* What is left of the operation's present range. */
-static inline struct ptrma_access ptrma_op_access(const struct ptrma_op *op)
+/* As ptrma_conn_reserve(), for a request or a reply of this queue. */
+static inline char *ptrma_queue_reserve(struct ptrma_queue *queue, enum ptrma_role role, size_t len)
 {
-	const struct ptrma_iov *iov = &op->iovs[op->next.iov];
-
-	return (struct ptrma_access){ iov->key,
-				      iov->addr + op->next.offset,
-				      iov->reach - op->next.offset,
-				      ptrma_kind_rights(op->kind, op->op),
-				      op->len,
-				      op->remote_get != NULL,
-				      ptrma_kind_is_atomic(op->kind) };
+	if (queue->conn->sending[role] != queue && !ptrma_queue_select(queue, role))
+		return NULL;
+	return ptrma_conn_reserve(queue->conn, len,
+				  role == PTRMA_REQUESTS ? PTRMA_SLOT_DATA : PTRMA_SLOT_CONTROL);
 }
 
-/* direct.c */
-enum ptrma_step ptrma_direct_run(struct ptrma_conn *conn, struct ptrma_op *op, uint64_t patience);
-enum ptrma_step ptrma_direct_remote_get(struct ptrma_conn *conn, struct ptrma_op *op);
-
-/* rdma.c. PTRMA_STEP_FRAMES also if nothing is left. */
-enum ptrma_step ptrma_rdma_run(struct ptrma_conn *conn, struct ptrma_op *op);
-void ptrma_rdma_moved(struct ptrma_stream *stream, size_t len);
-void ptrma_rdma_unmoved(struct ptrma_stream *stream);
-struct ptrma_region *ptrma_rdma_region_of(struct ptrma_stream *stream, uint64_t key, bool rndv);
-
-/* send.c. PTRMA_STEP_FRAMES means sent. */
-enum ptrma_step ptrma_send_message(struct ptrma_conn *conn, struct ptrma_op *op);
-struct ptrma_region *ptrma_rndv_span(struct ptrma_conn *conn, uint64_t key);
-void ptrma_rndv_refused(struct ptrma_conn *conn, const struct ptrma_op *op);
-void ptrma_rndv_finished(struct ptrma_conn *conn, const char *frame, size_t len);
-void ptrma_rndvs_fail(struct ptrma_conn *conn, enum ptrma_status status);
-
-/* target.c */
-void ptrma_target_init(struct ptrma_target *target);
-void ptrma_target_send_acks(struct ptrma_conn *conn);
-void ptrma_target_request(struct ptrma_conn *conn, const char *frame, size_t len);
-void ptrma_target_origin_closing(struct ptrma_conn *conn, const char *frame, size_t len);
-void ptrma_target_bulk_received(struct ptrma_conn *conn);
-/* For each request that was applied. `len`: of its operation so far. */
-void ptrma_target_report(struct ptrma_conn *conn, const struct ptrma_request *request,
-			 const struct ptrma_region *region, uint64_t len);
-/* True if the data of a read has just finished leaving. */
-bool ptrma_target_end_read(struct ptrma_conn *conn);
-void ptrma_target_resume(struct ptrma_conn *conn);
-void ptrma_target_cut_bulk(struct ptrma_conn *conn, struct ptrma_region *region);
-void ptrma_target_reset(struct ptrma_conn *conn);
+/* A frame for the request, if the credits and the link allow. Commit it once it is filled in. */
+char *ptrma_queue_reserve_request(struct ptrma_queue *queue, const struct ptrma_request *request);
+void ptrma_queue_commit_request(struct ptrma_queue *queue, struct ptrma_op *op,
+				const struct ptrma_request *request);
 
 #endif

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-#include "core/control.h"
-
-#include "core/conn.h"
+/* Control messages on the wire; channel.h says what they are. */
+#include "core/internal.h"
 
 #include <stdlib.h>
 
@@ -10,196 +9,189 @@
 
 struct ptrma_control_msg *ptrma_control_msg_new(size_t len)
 {
-	struct ptrma_control_msg *message = malloc(sizeof(*message) + len);
+	struct ptrma_control_msg *msg = malloc(sizeof(*msg) + len);
 
-	if (message)
-		*message = (struct ptrma_control_msg){ .len = len };
-	return message;
+	if (msg)
+		*msg = (struct ptrma_control_msg){ .len = len };
+	return msg;
 }
 
-void ptrma_control_init(struct ptrma_control *control)
+static void enqueue(struct ptrma_conn *conn, struct ptrma_control_msg *msg,
+		    enum ptrma_frame_type type)
 {
-	ptrma_list_init(&control->unsent);
-	ptrma_list_init(&control->awaited);
-	ptrma_list_init(&control->early);
-	ptrma_list_init(&control->lock_requests);
-}
-
-static void queue(struct ptrma_conn *conn, struct ptrma_control_msg *message,
-		  enum ptrma_frame_type type)
-{
-	message->type = (uint8_t)type;
-	ptrma_list_append(&conn->control.unsent, &message->node);
+	msg->type = (uint8_t)type;
+	ptrma_list_append(&conn->control.unsent, &msg->node);
 	ptrma_conn_wake(conn);
 }
 
-void ptrma_control_call(struct ptrma_conn *conn, struct ptrma_control_msg *call)
+void ptrma_control_send(struct ptrma_control_msg *msg)
 {
-	call->conn = conn;
-	call->id = ++conn->ep->last_handle;
-	queue(conn, call, PTRMA_FRAME_CALL);
+	assert(msg->on_reply);
+	msg->id = ++msg->conn->ep->last_id;
+	enqueue(msg->conn, msg, PTRMA_FRAME_CONTROL);
 }
 
-void ptrma_control_answer(const struct ptrma_control_msg *call, struct ptrma_control_msg *answer,
-			  enum ptrma_status status)
+void ptrma_control_reply(const struct ptrma_control_msg *msg, struct ptrma_control_msg *reply,
+			 enum ptrma_status status)
 {
-	answer->id = call->id;
-	answer->status = status;
-	queue(call->conn, answer, PTRMA_FRAME_ANSWER);
+	assert(msg->conn->control.unanswered);
+	reply->id = msg->id;
+	reply->status = status;
+	enqueue(msg->conn, reply, PTRMA_FRAME_CONTROL_REPLY);
 }
 
-void ptrma_control_finish_rndv(struct ptrma_control_msg *fin, enum ptrma_path path)
+void ptrma_control_send_fin(struct ptrma_control_msg *fin, enum ptrma_path path)
 {
 	fin->path = (uint8_t)path;
 	fin->conn->ep->obligations++;
-	queue(fin->conn, fin, PTRMA_FRAME_FIN);
+	enqueue(fin->conn, fin, PTRMA_FRAME_FIN);
 }
 
-void ptrma_control_announce_closing(struct ptrma_conn *conn, uint64_t requests)
+void ptrma_control_send_closing(struct ptrma_queue *queue, uint64_t requests)
 {
-	struct ptrma_control_msg *message = ptrma_control_msg_new(0);
+	struct ptrma_control_msg *msg = ptrma_control_msg_new(0);
 
-	if (!message)
+	if (!msg)
 		return;
-	message->id = requests;
-	queue(conn, message, PTRMA_FRAME_CLOSING);
+	msg->id = requests;
+	msg->after.queue = queue->id;
+	enqueue(queue->conn, msg, PTRMA_FRAME_CLOSING);
 }
 
-/* For one that is no call. */
-static void dispose(struct ptrma_conn *conn, struct ptrma_control_msg *message)
+/* For one that gets no reply. */
+static void dispose(struct ptrma_conn *conn, struct ptrma_control_msg *msg)
 {
-	if (message->type == PTRMA_FRAME_FIN)
+	if (msg->type == PTRMA_FRAME_FIN)
 		ptrma_ep_discharge(conn->ep);
-	else if (message->type == PTRMA_FRAME_ANSWER)
+	else if (msg->type == PTRMA_FRAME_CONTROL_REPLY)
 		conn->control.unanswered--;
-	free(message);
+	free(msg);
 }
 
-static bool send_message(struct ptrma_conn *conn, const struct ptrma_control_msg *message)
+static bool write_frame(struct ptrma_conn *conn, const struct ptrma_control_msg *msg)
 {
-	const struct ptrma_control_header header = { message->type, (uint8_t)message->status,
-						     message->path, .id = message->id,
-						     .after = message->after };
-	char *frame = ptrma_conn_reserve(conn, sizeof(header) + message->len, PTRMA_SLOT_CONTROL);
+	const struct ptrma_control_header header = { .type = msg->type,
+						     .status = (uint8_t)msg->status,
+						     .path = msg->path,
+						     .queue = msg->after.queue,
+						     .id = msg->id,
+						     .after = msg->after.requests };
+	char *frame = ptrma_conn_reserve(conn, sizeof(header) + msg->len, PTRMA_SLOT_CONTROL);
 
 	if (!frame)
 		return false;
 	memcpy(frame, &header, sizeof(header));
-	memcpy(frame + sizeof(header), message->body, message->len);
-	ptrma_conn_commit(conn, sizeof(header) + message->len);
+	memcpy(frame + sizeof(header), msg->body, msg->len);
+	ptrma_conn_commit(conn, sizeof(header) + msg->len);
 	return true;
 }
 
-static void deliver_calls(struct ptrma_conn *conn)
+static void deliver(struct ptrma_conn *conn)
 {
-	struct ptrma_control_upcalls *up = conn->ep->domain->control;
-	struct ptrma_control_msg *call;
+	struct ptrma_channel_upcalls *up = conn->ep->domain->channel;
+	struct ptrma_control_msg *msg;
 
-	ptrma_list_for_each (&conn->control.early, call, node) {
-		if (call->after > conn->target.finished)
+	ptrma_list_for_each (&conn->control.early, msg, node) {
+		const struct ptrma_queue *queue = ptrma_conn_find_queue(conn, msg->after.queue);
+
+		if (msg->after.requests > (queue ? queue->target.finished : 0))
 			continue;
-		ptrma_list_remove(&call->node);
-		up->called(up, call);
+		ptrma_list_remove(&msg->node);
+		up->received(up, msg);
 	}
 }
 
 void ptrma_control_run(struct ptrma_conn *conn)
 {
-	struct ptrma_control *control = &conn->control;
-	struct ptrma_control_msg *message;
+	struct ptrma_control_msg *msg;
 
-	deliver_calls(conn);
-	ptrma_list_for_each (&control->unsent, message, node) {
-		if ((message->answered && conn->must_introduce) || !send_message(conn, message))
+	deliver(conn);
+	ptrma_list_for_each (&conn->control.unsent, msg, node) {
+		if ((msg->on_reply && conn->must_introduce) || !write_frame(conn, msg))
 			break;
-		ptrma_list_remove(&message->node);
-		if (message->answered)
-			ptrma_list_append(&control->awaited, &message->node);
+		ptrma_list_remove(&msg->node);
+		if (msg->on_reply)
+			ptrma_list_append(&conn->control.awaited, &msg->node);
 		else
-			dispose(conn, message);
+			dispose(conn, msg);
 	}
 }
 
-static enum ptrma_status take_call(struct ptrma_conn *conn,
-				   const struct ptrma_control_header *header, const char *body,
-				   size_t len)
+static enum ptrma_status take_message(struct ptrma_conn *conn,
+				      const struct ptrma_control_header *header, const char *body,
+				      size_t len)
 {
-	struct ptrma_control_msg *call;
+	struct ptrma_control_msg *msg;
 
 	if (!conn->stream->trusted || conn->control.unanswered == MAX_UNANSWERED)
 		return PTRMA_PROTOCOL;
-	call = ptrma_control_msg_new(len);
-	if (!call)
+	msg = ptrma_control_msg_new(len);
+	if (!msg)
 		return PTRMA_NO_MEMORY;
-	call->conn = conn;
-	call->id = header->id;
-	call->after = header->after;
-	memcpy(call->body, body, len);
+	msg->conn = conn;
+	msg->id = header->id;
+	msg->after = (struct ptrma_position){ header->queue, header->after };
+	memcpy(msg->body, body, len);
 	conn->control.unanswered++;
 	conn->ep->domain->requests++;
-	ptrma_list_append(&conn->control.early, &call->node);
-	deliver_calls(conn);
+	ptrma_list_append(&conn->control.early, &msg->node);
+	deliver(conn);
 	return PTRMA_OK;
 }
 
-static enum ptrma_status take_answer(struct ptrma_conn *conn,
-				     const struct ptrma_control_header *header, const char *body,
-				     size_t len)
+static enum ptrma_status take_reply(struct ptrma_conn *conn,
+				    const struct ptrma_control_header *header, const char *body,
+				    size_t len)
 {
-	struct ptrma_control_msg *call;
+	struct ptrma_control_msg *msg;
 
-	ptrma_list_for_each (&conn->control.awaited, call, node) {
-		if (call->id != header->id || header->status >= PTRMA_STATUS_COUNT)
+	ptrma_list_for_each (&conn->control.awaited, msg, node) {
+		if (msg->id != header->id || header->status >= PTRMA_STATUS_COUNT)
 			continue;
-		ptrma_list_remove(&call->node);
-		call->answered(call, (enum ptrma_status)header->status, body, len);
-		free(call);
+		ptrma_list_remove(&msg->node);
+		msg->on_reply(msg, (enum ptrma_status)header->status, body, len);
+		free(msg);
 		return PTRMA_OK;
 	}
 	return PTRMA_PROTOCOL;
 }
 
-PTRMA_OUT_OF_LINE void ptrma_control_receive(struct ptrma_conn *conn, const char *frame, size_t len)
+void ptrma_control_receive(struct ptrma_conn *conn, const struct ptrma_control_header *header,
+			   const char *body, size_t len)
 {
-	enum ptrma_status status = PTRMA_PROTOCOL;
-	struct ptrma_control_header header;
+	enum ptrma_status status = header->type == PTRMA_FRAME_CONTROL
+					   ? take_message(conn, header, body, len)
+					   : take_reply(conn, header, body, len);
 
-	if (len >= sizeof(header)) {
-		memcpy(&header, frame, sizeof(header));
-		status = (header.type == PTRMA_FRAME_CALL ? take_call : take_answer)(
-			conn, &header, frame + sizeof(header), len - sizeof(header));
-	}
 	if (status)
 		ptrma_conn_fail(conn, status);
 }
 
-void ptrma_control_reset(struct ptrma_conn *conn, struct ptrma_list *calls)
+void ptrma_control_reset(struct ptrma_conn *conn, struct ptrma_list *unanswered)
 {
-	struct ptrma_control *control = &conn->control;
+	struct ptrma_control_msg *msg;
 
-	while (!ptrma_list_empty(&control->awaited))
-		ptrma_list_append(calls, ptrma_list_shift(&control->awaited));
-	while (!ptrma_list_empty(&control->early))
-		free(ptrma_list_pop(&control->early, struct ptrma_control_msg, node));
-	while (!ptrma_list_empty(&control->unsent)) {
-		struct ptrma_control_msg *message =
-			ptrma_list_pop(&control->unsent, struct ptrma_control_msg, node);
-
-		if (message->answered)
-			ptrma_list_append(calls, &message->node);
+	while (!ptrma_list_empty(&conn->control.awaited))
+		ptrma_list_append(unanswered, ptrma_list_shift(&conn->control.awaited));
+	while (!ptrma_list_empty(&conn->control.early))
+		free(ptrma_list_pop(&conn->control.early, struct ptrma_control_msg, node));
+	while (!ptrma_list_empty(&conn->control.unsent)) {
+		msg = ptrma_list_pop(&conn->control.unsent, struct ptrma_control_msg, node);
+		if (msg->on_reply)
+			ptrma_list_append(unanswered, &msg->node);
 		else
-			dispose(conn, message);
+			dispose(conn, msg);
 	}
-	control->unanswered = 0;
+	conn->control.unanswered = 0;
 }
 
-void ptrma_control_fail(struct ptrma_list *calls, enum ptrma_status status)
+void ptrma_control_fail(struct ptrma_list *unanswered, enum ptrma_status status)
 {
-	while (!ptrma_list_empty(calls)) {
-		struct ptrma_control_msg *call =
-			ptrma_list_pop(calls, struct ptrma_control_msg, node);
+	while (!ptrma_list_empty(unanswered)) {
+		struct ptrma_control_msg *msg =
+			ptrma_list_pop(unanswered, struct ptrma_control_msg, node);
 
-		call->answered(call, status, NULL, 0);
-		free(call);
+		msg->on_reply(msg, status, NULL, 0);
+		free(msg);
 	}
 }

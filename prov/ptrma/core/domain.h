@@ -1,61 +1,77 @@
 /* SPDX-License-Identifier: MIT */
-/* A domain's engine: its links, regions and progress. Calls need the lock unless they say so. */
+/* A domain's links, regions and pending work. One mutex guards it all, and every call needs that.
+ */
 #ifndef PTRMA_CORE_DOMAIN_H
 #define PTRMA_CORE_DOMAIN_H
 
-#include "core/control.h"
+#include "core/channel.h"
 #include "core/peer.h"
-#include "core/progress.h"
 #include "link/link.h"
+
+/* The state of progress.c. */
+struct ptrma_progress {
+	pthread_t thread;
+	atomic_bool stop;
+	_Atomic uint64_t wakeups;
+	/* The thread also reads this without the mutex, to leave a busy poller alone. */
+	_Atomic uint64_t last_poll;
+	uint64_t dense_for;
+	unsigned int untimed_polls;
+	bool did_work; /* the present poll has done something that may take long */
+	bool leased;
+	bool after_gap;	   /* the next lease would be the first since a gap in the polls */
+	bool for_one_wait; /* the present lease ends with the application's wait for a reply */
+	bool checking;	   /* the thread's present sleep ends in time to check a lease */
+	struct ptrma_timer first_check; /* of a lease that began during an endless sleep */
+	struct ptrma_list delayed;
+	struct ptrma_timer delay_timer; /* off under a lease, whose end is soon enough */
+	uint64_t last_request;
+	unsigned int spin_skips, spin_penalty;
+	unsigned int slow_replies; /* in a row, to blocking calls */
+};
+
+/* A lock that is taken under the domain's mutex, and also without it. */
+struct ptrma_inner_lock {
+	struct ptrma_lock lock;
+	struct ptrma_list node;
+};
 
 struct ptrma_domain {
 	struct ptrma_lock lock;
 	struct ptrma_link_env env;
-	struct ptrma_link
-		*polled[PTRMA_LINK_COUNT + 1]; /* the links that have a poll(), then NULL */
+	struct ptrma_link *polled[PTRMA_LINK_COUNT + 1]; /* those with a poll(), then NULL */
 	struct ptrma_progress progress;
-	struct ptrma_control_upcalls *control;
+	struct ptrma_channel_upcalls *channel;
 	struct ptrma_peers peers;
-	struct ptrma_list eps;
-	struct ptrma_list ready; /* peers with something to do; empty whenever the lock is free */
-	struct ptrma_list deferred; /* the upper layer's struct ptrma_delayed, run with those */
-	struct ptrma_list stalled;  /* peers to try again at the next poll */
+	struct ptrma_list eps, inner_locks;
+	/* Lists of struct ptrma_work. The first two are empty whenever the mutex is free. */
+	struct ptrma_list ready;    /* connections with something to do */
+	struct ptrma_list deferred; /* the upper layer's; it runs when no connection is ready */
+	struct ptrma_list stalled;  /* connections to try again at the next poll */
 	size_t outstanding;	    /* operations posted and not complete */
 	uint64_t requests;	    /* ever received */
 	bool impatient; /* at exit: a close gives up at the timeout, even on a connected peer */
 	unsigned int generation;
-	struct ptrma_list node; /* among the process's engines */
+	struct ptrma_list node; /* among the process's domains */
 };
 
-/* These three without the lock. */
-int ptrma_domain_open(struct ptrma_domain *domain, struct ptrma_control_upcalls *control);
-void ptrma_domain_close(struct ptrma_domain *domain);
-/* At exit: stops the threads of domains that are still open, and writes their statistics. */
-void ptrma_domains_abandon(void);
-
-/* In a forked child the thread, the descriptors and perhaps the lock are gone. Without the lock. */
+/* Without the mutex. In a forked child the thread, the descriptors and perhaps the mutex are gone.
+ */
 bool ptrma_domain_inherited(const struct ptrma_domain *domain);
 
 /* Looks at every link once and acts on what it finds; true if there was anything. */
 bool ptrma_domain_poll(struct ptrma_domain *domain, uint64_t now);
 void ptrma_domain_set_poll_state(struct ptrma_domain *domain, enum ptrma_poll_state poll_state);
 
-void ptrma_domain_run_ready(struct ptrma_domain *domain);
+void ptrma_domain_run_work(struct ptrma_domain *domain);
 
+/* Runs what upcalls and other calls have only queued. It comes before every release of the mutex.
+ */
 static inline void ptrma_domain_drain(struct ptrma_domain *domain)
 {
+	assert(ptrma_lock_held(&domain->lock));
 	if (!ptrma_list_empty(&domain->ready) || !ptrma_list_empty(&domain->deferred))
-		ptrma_domain_run_ready(domain);
+		ptrma_domain_run_work(domain);
 }
-
-int ptrma_domain_add_region(struct ptrma_domain *domain, struct ptrma_region *region);
-/* False while a peer is still inside, on some link. */
-bool ptrma_domain_withdraw(struct ptrma_domain *domain, struct ptrma_region *region);
-/* May sleep without the lock. After -FI_EBUSY the region is out of reach, and this may be repeated.
- */
-int ptrma_domain_remove_region(struct ptrma_domain *domain, struct ptrma_region *region);
-/* From now on every remote write to the region is reported with `counter`. Errors as above. */
-int ptrma_domain_count_region(struct ptrma_domain *domain, struct ptrma_region *region,
-			      void *counter);
 
 #endif

@@ -1,12 +1,22 @@
 /* SPDX-License-Identifier: MIT */
-/* The beginning and the end of an operation, whichever way it goes in between. */
+#include "core/op.h"
 
-#include "core/ep.h"
-#include "core/wire.h"
 #include "util/log.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+
+PTRMA_OUT_OF_LINE static int add_spare(struct ptrma_tx *tx)
+{
+	struct ptrma_op *op = malloc(sizeof(*op));
+
+	if (!op)
+		return tx->queued ? -FI_EAGAIN
+				  : PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for an operation");
+	op->iovs = op->own_iovs;
+	ptrma_list_append(&tx->ep->spare_ops, &op->node);
+	return 0;
+}
 
 static const char *keep(char **room, const char *bytes, size_t len)
 {
@@ -19,79 +29,120 @@ static const char *keep(char **room, const char *bytes, size_t len)
 	return copy;
 }
 
-void ptrma_op_begin(struct ptrma_ep *ep, struct ptrma_op *op)
+static int copy_iovs(struct ptrma_op *op, const struct ptrma_transfer *transfer)
 {
-	const struct ptrma_iov *last = &op->iovs[op->iov_count - 1];
+	bool inject = transfer->flags & FI_INJECT;
+	size_t injected =
+		inject ? transfer->len * ptrma_kind_inputs(transfer->kind, transfer->op) : 0;
+	struct ptrma_iov *iovs = op->own_iovs, *last;
+	char *room = op->injected;
 
-	ptrma_list_remove(&op->node);
-	op->status = PTRMA_OK;
-	op->next = op->fetched = (struct ptrma_cursor){ 0, 0 };
-	op->moving = 0;
-	op->unmoved = false;
-	op->frames = op->answered = 0;
-	op->epoch = NULL;
-	op->rndv = 0;
-	op->remote_get = NULL;
-	op->held = false;
-	ep->queued_ops++;
-	ep->domain->outstanding++;
-	if (op->flags & FI_INJECT) {
-		char *room = ptrma_op_is_listed(op) ? (char *)(last + 1) : op->injected;
-
-		for (struct ptrma_iov *iov = op->iovs; iov <= last; iov++) {
-			iov->operand = keep(&room, iov->operand, iov->len);
-			iov->compare = keep(&room, iov->compare, iov->len);
-		}
-		ep->obligations++;
+	if ((transfer->pieces && transfer->count > 1) || injected > sizeof(op->injected)) {
+		iovs = malloc(transfer->count * sizeof(*iovs) + injected);
+		if (!iovs)
+			return PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a list of pieces");
+		op->iovs = iovs;
+		room = (char *)(iovs + transfer->count);
 	}
+	for (size_t i = 0; i < transfer->count; i++) {
+		iovs[i] = ptrma_transfer_iov(transfer, i);
+		if (inject) {
+			iovs[i].operand = keep(&room, iovs[i].operand, iovs[i].len);
+			iovs[i].compare = keep(&room, iovs[i].compare, iovs[i].len);
+		}
+	}
+	op->iov_count = (unsigned int)transfer->count;
+	last = &iovs[op->iov_count - 1];
 	/* The target may have to wait for room in its CQ, and cannot hold bulk data back meanwhile.
 	 */
-	if (op->kind == PTRMA_KIND_WRITE && (op->flags & FI_REMOTE_CQ_DATA) &&
-	    last->len > PTRMA_INLINE_MAX)
-		op->iovs[op->iov_count++] = (struct ptrma_iov){ .key = last->key };
+	if (transfer->kind == PTRMA_KIND_WRITE && (transfer->flags & FI_REMOTE_CQ_DATA) &&
+	    last->len > PTRMA_INLINE_MAX) {
+		assert(!ptrma_op_is_listed(op) && op->iov_count < PTRMA_OP_IOV_MAX);
+		iovs[op->iov_count++] = (struct ptrma_iov){ .key = last->key };
+	}
+	return 0;
 }
 
-void ptrma_op_hold(struct ptrma_ep *ep, struct ptrma_op *op)
+int ptrma_op_new(struct ptrma_tx *tx, const struct ptrma_transfer *transfer, bool past_limit,
+		 struct ptrma_op **out)
+{
+	struct ptrma_ep *ep = tx->ep;
+	struct ptrma_op *op;
+	int ret;
+
+	assert(ptrma_lock_held(&ep->domain->lock) && transfer->count);
+	if (tx->queued >= ep->tx_depth && !past_limit)
+		return -FI_EAGAIN;
+	if (ptrma_list_empty(&ep->spare_ops) && (ret = add_spare(tx)))
+		return ret;
+	op = ptrma_list_first(&ep->spare_ops, struct ptrma_op, node);
+	ret = copy_iovs(op, transfer);
+	if (ret)
+		return ret;
+	ptrma_list_remove(&op->node);
+	op->result = (struct ptrma_result){ tx, transfer->context, transfer->flags, transfer->len,
+					    .kind = transfer->kind };
+	op->cq_data = transfer->cq_data;
+	op->op = transfer->op;
+	op->datatype = transfer->datatype;
+	op->rx_context = transfer->rx_context;
+	op->awaited = op->held = op->by_frames = false;
+	op->rdmas = 0;
+	op->next = (struct ptrma_cursor){ 0, 0 };
+	op->fetched = (struct ptrma_cursor){ 0, 0 };
+	op->frames = op->answered = op->rndv = 0;
+	op->done = NULL;
+	op->epoch.epoch = NULL;
+	tx->queued++;
+	ep->domain->outstanding++;
+	ep->obligations += !!(transfer->flags & FI_INJECT);
+	*out = op;
+	return 0;
+}
+
+void ptrma_op_hold(struct ptrma_op *op, struct ptrma_list *held)
 {
 	op->held = true;
-	ep->queued_ops--;
-	ep->held_ops += !op->remote_get;
+	op->result.tx->queued--;
+	op->result.tx->ep->held_ops++;
+	ptrma_list_append(held, &op->node);
 }
 
 PTRMA_OUT_OF_LINE void ptrma_op_log_failure(const struct ptrma_op *op, const char *where)
 {
 	PTRMA_WARN(EP_DATA,
 		   "%s of %" PRIu64 " bytes at %#" PRIx64 ", key %#" PRIx64 ", on %s failed: %s",
-		   ptrma_kind_name(op->kind), op->len, op->iovs[0].addr, op->iovs[0].key, where,
-		   ptrma_status_text(op->status));
+		   ptrma_kind_name(op->result.kind), op->result.len, op->iovs[0].addr,
+		   op->iovs[0].key, where, ptrma_status_text(op->result.status));
 }
 
-void ptrma_op_report(struct ptrma_ep *ep, const struct ptrma_op *op)
+PTRMA_OUT_OF_LINE static void tell_closers(const struct ptrma_result *result)
 {
-	if (ep->closing) {
-		ep->up->discard(ep, op);
-		return;
+	struct ptrma_closer *closer;
+
+	ptrma_list_for_each (&result->tx->ep->closers, closer, node) {
+		if (!closer->lost && (!closer->tx || closer->tx == result->tx))
+			closer->lost = result->status;
 	}
-	if (op->status)
-		ep->stats.errors++;
-	else
-		ptrma_stats_count(&ep->stats, op->path, op->kind, op->len);
-	ep->up->complete(ep, op);
 }
 
-void ptrma_op_complete(struct ptrma_ep *ep, struct ptrma_op *op)
+void ptrma_op_complete(struct ptrma_op *op)
 {
+	const struct ptrma_result *result = &op->result;
+	struct ptrma_ep *ep = result->tx->ep;
+	size_t *count = op->held ? &ep->held_ops : &result->tx->queued;
+
+	assert(*count && ep->domain->outstanding);
 	ptrma_list_remove(&op->node);
-	if (op->remote_get)
-		ptrma_remote_get_done(op);
+	if (op->done)
+		op->done(op);
 	else if (!op->rndv)
-		ptrma_op_report(ep, op);
+		ptrma_ep_report(result);
 	ep->domain->outstanding--;
-	if (!op->remote_get)
-		--*(op->held ? &ep->held_ops : &ep->queued_ops);
-	if (op->flags & FI_INJECT) {
-		if (op->status)
-			ptrma_ep_inject_failed(ep, op);
+	--*count;
+	if (result->flags & FI_INJECT) {
+		if (result->status)
+			tell_closers(result);
 		ptrma_ep_discharge(ep);
 	}
 	if (ptrma_op_is_listed(op)) {
@@ -100,6 +151,6 @@ void ptrma_op_complete(struct ptrma_ep *ep, struct ptrma_op *op)
 	}
 	/* At the front, so that the next operation finds it in the cache. */
 	ptrma_list_append(ep->spare_ops.next, &op->node);
-	if (op->epoch)
-		ep->domain->control->op_done(op);
+	if (op->epoch.epoch)
+		ep->domain->channel->op_done(&op->epoch, result->status);
 }

@@ -1,54 +1,40 @@
 /* SPDX-License-Identifier: MIT */
-/* An operation at its origin, from posting to completion. */
+/* A posted operation at its origin, from its beginning to its completion. */
 #ifndef PTRMA_CORE_OP_H
 #define PTRMA_CORE_OP_H
 
-#include "local/atomic.h"
-#include "util/status.h"
+#include "core/ep.h"
+#include "local/transfer.h"
 
 #define PTRMA_IOV_LIMIT 4
 #define PTRMA_INJECT_SIZE 256
-/* Each cut in each of four vectors starts a segment, and one more may carry the CQ data. */
+/* Each cut in each of four vectors starts an iov, and one more may carry the CQ data. */
 #define PTRMA_OP_IOV_MAX (4 * (PTRMA_IOV_LIMIT - 1) + 2)
 
-/* A piece that is contiguous at the target and in each local buffer that the operation has. */
-struct ptrma_iov {
-	const char *operand, *compare;
-	char *result;
-	uint64_t key, addr, len;
-	uint64_t reach; /* from addr to the end of the remote range that this is part of */
-};
-
 struct ptrma_cursor {
-	unsigned int iov;
+	size_t iov;
 	uint64_t offset;
 };
 
 struct ptrma_op {
 	struct ptrma_list node;
-	void *owner, *context; /* the upper layer's */
-	uint64_t flags;	       /* libfabric's */
+	struct ptrma_result result; /* filled in as the operation goes along */
 	uint64_t cq_data;
-	uint64_t len;
-	enum ptrma_kind kind;
 	uint8_t op, datatype;
 	uint8_t rx_context;
-	bool awaited;		/* of a message: its success will be reported */
+	bool awaited;	/* of a message: its success will be reported */
+	bool held;	/* it has waited for a grant, and takes no place in the transmit queue */
+	bool by_frames; /* RDMA or a kernel copy was refused, so the rest goes by frames */
 	unsigned int iov_count; /* at least one */
+	unsigned int rdmas;	/* transfers in flight, which begin at `fetched` */
 
-	enum ptrma_status status;
-	enum ptrma_path path;
 	struct ptrma_cursor next;    /* what is still to be done or sent */
 	struct ptrma_cursor fetched; /* where the next reply's data belongs */
 	uint64_t frames, answered;
-	unsigned int moving; /* transfers by RDMA in flight, which begin at `fetched` */
-	bool unmoved;	     /* one, or a kernel copy, was refused: the rest goes by frames */
-	bool triggered;	     /* its poster may be the progress thread */
-	bool held;	     /* it takes no place in the transmit queue */
-	void *epoch;	     /* the upper layer's, as is the ticket */
-	uint64_t ticket;
-	uint64_t rndv; /* a message that was lent: the loan completes, in its place */
-	struct ptrma_remote_get *remote_get; /* the engine's own read of a loan */
+	uint64_t rndv; /* of a message: the rendezvous that completes in its place */
+	/* For a remote get, in place of a completion. */
+	void (*done)(const struct ptrma_op *op);
+	struct ptrma_epoch_ref epoch;
 
 	struct ptrma_iov *iovs;
 	struct ptrma_iov own_iovs[PTRMA_OP_IOV_MAX];
@@ -56,7 +42,18 @@ struct ptrma_op {
 };
 
 /*
- * Its segments, with room behind them for an inject's data, are from malloc() and freed at its
+ * Copies what it needs from the transfer. -FI_EAGAIN if the context's queue is full, unless
+ * `past_limit`. The caller must post the operation, hold it or complete it.
+ */
+int ptrma_op_new(struct ptrma_tx *tx, const struct ptrma_transfer *transfer, bool past_limit,
+		 struct ptrma_op **op);
+/* Puts it on a list of operations that wait for a grant. */
+void ptrma_op_hold(struct ptrma_op *op, struct ptrma_list *held);
+void ptrma_op_complete(struct ptrma_op *op);
+void ptrma_op_log_failure(const struct ptrma_op *op, const char *where);
+
+/*
+ * Its iovs, with room behind them for an inject's data, are from malloc() and freed at its
  * completion. They have one key, and may share requests.
  */
 static inline bool ptrma_op_is_listed(const struct ptrma_op *op)
@@ -64,16 +61,32 @@ static inline bool ptrma_op_is_listed(const struct ptrma_op *op)
 	return op->iovs != op->own_iovs;
 }
 
-/* Shared requests then cost less than a system call, or an adapter's transfer, for each segment. */
+/* Shared requests then cost less than a system call, or an adapter's transfer, for each iov. */
 static inline bool ptrma_op_is_fine_grained(const struct ptrma_op *op)
 {
-	return op->iov_count > 16 && op->len <= op->iov_count * PTRMA_KIB;
+	return op->iov_count > 16 && op->result.len <= op->iov_count * PTRMA_KIB;
+}
+
+/* What is left of the present iov. */
+static inline struct ptrma_iov ptrma_op_rest(const struct ptrma_op *op)
+{
+	struct ptrma_iov iov = op->iovs[op->next.iov];
+	uint64_t offset = op->next.offset;
+
+	return (struct ptrma_iov){ iov.operand ? iov.operand + offset : NULL,
+				   iov.compare ? iov.compare + offset : NULL,
+				   iov.result ? iov.result + offset : NULL,
+				   iov.key,
+				   iov.addr + offset,
+				   iov.len - offset,
+				   iov.reach - offset };
 }
 
 static inline void ptrma_cursor_advance(struct ptrma_cursor *cursor, const struct ptrma_op *op,
 					uint64_t len)
 {
 	cursor->offset += len;
+	assert(cursor->iov < op->iov_count && cursor->offset <= op->iovs[cursor->iov].len);
 	if (cursor->offset == op->iovs[cursor->iov].len)
 		*cursor = (struct ptrma_cursor){ cursor->iov + 1, 0 };
 }

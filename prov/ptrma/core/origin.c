@@ -1,232 +1,153 @@
 /* SPDX-License-Identifier: MIT */
-/* The origin's side: operations become requests, in order. */
-
-#include "core/conn.h"
+/* The posted path at the origin: a queue starts its operations in order, each by the best way. */
+#include "core/internal.h"
 
 #include "core/pieces.h"
+#include "local/access.h"
 
-/* Then the domain's lock is let go. The rest follows at the next poll, or by the thread. */
-#define DIRECT_BUDGET (4 * PTRMA_MIB)
-/* How long a caller sleeps for a stripe. The progress thread and a poller only try. */
-#define CALLER_PATIENCE (500 * PTRMA_US)
-
-void ptrma_origin_conclude(struct ptrma_conn *conn, struct ptrma_op *op)
+void ptrma_origin_conclude(struct ptrma_queue *queue, struct ptrma_op *op)
 {
-	if (op->status)
-		ptrma_op_log_failure(op, ptrma_conn_describe(conn).text);
-	if (op->status && op->rndv)
-		ptrma_rndv_refused(conn, op);
-	ptrma_op_complete(conn->ep, op);
+	if (op->result.status)
+		ptrma_op_log_failure(op, ptrma_conn_describe(queue->conn).text);
+	if (op->result.status && op->rndv)
+		ptrma_rndv_refused(queue->conn, op);
+	ptrma_queue_complete(queue, op);
 }
 
-void ptrma_origin_reset(struct ptrma_conn *conn, struct ptrma_list *ops)
+static bool send_range(struct ptrma_queue *queue, struct ptrma_op *op)
 {
-	while (!ptrma_list_empty(&conn->origin.ops))
-		ptrma_list_append(ops, ptrma_list_shift(&conn->origin.ops));
-	memset(&conn->origin, 0, sizeof(conn->origin));
-	ptrma_list_init(&conn->origin.ops);
-}
-
-static size_t frame_len(const struct ptrma_request *request)
-{
-	return sizeof(*request) +
-	       (ptrma_request_is_bulk(request) ? 0 : ptrma_request_payload(request));
-}
-
-char *ptrma_origin_reserve(struct ptrma_conn *conn, const struct ptrma_request *request)
-{
-	if (conn->origin.owed + ptrma_request_cost(ptrma_request_payload(request)) >
-	    conn->stream->ops->credits)
-		return NULL;
-	return ptrma_conn_reserve(conn, frame_len(request), PTRMA_SLOT_DATA);
-}
-
-static void count_request(struct ptrma_conn *conn, struct ptrma_op *op,
-			  const struct ptrma_request *request)
-{
-	bool bulk = ptrma_request_is_bulk(request);
-
-	if (!op->frames++)
-		op->fetched = op->next;
-	if (op->frames == 1 || bulk)
-		op->path = conn->stream->ops->frame_path(conn->stream, bulk);
-	conn->origin.sent++;
-	conn->origin.unanswered += !op->remote_get;
-	conn->origin.owed += ptrma_request_cost(ptrma_request_payload(request));
-	conn->origin.prompt = !(request->flags & PTRMA_REQUEST_DELAY_ACK);
-}
-
-void ptrma_origin_commit(struct ptrma_conn *conn, struct ptrma_op *op,
-			 const struct ptrma_request *request)
-{
-	ptrma_conn_commit(conn, frame_len(request));
-	count_request(conn, op, request);
-}
-
-static bool send_request(struct ptrma_conn *conn, struct ptrma_op *op)
-{
-	const struct ptrma_iov *iov = &op->iovs[op->next.iov];
+	struct ptrma_conn *conn = queue->conn;
 	const struct ptrma_request request = ptrma_request_next(op, conn->stream->ops->bulk_max);
-	char *frame = ptrma_origin_reserve(conn, &request);
+	char *frame = ptrma_queue_reserve_request(queue, &request);
 
 	if (!frame)
 		return false;
 	ptrma_request_write(&request, op, frame);
-	ptrma_origin_commit(conn, op, &request);
-	if (ptrma_request_is_bulk(&request) && op->kind == PTRMA_KIND_WRITE) {
-		conn->stream->out = (struct ptrma_bulk){ (char *)iov->operand + op->next.offset,
+	ptrma_queue_commit_request(queue, op, &request);
+	if (ptrma_request_is_bulk(&request) && op->result.kind == PTRMA_KIND_WRITE) {
+		assert(!conn->out.queue && !conn->stream->out.left);
+		conn->stream->out = (struct ptrma_bulk){ (char *)ptrma_op_rest(op).operand,
 							 request.len, .vital = true };
-		conn->origin.in_bulk = op;
+		conn->in_bulk = op;
 	}
 	ptrma_cursor_advance(&op->next, op, request.len);
 	return true;
 }
 
-static bool send_next(struct ptrma_conn *conn, struct ptrma_op *op)
+static bool send_request(struct ptrma_queue *queue, struct ptrma_op *op)
 {
 	struct ptrma_request request;
 	char *frame;
 
 	if (!ptrma_op_is_listed(op) || !ptrma_pieces_next(op, &request))
-		return send_request(conn, op);
-	frame = ptrma_origin_reserve(conn, &request);
+		return send_range(queue, op);
+	frame = ptrma_queue_reserve_request(queue, &request);
 	if (!frame)
 		return false;
 	ptrma_pieces_write(&request, op, frame);
-	ptrma_origin_commit(conn, op, &request);
+	ptrma_queue_commit_request(queue, op, &request);
 	op->next.iov += request.pieces.count;
 	return true;
 }
 
-static enum ptrma_step begin(struct ptrma_conn *conn, struct ptrma_op *op, uint64_t patience)
+/*
+ * Chooses the way. Requests keep their order by themselves, and so do RDMA transfers. An operation
+ * that takes another way than those in flight waits for them.
+ */
+static enum ptrma_step begin(struct ptrma_queue *queue, struct ptrma_op *op, bool may_sleep,
+			     size_t *budget)
 {
-	const struct ptrma_origin *origin = &conn->origin;
+	const struct ptrma_origin *origin = &queue->origin;
+	const struct ptrma_stream *stream = queue->conn->stream;
 
-	if ((op->flags & FI_FENCE) &&
-	    (origin->unanswered || origin->moving > op->moving || conn->rndvs))
+	if ((op->result.flags & FI_FENCE) &&
+	    (origin->credits_used || origin->rdmas > op->rdmas || origin->rndvs))
 		return PTRMA_STEP_WAIT;
-	if (ptrma_kind_is_message(op->kind))
-		return origin->moving ? PTRMA_STEP_WAIT : ptrma_send_message(conn, op);
-	if (conn->stream->ops->rdma)
-		return ptrma_rdma_run(conn, op);
-	if (op->remote_get)
-		return ptrma_direct_remote_get(conn, op);
-	if (!conn->stream->ops->direct_begin || (op->flags & FI_REMOTE_CQ_DATA))
+	if (ptrma_kind_is_message(op->result.kind))
+		return origin->rdmas ? PTRMA_STEP_WAIT : ptrma_send_message(queue, op);
+	if (stream->link->ops->rdma)
+		return ptrma_run_by_rdma(queue, op);
+	if (!stream->local || (op->result.flags & FI_REMOTE_CQ_DATA))
 		return PTRMA_STEP_FRAMES;
-	return ptrma_direct_run(conn, op, patience);
+	/* Remote gets read buffers of their own, so they need no order. */
+	if (queue->id == PTRMA_QUEUE_RNDV)
+		return ptrma_get_locally(queue->conn, op, budget);
+	return ptrma_run_locally(queue->conn, op, !origin->credits_used, may_sleep, budget);
 }
 
-void ptrma_origin_send(struct ptrma_conn *conn, uint64_t patience)
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_origin_send(struct ptrma_queue *queue,
+							   bool may_sleep)
 {
-	struct ptrma_origin *origin = &conn->origin;
+	struct ptrma_origin *origin = &queue->origin;
+	size_t budget = PTRMA_LOCAL_BUDGET;
 
-	origin->budget = DIRECT_BUDGET;
 	for (struct ptrma_op *op; (op = origin->unsent);) {
-		enum ptrma_step step = op->frames ? PTRMA_STEP_FRAMES : begin(conn, op, patience);
+		enum ptrma_step step =
+			op->frames ? PTRMA_STEP_FRAMES : begin(queue, op, may_sleep, &budget);
 
-		if (step == PTRMA_STEP_WAIT)
-			return;
 		while (step == PTRMA_STEP_FRAMES && !ptrma_cursor_at_end(&op->next, op)) {
-			if (!send_next(conn, op))
-				return;
+			if (!send_request(queue, op))
+				step = PTRMA_STEP_WAIT;
+		}
+		if (step == PTRMA_STEP_WAIT) {
+			ptrma_queue_activate(queue);
+			return;
 		}
 		origin->unsent = op->node.next == &origin->ops
 					 ? NULL
 					 : container_of(op->node.next, struct ptrma_op, node);
 		if (step == PTRMA_STEP_DONE)
-			ptrma_origin_conclude(conn, op);
+			ptrma_origin_conclude(queue, op);
 	}
 }
 
-void ptrma_post_later(struct ptrma_conn *conn, struct ptrma_op *op)
+/* Returns whether it is the next to start. */
+static bool append(struct ptrma_queue *queue, struct ptrma_op *op)
 {
-	ptrma_list_move(&conn->origin.ops, &op->node);
-	if (!conn->origin.unsent)
-		conn->origin.unsent = op;
-	ptrma_conn_wake(conn);
-}
+	struct ptrma_origin *origin = &queue->origin;
 
-void ptrma_post_remote_get(struct ptrma_conn *conn, struct ptrma_op *op)
-{
-	struct ptrma_origin *origin = &conn->origin;
-	struct ptrma_list *next = &origin->ops;
-
-	/* From the end, back past every user's operation that has sent nothing yet. */
-	while (origin->unsent && next != &origin->unsent->node) {
-		const struct ptrma_op *before = container_of(next->prev, struct ptrma_op, node);
-
-		if (before->remote_get || before->frames || before->moving)
-			break;
-		next = next->prev;
-	}
-	ptrma_list_append(next, &op->node);
-	if (!origin->unsent || next == &origin->unsent->node)
+	assert(op->result.tx->queue == queue->id && !ptrma_list_linked(&op->node));
+	ptrma_list_append(&origin->ops, &op->node);
+	/* Relaxed: only an operation that the program orders after this one has to see it. */
+	atomic_store_explicit(&origin->busy, true, memory_order_relaxed);
+	if (!origin->unsent)
 		origin->unsent = op;
-	ptrma_conn_wake(conn);
+	return origin->unsent == op;
+}
+
+void ptrma_queue_post_later(struct ptrma_queue *queue, struct ptrma_op *op)
+{
+	append(queue, op);
+	ptrma_queue_wake(queue);
 }
 
 /*
- * While an answer is due, small requests gather: it, or the next poll, sends them. But somebody is
- * probably waiting for a message, and its sender need not call again.
+ * While a reply is due, small requests wait to share a write: that reply, or the next poll, sends
+ * them. But somebody is probably waiting for a message, and its sender need not call again.
  */
 static bool may_gather(const struct ptrma_origin *origin, const struct ptrma_op *op)
 {
-	return origin->owed && origin->prompt &&
-	       (!ptrma_kind_is_message(op->kind) || (op->flags & FI_MORE));
+	return origin->credits_used && origin->prompt &&
+	       (!ptrma_kind_is_message(op->result.kind) || (op->result.flags & FI_MORE));
 }
 
-bool ptrma_send_at_once(struct ptrma_conn *conn, const struct ptrma_request *request,
-			const struct ptrma_operands *operands)
+bool ptrma_queue_post(struct ptrma_queue *queue, struct ptrma_op *op, bool may_sleep)
 {
-	const struct ptrma_origin *origin = &conn->origin;
-	unsigned int inputs = ptrma_kind_inputs(request->kind, request->op);
-	char *frame;
+	struct ptrma_conn *conn = queue->conn;
+	bool gathers = may_gather(&queue->origin, op);
 
-	if (!conn->stream || conn->must_introduce || origin->unsent || origin->moving ||
-	    origin->backpressure || !(frame = ptrma_origin_reserve(conn, request)))
+	if (!append(queue, op))
 		return false;
-	memcpy(frame, request, sizeof(*request));
-	if (inputs)
-		ptrma_copy(frame + sizeof(*request), operands->operand, request->len);
-	if (inputs == 2)
-		ptrma_copy(frame + sizeof(*request) + request->len, operands->compare,
-			   request->len);
-	ptrma_conn_commit(conn, frame_len(request));
-	return true;
-}
-
-void ptrma_post_sent(struct ptrma_conn *conn, struct ptrma_op *op,
-		     const struct ptrma_request *request)
-{
-	bool gathers = may_gather(&conn->origin, op);
-
-	ptrma_list_append(&conn->origin.ops, &op->node);
-	count_request(conn, op, request);
-	op->next.iov = 1;
-	if (gathers)
-		ptrma_conn_stall(conn);
-	else
-		ptrma_conn_flush(conn);
-	ptrma_domain_drain(conn->ep->domain);
-}
-
-void ptrma_post(struct ptrma_conn *conn, struct ptrma_op *op)
-{
-	struct ptrma_origin *origin = &conn->origin;
-	bool gathers = may_gather(origin, op);
-
-	ptrma_list_append(&origin->ops, &op->node);
-	if (origin->unsent)
-		return;
-	origin->unsent = op;
 	if (!conn->stream || conn->must_introduce) {
-		ptrma_conn_wake(conn);
-	} else {
-		ptrma_origin_send(conn, op->triggered ? 0 : CALLER_PATIENCE);
-		if (!gathers || origin->unsent || conn->stream->out.left)
-			ptrma_conn_flush(conn);
-		else if (conn->unflushed)
-			ptrma_conn_stall(conn);
+		ptrma_queue_wake(queue);
+		return false;
 	}
-	ptrma_domain_drain(conn->ep->domain);
+	ptrma_origin_send(queue, may_sleep);
+	if (ptrma_list_empty(&queue->origin.ops))
+		return true;
+	if (!gathers || queue->origin.unsent || conn->stream->out.left)
+		ptrma_conn_flush(conn);
+	else if (conn->unflushed)
+		ptrma_conn_stall(conn);
+	return false;
 }

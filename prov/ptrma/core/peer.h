@@ -16,7 +16,7 @@ struct ptrma_peer {
 	struct ptrma_name name; /* with a blank secret, unless it told us that */
 	size_t references;
 	size_t unexpected_bytes;
-	bool backlogged; /* it may have been told that the receiver is crowded */
+	bool backlogged;		      /* it may be under back-pressure */
 	struct ptrma_other_addresses *others; /* those that lead to it from here; mostly NULL */
 	struct ptrma_peer *primary;	      /* of an alias, which holds a reference to it */
 	struct ptrma_peer *aliases, *next_alias;
@@ -35,11 +35,11 @@ struct ptrma_peers {
 /* Takes a reference. NULL without memory. */
 struct ptrma_peer *ptrma_peer_get(struct ptrma_peers *peers, const struct ptrma_id *id,
 				  const struct ptrma_name *name);
-/* `source` may be NULL. */
+/* `peer` may be NULL. */
 void ptrma_peer_put(struct ptrma_peers *peers, struct ptrma_peer *peer);
 
 /*
- * The endpoint has said that it is `source`, and where else it listens. This replaces what was
+ * The endpoint has said that it is `peer`, and where else it listens. This replaces what was
  * known of the one that had its address before. False without memory.
  */
 bool ptrma_peer_introduce(struct ptrma_peers *peers, struct ptrma_peer *peer,

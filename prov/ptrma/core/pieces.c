@@ -4,15 +4,15 @@
 /* A probe faults in the gaps too. */
 #define EXTENT_PROBED_WHOLE (64 * PTRMA_KIB)
 
-bool ptrma_pieces_next(const struct ptrma_op *op, struct ptrma_request *request)
+PTRMA_OUT_OF_LINE bool ptrma_pieces_next(const struct ptrma_op *op, struct ptrma_request *request)
 {
 	const struct ptrma_iov *first = &op->iovs[op->next.iov], *iov = first;
 	const struct ptrma_iov *end = op->iovs + op->iov_count;
 	/* So that one hold of the stripes serves all of an atomic's. */
-	uint64_t most = ptrma_kind_is_atomic(op->kind) ? PTRMA_STRIPE_SPAN : UINT32_MAX;
+	uint64_t most = ptrma_kind_is_atomic(op->result.kind) ? PTRMA_STRIPE_SPAN : UINT32_MAX;
 	uint64_t low = UINT64_MAX, high = 0, len = 0, room = PTRMA_INLINE_MAX;
 
-	if (op->next.offset || op->kind == PTRMA_KIND_COMPARE_ATOMIC)
+	if (op->next.offset || op->result.kind == PTRMA_KIND_COMPARE_ATOMIC)
 		return false;
 	for (; iov < end && sizeof(struct ptrma_piece) + iov->len <= room; iov++) {
 		uint64_t new_low = ptrma_min(low, iov->addr);
@@ -28,9 +28,9 @@ bool ptrma_pieces_next(const struct ptrma_op *op, struct ptrma_request *request)
 	if (iov - first < 2)
 		return false;
 	*request = (struct ptrma_request){
-		.kind = (uint8_t)op->kind,
+		.kind = (uint8_t)op->result.kind,
 		.flags = PTRMA_REQUEST_PIECES | (iov == end ? PTRMA_REQUEST_LAST : 0) |
-			 (op->unmoved ? PTRMA_REQUEST_PROBE : 0),
+			 (op->by_frames ? PTRMA_REQUEST_PROBE : 0),
 		.op = op->op,
 		.datatype = op->datatype,
 		.len = (uint32_t)len,
@@ -42,7 +42,8 @@ bool ptrma_pieces_next(const struct ptrma_op *op, struct ptrma_request *request)
 	return true;
 }
 
-void ptrma_pieces_write(const struct ptrma_request *request, const struct ptrma_op *op, char *frame)
+PTRMA_OUT_OF_LINE void ptrma_pieces_write(const struct ptrma_request *request,
+					  const struct ptrma_op *op, char *frame)
 {
 	const struct ptrma_iov *iov = &op->iovs[op->next.iov];
 	char *list = frame + sizeof(*request), *data = list + ptrma_request_list_len(request);

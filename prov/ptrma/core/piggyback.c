@@ -1,39 +1,53 @@
 /* SPDX-License-Identifier: MIT */
-#include "core/piggyback.h"
+/* Small operations inside a control message; see channel.h. */
+#include "core/internal.h"
 
 #include "core/request.h"
 
-static size_t answer_len(enum ptrma_kind kind, size_t len)
+#define PIGGYBACK_MAX (2 * PTRMA_KIB)
+
+static size_t reply_len(enum ptrma_kind kind, size_t len)
 {
 	return 1 + (ptrma_kind_fetches(kind) ? len : 0);
 }
 
-size_t ptrma_piggyback_gather(struct ptrma_list *ops, struct ptrma_list *piggyback)
+size_t ptrma_piggyback_gather(const struct ptrma_conn *conn, struct ptrma_list *ops,
+			      struct ptrma_list *taken, struct ptrma_position *after)
 {
+	struct ptrma_position position;
 	size_t out = 0, back = 0;
 	struct ptrma_op *op;
 
+	if (ptrma_list_empty(ops))
+		return 0;
+	/* They must not pass what their context has posted before them. */
+	position.queue = ptrma_list_first(ops, struct ptrma_op, node)->result.tx->queue;
+	if (!ptrma_channel_position(conn, &position))
+		return 0;
 	ptrma_list_for_each (ops, op, node) {
+		const struct ptrma_result *result = &op->result;
 		size_t size;
 
-		if (op->iov_count > 1 || op->len > PTRMA_PIGGYBACK_MAX ||
-		    (op->flags & (FI_FENCE | FI_REMOTE_CQ_DATA)))
+		if (result->tx->queue != position.queue || op->iov_count > 1 ||
+		    result->len > PIGGYBACK_MAX || (result->flags & (FI_FENCE | FI_REMOTE_CQ_DATA)))
 			break;
-		size = sizeof(struct ptrma_request) + op->len * ptrma_kind_inputs(op->kind, op->op);
-		back += answer_len(op->kind, op->len);
-		if (out + size > PTRMA_PIGGYBACK_MAX || back > PTRMA_PIGGYBACK_MAX)
+		size = sizeof(struct ptrma_request) +
+		       result->len * ptrma_kind_inputs(result->kind, op->op);
+		back += reply_len(result->kind, result->len);
+		if (out + size > PIGGYBACK_MAX || back > PIGGYBACK_MAX)
 			break;
 		out += size;
-		ptrma_list_move(piggyback, &op->node);
+		*after = position;
+		ptrma_list_move(taken, &op->node);
 	}
 	return out;
 }
 
-void ptrma_piggyback_pack(struct ptrma_conn *conn, struct ptrma_list *piggyback, char *body)
+void ptrma_piggyback_pack(struct ptrma_conn *conn, struct ptrma_list *ops, char *body)
 {
 	struct ptrma_op *op;
 
-	ptrma_list_for_each (piggyback, op, node) {
+	ptrma_list_for_each (ops, op, node) {
 		const struct ptrma_request request = ptrma_request_next(op, 0);
 
 		ptrma_request_write(&request, op, body);
@@ -42,29 +56,32 @@ void ptrma_piggyback_pack(struct ptrma_conn *conn, struct ptrma_list *piggyback,
 	}
 }
 
-void ptrma_piggyback_complete(struct ptrma_ep *ep, struct ptrma_list *piggyback,
-			      enum ptrma_status status, const char *answer, size_t len)
+void ptrma_piggyback_complete(const struct ptrma_conn *conn, struct ptrma_list *ops,
+			      enum ptrma_status status, const char *reply, size_t len)
 {
-	while (!ptrma_list_empty(piggyback)) {
-		struct ptrma_op *op = ptrma_list_pop(piggyback, struct ptrma_op, node);
-		size_t size = answer_len(op->kind, op->len);
+	while (!ptrma_list_empty(ops)) {
+		struct ptrma_op *op = ptrma_list_pop(ops, struct ptrma_op, node);
+		size_t size = reply_len(op->result.kind, op->result.len);
 
 		if (!status && size > len)
 			status = PTRMA_PROTOCOL;
-		op->status = status;
+		op->result.status = status;
 		if (!status) {
-			uint8_t verdict = (uint8_t)answer[0];
+			uint8_t verdict = (uint8_t)reply[0];
 
-			op->status = verdict < PTRMA_STATUS_COUNT ? (enum ptrma_status)verdict
-								  : PTRMA_PROTOCOL;
-			if (!op->status)
-				ptrma_copy(op->iovs[0].result, answer + 1, size - 1);
+			op->result.path = conn->stream->ops->frame_path(conn->stream, false);
+
+			op->result.status = verdict < PTRMA_STATUS_COUNT
+						    ? (enum ptrma_status)verdict
+						    : PTRMA_PROTOCOL;
+			if (!op->result.status)
+				ptrma_copy(op->iovs[0].result, reply + 1, size - 1);
 			else
 				ptrma_op_log_failure(op, "a locked window");
-			answer += size;
+			reply += size;
 			len -= size;
 		}
-		ptrma_op_complete(ep, op);
+		ptrma_op_complete(op);
 	}
 }
 
@@ -72,7 +89,7 @@ ssize_t ptrma_piggyback_check(const char *body, size_t len)
 {
 	size_t back = 0;
 
-	if (len > PTRMA_PIGGYBACK_MAX)
+	if (len > PIGGYBACK_MAX)
 		return -1;
 	for (struct ptrma_request request; len;) {
 		size_t payload;
@@ -84,11 +101,11 @@ ssize_t ptrma_piggyback_check(const char *body, size_t len)
 		if (request.flags != PTRMA_REQUEST_LAST || ptrma_kind_is_message(request.kind) ||
 		    payload > len - sizeof(request) || !ptrma_request_valid(&request, payload, 0))
 			return -1;
-		back += answer_len(request.kind, request.len);
+		back += reply_len(request.kind, request.len);
 		body += sizeof(request) + payload;
 		len -= sizeof(request) + payload;
 	}
-	return back <= PTRMA_PIGGYBACK_MAX ? (ssize_t)back : -1;
+	return back <= PIGGYBACK_MAX ? (ssize_t)back : -1;
 }
 
 bool ptrma_piggyback_apply(struct ptrma_conn *conn, struct ptrma_piggyback_run *run)
@@ -110,16 +127,16 @@ bool ptrma_piggyback_apply(struct ptrma_conn *conn, struct ptrma_piggyback_run *
 			if (!ptrma_request_hold(domain, &request, region))
 				return false;
 			ptrma_request_apply(&request, region, run->next + sizeof(request),
-					    ptrma_kind_fetches(request.kind) ? run->answer + 1
+					    ptrma_kind_fetches(request.kind) ? run->reply + 1
 									     : NULL);
 			ptrma_request_release(domain, &request, region);
 		}
 		if (status)
-			memset(run->answer, status, answer_len(request.kind, request.len));
+			memset(run->reply, status, reply_len(request.kind, request.len));
 		else
 			ptrma_target_report(conn, &request, region, request.len);
-		run->answer[0] = (char)status;
-		run->answer += answer_len(request.kind, request.len);
+		run->reply[0] = (char)status;
+		run->reply += reply_len(request.kind, request.len);
 		run->next += sizeof(request) + ptrma_request_payload(&request);
 	}
 	return true;

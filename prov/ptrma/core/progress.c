@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "core/progress.h"
 
-#include "core/domain.h"
 #include "util/log.h"
 #include "util/thread.h"
 
@@ -14,7 +13,7 @@
 #define DENSE_FOR (50 * PTRMA_US)
 #define LAPSE_GAP (60 * PTRMA_US)
 #define LEASE_CHECK_MS 1
-/* So much earns one for the first wait after a gap, lest its answer wake the thread as well. */
+/* The first wait after a gap earns one so soon, or its reply would wake the thread as well. */
 #define AWAITING_FOR (2 * PTRMA_US)
 /* That one is checked sooner, since a few polls promise little. */
 #define AWAITING_CHECK (200 * PTRMA_US)
@@ -22,17 +21,17 @@
 #define BRISK_GAP (4 * PTRMA_US)
 #define UNTIMED_POLLS 15
 
-/* Requests this close together make the thread wait LINGER_GAP for another, instead of sleeping. */
+/* Requests this close together make the thread wait SPIN_GAP for another, instead of sleeping. */
 #define SPIN_AFTER (150 * PTRMA_US)
 #define SPIN_GAP (50 * PTRMA_US)
 #define SPIN_MAX PTRMA_MS
 #define SPIN_PENALTY_MAX 255
 
-/* A blocking call polls this long for answers that are due, which is less than a sleep costs. */
+/* A blocking call polls this long for replies that are due, which is less than a sleep costs. */
 #define WAIT_SPIN (40 * PTRMA_US)
-/* After so many answers in a row that took this long, the CPU is better left to who owes them. */
-#define SLOW_ANSWERS 2
-#define SLOW_ANSWER (3 * WAIT_SPIN)
+/* After so many replies in a row that took this long, the CPU is better left to who owes them. */
+#define SLOW_REPLIES 2
+#define SLOW_REPLY (3 * WAIT_SPIN)
 
 static uint64_t since_poll(struct ptrma_progress *progress, uint64_t now)
 {
@@ -46,8 +45,8 @@ static void run_delayed(struct ptrma_domain *domain, uint64_t now)
 	struct ptrma_progress *progress = &domain->progress;
 
 	while (!ptrma_list_empty(&progress->delayed)) {
-		struct ptrma_delayed *first =
-			ptrma_list_first(&progress->delayed, struct ptrma_delayed, node);
+		struct ptrma_work *first =
+			ptrma_list_first(&progress->delayed, struct ptrma_work, node);
 
 		if (first->due > now) {
 			if (!ptrma_timer_running(&progress->delay_timer))
@@ -66,7 +65,7 @@ static void on_delay_timer(struct ptrma_timer *timer)
 	run_delayed(container_of(timer, struct ptrma_domain, progress.delay_timer), ptrma_now());
 }
 
-void ptrma_progress_delay(struct ptrma_domain *domain, struct ptrma_delayed *delayed)
+void ptrma_progress_delay(struct ptrma_domain *domain, struct ptrma_work *delayed)
 {
 	struct ptrma_progress *progress = &domain->progress;
 
@@ -180,14 +179,14 @@ void ptrma_progress_hand_over(struct ptrma_domain *domain)
 static void begin_wait(struct ptrma_progress *progress, struct ptrma_wait *wait, uint64_t now)
 {
 	wait->began = now;
-	wait->slow_before = progress->slow_answers;
-	wait->spin_end = now + (wait->slow_before < SLOW_ANSWERS || wait->expects ? WAIT_SPIN : 0);
-	progress->slow_answers = 0;
+	wait->slow_before = progress->slow_replies;
+	wait->spin_end = now + (wait->slow_before < SLOW_REPLIES || wait->expects ? WAIT_SPIN : 0);
+	progress->slow_replies = 0;
 }
 
 static bool sleep_in_wait(struct ptrma_domain *domain, struct ptrma_wait *wait)
 {
-	bool answer_due = domain->outstanding, in_time;
+	bool reply_due = domain->outstanding, in_time;
 
 	ptrma_for_each_link (&domain->env, link) {
 		if (link->ops->nudge)
@@ -201,8 +200,8 @@ static bool sleep_in_wait(struct ptrma_domain *domain, struct ptrma_wait *wait)
 	} else {
 		in_time = ptrma_cond_wait(wait->cond, &domain->lock, wait->deadline);
 	}
-	if (answer_due && ptrma_now() - wait->began >= SLOW_ANSWER)
-		domain->progress.slow_answers = wait->slow_before + 1;
+	if (reply_due && ptrma_now() - wait->began >= SLOW_REPLY)
+		domain->progress.slow_replies = wait->slow_before + 1;
 	return in_time;
 }
 
@@ -250,7 +249,7 @@ static bool await_requests(struct ptrma_domain *domain, uint64_t start)
 	return seen != first;
 }
 
-/* Lingering in vain steals from the application, or from an origin on this very CPU: back off. */
+/* Spinning in vain steals from the application, or from an origin on this very CPU: back off. */
 static void spin_if_it_pays(struct ptrma_domain *domain)
 {
 	struct ptrma_progress *progress = &domain->progress;
@@ -315,10 +314,7 @@ static void *run(void *arg)
 
 	pthread_setname_np(pthread_self(), "ptrma-progress");
 	ask_for_short_slice();
-	ptrma_for_each_link (&domain->env, link) {
-		if (link->ops->thread_started)
-			link->ops->thread_started(link);
-	}
+	ptrma_local_thread_started(&domain->env.local);
 	for (;;) {
 		ptrma_loop_wait(&domain->env.loop, &events, checking ? LEASE_CHECK_MS : -1);
 		if (atomic_load(&progress->stop))

@@ -1,13 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* Moves a matched message into its receive: out of its frame, or by reading the sender's loan. */
 
 #include "core/receive.h"
 
-#include "core/conn.h"
+#include "core/internal.h"
 
 #include <stdlib.h>
 
-/* A message on its way in, and the note that will return its loan. */
+/* A message on its way in, and the FIN that will end its rendezvous. */
 struct ptrma_remote_get {
 	struct ptrma_receive *receive;
 	struct ptrma_receipt receipt;
@@ -137,28 +136,29 @@ static void copy_in(const struct ptrma_receive *receive, size_t offset, const ch
 	}
 }
 
-static void plan_remote_get(struct ptrma_op *op, const struct ptrma_receive *receive, size_t offset,
-			    const struct ptrma_envelope *envelope)
+/* Cuts wherever the sender's spans or the receive's buffers have a gap. Returns the count. */
+static size_t plan_remote_get(struct ptrma_iov *iovs, const struct ptrma_receive *receive,
+			      size_t offset, uint64_t left, const struct ptrma_envelope *envelope)
 {
-	uint64_t left = op->len;
+	size_t count = 0;
 
-	op->iov_count = 0;
 	for (size_t i = 0; left; i++) {
 		struct ptrma_span span;
 
 		memcpy(&span, envelope->payload + i * sizeof(span), sizeof(span));
-		for (uint64_t piece; span.len && left;
-		     span.len -= piece, span.address += piece, left -= piece, offset += piece) {
+		for (uint64_t len; span.len && left;
+		     span.len -= len, span.address += len, left -= len, offset += len) {
 			struct iovec room = room_at(receive, offset);
 
-			piece = ptrma_min(ptrma_min(span.len, left), room.iov_len);
-			op->iovs[op->iov_count++] = (struct ptrma_iov){ .result = room.iov_base,
-									.key = envelope->rndv + i,
-									.addr = span.address,
-									.len = piece,
-									.reach = piece };
+			len = ptrma_min(ptrma_min(span.len, left), room.iov_len);
+			iovs[count++] = (struct ptrma_iov){ .result = room.iov_base,
+							    .key = envelope->rndv + i,
+							    .addr = span.address,
+							    .len = len,
+							    .reach = len };
 		}
 	}
+	return count;
 }
 
 static struct ptrma_control_msg *new_fin(const struct ptrma_envelope *envelope)
@@ -179,38 +179,65 @@ PTRMA_OUT_OF_LINE void ptrma_envelope_discard(const struct ptrma_envelope *envel
 	struct ptrma_control_msg *fin = envelope->sender ? new_fin(envelope) : NULL;
 
 	if (fin)
-		ptrma_control_finish_rndv(
+		ptrma_control_send_fin(
 			fin, fin->conn->stream->ops->frame_path(fin->conn->stream, false));
+}
+
+static void remote_get_done(const struct ptrma_op *op)
+{
+	struct ptrma_remote_get *get = op->result.context;
+	struct ptrma_receive *receive = get->receive;
+	struct ptrma_peers *peers = peers_of(receive);
+	enum ptrma_status ending = receive->remote_gets == 1 ? receive->ending : PTRMA_OK;
+
+	get->fin->status = op->result.status;
+	/* Without a connection the rendezvous has ended at the sender too. */
+	if (get->fin->conn->stream)
+		ptrma_control_send_fin(get->fin, op->result.status ? PTRMA_PATH_SELF_QUEUED
+								   : op->result.path);
+	else
+		free(get->fin);
+	if (op->result.status)
+		get->receipt.status = op->result.status;
+	receive->remote_gets--;
+	receive->rx_queue->remote_gets--;
+	hand_up(receive, &get->receipt);
+	if (ending)
+		end(receive, ending);
+	ptrma_peer_put(peers, get->receipt.peer);
+	free(get);
 }
 
 PTRMA_OUT_OF_LINE static bool start_remote_get(struct ptrma_receive *receive, size_t offset,
 					       const struct ptrma_envelope *envelope,
 					       const struct ptrma_receipt *receipt)
 {
-	struct ptrma_ep *ep = envelope->sender->ep;
-	struct ptrma_remote_get *remote_get = malloc(sizeof(*remote_get));
-	struct ptrma_control_msg *fin = remote_get ? new_fin(envelope) : NULL;
+	struct ptrma_conn *conn = envelope->sender;
+	struct ptrma_queue *queue = ptrma_conn_queue(conn, PTRMA_QUEUE_RNDV);
+	struct ptrma_remote_get *get = queue ? malloc(sizeof(*get)) : NULL;
+	struct ptrma_control_msg *fin = get ? new_fin(envelope) : NULL;
+	struct ptrma_iov iovs[PTRMA_OP_IOV_MAX];
+	const struct ptrma_transfer transfer = {
+		.kind = PTRMA_KIND_READ,
+		.iovs = iovs,
+		.count = plan_remote_get(iovs, receive, offset, receipt->len, envelope),
+		.len = receipt->len,
+		.context = get,
+	};
 	struct ptrma_op *op = NULL;
 
-	if (!fin || ptrma_ep_next_op(ep, true, &op)) {
-		ptrma_conn_fail(envelope->sender, PTRMA_NO_MEMORY);
+	if (!fin || ptrma_op_new(&conn->ep->remote_gets, &transfer, true, &op)) {
+		ptrma_conn_fail(conn, PTRMA_NO_MEMORY);
 		free(fin);
-		free(remote_get);
+		free(get);
 		return false;
 	}
-	*remote_get = (struct ptrma_remote_get){ receive, *receipt, fin };
+	*get = (struct ptrma_remote_get){ receive, *receipt, fin };
 	receipt->peer->references++;
 	receive->remote_gets++;
 	receive->rx_queue->remote_gets++;
-	op->kind = PTRMA_KIND_READ;
-	op->op = op->datatype = op->rx_context = 0;
-	op->flags = 0;
-	op->len = receipt->len;
-	plan_remote_get(op, receive, offset, envelope);
-	ptrma_op_begin(ep, op);
-	op->remote_get = remote_get;
-	ptrma_op_hold(ep, op);
-	ptrma_post_remote_get(envelope->sender, op);
+	op->done = remote_get_done;
+	ptrma_queue_post_later(queue, op);
 	return true;
 }
 
@@ -249,29 +276,4 @@ bool ptrma_receive_fill(struct ptrma_receive *receive, const struct ptrma_envelo
 	}
 	hand_up(receive, &receipt);
 	return posted;
-}
-
-PTRMA_OUT_OF_LINE void ptrma_remote_get_done(const struct ptrma_op *op)
-{
-	struct ptrma_remote_get *remote_get = op->remote_get;
-	struct ptrma_receive *receive = remote_get->receive;
-	struct ptrma_peers *peers = peers_of(receive);
-	enum ptrma_status ending = receive->remote_gets == 1 ? receive->ending : PTRMA_OK;
-
-	remote_get->fin->status = op->status;
-	/* Without a connection the loan has ended at the sender too. */
-	if (remote_get->fin->conn->stream)
-		ptrma_control_finish_rndv(remote_get->fin,
-					  op->status ? PTRMA_PATH_SELF_QUEUED : op->path);
-	else
-		free(remote_get->fin);
-	if (op->status)
-		remote_get->receipt.status = op->status;
-	receive->remote_gets--;
-	receive->rx_queue->remote_gets--;
-	hand_up(receive, &remote_get->receipt);
-	if (ending)
-		end(receive, ending);
-	ptrma_peer_put(peers, remote_get->receipt.peer);
-	free(remote_get);
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Opening regions to peers, and closing them so that no peer is left inside. */
+/* Opens regions to peers, and closes them so that no peer is left inside. */
 
-#include "core/conn.h"
+#include "core/internal.h"
 #include "util/log.h"
 
 #include <inttypes.h>
@@ -13,22 +13,19 @@ int ptrma_domain_add_region(struct ptrma_domain *domain, struct ptrma_region *re
 	if (ret)
 		return ret;
 	region->block =
-		ptrma_heap_find(&domain->env.heap, (void *)region->base, region->bounds.len);
+		ptrma_heap_find(&domain->env.local.heap, (void *)region->base, region->bounds.len);
 	if (region->block)
 		region->block->regions++;
-	ptrma_for_each_link (&domain->env, link) {
-		if (link->ops->publish)
-			link->ops->publish(link, region);
-	}
+	ptrma_local_publish(&domain->env.local, region);
 	return 0;
 }
 
 bool ptrma_domain_withdraw(struct ptrma_domain *domain, struct ptrma_region *region)
 {
-	bool vacant = true;
+	bool vacant = ptrma_local_withdraw(&domain->env.local, region);
 
 	ptrma_for_each_link (&domain->env, link) {
-		if (link->ops->withdraw && !link->ops->withdraw(link, region))
+		if (link->ops->rdma && !link->ops->rdma->withdraw(link, region))
 			vacant = false;
 	}
 	return vacant;
@@ -60,6 +57,28 @@ static int end_direct_access(struct ptrma_domain *domain, struct ptrma_region *r
 	return 0;
 }
 
+void ptrma_bulk_leave_region(struct ptrma_bulk_request *bulk)
+{
+	if (bulk->region)
+		bulk->region->bulk_requests--;
+	bulk->region = NULL;
+}
+
+static void cut_bulk(struct ptrma_bulk_request *state, struct ptrma_bulk *bulk)
+{
+	ptrma_bulk_leave_region(state);
+	state->status = PTRMA_BAD_KEY;
+	bulk->addr = NULL;
+}
+
+void ptrma_conn_cut_bulk(struct ptrma_conn *conn, struct ptrma_region *region)
+{
+	if (conn->in.region == region)
+		cut_bulk(&conn->in, &conn->stream->in);
+	if (conn->out.region == region)
+		cut_bulk(&conn->out, &conn->stream->out);
+}
+
 static void cut_all_bulk(struct ptrma_domain *domain, struct ptrma_region *region)
 {
 	struct ptrma_ep *ep;
@@ -67,7 +86,7 @@ static void cut_all_bulk(struct ptrma_domain *domain, struct ptrma_region *regio
 
 	ptrma_list_for_each (&domain->eps, ep, node) {
 		ptrma_list_for_each (&ep->conns, conn, node)
-			ptrma_target_cut_bulk(conn, region);
+			ptrma_conn_cut_bulk(conn, region);
 	}
 }
 
@@ -79,9 +98,10 @@ int ptrma_domain_remove_region(struct ptrma_domain *domain, struct ptrma_region 
 		ptrma_regions_remove(&domain->env.regions, region);
 	if (region->bulk_requests)
 		cut_all_bulk(domain, region);
+	assert(!region->bulk_requests);
 	ret = end_direct_access(domain, region);
 	if (!ret && region->block)
-		ptrma_heap_put(&domain->env.heap, region->block);
+		ptrma_heap_put(&domain->env.local.heap, region->block);
 	return ret;
 }
 

@@ -1,19 +1,23 @@
 /* SPDX-License-Identifier: MIT */
 #include "core/request.h"
 
+#include "local/aliased.h"
+
 #include "util/memory.h"
 
 struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_max)
 {
 	const struct ptrma_iov *iov = &op->iovs[op->next.iov];
-	bool bulk = bulk_max && !ptrma_kind_is_atomic(op->kind) && iov->len > PTRMA_INLINE_MAX;
-	size_t most = bulk ? bulk_max : PTRMA_INLINE_MAX >> (op->kind == PTRMA_KIND_COMPARE_ATOMIC);
+	bool bulk =
+		bulk_max && !ptrma_kind_is_atomic(op->result.kind) && iov->len > PTRMA_INLINE_MAX;
+	size_t most = bulk ? bulk_max
+			   : PTRMA_INLINE_MAX >> (op->result.kind == PTRMA_KIND_COMPARE_ATOMIC);
 	uint64_t left = iov->len - op->next.offset;
 	struct ptrma_request request = {
-		.kind = (uint8_t)op->kind,
+		.kind = (uint8_t)op->result.kind,
 		.flags = (bulk ? PTRMA_REQUEST_BULK : 0) |
-			 (op->remote_get ? PTRMA_REQUEST_RNDV : 0) |
-			 (op->unmoved ? PTRMA_REQUEST_PROBE : 0),
+			 (op->result.tx->queue == PTRMA_QUEUE_RNDV ? PTRMA_REQUEST_RNDV : 0) |
+			 (op->by_frames ? PTRMA_REQUEST_PROBE : 0),
 		.op = op->op,
 		.datatype = op->datatype,
 		.len = (uint32_t)ptrma_min(left, most),
@@ -25,7 +29,7 @@ struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_m
 	request.beyond = iov->reach - op->next.offset - request.len;
 	if (request.len == left && op->next.iov + 1 == op->iov_count) {
 		request.flags |= PTRMA_REQUEST_LAST;
-		if (op->flags & FI_REMOTE_CQ_DATA) {
+		if (op->result.flags & FI_REMOTE_CQ_DATA) {
 			request.flags |= PTRMA_REQUEST_CQ_DATA;
 			request.cq_data = op->cq_data;
 		}
@@ -39,11 +43,11 @@ void ptrma_request_write(const struct ptrma_request *request, const struct ptrma
 	const struct ptrma_iov *iov = &op->iovs[op->next.iov];
 	char *payload = frame + sizeof(*request);
 
-	memcpy(frame, request, sizeof(*request));
+	ptrma_request_store(request, frame);
 	if (ptrma_request_is_bulk(request) || !ptrma_request_payload(request))
 		return;
 	ptrma_copy(payload, iov->operand + op->next.offset, request->len);
-	if (op->kind == PTRMA_KIND_COMPARE_ATOMIC)
+	if (op->result.kind == PTRMA_KIND_COMPARE_ATOMIC)
 		ptrma_copy(payload + request->len, iov->compare + op->next.offset, request->len);
 }
 
@@ -132,7 +136,7 @@ bool ptrma_request_hold(struct ptrma_domain *domain, const struct ptrma_request 
 			const struct ptrma_region *region)
 {
 	return !ptrma_kind_is_atomic(request->kind) ||
-	       ptrma_stripes_lock(domain->env.stripes,
+	       ptrma_stripes_lock(domain->env.local.stripes,
 				  (uintptr_t)ptrma_region_at(region, request->addr),
 				  extent_of(request), PTRMA_HOLDER_OWNER, 0);
 }
@@ -141,7 +145,7 @@ void ptrma_request_release(struct ptrma_domain *domain, const struct ptrma_reque
 			   const struct ptrma_region *region)
 {
 	if (ptrma_kind_is_atomic(request->kind))
-		ptrma_stripes_unlock(domain->env.stripes,
+		ptrma_stripes_unlock(domain->env.local.stripes,
 				     (uintptr_t)ptrma_region_at(region, request->addr),
 				     extent_of(request));
 }

@@ -1,41 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-/* One request for RMA or an atomic: making it at the origin, checking and applying it at the
- * target. */
+/* One request for RMA or an atomic: the origin makes it, and the target checks and applies it. */
 #ifndef PTRMA_CORE_REQUEST_H
 #define PTRMA_CORE_REQUEST_H
 
-#include "core/domain.h"
 #include "core/op.h"
-#include "core/wire.h"
+#include "local/atomic.h"
 
 /* The request for what is next in the operation. */
 struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_max);
 /* Writes that request and, unless it is bulk, its payload. */
 void ptrma_request_write(const struct ptrma_request *request, const struct ptrma_op *op,
 			 char *frame);
-
-static inline bool ptrma_request_has_pieces(const struct ptrma_request *request)
-{
-	return request->flags & PTRMA_REQUEST_PIECES;
-}
-
-static inline size_t ptrma_request_list_len(const struct ptrma_request *request)
-{
-	return ptrma_request_has_pieces(request)
-		       ? request->pieces.count * sizeof(struct ptrma_piece)
-		       : 0;
-}
-
-static inline size_t ptrma_request_payload(const struct ptrma_request *request)
-{
-	return ptrma_request_list_len(request) +
-	       (size_t)request->len * ptrma_kind_inputs(request->kind, request->op);
-}
-
-static inline bool ptrma_request_is_bulk(const struct ptrma_request *request)
-{
-	return request->flags & PTRMA_REQUEST_BULK;
-}
 
 /* `payload`: the bytes that came with it. */
 bool ptrma_request_valid(const struct ptrma_request *request, size_t payload, size_t bulk_max);

@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "core/rx_queue.h"
 
-#include "core/conn.h"
-#include "core/receive.h"
+#include "core/internal.h"
 #include "util/log.h"
 
 #include <stdlib.h>
@@ -15,7 +14,7 @@
 struct held_message {
 	struct ptrma_unexpected unexpected; /* once claimed, `order` links it in the claimed list */
 	struct ptrma_envelope envelope;
-	struct ptrma_list rndv_node; /* among its lender's */
+	struct ptrma_list rndv_node; /* among its connection's unmatched_rts */
 	void *claimant;
 	char payload[];
 };
@@ -46,17 +45,17 @@ static void relieve_conn(struct ptrma_conn *conn)
 {
 	struct ptrma_control_msg *fin = ptrma_control_msg_new(0);
 
-	conn->target.backpressure = false;
-	/* Then the answer to its next message tells it. */
+	conn->backpressure = false;
+	/* Then the reply to its next message tells it. */
 	if (!fin)
 		return;
 	fin->conn = conn;
 	fin->id = PTRMA_RNDV_RESUME;
-	ptrma_control_finish_rndv(fin, PTRMA_PATH_SELF_QUEUED);
+	ptrma_control_send_fin(fin, PTRMA_PATH_SELF_QUEUED);
 }
 
 /*
- * A sender would hear that its backlog is gone only after lending one more message, and a program
+ * A sender would hear that its backlog is gone only after one more rendezvous, and a program
  * that relies on a small send to complete by itself would hang on that one.
  */
 static void relieve(struct ptrma_domain *domain, struct ptrma_peer *peer)

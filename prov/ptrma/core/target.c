@@ -1,65 +1,22 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The target's side: applies requests in order and answers them. It never stops reading, for the
- * replies that it awaits itself come behind. A request that must wait is parked; the origin's
- * window bounds the memory for that.
+ * The posted path at the target: applies each queue's requests in order, and answers them. The
+ * target never stops reading, since other queues and its own replies come behind. So it defers a
+ * request that must wait, as a copy; the origin's credits bound the memory for that.
  */
-
-#include "core/conn.h"
+#include "core/internal.h"
+#include "core/rx_queue.h"
 
 #include "core/pieces.h"
 
 #include <stdlib.h>
 
-#define DELAYED_ACKS_MAX 64
-
-struct ptrma_deferred_request {
-	struct ptrma_list node;
-	struct ptrma_request request;
-	char payload[];
-};
-
 _Static_assert(sizeof(struct ptrma_deferred_request) <= 2 * sizeof(struct ptrma_request),
 	       "within its cost");
 
-static uint32_t cost_of(const struct ptrma_request *request)
+static char *reserve_reply(struct ptrma_queue *queue, size_t data)
 {
-	return (uint32_t)ptrma_request_cost(ptrma_request_payload(request));
-}
-
-/* Fills a reserved frame's header, which carries all the acks so far, and commits it. */
-static void commit_reply(struct ptrma_conn *conn, char *frame, enum ptrma_outcome outcome,
-			 uint32_t len)
-{
-	struct ptrma_target *target = &conn->target;
-	const struct ptrma_reply reply = { PTRMA_FRAME_REPLY,
-					   (uint8_t)outcome,
-					   (uint8_t)target->failure,
-					   target->backpressure,
-					   .acks = target->acks,
-					   .credit = target->credit,
-					   .len = len };
-
-	memcpy(frame, &reply, sizeof(reply));
-	ptrma_conn_commit(conn, sizeof(reply) + (outcome == PTRMA_OUTCOME_DATA ? len : 0));
-	target->acks = target->credit = 0;
-	target->ack_now = false;
-	ptrma_list_remove(&target->delayed_ack.node);
-	target->failure = PTRMA_OK;
-}
-
-static char *reserve_reply(struct ptrma_conn *conn, size_t data)
-{
-	return ptrma_conn_reserve(conn, sizeof(struct ptrma_reply) + data, PTRMA_SLOT_CONTROL);
-}
-
-void ptrma_target_send_acks(struct ptrma_conn *conn)
-{
-	char *frame = conn->target.credit ? reserve_reply(conn, 0) : NULL;
-
-	if (frame)
-		commit_reply(conn, frame,
-			     conn->target.failure ? PTRMA_OUTCOME_FAILED : PTRMA_OUTCOME_NONE, 0);
+	return ptrma_queue_reserve(queue, PTRMA_REPLIES, sizeof(struct ptrma_reply) + data);
 }
 
 void ptrma_target_report(struct ptrma_conn *conn, const struct ptrma_request *request,
@@ -77,108 +34,108 @@ void ptrma_target_report(struct ptrma_conn *conn, const struct ptrma_request *re
 		conn->ep->up->region_written(region->counter);
 	if (!last)
 		return;
-	conn->target.overfill -= event.has_cq_data && conn->target.overfill;
 	conn->ep->stats.served++;
 	conn->ep->up->served(conn->ep, &event);
 }
 
 /* `data_reply`: a reserved frame that holds what the request fetched, or NULL. */
-static void finish(struct ptrma_conn *conn, const struct ptrma_request *request,
+static void finish(struct ptrma_queue *queue, const struct ptrma_request *request,
 		   const struct ptrma_region *region, enum ptrma_status status, char *data_reply)
 {
-	struct ptrma_target *target = &conn->target;
+	struct ptrma_target *target = &queue->target;
 
+	assert(!target->failure);
 	/* The rest of a failed operation fails with it. */
 	target->op_status = status;
 	target->op_len += request->len;
 	if (!status && !ptrma_kind_is_message(request->kind) &&
-	    !(request->flags & PTRMA_REQUEST_RNDV))
-		ptrma_target_report(conn, request, region, target->op_len);
+	    !(request->flags & PTRMA_REQUEST_RNDV)) {
+		target->overfill -= (request->flags & PTRMA_REQUEST_CQ_DATA) && target->overfill;
+		ptrma_target_report(queue->conn, request, region, target->op_len);
+	}
 	if (request->flags & PTRMA_REQUEST_LAST) {
 		target->op_status = PTRMA_OK;
 		target->op_len = 0;
 	}
 	target->finished++;
-	target->credit += cost_of(request);
+	target->credit += (uint32_t)ptrma_request_cost(request);
 	target->failure = status;
 	target->ack_now |= !(request->flags & PTRMA_REQUEST_DELAY_ACK);
 	if (data_reply)
-		commit_reply(conn, data_reply, PTRMA_OUTCOME_DATA, request->len);
+		ptrma_reply_commit(queue, data_reply, PTRMA_OUTCOME_DATA, request->len);
 	else if (status)
-		ptrma_target_send_acks(conn);
+		ptrma_acks_send(queue);
 	else
 		target->acks++;
 }
 
-static enum ptrma_status locate(struct ptrma_conn *conn, const struct ptrma_request *request,
+static enum ptrma_status locate(struct ptrma_queue *queue, const struct ptrma_request *request,
 				struct ptrma_region **region)
 {
+	struct ptrma_conn *conn = queue->conn;
+
 	*region = request->flags & PTRMA_REQUEST_RNDV
 			  ? ptrma_rndv_span(conn, request->key)
 			  : ptrma_regions_find(&conn->ep->domain->env.regions, request->key);
-	return conn->target.op_status ? conn->target.op_status
-				      : ptrma_request_check(request, *region);
+	return queue->target.op_status ? queue->target.op_status
+				       : ptrma_request_check(request, *region);
 }
 
-PTRMA_OUT_OF_LINE static void begin_bulk(struct ptrma_bulk_request *bulk_req,
-					 struct ptrma_bulk *bulk,
-					 const struct ptrma_request *request,
-					 struct ptrma_region *region, enum ptrma_status status)
+/* `region` is NULL if the request has failed with `status`. */
+PTRMA_OUT_OF_LINE static void begin_bulk(struct ptrma_bulk_request *state, struct ptrma_bulk *bulk,
+					 struct ptrma_bulk_request request)
 {
-	*bulk_req = (struct ptrma_bulk_request){ true, *request, status ? NULL : region, status };
-	*bulk = (struct ptrma_bulk){ .left = request->len };
-	if (bulk_req->region) {
-		region->bulk_requests++;
-		bulk->addr = ptrma_region_at(region, request->addr);
+	assert(!state->queue && !bulk->left);
+	*state = request;
+	*bulk = (struct ptrma_bulk){ .left = request.request.len };
+	if (request.region) {
+		request.region->bulk_requests++;
+		bulk->addr = ptrma_region_at(request.region, request.request.addr);
 		/* Address 0 of a whole address space, which the link takes for "discard". */
 		bulk->faulted = !bulk->addr;
 	}
 }
 
-static void leave_region(struct ptrma_bulk_request *bulk_req)
-{
-	if (bulk_req->region)
-		bulk_req->region->bulk_requests--;
-	bulk_req->region = NULL;
-}
-
-PTRMA_OUT_OF_LINE static void end_bulk(struct ptrma_conn *conn, struct ptrma_bulk_request *bulk_req,
+PTRMA_OUT_OF_LINE static void end_bulk(struct ptrma_bulk_request *state,
 				       const struct ptrma_bulk *bulk)
 {
-	finish(conn, &bulk_req->request, bulk_req->region,
-	       !bulk_req->status && bulk->faulted ? PTRMA_UNMAPPED : bulk_req->status, NULL);
-	leave_region(bulk_req);
-	bulk_req->active = false;
+	finish(state->queue, &state->request, state->region,
+	       !state->status && bulk->faulted ? PTRMA_UNMAPPED : state->status, NULL);
+	ptrma_bulk_leave_region(state);
+	ptrma_queue_activate(state->queue);
+	state->queue = NULL;
 }
 
-/* These return false, having changed nothing, if the request must wait. */
+/* The next three return false, having changed nothing, if the request must wait. */
 
-PTRMA_OUT_OF_LINE static bool begin_bulk_read(struct ptrma_conn *conn,
+PTRMA_OUT_OF_LINE static bool begin_bulk_read(struct ptrma_queue *queue,
 					      const struct ptrma_request *request,
 					      struct ptrma_region *region)
 {
-	char *frame = reserve_reply(conn, 0);
+	struct ptrma_conn *conn = queue->conn;
+	char *frame = conn->out.queue ? NULL : reserve_reply(queue, 0);
 
 	if (!frame)
 		return false;
-	commit_reply(conn, frame, PTRMA_OUTCOME_BULK, request->len);
-	begin_bulk(&conn->target.out, &conn->stream->out, request, region, PTRMA_OK);
+	ptrma_reply_commit(queue, frame, PTRMA_OUTCOME_BULK, request->len);
+	begin_bulk(&conn->out, &conn->stream->out,
+		   (struct ptrma_bulk_request){ queue, *request, region, PTRMA_OK });
 	return true;
 }
 
-static bool apply(struct ptrma_conn *conn, const struct ptrma_request *request, const char *payload,
-		  const struct ptrma_region *region)
+static bool apply(struct ptrma_queue *queue, const struct ptrma_request *request,
+		  const char *payload, const struct ptrma_region *region)
 {
-	struct ptrma_domain *domain = conn->ep->domain;
+	struct ptrma_domain *domain = queue->conn->ep->domain;
 	bool fetches = ptrma_kind_fetches(request->kind);
 	char *frame;
 
 	if (!ptrma_request_hold(domain, request, region)) {
-		ptrma_conn_retry(conn);
+		ptrma_conn_retry(queue->conn);
 		return false;
 	}
-	conn->backoff = 0;
-	frame = fetches ? reserve_reply(conn, request->len) : NULL;
+	queue->conn->backoff = 0;
+	frame = fetches ? reserve_reply(queue, request->len) : NULL;
 	if (frame || !fetches)
 		(ptrma_request_has_pieces(request) ? ptrma_pieces_apply : ptrma_request_apply)(
 			request, region, payload,
@@ -186,51 +143,47 @@ static bool apply(struct ptrma_conn *conn, const struct ptrma_request *request, 
 	ptrma_request_release(domain, request, region);
 	if (fetches && !frame)
 		return false;
-	finish(conn, request, region, PTRMA_OK, frame);
+	finish(queue, request, region, PTRMA_OK, frame);
 	return true;
-}
-
-/* A later write must not change what a read is still sending, nor an ack pass a failure. */
-static bool held_up(const struct ptrma_target *target)
-{
-	return target->out.active || target->failure;
 }
 
 PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static enum ptrma_status
 deliver(struct ptrma_conn *conn, const struct ptrma_request *request, const char *payload)
 {
-	struct ptrma_rx_queue *rx_queue = conn->ep->up->rx_queue_at(conn->ep, request->context);
+	struct ptrma_rx_queue *rx = conn->ep->up->rx_queue_at(conn->ep, request->context);
 	enum ptrma_status status =
-		rx_queue ? ptrma_rx_queue_arrive(rx_queue, conn, request, payload) : PTRMA_NO_CQ;
+		rx ? ptrma_rx_queue_arrive(rx, conn, request, payload) : PTRMA_NO_CQ;
 
-	conn->target.backpressure = rx_queue && ptrma_rx_queue_backpressure(rx_queue, conn->peer);
+	conn->backpressure = rx && ptrma_rx_queue_backpressure(rx, conn->peer);
 	return status;
 }
 
-static enum ptrma_status probe(struct ptrma_conn *conn, const struct ptrma_request *request,
+static enum ptrma_status probe(const struct ptrma_stream *stream,
+			       const struct ptrma_request *request,
 			       const struct ptrma_region *region, const char *payload)
 {
-	struct ptrma_probed *known =
-		conn->stream->ops->probes ? &conn->stream->link->env->probed : NULL;
+	struct ptrma_probed *known = stream->ops->probes ? &stream->link->env->probed : NULL;
 
 	return ptrma_request_has_pieces(request)
 		       ? ptrma_pieces_probe(request, region, payload, known)
 		       : ptrma_request_probe(request, region, known);
 }
 
-static bool serve(struct ptrma_conn *conn, const struct ptrma_request *request, const char *payload)
+static bool serve(struct ptrma_queue *queue, const struct ptrma_request *request,
+		  const char *payload)
 {
+	struct ptrma_conn *conn = queue->conn;
 	struct ptrma_region *region;
 	enum ptrma_status status;
 
 	if (ptrma_kind_is_message(request->kind)) {
-		finish(conn, request, NULL, deliver(conn, request, payload), NULL);
+		finish(queue, request, NULL, deliver(conn, request, payload), NULL);
 		return true;
 	}
-	status = locate(conn, request, &region);
+	status = locate(queue, request, &region);
 	if (!status && (request->flags & PTRMA_REQUEST_CQ_DATA)) {
-		int room =
-			conn->ep->up->event_room(conn->ep, request->context, conn->target.overfill);
+		int room = conn->ep->up->event_room(conn->ep, request->context,
+						    queue->target.overfill);
 
 		if (room == -FI_EAGAIN)
 			return false;
@@ -238,184 +191,135 @@ static bool serve(struct ptrma_conn *conn, const struct ptrma_request *request, 
 	}
 	if (!status && request->len) {
 		if (request->kind == PTRMA_KIND_READ && ptrma_request_is_bulk(request))
-			return begin_bulk_read(conn, request, region);
-		status = probe(conn, request, region, payload);
+			return begin_bulk_read(queue, request, region);
+		status = probe(conn->stream, request, region, payload);
 		if (!status)
-			return apply(conn, request, payload, region);
+			return apply(queue, request, payload, region);
 	}
-	finish(conn, request, region, status, NULL);
+	finish(queue, request, region, status, NULL);
 	return true;
 }
 
-PTRMA_OUT_OF_LINE static void defer(struct ptrma_conn *conn, const struct ptrma_request *request,
+PTRMA_OUT_OF_LINE static void defer(struct ptrma_queue *queue, const struct ptrma_request *request,
 				    const char *payload)
 {
-	struct ptrma_target *target = &conn->target;
+	struct ptrma_conn *conn = queue->conn;
 	size_t len = ptrma_request_payload(request);
-	struct ptrma_deferred_request *deferred;
+	struct ptrma_deferred_request *copy;
 
-	if (target->deferred_cost + cost_of(request) > conn->stream->ops->credits) {
+	if (queue->target.deferred_cost + ptrma_request_cost(request) >
+	    conn->stream->ops->credits) {
 		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
 		return;
 	}
-	deferred = malloc(sizeof(*deferred) + len);
-	if (!deferred) {
+	copy = malloc(sizeof(*copy) + len);
+	if (!copy) {
 		ptrma_conn_fail(conn, PTRMA_NO_MEMORY);
 		return;
 	}
-	deferred->request = *request;
+	copy->request = *request;
 	if (ptrma_request_is_bulk(request) && len) {
-		conn->stream->in = (struct ptrma_bulk){ .addr = deferred->payload, .left = len };
-		target->filling = deferred;
+		conn->stream->in = (struct ptrma_bulk){ .addr = copy->payload, .left = len };
+		conn->filling = copy;
 	} else {
-		memcpy(deferred->payload, payload, len);
+		memcpy(copy->payload, payload, len);
 	}
-	ptrma_list_append(&target->deferred, &deferred->node);
-	target->deferred_cost += cost_of(request);
+	ptrma_list_append(&queue->target.deferred, &copy->node);
+	queue->target.deferred_cost += ptrma_request_cost(request);
 }
 
-PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_target_request(struct ptrma_conn *conn,
+/* A later write must not change what a read is still sending, nor an ack pass a failure. */
+static bool held_up(const struct ptrma_queue *queue)
+{
+	return queue->conn->out.queue == queue || queue->target.failure;
+}
+
+/* A peer without our name or key may still read what we have sent it by rendezvous. */
+static bool is_allowed(const struct ptrma_stream *stream, const struct ptrma_request *request)
+{
+	return stream->trusted ||
+	       (request->kind == PTRMA_KIND_READ && (request->flags & PTRMA_REQUEST_RNDV));
+}
+
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_target_request(struct ptrma_queue *queue,
 							      const char *frame, size_t len)
 {
-	struct ptrma_target *target = &conn->target;
-	bool may_serve = ptrma_list_empty(&target->deferred) && !held_up(target);
+	bool may_serve = ptrma_list_empty(&queue->target.deferred) && !held_up(queue);
+	struct ptrma_conn *conn = queue->conn;
 	struct ptrma_request request;
 
 	/* Judge a copy: a peer can still write to a shared ring. */
 	if (len >= sizeof(request))
 		memcpy(&request, frame, sizeof(request));
 	if (len < sizeof(request) ||
-	    !ptrma_request_valid(&request, len - sizeof(request), conn->stream->ops->bulk_max)) {
-		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
-		return;
-	}
-	/* A loan is the peer's to read, whether or not it has our name. */
-	if (!conn->stream->trusted &&
-	    !(request.kind == PTRMA_KIND_READ && (request.flags & PTRMA_REQUEST_RNDV))) {
+	    !ptrma_request_valid(&request, len - sizeof(request), conn->stream->ops->bulk_max) ||
+	    !is_allowed(conn->stream, &request)) {
 		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
 		return;
 	}
 	conn->ep->domain->requests++;
 	if (may_serve && ptrma_request_is_bulk(&request) && request.kind == PTRMA_KIND_WRITE) {
 		struct ptrma_region *region;
-		enum ptrma_status status = locate(conn, &request, &region);
+		enum ptrma_status status = locate(queue, &request, &region);
 
-		begin_bulk(&target->in, &conn->stream->in, &request, region, status);
-	} else if (!may_serve || !serve(conn, &request, frame + sizeof(request))) {
-		defer(conn, &request, frame + sizeof(request));
+		begin_bulk(&conn->in, &conn->stream->in,
+			   (struct ptrma_bulk_request){ queue, request, status ? NULL : region,
+							status });
+	} else if (!may_serve || !serve(queue, &request, frame + sizeof(request))) {
+		defer(queue, &request, frame + sizeof(request));
+	} else if (queue->target.ack_now && conn->stream->local &&
+		   !ptrma_list_linked(&conn->work.node)) {
+		/* The first request that a poll finds is often the only one, and its origin waits.
+		 */
+		ptrma_acks_send(queue);
 	}
-	ptrma_conn_wake(conn);
-}
-
-PTRMA_OUT_OF_LINE void ptrma_target_origin_closing(struct ptrma_conn *conn, const char *frame,
-						   size_t len)
-{
-	struct ptrma_control_header header;
-
-	if (len != sizeof(header)) {
-		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
-		return;
-	}
-	memcpy(&header, frame, sizeof(header));
-	conn->target.overfill = header.id;
-	ptrma_conn_wake(conn);
+	ptrma_queue_wake(queue);
 }
 
 void ptrma_target_bulk_received(struct ptrma_conn *conn)
 {
-	if (conn->target.in.active)
-		end_bulk(conn, &conn->target.in, &conn->stream->in);
-	conn->target.filling = NULL;
+	if (conn->in.queue)
+		end_bulk(&conn->in, &conn->stream->in);
+	conn->filling = NULL;
 	ptrma_conn_wake(conn);
 }
 
 bool ptrma_target_end_read(struct ptrma_conn *conn)
 {
-	if (!conn->target.out.active || conn->stream->out.left)
+	struct ptrma_queue *queue = conn->out.queue;
+
+	if (!queue || conn->stream->out.left)
 		return false;
-	end_bulk(conn, &conn->target.out, &conn->stream->out);
-	ptrma_target_send_acks(conn);
+	end_bulk(&conn->out, &conn->stream->out);
+	ptrma_acks_send(queue);
 	return true;
 }
 
-/* A polling application may be about to answer a message, and then the ack costs no write. */
-static bool acks_can_wait(const struct ptrma_conn *conn)
+PTRMA_OUT_OF_LINE static void serve_deferred(struct ptrma_queue *queue)
 {
-	const struct ptrma_target *target = &conn->target;
-	const struct ptrma_link_ops *link = conn->stream->ops;
+	struct ptrma_target *target = &queue->target;
 
-	return target->credit && link->costly_flush && conn->ep->domain->progress.leased &&
-	       !conn->ep->finished && !target->ack_now && !target->failure &&
-	       target->acks < DELAYED_ACKS_MAX && target->credit < link->credits / 4;
-}
-
-static void stop_waiting(struct ptrma_delayed *delayed)
-{
-	struct ptrma_conn *conn = container_of(delayed, struct ptrma_conn, target.delayed_ack);
-
-	conn->target.ack_now = true;
-	ptrma_conn_wake(conn);
-}
-
-void ptrma_target_init(struct ptrma_target *target)
-{
-	*target = (struct ptrma_target){ .delayed_ack.run = stop_waiting };
-	ptrma_list_init(&target->deferred);
-	ptrma_list_init(&target->delayed_ack.node);
-}
-
-void ptrma_target_resume(struct ptrma_conn *conn)
-{
-	struct ptrma_target *target = &conn->target;
-
-	if (target->failure)
-		ptrma_target_send_acks(conn);
-	while (!ptrma_list_empty(&target->deferred) && !held_up(target)) {
-		struct ptrma_deferred_request *deferred =
+	while (!ptrma_list_empty(&target->deferred) && !held_up(queue)) {
+		struct ptrma_deferred_request *first =
 			ptrma_list_first(&target->deferred, struct ptrma_deferred_request, node);
 
-		if (deferred == target->filling)
-			break;
-		conn->ep->domain->env.probed.end = 0;
-		if (!serve(conn, &deferred->request, deferred->payload)) {
-			ptrma_conn_stall(conn);
-			break;
+		if (first == queue->conn->filling)
+			return;
+		queue->conn->ep->domain->env.probed.end = 0;
+		if (!serve(queue, &first->request, first->payload)) {
+			ptrma_conn_stall(queue->conn);
+			return;
 		}
-		target->deferred_cost -= cost_of(&deferred->request);
+		target->deferred_cost -= ptrma_request_cost(&first->request);
 		free(ptrma_list_pop(&target->deferred, struct ptrma_deferred_request, node));
 	}
-	if (acks_can_wait(conn))
-		ptrma_progress_delay(conn->ep->domain, &target->delayed_ack);
-	else
-		ptrma_target_send_acks(conn);
 }
 
-static void cut_bulk(struct ptrma_bulk_request *bulk_req, struct ptrma_bulk *bulk,
-		     struct ptrma_region *region)
+void ptrma_target_resume(struct ptrma_queue *queue)
 {
-	if (bulk_req->region != region)
-		return;
-	leave_region(bulk_req);
-	bulk_req->status = PTRMA_BAD_KEY;
-	bulk->addr = NULL;
-}
-
-void ptrma_target_cut_bulk(struct ptrma_conn *conn, struct ptrma_region *region)
-{
-	if (!conn->stream)
-		return;
-	cut_bulk(&conn->target.in, &conn->stream->in, region);
-	cut_bulk(&conn->target.out, &conn->stream->out, region);
-}
-
-void ptrma_target_reset(struct ptrma_conn *conn)
-{
-	struct ptrma_target *target = &conn->target;
-
-	leave_region(&target->in);
-	leave_region(&target->out);
-	while (!ptrma_list_empty(&target->deferred))
-		free(ptrma_list_pop(&target->deferred, struct ptrma_deferred_request, node));
-	ptrma_list_remove(&target->delayed_ack.node);
-	ptrma_target_init(target);
+	if (queue->target.failure)
+		ptrma_acks_send(queue);
+	if (!ptrma_list_empty(&queue->target.deferred))
+		serve_deferred(queue);
+	ptrma_acks_send_or_delay(queue);
 }

@@ -8,26 +8,61 @@
 #define PTRMA_CORE_WIRE_H
 
 #include "link/connect/handshake.h"
+#include "util/kind.h"
 
 /* The most data in one frame. More goes in several, or as bulk where the link has that. */
 #define PTRMA_INLINE_MAX (8 * PTRMA_KIB)
 
-/* A frame's first byte. Below these, it is the enum ptrma_kind of a request. */
+/* The most transmit or receive contexts of an endpoint. */
+#define PTRMA_CONTEXTS_MAX 64
+
+/* A connection has a queue for each transmit context, and one for the reads of rendezvous. */
+#define PTRMA_QUEUE_RNDV 1
+#define PTRMA_QUEUES (PTRMA_CONTEXTS_MAX + 1)
+
+/* The queues that most endpoints use have the lowest numbers, which keeps their table short. */
+static inline uint16_t ptrma_queue_of_context(unsigned int index)
+{
+	return (uint16_t)(index + (index >= PTRMA_QUEUE_RNDV));
+}
+
+/* The FIN of this rendezvous, which never exists, ends the receiver's back-pressure. */
+#define PTRMA_RNDV_RESUME 0
+
+/* A frame's first byte. A request has its enum ptrma_kind there. */
 enum ptrma_frame_type {
 	PTRMA_FRAME_REPLY = 0x40,
 	PTRMA_FRAME_INTRODUCTION,
-	PTRMA_FRAME_CALL,
-	PTRMA_FRAME_ANSWER,
-	PTRMA_FRAME_FIN, /* of a loan; a bare control header */
+	PTRMA_FRAME_CONTROL,
+	PTRMA_FRAME_CONTROL_REPLY,
+	PTRMA_FRAME_FIN, /* of a rendezvous; a bare control header */
 	/* The same, from an origin that is closing: `id` more requests may overfill a CQ. */
 	PTRMA_FRAME_CLOSING,
+	PTRMA_FRAME_SELECT,
+};
+
+_Static_assert(PTRMA_KIND_WRITE == 0 && PTRMA_KIND_READ == 1 && PTRMA_KIND_ATOMIC == 2 &&
+		       PTRMA_KIND_FETCH_ATOMIC == 3 && PTRMA_KIND_COMPARE_ATOMIC == 4 &&
+		       PTRMA_KIND_SEND == 5 && PTRMA_KIND_TAGGED_SEND == 6,
+	       "wire format");
+
+enum ptrma_role {
+	PTRMA_REQUESTS,
+	PTRMA_REPLIES,
+	PTRMA_ROLES,
+};
+
+/* The requests, or the replies, that follow belong to this queue. A stream begins on queue 0. */
+struct ptrma_select {
+	uint8_t type, role;
+	uint16_t queue;
 };
 
 enum ptrma_request_flag {
 	PTRMA_REQUEST_LAST = 1 << 0, /* of its operation */
 	PTRMA_REQUEST_BULK = 1 << 1, /* the data, either way, goes as bulk */
 	PTRMA_REQUEST_CQ_DATA = 1 << 2,
-	PTRMA_REQUEST_RNDV = 1 << 3,	  /* a message that is lent, or a read of one */
+	PTRMA_REQUEST_RNDV = 1 << 3,	  /* an RTS, or a read of its buffer */
 	PTRMA_REQUEST_DELAY_ACK = 1 << 4, /* nobody waits for its ack */
 	PTRMA_REQUEST_PIECES = 1 << 5,	  /* a list of pieces comes before the data */
 	PTRMA_REQUEST_PROBE = 1 << 6, /* a direct way was refused: the memory may not be there */
@@ -35,7 +70,7 @@ enum ptrma_request_flag {
 
 /*
  * Followed by the data of a write or a message, an atomic's operands and then its compare values,
- * or a loan's spans. A message's tag is in `key`, and a loan's handle in `addr`.
+ * or the spans of an RTS. A message's tag is in `key`, and the id of its rendezvous in `addr`.
  */
 struct ptrma_request {
 	uint8_t kind, flags;
@@ -44,8 +79,7 @@ struct ptrma_request {
 	uint32_t context : 8; /* the receive context, at a scalable endpoint */
 	uint64_t key, addr;
 	union {
-		uint64_t
-			beyond; /* bytes of the range in later frames, so that it is judged whole */
+		uint64_t beyond;  /* bytes of the range in later frames; it is judged whole */
 		uint64_t cq_data; /* in the last frame */
 		struct {
 			uint32_t count;
@@ -70,18 +104,18 @@ enum ptrma_outcome {
 	PTRMA_OUTCOME_BULK, /* its data follows as bulk; a later reply says how that went */
 };
 
-/* Requests are answered in order, so a reply needs no handle. */
+/* A queue's requests are answered in order, so a reply needs no id. */
 struct ptrma_reply {
 	uint8_t type, outcome, status;
-	uint8_t backpressure; /* with unexpected messages: lend, whatever the size */
+	uint8_t backpressure; /* too many unexpected messages: use rendezvous at any size */
 	uint32_t acks;	      /* so many of the oldest requests have been applied */
 	uint32_t credit;      /* the cost of those answered */
 	uint32_t len;
 };
 
 /*
- * The caller's first frame claims its identity, so that the listener can use the connection too.
- * Before it does, the listener shows in the same way that it has the caller's name.
+ * The initiator's first frame claims its identity, so that the listener can use the connection too.
+ * Before it does, the listener shows in the same way that it has the initiator's name.
  */
 struct ptrma_introduction {
 	uint8_t type, unused[7];
@@ -92,15 +126,18 @@ struct ptrma_introduction {
 	uint8_t padding[4];
 };
 
-/* Begins a call or an answer of the control channel; see control.h. */
+/* Begins a control message or its reply; see channel.h. */
 struct ptrma_control_header {
 	uint8_t type, status;
-	uint8_t path; /* by which a loan was read, for the statistics */
-	uint8_t unused[5];
-	uint64_t id; /* chosen by the caller, and never used twice */
+	uint8_t path; /* by which a rendezvous was read, for the statistics */
+	uint8_t unused;
+	uint16_t queue; /* that `after`, or a closing, is about */
+	uint16_t padding;
+	uint64_t id; /* chosen by the sender, and never used twice */
 	uint64_t after;
 };
 
+_Static_assert(sizeof(struct ptrma_select) == 4, "wire format");
 _Static_assert(sizeof(struct ptrma_control_header) == 24, "wire format");
 _Static_assert(sizeof(struct ptrma_request) == 32, "wire format");
 _Static_assert(sizeof(struct ptrma_reply) == 16, "wire format");
@@ -108,11 +145,52 @@ _Static_assert(sizeof(struct ptrma_introduction) == 120, "wire format");
 _Static_assert(sizeof(struct ptrma_request) + PTRMA_INLINE_MAX <= PTRMA_FRAME_MAX,
 	       "fits every link");
 
-/* What a request with this much payload or bulk counts against the window: the memory to park it.
+/* Field by field: one wide load of fields that were just stored would wait for all earlier stores.
  */
-static inline size_t ptrma_request_cost(size_t payload)
+static inline void ptrma_request_store(const struct ptrma_request *request, char *frame)
 {
-	return 2 * sizeof(struct ptrma_request) + payload;
+	struct __attribute__((packed)) unaligned {
+		struct ptrma_request request;
+	} *to = (struct unaligned *)frame;
+
+	to->request.kind = request->kind;
+	to->request.flags = request->flags;
+	to->request.op = request->op;
+	to->request.datatype = request->datatype;
+	to->request.len = request->len;
+	to->request.context = request->context;
+	to->request.key = request->key;
+	to->request.addr = request->addr;
+	to->request.beyond = request->beyond;
+}
+
+static inline bool ptrma_request_has_pieces(const struct ptrma_request *request)
+{
+	return request->flags & PTRMA_REQUEST_PIECES;
+}
+
+static inline size_t ptrma_request_list_len(const struct ptrma_request *request)
+{
+	return ptrma_request_has_pieces(request)
+		       ? request->pieces.count * sizeof(struct ptrma_piece)
+		       : 0;
+}
+
+static inline size_t ptrma_request_payload(const struct ptrma_request *request)
+{
+	return ptrma_request_list_len(request) +
+	       (size_t)request->len * ptrma_kind_inputs(request->kind, request->op);
+}
+
+static inline bool ptrma_request_is_bulk(const struct ptrma_request *request)
+{
+	return request->flags & PTRMA_REQUEST_BULK;
+}
+
+/* What the request counts against the queue's credits: the memory to defer it. */
+static inline size_t ptrma_request_cost(const struct ptrma_request *request)
+{
+	return 2 * sizeof(*request) + ptrma_request_payload(request);
 }
 
 #endif

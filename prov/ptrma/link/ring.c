@@ -82,6 +82,13 @@ void ptrma_ring_commit(struct ptrma_ring_end *writer, size_t len)
 	publish(writer, len, LINES_FOR(len));
 }
 
+/* Not the next line, which the reader may be polling. */
+void ptrma_ring_prefetch(const struct ptrma_ring_end *writer)
+{
+	if (lines_to_end(writer) > 2)
+		ptrma_prefetch_for_write(next_line(writer) + 2);
+}
+
 bool ptrma_ring_drained(const struct ptrma_ring_end *writer)
 {
 	return load_consumed(writer) != writer->consumed;

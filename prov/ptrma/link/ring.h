@@ -30,6 +30,8 @@ struct ptrma_ring_end {
 
 char *ptrma_ring_reserve(struct ptrma_ring_end *writer, size_t len);
 void ptrma_ring_commit(struct ptrma_ring_end *writer, size_t len);
+/* In a run of frames: takes a line from the reader's cache before a store has to wait for that. */
+void ptrma_ring_prefetch(const struct ptrma_ring_end *writer);
 
 /* Whether room has been made since ptrma_ring_reserve() last refused. */
 bool ptrma_ring_drained(const struct ptrma_ring_end *writer);
@@ -37,7 +39,7 @@ bool ptrma_ring_drained(const struct ptrma_ring_end *writer);
 bool ptrma_ring_pending(const struct ptrma_ring_end *reader);
 
 /*
- * Hands the frames that have arrived, at most a ring's worth, to conn's engine. Sets *wake_writer
+ * Hands the frames that have arrived, at most a ring's worth, to the core. Sets *wake_writer
  * if the writer waits for the room that this made. Returns how many, or -1 if the ring is corrupt.
  */
 int ptrma_ring_deliver(struct ptrma_ring_end *reader, struct ptrma_stream *stream,

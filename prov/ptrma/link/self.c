@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* An endpoint's link to itself: direct access, and a private ring for whatever raises an event. */
+/* An endpoint's link to itself: a local peer, and a private ring for whatever raises an event. */
 
 #include "link/ring.h"
 
@@ -9,7 +9,8 @@
 struct self_stream {
 	struct ptrma_stream stream;
 	struct ptrma_ring_end writer, reader;
-	bool counts_access;
+	struct ptrma_local_peer local;
+	struct ptrma_local_flags flags;
 	bool refused;
 	struct ptrma_ring ring;
 };
@@ -43,13 +44,17 @@ static int self_prepare(struct ptrma_link *link, const struct ptrma_stream_attr 
 	memset(self, 0, sizeof(*self));
 	ptrma_stream_init(&self->stream, link, attr);
 	self->writer.ring = self->reader.ring = &self->ring;
-	self->counts_access = attr->counts_access;
+	ptrma_local_peer_init(&self->local, &link->env->local, attr->counts_access);
+	ptrma_local_attach_self(&self->local, &self->flags);
+	self->stream.local = &self->local;
 	*stream = &self->stream;
 	return 0;
 }
 
 static void self_disconnect(struct ptrma_stream *stream)
 {
+	ptrma_local_detach(stream->local);
+	ptrma_local_peer_destroy(stream->local);
 	free(self_of(stream));
 }
 
@@ -75,6 +80,8 @@ static void self_flush(struct ptrma_stream *stream)
 
 	while (ptrma_ring_deliver(&self->reader, stream, &unused) > 0)
 		;
+	/* Starting over keeps the frames in the same few cache lines. */
+	self->writer.index = self->reader.index = 0;
 	if (self->refused) {
 		self->refused = false;
 		stream->link->env->up->writable(stream);
@@ -86,49 +93,25 @@ static enum ptrma_path self_frame_path(struct ptrma_stream *stream, bool bulk)
 	return PTRMA_PATH_SELF_QUEUED;
 }
 
-static bool self_direct_begin(struct ptrma_stream *stream, const struct ptrma_access *access,
-			      struct ptrma_view *view)
+static bool self_hung_up(struct ptrma_stream *stream)
 {
-	struct ptrma_link_env *env = stream->link->env;
-	const struct ptrma_region *region = ptrma_regions_find(&env->regions, access->key);
-
-	if (!region || region->counter || self_of(stream)->counts_access ||
-	    ptrma_region_unbounded(region) ||
-	    ptrma_bounds_check(&region->bounds, access->addr, access->len, access->rights))
-		return false;
-	view->path = PTRMA_PATH_SELF_DIRECT;
-	view->local = ptrma_region_at(region, access->addr);
-	view->address = (uintptr_t)view->local;
-	view->stripes = env->stripes;
-	view->holder = PTRMA_HOLDER_OWNER;
-	view->aliased = access->atomic && ptrma_region_aliased(region, access->addr, access->len);
-	return true;
+	return false;
 }
 
-/* The domain's lock has kept the region open. */
-static void self_direct_end(struct ptrma_stream *stream)
-{
-}
-
-static int self_remote_get(struct ptrma_stream *stream, void *local, uint64_t address, size_t len)
-{
-	memmove(local, (const void *)address, len);
-	return PTRMA_OK;
-}
-
-const struct ptrma_link_ops ptrma_self_ops = {
-	.name = "self",
+static const struct ptrma_stream_ops stream_ops = {
 	.credits = 256 * PTRMA_KIB,
-	.open = self_open,
-	.close = self_close,
-	.prepare = self_prepare,
-	.disconnect = self_disconnect,
 	.reserve = self_reserve,
 	.commit = self_commit,
 	.flush = self_flush,
 	.frame_path = self_frame_path,
-	.direct_begin = self_direct_begin,
-	.direct_end = self_direct_end,
-	.remote_get = self_remote_get,
-	.get_path = PTRMA_PATH_SELF_DIRECT,
+	.hung_up = self_hung_up,
+	.disconnect = self_disconnect,
+};
+
+const struct ptrma_link_ops ptrma_self_ops = {
+	.name = "self",
+	.stream = &stream_ops,
+	.open = self_open,
+	.close = self_close,
+	.prepare = self_prepare,
 };

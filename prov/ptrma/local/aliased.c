@@ -1,10 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Atomics on memory that may have a second mapping, whose users hold other stripes than ours.
- * Only the CPU knows that two addresses are one, so the elements change by compare-and-swap.
- */
-
-#include "local/atomic.h"
+#include "local/aliased.h"
 
 #include "util/fd.h"
 #include "util/util.h"

@@ -31,7 +31,7 @@ struct ptrma_stripes {
 int ptrma_stripes_own(struct ptrma_stripes **stripes, int *fd);
 void ptrma_stripes_release(void);
 
-/* A holder for one peer. */
+/* A holder for one connection, below 2^31. */
 uint32_t ptrma_stripes_new_holder(void);
 
 /*

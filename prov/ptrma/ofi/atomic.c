@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* fi_atomic(3). */
 
+#include "local/atomic.h"
 #include "ofi/info.h"
-#include "ofi/transfer.h"
+#include "ofi/submit.h"
 
 struct buffers {
 	struct ptrma_vector operand, compare, result;
@@ -13,46 +14,45 @@ static struct ptrma_vector elements(const struct fi_ioc *ioc, size_t count)
 	return (struct ptrma_vector){ (const struct iovec *)ioc, count };
 }
 
-static struct ptrma_transfer describe(enum ptrma_kind kind, struct buffers buffers,
-				      enum fi_datatype datatype, enum fi_op op)
+static struct ptrma_args describe(enum ptrma_kind kind, struct buffers buffers,
+				  enum fi_datatype datatype, enum fi_op op)
 {
-	struct ptrma_transfer transfer = { kind, op, datatype, .compare = buffers.compare,
-					   .result = buffers.result };
+	struct ptrma_args args = { kind, op, datatype, .compare = buffers.compare,
+				   .result = buffers.result };
 
 	/* FI_ATOMIC_READ ignores its operand, which may be NULL. */
 	if (op != FI_ATOMIC_READ)
-		transfer.operand = buffers.operand;
-	return transfer;
+		args.operand = buffers.operand;
+	return args;
 }
 
 static ssize_t post(struct fid_ep *ep, enum ptrma_kind kind, struct buffers buffers, fi_addr_t peer,
 		    uint64_t addr, uint64_t key, enum fi_datatype datatype, enum fi_op op,
 		    uint64_t flags, void *context)
 {
-	struct ptrma_transfer transfer = describe(kind, buffers, datatype, op);
+	struct ptrma_args args = describe(kind, buffers, datatype, op);
 
-	transfer.addr = addr;
-	transfer.key = key;
-	transfer.peer = peer;
-	transfer.context = context;
-	transfer.flags = flags;
-	return ptrma_transfer(ep, &transfer);
+	args.addr = addr;
+	args.key = key;
+	args.peer = peer;
+	args.context = context;
+	args.flags = flags;
+	return ptrma_submit(ep, &args);
 }
 
 static ssize_t post_msg(struct fid_ep *ep, enum ptrma_kind kind, const struct fi_msg_atomic *msg,
 			struct buffers buffers, uint64_t flags)
 {
-	struct ptrma_transfer transfer;
+	struct ptrma_args args;
 
 	buffers.operand = elements(msg->msg_iov, msg->iov_count);
-	transfer = describe(kind, buffers, msg->datatype, msg->op);
-	ptrma_transfer_set_remote(&transfer, (const struct fi_rma_iov *)msg->rma_iov,
-				  msg->rma_iov_count);
-	transfer.peer = msg->addr;
-	transfer.context = msg->context;
-	transfer.flags = ptrma_msg_flags(ep, flags);
-	transfer.cq_data = msg->data;
-	return ptrma_transfer(ep, &transfer);
+	args = describe(kind, buffers, msg->datatype, msg->op);
+	ptrma_args_set_remote(&args, (const struct fi_rma_iov *)msg->rma_iov, msg->rma_iov_count);
+	args.peer = msg->addr;
+	args.context = msg->context;
+	args.flags = ptrma_msg_flags(ep, flags);
+	args.cq_data = msg->data;
+	return ptrma_submit(ep, &args);
 }
 
 PTRMA_SPECIALIZED static ssize_t atomic_write(struct fid_ep *ep, const void *buf, size_t count,

@@ -17,8 +17,14 @@ struct ptrma_av {
 	struct ptrma_eq *eq;
 	size_t first_free; /* none below it is free */
 	uint64_t version;  /* changes with the contents, and is that of no other in the domain */
-	struct ptrma_list endpoints;
+	struct ptrma_list users;
 	size_t bindings;
+};
+
+/* An endpoint that is bound to it. */
+struct ptrma_av_user {
+	struct ptrma_list node;
+	struct ptrma_ep *ep;
 };
 
 static inline struct ptrma_av *ptrma_av_of(struct fid *fid)
@@ -43,16 +49,23 @@ static inline const struct ptrma_name *ptrma_av_name(const struct ptrma_av *av, 
 	return ptrma_name_valid(name) ? name : NULL;
 }
 
+/* False if another process has removed an address since the last refresh. It needs no mutex. */
+static inline bool ptrma_av_is_current(const struct ptrma_av *av)
+{
+	return !av->shared || av->shared->header->removals == av->shared->removals;
+}
+
 void ptrma_av_catch_up(struct ptrma_av *av);
 
 /* Before using an address, and not from an upcall: another process may have removed it. */
 static inline void ptrma_av_refresh(struct ptrma_av *av)
 {
-	if (av->shared && atomic_load(&av->shared->header->removals) != av->shared->removals)
+	if (!ptrma_av_is_current(av))
 		ptrma_av_catch_up(av);
 }
 
 int ptrma_av_add(struct ptrma_av *av, const struct ptrma_name *name, fi_addr_t *addr);
+int ptrma_av_remove(struct ptrma_av *av, fi_addr_t addr);
 
 int ptrma_av_insert(struct fid_av *av, const void *addr, size_t count, fi_addr_t *addrs,
 		    uint64_t flags, void *context);

@@ -23,7 +23,7 @@ struct ptrma_shared_av {
 	fi_addr_t *addresses;
 	int fd;
 	struct ptrma_watch listener; /* the creator's only */
-	uint64_t removals;	     /* as last seen */
+	_Atomic uint64_t removals;   /* as last acted on */
 };
 
 /* Without the domain's lock. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Binding CQs and counters to the two directions of an endpoint or a context. */
+/* Binds CQs and counters to the two directions of an endpoint or a context, and enables it. */
 
 #include "ofi/info.h"
 #include "ofi/trigger.h"
@@ -70,7 +70,7 @@ int ptrma_bind(struct ptrma_ofi_domain *domain, struct ptrma_binding *tx, struct
 
 void ptrma_binding_unbind(struct ptrma_ofi_domain *domain, struct ptrma_binding *binding)
 {
-	ptrma_works_drop_binding(domain, binding, true);
+	ptrma_triggers_drop_binding(domain, binding, true);
 	if (binding->cq)
 		binding->cq->bindings--;
 	for (int i = 0; i < PTRMA_COUNTED; i++) {
@@ -101,4 +101,27 @@ void ptrma_receiver_destroy(struct ptrma_receiver *receiver, struct ptrma_ofi_do
 {
 	ptrma_rx_queue_destroy(&receiver->rx_queue);
 	ptrma_binding_unbind(domain, &receiver->binding);
+}
+
+int ptrma_ofi_ep_enable(struct ptrma_ctx *ctx)
+{
+	struct ptrma_ofi_ep *ep = ctx->ep;
+	struct ptrma_cntr *const *remote = ep->receiver.binding.counters;
+	/* A context with a remote counter may be opened after a peer has connected. */
+	bool counts_access = ptrma_ofi_ep_is_scalable(ep)
+				     ? ctx->caps & FI_RMA_EVENT
+				     : remote[PTRMA_COUNT_READS] || remote[PTRMA_COUNT_WRITES];
+	int ret = ep->av ? 0 : PTRMA_FAIL(FI_ENOAV, EP_CTRL, "the endpoint has no address vector");
+
+	if (!ret && !ptrma_ofi_ep_is_scalable(ep))
+		ret = ptrma_binding_check_tx(&ep->tx.binding, ctx->caps);
+	if (ret)
+		return ret;
+	ep->core.listener.asks_names = ctx->caps & FI_SOURCE_ERR;
+	ep->core.listener.tells_name = ctx->caps & FI_SEND;
+	ret = ptrma_ep_enable(&ep->core, counts_access);
+	ctx->enabled = !ret;
+	if (!ret && ep->shared_rx)
+		ep->shared_rx->enabled = true;
+	return ret;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The contexts of a scalable endpoint, and those that endpoints share. All use the one engine. */
+/* The contexts of a scalable endpoint, and those that endpoints share.  */
 
 #include "ofi/ep.h"
 #include "ofi/info.h"
@@ -10,12 +10,12 @@
 struct context {
 	struct ptrma_ctx ctx;
 	unsigned int index;
-	struct ptrma_binding tx;
+	struct ptrma_transmitter tx;
 	struct ptrma_receiver receiver;
 };
 
 _Static_assert(offsetof(struct fid_stx, ops) == offsetof(struct fid_ep, ops),
-	       "a handle can stand for a fid_stx");
+	       "a context can stand for a fid_stx");
 
 static struct context *context_of(struct ptrma_ctx *ctx)
 {
@@ -38,8 +38,8 @@ static int context_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	else if (ctx->enabled && ctx->ep)
 		ret = PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the context is enabled already");
 	else
-		ret = ptrma_bind(ctx->domain, ctx->tx, ctx->rx ? &ctx->rx->binding : NULL, other,
-				 flags);
+		ret = ptrma_bind(ctx->domain, ctx->tx ? &ctx->tx->binding : NULL,
+				 ctx->rx ? &ctx->rx->binding : NULL, other, flags);
 	ctx->enabled |= !ctx->ep && ctx->rx && ctx->rx->binding.cq;
 	ptrma_ofi_domain_unlock(ctx->domain);
 	return ret;
@@ -48,7 +48,7 @@ static int context_bind(struct fid *fid, struct fid *other, uint64_t flags)
 static int enable(struct ptrma_ctx *ctx)
 {
 	struct ptrma_ofi_ep *ep = ctx->ep;
-	int ret = ctx->tx ? ptrma_binding_check_tx(ctx->tx, ctx->caps) : 0;
+	int ret = ctx->tx ? ptrma_binding_check_tx(&ctx->tx->binding, ctx->caps) : 0;
 
 	/* Some users enable only the contexts. */
 	if (!ret && ep && ep->av && !ep->ctx.enabled)
@@ -81,7 +81,7 @@ static enum ptrma_status await_operations(struct context *context)
 	/* A shared context has no endpoint left, and so no operations. */
 	if (!context->ctx.ep)
 		return PTRMA_OK;
-	ptrma_ep_add_closer(&context->ctx.ep->core, &closer, &context->tx);
+	ptrma_ep_add_closer(&context->ctx.ep->core, &closer, &context->tx.core);
 	while (in_use(context) && ptrma_ep_wait_to_close(&context->ctx.ep->core, &closer, &wait))
 		;
 	ptrma_list_remove(&closer.node);
@@ -95,8 +95,8 @@ static int drain(struct context *context, enum ptrma_status *lost)
 
 	if (context->ctx.dependents)
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "the context still has endpoints or aliases");
-	ptrma_works_drop_binding(domain, &context->tx, false);
-	ptrma_works_drop_binding(domain, &context->receiver.binding, false);
+	ptrma_triggers_drop_binding(domain, &context->tx.binding, false);
+	ptrma_triggers_drop_binding(domain, &context->receiver.binding, false);
 	*lost = await_operations(context);
 	return in_use(context) ? PTRMA_FAIL(FI_EBUSY, EP_CTRL,
 					    "the context still has operations outstanding")
@@ -121,9 +121,12 @@ static int context_close(struct fid *fid)
 		if (ctx->ep)
 			*opened_of(ctx) &= ~(UINT64_C(1) << context->index);
 		--*(ctx->ep ? &ctx->ep->ctx.dependents : &domain->children);
+		if (ctx->tx)
+			ptrma_tx_destroy(&ctx->tx->core);
 		ptrma_receiver_destroy(&context->receiver, domain);
-		ptrma_binding_unbind(domain, &context->tx);
-		ptrma_domain_drain(&domain->core);
+		ptrma_binding_unbind(domain, &context->tx.binding);
+		/* Requests that waited for room in its CQ now fail. */
+		ptrma_progress_poll(&domain->core);
 	}
 	ptrma_ofi_domain_unlock(domain);
 	if (ret)
@@ -137,7 +140,7 @@ static struct fi_ops context_fid_ops = {
 	.close = context_close,
 	.bind = context_bind,
 	.control = context_control,
-	.ops_open = ptrma_ofi_ep_ops_open,
+	.ops_open = ptrma_ctx_ops_open,
 };
 
 static struct context *create(struct ptrma_ofi_domain *domain, size_t class, void *user_context)
@@ -179,6 +182,8 @@ static int open_context(struct fid_ep *sep, size_t class, int index, const uint6
 	taken = (*opened_of(&context->ctx) >> index) & 1;
 	*opened_of(&context->ctx) |= UINT64_C(1) << index;
 	ep->ctx.dependents += !taken;
+	if (transmit && !taken)
+		ptrma_tx_init(&context->tx.core, &ep->core, context->index);
 	ptrma_ofi_domain_unlock(ep->domain);
 	if (taken) {
 		free(context);

@@ -8,76 +8,141 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define FIRST_CAPACITY 64
+#define FIRST_CAPACITY 128
 #define MIN_LIMIT 4096
 #define MAX_LIMIT (16 * PTRMA_MIB)
 
-PTRMA_OUT_OF_LINE bool ptrma_cq_grow(struct ptrma_cq *cq)
+static struct ptrma_completion *entry_at(const struct ptrma_cq *cq, size_t i)
 {
-	struct ptrma_completion *ring = malloc(2 * cq->capacity * sizeof(*ring));
+	return &cq->ring[(cq->head + i) & (cq->capacity - 1)];
+}
+
+static bool resize(struct ptrma_cq *cq, size_t capacity)
+{
+	struct ptrma_completion *ring = malloc(capacity * sizeof(*ring)), *old = cq->ring;
 
 	if (!ring)
 		return false;
-	for (size_t i = 0; i < cq->count; i++)
-		ring[i] = cq->ring[(cq->head + i) & (cq->capacity - 1)];
-	free(cq->ring);
+	ptrma_lock(&cq->entries.lock);
+	for (size_t i = 0; i < ptrma_cq_count(cq); i++)
+		ring[i] = *entry_at(cq, i);
 	cq->ring = ring;
 	cq->head = 0;
-	cq->capacity *= 2;
+	cq->capacity = capacity;
+	cq->local_limit = ptrma_min(capacity / 2, cq->limit - PTRMA_HAZARD_SLOTS);
+	ptrma_unlock(&cq->entries.lock);
+	free(old);
 	return true;
+}
+
+PTRMA_OUT_OF_LINE bool ptrma_cq_grow(struct ptrma_cq *cq)
+{
+	return resize(cq, 2 * cq->capacity);
+}
+
+/* A new watcher calls this before it reads the count, so that it sees an entry or is notified. */
+static void update_watched(struct ptrma_cq *cq)
+{
+	bool watched =
+		cq->sleepers || cq->wanted || cq->signal_shown || ptrma_waiter_in_set(&cq->waiter);
+
+	assert(ptrma_lock_held(&cq->domain->core.lock));
+	if (cq->watched == watched)
+		return;
+	ptrma_lock(&cq->entries.lock);
+	cq->watched = watched;
+	ptrma_unlock(&cq->entries.lock);
+}
+
+PTRMA_OUT_OF_LINE void ptrma_cq_notify(struct ptrma_cq *cq)
+{
+	update_watched(cq);
+	ptrma_cond_wake(&cq->changed);
+	ptrma_waiter_update(&cq->waiter, ptrma_cq_count(cq) || cq->signal_shown);
+}
+
+void ptrma_cq_want_room(struct ptrma_cq *cq)
+{
+	cq->wanted = true;
+	update_watched(cq);
 }
 
 static void drop_first(struct ptrma_cq *cq)
 {
+	size_t left = ptrma_cq_count(cq) - 1;
+
 	/* Starting over keeps a queue that is read promptly in one cache line. */
-	cq->head = --cq->count ? (cq->head + 1) & (cq->capacity - 1) : 0;
+	cq->head = left ? (cq->head + 1) & (cq->capacity - 1) : 0;
+	atomic_store_explicit(&cq->count, left, memory_order_relaxed);
 }
 
-static void after_reading(struct ptrma_cq *cq)
+PTRMA_OUT_OF_LINE static void after_reading(struct ptrma_cq *cq)
 {
+	bool has_room = cq->wanted && ptrma_cq_count(cq) < cq->limit;
+
 	cq->signal_shown = false;
-	ptrma_waiter_update(&cq->waiter, cq->count);
-	if (cq->wanted && cq->count < cq->limit) {
-		cq->wanted = false;
+	cq->wanted &= !has_room;
+	update_watched(cq);
+	ptrma_waiter_update(&cq->waiter, ptrma_cq_count(cq));
+	if (has_room)
 		ptrma_progress_poll(&cq->domain->core);
-	}
 }
 
+/* With the lock of the entries. */
 static ssize_t take(struct ptrma_cq *cq, char *buf, size_t count, fi_addr_t *sources)
 {
 	size_t taken = 0;
 
-	if (!cq->count) {
-		if (cq->signal_shown)
-			after_reading(cq);
+	if (!ptrma_cq_count(cq))
 		return -FI_EAGAIN;
-	}
-	if (cq->ring[cq->head].status)
+	if (entry_at(cq, 0)->status)
 		return -FI_EAVAIL;
-	for (count = ptrma_min(count, cq->count); taken < count; taken++) {
-		const struct ptrma_completion *first = &cq->ring[cq->head];
+	for (count = ptrma_min(count, ptrma_cq_count(cq)); taken < count; taken++) {
+		const struct ptrma_completion *first = entry_at(cq, 0);
 
 		if (first->status)
 			break;
-		drop_first(cq);
 		ptrma_copy(buf + taken * cq->entry_size, &first->entry, cq->entry_size);
 		if (sources)
 			sources[taken] = first->source;
+		drop_first(cq);
 	}
-	after_reading(cq);
 	return (ssize_t)taken;
+}
+
+static ssize_t take_with_mutex(struct ptrma_cq *cq, char *buf, size_t count, fi_addr_t *sources)
+{
+	ssize_t ret = -FI_EAGAIN;
+
+	if (ptrma_cq_count(cq)) {
+		ptrma_lock(&cq->entries.lock);
+		ret = take(cq, buf, count, sources);
+		ptrma_unlock(&cq->entries.lock);
+	}
+	if (cq->watched && ret != -FI_EAVAIL)
+		after_reading(cq);
+	return ret;
 }
 
 static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
 {
 	struct ptrma_cq *cq = ptrma_cq_of(&fid->fid);
-	ssize_t ret;
-
-	ptrma_ofi_domain_lock(cq->domain);
 	/* With entries at hand the links can wait: if no poll follows, the thread takes over. */
-	if (!cq->count || !count)
+	bool at_hand = count && ptrma_cq_count(cq);
+	ssize_t ret = -FI_EAGAIN;
+
+	if (at_hand) {
+		ptrma_lock(&cq->entries.lock);
+		if (!cq->watched)
+			ret = take(cq, buf, count, sources);
+		ptrma_unlock(&cq->entries.lock);
+		if (ret != -FI_EAGAIN)
+			return ret;
+	}
+	ptrma_ofi_domain_lock(cq->domain);
+	if (!at_hand)
 		ptrma_progress_poll(&cq->domain->core);
-	ret = take(cq, buf, count, sources);
+	ret = take_with_mutex(cq, buf, count, sources);
 	ptrma_ofi_domain_unlock(cq->domain);
 	return ret;
 }
@@ -108,13 +173,18 @@ static size_t threshold_of(const struct ptrma_cq *cq, const void *cond, size_t c
 	return ptrma_max(ptrma_min(ptrma_min(threshold, count), cq->limit), 1);
 }
 
-static bool worth_reading(const struct ptrma_cq *cq, size_t threshold)
+static bool worth_reading(struct ptrma_cq *cq, size_t threshold)
 {
-	for (size_t i = 0; i < cq->count && cq->count < threshold; i++) {
-		if (cq->ring[(cq->head + i) & (cq->capacity - 1)].status)
-			return true;
-	}
-	return cq->count >= threshold;
+	size_t count = ptrma_cq_count(cq);
+	bool any_error = false;
+
+	if (!count || count >= threshold)
+		return count;
+	ptrma_lock(&cq->entries.lock);
+	for (size_t i = 0; i < ptrma_cq_count(cq) && !any_error; i++)
+		any_error = entry_at(cq, i)->status;
+	ptrma_unlock(&cq->entries.lock);
+	return any_error;
 }
 
 static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources,
@@ -131,12 +201,15 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 	ptrma_ofi_domain_lock(cq->domain);
 	/* fi_cq_signal() ends every wait that is under way, or else the next one. */
 	signals = cq->signals;
+	cq->sleepers++;
+	update_watched(cq);
 	while (!worth_reading(cq, threshold) && !cq->signalled && cq->signals == signals &&
 	       ptrma_progress_wait(&cq->domain->core, &wait))
 		;
+	cq->sleepers--;
 	if (!worth_reading(cq, threshold))
 		cq->signalled = false;
-	ret = take(cq, buf, count, sources);
+	ret = take_with_mutex(cq, buf, count, sources);
 	ptrma_ofi_domain_unlock(cq->domain);
 	return ret;
 }
@@ -152,9 +225,8 @@ static int cq_signal(struct fid_cq *fid)
 
 	ptrma_ofi_domain_lock(cq->domain);
 	cq->signalled = cq->signal_shown = true;
-	ptrma_waiter_update(&cq->waiter, true);
 	cq->signals++;
-	ptrma_cond_wake(&cq->changed);
+	ptrma_cq_notify(cq);
 	ptrma_ofi_domain_unlock(cq->domain);
 	return 0;
 }
@@ -204,18 +276,23 @@ static void run_callback(struct ptrma_completion *completion)
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *error, uint64_t flags)
 {
 	struct ptrma_cq *cq = ptrma_cq_of(&fid->fid);
-	ssize_t ret = -FI_EAGAIN;
+	struct ptrma_completion first = { .status = PTRMA_OK };
 
 	ptrma_ofi_domain_lock(cq->domain);
-	if (cq->count && cq->ring[cq->head].status) {
-		run_callback(&cq->ring[cq->head]);
-		fill_error(cq, error, &cq->ring[cq->head]);
+	ptrma_lock(&cq->entries.lock);
+	if (ptrma_cq_count(cq) && entry_at(cq, 0)->status) {
+		first = *entry_at(cq, 0);
 		drop_first(cq);
+	}
+	ptrma_unlock(&cq->entries.lock);
+	if (first.status) {
+		run_callback(&first);
+		fill_error(cq, error, &first);
 		after_reading(cq);
-		ret = 1;
+		ptrma_domain_drain(&cq->domain->core);
 	}
 	ptrma_ofi_domain_unlock(cq->domain);
-	return ret;
+	return first.status ? 1 : -FI_EAGAIN;
 }
 
 static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *err_data, char *buf,
@@ -233,11 +310,12 @@ static bool cq_look(struct ptrma_waiter *waiter, bool to_sleep)
 	bool ready;
 
 	ptrma_ofi_domain_lock(cq->domain);
-	if (to_sleep && !cq->count)
+	update_watched(cq);
+	if (to_sleep && !ptrma_cq_count(cq))
 		ptrma_progress_hand_over(&cq->domain->core);
-	ready = cq->count || cq->signal_shown;
+	ready = ptrma_cq_count(cq) || cq->signal_shown;
 	cq->signal_shown &= !to_sleep;
-	ptrma_waiter_update(waiter, cq->count || cq->signal_shown);
+	ptrma_waiter_update(waiter, ptrma_cq_count(cq) || cq->signal_shown);
 	ptrma_ofi_domain_unlock(cq->domain);
 	return ready;
 }
@@ -249,8 +327,9 @@ static int cq_control(struct fid *fid, int command, void *arg)
 
 static void destroy(struct ptrma_cq *cq)
 {
-	for (; cq->count; drop_first(cq))
-		free(cq->ring[cq->head].unknown_name);
+	for (; ptrma_cq_count(cq); drop_first(cq))
+		free(entry_at(cq, 0)->unknown_name);
+	ptrma_lock_destroy(&cq->entries.lock);
 	free(cq->ring);
 	free(cq);
 }
@@ -262,6 +341,9 @@ static int cq_close(struct fid *fid)
 
 	if (ret <= 0)
 		return ret;
+	ptrma_ofi_domain_lock(cq->domain);
+	ptrma_list_remove(&cq->entries.node);
+	ptrma_ofi_domain_unlock(cq->domain);
 	ptrma_waiter_close(&cq->waiter);
 	destroy(cq);
 	return 0;
@@ -303,28 +385,28 @@ int ptrma_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 				  MAX_LIMIT);
 	if (attr->flags & ~FI_AFFINITY)
 		return PTRMA_FAIL(FI_EBADFLAGS, CQ, "fi_cq_open takes only FI_AFFINITY");
-	cq = calloc(1, sizeof(*cq));
+	cq = aligned_alloc(_Alignof(struct ptrma_cq), sizeof(*cq));
 	if (!cq)
 		return -FI_ENOMEM;
-	cq->capacity = FIRST_CAPACITY;
-	cq->limit = ptrma_max(attr->size, MIN_LIMIT);
-	cq->ring = malloc(cq->capacity * sizeof(*cq->ring));
-	if (!cq->ring) {
-		free(cq);
-		return -FI_ENOMEM;
-	}
+	*cq = (struct ptrma_cq){ .limit = ptrma_max(attr->size, MIN_LIMIT), .watched = true };
+	ptrma_lock_init(&cq->entries.lock);
 	if (attr->format == FI_CQ_FORMAT_UNSPEC)
 		attr->format = FI_CQ_FORMAT_CONTEXT;
 	cq->cq = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq_ops };
 	cq->domain = ptrma_ofi_domain_of(&domain->fid);
 	cq->entry_size = entry_sizes[attr->format];
 	cq->has_threshold = attr->wait_cond == FI_CQ_COND_THRESHOLD;
-	ret = ptrma_waiter_open(&cq->waiter, attr->wait_obj, attr->wait_set, cq_look);
+	ret = !resize(cq, FIRST_CAPACITY)
+		      ? -FI_ENOMEM
+		      : ptrma_waiter_open(&cq->waiter, attr->wait_obj, attr->wait_set, cq_look);
 	if (ret) {
 		destroy(cq);
 		return ret;
 	}
-	ptrma_ofi_domain_adopt(cq->domain);
+	ptrma_ofi_domain_lock(cq->domain);
+	cq->domain->children++;
+	ptrma_list_append(&cq->domain->core.inner_locks, &cq->entries.node);
+	ptrma_ofi_domain_unlock(cq->domain);
 	*out = &cq->cq;
 	return 0;
 }

@@ -2,6 +2,7 @@
 /* What endpoints, contexts and aliases have in common. */
 
 #include "ofi/ep.h"
+#include "ofi/hook.h"
 #include "ofi/info.h"
 #include "ofi/trigger.h"
 #include "ofi/unsupported.h"
@@ -10,11 +11,32 @@
 #include <rdma/fi_cm.h>
 #include <stdlib.h>
 
-struct ptrma_ofi_ep *ptrma_ctx_endpoint(const struct ptrma_ctx *ctx)
+static int ep_stats(struct fid_ep *fid, char *buf, size_t *len)
 {
-	if (ctx->ep || ptrma_list_empty(&ctx->rx->endpoints))
-		return ctx->ep;
-	return ptrma_list_first(&ctx->rx->endpoints, struct ptrma_ofi_ep, shared_node);
+	struct ptrma_ofi_ep *ep = ptrma_ofi_ep_of(ptrma_unhook(&fid->fid));
+	size_t room = *len;
+	char *json;
+
+	ptrma_ofi_domain_lock(ep->domain);
+	json = ptrma_ep_format_stats(&ep->core);
+	ptrma_ofi_domain_unlock(ep->domain);
+	if (!json)
+		return -FI_ENOMEM;
+	*len = strlen(json) + 1;
+	if (*len <= room)
+		memcpy(buf, json, *len);
+	free(json);
+	return *len <= room ? 0 : -FI_ETOOSMALL;
+}
+
+int ptrma_ctx_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)
+{
+	static struct fi_ptrma_ops_ep extension = { sizeof(extension), ep_stats, ptrma_win_open };
+
+	if (!ptrma_ofi_ep_of(fid) || strcmp(name, FI_PTRMA_EP_OPS) != 0)
+		return ptrma_unhook_ops_open(fid, name, flags, ops, context);
+	*ops = &extension;
+	return 0;
 }
 
 static int access_op_flags(struct ptrma_ctx *ctx, uint64_t *flags, bool set)
@@ -61,7 +83,7 @@ static struct fi_ops alias_fid_ops = {
 	.close = alias_close,
 	.bind = ptrma_no_bind,
 	.control = alias_control,
-	.ops_open = ptrma_ofi_ep_ops_open,
+	.ops_open = ptrma_ctx_ops_open,
 };
 
 static int open_alias(struct ptrma_ctx *ctx, const struct fi_alias *request)
@@ -123,7 +145,8 @@ static ssize_t ep_cancel(fid_t fid, void *context)
 
 	ptrma_ofi_domain_lock(ctx->domain);
 	found = (ctx->rx && ptrma_rx_queue_cancel(&ctx->rx->rx_queue, context)) ||
-		(ctx->ep && ptrma_win_cancel(ctx->ep, context)) || ptrma_works_cancel(ctx, context);
+		(ctx->ep && ptrma_win_cancel(ctx->ep, context)) ||
+		ptrma_triggers_cancel(ctx, context);
 	ptrma_domain_drain(&ctx->domain->core);
 	ptrma_ofi_domain_unlock(ctx->domain);
 	return found ? 0 : -FI_ENOENT;
@@ -174,8 +197,8 @@ static struct fi_ops_ep ep_ops = {
 	.cancel = ep_cancel,
 	.getopt = ep_getopt,
 	.setopt = ep_setopt,
-	.tx_ctx = ptrma_tx_context,
-	.rx_ctx = ptrma_rx_context,
+	PTRMA_NOSYS(fi_ops_ep, tx_ctx),
+	PTRMA_NOSYS(fi_ops_ep, rx_ctx),
 	PTRMA_NOSYS(fi_ops_ep, rx_size_left),
 	PTRMA_NOSYS(fi_ops_ep, tx_size_left),
 };

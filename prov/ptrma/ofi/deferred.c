@@ -84,18 +84,18 @@ static ssize_t queue_work(struct ptrma_ofi_domain *domain, struct fi_deferred_wo
 		return queue_atomic(&queued);
 	case FI_OP_CNTR_SET:
 	case FI_OP_CNTR_ADD:
-		return ptrma_works_add_counter_change(domain, &queued);
+		return ptrma_triggers_add_counter_change(domain, &queued);
 	default:
 		return PTRMA_FAIL(FI_ENOSYS, DOMAIN, "unknown type of work, %d", request->op_type);
 	}
 }
 
-int ptrma_works_control(struct ptrma_ofi_domain *domain, int command, void *arg)
+int ptrma_triggers_control(struct ptrma_ofi_domain *domain, int command, void *arg)
 {
 	struct fi_deferred_work *request = arg;
 
 	if (command == FI_FLUSH_WORK) {
-		ptrma_works_withdraw(domain, NULL, arg);
+		ptrma_triggers_withdraw(domain, NULL, arg);
 		return 0;
 	}
 	if (command != FI_QUEUE_WORK && command != FI_CANCEL_WORK)
@@ -104,5 +104,5 @@ int ptrma_works_control(struct ptrma_ofi_domain *domain, int command, void *arg)
 		return PTRMA_FAIL(FI_EINVAL, DOMAIN, "the work or its operation is NULL");
 	if (command == FI_QUEUE_WORK)
 		return (int)queue_work(domain, request);
-	return ptrma_works_withdraw(domain, request, NULL) ? 0 : -FI_ENOENT;
+	return ptrma_triggers_withdraw(domain, request, NULL) ? 0 : -FI_ENOENT;
 }

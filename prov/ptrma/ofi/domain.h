@@ -3,6 +3,7 @@
 #ifndef PTRMA_OFI_DOMAIN_H
 #define PTRMA_OFI_DOMAIN_H
 
+#include "core/api.h"
 #include "sync/window.h"
 #include "util/log.h"
 
@@ -26,9 +27,9 @@ struct ptrma_ofi_domain {
 	struct ptrma_eq *eq;
 	bool reports_regions;	   /* to it */
 	struct ptrma_cond drained; /* some context has nothing outstanding any more */
-	struct ptrma_list works, due_works;
-	struct ptrma_delayed start_works;
-	bool starting_works;
+	struct ptrma_list triggers, due_triggers;
+	struct ptrma_work start_triggers;
+	bool starting_triggers;
 	struct ptrma_windows windows;
 	struct ptrma_domain core;
 };

@@ -3,12 +3,10 @@
 #ifndef PTRMA_OFI_EP_H
 #define PTRMA_OFI_EP_H
 
-#include "core/ep.h"
+#include "core/rx_queue.h"
 #include "ofi/av.h"
 #include "ofi/cntr.h"
 #include "ofi/cq.h"
-
-#define PTRMA_CONTEXTS_MAX 64
 
 enum ptrma_counted {
 	PTRMA_COUNT_MESSAGES,
@@ -22,7 +20,12 @@ struct ptrma_binding {
 	struct ptrma_cq *cq;
 	uint64_t forced_flags; /* FI_COMPLETION, unless completion is selective */
 	struct ptrma_cntr *counters[PTRMA_COUNTED];
-	size_t outstanding; /* operations of a transmit side */
+};
+
+struct ptrma_transmitter {
+	struct ptrma_binding binding;
+	struct ptrma_tx core;
+	size_t outstanding; /* operations that have yet to be reported */
 };
 
 struct ptrma_receiver {
@@ -40,7 +43,7 @@ struct ptrma_ctx {
 	struct ptrma_ofi_domain *domain;
 	struct ptrma_ctx *owner; /* itself, unless it is an alias */
 	struct ptrma_ofi_ep *ep;
-	struct ptrma_binding *tx;
+	struct ptrma_transmitter *tx;
 	struct ptrma_receiver *rx;
 	uint64_t caps, tx_flags, rx_flags;
 	bool enabled;	   /* the owner's counts */
@@ -50,8 +53,9 @@ struct ptrma_ctx {
 /* A plain endpoint or a scalable one. */
 struct ptrma_ofi_ep {
 	struct ptrma_ctx ctx;
+	struct fi_ops_ep ops; /* those of any context, and the two that open contexts */
 	struct ptrma_ofi_domain *domain;
-	struct ptrma_binding tx;
+	struct ptrma_transmitter tx;
 	struct ptrma_receiver receiver;
 	/* By context. A plain endpoint has its own as the first; a scalable one, those that are
 	 * enabled. */
@@ -61,7 +65,7 @@ struct ptrma_ofi_ep {
 	struct ptrma_ctx *shared_tx, *shared_rx;
 	struct ptrma_list shared_node;
 	struct ptrma_av *av;
-	struct ptrma_list av_node;
+	struct ptrma_av_user av_user;
 	struct ptrma_eq *eq;
 	size_t windows;
 	struct ptrma_work_queue work_queue;
@@ -77,6 +81,19 @@ static inline struct ptrma_ctx *ptrma_ctx_of(struct fid *fid)
 static inline struct ptrma_ofi_ep *ptrma_ofi_ep_of(struct fid *fid)
 {
 	return ptrma_ctx_of(fid)->ep;
+}
+
+static inline bool ptrma_ofi_ep_is_scalable(const struct ptrma_ofi_ep *ep)
+{
+	return ep->ctx.fid.fid.fclass == FI_CLASS_SEP;
+}
+
+/* The endpoint through which it resolves addresses; NULL for a shared context without one. */
+static inline struct ptrma_ofi_ep *ptrma_ctx_endpoint(const struct ptrma_ctx *ctx)
+{
+	if (ctx->ep || ptrma_list_empty(&ctx->rx->endpoints))
+		return ctx->ep;
+	return ptrma_list_first(&ctx->rx->endpoints, struct ptrma_ofi_ep, shared_node);
 }
 
 /* The flags of its completion, which are also the capabilities that it needs. */
@@ -100,53 +117,33 @@ extern struct fi_ops_tagged ptrma_tagged_ops;
 extern struct fi_ops_rma ptrma_rma_ops;
 extern struct fi_ops_atomic ptrma_atomic_ops;
 
-/* completion.c */
+/* upcalls.c */
 extern const struct ptrma_ep_upcalls ptrma_ofi_ep_upcalls;
 extern const struct ptrma_rx_queue_upcalls ptrma_receiver_upcalls;
 
-/* For an operation that has been filled in. Triggered work has its room in the CQ already. */
-static inline void ptrma_binding_begin(struct ptrma_binding *tx, struct ptrma_ep *core,
-				       struct ptrma_op *op, bool triggered)
-{
-	op->owner = tx;
-	op->triggered = triggered;
-	tx->outstanding++;
-	if (tx->cq && !triggered)
-		tx->cq->reserved++;
-	ptrma_op_begin(core, op);
-}
-
-/* For an operation that was over at once, and had room in the CQ. */
-void ptrma_binding_succeeded(struct ptrma_binding *tx, enum ptrma_kind kind, uint64_t flags,
-			     void *context);
-
-/* handle.c */
-void ptrma_ctx_init(struct ptrma_ctx *ctx, struct ptrma_ofi_domain *domain, struct fid fid);
-int ptrma_ctx_control(struct fid *fid, int command, void *arg,
-		      int (*enable)(struct ptrma_ctx *ctx));
-/* The endpoint through which it resolves addresses; NULL for a shared context without one. */
-struct ptrma_ofi_ep *ptrma_ctx_endpoint(const struct ptrma_ctx *ctx);
-
-/* side.c. What is in use needs the domain's lock. */
-/* Binds a CQ or a counter. A side that is NULL is left out. */
+/* binding.c. What is in use needs the domain's mutex. */
+/* Binds a CQ or a counter. A direction that is NULL is left out. */
 int ptrma_bind(struct ptrma_ofi_domain *domain, struct ptrma_binding *tx, struct ptrma_binding *rx,
 	       struct fid *other, uint64_t flags);
 void ptrma_binding_unbind(struct ptrma_ofi_domain *domain, struct ptrma_binding *binding);
 int ptrma_binding_check_tx(const struct ptrma_binding *tx, uint64_t caps);
 void ptrma_receiver_init(struct ptrma_receiver *receiver, struct ptrma_ofi_domain *domain);
 void ptrma_receiver_destroy(struct ptrma_receiver *receiver, struct ptrma_ofi_domain *domain);
-
-/* ep.c */
 int ptrma_ofi_ep_enable(struct ptrma_ctx *ctx);
-int ptrma_ofi_ep_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
-			  void *context);
+
+/* ctx.c */
+void ptrma_ctx_init(struct ptrma_ctx *ctx, struct ptrma_ofi_domain *domain, struct fid fid);
+int ptrma_ctx_control(struct fid *fid, int command, void *arg,
+		      int (*enable)(struct ptrma_ctx *ctx));
+int ptrma_ctx_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
+		       void *context);
 
 /* context.c */
 int ptrma_tx_context(struct fid_ep *sep, int index, struct fi_tx_attr *attr, struct fid_ep **tx,
 		     void *context);
 int ptrma_rx_context(struct fid_ep *sep, int index, struct fi_rx_attr *attr, struct fid_ep **rx,
 		     void *context);
-/* With the lock. `other` is a shared context. */
+/* With the mutex. `other` is a shared context. */
 int ptrma_ofi_ep_share(struct ptrma_ofi_ep *ep, struct fid *other);
 void ptrma_ofi_ep_unshare(struct ptrma_ofi_ep *ep);
 

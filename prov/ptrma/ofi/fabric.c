@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* The provider's entry point, and the fabric object. */
 
-#include "ofi/domain.h"
+#include "ofi/cntr.h"
+#include "ofi/cq.h"
 #include "ofi/eq.h"
 #include "ofi/info.h"
 #include "ofi/unsupported.h"
@@ -24,6 +25,38 @@ static int fabric_domain2(struct fid_fabric *fabric, struct fi_info *info,
 			  struct fid_domain **domain, uint64_t flags, void *context)
 {
 	return flags ? -FI_EBADFLAGS : ptrma_ofi_domain_open(fabric, info, domain, context);
+}
+
+static struct ptrma_waiter *waiter_of(struct fid *fid)
+{
+	switch (fid->fclass) {
+	case FI_CLASS_CQ:
+		return &ptrma_cq_of(fid)->waiter;
+	case FI_CLASS_CNTR:
+		return &ptrma_cntr_of(fid)->waiter;
+	case FI_CLASS_EQ:
+		return &ptrma_eq_of(fid)->waiter;
+	default:
+		return NULL;
+	}
+}
+
+static int fabric_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
+{
+	bool any = false;
+
+	for (int i = 0; i < count; i++) {
+		struct ptrma_waiter *waiter = waiter_of(fids[i]);
+
+		if (fids[i]->fclass == FI_CLASS_WAIT)
+			any |= ptrma_waitset_any_ready(fids[i]);
+		else if (waiter)
+			any |= waiter->look(waiter, true);
+		else
+			return PTRMA_FAIL(FI_EINVAL, FABRIC,
+					  "fi_trywait takes CQs, counters, EQs and wait sets");
+	}
+	return any ? -FI_EAGAIN : 0;
 }
 
 static int setting_error(struct fid_fabric *fabric, char *buf, size_t len)
@@ -65,7 +98,7 @@ static struct fi_ops_fabric fabric_ops = {
 	PTRMA_NOSYS(fi_ops_fabric, passive_ep),
 	.eq_open = ptrma_eq_open,
 	.wait_open = ptrma_wait_open,
-	.trywait = ptrma_trywait,
+	.trywait = fabric_trywait,
 	.domain2 = fabric_domain2,
 };
 

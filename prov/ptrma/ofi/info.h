@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What ptrma offers, and fi_getinfo(). */
+/* Capabilities and limits, and the parts of fi_getinfo(). */
 #ifndef PTRMA_OFI_INFO_H
 #define PTRMA_OFI_INFO_H
 

@@ -2,6 +2,7 @@
 /* fi_msg(3) and fi_tagged(3). */
 
 #include "ofi/info.h"
+#include "ofi/submit.h"
 #include "ofi/trigger.h"
 
 #include <rdma/fi_tagged.h>
@@ -16,13 +17,13 @@ static ssize_t post_send(struct fid_ep *ep, enum ptrma_kind kind, struct ptrma_v
 			 fi_addr_t peer, uint64_t tag, uint64_t flags, uint64_t cq_data,
 			 void *context)
 {
-	return ptrma_transfer(ep, &(struct ptrma_transfer){ .kind = kind,
-							    .operand = data,
-							    .key = tag,
-							    .peer = peer,
-							    .context = context,
-							    .flags = flags,
-							    .cq_data = cq_data });
+	return ptrma_submit(ep, &(struct ptrma_args){ .kind = kind,
+						      .operand = data,
+						      .key = tag,
+						      .peer = peer,
+						      .context = context,
+						      .flags = flags,
+						      .cq_data = cq_data });
 }
 
 PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static ssize_t tagged_one(struct fid_ep *ep, const void *buf,
@@ -61,6 +62,8 @@ static int check_receive(const struct ptrma_ctx *ctx, struct ptrma_receive_attr 
 static int find_source(struct ptrma_ctx *ctx, fi_addr_t addr, struct ptrma_receive_attr *attr)
 {
 	struct ptrma_ofi_ep *ep = ptrma_ctx_endpoint(ctx);
+	struct ptrma_conn *conn;
+	int ret;
 
 	/* Taking a claimed message ignores the address. */
 	if (addr == FI_ADDR_UNSPEC || (attr->flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM ||
@@ -69,7 +72,10 @@ static int find_source(struct ptrma_ctx *ctx, fi_addr_t addr, struct ptrma_recei
 	if (!ep || !ep->av)
 		return PTRMA_FAIL(FI_ENOAV, EP_DATA, "a directed receive needs an address vector");
 	ptrma_av_refresh(ep->av);
-	return ptrma_ep_peer(&ep->core, addr & ep->av->address_mask, &attr->peer);
+	ret = ptrma_ep_reach(&ep->core, addr & ep->av->address_mask, &conn);
+	if (!ret)
+		attr->peer = conn->peer;
+	return ret;
 }
 
 static int queue_receive(struct ptrma_ctx *ctx, struct ptrma_receive_attr *attr, fi_addr_t source)
@@ -80,7 +86,7 @@ static int queue_receive(struct ptrma_ctx *ctx, struct ptrma_receive_attr *attr,
 	if (ret)
 		return ret;
 	if (attr->flags & FI_TRIGGER)
-		return ptrma_works_add_receive(ctx, attr);
+		return ptrma_triggers_add_receive(ctx, attr);
 	if (attr->flags & FI_PEEK)
 		ptrma_progress_poll(&ctx->domain->core);
 	if (cq && !ptrma_cq_has_room(cq))
@@ -94,15 +100,15 @@ static int queue_receive(struct ptrma_ctx *ctx, struct ptrma_receive_attr *attr,
 	return ret;
 }
 
-static ssize_t post_receive(struct fid_ep *fid, struct ptrma_receive_attr attr, fi_addr_t source)
+static ssize_t post_receive(struct fid_ep *fid, struct ptrma_receive_attr *attr, fi_addr_t source)
 {
 	struct ptrma_ctx *ctx = ptrma_ctx_of(&fid->fid);
-	int ret = check_receive(ctx, &attr);
+	int ret = check_receive(ctx, attr);
 
 	if (ret)
 		return ret;
 	ptrma_ofi_domain_lock(ctx->domain);
-	ret = queue_receive(ctx, &attr, source);
+	ret = queue_receive(ctx, attr, source);
 	ptrma_ofi_domain_unlock(ctx->domain);
 	return ret;
 }
@@ -110,10 +116,10 @@ static ssize_t post_receive(struct fid_ep *fid, struct ptrma_receive_attr attr, 
 static ssize_t msg_recvmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
 {
 	return post_receive(ep,
-			    (struct ptrma_receive_attr){ .iov = msg->msg_iov,
-							 .iov_count = msg->iov_count,
-							 .flags = flags,
-							 .context = msg->context },
+			    &(struct ptrma_receive_attr){ .iov = msg->msg_iov,
+							  .iov_count = msg->iov_count,
+							  .flags = flags,
+							  .context = msg->context },
 			    msg->addr);
 }
 
@@ -133,13 +139,13 @@ static ssize_t msg_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi
 static ssize_t tagged_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flags)
 {
 	return post_receive(ep,
-			    (struct ptrma_receive_attr){ .iov = msg->msg_iov,
-							 .iov_count = msg->iov_count,
-							 .tagged = true,
-							 .tag = msg->tag,
-							 .ignore = msg->ignore,
-							 .flags = flags,
-							 .context = msg->context },
+			    &(struct ptrma_receive_attr){ .iov = msg->msg_iov,
+							  .iov_count = msg->iov_count,
+							  .tagged = true,
+							  .tag = msg->tag,
+							  .ignore = msg->ignore,
+							  .flags = flags,
+							  .context = msg->context },
 			    msg->addr);
 }
 

@@ -34,13 +34,15 @@ static size_t *bindings_of(struct fid *fid)
 static bool has_news(struct member *member)
 {
 	const struct ptrma_cntr *cntr;
+	uint64_t value;
 	bool changed;
 
 	if (member->fid->fclass == FI_CLASS_CQ)
-		return ptrma_cq_of(member->fid)->count;
+		return ptrma_cq_count(ptrma_cq_of(member->fid));
 	cntr = ptrma_cntr_of(member->fid);
-	changed = cntr->value != member->value || cntr->errors != member->errors;
-	member->value = cntr->value;
+	value = cntr->value;
+	changed = value != member->value || cntr->errors != member->errors;
+	member->value = value;
 	member->errors = cntr->errors;
 	return changed;
 }

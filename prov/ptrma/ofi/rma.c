@@ -1,22 +1,22 @@
 /* SPDX-License-Identifier: MIT */
 /* fi_rma(3). */
 
-#include "ofi/transfer.h"
+#include "ofi/submit.h"
 
 static ssize_t post(struct fid_ep *ep, enum ptrma_kind kind, struct ptrma_vector local,
 		    fi_addr_t peer, uint64_t addr, uint64_t key, uint64_t flags, uint64_t data,
 		    void *context)
 {
-	struct ptrma_transfer transfer = { .kind = kind,
-					   .addr = addr,
-					   .key = key,
-					   .peer = peer,
-					   .context = context,
-					   .flags = flags,
-					   .cq_data = data };
+	struct ptrma_args args = { .kind = kind,
+				   .addr = addr,
+				   .key = key,
+				   .peer = peer,
+				   .context = context,
+				   .flags = flags,
+				   .cq_data = data };
 
-	*(kind == PTRMA_KIND_READ ? &transfer.result : &transfer.operand) = local;
-	return ptrma_transfer(ep, &transfer);
+	*(kind == PTRMA_KIND_READ ? &args.result : &args.operand) = local;
+	return ptrma_submit(ep, &args);
 }
 
 /* One buffer and one range, as most calls have. */
@@ -45,16 +45,16 @@ static bool is_one(const struct fi_msg_rma *msg)
 static ssize_t post_msg(struct fid_ep *ep, enum ptrma_kind kind, const struct fi_msg_rma *msg,
 			uint64_t flags)
 {
-	struct ptrma_transfer transfer = { .kind = kind,
-					   .peer = msg->addr,
-					   .context = msg->context,
-					   .flags = flags,
-					   .cq_data = msg->data };
+	struct ptrma_args args = { .kind = kind,
+				   .peer = msg->addr,
+				   .context = msg->context,
+				   .flags = flags,
+				   .cq_data = msg->data };
 
-	ptrma_transfer_set_remote(&transfer, msg->rma_iov, msg->rma_iov_count);
-	*(kind == PTRMA_KIND_READ ? &transfer.result : &transfer.operand) =
+	ptrma_args_set_remote(&args, msg->rma_iov, msg->rma_iov_count);
+	*(kind == PTRMA_KIND_READ ? &args.result : &args.operand) =
 		(struct ptrma_vector){ msg->msg_iov, msg->iov_count };
-	return ptrma_transfer(ep, &transfer);
+	return ptrma_submit(ep, &args);
 }
 
 static ssize_t rma_read(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t peer,

@@ -11,36 +11,36 @@ enum work_type {
 	WORK_COUNTER,
 };
 
-struct ptrma_work {
-	struct ptrma_list node; /* on its counter or among the due, until it starts */
+struct ptrma_trigger {
+	struct ptrma_threshold threshold; /* on its counter or among the due, until it starts */
 	struct ptrma_list all;
 	enum work_type type;
-	uint64_t threshold;
 	struct ptrma_cntr *trigger;
 	struct fi_deferred_work *request; /* NULL for FI_TRIGGER */
-	struct ptrma_work_report report;
+	struct ptrma_report report;
 	struct ptrma_ctx *ctx;
 	struct ptrma_binding *binding;
 	struct ptrma_cq *reserved_in;
 	union {
-		struct ptrma_plan plan;
+		struct ptrma_transfer transfer;
 		struct ptrma_receive_attr receive;
 		struct {
 			bool add;
 			uint64_t value;
 		} change; /* of report.counter */
 	};
-	struct ptrma_transfer transfer;
-	struct iovec iovs[3][PTRMA_IOV_LIMIT];
-	struct fi_rma_iov remote[PTRMA_IOV_LIMIT];
+	union {
+		struct ptrma_iov iovs[PTRMA_OP_IOV_MAX];
+		struct iovec buffers[PTRMA_IOV_LIMIT];
+	};
 };
 
-static bool has_started(const struct ptrma_work *work)
+static bool has_started(const struct ptrma_trigger *work)
 {
-	return !ptrma_list_linked(&work->node);
+	return !ptrma_list_linked(&work->threshold.node);
 }
 
-static void release(struct ptrma_work *work)
+static void release(struct ptrma_trigger *work)
 {
 	if (!has_started(work)) {
 		if (work->reserved_in)
@@ -50,14 +50,14 @@ static void release(struct ptrma_work *work)
 	}
 	if (work->report.counter)
 		work->report.counter->bindings--;
-	ptrma_list_remove(&work->node);
+	ptrma_list_remove(&work->threshold.node);
 	ptrma_list_remove(&work->all);
 	free(work);
 }
 
-PTRMA_OUT_OF_LINE struct ptrma_work_report ptrma_work_completed(struct ptrma_work *work, bool last)
+PTRMA_OUT_OF_LINE struct ptrma_report ptrma_trigger_completed(struct ptrma_trigger *work, bool last)
 {
-	struct ptrma_work_report report = work->report;
+	struct ptrma_report report = work->report;
 
 	if (last)
 		release(work);
@@ -65,9 +65,8 @@ PTRMA_OUT_OF_LINE struct ptrma_work_report ptrma_work_completed(struct ptrma_wor
 }
 
 /* Through the usual way of completions, which frees the work and uses its reservation. */
-static void fail(struct ptrma_work *work, enum ptrma_status status)
+static void fail(struct ptrma_trigger *work, enum ptrma_status status)
 {
-	struct ptrma_op op;
 
 	if (work->type == WORK_RECEIVE) {
 		const struct ptrma_receipt receipt = { .context = work,
@@ -77,38 +76,39 @@ static void fail(struct ptrma_work *work, enum ptrma_status status)
 							       work->receive.flags & FI_MULTI_RECV,
 						       .status = status };
 
-		ptrma_receiver_upcalls.received(&work->ctx->rx->rx_queue, &receipt);
+		work->ctx->rx->rx_queue.up->received(&work->ctx->rx->rx_queue, &receipt);
 		return;
 	}
-	op.owner = work->binding;
-	op.context = work;
-	op.flags = work->plan.flags;
-	op.kind = work->plan.transfer->kind;
-	op.status = status;
-	work->binding->outstanding++;
-	ptrma_op_report(&work->ctx->ep->core, &op);
+	work->ctx->tx->outstanding++;
+	ptrma_ep_report(&(struct ptrma_result){ &work->ctx->tx->core, work, work->transfer.flags,
+						.kind = work->transfer.kind, .status = status });
 }
 
 /* With a status other than PTRMA_OK it fails instead. */
-static void start(struct ptrma_work *work, enum ptrma_status status)
+static void start(struct ptrma_trigger *work, enum ptrma_status status)
 {
 	struct ptrma_ctx *ctx = work->ctx;
 	struct ptrma_peer *peer = work->type == WORK_RECEIVE ? work->receive.peer : NULL;
 	int ret = 0;
 
-	ptrma_list_remove(&work->node);
+	ptrma_list_remove(&work->threshold.node);
 	if (work->type == WORK_COUNTER) {
 		struct ptrma_cntr *cntr = work->report.counter;
 
-		cntr->value = work->change.value + (work->change.add ? cntr->value : 0);
+		if (work->change.add)
+			cntr->value += work->change.value;
+		else
+			cntr->value = work->change.value;
 		release(work);
-		ptrma_cntr_changed(cntr);
+		ptrma_cntr_notify(cntr);
 		return;
 	}
 	if (!status && work->type == WORK_TRANSFER) {
-		ret = ptrma_transfer_issue(ctx, &work->plan, true);
+		/* Copies, as the operation can complete and free the work within the call. */
+		const struct ptrma_transfer transfer = work->transfer;
+
+		ret = ptrma_post_triggered(ctx, &transfer);
 	} else if (!status) {
-		/* A copy, as the receive can complete and free the work within the call. */
 		const struct ptrma_receive_attr attr = work->receive;
 
 		ret = ptrma_rx_queue_post(&ctx->rx->rx_queue, &attr);
@@ -120,38 +120,26 @@ static void start(struct ptrma_work *work, enum ptrma_status status)
 	ptrma_peer_put(&ctx->domain->core.peers, peer);
 }
 
-static void start_due(struct ptrma_delayed *work)
+static void start_due(struct ptrma_work *work)
 {
-	struct ptrma_ofi_domain *domain = container_of(work, struct ptrma_ofi_domain, start_works);
+	struct ptrma_ofi_domain *domain =
+		container_of(work, struct ptrma_ofi_domain, start_triggers);
 
 	/* Starting one can make the next due: a loop, where recursion could run out of stack. */
-	if (domain->starting_works)
+	if (domain->starting_triggers)
 		return;
-	domain->starting_works = true;
-	while (!ptrma_list_empty(&domain->due_works))
-		start(ptrma_list_pop(&domain->due_works, struct ptrma_work, node), PTRMA_OK);
-	domain->starting_works = false;
+	domain->starting_triggers = true;
+	while (!ptrma_list_empty(&domain->due_triggers))
+		start(ptrma_list_pop(&domain->due_triggers, struct ptrma_trigger, threshold.node),
+		      PTRMA_OK);
+	domain->starting_triggers = false;
 }
 
-void ptrma_works_init(struct ptrma_ofi_domain *domain)
+void ptrma_triggers_init(struct ptrma_ofi_domain *domain)
 {
-	ptrma_list_init(&domain->works);
-	ptrma_list_init(&domain->due_works);
-	ptrma_list_init(&domain->start_works.node);
-	domain->start_works.run = start_due;
-}
-
-void ptrma_works_check(struct ptrma_cntr *cntr)
-{
-	struct ptrma_ofi_domain *domain = cntr->domain;
-	struct ptrma_work *work;
-
-	ptrma_list_for_each (&cntr->works, work, node) {
-		if (work->threshold > cntr->value + cntr->errors)
-			break;
-		ptrma_list_move(&domain->due_works, &work->node);
-		ptrma_list_move(&domain->core.deferred, &domain->start_works.node);
-	}
+	ptrma_list_init(&domain->triggers);
+	ptrma_list_init(&domain->due_triggers);
+	ptrma_work_init(&domain->start_triggers, start_due);
 }
 
 /* NULL unless it is one of the domain's. */
@@ -163,13 +151,13 @@ static struct ptrma_cntr *counter_in(const struct ptrma_ofi_domain *domain, stru
 }
 
 static int create(struct ptrma_ofi_domain *domain, enum work_type type, void *context,
-		  struct ptrma_work **out)
+		  struct ptrma_trigger **out)
 {
 	const struct ptrma_queued *queued = context;
 	const struct fi_triggered_context *triggered = context;
 	struct ptrma_cntr *trigger, *counter;
 	struct fid_cntr *completion = NULL;
-	struct ptrma_work *work;
+	struct ptrma_trigger *work;
 
 	if (!triggered || (triggered->event_type != FI_TRIGGER_THRESHOLD &&
 			   triggered->event_type != PTRMA_EVENT_QUEUED))
@@ -186,25 +174,24 @@ static int create(struct ptrma_ofi_domain *domain, enum work_type type, void *co
 	work = malloc(sizeof(*work));
 	if (!work)
 		return PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a triggered operation");
-	*work = (struct ptrma_work){ .type = type,
-				     .threshold = triggered->trigger.threshold.threshold,
-				     .trigger = trigger,
-				     .report.context = context };
+	*work = (struct ptrma_trigger){ .type = type,
+					.threshold.value = triggered->trigger.threshold.threshold,
+					.trigger = trigger,
+					.report.context = context };
 	if (triggered->event_type == PTRMA_EVENT_QUEUED) {
 		work->request = queued->request;
-		work->report =
-			(struct ptrma_work_report){ queued->context,
-						    !(queued->flags & FI_COMPLETION), counter };
+		work->report = (struct ptrma_report){ queued->context,
+						      !(queued->flags & FI_COMPLETION), counter };
 	}
 	*out = work;
 	return 0;
 }
 
 /* In order of threshold, and then of arrival. */
-static int enqueue(struct ptrma_work *work, struct ptrma_cq *cq)
+static int enqueue(struct ptrma_trigger *work, struct ptrma_cq *cq)
 {
 	struct ptrma_cntr *trigger = work->trigger;
-	struct ptrma_list *next = &trigger->works;
+	struct ptrma_list *next = &trigger->thresholds;
 
 	if (cq && !ptrma_cq_has_room(cq)) {
 		free(work);
@@ -217,81 +204,76 @@ static int enqueue(struct ptrma_work *work, struct ptrma_cq *cq)
 		work->report.counter->bindings++;
 	if (work->type == WORK_RECEIVE && work->receive.peer)
 		work->receive.peer->references++;
-	while (next->prev != &trigger->works &&
-	       container_of(next->prev, struct ptrma_work, node)->threshold > work->threshold)
+	while (next->prev != &trigger->thresholds &&
+	       container_of(next->prev, struct ptrma_threshold, node)->value >
+		       work->threshold.value)
 		next = next->prev;
-	ptrma_list_append(next, &work->node);
-	ptrma_list_append(&trigger->domain->works, &work->all);
-	ptrma_works_check(trigger);
+	ptrma_list_append(next, &work->threshold.node);
+	ptrma_list_append(&trigger->domain->triggers, &work->all);
+	ptrma_cntr_notify(trigger);
 	ptrma_domain_drain(&trigger->domain->core);
 	return 0;
 }
 
-static void keep_vector(struct ptrma_vector *vector, struct iovec *room)
+PTRMA_OUT_OF_LINE int ptrma_triggers_add_transfer(struct ptrma_ctx *ctx,
+						  const struct ptrma_transfer *transfer)
 {
-	ptrma_copy(room, vector->iov, vector->count * sizeof(*room));
-	vector->iov = room;
-}
-
-PTRMA_OUT_OF_LINE int ptrma_works_add_transfer(struct ptrma_ctx *ctx, const struct ptrma_plan *plan)
-{
-	struct ptrma_transfer *transfer;
-	struct ptrma_work *work = NULL;
+	struct ptrma_trigger *work = NULL;
 	int ret;
 
-	if (plan->flags & FI_INJECT)
+	if (transfer->flags & FI_INJECT)
 		return PTRMA_FAIL(
 			FI_EBADFLAGS, EP_DATA,
 			"FI_INJECT cannot wait for a trigger, which reads the buffer later");
-	ret = create(ctx->domain, WORK_TRANSFER, plan->transfer->context, &work);
-	if (ret)
-		return ret;
-	transfer = &work->transfer;
-	*transfer = *plan->transfer;
-	transfer->context = work;
-	keep_vector(&transfer->operand, work->iovs[0]);
-	keep_vector(&transfer->compare, work->iovs[1]);
-	keep_vector(&transfer->result, work->iovs[2]);
-	if (transfer->remote) {
-		memcpy(work->remote, transfer->remote,
-		       ptrma_max(transfer->remote_count, 1) * sizeof(work->remote[0]));
-		transfer->remote = work->remote;
+	ptrma_ofi_domain_lock(ctx->domain);
+	ret = create(ctx->domain, WORK_TRANSFER, transfer->context, &work);
+	if (!ret) {
+		work->transfer = *transfer;
+		for (size_t i = 0; i < transfer->count; i++)
+			work->iovs[i] = ptrma_transfer_iov(transfer, i);
+		work->transfer.pieces = NULL;
+		work->transfer.iovs = work->iovs;
+		work->transfer.context = work;
+		work->transfer.flags =
+			(transfer->flags & ~(FI_TRIGGER | FI_MORE)) | PTRMA_IS_TRIGGERED;
+		work->ctx = ctx->owner;
+		work->binding = &ctx->tx->binding;
+		ret = enqueue(work, work->binding->cq);
 	}
-	work->plan = *plan;
-	work->plan.transfer = transfer;
-	work->plan.flags = (plan->flags & ~(FI_TRIGGER | FI_MORE)) | PTRMA_IS_WORK;
-	work->ctx = ctx->owner;
-	work->binding = ctx->tx;
-	return enqueue(work, ctx->tx->cq);
+	if (ret == -FI_EAGAIN)
+		ptrma_progress_poll(&ctx->domain->core);
+	ptrma_ofi_domain_unlock(ctx->domain);
+	return ret;
 }
 
-PTRMA_OUT_OF_LINE int ptrma_works_add_receive(struct ptrma_ctx *ctx,
-					      const struct ptrma_receive_attr *attr)
+PTRMA_OUT_OF_LINE int ptrma_triggers_add_receive(struct ptrma_ctx *ctx,
+						 const struct ptrma_receive_attr *attr)
 {
-	struct ptrma_vector vector = { attr->iov, attr->iov_count };
-	struct ptrma_work *work = NULL;
+
+	struct ptrma_trigger *work = NULL;
 	int ret = create(ctx->domain, WORK_RECEIVE, attr->context, &work);
 
 	if (ret)
 		return ret;
-	keep_vector(&vector, work->iovs[0]);
+	ptrma_copy(work->buffers, attr->iov, attr->iov_count * sizeof(*attr->iov));
 	work->receive = *attr;
-	work->receive.iov = vector.iov;
+	work->receive.iov = work->buffers;
 	work->receive.context = work;
-	work->receive.flags = (attr->flags & ~FI_TRIGGER) | PTRMA_IS_WORK;
+	work->receive.flags = (attr->flags & ~FI_TRIGGER) | PTRMA_IS_TRIGGERED;
 	work->ctx = ctx->ep && ctx->ep->shared_rx ? ctx->ep->shared_rx : ctx->owner;
 	work->binding = &ctx->rx->binding;
 	return enqueue(work, ctx->rx->shared ? NULL : work->binding->cq);
 }
 
-bool ptrma_works_cancel(struct ptrma_ctx *ctx, void *context)
+bool ptrma_triggers_cancel(struct ptrma_ctx *ctx, void *context)
 {
-	struct ptrma_work *work;
+	struct ptrma_trigger *work;
 
-	ptrma_list_for_each (&ctx->domain->works, work, all) {
+	ptrma_list_for_each (&ctx->domain->triggers, work, all) {
 		/* Deferred work is the domain's until it starts. */
 		if ((work->request && !has_started(work)) || work->report.context != context ||
-		    (work->binding != ctx->tx && (!ctx->rx || work->binding != &ctx->rx->binding)))
+		    ((!ctx->tx || work->binding != &ctx->tx->binding) &&
+		     (!ctx->rx || work->binding != &ctx->rx->binding)))
 			continue;
 		if (has_started(work))
 			return work->type == WORK_RECEIVE &&
@@ -302,40 +284,40 @@ bool ptrma_works_cancel(struct ptrma_ctx *ctx, void *context)
 	return false;
 }
 
-void ptrma_works_drop_binding(struct ptrma_ofi_domain *domain, const struct ptrma_binding *binding,
-			      bool started_too)
+void ptrma_triggers_drop_binding(struct ptrma_ofi_domain *domain,
+				 const struct ptrma_binding *binding, bool started_too)
 {
-	struct ptrma_work *work;
+	struct ptrma_trigger *work;
 
-	ptrma_list_for_each (&domain->works, work, all) {
+	ptrma_list_for_each (&domain->triggers, work, all) {
 		if (work->binding == binding && (started_too || !has_started(work)))
 			release(work);
 	}
 }
 
-void ptrma_works_drop_counter(struct ptrma_cntr *cntr)
+void ptrma_triggers_drop_counter(struct ptrma_cntr *cntr)
 {
 	size_t held_by_others = cntr->bindings;
-	struct ptrma_work *work;
+	struct ptrma_trigger *work;
 
-	ptrma_list_for_each (&cntr->works, work, node)
+	ptrma_list_for_each (&cntr->thresholds, work, threshold.node)
 		held_by_others -= work->report.counter == cntr;
 	if (held_by_others)
 		return;
-	ptrma_list_for_each (&cntr->works, work, node)
+	ptrma_list_for_each (&cntr->thresholds, work, threshold.node)
 		release(work);
 }
 
 /* Those with this request, or on this counter, or with neither all. Returns how many. */
-size_t ptrma_works_withdraw(struct ptrma_ofi_domain *domain, const struct fi_deferred_work *request,
-			    struct fid_cntr *cntr)
+size_t ptrma_triggers_withdraw(struct ptrma_ofi_domain *domain,
+			       const struct fi_deferred_work *request, struct fid_cntr *cntr)
 {
 	const struct ptrma_cntr *trigger = counter_in(domain, cntr);
-	struct ptrma_work *work;
+	struct ptrma_trigger *work;
 	size_t count = 0;
 
 	ptrma_ofi_domain_lock(domain);
-	ptrma_list_for_each (&domain->works, work, all) {
+	ptrma_list_for_each (&domain->triggers, work, all) {
 		if (!work->request || has_started(work) || (request && work->request != request) ||
 		    (cntr && work->trigger != trigger))
 			continue;
@@ -346,10 +328,10 @@ size_t ptrma_works_withdraw(struct ptrma_ofi_domain *domain, const struct fi_def
 	return count;
 }
 
-int ptrma_works_add_counter_change(struct ptrma_ofi_domain *domain, struct ptrma_queued *queued)
+int ptrma_triggers_add_counter_change(struct ptrma_ofi_domain *domain, struct ptrma_queued *queued)
 {
 	const struct fi_deferred_work *request = queued->request;
-	struct ptrma_work *work = NULL;
+	struct ptrma_trigger *work = NULL;
 	int ret;
 
 	if (request->completion_cntr || !request->op.cntr->cntr)

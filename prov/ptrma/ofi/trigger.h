@@ -6,12 +6,9 @@
 #ifndef PTRMA_OFI_TRIGGER_H
 #define PTRMA_OFI_TRIGGER_H
 
-#include "ofi/transfer.h"
+#include "ofi/post.h"
 
 #include <rdma/fi_trigger.h>
-
-/* In the flags of an operation or receive whose context is a struct ptrma_work. */
-#define PTRMA_IS_WORK (1ULL << 61)
 
 /* Deferred work goes through the ordinary calls, as a triggered operation with this event type. */
 #define PTRMA_EVENT_QUEUED ((enum fi_trigger_event)0x7074)
@@ -23,35 +20,28 @@ struct ptrma_queued {
 	uint64_t flags;
 };
 
-struct ptrma_work;
+struct ptrma_trigger;
 
-void ptrma_works_init(struct ptrma_ofi_domain *domain);
+void ptrma_triggers_init(struct ptrma_ofi_domain *domain);
 
 /* These three take the lock themselves. */
-int ptrma_works_control(struct ptrma_ofi_domain *domain, int command, void *arg);
-int ptrma_works_add_counter_change(struct ptrma_ofi_domain *domain, struct ptrma_queued *queued);
-size_t ptrma_works_withdraw(struct ptrma_ofi_domain *domain, const struct fi_deferred_work *request,
-			    struct fid_cntr *cntr);
+int ptrma_triggers_control(struct ptrma_ofi_domain *domain, int command, void *arg);
+int ptrma_triggers_add_counter_change(struct ptrma_ofi_domain *domain, struct ptrma_queued *queued);
+size_t ptrma_triggers_withdraw(struct ptrma_ofi_domain *domain,
+			       const struct fi_deferred_work *request, struct fid_cntr *cntr);
 
-/* Both for a call with FI_TRIGGER whose arguments have been checked. */
-int ptrma_works_add_transfer(struct ptrma_ctx *ctx, const struct ptrma_plan *plan);
-int ptrma_works_add_receive(struct ptrma_ctx *ctx, const struct ptrma_receive_attr *attr);
+/* Both for a call with FI_TRIGGER whose arguments have been checked. The first takes the mutex. */
+int ptrma_triggers_add_transfer(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer);
+int ptrma_triggers_add_receive(struct ptrma_ctx *ctx, const struct ptrma_receive_attr *attr);
 
-bool ptrma_works_cancel(struct ptrma_ctx *ctx, void *context);
-/* With `started_too`, also the receives that its inbox has just dropped. */
-void ptrma_works_drop_binding(struct ptrma_ofi_domain *domain, const struct ptrma_binding *binding,
-			      bool started_too);
+bool ptrma_triggers_cancel(struct ptrma_ctx *ctx, void *context);
+/* With `started_too`, also the receives that its receive queue has just dropped. */
+void ptrma_triggers_drop_binding(struct ptrma_ofi_domain *domain,
+				 const struct ptrma_binding *binding, bool started_too);
 /* Drops what waits for it, unless something else keeps the counter from closing. */
-void ptrma_works_drop_counter(struct ptrma_cntr *cntr);
-
-/* How work wants its completion reported. */
-struct ptrma_work_report {
-	void *context;
-	bool silent; /* unless it failed, the endpoint's CQ and counter are not to know */
-	struct ptrma_cntr *counter; /* to be ticked too */
-};
+void ptrma_triggers_drop_counter(struct ptrma_cntr *cntr);
 
 /* With `last`, this frees the work. */
-struct ptrma_work_report ptrma_work_completed(struct ptrma_work *work, bool last);
+struct ptrma_report ptrma_trigger_completed(struct ptrma_trigger *work, bool last);
 
 #endif

@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/waitset.h"
 
-#include "ofi/cntr.h"
-#include "ofi/cq.h"
-#include "ofi/eq.h"
+#include "ofi/domain.h"
 #include "ofi/unsupported.h"
 #include "util/fd.h"
 #include "util/thread.h"
@@ -335,34 +333,7 @@ int ptrma_waiter_control(struct ptrma_waiter *waiter, int command, void *arg)
 	return set_control(&set->wait.fid, command, arg);
 }
 
-static struct ptrma_waiter *waiter_of(struct fid *fid)
+bool ptrma_waitset_any_ready(struct fid *set)
 {
-	switch (fid->fclass) {
-	case FI_CLASS_CQ:
-		return &ptrma_cq_of(fid)->waiter;
-	case FI_CLASS_CNTR:
-		return &ptrma_cntr_of(fid)->waiter;
-	case FI_CLASS_EQ:
-		return &ptrma_eq_of(fid)->waiter;
-	default:
-		return NULL;
-	}
-}
-
-int ptrma_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
-{
-	bool any = false;
-
-	for (int i = 0; i < count; i++) {
-		struct ptrma_waiter *waiter = waiter_of(fids[i]);
-
-		if (fids[i]->fclass == FI_CLASS_WAIT)
-			any |= any_ready(set_of(fids[i]));
-		else if (waiter)
-			any |= waiter->look(waiter, true);
-		else
-			return PTRMA_FAIL(FI_EINVAL, FABRIC,
-					  "fi_trywait takes CQs, counters, EQs and wait sets");
-	}
-	return any ? -FI_EAGAIN : 0;
+	return any_ready(set_of(set));
 }

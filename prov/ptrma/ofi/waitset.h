@@ -36,14 +36,20 @@ int ptrma_waiter_control(struct ptrma_waiter *waiter, int command, void *arg);
 
 void ptrma_waiter_tell_set(struct ptrma_waiter *waiter, bool ready);
 
+static inline bool ptrma_waiter_in_set(struct ptrma_waiter *waiter)
+{
+	return atomic_load_explicit(&waiter->set, memory_order_acquire);
+}
+
 /* With the member's lock. */
 static inline void ptrma_waiter_update(struct ptrma_waiter *waiter, bool ready)
 {
-	if (atomic_load_explicit(&waiter->set, memory_order_acquire) && ready != waiter->ready)
+	if (ptrma_waiter_in_set(waiter) && ready != waiter->ready)
 		ptrma_waiter_tell_set(waiter, ready);
 }
 
 int ptrma_wait_open(struct fid_fabric *fabric, struct fi_wait_attr *attr, struct fid_wait **set);
-int ptrma_trywait(struct fid_fabric *fabric, struct fid **fids, int count);
+/* For a caller who is about to sleep. */
+bool ptrma_waitset_any_ready(struct fid *set);
 
 #endif

@@ -1,167 +1,72 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/win.h"
 
-#include "ofi/hook.h"
-#include "ofi/unsupported.h"
+#include <inttypes.h>
 
-#include <stdlib.h>
+/* Most answers come sooner, and are not held up by the user's idle function. */
+#define FIRST_IDLE (30 * PTRMA_US)
 
-/* -FI_EBUSY if a stopped peer is inside the region. */
-static int release_memory(struct ptrma_win *win)
+int ptrma_win_find_ranks(const struct ptrma_win *win, const fi_addr_t *addrs, size_t count,
+			 uint32_t *ranks)
 {
-	struct ptrma_ofi_domain *domain = win->ep->domain;
-	int ret = win->owns_mr ? fi_close(&win->mr->mr.fid) : 0;
-
-	if (ret)
-		return ret;
-	win->owns_mr = false;
-	if (win->allocation) {
-		ptrma_ofi_domain_lock(domain);
-		ptrma_heap_disown(&domain->core.env.heap, win->allocation);
-		ptrma_ofi_domain_unlock(domain);
+	if (!win->window)
+		return PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the window is being closed");
+	for (size_t i = 0; i < count; i++) {
+		ranks[i] = ptrma_window_rank(win->window, addrs[i]);
+		if (ranks[i] == PTRMA_NO_RANK)
+			return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
+					  "address %" PRIu64 " is not a member of the window",
+					  addrs[i]);
 	}
 	return 0;
 }
 
-/* The other members are closing too, so their memory need not stay mapped until they say so. */
-static void forget_members_memory(struct ptrma_win *win)
+/* Calls the user's function, and then waits as long as that allows: a poll, or a sleep. */
+static void idle(struct ptrma_win *win, struct ptrma_wait *wait, uint64_t waited, const bool *over)
 {
-	ptrma_for_each_link (&win->ep->domain->core.env, link) {
-		if (link->ops->forget)
-			link->ops->forget(link, win->mr->region.key);
-	}
-	ptrma_win_unmap_all(win);
-}
-
-/*
- * A relaxed window may have operations outside any epoch, and they complete first. Those behind a
- * fence that was given up might never, and are canceled as on any window.
- */
-static int prepare_close(struct ptrma_win *win)
-{
-	struct ptrma_sync *sync = &win->window->sync;
-	int ret = ptrma_sync_may_close(sync);
-
-	if (ret || !sync->relaxed || sync->fence.running)
-		return ret;
-	/* Or every attempt would return their failure again. */
-	ptrma_sync_drop_failed(sync);
-	ret = ptrma_win_flush_all(win);
-	return ret ? ret : ptrma_sync_may_close(sync);
-}
-
-static int win_close(struct fid *fid)
-{
-	struct ptrma_win *win = ptrma_win_of(fid);
 	struct ptrma_ofi_domain *domain = win->ep->domain;
-	int ret;
+	uint64_t pause;
 
-	if (ptrma_domain_inherited(&domain->core))
-		return 0;
-	ptrma_ofi_domain_lock(domain);
-	ret = win->window ? prepare_close(win) : 0;
-	if (!ret && win->window) {
-		ptrma_window_close(win->window);
-		win->window = NULL;
-		win->mr->windows--;
-		forget_members_memory(win);
-	}
 	ptrma_ofi_domain_unlock(domain);
-	if (ret || (ret = release_memory(win)))
-		return ret;
+	pause = win->idle(&win->win, waited / PTRMA_US) * PTRMA_US;
 	ptrma_ofi_domain_lock(domain);
-	win->ep->windows--;
-	ptrma_ofi_domain_unlock(domain);
-	ptrma_ranges_clear(&win->attached);
-	free(win);
-	return 0;
+	if (!pause) {
+		ptrma_progress_poll(&domain->core);
+		return;
+	}
+	wait->deadline = ptrma_min(wait->deadline, ptrma_now() + pause);
+	while (!*over && ptrma_progress_wait(&domain->core, wait))
+		;
 }
 
-static struct fi_ops win_fid_ops = {
-	.size = sizeof(struct fi_ops),
-	.close = win_close,
-	.bind = ptrma_no_bind,
-	.control = ptrma_no_control,
-	.ops_open = ptrma_no_ops_open,
-};
-
-/*
- * An older caller's structure is shorter. A newer one's may be longer, as long as it asks for
- * nothing that we lack.
- */
-static int read_attr(const struct fi_ptrma_win_attr *given, struct fi_ptrma_win_attr *attr)
+static void block_with_idling(struct ptrma_win *win, uint64_t deadline, const bool *over)
 {
-	if (!given || given->size < offsetof(struct fi_ptrma_win_attr, alignment))
-		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
-				  "attr->size must be sizeof(struct fi_ptrma_win_attr)");
-	for (size_t i = sizeof(*attr); i < given->size; i++) {
-		if (((const char *)given)[i])
-			return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "the window needs a newer ptrma");
+	struct ptrma_wait wait = { .cond = &win->changed, .expects = true };
+	uint64_t start = ptrma_now();
+
+	wait.deadline = ptrma_min(deadline, start + FIRST_IDLE);
+	while (!*over && ptrma_progress_wait(&win->ep->domain->core, &wait))
+		;
+	for (uint64_t now; !*over && (now = ptrma_now()) < deadline;) {
+		wait.deadline = deadline;
+		idle(win, &wait, now - start, over);
 	}
-	memcpy(attr, given, ptrma_min(given->size, sizeof(*attr)));
-	if (attr->alignment & (attr->alignment - 1))
-		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "the alignment %zu is not a power of two",
-				  attr->alignment);
-	if ((attr->flags & ~(FI_PTRMA_DYNAMIC | FI_PTRMA_RELAXED)) ||
-	    (attr->members && !attr->count))
-		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
-				  "a window has an unknown flag, or a member list without a count");
-	if ((attr->flags & FI_PTRMA_DYNAMIC) && (attr->base || attr->len || attr->mr))
-		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "a dynamic window begins without memory");
-	return 0;
 }
 
-static int acquire_memory(struct ptrma_win *win, const struct fi_ptrma_win_attr *attr)
+PTRMA_OUT_OF_LINE bool ptrma_win_block_until(struct ptrma_win *win, const bool *over)
 {
-	struct ptrma_ofi_domain *domain = win->ep->domain;
-	const struct ptrma_ranges *attached =
-		attr->flags & FI_PTRMA_DYNAMIC ? &win->attached : NULL;
-	struct fid_mr *mr = attr->mr;
-	struct fid *own;
-	int ret = 0;
+	struct ptrma_domain *core = &win->ep->domain->core;
+	struct ptrma_wait wait = { .cond = &win->changed, .expects = true };
 
-	if (!mr && !attr->base && attr->len) {
-		ptrma_ofi_domain_lock(domain);
-		ret = ptrma_heap_alloc(&domain->core.env.heap, attr->len, attr->alignment,
-				       &win->allocation);
-		ptrma_ofi_domain_unlock(domain);
-	}
-	if (!mr && !ret) {
-		ret = ptrma_mr_open(domain, attr->base ? attr->base : win->allocation,
-				    attached ? SIZE_MAX : attr->len, attached,
-				    attr->access ? attr->access : FI_REMOTE_READ | FI_REMOTE_WRITE,
-				    attr->key, &mr, NULL);
-		win->owns_mr = !ret;
-	}
-	if (ret)
-		return ret;
-	own = win->owns_mr ? &mr->fid : ptrma_unhook(&mr->fid);
-	if (!own && attr->mr)
-		return PTRMA_FAIL(FI_EDOMAIN, EP_CTRL, "the region belongs to another provider");
-	win->mr = container_of(own, struct ptrma_mr, mr.fid);
-	if (win->mr->domain != domain)
-		return PTRMA_FAIL(FI_EDOMAIN, EP_CTRL, "the region belongs to another domain");
-	win->base = (void *)win->mr->region.base;
-	return 0;
-}
-
-static int open_window(struct ptrma_win *win, const struct fi_ptrma_win_attr *attr)
-{
-	struct ptrma_ofi_ep *ep = win->ep;
-	struct ptrma_window_attr window_attr = { win->mr->region.key, attr->members, attr->count,
-						 attr->flags & FI_PTRMA_RELAXED };
-	int ret;
-
-	ptrma_ofi_domain_lock(ep->domain);
-	ptrma_av_refresh(ep->av);
-	if (!window_attr.count)
-		window_attr.count = ptrma_av_count(ep->av);
-	ret = ptrma_window_open(&ep->domain->windows, &ep->core, &ep->work_queue, &window_attr,
-				&win->window);
-	ep->windows += !ret;
-	win->mr->windows += !ret;
-	ptrma_ofi_domain_unlock(ep->domain);
-	return ret;
+	ptrma_domain_drain(core);
+	if (*over)
+		return true;
+	wait.deadline = ptrma_deadline(win->timeout_ms);
+	if (win->idle)
+		block_with_idling(win, wait.deadline, over);
+	while (!*over && !win->idle && ptrma_progress_wait(core, &wait))
+		;
+	return *over;
 }
 
 static int check_dynamic(const struct ptrma_win *win)
@@ -196,36 +101,4 @@ int ptrma_win_detach(struct fid_ptrma_win *fid, const void *base)
 		ret = ptrma_ranges_remove(&win->attached, (uintptr_t)base);
 	ptrma_ofi_domain_unlock(win->ep->domain);
 	return ret;
-}
-
-int ptrma_win_open(struct fid_ep *fid, const struct fi_ptrma_win_attr *given,
-		   struct fid_ptrma_win **out, void *context)
-{
-	struct ptrma_ofi_ep *ep = ptrma_ofi_ep_of(ptrma_unhook(&fid->fid));
-	struct fi_ptrma_win_attr attr = { 0 };
-	struct ptrma_win *win;
-	int ret = read_attr(given, &attr);
-
-	if (ret)
-		return ret;
-	if (!ep->ctx.enabled)
-		return PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the endpoint is not enabled");
-	win = malloc(sizeof(*win));
-	if (!win)
-		return -FI_ENOMEM;
-	*win = (struct ptrma_win){ .win = { { FI_PTRMA_CLASS_WIN, context, &win_fid_ops },
-					    &ptrma_win_ops },
-				   .ep = ep,
-				   .timeout_ms = attr.timeout_ms > 0 ? attr.timeout_ms : -1,
-				   .idle = attr.idle };
-	ret = acquire_memory(win, &attr);
-	if (!ret)
-		ret = open_window(win, &attr);
-	if (ret) {
-		release_memory(win);
-		free(win);
-		return ret;
-	}
-	*out = &win->win;
-	return 0;
 }

@@ -6,6 +6,8 @@
 #include "ofi/ep.h"
 #include "ofi/mr.h"
 
+struct ptrma_win_handle;
+
 struct ptrma_win {
 	struct fid_ptrma_win win;
 	struct ptrma_ofi_ep *ep;
@@ -15,6 +17,7 @@ struct ptrma_win {
 	void *base, *allocation;
 	struct ptrma_ranges attached;	    /* to a dynamic window */
 	struct ptrma_win_mapping *mappings; /* of other members' memory, by address */
+	struct ptrma_win_handle *handles;   /* by address */
 	int timeout_ms;
 	unsigned int (*idle)(struct fid_ptrma_win *win, uint64_t waited_us);
 	struct ptrma_cond changed;
@@ -36,9 +39,12 @@ int ptrma_win_transfer(struct fid_ptrma_win *fid, const struct fi_ptrma_msg *msg
 int ptrma_win_lock_query(struct fid_ptrma_win *fid, fi_addr_t target,
 			 struct fi_ptrma_lock_state *state);
 int ptrma_win_map(struct fid_ptrma_win *fid, fi_addr_t member, void **base, size_t *len);
-void ptrma_win_unmap_all(struct ptrma_win *win);
+int ptrma_win_handle(struct fid_ptrma_win *fid, fi_addr_t member, struct fi_ptrma_handle **handle);
 
-/* The rest need the lock. */
+/* The rest need the mutex. */
+void ptrma_win_unmap_all(struct ptrma_win *win);
+void ptrma_win_unbind_handles(struct ptrma_win *win);
+void ptrma_win_free_handles(struct ptrma_win *win);
 int ptrma_win_find_ranks(const struct ptrma_win *win, const fi_addr_t *addrs, size_t count,
 			 uint32_t *ranks);
 /* Lets go of it meanwhile. False at the window's timeout. */

@@ -3,8 +3,6 @@
 
 #include "ofi/win.h"
 
-#include "core/conn.h"
-
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -32,22 +30,22 @@ void ptrma_win_unmap_all(struct ptrma_win *win)
 	}
 }
 
-/* -FI_ENOKEY if there is no connection, or the link does not find the region. */
+/* -FI_ENOKEY if there is no connection, or the member has not published the region. */
 static int add(struct ptrma_win *win, fi_addr_t member, struct ptrma_win_mapping **out)
 {
-	const struct ptrma_conn *peer = ptrma_ep_conn(&win->ep->core, member);
+	const struct ptrma_conn *conn = ptrma_ep_conn(&win->ep->core, member);
 	struct ptrma_win_mapping *mapping;
 	int ret;
 
-	if (!peer || !peer->stream)
+	if (!conn || !conn->stream)
 		return -FI_ENOKEY;
-	if (!peer->stream->ops->map)
+	if (!conn->stream->local)
 		return -FI_EOPNOTSUPP;
 	mapping = calloc(1, sizeof(*mapping));
 	if (!mapping)
 		return -FI_ENOMEM;
 	mapping->member = member;
-	ret = peer->stream->ops->map(peer->stream, win->mr->region.key, &mapping->view);
+	ret = ptrma_local_map(conn->stream->local, win->mr->region.key, &mapping->view);
 	if (ret) {
 		free(mapping);
 		return ret;

@@ -8,10 +8,8 @@
 
 #define LOCK_OPTIONS (FI_PTRMA_NOCHECK | FI_PTRMA_TRY | FI_PTRMA_RECOVER)
 
-/* Most answers come sooner, and are not held up by the user's idle function. */
-#define FIRST_IDLE (30 * PTRMA_US)
-
 enum verb {
+	/* The first four have one target. */
 	LOCK,
 	UNLOCK,
 	FLUSH,
@@ -76,21 +74,6 @@ struct pending {
 	uint64_t key;
 };
 
-int ptrma_win_find_ranks(const struct ptrma_win *win, const fi_addr_t *addrs, size_t count,
-			 uint32_t *ranks)
-{
-	if (!win->window)
-		return PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the window is being closed");
-	for (size_t i = 0; i < count; i++) {
-		ranks[i] = ptrma_window_rank(win->window, addrs[i]);
-		if (ranks[i] == PTRMA_NO_RANK)
-			return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
-					  "address %" PRIu64 " is not a member of the window",
-					  addrs[i]);
-	}
-	return 0;
-}
-
 static int submit(struct ptrma_sync *sync, const struct request *request,
 		  struct ptrma_sync_wait *wait)
 {
@@ -143,54 +126,6 @@ static void wake_caller(struct ptrma_sync_wait *wait)
 	ptrma_cond_wake(&pending->win->changed);
 }
 
-/* Calls the user's function, and then waits as long as that allows: a poll, or a sleep. */
-static void idle(struct ptrma_win *win, struct ptrma_wait *wait, uint64_t waited, const bool *over)
-{
-	struct ptrma_ofi_domain *domain = win->ep->domain;
-	uint64_t pause;
-
-	ptrma_ofi_domain_unlock(domain);
-	pause = win->idle(&win->win, waited / PTRMA_US) * PTRMA_US;
-	ptrma_ofi_domain_lock(domain);
-	if (!pause) {
-		ptrma_progress_poll(&domain->core);
-		return;
-	}
-	wait->deadline = ptrma_min(wait->deadline, ptrma_now() + pause);
-	while (!*over && ptrma_progress_wait(&domain->core, wait))
-		;
-}
-
-static void block_with_idling(struct ptrma_win *win, uint64_t deadline, const bool *over)
-{
-	struct ptrma_wait wait = { .cond = &win->changed, .expects = true };
-	uint64_t start = ptrma_now();
-
-	wait.deadline = ptrma_min(deadline, start + FIRST_IDLE);
-	while (!*over && ptrma_progress_wait(&win->ep->domain->core, &wait))
-		;
-	for (uint64_t now; !*over && (now = ptrma_now()) < deadline;) {
-		wait.deadline = deadline;
-		idle(win, &wait, now - start, over);
-	}
-}
-
-PTRMA_OUT_OF_LINE bool ptrma_win_block_until(struct ptrma_win *win, const bool *over)
-{
-	struct ptrma_domain *core = &win->ep->domain->core;
-	struct ptrma_wait wait = { .cond = &win->changed, .expects = true };
-
-	ptrma_domain_drain(core);
-	if (*over)
-		return true;
-	wait.deadline = ptrma_deadline(win->timeout_ms);
-	if (win->idle)
-		block_with_idling(win, wait.deadline, over);
-	while (!*over && !win->idle && ptrma_progress_wait(core, &wait))
-		;
-	return *over;
-}
-
 static int call_blocking(struct ptrma_win *win, const struct request *request)
 {
 	struct pending pending = { .wait.done = wake_caller, .win = win, .verb = request->verb };
@@ -225,19 +160,18 @@ static void on_failure_read(struct ptrma_cq_callback *callback)
 static void write_entry(struct ptrma_sync_wait *wait)
 {
 	struct pending *pending = container_of(wait, struct pending, wait);
-	struct ptrma_cq *cq = pending->win->ep->tx.cq;
+	struct ptrma_cq *cq = pending->win->ep->tx.binding.cq;
 	bool failed_lock = wait->status && (pending->verb == LOCK || pending->verb == LOCK_ALL);
 
 	if (verbs[pending->verb].completes)
 		ptrma_fence();
 	log_failure(pending);
 	cq->reserved--;
-	*ptrma_cq_add(cq) =
-		(struct ptrma_completion){ .entry = { pending->context,
-						      .flags = FI_PTRMA_SYNC_EVENT },
-					   .status = wait->status,
-					   .source = FI_ADDR_NOTAVAIL,
-					   .callback = failed_lock ? &pending->callback : NULL };
+	ptrma_cq_add(cq, (struct ptrma_completion){
+				 .entry = { pending->context, .flags = FI_PTRMA_SYNC_EVENT },
+				 .status = wait->status,
+				 .source = FI_ADDR_NOTAVAIL,
+				 .callback = failed_lock ? &pending->callback : NULL });
 	ptrma_list_remove(&pending->node);
 	if (!failed_lock)
 		free(pending);
@@ -245,7 +179,7 @@ static void write_entry(struct ptrma_sync_wait *wait)
 
 static int call_async(struct ptrma_win *win, const struct request *request)
 {
-	struct ptrma_cq *cq = win->ep->tx.cq;
+	struct ptrma_cq *cq = win->ep->tx.binding.cq;
 	struct pending *pending;
 	int ret;
 
@@ -307,16 +241,58 @@ static int call(struct fid_ptrma_win *fid, const struct request *request)
 		ret = request->flags & FI_PTRMA_ASYNC ? call_async(win, request)
 						      : call_blocking(win, request);
 	ptrma_domain_drain(&domain->core);
+	if (!ret && request->verb <= FLUSH_LOCAL)
+		ptrma_window_resume_locally(win->window, request->ranks[0]);
 	ptrma_ofi_domain_unlock(domain);
 	return ret;
 }
 
-static int call_on_target(struct fid_ptrma_win *win, enum verb verb, fi_addr_t target,
-			  uint64_t flags, void *context)
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static int call_on_target(struct fid_ptrma_win *win,
+							      enum verb verb, fi_addr_t target,
+							      uint64_t flags, void *context)
 {
 	uint32_t rank = 0;
 
 	return call(win, &(struct request){ verb, flags, context, &target, 1, &rank });
+}
+
+PTRMA_OUT_OF_LINE static void tell_released(struct ptrma_win *win, uint32_t rank)
+{
+	ptrma_ofi_domain_lock(win->ep->domain);
+	ptrma_window_tell_released(win->window, rank);
+	ptrma_domain_drain(&win->ep->domain->core);
+	ptrma_ofi_domain_unlock(win->ep->domain);
+}
+
+/* The local path, for a blocking call without options. False if the call is still to be made. */
+static bool call_locally(struct ptrma_win *win, enum verb verb, fi_addr_t target, bool exclusive)
+{
+	struct ptrma_window *window = win->window;
+	uint32_t rank = window ? ptrma_window_rank(window, target) : PTRMA_NO_RANK;
+	bool waiters = false;
+
+	if (rank == PTRMA_NO_RANK)
+		return false;
+	if (verb == LOCK)
+		return ptrma_window_lock_locally(window, rank, exclusive);
+	if (!(verb == UNLOCK ? ptrma_window_unlock_locally(window, rank, &waiters)
+			     : ptrma_window_flush_locally(window, rank)))
+		return false;
+	if (waiters)
+		tell_released(win, rank);
+	ptrma_fence();
+	return true;
+}
+
+static int call_either_way(struct fid_ptrma_win *win, enum verb verb, fi_addr_t target,
+			   uint64_t flags, void *context)
+{
+	uint64_t options = verb == LOCK ? flags & ~(FI_PTRMA_SHARED | FI_PTRMA_EXCLUSIVE) : flags;
+
+	if (!options &&
+	    call_locally(ptrma_win_of(&win->fid), verb, target, flags & FI_PTRMA_EXCLUSIVE))
+		return 0;
+	return call_on_target(win, verb, target, flags, context);
 }
 
 static int call_on_window(struct fid_ptrma_win *win, enum verb verb, uint64_t flags, void *context)
@@ -348,25 +324,25 @@ PTRMA_SPECIALIZED static int win_lock(struct fid_ptrma_win *win, fi_addr_t targe
 	if (!(flags & FI_PTRMA_SHARED) == !(flags & FI_PTRMA_EXCLUSIVE))
 		return PTRMA_FAIL(FI_EBADFLAGS, EP_CTRL,
 				  "a lock is either FI_PTRMA_SHARED or FI_PTRMA_EXCLUSIVE");
-	return call_on_target(win, LOCK, target, flags, context);
+	return call_either_way(win, LOCK, target, flags, context);
 }
 
 PTRMA_SPECIALIZED static int win_unlock(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags,
 					void *context)
 {
-	return call_on_target(win, UNLOCK, target, flags, context);
+	return call_either_way(win, UNLOCK, target, flags, context);
 }
 
 PTRMA_SPECIALIZED static int win_flush(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags,
 				       void *context)
 {
-	return call_on_target(win, FLUSH, target, flags, context);
+	return call_either_way(win, FLUSH, target, flags, context);
 }
 
-static int win_flush_local(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags,
-			   void *context)
+PTRMA_SPECIALIZED static int win_flush_local(struct fid_ptrma_win *win, fi_addr_t target,
+					     uint64_t flags, void *context)
 {
-	return call_on_target(win, FLUSH_LOCAL, target, flags, context);
+	return call_either_way(win, FLUSH_LOCAL, target, flags, context);
 }
 
 static int win_lock_all(struct fid_ptrma_win *win, uint64_t flags, void *context)
@@ -426,7 +402,7 @@ static void *win_base(struct fid_ptrma_win *win)
 	return ptrma_win_of(&win->fid)->base;
 }
 
-/* The lock orders what the progress thread wrote; the fence, what peers write directly. */
+/* The mutex orders what the progress thread wrote; the fence, what peers write directly. */
 static int win_sync(struct fid_ptrma_win *win)
 {
 	struct ptrma_ofi_domain *domain = ptrma_win_of(&win->fid)->ep->domain;
@@ -460,4 +436,5 @@ const struct fi_ptrma_ops_win ptrma_win_ops = {
 	.attach = ptrma_win_attach,
 	.detach = ptrma_win_detach,
 	.map = ptrma_win_map,
+	.handle = ptrma_win_handle,
 };

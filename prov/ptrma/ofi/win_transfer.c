@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* fi_ptrma_transfer(3): one operation on any number of pieces of a member's window. */
+/* fi_ptrma_transfer(3) and fi_ptrma_win_handle(3): checks their arguments, and posts. */
 
+#include "local/atomic.h"
 #include "ofi/info.h"
-#include "ofi/transfer.h"
+#include "ofi/post.h"
 #include "ofi/win.h"
 
 #include <inttypes.h>
@@ -10,15 +11,16 @@
 
 #define ALLOWED_FLAGS (FI_COMPLETION | FI_INJECT | FI_PTRMA_OWN_ERROR)
 
-/* A transfer that has been checked. */
-struct job {
-	const struct fi_ptrma_msg *msg;
-	enum ptrma_kind kind;
-	unsigned int inputs;
-	uint64_t flags, key, len;
+struct ptrma_win_handle {
+	struct fi_ptrma_handle user;
+	struct ptrma_win *win;
+	fi_addr_t member;
+	struct ptrma_handle handle;
+	UT_hash_handle hh;
 };
 
-static int check_operation(const struct ptrma_ctx *ctx, struct job *job)
+static int check_operation(const struct ptrma_ctx *ctx, const struct fi_ptrma_msg *msg,
+			   struct ptrma_transfer *transfer)
 {
 	static const enum ptrma_kind kinds[] = {
 		[FI_PTRMA_PUT] = PTRMA_KIND_WRITE,
@@ -27,10 +29,8 @@ static int check_operation(const struct ptrma_ctx *ctx, struct job *job)
 		[FI_PTRMA_FETCH_ATOMIC] = PTRMA_KIND_FETCH_ATOMIC,
 		[FI_PTRMA_COMPARE_ATOMIC] = PTRMA_KIND_COMPARE_ATOMIC,
 	};
-	const struct fi_ptrma_msg *msg = job->msg;
-	bool atomic;
 
-	if (job->flags & ~ALLOWED_FLAGS)
+	if (transfer->flags & ~ALLOWED_FLAGS)
 		return PTRMA_FAIL(
 			FI_EBADFLAGS, EP_DATA,
 			"a transfer takes only FI_COMPLETION, FI_INJECT and FI_PTRMA_OWN_ERROR");
@@ -38,158 +38,156 @@ static int check_operation(const struct ptrma_ctx *ctx, struct job *job)
 	    msg->count > FI_PTRMA_PIECES_MAX)
 		return PTRMA_FAIL(FI_EINVAL, EP_DATA, "a transfer needs a kind, and 1 to %d pieces",
 				  FI_PTRMA_PIECES_MAX);
-	job->kind = kinds[msg->kind];
-	job->inputs = ptrma_kind_inputs(job->kind, msg->op);
-	atomic = ptrma_kind_is_atomic(job->kind);
-	if (!ctx->tx || (ptrma_kind_flags(job->kind) & ~ctx->caps))
+	transfer->kind = kinds[msg->kind];
+
+	if (!ctx->tx || (ptrma_kind_flags(transfer->kind) & ~ctx->caps))
 		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
 				  "the window's endpoint lacks the capability for %s",
-				  ptrma_kind_name(job->kind));
-	if (atomic && !ptrma_atomic_defined(job->kind, msg->op, msg->datatype))
+				  ptrma_kind_name(transfer->kind));
+	if (ptrma_kind_is_atomic(transfer->kind) &&
+	    !ptrma_atomic_defined(transfer->kind, msg->op, msg->datatype))
 		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
 				  "operation %u on datatype %u is undefined for %s", msg->op,
-				  msg->datatype, ptrma_kind_name(job->kind));
-	if ((job->flags & FI_PTRMA_OWN_ERROR) && !ctx->tx->cq)
+				  msg->datatype, ptrma_kind_name(transfer->kind));
+	if ((transfer->flags & FI_PTRMA_OWN_ERROR) && !ctx->tx->binding.cq)
 		return PTRMA_FAIL(FI_ENOCQ, EP_DATA, "FI_PTRMA_OWN_ERROR needs a transmit CQ");
-	job->flags = (job->inputs ? job->flags : job->flags & ~FI_INJECT) | ctx->tx->forced_flags;
+	if (!ptrma_kind_inputs(transfer->kind, msg->op))
+		transfer->flags &= ~FI_INJECT;
+	transfer->flags |= ctx->tx->binding.forced_flags | PTRMA_NEEDS_EPOCH;
 	return 0;
 }
 
-static int check_pieces(struct job *job)
+static int check_pieces(const struct fi_ptrma_msg *msg, struct ptrma_transfer *transfer)
 {
-	const struct fi_ptrma_msg *msg = job->msg;
+	unsigned int inputs = ptrma_kind_inputs(transfer->kind, msg->op);
 
 	for (size_t i = 0; i < msg->count; i++) {
 		const struct fi_ptrma_piece *piece = &msg->pieces[i];
 
-		if ((job->inputs && !piece->operand) || (job->inputs == 2 && !piece->compare) ||
-		    (ptrma_kind_fetches(job->kind) && !piece->result))
+		if ((inputs && !piece->operand) || (inputs == 2 && !piece->compare) ||
+		    (ptrma_kind_fetches(transfer->kind) && !piece->result))
 			return PTRMA_FAIL(FI_EINVAL, EP_DATA, "piece %zu lacks a buffer", i);
 		if (!piece->len || piece->len > UINT64_MAX - piece->addr ||
-		    (ptrma_kind_is_atomic(job->kind) &&
+		    (ptrma_kind_is_atomic(transfer->kind) &&
 		     !ptrma_atomic_fits(msg->datatype, piece->len)))
 			return PTRMA_FAIL(
 				FI_EINVAL, EP_DATA,
 				"piece %zu is empty, wraps around or misfits the datatype", i);
-		if (piece->len > PTRMA_MAX_MSG_SIZE - job->len)
+		if (piece->len > PTRMA_MAX_MSG_SIZE - transfer->len)
 			return PTRMA_FAIL(FI_EMSGSIZE, EP_DATA, "the length passes max_msg_size");
-		job->len += piece->len;
+		transfer->len += piece->len;
 	}
-	if ((job->flags & FI_INJECT) && job->len > FI_PTRMA_INJECT_MAX)
+	if ((transfer->flags & FI_INJECT) && transfer->len > FI_PTRMA_INJECT_MAX)
 		return PTRMA_FAIL(FI_EMSGSIZE, EP_DATA,
-				  "%" PRIu64 " bytes pass FI_PTRMA_INJECT_MAX", job->len);
+				  "%" PRIu64 " bytes pass FI_PTRMA_INJECT_MAX", transfer->len);
 	return 0;
 }
 
-static struct ptrma_iov iov_of(const struct job *job, const struct fi_ptrma_piece *piece)
+/* `own` is NULL for a call that names its target in `msg`. */
+static int post(struct ptrma_win *win, struct ptrma_win_handle *own, const struct fi_ptrma_msg *msg,
+		uint64_t flags)
 {
-	return (struct ptrma_iov){ job->inputs ? piece->operand : NULL,
-				   job->inputs == 2 ? piece->compare : NULL,
-				   ptrma_kind_fetches(job->kind) ? piece->result : NULL,
-				   job->key,
-				   piece->addr,
-				   piece->len,
-				   piece->len };
-}
+	struct ptrma_transfer transfer = { .key = win->mr->region.key, .flags = flags };
+	int ret = check_operation(&win->ep->ctx, msg, &transfer);
 
-static bool complete_at_once(struct ptrma_binding *tx, const struct job *job,
-			     struct ptrma_conn *peer)
-{
-	const struct fi_ptrma_msg *msg = job->msg;
-	const struct ptrma_iov only = iov_of(job, msg->pieces);
-	const struct ptrma_access access = {
-		only.key,	   only.addr,
-		only.len,	   ptrma_kind_rights(job->kind, msg->op),
-		.total = only.len, .atomic = ptrma_kind_is_atomic(job->kind)
-	};
-	const struct ptrma_operands operands = { (uint8_t)msg->op, (uint8_t)msg->datatype,
-						 only.operand, only.compare, only.result };
-
-	if (ptrma_apply_at_once(peer, job->kind, &access, &operands) != PTRMA_STEP_DONE)
-		return false;
-	ptrma_binding_succeeded(tx, job->kind, job->flags, msg->context);
-	/* The counter may have made triggered work due. */
-	ptrma_domain_drain(peer->ep->domain);
-	return true;
-}
-
-PTRMA_OUT_OF_LINE static int post(struct ptrma_binding *tx, const struct job *job,
-				  struct ptrma_conn *peer, struct ptrma_epoch *epoch)
-{
-	const struct fi_ptrma_msg *msg = job->msg;
-	size_t injected = job->flags & FI_INJECT ? job->len * job->inputs : 0;
-	struct ptrma_op *op = NULL;
-	int ret = ptrma_ep_next_op(peer->ep, false, &op);
-
-	if (ret)
+	if (ret || (ret = check_pieces(msg, &transfer)))
 		return ret;
-	if (msg->count > 1 || injected > sizeof(op->injected)) {
-		struct ptrma_iov *list = malloc(msg->count * sizeof(*list) + injected);
-
-		if (!list)
-			return PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a list of pieces");
-		op->iovs = list;
-	}
-	for (size_t i = 0; i < msg->count; i++)
-		op->iovs[i] = iov_of(job, &msg->pieces[i]);
-	op->iov_count = (unsigned int)msg->count;
-	op->context = msg->context;
-	op->flags = job->flags;
-	op->len = job->len;
-	op->kind = job->kind;
-	op->op = (uint8_t)msg->op;
-	op->datatype = (uint8_t)msg->datatype;
-	op->rx_context = 0;
-	ptrma_binding_begin(tx, peer->ep, op, false);
-	ptrma_window_post(epoch, peer, op);
-	return 0;
-}
-
-static int issue(struct ptrma_win *win, struct job *job)
-{
-	struct ptrma_ofi_ep *ep = win->ep;
-	struct ptrma_binding *tx = ep->ctx.tx;
-	fi_addr_t target = job->msg->target;
-	struct ptrma_epoch *epoch = NULL;
-	struct ptrma_conn *peer = NULL;
-	int ret;
-
-	if (!win->window)
-		return PTRMA_FAIL(FI_EOPBADSTATE, EP_DATA, "the window is being closed");
-	if (tx->cq && !ptrma_cq_has_room(tx->cq))
-		return -FI_EAGAIN;
-	job->key = win->window->key;
-	ret = ptrma_window_admit(&ep->domain->windows, &ep->core, target, job->key, &epoch);
-	if (ret)
-		return ret;
-	if (!epoch && ptrma_window_rank(win->window, target) == PTRMA_NO_RANK)
-		return PTRMA_FAIL(FI_EINVAL, EP_DATA,
-				  "address %" PRIu64 " is not a member of the window", target);
-	if (!epoch)
-		return PTRMA_FAIL(FI_EOPBADSTATE, EP_DATA, "no epoch is open on address %" PRIu64,
-				  target);
-	ret = ptrma_ep_reach(&ep->core, target, &peer);
-	if (ret || (job->msg->count == 1 && epoch->state == PTRMA_EPOCH_GRANTED &&
-		    complete_at_once(tx, job, peer)))
-		return ret;
-	return post(tx, job, peer, epoch);
+	transfer.op = (uint8_t)msg->op;
+	transfer.datatype = (uint8_t)msg->datatype;
+	transfer.target = own ? own->member : msg->target;
+	transfer.pieces = msg->pieces;
+	transfer.count = msg->count;
+	transfer.context = msg->context;
+	return ptrma_post(&win->ep->ctx, own ? &own->handle : NULL, &transfer);
 }
 
 PTRMA_SPECIALIZED int ptrma_win_transfer(struct fid_ptrma_win *fid, const struct fi_ptrma_msg *msg,
 					 uint64_t flags)
 {
-	struct ptrma_win *win = ptrma_win_of(&fid->fid);
-	struct ptrma_ofi_domain *domain = win->ep->domain;
-	struct job job = { .msg = msg, .flags = flags };
-	int ret = check_operation(&win->ep->ctx, &job);
+	return post(ptrma_win_of(&fid->fid), NULL, msg, flags);
+}
 
-	if (ret || (ret = check_pieces(&job)))
+PTRMA_SPECIALIZED static int handle_transfer(struct fi_ptrma_handle *handle,
+					     const struct fi_ptrma_msg *msg, uint64_t flags)
+{
+	struct ptrma_win_handle *own = container_of(handle, struct ptrma_win_handle, user);
+
+	return post(own->win, own, msg, flags);
+}
+
+PTRMA_SPECIALIZED static int handle_put(struct fi_ptrma_handle *handle, const void *buf, size_t len,
+					uint64_t addr, uint64_t flags, void *context)
+{
+	const struct fi_ptrma_piece piece = { addr, len, .operand = buf };
+
+	return handle_transfer(handle,
+			       &(struct fi_ptrma_msg){ FI_PTRMA_PUT, .pieces = &piece, .count = 1,
+						       .context = context },
+			       flags);
+}
+
+PTRMA_SPECIALIZED static int handle_get(struct fi_ptrma_handle *handle, void *buf, size_t len,
+					uint64_t addr, uint64_t flags, void *context)
+{
+	const struct fi_ptrma_piece piece = { addr, len, .result = buf };
+
+	return handle_transfer(handle,
+			       &(struct fi_ptrma_msg){ FI_PTRMA_GET, .pieces = &piece, .count = 1,
+						       .context = context },
+			       flags);
+}
+
+static int find_or_add(struct ptrma_win *win, fi_addr_t member, struct fi_ptrma_handle **out)
+{
+	static const struct fi_ptrma_ops_handle ops = { sizeof(ops), handle_put, handle_get,
+							handle_transfer };
+	struct ptrma_win_handle *own;
+	uint32_t rank;
+	int ret = ptrma_win_find_ranks(win, &member, 1, &rank);
+
+	if (ret)
 		return ret;
-	ptrma_ofi_domain_lock(domain);
-	ret = issue(win, &job);
-	/* Some callers only retry. */
-	if (ret == -FI_EAGAIN)
-		ptrma_progress_poll(&domain->core);
-	ptrma_ofi_domain_unlock(domain);
+	HASH_FIND(hh, win->handles, &member, sizeof(member), own);
+	if (!own && (own = malloc(sizeof(*own)))) {
+		*own = (struct ptrma_win_handle){ { &ops }, win, .member = member };
+		HASH_ADD(hh, win->handles, member, sizeof(member), own);
+	}
+	if (!own || !PTRMA_HASH_ADDED(own)) {
+		free(own);
+		return PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a handle");
+	}
+	*out = &own->user;
+	return 0;
+}
+
+int ptrma_win_handle(struct fid_ptrma_win *fid, fi_addr_t member, struct fi_ptrma_handle **handle)
+{
+	struct ptrma_win *win = ptrma_win_of(&fid->fid);
+	int ret;
+
+	if (!handle)
+		return PTRMA_FAIL(FI_EINVAL, EP_DATA,
+				  "fi_ptrma_win_handle needs a place for the handle");
+	ptrma_ofi_domain_lock(win->ep->domain);
+	ret = find_or_add(win, member, handle);
+	ptrma_ofi_domain_unlock(win->ep->domain);
 	return ret;
+}
+
+void ptrma_win_unbind_handles(struct ptrma_win *win)
+{
+	for (struct ptrma_win_handle *own = win->handles; own; own = own->hh.next)
+		ptrma_handle_unbind(&own->handle);
+}
+
+void ptrma_win_free_handles(struct ptrma_win *win)
+{
+	struct ptrma_win_handle *own = win->handles, *next;
+
+	HASH_CLEAR(hh, win->handles);
+	for (; own; own = next) {
+		next = own->hh.next;
+		assert(!ptrma_handle_is_bound(&own->handle));
+		free(own);
+	}
 }

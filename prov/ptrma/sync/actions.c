@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* A window as an origin: what the state machine's actions do in the engine. */
-
+/* A window as an origin: carries out the machine's actions, by control messages and lock words. */
+#include "local/access.h"
 #include "sync/window.h"
 
 #include <stdlib.h>
@@ -12,14 +12,7 @@ static struct ptrma_window *window_of(struct ptrma_sync *sync)
 
 static enum ptrma_status reach(struct ptrma_window *window, uint32_t rank, struct ptrma_conn **conn)
 {
-	int ret;
-
-	if (window->ep->closing)
-		return PTRMA_CANCELED;
-	ret = ptrma_ep_reach(window->ep, ptrma_window_addr(window, rank), conn);
-	if (!ret)
-		return PTRMA_OK;
-	return ret == -FI_ENOMEM ? PTRMA_NO_MEMORY : PTRMA_UNREACHABLE;
+	return ptrma_channel_open(window->ep, ptrma_window_addr(window, rank), conn);
 }
 
 /* NULL if the target's address has not been used yet. */
@@ -27,172 +20,189 @@ static struct ptrma_conn *conn_of(const struct ptrma_epoch *epoch)
 {
 	const struct ptrma_window *window = window_of(epoch->sync);
 
-	return ptrma_ep_conn(window->ep, ptrma_window_addr(window, epoch->member->rank));
+	return ptrma_channel_find(window->ep, ptrma_window_addr(window, epoch->member->rank));
 }
 
-static void answer(struct ptrma_sync *sync, struct ptrma_epoch *epoch, uint32_t rank,
-		   const struct ptrma_sync_header *header, enum ptrma_status status)
+static void answered(struct ptrma_sync *sync, struct ptrma_epoch *epoch, uint32_t rank,
+		     const struct ptrma_sync_header *header, enum ptrma_status status)
 {
 	const struct ptrma_sync_msg msg = ptrma_sync_header_msg(header);
 
 	ptrma_sync_answered(sync, epoch, rank, &msg, status);
 }
 
-static void on_answer(struct ptrma_control_msg *call, enum ptrma_status status, const char *body,
-		      size_t len)
+static void on_reply(struct ptrma_control_msg *msg, enum ptrma_status status, const char *body,
+		     size_t len)
 {
-	struct ptrma_window *window = call->owner;
-	struct ptrma_epoch *epoch = call->subject;
-	struct ptrma_stream *stream = call->conn->stream;
+	struct ptrma_window *window = msg->owner;
+	struct ptrma_epoch *epoch = msg->subject;
 	struct ptrma_sync_header header;
-	struct ptrma_op *op;
 
-	memcpy(&header, call->body, sizeof(header));
-	if (header.type == PTRMA_SYNC_LOCK) {
-		ptrma_list_for_each (&epoch->piggybacked, op, node)
-			op->path = stream ? stream->ops->frame_path(stream, false)
-					  : PTRMA_PATH_SELF_QUEUED;
-		ptrma_piggyback_complete(window->ep, &epoch->piggybacked, status, body, len);
-	}
-	answer(&window->sync, epoch, (uint32_t)call->tag, &header, status);
+	memcpy(&header, msg->body, sizeof(header));
+	if (header.type == PTRMA_SYNC_LOCK)
+		ptrma_piggyback_complete(msg->conn, &epoch->piggybacked, status, body, len);
+	answered(&window->sync, epoch, (uint32_t)msg->tag, &header, status);
 }
 
-static void ignore_answer(struct ptrma_control_msg *call, enum ptrma_status status,
-			  const char *body, size_t len)
+static void ignore_reply(struct ptrma_control_msg *msg, enum ptrma_status status, const char *body,
+			 size_t len)
 {
 }
 
-/* A call that holds the note, with room for `extra` bytes behind it. Not yet queued. */
+/* A message that holds the header, with room for `extra` bytes behind it. It is not yet sent. */
 static enum ptrma_status compose(struct ptrma_window *window, uint32_t rank,
 				 struct ptrma_sync_header header, size_t extra,
 				 struct ptrma_control_msg **out)
 {
 	struct ptrma_conn *conn = NULL;
 	enum ptrma_status status = reach(window, rank, &conn);
-	struct ptrma_control_msg *call;
+	struct ptrma_control_msg *msg;
 
 	if (status)
 		return status;
-	call = ptrma_control_msg_new(sizeof(header) + extra);
-	if (!call) {
+	msg = ptrma_control_msg_new(sizeof(header) + extra);
+	if (!msg) {
 		/* Ending the connection is the one way left to release what it holds. */
-		ptrma_conn_fail(conn, PTRMA_NO_MEMORY);
+		ptrma_channel_abort(conn, PTRMA_NO_MEMORY);
 		return PTRMA_NO_MEMORY;
 	}
 	header.rank = window->sync.rank;
 	header.key = window->key;
-	memcpy(call->body, &header, sizeof(header));
-	call->conn = conn;
-	call->answered = on_answer;
-	call->owner = window;
-	call->tag = rank;
-	*out = call;
+	memcpy(msg->body, &header, sizeof(header));
+	msg->conn = conn;
+	msg->on_reply = on_reply;
+	msg->owner = window;
+	msg->tag = rank;
+	*out = msg;
 	return PTRMA_OK;
 }
 
-static void send_msg(struct ptrma_sync *sync, uint32_t rank, struct ptrma_sync_header header,
-		     struct ptrma_epoch *epoch)
+static void send_header(struct ptrma_sync *sync, uint32_t rank, struct ptrma_sync_header header,
+			struct ptrma_epoch *epoch)
 {
-	struct ptrma_control_msg *call = NULL;
-	enum ptrma_status status = compose(window_of(sync), rank, header, 0, &call);
+	struct ptrma_control_msg *msg = NULL;
+	enum ptrma_status status = compose(window_of(sync), rank, header, 0, &msg);
 
 	if (status) {
-		answer(sync, epoch, rank, &header, status);
+		answered(sync, epoch, rank, &header, status);
 		return;
 	}
-	call->subject = epoch;
-	/* Behind the epoch's operations, and behind the request that it may withdraw. */
-	if (epoch && epoch->ops.all && !epoch->abandoned)
-		call->after = call->conn->origin.sent;
-	else if (epoch)
-		call->after = epoch->after;
-	ptrma_control_call(call->conn, call);
+	msg->subject = epoch;
+	/* It goes behind the epoch's operations, or else behind the request that it may withdraw.
+	 */
+	if (epoch && epoch->ops.all && !epoch->abandoned) {
+		msg->after.queue = epoch->queue;
+		ptrma_channel_position(msg->conn, &msg->after);
+	} else if (epoch) {
+		msg->after = (struct ptrma_position){ epoch->after_queue, epoch->after };
+	}
+	ptrma_control_send(msg);
 }
 
-static struct ptrma_stream *enter_lockword(struct ptrma_epoch *epoch,
-					   struct ptrma_lockword_view *view)
+static struct ptrma_handle *new_lock_handle(struct ptrma_window *window)
 {
-	const struct ptrma_conn *conn = conn_of(epoch);
-	struct ptrma_stream *stream = conn ? conn->stream : NULL;
+	struct ptrma_local_stats *stats = ptrma_channel_local_stats(window->ep);
+	struct ptrma_lock_handle *lock = stats ? calloc(1, sizeof(*lock)) : NULL;
 
-	return stream && stream->ops->lockword_begin &&
-			       stream->ops->lockword_begin(stream, window_of(epoch->sync)->key,
-							   view)
-		       ? stream
-		       : NULL;
+	if (!lock)
+		return NULL;
+	lock->handle.stats = stats;
+	lock->next = window->lock_handles;
+	window->lock_handles = lock;
+	return &lock->handle;
 }
 
-PTRMA_SPECIALIZED static enum ptrma_grab grab(struct ptrma_epoch *epoch)
+/* Binds the member's handle first, if it is new or its window has been closed and opened again. */
+static bool enter_lockword(struct ptrma_epoch *epoch)
 {
-	struct ptrma_lockword_view view = { .place = 0 };
-	struct ptrma_stream *stream = enter_lockword(epoch, &view);
+	struct ptrma_local_peer *peer = ptrma_channel_local_peer(conn_of(epoch));
+	struct ptrma_window *window = window_of(epoch->sync);
+	struct ptrma_handle **handle = &epoch->member->lockword;
+
+	if (!peer || (!*handle && !(*handle = new_lock_handle(window))))
+		return false;
+	if (ptrma_handle_is_bound(*handle) && ptrma_handle_enter_locked(*handle))
+		return true;
+	ptrma_handle_unbind(*handle);
+	if (!ptrma_handle_open_lockword(*handle, peer, window->key))
+		return false;
+	ptrma_handle_bind(*handle);
+	return true;
+}
+
+static enum ptrma_grab grab(struct ptrma_epoch *epoch)
+{
+	const struct ptrma_handle *handle;
 	bool taken;
 
-	if (!stream)
+	if (!enter_lockword(epoch))
 		return PTRMA_GRAB_IMPOSSIBLE;
-	/* The owner's queue tells a stranger that it is none of the members. */
-	taken = ptrma_lockword_admits(view.lockword, epoch->sync->rank) &&
-		ptrma_lockword_take(view.lockword, view.local_rank,
-				    epoch->flags & FI_PTRMA_EXCLUSIVE);
-	/* An owner that has just ended the connection has cleared our local rank, and will not
-	 * again. */
-	if (taken && stream->ops->hung_up(stream)) {
-		ptrma_lockword_drop(view.lockword, view.local_rank,
-				    epoch->flags & FI_PTRMA_EXCLUSIVE);
-		taken = false;
-	}
-	stream->ops->direct_end(stream);
-	epoch->token = (uint64_t)view.place << 32 | view.generation;
-	stream->stats->direct_locks += taken;
+	handle = epoch->member->lockword;
+	taken = ptrma_local_lock(handle, epoch->sync->rank, epoch->flags & FI_PTRMA_EXCLUSIVE);
+	ptrma_stat_add(&handle->stats[PTRMA_LOCKED_SLOT].locks, taken);
+	ptrma_handle_leave(window_of(epoch->sync)->local, PTRMA_LOCKED_SLOT);
+	epoch->token = handle->generation;
 	return taken ? PTRMA_GRAB_TAKEN : PTRMA_GRAB_CONTENDED;
+}
+
+void ptrma_window_tell_released(struct ptrma_window *window, uint32_t rank)
+{
+	const struct ptrma_sync_header header = { .type = PTRMA_SYNC_RELEASED };
+	struct ptrma_control_msg *msg = NULL;
+
+	if (compose(window, rank, header, 0, &msg))
+		return;
+	msg->on_reply = ignore_reply;
+	ptrma_control_send(msg);
 }
 
 static enum ptrma_status drop(struct ptrma_epoch *epoch)
 {
-	const struct ptrma_sync_header header = { .type = PTRMA_SYNC_RELEASED };
-	struct ptrma_control_msg *call = NULL;
-	struct ptrma_lockword_view view = { .place = (uint32_t)(epoch->token >> 32) };
-	struct ptrma_stream *stream = enter_lockword(epoch, &view);
-	bool ours, tell;
+	const struct ptrma_handle *handle = epoch->member->lockword;
+	struct ptrma_window *window = window_of(epoch->sync);
+	bool waiters;
 
-	if (!stream) {
-		const struct ptrma_conn *conn = conn_of(epoch);
+	if (!ptrma_handle_is_bound(handle) || handle->generation != epoch->token ||
+	    !ptrma_handle_enter_locked(handle)) {
+		const struct ptrma_local_peer *peer = ptrma_channel_local_peer(conn_of(epoch));
 
-		return conn && conn->stream && !conn->stream->ops->hung_up(conn->stream)
-			       ? PTRMA_NO_WINDOW
-			       : PTRMA_PEER_GONE;
+		return peer && !ptrma_is_gone(ptrma_liveness_of(peer)) ? PTRMA_NO_WINDOW
+								       : PTRMA_PEER_GONE;
 	}
-	ours = view.generation == (uint32_t)epoch->token;
-	tell = ours && ptrma_lockword_drop(view.lockword, view.local_rank,
-					   epoch->flags & FI_PTRMA_EXCLUSIVE);
-	stream->ops->direct_end(stream);
-	if (tell && !compose(window_of(epoch->sync), epoch->member->rank, header, 0, &call)) {
-		call->answered = ignore_answer;
-		ptrma_control_call(call->conn, call);
-	}
-	return ours ? PTRMA_OK : PTRMA_NO_WINDOW;
+	waiters = ptrma_local_unlock(handle, epoch->flags & FI_PTRMA_EXCLUSIVE);
+	ptrma_handle_leave(window->local, PTRMA_LOCKED_SLOT);
+	if (waiters)
+		ptrma_window_tell_released(window, epoch->member->rank);
+	return PTRMA_OK;
+}
+
+static uint64_t revoke_lockword(struct ptrma_sync *sync, struct ptrma_member *member)
+{
+	ptrma_hazards_drain(&window_of(sync)->local->hazards, member->lockword->hazard,
+			    PTRMA_HAZARD_ENTRY, PTRMA_NEVER);
+	return member->lockword->generation;
 }
 
 static void delay(struct ptrma_sync *sync)
 {
-	ptrma_progress_delay(window_of(sync)->ep->domain, &window_of(sync)->delayed);
+	ptrma_channel_delay(window_of(sync)->ep, &window_of(sync)->delayed);
 }
 
+/* A message can follow only one queue. */
 static bool can_follow(struct ptrma_epoch *epoch)
 {
-	const struct ptrma_conn *conn = conn_of(epoch);
-
-	return !conn || (!conn->origin.unsent && !conn->origin.moving);
+	return !epoch->several_queues &&
+	       ptrma_channel_position(conn_of(epoch), &(struct ptrma_position){ epoch->queue, 0 });
 }
 
 static bool ask(struct ptrma_epoch *epoch, bool and_unlock)
 {
 	struct ptrma_window *window = window_of(epoch->sync);
-	/* A bundle must not overtake what was posted before it. */
+	struct ptrma_position after = { 0, 0 };
 	size_t len =
-		can_follow(epoch) ? ptrma_piggyback_gather(&epoch->held, &epoch->piggybacked) : 0;
+		ptrma_piggyback_gather(conn_of(epoch), &epoch->held, &epoch->piggybacked, &after);
 	struct ptrma_sync_header header = { .type = PTRMA_SYNC_LOCK };
-	struct ptrma_control_msg *call = NULL;
+	struct ptrma_control_msg *msg = NULL;
 	enum ptrma_status status;
 
 	and_unlock &= ptrma_list_empty(&epoch->held);
@@ -200,18 +210,20 @@ static bool ask(struct ptrma_epoch *epoch, bool and_unlock)
 		       (epoch->flags & FI_PTRMA_TRY ? PTRMA_LOCK_TRY : 0) |
 		       (epoch->flags & FI_PTRMA_RECOVER ? PTRMA_LOCK_RECOVER : 0) |
 		       (and_unlock ? PTRMA_LOCK_AND_UNLOCK : 0);
-	status = compose(window, epoch->member->rank, header, len, &call);
+	status = compose(window, epoch->member->rank, header, len, &msg);
 	if (status) {
-		ptrma_piggyback_complete(window->ep, &epoch->piggybacked, status, NULL, 0);
-		answer(epoch->sync, epoch, epoch->member->rank, &header, status);
+		ptrma_piggyback_complete(NULL, &epoch->piggybacked, status, NULL, 0);
+		answered(epoch->sync, epoch, epoch->member->rank, &header, status);
 		return false;
 	}
-	ptrma_piggyback_pack(call->conn, &epoch->piggybacked, call->body + sizeof(header));
-	call->subject = epoch;
-	call->after = epoch->after = len && call->conn->origin.owed ? call->conn->origin.sent : 0;
-	ptrma_control_call(call->conn, call);
-	epoch->token = call->id;
-	window->ep->stats.queued_locks++;
+	ptrma_piggyback_pack(msg->conn, &epoch->piggybacked, msg->body + sizeof(header));
+	msg->subject = epoch;
+	msg->after = after;
+	ptrma_control_send(msg);
+	epoch->after_queue = after.queue;
+	epoch->after = after.requests;
+	epoch->token = msg->id;
+	ptrma_channel_stats(window->ep)->queued_locks++;
 	return and_unlock;
 }
 
@@ -221,7 +233,7 @@ static void release(struct ptrma_epoch *epoch)
 						  epoch->abandoned ? PTRMA_LOCK_UNUSED : 0,
 						  .lock = epoch->token };
 
-	send_msg(epoch->sync, epoch->member->rank, header, epoch);
+	send_header(epoch->sync, epoch->member->rank, header, epoch);
 }
 
 static void tell(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync_msg *msg,
@@ -232,7 +244,7 @@ static void tell(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync
 						  .status = (uint8_t)msg->status,
 						  .number = msg->number };
 
-	send_msg(sync, rank, header, epoch);
+	send_header(sync, rank, header, epoch);
 }
 
 static enum ptrma_loss has_rank(struct ptrma_sync *sync, uint32_t rank, void *wanted)
@@ -245,30 +257,19 @@ static void watch(struct ptrma_sync *sync, uint32_t rank)
 	struct ptrma_conn *conn = NULL;
 	enum ptrma_status status = reach(window_of(sync), rank, &conn);
 
-	if (status) {
+	if (status)
 		ptrma_sync_lost(sync, has_rank, &rank, status);
-	} else if (!conn->stream) {
-		conn->wanted = true;
-		ptrma_conn_wake(conn);
-	}
+	else
+		ptrma_channel_watch(conn);
 }
 
-static void gate(struct ptrma_epoch *epoch, enum ptrma_status status)
+static void unblock(struct ptrma_epoch *epoch, enum ptrma_status status)
 {
-	struct ptrma_window *window = window_of(epoch->sync);
 	struct ptrma_conn *conn = NULL;
 
 	if (!status)
-		status = reach(window, epoch->member->rank, &conn);
-	while (!ptrma_list_empty(&epoch->held)) {
-		struct ptrma_op *op = ptrma_list_pop(&epoch->held, struct ptrma_op, node);
-
-		op->status = status;
-		if (status)
-			ptrma_op_complete(window->ep, op);
-		else
-			ptrma_post_later(conn, op);
-	}
+		status = reach(window_of(epoch->sync), epoch->member->rank, &conn);
+	ptrma_channel_release(conn, &epoch->held, status);
 }
 
 static void closed(struct ptrma_sync *sync)
@@ -279,20 +280,21 @@ static void closed(struct ptrma_sync *sync)
 const struct ptrma_sync_actions ptrma_window_actions = {
 	.grab = grab,
 	.drop = drop,
+	.revoke = revoke_lockword,
 	.delay = delay,
 	.ask = ask,
 	.can_follow = can_follow,
 	.release = release,
 	.tell = tell,
 	.watch = watch,
-	.gate = gate,
+	.unblock = unblock,
 	.closed = closed,
 };
 
-static void on_report(struct ptrma_control_msg *call, enum ptrma_status status, const char *body,
+static void on_report(struct ptrma_control_msg *msg, enum ptrma_status status, const char *body,
 		      size_t len)
 {
-	struct ptrma_query *query = call->subject;
+	struct ptrma_query *query = msg->subject;
 
 	query->status = !status && len != sizeof(query->report) ? PTRMA_PROTOCOL : status;
 	if (!query->status)
@@ -304,17 +306,17 @@ void ptrma_window_query(struct ptrma_window *window, uint32_t rank, struct ptrma
 {
 	query->status =
 		compose(window, rank, (struct ptrma_sync_header){ .type = PTRMA_SYNC_QUERY }, 0,
-			&query->call);
+			&query->msg);
 	if (query->status) {
 		query->done(query);
 		return;
 	}
-	query->call->answered = on_report;
-	query->call->subject = query;
-	ptrma_control_call(query->call->conn, query->call);
+	query->msg->on_reply = on_report;
+	query->msg->subject = query;
+	ptrma_control_send(query->msg);
 }
 
 void ptrma_window_forget_query(struct ptrma_query *query)
 {
-	query->call->answered = ignore_answer;
+	query->msg->on_reply = ignore_reply;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The life of one epoch on one target, and the order in which a thread's locks are asked for. */
 
-#include "sync/parts.h"
+#include "sync/internal.h"
 
 #include <stdlib.h>
 
@@ -25,20 +25,25 @@ struct ptrma_epoch *ptrma_epoch_open(struct ptrma_sync *sync, struct ptrma_membe
 {
 	struct ptrma_epoch *epoch = ptrma_list_pop(&sync->spare, struct ptrma_epoch, node);
 
+	assert(sync->spare_count);
 	sync->spare_count--;
+	member->epoch_count++;
 	*epoch = (struct ptrma_epoch){
 		.sync = sync, .member = member, .kind = kind, .flags = flags
 	};
 	ptrma_list_init(&epoch->due);
+	ptrma_list_init(&epoch->busy);
 	ptrma_list_init(&epoch->order.node);
 	ptrma_list_init(&epoch->held);
 	ptrma_list_init(&epoch->piggybacked);
 	if (kind == PTRMA_EPOCH_SHARE) {
 		ptrma_list_append(&sync->others, &epoch->node);
 	} else if (kind == PTRMA_EPOCH_IMPLICIT) {
+		assert(!member->implicit);
 		ptrma_list_append(&sync->implicit, &epoch->node);
 		member->implicit = epoch;
 	} else {
+		assert(!member->epoch);
 		ptrma_list_append(&sync->open, &epoch->node);
 		member->epoch = epoch;
 	}
@@ -51,6 +56,7 @@ void ptrma_epoch_close(struct ptrma_epoch *epoch, struct ptrma_sync_wait *closer
 {
 	struct ptrma_sync *sync = epoch->sync;
 
+	assert(!epoch->closed_at);
 	if (epoch->member->epoch == epoch)
 		epoch->member->epoch = NULL;
 	if (epoch->member->implicit == epoch)
@@ -66,6 +72,14 @@ void ptrma_epoch_close(struct ptrma_epoch *epoch, struct ptrma_sync_wait *closer
 	ptrma_epoch_touch(epoch);
 }
 
+void ptrma_epochs_touch(struct ptrma_list *epochs)
+{
+	struct ptrma_epoch *epoch;
+
+	ptrma_list_for_each (epochs, epoch, node)
+		ptrma_epoch_touch(epoch);
+}
+
 void ptrma_epoch_hurry(struct ptrma_epoch *epoch)
 {
 	if (epoch->urgent)
@@ -79,6 +93,7 @@ void ptrma_lock_order_join(struct ptrma_lock_order *order, struct ptrma_sync *sy
 {
 	*order = (struct ptrma_lock_order){ .thread = thread, .sync = sync, .epoch = epoch };
 	ptrma_list_append(&sync->work_queue->lock_order, &order->node);
+	sync->work_queue->ordered++;
 }
 
 static struct ptrma_lock_order *oldest_request(struct ptrma_work_queue *work_queue,
@@ -114,7 +129,9 @@ void ptrma_lock_order_leave(struct ptrma_lock_order *order)
 {
 	struct ptrma_lock_order *next;
 
+	assert(ptrma_list_linked(&order->node));
 	ptrma_list_remove(&order->node);
+	order->sync->work_queue->ordered--;
 	next = oldest_request(order->sync->work_queue, order->thread);
 	if (next && next->epoch)
 		ptrma_epoch_touch(next->epoch);
@@ -152,34 +169,8 @@ static void decide(struct ptrma_epoch *epoch, enum ptrma_epoch_state state)
 	    epoch->failure != PTRMA_LOCK_BUSY)
 		ptrma_status_merge(&sync->all.failure, epoch->failure);
 	if (epoch->ops.all)
-		sync->actions->gate(epoch, epoch->failure);
+		sync->actions->unblock(epoch, epoch->failure);
 	ptrma_sync_touch(sync);
-}
-
-static void try_lockword(struct ptrma_epoch *epoch)
-{
-	enum ptrma_grab grab = epoch->sync->actions->grab(epoch);
-
-	epoch->tried = true;
-	epoch->direct = grab == PTRMA_GRAB_TAKEN;
-	epoch->urgent |= grab == PTRMA_GRAB_CONTENDED;
-}
-
-bool ptrma_epoch_begin_at_once(struct ptrma_epoch *epoch)
-{
-	struct ptrma_sync *sync = epoch->sync;
-
-	/* It has no earlier request to follow, and is all that the work queue has to do. */
-	if (epoch->kind != PTRMA_EPOCH_LOCK || !ptrma_list_empty(&sync->work_queue->lock_order) ||
-	    sync->work_queue->epochs.next != &epoch->due)
-		return false;
-	try_lockword(epoch);
-	if (!epoch->direct)
-		return false;
-	ptrma_list_remove(&epoch->due);
-	sync->ungranted--;
-	epoch->state = PTRMA_EPOCH_GRANTED;
-	return true;
 }
 
 static void request_lock(struct ptrma_epoch *epoch)
@@ -188,13 +179,18 @@ static void request_lock(struct ptrma_epoch *epoch)
 
 	if (epoch->kind == PTRMA_EPOCH_LOCK && !ptrma_lock_order_is_first(&epoch->order))
 		return;
-	if (!epoch->tried)
-		try_lockword(epoch);
+	if (!epoch->tried) {
+		enum ptrma_grab grab = actions->grab(epoch);
+
+		epoch->tried = true;
+		epoch->direct = grab == PTRMA_GRAB_TAKEN;
+		epoch->urgent |= grab == PTRMA_GRAB_CONTENDED;
+	}
 	if (epoch->direct) {
 		decide(epoch, PTRMA_EPOCH_GRANTED);
 	} else if (epoch->urgent) {
 		epoch->state = PTRMA_EPOCH_ASKED;
-		epoch->calls++;
+		epoch->unanswered++;
 		epoch->unlock_asked = actions->ask(epoch, epoch->closed_at);
 	} else {
 		actions->delay(epoch->sync);
@@ -206,7 +202,7 @@ static void tell_complete(struct ptrma_epoch *epoch)
 	const struct ptrma_sync_msg complete = { PTRMA_SYNC_COMPLETE, .status = epoch->failure,
 						 .number = epoch->number };
 
-	epoch->calls++;
+	epoch->unanswered++;
 	epoch->sync->actions->tell(epoch->sync, epoch->member->rank, &complete, epoch);
 }
 
@@ -275,7 +271,7 @@ static void release(struct ptrma_epoch *epoch)
 	} else if (epoch->kind == PTRMA_EPOCH_START) {
 		tell_complete(epoch);
 	} else if (by_msg) {
-		epoch->calls++;
+		epoch->unanswered++;
 		actions->release(epoch);
 	}
 }
@@ -287,7 +283,7 @@ static void abandon(struct ptrma_epoch *epoch)
 	epoch->failure = PTRMA_CANCELED;
 	decide(epoch, PTRMA_EPOCH_ENDED);
 	if (asked) {
-		epoch->calls++;
+		epoch->unanswered++;
 		epoch->sync->actions->release(epoch);
 	}
 }
@@ -296,6 +292,9 @@ static void recycle(struct ptrma_epoch *epoch)
 {
 	struct ptrma_sync *sync = epoch->sync;
 
+	assert(ptrma_list_empty(&epoch->held) && ptrma_list_empty(&epoch->piggybacked));
+	epoch->member->epoch_count--;
+	ptrma_list_remove(&epoch->busy);
 	ptrma_list_remove(&epoch->due);
 	ptrma_list_remove(&epoch->node);
 	if (sync->spare_count >= SPARE_MAX) {
@@ -304,18 +303,6 @@ static void recycle(struct ptrma_epoch *epoch)
 	}
 	ptrma_list_append(sync->spare.next, &epoch->node);
 	sync->spare_count++;
-}
-
-enum ptrma_status ptrma_epoch_end_at_once(struct ptrma_epoch *epoch)
-{
-	struct ptrma_sync *sync = epoch->sync;
-	enum ptrma_status status = sync->actions->drop(epoch);
-
-	epoch->member->epoch = NULL;
-	recycle(epoch);
-	if (sync->mode == PTRMA_MODE_LOCKS && ptrma_list_empty(&sync->open))
-		sync->mode = PTRMA_MODE_NONE;
-	return status;
 }
 
 static void finish(struct ptrma_epoch *epoch)
@@ -346,10 +333,12 @@ void ptrma_epoch_advance(struct ptrma_epoch *epoch)
 		abandon(epoch);
 	else if (epoch->state == PTRMA_EPOCH_WAITING)
 		advance_waiting(epoch);
-	if (!epoch->closed_at)
+	if (!epoch->closed_at) {
+		ptrma_epoch_clear_busy(epoch);
 		return;
+	}
 	if (epoch->state == PTRMA_EPOCH_GRANTED && !epoch->failure)
 		release(epoch);
-	if (epoch->state == PTRMA_EPOCH_ENDED && !epoch->ops.all && !epoch->calls)
+	if (epoch->state == PTRMA_EPOCH_ENDED && !epoch->ops.all && !epoch->unanswered)
 		finish(epoch);
 }

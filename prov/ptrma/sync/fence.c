@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A fence: this member's operations complete, and then all meet in a dissemination barrier. In
- * round r each signals the member 2^r places on. A failure rides on the signals, so all learn of
- * it.
+ * round r each sends a message to the member 2^r places on. A failure rides on the messages, so all
+ * learn of it.
  */
 
-#include "sync/parts.h"
+#include "sync/internal.h"
 
 static int check_fence(struct ptrma_sync *sync, uint64_t flags)
 {
@@ -59,8 +59,10 @@ static void begin(struct ptrma_sync *sync, uint64_t flags)
 int ptrma_sync_fence(struct ptrma_sync *sync, uint64_t flags, struct ptrma_sync_wait *wait)
 {
 	struct ptrma_fence *fence = &sync->fence;
-	int ret = check_fence(sync, flags);
+	int ret;
 
+	ptrma_sync_reclaim_all(sync);
+	ret = check_fence(sync, flags);
 	if (ret)
 		return ret;
 	if (!fence->unclaimed)
@@ -88,7 +90,7 @@ static bool awaits_msg(const struct ptrma_fence *fence)
 	return fence->running && fence->sent && fence->rounds[fence->round].heard < fence->number;
 }
 
-/* Makes sure that the round ends even if its signal cannot come. */
+/* Makes sure that the round ends even if its message cannot come. */
 static void watch_source(struct ptrma_sync *sync)
 {
 	const struct ptrma_fence *fence = &sync->fence;
@@ -137,11 +139,11 @@ void ptrma_fence_answered(struct ptrma_sync *sync, const struct ptrma_sync_msg *
 	struct ptrma_sent_msgs *sent = &fence->rounds[msg->round].onward;
 
 	if (msg->type == PTRMA_SYNC_FENCE) {
-		fence->calls--;
+		fence->unanswered--;
 		sent->unanswered--;
 		sent->status = status;
 		ptrma_status_merge(&fence->failure, status);
-		/* Whoever lacks the window sends no signals either. */
+		/* Whoever lacks the window sends no messages either. */
 		if (status == PTRMA_NO_WINDOW) {
 			ptrma_fence_doubt(sync);
 			watch_source(sync);
@@ -183,13 +185,13 @@ static void send_onward(struct ptrma_sync *sync, unsigned int round)
 	const struct ptrma_sync_msg msg = { PTRMA_SYNC_FENCE, round, fence->failure,
 					    fence->number };
 
-	fence->calls++;
+	fence->unanswered++;
 	fence->rounds[round].onward.number = fence->number;
 	fence->rounds[round].onward.unanswered++;
 	ptrma_sync_tell(sync, neighbour(sync, round, true), msg);
 }
 
-/* False while the round's signal has not come. */
+/* False while the round's message has not come. */
 static bool play_round(struct ptrma_sync *sync)
 {
 	struct ptrma_fence *fence = &sync->fence;
@@ -202,14 +204,14 @@ static bool play_round(struct ptrma_sync *sync)
 	}
 	if (round->heard < fence->number && !fence->lost)
 		return false;
-	/* A sound signal of a later fence shows as well that all behind it have reached ours. */
+	/* A sound message of a later fence shows as well that all behind it have reached ours. */
 	if (round->sound < fence->number)
 		ptrma_status_merge(&fence->failure, round->failure);
 	fence->sent = fence->lost = false;
 	return true;
 }
 
-/* No connection ends with a window, so nothing else would tell those who wait for our signals. */
+/* No connection ends with a window, so nothing else would tell those who wait for our messages. */
 void ptrma_fence_abandon(struct ptrma_sync *sync)
 {
 	struct ptrma_fence *fence = &sync->fence;
@@ -234,9 +236,9 @@ void ptrma_fence_advance(struct ptrma_sync *sync)
 		if (!play_round(sync))
 			return;
 	}
-	/* Until our signals are acknowledged, our exit could reach a neighbour first and look like
+	/* Until our messages are acknowledged, our exit could reach a neighbour first and look like
 	 * death. */
-	if (fence->calls)
+	if (fence->unanswered)
 		return;
 	fence->running = false;
 	ptrma_epochs_touch(&sync->implicit);

@@ -1,25 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* lock, unlock and the flushes. */
 
-#include "sync/parts.h"
-
-static int done_at_once(struct ptrma_sync_wait *wait, enum ptrma_status status)
-{
-	wait->status = status;
-	wait->done(wait);
-	return 0;
-}
-
-/* Granted, with nothing under way, to report or waiting for it. */
-static bool at_rest(const struct ptrma_epoch *epoch)
-{
-	return epoch->state == PTRMA_EPOCH_GRANTED && !epoch->ops.all && !epoch->failure &&
-	       !epoch->error && ptrma_list_empty(&epoch->sync->waits);
-}
+#include "sync/internal.h"
 
 static int check_lock(struct ptrma_sync *sync, uint32_t rank)
 {
-	const struct ptrma_member *member = ptrma_member_find(sync, rank);
+	const struct ptrma_member *member = ptrma_sync_reclaim(sync, ptrma_member_find(sync, rank));
 
 	if (sync->mode == PTRMA_MODE_LOCK_ALL && !sync->all.refused)
 		return PTRMA_MISUSE("lock within lock_all");
@@ -58,8 +44,7 @@ int ptrma_sync_lock(struct ptrma_sync *sync, uint32_t rank, uint64_t flags, uint
 				 flags & FI_PTRMA_NOCHECK ? PTRMA_EPOCH_FREE : PTRMA_EPOCH_LOCK,
 				 flags);
 	epoch->urgent = needs_grant;
-	if (ptrma_epoch_begin_at_once(epoch))
-		return done_at_once(wait, PTRMA_OK);
+
 	epoch->ended_by = flags & FI_PTRMA_ASYNC ? wait : NULL;
 	if (epoch->kind == PTRMA_EPOCH_LOCK)
 		ptrma_lock_order_join(&epoch->order, sync, epoch, thread);
@@ -71,7 +56,7 @@ int ptrma_sync_lock(struct ptrma_sync *sync, uint32_t rank, uint64_t flags, uint
 
 static struct ptrma_epoch *open_epoch(struct ptrma_sync *sync, uint32_t rank)
 {
-	const struct ptrma_member *member = ptrma_member_find(sync, rank);
+	const struct ptrma_member *member = ptrma_sync_reclaim(sync, ptrma_member_find(sync, rank));
 
 	return member ? member->epoch : NULL;
 }
@@ -84,8 +69,7 @@ int ptrma_sync_unlock(struct ptrma_sync *sync, uint32_t rank, struct ptrma_sync_
 		return PTRMA_MISUSE("unlock of one target within lock_all");
 	if (!epoch || epoch->kind == PTRMA_EPOCH_START)
 		return PTRMA_MISUSE("unlock without a lock on member %u", rank);
-	if (epoch->direct && at_rest(epoch) && !epoch->member->implicit)
-		return done_at_once(wait, ptrma_epoch_end_at_once(epoch));
+
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_CLOSE, NULL);
 	if (epoch->member->implicit)
 		ptrma_epoch_close(epoch->member->implicit, wait);
@@ -108,14 +92,6 @@ static void include(struct ptrma_sync_wait *wait, struct ptrma_epoch *epoch)
 		ptrma_epoch_hurry(epoch);
 }
 
-static bool is_flushed(const struct ptrma_sync *sync, const struct ptrma_member *member)
-{
-	if (sync->all.pending || (member->epoch && !at_rest(member->epoch)))
-		return false;
-	return !sync->relaxed ||
-	       (!member->ops.all && (!member->implicit || at_rest(member->implicit)));
-}
-
 int ptrma_sync_flush(struct ptrma_sync *sync, uint32_t rank, bool local,
 		     struct ptrma_sync_wait *wait)
 {
@@ -128,14 +104,13 @@ int ptrma_sync_flush(struct ptrma_sync *sync, uint32_t rank, bool local,
 	if (!epoch && sync->mode == PTRMA_MODE_LOCK_ALL && ptrma_sync_epoch_for(sync, rank, &epoch))
 		return -FI_ENOMEM;
 	member = epoch ? epoch->member : ptrma_member_find(sync, rank);
-	if (!member || is_flushed(sync, member))
-		return done_at_once(wait, PTRMA_OK);
-	ptrma_wait_add(sync, wait, PTRMA_GOAL_FLUSH, epoch);
+	/* A member that has never been touched has nothing to wait for. */
+	ptrma_wait_add(sync, wait, member ? PTRMA_GOAL_FLUSH : PTRMA_GOAL_NONE, epoch);
 	wait->member = member;
 	wait->local = local;
 	if (epoch)
 		include(wait, epoch);
-	if (sync->relaxed)
+	if (member && sync->relaxed)
 		wait->remaining = awaited(wait, member->ops);
 	ptrma_work_queue_run(sync->work_queue);
 	return 0;
@@ -145,14 +120,18 @@ int ptrma_sync_flush_all(struct ptrma_sync *sync, bool local, struct ptrma_sync_
 {
 	struct ptrma_epoch *epoch;
 
+	ptrma_sync_reclaim_all(sync);
 	if (!sync->relaxed && sync->mode != PTRMA_MODE_LOCK_ALL && sync->mode != PTRMA_MODE_LOCKS)
 		return PTRMA_MISUSE("flush without a lock on any member");
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_FLUSH, NULL);
 	wait->local = local;
 	if (sync->all.refused)
 		wait->status = sync->all.failure;
-	ptrma_list_for_each (&sync->open, epoch, node)
-		include(wait, epoch);
+
+	ptrma_list_for_each (&sync->busy, epoch, busy) {
+		if (epoch == epoch->member->epoch)
+			include(wait, epoch);
+	}
 	if (sync->relaxed)
 		wait->remaining = awaited(wait, sync->ops);
 	ptrma_work_queue_run(sync->work_queue);

@@ -4,17 +4,20 @@
  * for that one, and tries the rest again: so it only ever waits as if it had locked them in order.
  */
 
-#include "sync/parts.h"
+#include "sync/internal.h"
 
 #include <stdlib.h>
 
 int ptrma_sync_lock_all(struct ptrma_sync *sync, uint64_t flags, uintptr_t thread,
 			struct ptrma_sync_wait *wait)
 {
-	enum ptrma_mode mode = ptrma_sync_binding_mode(sync);
+
 	struct ptrma_lock_all *all = &sync->all;
 	struct ptrma_epoch **shares = NULL;
+	enum ptrma_mode mode;
 
+	ptrma_sync_reclaim_all(sync);
+	mode = ptrma_sync_binding_mode(sync);
 	if (mode == PTRMA_MODE_LOCKS || mode == PTRMA_MODE_LOCK_ALL)
 		return PTRMA_MISUSE("lock_all within a lock or lock_all");
 	if (mode || ptrma_fence_forbids_epochs(sync) || (sync->exposure.open && !sync->relaxed))
@@ -23,6 +26,8 @@ int ptrma_sync_lock_all(struct ptrma_sync *sync, uint64_t flags, uintptr_t threa
 	    !(shares = calloc(sync->count, sizeof(struct ptrma_epoch *))))
 		return PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for lock_all");
 	ptrma_sync_switch(sync, PTRMA_MODE_LOCK_ALL, NULL);
+	/* They stay open, but further operations must wait for the grant. */
+	ptrma_epochs_touch(&sync->implicit);
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_LOCK_ALL, NULL);
 	if (shares) {
 		*all = (struct ptrma_lock_all){ .pending = true,

@@ -7,13 +7,13 @@
 #ifndef PTRMA_SYNC_MACHINE_H
 #define PTRMA_SYNC_MACHINE_H
 
-#include "util/hash.h"
 #include "util/list.h"
 #include "util/status.h"
 #include "util/util.h"
 
 #include <rdma/fi_ext_ptrma.h>
 
+struct ptrma_handle;
 struct ptrma_sync;
 
 /* These cross the wire: only append. */
@@ -25,7 +25,7 @@ enum ptrma_sync_type {
 	PTRMA_SYNC_POST,
 	PTRMA_SYNC_COMPLETE,
 	PTRMA_SYNC_FENCE,
-	/* These ask what has become of a signal that the sender waits for, and may have missed. */
+	/* These ask what has become of a message that the sender waits for, and may have missed. */
 	PTRMA_SYNC_QUERY_POST,
 	PTRMA_SYNC_QUERY_FENCE,
 	PTRMA_SYNC_TYPES,
@@ -42,10 +42,13 @@ struct ptrma_sync_msg {
 /* Shared by the windows of an endpoint, since a thread's locks are ordered across all of them. */
 struct ptrma_work_queue {
 	struct ptrma_list lock_order;	 /* locks not yet granted, oldest first */
+	atomic_size_t ordered;		 /* how many; the local path reads this */
 	struct ptrma_list epochs, syncs; /* to be advanced */
+	void (*advance)(struct ptrma_sync *sync);
 	bool running;
 };
 
+/* A request's place among those of its thread. */
 struct ptrma_lock_order {
 	struct ptrma_list node;
 	uintptr_t thread;
@@ -58,13 +61,12 @@ enum ptrma_epoch_kind {
 	PTRMA_EPOCH_SHARE, /* lock_all's lock on one member; operations go in a free epoch */
 	PTRMA_EPOCH_FREE,  /* needs nothing from the target: NOCHECK, or under lock_all */
 	PTRMA_EPOCH_START,
-	/* An operation opens it: after a fence, or outside every other epoch of a relaxed window.
-	 */
+	/* An operation opens it: after a fence, or outside other epochs of a relaxed window. */
 	PTRMA_EPOCH_IMPLICIT,
 };
 
 enum ptrma_epoch_state {
-	PTRMA_EPOCH_WAITING, /* for its turn, for company, for a post, for lock_all or a fence */
+	PTRMA_EPOCH_WAITING, /* for an earlier lock, its delay, a post, lock_all or a fence */
 	PTRMA_EPOCH_ASKED,
 	PTRMA_EPOCH_GRANTED,
 	PTRMA_EPOCH_ENDED,
@@ -81,20 +83,21 @@ struct ptrma_epoch {
 	struct ptrma_sync *sync;
 	struct ptrma_member *member;
 	struct ptrma_list node, due;
-	struct ptrma_lock_order
-		order; /* a start uses the node for its place in the member's `starting` */
+	struct ptrma_list busy;	       /* in the list of that name, unless it is at rest */
+	struct ptrma_lock_order order; /* a start has the node in its member's `starting` */
 	enum ptrma_epoch_kind kind;
 	enum ptrma_epoch_state state;
 	uint64_t flags;
 	uint64_t number;    /* of a start */
-	bool urgent;	    /* somebody waits: stop hoping for company */
+	bool urgent;	    /* somebody waits, so the request is not to be delayed */
 	bool tried, direct; /* the lock word; for a start, `tried` is having asked to watch */
 	bool unlock_asked;  /* with the request */
 	bool answered, abandoned, reported;
 	enum ptrma_status failure; /* of the epoch itself */
 	enum ptrma_status error;   /* the first of its operations' that nobody has been told */
 	struct ptrma_op_count ops;
-	size_t calls, watchers;
+	size_t unanswered; /* its messages */
+	size_t watchers;
 	uint64_t closed_at; /* on the window's clock; 0 while open */
 	/* The asynchronous lock whose error entry, when it is read, ends this; only for comparing.
 	 */
@@ -104,19 +107,40 @@ struct ptrma_epoch {
 
 	/* The actions' own. */
 	struct ptrma_list held, piggybacked;
-	uint64_t token, after;
+	uint64_t token;
+	uint64_t after;	      /* the position that its lock request followed, */
+	uint16_t after_queue; /* and in which queue */
+	uint16_t queue;	      /* of its outstanding operations, */
+	bool several_queues;  /* unless they are in several */
 };
 
-/* The signals of one kind that we send to one member, for the answer to its query. */
+/* The messages of one kind that we send to one member, for the answer to its query. */
 struct ptrma_sent_msgs {
 	uint64_t number; /* of the latest */
 	size_t unanswered;
 	enum ptrma_status status; /* of the latest answer */
 };
 
+/* What the local path may do on a member without asking the machine. */
+enum ptrma_permit {
+	PTRMA_MAY_ACCESS = 1 << 0, /* its epoch is granted, and has nothing under way */
+	PTRMA_MAY_FLUSH = 1 << 1,
+	/* The local path has taken the lock itself, and the machine has no epoch for it yet. */
+	PTRMA_HOLDS_SHARED = 1 << 2,
+	PTRMA_HOLDS_EXCLUSIVE = 1 << 3,
+};
+
 /* Made when first needed, so a member that is never touched costs nothing. */
 struct ptrma_member {
 	uint32_t rank;
+	/* The local path uses these two without the mutex; see delegate.c. */
+	_Atomic uint8_t permits;
+	const struct ptrma_handle *_Atomic delegated; /* to its lock word */
+	struct ptrma_list delegation;
+	struct ptrma_epoch *reserve;   /* so that taking the lock back cannot fail */
+	struct ptrma_handle *lockword; /* the actions' own */
+	size_t epoch_count;	       /* closed ones too */
+
 	struct ptrma_epoch *epoch;    /* that a call has opened on it */
 	struct ptrma_epoch *implicit; /* takes operations while there is no other */
 	struct ptrma_op_count ops;    /* of all its epochs, closed ones too */
@@ -134,7 +158,13 @@ struct ptrma_member {
 	bool exposed;			  /* our post waits for its complete */
 
 	uint64_t stamp;
-	UT_hash_handle hh;
+	struct ptrma_list node;
+};
+
+#define PTRMA_MEMBERS_PER_PAGE 64
+
+struct ptrma_member_page {
+	struct ptrma_member *_Atomic at[PTRMA_MEMBERS_PER_PAGE];
 };
 
 enum ptrma_goal {
@@ -171,11 +201,14 @@ enum ptrma_grab {
 struct ptrma_sync_actions {
 	enum ptrma_grab (*grab)(struct ptrma_epoch *epoch);
 	enum ptrma_status (*drop)(struct ptrma_epoch *epoch);
+	/* Waits for the threads that are using a delegated lock word. Returns an epoch's token. */
+	uint64_t (*revoke)(struct ptrma_sync *sync, struct ptrma_member *member);
 	/* To be followed by ptrma_sync_hurry() before long. */
 	void (*delay)(struct ptrma_sync *sync);
 	/* Takes along what held operations it can. Returns whether it took the unlock too. */
 	bool (*ask)(struct ptrma_epoch *epoch, bool and_unlock);
-	/* Whether a note sent now would be seen only after the epoch's outstanding operations. */
+	/* Whether a message sent now would be seen only after the epoch's outstanding operations.
+	 */
 	bool (*can_follow)(struct ptrma_epoch *epoch);
 	/* Withdraws the request if it is still queued. */
 	void (*release)(struct ptrma_epoch *epoch);
@@ -185,7 +218,7 @@ struct ptrma_sync_actions {
 	/* From now on the member's death must lead to ptrma_sync_lost(). */
 	void (*watch)(struct ptrma_sync *sync, uint32_t rank);
 	/* Sends the held operations on their way, or fails them. */
-	void (*gate)(struct ptrma_epoch *epoch, enum ptrma_status status);
+	void (*unblock)(struct ptrma_epoch *epoch, enum ptrma_status status);
 	/* After ptrma_sync_close(), when nothing refers to the machine any more. */
 	void (*closed)(struct ptrma_sync *sync);
 };
@@ -218,7 +251,7 @@ struct ptrma_fence_round {
 	uint64_t heard; /* the number of its latest fence */
 	uint64_t sound; /* and of the latest in which it knew of no failure */
 	enum ptrma_status failure;
-	bool unsure; /* one of its signals may not have reached us */
+	bool unsure; /* one of its messages may not have reached us */
 	struct ptrma_sent_msgs onward;
 };
 
@@ -228,7 +261,7 @@ struct ptrma_fence {
 	bool unclaimed;	 /* it timed out; the next call is for the same one */
 	bool sent, lost; /* in this round */
 	unsigned int round;
-	size_t calls;
+	size_t unanswered;
 	enum ptrma_status failure;
 	enum ptrma_status lost_ops;   /* the next fence fails for all, as its promise is broken */
 	struct ptrma_sync_wait drain; /* for the implicit epochs */
@@ -249,28 +282,45 @@ struct ptrma_sync {
 	bool relaxed; /* FI_PTRMA_RELAXED; set before the first call */
 	bool unsure;  /* for members yet to be made */
 	enum ptrma_mode mode;
-	struct ptrma_member *members, *last_member;
+	struct ptrma_member_page *_Atomic *pages; /* by rank; read without the mutex too */
+	struct ptrma_list members, delegated;
 	struct ptrma_list open, implicit, others, spare; /* epochs */
+	struct ptrma_list busy; /* the epochs that a flush_all has to look at */
 	struct ptrma_op_count ops;
 	size_t spare_count, ungranted;
 	struct ptrma_list waits;
 	struct ptrma_list due;
 	uint64_t clock;
-	size_t calls;
+	size_t unanswered;
 	bool closed;
 	struct ptrma_lock_all all;
 	struct ptrma_fence fence;
 	struct ptrma_exposure exposure;
 };
 
+/* It needs no mutex. Acquire: a member is filled in before it is stored. */
+static inline struct ptrma_member *ptrma_member_find(const struct ptrma_sync *sync, uint32_t rank)
+{
+	struct ptrma_member_page *page = atomic_load_explicit(
+		&sync->pages[rank / PTRMA_MEMBERS_PER_PAGE], memory_order_acquire);
+
+	assert(rank < sync->count);
+	return page ? atomic_load_explicit(&page->at[rank % PTRMA_MEMBERS_PER_PAGE],
+					   memory_order_acquire)
+		    : NULL;
+}
+
 void ptrma_work_queue_init(struct ptrma_work_queue *work_queue);
-void ptrma_sync_init(struct ptrma_sync *sync, const struct ptrma_sync_actions *actions,
+/* False without memory. */
+bool ptrma_sync_init(struct ptrma_sync *sync, const struct ptrma_sync_actions *actions,
 		     struct ptrma_work_queue *work_queue, uint32_t rank, uint32_t count);
 /* -FI_EBUSY in an open epoch or with a wait pending. */
 int ptrma_sync_may_close(struct ptrma_sync *sync);
 void ptrma_sync_close(struct ptrma_sync *sync);
-/* Closes the epochs of locks, or of a lock_all, whose failure has been reported. One of the user's
- * calls must follow, to run the work queue. */
+/*
+ * Closes the epochs of locks, or of a lock_all, whose failure has been reported. One of the user's
+ * calls must follow, to run the work queue.
+ */
 void ptrma_sync_drop_failed(struct ptrma_sync *sync);
 
 /*
@@ -300,6 +350,12 @@ int ptrma_sync_wait_for_origins(struct ptrma_sync *sync, bool test, struct ptrma
  * fails the operations. Now the caller knows: the epoch ends, unless it has had operations.
  */
 void ptrma_sync_failure_read(struct ptrma_sync *sync, const struct ptrma_sync_wait *wait);
+/* Lets the local path access the member, and flush it, if its epoch is at rest. */
+void ptrma_sync_permit(struct ptrma_sync *sync, struct ptrma_member *member);
+/* Lets the local path take and release the member's lock, if no rule needs the machine for that. */
+void ptrma_sync_delegate(struct ptrma_sync *sync, struct ptrma_member *member,
+			 const struct ptrma_handle *lockword);
+
 /* Ends a wait early, with this status. */
 void ptrma_sync_give_up(struct ptrma_sync *sync, struct ptrma_sync_wait *wait,
 			enum ptrma_status status);
@@ -313,7 +369,8 @@ static inline bool ptrma_status_is_refusal(enum ptrma_status status)
 
 /* The epoch that an operation on `rank` would belong to; NULL if none. -FI_ENOMEM. */
 int ptrma_sync_epoch_for(struct ptrma_sync *sync, uint32_t rank, struct ptrma_epoch **epoch);
-/* Returns its ticket. Unless the epoch is granted, the caller holds it for gate(), or fails it. */
+/* Returns its ticket. Unless the epoch is granted, the caller holds it for unblock(), or fails it.
+ */
 uint64_t ptrma_sync_op_posted(struct ptrma_epoch *epoch, bool borrows);
 void ptrma_sync_op_done(struct ptrma_epoch *epoch, uint64_t ticket, bool borrows,
 			enum ptrma_status status);
@@ -324,7 +381,7 @@ void ptrma_sync_answered(struct ptrma_sync *sync, struct ptrma_epoch *epoch, uin
 enum ptrma_status ptrma_sync_received(struct ptrma_sync *sync, uint32_t rank,
 				      const struct ptrma_sync_msg *msg);
 void ptrma_sync_hurry(struct ptrma_sync *sync);
-/* For a new window: signals may have come before it was open. */
+/* For a new window: messages may have come before it was open. */
 void ptrma_sync_opened_late(struct ptrma_sync *sync);
 
 enum ptrma_loss {

@@ -4,7 +4,7 @@
  * or complete counts only for its own, even if it comes early or another has been lost.
  */
 
-#include "sync/parts.h"
+#include "sync/internal.h"
 
 /* Afterwards every member of the group exists. */
 static int check_group(struct ptrma_sync *sync, const uint32_t *group, size_t count)
@@ -43,9 +43,10 @@ static int check_post(struct ptrma_sync *sync)
 int ptrma_sync_post(struct ptrma_sync *sync, const uint32_t *group, size_t count, uint64_t flags,
 		    struct ptrma_sync_wait *wait)
 {
-	int ret = check_post(sync);
+	int ret;
 
-	if (ret || (ret = check_group(sync, group, count)))
+	ptrma_sync_reclaim_all(sync);
+	if ((ret = check_post(sync)) || (ret = check_group(sync, group, count)))
 		return ret;
 	if (sync->mode == PTRMA_MODE_FENCE)
 		sync->mode = PTRMA_MODE_NONE;
@@ -92,9 +93,10 @@ static int check_start(struct ptrma_sync *sync, const uint32_t *group, size_t co
 int ptrma_sync_start(struct ptrma_sync *sync, const uint32_t *group, size_t count, uint64_t flags,
 		     struct ptrma_sync_wait *wait)
 {
-	int ret = check_start(sync, group, count);
+	int ret;
 
-	if (ret || (ret = ptrma_epochs_reserve(sync, count)))
+	ptrma_sync_reclaim_all(sync);
+	if ((ret = check_start(sync, group, count)) || (ret = ptrma_epochs_reserve(sync, count)))
 		return ret;
 	/* Where a lock may be open beside a start, the caller need not know that it has failed. */
 	if (!sync->relaxed || sync->all.refused)
@@ -222,8 +224,10 @@ void ptrma_pscw_answered(struct ptrma_sync *sync, uint32_t rank, const struct pt
 void ptrma_pscw_lost(struct ptrma_sync *sync, ptrma_loss_fn *loss_of, void *arg,
 		     enum ptrma_status status)
 {
+	struct ptrma_member *member;
+
 	sync->unsure = true;
-	for (struct ptrma_member *member = sync->members; member; member = member->hh.next) {
+	ptrma_list_for_each (&sync->members, member, node) {
 		if (!loss_of(sync, member->rank, arg))
 			continue;
 		member->unsure = true;

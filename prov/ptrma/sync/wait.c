@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Calls that are waiting for something, and the operations that flushes wait for. */
 
-#include "sync/parts.h"
+#include "sync/internal.h"
 
 void ptrma_wait_add(struct ptrma_sync *sync, struct ptrma_sync_wait *wait, enum ptrma_goal goal,
 		    struct ptrma_epoch *epoch)
@@ -23,6 +23,7 @@ static void count_up(struct ptrma_op_count *ops, bool borrows)
 
 static void count_down(struct ptrma_op_count *ops, bool borrows)
 {
+	assert(ops->all && ops->borrowing >= borrows);
 	ops->all--;
 	ops->borrowing -= borrows;
 }
@@ -33,6 +34,7 @@ uint64_t ptrma_sync_op_posted(struct ptrma_epoch *epoch, bool borrows)
 	epoch->ended_by = NULL;
 	if (epoch->kind == PTRMA_EPOCH_FREE)
 		epoch->sync->all.ended_by = NULL;
+	ptrma_epoch_set_busy(epoch);
 	count_up(&epoch->ops, borrows);
 	count_up(&epoch->member->ops, borrows);
 	count_up(&epoch->sync->ops, borrows);
@@ -60,6 +62,7 @@ void ptrma_sync_op_done(struct ptrma_epoch *epoch, uint64_t ticket, bool borrows
 	count_down(&epoch->member->ops, borrows);
 	count_down(&sync->ops, borrows);
 	ptrma_status_merge(&epoch->error, status);
+	ptrma_epoch_clear_busy(epoch);
 	if (status && epoch->kind == PTRMA_EPOCH_IMPLICIT && !ptrma_status_is_refusal(status))
 		sync->fence.lost_ops = status;
 	if (ticket < sync->fence.drain.ticket && !--sync->fence.ops)
@@ -118,42 +121,39 @@ static void report(struct ptrma_sync_wait *wait, struct ptrma_epoch *epoch)
 	ptrma_status_merge(&wait->status, epoch->failure ? epoch->failure : epoch->error);
 	epoch->error = PTRMA_OK;
 	epoch->reported = epoch->failure && epoch->kind == PTRMA_EPOCH_LOCK;
+	ptrma_epoch_clear_busy(epoch);
 }
 
-static void report_all(struct ptrma_sync_wait *wait, struct ptrma_list *epochs)
+static void report_all(struct ptrma_sync *sync, struct ptrma_sync_wait *wait, bool implicit_too)
 {
 	struct ptrma_epoch *epoch;
 
-	ptrma_list_for_each (epochs, epoch, node)
-		report(wait, epoch);
+	ptrma_list_for_each (&sync->busy, epoch, busy) {
+		if (epoch == epoch->member->epoch ||
+		    (implicit_too && epoch == epoch->member->implicit))
+			report(wait, epoch);
+	}
 }
 
-/* A blocking lock that fails, and any that is given up, leaves no epoch open. */
-static void drop_lock(struct ptrma_epoch *epoch)
-{
-	if (!epoch->closed_at)
-		ptrma_epoch_close(epoch, NULL);
-}
-
+/* A blocking lock that fails leaves no epoch open. */
 static void collect(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
 {
 	if (wait->goal == PTRMA_GOAL_GRANT && wait->epoch->failure) {
 		wait->status = wait->epoch->failure;
 		if (wait->epoch->flags & FI_PTRMA_ASYNC)
 			wait->epoch->reported = true;
-		else
-			drop_lock(wait->epoch);
+		else if (!wait->epoch->closed_at)
+			ptrma_epoch_close(wait->epoch, NULL);
 	} else if (wait->goal == PTRMA_GOAL_GRANT) {
 		wait->epoch->ended_by = NULL;
 	} else if (wait->goal == PTRMA_GOAL_FLUSH && wait->member) {
 		report(wait, wait->epoch);
 		report(wait, wait->member->implicit);
 	} else if (wait->goal == PTRMA_GOAL_FLUSH) {
-		report_all(wait, &sync->open);
-		report_all(wait, &sync->implicit);
+		report_all(sync, wait, true);
 	} else if (wait->goal == PTRMA_GOAL_FENCE) {
 		wait->status = sync->fence.failure ? sync->fence.failure : sync->fence.drain.status;
-		report_all(wait, &sync->open);
+		report_all(sync, wait, false);
 		sync->fence.awaited = sync->fence.unclaimed = false;
 	} else if (wait->goal == PTRMA_GOAL_EXPOSURE) {
 		wait->status = sync->exposure.failure;
@@ -161,7 +161,7 @@ static void collect(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
 	}
 }
 
-static void end(struct ptrma_sync_wait *wait)
+void ptrma_wait_end(struct ptrma_sync_wait *wait)
 {
 	ptrma_list_remove(&wait->node);
 	if (wait->epoch && !--wait->epoch->watchers && wait->epoch->closed_at)
@@ -176,42 +176,7 @@ void ptrma_waits_advance(struct ptrma_sync *sync)
 	ptrma_list_for_each (&sync->waits, wait, node) {
 		if (reached(sync, wait)) {
 			collect(sync, wait);
-			end(wait);
+			ptrma_wait_end(wait);
 		}
 	}
-}
-
-/* They go on without it. A lock that was never granted is withdrawn; a start keeps its place. */
-static void leave_closing_epochs(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
-{
-	struct ptrma_epoch *epoch;
-
-	ptrma_list_for_each (&sync->others, epoch, node) {
-		if (epoch->closer != wait)
-			continue;
-		epoch->closer = NULL;
-		epoch->abandoned |= epoch->kind == PTRMA_EPOCH_LOCK && !ptrma_epoch_decided(epoch);
-		ptrma_epoch_touch(epoch);
-	}
-}
-
-PTRMA_OUT_OF_LINE void ptrma_sync_give_up(struct ptrma_sync *sync, struct ptrma_sync_wait *wait,
-					  enum ptrma_status status)
-{
-	if (wait->goal == PTRMA_GOAL_GRANT) {
-		wait->epoch->abandoned = true;
-		drop_lock(wait->epoch);
-		ptrma_epoch_touch(wait->epoch);
-	} else if (wait == sync->all.wait) {
-		ptrma_lock_all_withdraw(sync, status);
-	} else if (wait->goal == PTRMA_GOAL_FENCE) {
-		sync->fence.awaited = false;
-		sync->fence.unclaimed = true;
-	} else if (wait->goal == PTRMA_GOAL_EXPOSURE) {
-		sync->exposure.awaited = false;
-	}
-	leave_closing_epochs(sync, wait);
-	wait->status = status;
-	end(wait);
-	ptrma_work_queue_run(sync->work_queue);
 }

@@ -1,43 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* Opening and closing windows, and their members' ranks. */
-
+/* A window's members and their ranks, and the memory that it holds. */
 #include "sync/window.h"
 
 #include "util/log.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-static enum ptrma_loss loss_of(struct ptrma_sync *sync, uint32_t rank, void *arg)
-{
-	const struct ptrma_window *window = container_of(sync, struct ptrma_window, sync);
-	const struct ptrma_conn *lost = arg,
-				*ours = ptrma_ep_conn(window->ep, ptrma_window_addr(window, rank));
-
-	if (ours == lost)
-		return PTRMA_LOSS_OUTBOUND;
-	return ours && ours->peer == lost->peer ? PTRMA_LOSS_INBOUND : PTRMA_LOSS_NONE;
-}
-
-static void on_conn_lost(struct ptrma_control_upcalls *up, struct ptrma_conn *conn,
-			 enum ptrma_status status, unsigned int local_rank)
-{
-	struct ptrma_windows *windows = container_of(up, struct ptrma_windows, up);
-	struct ptrma_window *window;
-
-	ptrma_service_conn_lost(windows, conn, local_rank);
-	ptrma_list_for_each (&windows->all, window, node) {
-		if (window->ep == conn->ep)
-			ptrma_sync_lost(&window->sync, loss_of, conn, status);
-	}
-}
-
-void ptrma_windows_init(struct ptrma_windows *windows)
-{
-	*windows = (struct ptrma_windows){ .up = { ptrma_service_called, on_conn_lost,
-						   ptrma_window_op_done } };
-	ptrma_list_init(&windows->all);
-}
 
 static int by_address(const void *a, const void *b)
 {
@@ -67,7 +35,7 @@ bool ptrma_windows_have_member(struct ptrma_windows *windows, const struct ptrma
 	return false;
 }
 
-static int copy_members(struct ptrma_window *window, const fi_addr_t *members, size_t count)
+int ptrma_window_set_members(struct ptrma_window *window, const fi_addr_t *members, size_t count)
 {
 	size_t in_place = 0;
 
@@ -93,91 +61,16 @@ static int copy_members(struct ptrma_window *window, const fi_addr_t *members, s
 	return 0;
 }
 
-static int find_own_rank(struct ptrma_ep *ep, const struct ptrma_window_attr *attr, uint32_t *own)
-{
-	*own = PTRMA_NO_RANK;
-	if (attr->count >= PTRMA_NO_RANK)
-		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "a window has fewer than 2^32 members");
-	for (uint32_t rank = 0; rank < attr->count; rank++) {
-		fi_addr_t addr = attr->members ? attr->members[rank] : rank;
-		const struct ptrma_name *name = ep->up->name_of(ep, addr);
-
-		if (!name)
-			return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
-					  "member %u, address %" PRIu64
-					  ", is not in the address vector",
-					  rank, addr);
-		if (*own == PTRMA_NO_RANK && ptrma_listener_is(&ep->listener, name))
-			*own = rank;
-	}
-	if (*own == PTRMA_NO_RANK)
-		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "the members do not include the caller");
-	return 0;
-}
-
-static void end_delay(struct ptrma_delayed *delayed)
-{
-	ptrma_sync_hurry(&container_of(delayed, struct ptrma_window, delayed)->sync);
-}
-
 void ptrma_window_free(struct ptrma_window *window)
 {
+	for (struct ptrma_lock_handle *lock; (lock = window->lock_handles);) {
+		window->lock_handles = lock->next;
+		ptrma_handle_unbind(&lock->handle);
+		free(lock);
+	}
 	ptrma_list_remove(&window->delayed.node);
 	ptrma_list_remove(&window->node);
 	free(window->addrs);
 	free(window->ranks);
 	free(window);
-}
-
-int ptrma_window_open(struct ptrma_windows *windows, struct ptrma_ep *ep,
-		      struct ptrma_work_queue *work_queue, const struct ptrma_window_attr *attr,
-		      struct ptrma_window **out)
-{
-	struct ptrma_window *window;
-	uint32_t rank;
-	int ret = find_own_rank(ep, attr, &rank);
-
-	if (ret)
-		return ret;
-	if (ptrma_window_find(windows, attr->key))
-		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
-				  "the region with key %#" PRIx64 " has a window already",
-				  attr->key);
-	window = malloc(sizeof(*window));
-	if (!window)
-		return PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for a window");
-	*window = (struct ptrma_window){
-		.key = attr->key, .windows = windows, .ep = ep, .delayed.run = end_delay
-	};
-	ptrma_list_init(&window->delayed.node);
-	ptrma_list_append(&windows->all, &window->node);
-	ret = copy_members(window, attr->members, attr->count);
-	if (!ret) {
-		HASH_ADD(hh, windows->by_key, key, sizeof(window->key), window);
-		if (!PTRMA_HASH_ADDED(window))
-			ret = PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for the table of windows");
-	}
-	if (ret) {
-		ptrma_window_free(window);
-		return ret;
-	}
-	ptrma_sync_init(&window->sync, &ptrma_window_actions, work_queue, rank,
-			(uint32_t)attr->count);
-	window->sync.relaxed = attr->relaxed;
-	if (windows->refused_msg)
-		ptrma_sync_opened_late(&window->sync);
-	ptrma_service_open(window);
-	*out = window;
-	return 0;
-}
-
-void ptrma_window_close(struct ptrma_window *window)
-{
-	struct ptrma_domain *domain = window->ep->domain;
-
-	HASH_DELETE(hh, window->windows->by_key, window);
-	window->windows->last = NULL;
-	ptrma_service_close(window);
-	ptrma_sync_close(&window->sync);
-	ptrma_domain_drain(domain);
 }

@@ -1,11 +1,15 @@
 /* SPDX-License-Identifier: MIT */
-/* A window: the state machines of this directory, joined to the engine's control channel. */
+/*
+ * A window: the state machines of this directory, joined to the core's control channel and to the
+ * local path. Calls need the domain's mutex, unless they say otherwise.
+ */
 #ifndef PTRMA_SYNC_WINDOW_H
 #define PTRMA_SYNC_WINDOW_H
 
-#include "core/piggyback.h"
+#include "core/channel.h"
+#include "local/handle.h"
+#include "sync/lock_queue.h"
 #include "sync/machine.h"
-#include "sync/queue.h"
 
 enum ptrma_lock_flag {
 	PTRMA_LOCK_EXCLUSIVE = 1 << 0,
@@ -15,14 +19,14 @@ enum ptrma_lock_flag {
 	PTRMA_LOCK_UNUSED = 1 << 4, /* of an unlock: the request is withdrawn */
 };
 
-/* The body of a call. A lock request's is followed by a bundle. */
+/* The body of a control message. In a lock request, piggybacked operations follow it. */
 struct ptrma_sync_header {
 	uint8_t type, flags, round, status;
 	uint32_t rank; /* the sender's */
 	uint64_t key;
 	union {
-		uint64_t lock;	 /* for an unlock, the id of the call that asked */
-		uint64_t number; /* of a signal */
+		uint64_t lock;	 /* for an unlock, the id of the lock request */
+		uint64_t number; /* of a struct ptrma_sync_msg */
 	};
 };
 
@@ -34,7 +38,7 @@ static inline struct ptrma_sync_msg ptrma_sync_header_msg(const struct ptrma_syn
 
 #define PTRMA_NO_RANK UINT32_MAX
 
-/* The answer to a query. */
+/* The reply to a query. */
 struct ptrma_lock_report {
 	uint32_t holders, waiters;
 	uint32_t holder; /* a rank */
@@ -46,7 +50,7 @@ _Static_assert(sizeof(struct ptrma_sync_header) == 24 && sizeof(struct ptrma_loc
 
 /* A domain's windows. */
 struct ptrma_windows {
-	struct ptrma_control_upcalls up;
+	struct ptrma_channel_upcalls up;
 	struct ptrma_window *by_key; /* the open ones */
 	struct ptrma_window *last;
 	struct ptrma_list all; /* also those that are closed but still have something under way */
@@ -58,26 +62,31 @@ struct ptrma_rank_entry {
 	uint32_t rank;
 };
 
+/* A handle to a member's lock word. */
+struct ptrma_lock_handle {
+	struct ptrma_handle handle;
+	struct ptrma_lock_handle *next;
+};
+
 struct ptrma_window {
 	uint64_t key;
 	struct ptrma_windows *windows;
 	struct ptrma_ep *ep;
+	struct ptrma_local *local;
 	struct ptrma_sync sync;
 	fi_addr_t *addrs;		/* by rank; NULL if each is its rank */
 	struct ptrma_rank_entry *ranks; /* sorted by address */
-	struct ptrma_delayed delayed;
+	struct ptrma_work delayed;
+	struct ptrma_lock_handle *lock_handles;
 
-	struct ptrma_queue queue;
-	struct ptrma_link *lockword_link; /* NULL: the lock word is the private one */
-	struct ptrma_lockword private_lockword;
-	struct ptrma_timer retry; /* for bundles that met a held stripe */
+	struct ptrma_lock_queue queue;
+	struct ptrma_lockword private_lockword; /* if the directory is full */
+	struct ptrma_timer retry;		/* for piggybacked atomics that met a held stripe */
 	uint64_t backoff;
 
 	struct ptrma_list node;
 	UT_hash_handle hh;
 };
-
-void ptrma_windows_init(struct ptrma_windows *windows);
 
 static inline struct ptrma_window *ptrma_window_find(struct ptrma_windows *windows, uint64_t key)
 {
@@ -86,20 +95,8 @@ static inline struct ptrma_window *ptrma_window_find(struct ptrma_windows *windo
 	return windows->last;
 }
 
-struct ptrma_window_attr {
-	uint64_t key;
-	const fi_addr_t *members;
-	size_t count;
-	bool relaxed;
-};
-
-int ptrma_window_open(struct ptrma_windows *windows, struct ptrma_ep *ep,
-		      struct ptrma_work_queue *work_queue, const struct ptrma_window_attr *attr,
-		      struct ptrma_window **window);
-/* After ptrma_sync_may_close(). It frees itself when what it still has under way has ended. */
-void ptrma_window_close(struct ptrma_window *window);
-
-/* PTRMA_NO_RANK for an address that is no member. */
+int ptrma_window_set_members(struct ptrma_window *window, const fi_addr_t *members, size_t count);
+/* PTRMA_NO_RANK for an address that is no member. It needs no mutex. */
 uint32_t ptrma_window_rank(const struct ptrma_window *window, fi_addr_t addr);
 
 static inline fi_addr_t ptrma_window_addr(const struct ptrma_window *window, uint32_t rank)
@@ -112,25 +109,33 @@ bool ptrma_windows_have_member(struct ptrma_windows *windows, const struct ptrma
 
 void ptrma_window_free(struct ptrma_window *window);
 
-/* operations.c */
-void ptrma_window_op_done(const struct ptrma_op *op);
+/* operations.c. `borrows`: the operation uses the caller's buffers until it completes. */
+struct ptrma_epoch_ref ptrma_window_op_posted(struct ptrma_epoch *epoch, uint16_t queue,
+					      bool borrows, bool own_error);
+void ptrma_window_op_done(const struct ptrma_epoch_ref *ref, enum ptrma_status status);
 
-/* The epoch of an operation that is about to be posted; NULL if none. -FI_EAGAIN if too many wait.
+/*
+ * local_lock.c: the local path for locks, without the mutex. Each returns false if nothing has
+ * happened, and the machine is to take the call.
  */
-int ptrma_window_admit(struct ptrma_windows *windows, struct ptrma_ep *ep, fi_addr_t addr,
-		       uint64_t key, struct ptrma_epoch **epoch);
-/* In place of ptrma_post(). */
-void ptrma_window_post(struct ptrma_epoch *epoch, struct ptrma_conn *conn, struct ptrma_op *op);
+bool ptrma_window_lock_locally(struct ptrma_window *window, uint32_t rank, bool exclusive);
+/* With *waiters, ptrma_window_tell_released() must follow. */
+bool ptrma_window_unlock_locally(struct ptrma_window *window, uint32_t rank, bool *waiters);
+bool ptrma_window_flush_locally(struct ptrma_window *window, uint32_t rank);
+/* With the mutex, after the machine has taken such a call: the next may need none. */
+void ptrma_window_resume_locally(struct ptrma_window *window, uint32_t rank);
 
 /* actions.c */
 extern const struct ptrma_sync_actions ptrma_window_actions;
+
+void ptrma_window_tell_released(struct ptrma_window *window, uint32_t rank);
 
 /* `done` is called once, unless the query is forgotten first. */
 struct ptrma_query {
 	void (*done)(struct ptrma_query *query);
 	enum ptrma_status status;
 	struct ptrma_lock_report report;
-	struct ptrma_control_msg *call;
+	struct ptrma_control_msg *msg;
 };
 
 void ptrma_window_query(struct ptrma_window *window, uint32_t rank, struct ptrma_query *query);
@@ -139,8 +144,24 @@ void ptrma_window_forget_query(struct ptrma_query *query);
 /* service.c */
 void ptrma_service_open(struct ptrma_window *window);
 void ptrma_service_close(struct ptrma_window *window);
-void ptrma_service_called(struct ptrma_control_upcalls *up, struct ptrma_control_msg *call);
+void ptrma_service_received(struct ptrma_channel_upcalls *up, struct ptrma_control_msg *msg);
 void ptrma_service_conn_lost(struct ptrma_windows *windows, struct ptrma_conn *conn,
 			     unsigned int local_rank);
+
+/* open.c */
+void ptrma_windows_init(struct ptrma_windows *windows);
+
+struct ptrma_window_attr {
+	uint64_t key;
+	const fi_addr_t *members;
+	uint32_t count, rank; /* the caller's */
+	bool relaxed;
+};
+
+int ptrma_window_open(struct ptrma_windows *windows, struct ptrma_ep *ep,
+		      struct ptrma_work_queue *work_queue, const struct ptrma_window_attr *attr,
+		      struct ptrma_window **window);
+/* After ptrma_sync_may_close(). It frees itself when what it still has under way has ended. */
+void ptrma_window_close(struct ptrma_window *window);
 
 #endif

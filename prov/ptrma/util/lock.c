@@ -15,6 +15,7 @@ void ptrma_lock_init(struct ptrma_lock *lock)
 	pthread_mutex_init(&lock->gate, NULL);
 	atomic_init(&lock->gate_closed, false);
 	atomic_init(&lock->callers_waiting, 0);
+	atomic_init(&lock->holder, 0);
 }
 
 void ptrma_lock_destroy(struct ptrma_lock *lock)
@@ -31,8 +32,10 @@ PTRMA_OUT_OF_LINE void ptrma_lock_wake(struct ptrma_lock *lock)
 static bool take_or_sleep(struct ptrma_lock *lock, const struct timespec *nap)
 {
 	if (atomic_exchange_explicit(&lock->state, PTRMA_LOCK_AWAITED, memory_order_acquire) ==
-	    PTRMA_LOCK_FREE)
+	    PTRMA_LOCK_FREE) {
+		ptrma_lock_set_holder(lock, true);
 		return true;
+	}
 	syscall(SYS_futex, &lock->state, FUTEX_WAIT_PRIVATE, PTRMA_LOCK_AWAITED, nap, NULL, 0);
 	return false;
 }
@@ -125,6 +128,7 @@ int ptrma_cond_wait_interruptible(struct ptrma_cond *cond, struct ptrma_lock *lo
 
 PTRMA_OUT_OF_LINE void ptrma_cond_wake_sleepers(struct ptrma_cond *cond)
 {
+	assert(ptrma_lock_held(cond->lock));
 	atomic_fetch_add_explicit(&cond->lock->callers_waiting, cond->sleepers,
 				  memory_order_relaxed);
 	cond->sleepers = 0;

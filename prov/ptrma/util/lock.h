@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A domain's mutex. It guards everything below the domain: queues, regions, peers and links.
+ * A domain's mutex. It guards the domain's posted work: queues, regions, connections and links.
  *
  * A polling application releases and retakes it within nanoseconds, which would starve a thread
  * that has to be woken first. So the progress thread closes a gate behind which callers queue.
@@ -28,7 +28,21 @@ struct ptrma_lock {
 	/* Both are hints about fairness and order nothing. */
 	atomic_bool gate_closed;
 	atomic_uint callers_waiting;
+	_Atomic pthread_t holder; /* only for assertions */
 };
+
+static inline void ptrma_lock_set_holder(struct ptrma_lock *lock, bool held)
+{
+#ifndef NDEBUG
+	atomic_store_explicit(&lock->holder, held ? pthread_self() : 0, memory_order_relaxed);
+#endif
+}
+
+/* For assertions: whether the calling thread holds it. */
+static inline bool ptrma_lock_held(const struct ptrma_lock *lock)
+{
+	return atomic_load_explicit(&lock->holder, memory_order_relaxed) == pthread_self();
+}
 
 void ptrma_lock_init(struct ptrma_lock *lock);
 void ptrma_lock_destroy(struct ptrma_lock *lock);
@@ -41,18 +55,24 @@ static inline bool ptrma_lock_try(struct ptrma_lock *lock)
 {
 	uint32_t state = PTRMA_LOCK_FREE;
 
-	return atomic_compare_exchange_strong_explicit(&lock->state, &state, PTRMA_LOCK_HELD,
-						       memory_order_acquire, memory_order_relaxed);
+	if (!atomic_compare_exchange_strong_explicit(&lock->state, &state, PTRMA_LOCK_HELD,
+						     memory_order_acquire, memory_order_relaxed))
+		return false;
+	ptrma_lock_set_holder(lock, true);
+	return true;
 }
 
 static inline void ptrma_lock(struct ptrma_lock *lock)
 {
+	assert(!ptrma_lock_held(lock));
 	if (atomic_load_explicit(&lock->gate_closed, memory_order_relaxed) || !ptrma_lock_try(lock))
 		ptrma_lock_contended(lock);
 }
 
 static inline void ptrma_unlock(struct ptrma_lock *lock)
 {
+	assert(ptrma_lock_held(lock));
+	ptrma_lock_set_holder(lock, false);
 	if (atomic_exchange_explicit(&lock->state, PTRMA_LOCK_FREE, memory_order_release) ==
 	    PTRMA_LOCK_AWAITED)
 		ptrma_lock_wake(lock);

@@ -40,6 +40,30 @@ const char *ptrma_kind_name(enum ptrma_kind kind)
 	return names[kind];
 }
 
+enum ptrma_path ptrma_path_of_local(enum ptrma_local_path path)
+{
+	static const enum ptrma_path paths[PTRMA_LOCAL_PATHS] = {
+		[PTRMA_LOCAL_SELF] = PTRMA_PATH_SELF_DIRECT,
+		[PTRMA_LOCAL_MAPPED] = PTRMA_PATH_SHM_MAPPED,
+		[PTRMA_LOCAL_COPY] = PTRMA_PATH_SHM_COPY,
+	};
+
+	return paths[path];
+}
+
+void ptrma_stats_merge(struct ptrma_stats *stats, const struct ptrma_local_stats *local)
+{
+	for (enum ptrma_local_path path = 0; path < PTRMA_LOCAL_PATHS; path++) {
+		struct ptrma_tally *tallies = stats->operations[ptrma_path_of_local(path)];
+
+		for (size_t kind = 0; kind < count_of(local->operations[path]); kind++) {
+			tallies[kind].count += local->operations[path][kind].count;
+			tallies[kind].bytes += local->operations[path][kind].bytes;
+		}
+	}
+	stats->direct_locks += local->locks;
+}
+
 static void put_operations(FILE *out, const struct ptrma_stats *stats)
 {
 	const char *separator = "";

@@ -3,6 +3,7 @@
 #ifndef PTRMA_UTIL_STATS_H
 #define PTRMA_UTIL_STATS_H
 
+#include "util/kind.h"
 #include "util/pool.h"
 
 enum ptrma_path {
@@ -19,17 +20,6 @@ enum ptrma_path {
 	PTRMA_PATH_PSM2_AM,
 	PTRMA_PATH_PSM2_MQ,
 	PTRMA_PATH_COUNT,
-};
-
-enum ptrma_kind {
-	PTRMA_KIND_WRITE,
-	PTRMA_KIND_READ,
-	PTRMA_KIND_ATOMIC,
-	PTRMA_KIND_FETCH_ATOMIC,
-	PTRMA_KIND_COMPARE_ATOMIC,
-	PTRMA_KIND_SEND,
-	PTRMA_KIND_TAGGED_SEND,
-	PTRMA_KIND_COUNT,
 };
 
 struct ptrma_stats {
@@ -50,6 +40,43 @@ static inline void ptrma_stats_count(struct ptrma_stats *stats, enum ptrma_path 
 	stats->operations[path][kind].count++;
 	stats->operations[path][kind].bytes += bytes;
 }
+
+/* The paths on which the origin itself accesses the memory. */
+enum ptrma_local_path {
+	PTRMA_LOCAL_SELF,
+	PTRMA_LOCAL_MAPPED,
+	PTRMA_LOCAL_COPY,
+	PTRMA_LOCAL_PATHS,
+};
+
+enum ptrma_path ptrma_path_of_local(enum ptrma_local_path path);
+
+/*
+ * What threads have done without the domain's mutex. Each hazard slot has one of these, which only
+ * the thread in that slot writes. The fields are atomic only so that they can be read meanwhile.
+ */
+struct ptrma_local_stats {
+	struct {
+		_Atomic uint64_t count, bytes;
+	} operations[PTRMA_LOCAL_PATHS][PTRMA_KIND_SEND];
+	_Atomic uint64_t locks;
+} __attribute__((aligned(2 * PTRMA_CACHE_LINE)));
+
+static inline void ptrma_stat_add(_Atomic uint64_t *stat, uint64_t amount)
+{
+	atomic_store_explicit(stat, atomic_load_explicit(stat, memory_order_relaxed) + amount,
+			      memory_order_relaxed);
+}
+
+static inline void ptrma_local_stats_count(struct ptrma_local_stats *stats,
+					   enum ptrma_local_path path, enum ptrma_kind kind,
+					   uint64_t bytes)
+{
+	ptrma_stat_add(&stats->operations[path][kind].count, 1);
+	ptrma_stat_add(&stats->operations[path][kind].bytes, bytes);
+}
+
+void ptrma_stats_merge(struct ptrma_stats *stats, const struct ptrma_local_stats *local);
 
 const char *ptrma_kind_name(enum ptrma_kind kind);
 

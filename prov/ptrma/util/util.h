@@ -3,6 +3,7 @@
 #ifndef PTRMA_UTIL_UTIL_H
 #define PTRMA_UTIL_UTIL_H
 
+#include <assert.h>
 #include <rdma/fabric.h>
 #include <stdatomic.h>
 #include <stddef.h>
@@ -102,6 +103,16 @@ static inline void ptrma_fence(void)
 	atomic_fetch_add(&stand_in, 0);
 #else
 	atomic_thread_fence(memory_order_seq_cst);
+#endif
+}
+
+static inline void ptrma_prefetch_for_write(const void *address)
+{
+#if defined(__x86_64__)
+	/* Compilers emit this instruction only if all the code is built for it. */
+	__asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+	__builtin_prefetch(address, 1);
 #endif
 }
 

@@ -185,7 +185,7 @@ void sim_begin(struct sim_config config)
 
 		node->rank = rank;
 		node->near = rank < PTRMA_LOCAL_RANKS && sim_chance(config.near_percent);
-		ptrma_queue_init(&node->queue, &node->lockword);
+		ptrma_lock_queue_init(&node->queue, &node->lockword);
 		ptrma_list_init(&node->requests);
 		sim_open(node);
 	}

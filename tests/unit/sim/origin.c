@@ -228,7 +228,7 @@ static void watch(struct ptrma_sync *sync, uint32_t rank)
 		sim_pair(origin, target)->connected = sim_pair(target, origin)->connected = true;
 }
 
-static void gate(struct ptrma_epoch *epoch, enum ptrma_status status)
+static void unblock(struct ptrma_epoch *epoch, enum ptrma_status status)
 {
 	if (status)
 		complete_all(&epoch->held, status);
@@ -251,7 +251,7 @@ static const struct ptrma_sync_actions actions = {
 	.release = release,
 	.tell = tell,
 	.watch = watch,
-	.gate = gate,
+	.unblock = unblock,
 	.closed = closed,
 };
 
@@ -259,7 +259,8 @@ void sim_open(struct sim_node *node)
 {
 	node->sync = sim_alloc(sizeof(*node->sync));
 	ptrma_work_queue_init(&node->work_queue);
-	ptrma_sync_init(node->sync, &actions, &node->work_queue, node->rank, sim.config.count);
+	assert_true(ptrma_sync_init(node->sync, &actions, &node->work_queue, node->rank,
+				    sim.config.count));
 	node->sync->relaxed = sim.config.relaxed;
 }
 

@@ -8,8 +8,8 @@
 #define TESTS_UNIT_SIM_H
 
 #include "../unit.h"
+#include "sync/lock_queue.h"
 #include "sync/machine.h"
-#include "sync/queue.h"
 
 struct sim_node;
 
@@ -39,7 +39,7 @@ struct sim_node {
 	size_t msgs, fence_msgs; /* sent */
 
 	struct ptrma_lockword lockword;
-	struct ptrma_queue queue;
+	struct ptrma_lock_queue queue;
 	struct ptrma_list requests; /* in the order of arrival */
 	size_t readers, writers;
 	bool tainted; /* a writer has died */

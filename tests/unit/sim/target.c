@@ -91,7 +91,7 @@ static void dismiss(struct sim_node *target, struct request *request, enum ptrma
 		target->tainted |= why == PTRMA_PARTING_DEATH && exclusive;
 		target->tainted |= why != PTRMA_PARTING_UNLOCK && request->cleansed;
 	}
-	ptrma_queue_leave(&target->queue, &request->claim, why);
+	ptrma_lock_queue_leave(&target->queue, &request->claim, why);
 	forget(request, PTRMA_CANCELED);
 }
 
@@ -137,7 +137,7 @@ static void serve_queue(struct sim_node *target)
 	enum ptrma_status verdict;
 
 	for (struct ptrma_lock_request *claim;
-	     (claim = ptrma_queue_next(&target->queue, &verdict));) {
+	     (claim = ptrma_lock_queue_next(&target->queue, &verdict));) {
 		if (verdict)
 			refuse(target, container_of(claim, struct request, claim), verdict);
 		else
@@ -160,7 +160,7 @@ static void on_lock(struct sim_node *target, struct sim_msg *msg)
 				     .msg = msg,
 				     .lock = msg->lock };
 	ptrma_list_append(&target->requests, &request->node);
-	ptrma_queue_join(&target->queue, &request->claim);
+	ptrma_lock_queue_join(&target->queue, &request->claim);
 }
 
 static void on_unlock(struct sim_node *target, const struct sim_msg *msg)
@@ -218,7 +218,7 @@ void sim_bury(struct sim_node *target, struct sim_node *dead)
 	target->readers -= pair->shared;
 	pair->exclusive = pair->shared = 0;
 	if (dead->near)
-		ptrma_queue_local_rank_died(&target->queue, dead->rank);
+		ptrma_lock_queue_local_rank_died(&target->queue, dead->rank);
 	serve_queue(target);
 }
 

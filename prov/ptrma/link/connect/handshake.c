@@ -105,7 +105,7 @@ static int start_stream(struct ptrma_handshake *hs)
 
 	ptrma_loop_remove(&hs->listener->env->loop, &hs->watch);
 	memcpy(hs->theirs.body, hs->in.body, sizeof(hs->theirs.body));
-	ret = hs->stream->ops->start(hs->stream, hs->watch.fd, &hs->theirs);
+	ret = hs->stream->link->ops->start(hs->stream, hs->watch.fd, &hs->theirs);
 	if (!ret)
 		hs->watch.fd = -1;
 	return ret;
@@ -258,10 +258,10 @@ static void step(struct ptrma_watch *watch)
 		refusal.status = (uint8_t)status;
 		send_greeting(hs->watch.fd, &refusal, NULL);
 	}
-	if (hs->finished && hs->awaited == STEP_WELCOME && hs->stream->ops->confirm) {
+	if (hs->finished && hs->awaited == STEP_WELCOME && hs->stream->link->ops->confirm) {
 		hs->finished = false;
 		hs->stream->owner = hs;
-		hs->stream->ops->confirm(hs->stream, on_confirmed);
+		hs->stream->link->ops->confirm(hs->stream, on_confirmed);
 	} else if (status || hs->finished) {
 		hs->done(hs, status);
 	}

@@ -165,23 +165,27 @@ static bool psm_hung_up(struct ptrma_stream *stream)
 	return ptrma_socket_hung_up(psm_stream_of(stream)->socket.fd);
 }
 
-const struct ptrma_link_ops ptrma_psm2_ops = {
-	.name = "psm2",
+static const struct ptrma_stream_ops stream_ops = {
 	.costly_flush = true,
 	.bulk_max = PTRMA_MIB,
 	.credits = 4 * PTRMA_MIB + 64 * PTRMA_KIB,
+	.reserve = ptrma_psm2_reserve,
+	.commit = ptrma_psm2_commit,
+	.flush = ptrma_psm2_flush,
+	.frame_path = psm_frame_path,
+	.hung_up = psm_hung_up,
+	.disconnect = psm_disconnect,
+	.unsent = psm_unsent,
+};
+
+const struct ptrma_link_ops ptrma_psm2_ops = {
+	.name = "psm2",
+	.stream = &stream_ops,
 	.open = psm_open,
 	.close = psm_close,
 	.abandon = psm_abandon,
 	.prepare = psm_prepare,
 	.start = psm_start,
-	.disconnect = psm_disconnect,
-	.reserve = ptrma_psm2_reserve,
-	.commit = ptrma_psm2_commit,
-	.flush = ptrma_psm2_flush,
-	.frame_path = psm_frame_path,
-	.unsent = psm_unsent,
 	.poll = ptrma_psm2_poll,
 	.set_poll_state = ptrma_psm2_set_poll_state,
-	.hung_up = psm_hung_up,
 };

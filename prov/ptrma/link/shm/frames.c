@@ -7,6 +7,8 @@
 
 #include "link/shm/shm.h"
 
+#include <sys/socket.h>
+
 /* A connection that was empty this often goes dormant, unless so few are active anyway. */
 #define IDLE_POLLS 1024
 #define FEW_ACTIVE 4
@@ -26,7 +28,7 @@ void ptrma_shm_activate(struct shm_stream *shm)
 	struct shm_link *link = shm_link_of(shm->stream.link);
 
 	shm->idle_polls = 0;
-	if (shm->active || shm->hung_up)
+	if (shm->active || shm->local.hung_up)
 		return;
 	atomic_store_explicit(&shm->ours->dormant, false, memory_order_relaxed);
 	ptrma_list_move(&link->active, &shm->poll_node);
@@ -37,8 +39,7 @@ void ptrma_shm_activate(struct shm_stream *shm)
 PTRMA_OUT_OF_LINE static void doze(struct shm_stream *shm)
 {
 	ptrma_shm_stop_polling(shm);
-	ptrma_list_append(&shm_link_of(shm->stream.link)->dormant[shm->our_terms.group],
-			  &shm->poll_node);
+	ptrma_list_append(&shm_link_of(shm->stream.link)->dormant[shm->our_group], &shm->poll_node);
 	atomic_store_explicit(&shm->ours->dormant, true, memory_order_relaxed);
 	ptrma_fence();
 	if (ptrma_ring_pending(&shm->reader)) {
@@ -47,10 +48,17 @@ PTRMA_OUT_OF_LINE static void doze(struct shm_stream *shm)
 	}
 }
 
+/* A full socket will wake it anyway, and a broken one shows as a hang-up. */
+void ptrma_shm_wake_thread(struct ptrma_local_peer *peer)
+{
+	send(container_of(peer, struct shm_stream, local)->socket.fd, "", 1,
+	     MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
 PTRMA_OUT_OF_LINE static void ring_doorbell(struct shm_stream *shm)
 {
 	shm->stream.stats->doorbells++;
-	ptrma_shm_wake_thread(shm);
+	ptrma_shm_wake_thread(&shm->local);
 }
 
 static void notify(struct shm_stream *shm)
@@ -60,9 +68,10 @@ static void notify(struct shm_stream *shm)
 	ptrma_fence();
 	if (atomic_load_explicit(&shm->theirs->dormant, memory_order_relaxed)) {
 		atomic_store_explicit(&shm->theirs->dormant, false, memory_order_relaxed);
-		atomic_fetch_or(&shm->control->ready, UINT64_C(1) << shm->terms.group % SHM_GROUPS);
+		atomic_fetch_or(&shm->local.control->ready,
+				UINT64_C(1) << shm->their_group % SHM_GROUPS);
 	}
-	poll_state = atomic_load(&shm->control->poll_state);
+	poll_state = atomic_load(&shm->local.control->poll_state);
 	/* Once for each sleep. The writer clears nothing, so one that is stopped here harms nobody.
 	 */
 	if ((poll_state & 3) == PTRMA_ASLEEP && poll_state != shm->rung_for) {
@@ -90,13 +99,19 @@ PTRMA_SPECIALIZED char *ptrma_shm_reserve(struct ptrma_stream *stream, size_t le
 
 void ptrma_shm_commit(struct ptrma_stream *stream, size_t len)
 {
-	ptrma_ring_commit(&shm_stream_of(stream)->writer, len);
+	struct shm_stream *shm = shm_stream_of(stream);
+
+	ptrma_ring_commit(&shm->writer, len);
+	if (shm->unflushed)
+		ptrma_ring_prefetch(&shm->writer);
+	shm->unflushed = true;
 }
 
 PTRMA_SPECIALIZED void ptrma_shm_flush(struct ptrma_stream *stream)
 {
 	struct shm_stream *shm = shm_stream_of(stream);
 
+	shm->unflushed = false;
 	notify(shm);
 	if (stream->awaited && !shm->nudge_at) {
 		shm->nudge_at = NUDGE_UNTIMED;
@@ -124,7 +139,7 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE bool ptrma_shm_receive(struct shm_stream *sh
 static void nudge(struct shm_stream *shm)
 {
 	shm->nudge_at = 0;
-	if (shm_peer_polls(shm))
+	if (ptrma_local_peer_polls(&shm->local))
 		ring_doorbell(shm);
 }
 
@@ -148,7 +163,7 @@ void ptrma_shm_nudge(struct ptrma_link *link)
 
 PTRMA_OUT_OF_LINE static void wake_ready(struct shm_link *link)
 {
-	uint64_t groups = atomic_exchange(&link->directory.control->ready, 0);
+	uint64_t groups = atomic_exchange(&link->link.env->local.directory.control->ready, 0);
 	struct shm_stream *shm;
 
 	for (; groups; groups &= groups - 1) {
@@ -165,7 +180,8 @@ bool ptrma_shm_poll(struct ptrma_link *base, uint64_t now)
 	struct shm_stream *shm;
 	bool any = false;
 
-	if (atomic_load_explicit(&link->directory.control->ready, memory_order_relaxed))
+	if (atomic_load_explicit(&link->link.env->local.directory.control->ready,
+				 memory_order_relaxed))
 		wake_ready(link);
 	ptrma_list_for_each (&link->active, shm, poll_node) {
 		if (shm->refused && ptrma_ring_drained(&shm->writer)) {
@@ -189,7 +205,7 @@ void ptrma_shm_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state pol
 	struct shm_link *link = shm_link_of(base);
 
 	link->poll_state = ((link->poll_state | 3) + 1) | poll_state;
-	atomic_store_explicit(&link->directory.control->poll_state, link->poll_state,
-			      memory_order_relaxed);
+	atomic_store_explicit(&link->link.env->local.directory.control->poll_state,
+			      link->poll_state, memory_order_relaxed);
 	ptrma_fence();
 }

@@ -202,23 +202,27 @@ static bool tcp_hung_up(struct ptrma_stream *stream)
 	return ptrma_socket_hung_up(tcp_stream_of(stream)->fd);
 }
 
-const struct ptrma_link_ops ptrma_tcp_ops = {
-	.name = "tcp",
+static const struct ptrma_stream_ops stream_ops = {
 	.costly_flush = true,
 	.probes = true,
 	.bulk_max = PTRMA_MIB,
 	.credits = 4 * PTRMA_MIB + 64 * PTRMA_KIB,
-	.open = tcp_open,
-	.close = tcp_close,
-	.prepare = tcp_prepare,
-	.start = tcp_start,
-	.disconnect = tcp_disconnect,
 	.reserve = ptrma_tcp_reserve,
 	.commit = ptrma_tcp_commit,
 	.flush = ptrma_tcp_flush,
 	.frame_path = tcp_frame_path,
+	.hung_up = tcp_hung_up,
+	.disconnect = tcp_disconnect,
 	.unsent = tcp_unsent,
+};
+
+const struct ptrma_link_ops ptrma_tcp_ops = {
+	.name = "tcp",
+	.stream = &stream_ops,
+	.open = tcp_open,
+	.close = tcp_close,
+	.prepare = tcp_prepare,
+	.start = tcp_start,
 	.poll = tcp_poll,
 	.set_poll_state = tcp_set_poll_state,
-	.hung_up = tcp_hung_up,
 };

@@ -23,10 +23,12 @@ uint32_t ptrma_verbs_queue_retire(struct verbs_queue *queue, bool succeeded)
 void ptrma_verbs_report_acked(struct verbs_stream *verbs)
 {
 	while (verbs_queue_pending(&verbs->rdma.queue, verbs->rdma.acked)) {
+		void *context =
+			verbs->rdma.queue.work[verbs->rdma.queue.retired % VERBS_DEPTH].context;
 		uint32_t moved = ptrma_verbs_queue_retire(&verbs->rdma.queue, true);
 
 		if (moved)
-			verbs->stream.link->env->up->moved(&verbs->stream, moved);
+			verbs->stream.link->env->up->moved(&verbs->stream, context, moved);
 	}
 }
 

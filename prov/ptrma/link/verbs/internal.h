@@ -56,6 +56,7 @@ struct verbs_work {
 	struct ibv_mr *mr;	/* of the user's buffer, to deregister */
 	const char *staged;	/* what was read, to be copied to `result` */
 	char *result;
+	void *context;
 	uint32_t moved; /* bytes of the user's */
 	bool write;
 };
@@ -212,8 +213,8 @@ void ptrma_verbs_frames_sent(struct verbs_stream *verbs, uint32_t count);
 /* rdma.c */
 void ptrma_verbs_rdma_open(struct verbs_stream *verbs);
 void ptrma_verbs_rdma_opened(struct verbs_stream *verbs, struct verbs_qp_info theirs);
-size_t ptrma_verbs_rdma(struct ptrma_stream *stream, const struct ptrma_access *access, char *local,
-			size_t len);
+size_t ptrma_verbs_rdma(struct ptrma_stream *stream, const struct ptrma_rdma_access *access,
+			char *local, size_t len);
 void ptrma_verbs_rdma_flush(struct verbs_stream *verbs);
 void ptrma_verbs_rdma_ended(struct verbs_stream *verbs, uint32_t count, enum ibv_wc_status status);
 
@@ -225,7 +226,7 @@ struct verbs_key {
 };
 
 enum ptrma_reach ptrma_verbs_reaches(struct ptrma_stream *stream,
-				     const struct ptrma_access *access);
+				     const struct ptrma_rdma_access *access);
 void ptrma_verbs_update_key(struct verbs_stream *verbs, const struct verbs_ctrl *ctrl);
 void ptrma_verbs_forget_keys(struct verbs_stream *verbs);
 

@@ -60,7 +60,8 @@ static bool request_key(struct verbs_stream *verbs, struct verbs_region_id id)
 	return true;
 }
 
-enum ptrma_reach ptrma_verbs_reaches(struct ptrma_stream *stream, const struct ptrma_access *access)
+enum ptrma_reach ptrma_verbs_reaches(struct ptrma_stream *stream,
+				     const struct ptrma_rdma_access *access)
 {
 	const struct verbs_region_id id = { access->key, access->rndv };
 	struct verbs_stream *verbs = verbs_stream_of(stream);

@@ -71,8 +71,8 @@ static bool map_local(struct verbs_stream *verbs, char *local, bool write, struc
 	return true;
 }
 
-size_t ptrma_verbs_rdma(struct ptrma_stream *stream, const struct ptrma_access *access, char *local,
-			size_t len)
+size_t ptrma_verbs_rdma(struct ptrma_stream *stream, const struct ptrma_rdma_access *access,
+			char *local, size_t len)
 {
 	struct verbs_stream *verbs = verbs_stream_of(stream);
 	struct verbs_rdma *rdma = &verbs->rdma;
@@ -105,6 +105,7 @@ size_t ptrma_verbs_rdma(struct ptrma_stream *stream, const struct ptrma_access *
 		request.send_flags |= IBV_SEND_FENCE;
 	}
 	work.moved = sge.length;
+	work.context = access->context;
 	work.write = write;
 	ptrma_verbs_queue_post(queue, &request, work);
 	return sge.length;

@@ -165,26 +165,34 @@ static bool verbs_hung_up(struct ptrma_stream *stream)
 	return ptrma_socket_hung_up(verbs_stream_of(stream)->socket.fd);
 }
 
+static const struct ptrma_stream_ops stream_ops = {
+	.credits = 512 * PTRMA_KIB,
+	.reserve = ptrma_verbs_reserve,
+	.commit = ptrma_verbs_commit,
+	.flush = ptrma_verbs_flush,
+	.frame_path = verbs_frame_path,
+	.hung_up = verbs_hung_up,
+	.disconnect = verbs_disconnect,
+	.unsent = ptrma_verbs_unsent,
+};
+
+static const struct ptrma_rdma_ops rdma_ops = {
+	.path = PTRMA_PATH_VERBS_RDMA,
+	.reaches = ptrma_verbs_reaches,
+	.post = ptrma_verbs_rdma,
+	.withdraw = ptrma_verbs_withdraw,
+};
+
 const struct ptrma_link_ops ptrma_verbs_ops = {
 	.name = "verbs",
-	.credits = 512 * PTRMA_KIB,
+	.stream = &stream_ops,
 	.open = verbs_open,
 	.close = verbs_close,
 	.prepare = verbs_prepare,
 	.start = verbs_start,
 	.confirm = ptrma_verbs_confirm,
-	.disconnect = verbs_disconnect,
-	.reserve = ptrma_verbs_reserve,
-	.commit = ptrma_verbs_commit,
-	.flush = ptrma_verbs_flush,
-	.frame_path = verbs_frame_path,
-	.unsent = ptrma_verbs_unsent,
 	.poll = ptrma_verbs_poll,
 	.set_poll_state = ptrma_verbs_set_poll_state,
 	.abandon = verbs_abandon,
-	.withdraw = ptrma_verbs_withdraw,
-	.rdma_reaches = ptrma_verbs_reaches,
-	.rdma = ptrma_verbs_rdma,
-	.get_path = PTRMA_PATH_VERBS_RDMA,
-	.hung_up = verbs_hung_up,
+	.rdma = &rdma_ops,
 };

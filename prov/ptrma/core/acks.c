@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: MIT */
+/* The target's replies as they leave. Acks gather, so that one frame answers many requests. */
+#include "core/internal.h"
+
+#define DELAYED_ACKS_MAX 64
+
+void ptrma_reply_commit(struct ptrma_queue *queue, char *frame, enum ptrma_outcome outcome,
+			uint32_t len)
+{
+	struct ptrma_target *target = &queue->target;
+	const struct ptrma_reply reply = { .type = PTRMA_FRAME_REPLY,
+					   .outcome = (uint8_t)outcome,
+					   .status = (uint8_t)target->failure,
+					   .backpressure = queue->conn->backpressure,
+					   .acks = target->acks,
+					   .credit = target->credit,
+					   .len = len };
+
+	assert(queue->conn->sending[PTRMA_REPLIES] == queue);
+	memcpy(frame, &reply, sizeof(reply));
+	ptrma_conn_commit(queue->conn, sizeof(reply) + (outcome == PTRMA_OUTCOME_DATA ? len : 0));
+	target->acks = target->credit = 0;
+	target->ack_now = false;
+	target->failure = PTRMA_OK;
+	ptrma_list_remove(&target->delayed_ack.node);
+}
+
+void ptrma_acks_send(struct ptrma_queue *queue)
+{
+	char *frame = queue->target.credit ? ptrma_queue_reserve(queue, PTRMA_REPLIES,
+								 sizeof(struct ptrma_reply))
+					   : NULL;
+
+	if (frame)
+		ptrma_reply_commit(
+			queue, frame,
+			queue->target.failure ? PTRMA_OUTCOME_FAILED : PTRMA_OUTCOME_NONE, 0);
+}
+
+/* A polling application may be about to answer a message, and then the ack costs no write. */
+static bool acks_can_wait(const struct ptrma_queue *queue)
+{
+	const struct ptrma_stream_ops *ops = queue->conn->stream->ops;
+	const struct ptrma_target *target = &queue->target;
+	const struct ptrma_ep *ep = queue->conn->ep;
+
+	return target->credit && ops->costly_flush && ep->domain->progress.leased &&
+	       !ep->finished && !target->ack_now && !target->failure &&
+	       target->acks < DELAYED_ACKS_MAX && target->credit < ops->credits / 4;
+}
+
+void ptrma_acks_send_or_delay(struct ptrma_queue *queue)
+{
+	if (acks_can_wait(queue))
+		ptrma_progress_delay(queue->conn->ep->domain, &queue->target.delayed_ack);
+	else
+		ptrma_acks_send(queue);
+}
+
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_conn_flush(struct ptrma_conn *conn)
+{
+	struct ptrma_queue *queue;
+
+	if (!conn->unflushed)
+		return;
+	ptrma_list_for_each (&conn->active, queue, node)
+		ptrma_acks_send(queue);
+	conn->unflushed = false;
+	ptrma_conn_update_awaited(conn);
+	conn->stream->ops->flush(conn->stream);
+}

@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: MIT */
+/* What ofi/ calls in the core. Every call needs the domain's mutex, unless it says otherwise. */
+#ifndef PTRMA_CORE_API_H
+#define PTRMA_CORE_API_H
+
+#include "core/conn.h"
+#include "core/progress.h"
+
+/* setup.c. The first two go without the mutex. */
+int ptrma_domain_open(struct ptrma_domain *domain, struct ptrma_channel_upcalls *channel);
+void ptrma_domain_close(struct ptrma_domain *domain);
+/* At exit, with no mutex: finishes the domains that are still open, and stops their threads. */
+void ptrma_domains_abandon(void);
+int ptrma_ep_open(struct ptrma_ep *ep, struct ptrma_domain *domain,
+		  const struct ptrma_ep_upcalls *up, const struct ptrma_listener_attr *attr,
+		  size_t tx_depth);
+/* `counts_access`: every operation of a peer is to be reported by served(). */
+int ptrma_ep_enable(struct ptrma_ep *ep, bool counts_access);
+
+/* close.c */
+/* The caller removes it from the list when it has waited. */
+void ptrma_ep_add_closer(struct ptrma_ep *ep, struct ptrma_closer *closer,
+			 const struct ptrma_tx *tx);
+/*
+ * As ptrma_progress_wait(), but the deadline moves on for as long as the closer's injects wait only
+ * for a connected peer. A peer that is gone loses its connection, which fails them.
+ */
+bool ptrma_ep_wait_to_close(struct ptrma_ep *ep, const struct ptrma_closer *closer,
+			    struct ptrma_wait *wait);
+/*
+ * Lets injects and replies leave, which may sleep without the mutex, and writes the statistics.
+ * Returns why an inject was lost meanwhile.
+ */
+enum ptrma_status ptrma_ep_finish(struct ptrma_ep *ep);
+void ptrma_ep_close(struct ptrma_ep *ep);
+
+/* addresses.c */
+/* As ptrma_ep_conn(), but also on the address's first use. */
+int ptrma_ep_reach(struct ptrma_ep *ep, fi_addr_t addr, struct ptrma_conn **conn);
+void ptrma_ep_forget_address(struct ptrma_ep *ep, fi_addr_t addr);
+/* Forgets each address that no longer has the name that it was first used with. */
+void ptrma_ep_recheck_addresses(struct ptrma_ep *ep);
+
+/* regions.c */
+int ptrma_domain_add_region(struct ptrma_domain *domain, struct ptrma_region *region);
+/* May sleep without the mutex. After -FI_EBUSY the region is out of reach; call again later. */
+int ptrma_domain_remove_region(struct ptrma_domain *domain, struct ptrma_region *region);
+/* From now on every remote write to the region is reported with `counter`. Errors as above. */
+int ptrma_domain_count_region(struct ptrma_domain *domain, struct ptrma_region *region,
+			      void *counter);
+
+/*
+ * origin.c. Appends the operation to the queue, and starts it if nothing is ahead. What goes wrong
+ * from here on is its status. `may_sleep`: for a moment, on a stripe. Returns whether it has
+ * completed by the local path. ptrma_domain_drain() must follow.
+ */
+bool ptrma_queue_post(struct ptrma_queue *queue, struct ptrma_op *op, bool may_sleep);
+
+#endif

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT */
+/* What the core's files call in each other. Each file calls only those that are listed before it.
+ */
+#ifndef PTRMA_CORE_INTERNAL_H
+#define PTRMA_CORE_INTERNAL_H
+
+#include "core/api.h"
+
+/* acks.c */
+/* Fills the header of a reserved frame, which carries all the acks so far, and commits it. */
+void ptrma_reply_commit(struct ptrma_queue *queue, char *frame, enum ptrma_outcome outcome,
+			uint32_t len);
+void ptrma_acks_send(struct ptrma_queue *queue);
+/* The same, unless they had better wait for a later write. */
+void ptrma_acks_send_or_delay(struct ptrma_queue *queue);
+/* Hands what has been committed to the link, with any acks. */
+void ptrma_conn_flush(struct ptrma_conn *conn);
+
+static inline void ptrma_conn_update_awaited(struct ptrma_conn *conn)
+{
+	conn->stream->awaited = conn->credits_used || !ptrma_list_empty(&conn->control.awaited);
+}
+
+/* regions.c */
+/* False while a peer is still inside, on some path. */
+bool ptrma_domain_withdraw(struct ptrma_domain *domain, struct ptrma_region *region);
+void ptrma_bulk_leave_region(struct ptrma_bulk_request *bulk);
+/* Bulk data in or out of the region goes on as zeroes, or is discarded. */
+void ptrma_conn_cut_bulk(struct ptrma_conn *conn, struct ptrma_region *region);
+
+/* control.c */
+/* `fin` has the sender's connection, the id of its rendezvous, and a status. */
+void ptrma_control_send_fin(struct ptrma_control_msg *fin, enum ptrma_path path);
+/* Lets so many requests with CQ data pass a full CQ. Without memory they wait as usual. */
+void ptrma_control_send_closing(struct ptrma_queue *queue, uint64_t requests);
+void ptrma_control_receive(struct ptrma_conn *conn, const struct ptrma_control_header *header,
+			   const char *body, size_t len);
+void ptrma_control_run(struct ptrma_conn *conn);
+/* Empties the channel, and moves our messages to `unanswered` for ptrma_control_fail(). */
+void ptrma_control_reset(struct ptrma_conn *conn, struct ptrma_list *unanswered);
+void ptrma_control_fail(struct ptrma_list *unanswered, enum ptrma_status status);
+
+/* What has become of the first unsent operation of a queue. */
+enum ptrma_step {
+	PTRMA_STEP_DONE,   /* perhaps with an error */
+	PTRMA_STEP_WAIT,   /* the connection will run again */
+	PTRMA_STEP_FRAMES, /* the rest, if any, must go as requests */
+};
+
+/* send.c */
+enum ptrma_step ptrma_send_message(struct ptrma_queue *queue, struct ptrma_op *op);
+struct ptrma_region *ptrma_rndv_span(struct ptrma_conn *conn, uint64_t key);
+void ptrma_rndv_refused(struct ptrma_conn *conn, const struct ptrma_op *op);
+void ptrma_rndv_finished(struct ptrma_conn *conn, const struct ptrma_control_header *fin);
+void ptrma_rndvs_fail(struct ptrma_conn *conn, enum ptrma_status status);
+
+/* by_local.c. `budget`: the bytes that may still be copied in this hold of the mutex. */
+enum ptrma_step ptrma_run_locally(struct ptrma_conn *conn, struct ptrma_op *op, bool in_order,
+				  bool may_sleep, size_t *budget);
+enum ptrma_step ptrma_get_locally(struct ptrma_conn *conn, struct ptrma_op *op, size_t *budget);
+
+/* by_rdma.c */
+enum ptrma_step ptrma_run_by_rdma(struct ptrma_queue *queue, struct ptrma_op *op);
+void ptrma_rdma_moved(struct ptrma_stream *stream, void *context, size_t len);
+void ptrma_rdma_unmoved(struct ptrma_stream *stream);
+struct ptrma_region *ptrma_rdma_region_of(struct ptrma_stream *stream, uint64_t key, bool rndv);
+
+/* origin.c */
+/* Only queues, so it is safe in any upcall. */
+void ptrma_queue_post_later(struct ptrma_queue *queue, struct ptrma_op *op);
+void ptrma_origin_send(struct ptrma_queue *queue, bool may_sleep);
+void ptrma_origin_conclude(struct ptrma_queue *queue, struct ptrma_op *op);
+
+/* replies.c */
+void ptrma_origin_reply(struct ptrma_queue *queue, const char *frame, size_t len);
+void ptrma_origin_bulk_received(struct ptrma_conn *conn);
+
+/* target.c */
+void ptrma_target_request(struct ptrma_queue *queue, const char *frame, size_t len);
+void ptrma_target_bulk_received(struct ptrma_conn *conn);
+/* For each request that was applied. `len`: of its operation so far. */
+void ptrma_target_report(struct ptrma_conn *conn, const struct ptrma_request *request,
+			 const struct ptrma_region *region, uint64_t len);
+/* True if the data of a read has just finished leaving. */
+bool ptrma_target_end_read(struct ptrma_conn *conn);
+void ptrma_target_resume(struct ptrma_queue *queue);
+
+/* introduce.c */
+struct ptrma_conn *ptrma_conn_find(struct ptrma_ep *ep, const struct ptrma_id *id);
+bool ptrma_conn_list(struct ptrma_conn *conn, const struct ptrma_id *id);
+void ptrma_conn_unlist(struct ptrma_conn *conn);
+void ptrma_introduction_send(struct ptrma_conn *conn);
+void ptrma_introduction_receive(struct ptrma_conn *conn, const char *frame, size_t len);
+
+/* dispatch.c */
+extern const struct ptrma_link_upcalls ptrma_conn_upcalls;
+/* Does all that can be done on a connection that is up. */
+void ptrma_conn_progress(struct ptrma_conn *conn);
+
+/* lifecycle.c */
+/* Counted references, for addresses. NULL without memory. */
+struct ptrma_conn *ptrma_conn_get(struct ptrma_ep *ep, const struct ptrma_name *name);
+void ptrma_conn_put(struct ptrma_conn *conn);
+void ptrma_conn_destroy(struct ptrma_conn *conn);
+void ptrma_conn_accepted(struct ptrma_listener *listener, struct ptrma_stream *stream,
+			 const struct ptrma_session *session);
+
+#endif

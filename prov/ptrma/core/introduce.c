@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: MIT */
+/* Introductions, by which a listener learns who has connected, and may use that connection too. */
+#include "core/internal.h"
+
+struct ptrma_conn *ptrma_conn_find(struct ptrma_ep *ep, const struct ptrma_id *id)
+{
+	struct ptrma_conn *conn;
+
+	HASH_FIND(hh, ep->by_id, id, sizeof(*id), conn);
+	return conn;
+}
+
+bool ptrma_conn_list(struct ptrma_conn *conn, const struct ptrma_id *id)
+{
+	conn->id = *id;
+	HASH_ADD(hh, conn->ep->by_id, id, sizeof(conn->id), conn);
+	conn->listed = PTRMA_HASH_ADDED(conn);
+	return conn->listed;
+}
+
+void ptrma_conn_unlist(struct ptrma_conn *conn)
+{
+	if (conn->listed)
+		HASH_DELETE(hh, conn->ep->by_id, conn);
+	conn->listed = false;
+}
+
+/* What follows an introduction. */
+#define OTHERS_START offsetof(struct ptrma_other_addresses, host)
+
+static size_t others_size(const struct ptrma_other_addresses *others)
+{
+	return others->count ? sizeof(others->host) + others->count * sizeof(*others->at) : 0;
+}
+
+static bool read_others(struct ptrma_other_addresses *others, const char *bytes, size_t len)
+{
+	others->count = len / sizeof(*others->at);
+	if (others->count > count_of(others->at) || len != others_size(others))
+		return false;
+	memcpy((char *)others + OTHERS_START, bytes, len);
+	return true;
+}
+
+/* Both proofs are by the initiator's secret: the initiator owns it, and the listener has its name.
+ */
+PTRMA_OUT_OF_LINE void ptrma_introduction_send(struct ptrma_conn *conn)
+{
+	const struct ptrma_listener *listener = &conn->ep->listener;
+	struct ptrma_introduction hello = { PTRMA_FRAME_INTRODUCTION, .id = listener->id,
+					    .name = *ptrma_listener_public_name(listener) };
+	size_t extra = others_size(&listener->others);
+	char *frame = ptrma_conn_reserve(conn, sizeof(hello) + extra, PTRMA_SLOT_CONTROL);
+
+	if (!frame)
+		return;
+	hello.proof = conn->initiator ? ptrma_session_prove(&conn->session, PTRMA_PROOF_CLAIM,
+							    listener->name.secret)
+				      : ptrma_session_prove(&conn->session, PTRMA_PROOF_REVERSE,
+							    conn->name.secret);
+	hello.peer = ptrma_name_id(&hello.name);
+	if (!conn->initiator || !conn->session.name_asked || !listener->tells_name)
+		memset(hello.name.secret, 0, sizeof(hello.name.secret));
+	memcpy(frame, &hello, sizeof(hello));
+	memcpy(frame + sizeof(hello), (const char *)&listener->others + OTHERS_START, extra);
+	ptrma_conn_commit(conn, sizeof(hello) + extra);
+	conn->must_introduce = false;
+}
+
+PTRMA_OUT_OF_LINE void ptrma_introduction_receive(struct ptrma_conn *conn, const char *frame,
+						  size_t len)
+{
+	struct ptrma_peers *peers = &conn->ep->domain->peers;
+	struct ptrma_other_addresses others = { 0 };
+	struct ptrma_introduction hello;
+
+	if (len < sizeof(hello) ||
+	    !read_others(&others, frame + sizeof(hello), len - sizeof(hello)) ||
+	    (!conn->initiator && conn->peer)) {
+		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
+		return;
+	}
+	memcpy(&hello, frame, sizeof(hello));
+	if (conn->initiator) {
+		conn->stream->trusted =
+			ptrma_session_verify(&conn->session, PTRMA_PROOF_REVERSE,
+					     conn->ep->listener.name.secret, &hello.proof);
+		return;
+	}
+	if (!ptrma_name_valid(&hello.name)) {
+		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
+		return;
+	}
+	conn->peer = ptrma_peer_get(peers, &hello.peer, &hello.name);
+	if (!conn->peer || !ptrma_peer_introduce(peers, conn->peer, &others,
+						 !memcmp(others.host, conn->ep->listener.name.host,
+							 sizeof(others.host)))) {
+		ptrma_conn_fail(conn, PTRMA_NO_MEMORY);
+		return;
+	}
+	conn->introduced = true;
+	conn->peer->connections++;
+	if (!ptrma_conn_find(conn->ep, &hello.id)) {
+		conn->claim = hello.proof;
+		ptrma_conn_list(conn, &hello.id);
+	}
+}

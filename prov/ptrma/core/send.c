@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Messages at their sender. A small one is a single frame. A large one goes by rendezvous: its
+ * frame is an RTS that says where the data is, the receiver reads it from there once it has a
+ * receive, and then sends a FIN. A rendezvous takes no place in the transmit queue, so any number
+ * can wait.
+ */
+#include "core/internal.h"
+
+#include "util/log.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct ptrma_rndv {
+	uint64_t id;
+	UT_hash_handle hh;
+	struct ptrma_queue *queue;
+	struct ptrma_result result;
+	unsigned int count;
+	struct ptrma_region spans[]; /* only this peer can read them, under the keys from `id` on */
+};
+
+static struct ptrma_rndv *find_rndv(struct ptrma_conn *conn, uint64_t id)
+{
+	struct ptrma_rndv *rndv;
+
+	HASH_FIND(hh, conn->rndvs, &id, sizeof(id), rndv);
+	return rndv;
+}
+
+/* Returns its id, or 0 without memory. */
+PTRMA_OUT_OF_LINE static uint64_t start_rndv(struct ptrma_queue *queue, const struct ptrma_op *op)
+{
+	struct ptrma_rndv *rndv = malloc(sizeof(*rndv) + op->iov_count * sizeof(rndv->spans[0]));
+	struct ptrma_conn *conn = queue->conn;
+
+	assert(op->iov_count <= PTRMA_IOV_LIMIT);
+	if (!rndv)
+		return 0;
+	*rndv = (struct ptrma_rndv){ .id = ++conn->ep->last_id * PTRMA_IOV_LIMIT,
+				     .queue = queue,
+				     .result = op->result,
+				     .count = op->iov_count };
+	for (unsigned int i = 0; i < rndv->count; i++) {
+		uintptr_t base = (uintptr_t)op->iovs[i].operand;
+
+		rndv->spans[i] = (struct ptrma_region){
+			.base = base, .bounds = { base, op->iovs[i].len, FI_REMOTE_READ }
+		};
+	}
+	HASH_ADD(hh, conn->rndvs, id, sizeof(rndv->id), rndv);
+	if (!PTRMA_HASH_ADDED(rndv)) {
+		free(rndv);
+		return 0;
+	}
+	queue->origin.rndvs++;
+	return rndv->id;
+}
+
+/* Once it is out of the table. */
+static void complete(struct ptrma_conn *conn, struct ptrma_rndv *rndv, enum ptrma_status status,
+		     enum ptrma_path path)
+{
+	for (unsigned int i = 0; i < rndv->count; i++) {
+		ptrma_conn_cut_bulk(conn, &rndv->spans[i]);
+		if (rndv->spans[i].export &&
+		    !ptrma_domain_withdraw(conn->ep->domain, &rndv->spans[i]))
+			ptrma_conn_fail(conn, PTRMA_ADAPTER);
+	}
+	rndv->result.status = status;
+	rndv->result.path = path;
+	ptrma_ep_report(&rndv->result);
+	free(rndv);
+}
+
+static void end_rndv(struct ptrma_conn *conn, struct ptrma_rndv *rndv, enum ptrma_status status,
+		     enum ptrma_path path)
+{
+	struct ptrma_origin *origin = &rndv->queue->origin;
+
+	assert(origin->rndvs);
+	origin->rndvs--;
+	HASH_DELETE(hh, conn->rndvs, rndv);
+	complete(conn, rndv, status, path);
+	/* A fenced operation may be waiting for this. */
+	if (origin->unsent)
+		ptrma_conn_wake(conn);
+}
+
+PTRMA_OUT_OF_LINE struct ptrma_region *ptrma_rndv_span(struct ptrma_conn *conn, uint64_t key)
+{
+	struct ptrma_rndv *rndv = find_rndv(conn, key - key % PTRMA_IOV_LIMIT);
+
+	return rndv && key % PTRMA_IOV_LIMIT < rndv->count ? &rndv->spans[key % PTRMA_IOV_LIMIT]
+							   : NULL;
+}
+
+PTRMA_OUT_OF_LINE void ptrma_rndv_refused(struct ptrma_conn *conn, const struct ptrma_op *op)
+{
+	struct ptrma_rndv *rndv = find_rndv(conn, op->rndv);
+
+	if (rndv)
+		end_rndv(conn, rndv, op->result.status, op->result.path);
+}
+
+void ptrma_rndv_finished(struct ptrma_conn *conn, const struct ptrma_control_header *fin)
+{
+	struct ptrma_rndv *rndv = find_rndv(conn, fin->id);
+
+	if (fin->id == PTRMA_RNDV_RESUME) {
+		conn->backpressured = false;
+		return;
+	}
+	if (!rndv || fin->status >= PTRMA_STATUS_COUNT || fin->path >= PTRMA_PATH_COUNT) {
+		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
+		return;
+	}
+	if (fin->status)
+		PTRMA_WARN(EP_DATA, "%s could not read a message of %" PRIu64 " bytes: %s",
+			   ptrma_name_format(&conn->name).text, rndv->result.len,
+			   ptrma_status_text(fin->status));
+	end_rndv(conn, rndv, (enum ptrma_status)fin->status, (enum ptrma_path)fin->path);
+}
+
+void ptrma_rndvs_fail(struct ptrma_conn *conn, enum ptrma_status status)
+{
+	struct ptrma_rndv *rndv = conn->rndvs;
+
+	HASH_CLEAR(hh, conn->rndvs);
+	for (struct ptrma_rndv *next; rndv; rndv = next) {
+		next = rndv->hh.next;
+		complete(conn, rndv, status, PTRMA_PATH_SELF_QUEUED);
+	}
+}
+
+static bool needs_rndv(const struct ptrma_conn *conn, const struct ptrma_result *result)
+{
+	if (result->flags & FI_INJECT)
+		return false;
+	return result->len > (conn->backpressured ? 0 : PTRMA_INLINE_MAX) ||
+	       (result->flags & FI_MATCH_COMPLETE);
+}
+
+static void write_payload(const struct ptrma_op *op, char *payload)
+{
+	for (const struct ptrma_iov *iov = op->iovs; iov < op->iovs + op->iov_count; iov++) {
+		const struct ptrma_span span = { (uintptr_t)iov->operand, iov->len };
+		size_t len = op->rndv ? sizeof(span) : iov->len;
+
+		ptrma_copy(payload, op->rndv ? (const char *)&span : iov->operand, len);
+		payload += len;
+	}
+}
+
+enum ptrma_step ptrma_send_message(struct ptrma_queue *queue, struct ptrma_op *op)
+{
+	const struct ptrma_result *result = &op->result;
+	bool rts = needs_rndv(queue->conn, result);
+	struct ptrma_request request = {
+		.kind = (uint8_t)result->kind,
+		.flags = PTRMA_REQUEST_LAST | (rts ? PTRMA_REQUEST_RNDV : 0) |
+			 (result->flags & FI_REMOTE_CQ_DATA ? PTRMA_REQUEST_CQ_DATA : 0) |
+			 (rts || !op->awaited ? PTRMA_REQUEST_DELAY_ACK : 0),
+		.len = (uint32_t)(rts ? op->iov_count * sizeof(struct ptrma_span) : result->len),
+		.context = op->rx_context,
+		.key = op->iovs[0].key,
+		.cq_data = op->cq_data,
+	};
+	char *frame = ptrma_queue_reserve_request(queue, &request);
+
+	if (!frame)
+		return PTRMA_STEP_WAIT;
+	if (rts && !(request.addr = op->rndv = start_rndv(queue, op))) {
+		ptrma_conn_fail(queue->conn, PTRMA_NO_MEMORY);
+		return PTRMA_STEP_WAIT;
+	}
+	ptrma_request_store(&request, frame);
+	write_payload(op, frame + sizeof(request));
+	ptrma_queue_commit_request(queue, op, &request);
+	op->next.iov = op->iov_count;
+	return PTRMA_STEP_FRAMES;
+}

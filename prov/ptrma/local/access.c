@@ -1,0 +1,253 @@
+/* SPDX-License-Identifier: MIT */
+#include "local/access.h"
+
+#include "local/aliased.h"
+
+/* Past this, one copy by the kernel beats two through the ring. An atomic would take it two. */
+#define RING_MAX (8 * PTRMA_KIB)
+#define STACK_BOUNCE 1024
+
+/* If we cannot tell, the owner of a peer's memory finds out when it gets the frame. */
+PTRMA_OUT_OF_LINE static void find_aliasing(const struct ptrma_handle *handle)
+{
+	enum ptrma_aliasing found =
+		ptrma_aliasing_of(handle->peer->pid, handle->address, handle->bounds.len);
+	uint32_t unknown = PTRMA_ALIASING_UNKNOWN;
+
+	atomic_compare_exchange_strong(&handle->entry->aliasing, &unknown,
+				       !found && handle->peer->self ? PTRMA_ALIASED : found);
+}
+
+/* Whether the memory may have a second address. Relaxed, as in ptrma_region_aliased(). */
+static bool is_aliased(const struct ptrma_handle *handle)
+{
+	if (handle->aliased)
+		return atomic_load_explicit(handle->aliased, memory_order_relaxed);
+	if (!atomic_load_explicit(&handle->entry->aliasing, memory_order_relaxed))
+		find_aliasing(handle);
+	return atomic_load_explicit(&handle->entry->aliasing, memory_order_relaxed) !=
+	       PTRMA_NOT_ALIASED;
+}
+
+static bool ring_beats_copy(const struct ptrma_local_peer *peer, enum ptrma_kind kind, uint64_t len)
+{
+	return (len <= RING_MAX || ptrma_kind_is_atomic(kind)) &&
+	       (peer->local->shm_paths & PTRMA_SHM_RING) && ptrma_local_peer_polls(peer);
+}
+
+bool ptrma_local_prefers_frames(const struct ptrma_local_peer *peer, uint64_t key,
+				enum ptrma_kind kind, uint64_t len)
+{
+	uint32_t index;
+
+	if (peer->self || !ring_beats_copy(peer, kind, len))
+		return false;
+	index = ptrma_directory_find(peer->control, key, false);
+	return !index || ptrma_entry_block(&peer->control->entries[index]) == PTRMA_NOT_MAPPABLE;
+}
+
+bool ptrma_handle_suits(const struct ptrma_handle *handle, enum ptrma_kind kind, uint64_t len)
+{
+	struct ptrma_local_peer *peer = handle->peer;
+	bool atomic = ptrma_kind_is_atomic(kind);
+
+	if (handle->path != PTRMA_LOCAL_COPY)
+		return true;
+	if (ring_beats_copy(peer, kind, len))
+		return false;
+	/* A read and a write by the kernel do not exclude an atomic through a second mapping. */
+	return ptrma_copy_is_allowed(peer) && !(atomic && is_aliased(handle));
+}
+
+/* A range of a peer that only the kernel can reach. */
+struct remote {
+	struct ptrma_local_peer *peer;
+	uint64_t address;
+	size_t len; /* an atomic lowers it to what it has done */
+};
+
+static int copy(const struct remote *remote, const char *local, size_t offset, size_t len,
+		bool write)
+{
+	return ptrma_copy_by_kernel(remote->peer, (char *)local, remote->address + offset, &len,
+				    write);
+}
+
+/* What is written before a fault must not be written again, over a later atomic. */
+static int replace_by_copy(struct remote *remote, const struct ptrma_operands *operands)
+{
+	size_t size = ptrma_datatype_size(operands->datatype), moved = remote->len;
+	int ret = ptrma_copy_by_kernel(remote->peer, (char *)operands->operand, remote->address,
+				       &moved, true);
+
+	if (ret != PTRMA_LOCAL_FAULTED || moved < size)
+		return ret;
+	remote->len = moved - moved % size;
+	return PTRMA_OK;
+}
+
+/* A failed compare writes nothing. */
+static int write_changed(struct remote *remote, size_t size, const char *before, const char *after)
+{
+	for (size_t start = 0, end; start < remote->len; start = end + size) {
+		int ret;
+
+		for (end = start;
+		     end < remote->len && memcmp(before + end, after + end, size) != 0;)
+			end += size;
+		ret = end > start ? copy(remote, after + start, start, end - start, true)
+				  : PTRMA_OK;
+		if (ret == PTRMA_LOCAL_REFUSED && start) {
+			/* What is written must not be applied again; frames go on from here. */
+			remote->len = start;
+			break;
+		}
+		if (ret)
+			return ret;
+	}
+	return PTRMA_OK;
+}
+
+/* Read, compute, write. The result is given last: if the write is refused, nothing has happened. */
+PTRMA_OUT_OF_LINE static int apply_by_copy(struct remote *remote, struct ptrma_operands operands,
+					   char *bounce, size_t room)
+{
+	char stack[STACK_BOUNCE], *result = operands.result, *before = bounce ? bounce : stack;
+	size_t most = (bounce ? room : sizeof(stack)) >> (result != NULL);
+	char *after;
+	int ret;
+
+	remote->len = ptrma_min(remote->len, most & ~(size_t)(PTRMA_ELEMENT_MAX - 1));
+	if (operands.op == FI_ATOMIC_READ)
+		return copy(remote, result, 0, remote->len, false);
+	/* A pair may have a gap, which must keep its bytes. */
+	if (operands.op == FI_ATOMIC_WRITE && !result && !ptrma_datatypes[operands.datatype].locate)
+		return replace_by_copy(remote, &operands);
+	ret = copy(remote, before, 0, remote->len, false);
+	if (ret)
+		return ret;
+	after = result ? memcpy(before + remote->len, before, remote->len) : before;
+	operands.result = NULL;
+	ptrma_atomic_apply(&operands, after, remote->len);
+	ret = operands.compare
+		      ? write_changed(remote, ptrma_datatype_size(operands.datatype), before, after)
+		      : copy(remote, after, 0, remote->len, true);
+	if (!ret && result)
+		ptrma_copy(result, before, remote->len);
+	/* The kernel could read it, so it is read-only. */
+	return ret == PTRMA_LOCAL_FAULTED ? PTRMA_UNMAPPED : ret;
+}
+
+/* What one hold of the stripes serves. A long range goes up to the end of its first stripe. */
+static size_t stripe_step(uint64_t address, size_t len, size_t size)
+{
+	if (len <= PTRMA_STRIPE_SPAN)
+		return len;
+	return ptrma_max((PTRMA_STRIPE_SPAN - address % PTRMA_STRIPE_SPAN) & ~(size - 1), size);
+}
+
+static int apply(const struct ptrma_handle *handle, struct ptrma_access *access, uint64_t offset)
+{
+	const struct ptrma_operands operands = { access->op, access->datatype, access->iov.operand,
+						 access->iov.compare, access->iov.result };
+	struct ptrma_local_peer *peer = handle->peer;
+	uint64_t address = handle->address + offset;
+	size_t len = stripe_step(address, access->iov.len, ptrma_datatype_size(access->datatype));
+	bool mapped = handle->path != PTRMA_LOCAL_COPY, aliased = mapped && is_aliased(handle);
+	int ret = PTRMA_OK;
+
+	if (!ptrma_stripes_lock(peer->stripes, address, len, peer->terms.conn_id, access->patience))
+		return PTRMA_LOCAL_BUSY;
+	if (mapped) {
+		ptrma_kind_apply(PTRMA_KIND_ATOMIC, &operands, handle->base + offset, len, aliased);
+		access->iov.len = len;
+	} else {
+		struct remote remote = { peer, address, len };
+
+		ret = apply_by_copy(&remote, operands, access->bounce, access->bounce_len);
+		access->iov.len = remote.len;
+	}
+	ptrma_stripes_unlock(peer->stripes, address, len);
+	return ret;
+}
+
+int ptrma_local_access(const struct ptrma_handle *handle, struct ptrma_access *access)
+{
+	const struct ptrma_iov *iov = &access->iov;
+	uint64_t offset = iov->addr - handle->bounds.start;
+	bool write = access->kind == PTRMA_KIND_WRITE;
+
+	assert(ptrma_handle_covers(handle, access->kind, access->op, iov) &&
+	       iov->len <= iov->reach);
+	if (!iov->len)
+		return PTRMA_OK;
+	if (ptrma_kind_is_atomic(access->kind))
+		return apply(handle, access, offset);
+	if (handle->path == PTRMA_LOCAL_COPY)
+		return copy(&(struct remote){ handle->peer, handle->address + offset, iov->len },
+			    write ? iov->operand : iov->result, 0, iov->len, write);
+	if (write)
+		ptrma_copy(handle->base + offset, iov->operand, iov->len);
+	else
+		ptrma_copy(iov->result, handle->base + offset, iov->len);
+	return PTRMA_OK;
+}
+
+/* Whether the operation is sure to end in one step, or else to change nothing that matters. */
+static bool is_one_step(const struct ptrma_handle *handle, const struct ptrma_transfer *transfer)
+{
+	bool copied = handle->path == PTRMA_LOCAL_COPY;
+
+	if (!ptrma_kind_is_atomic(transfer->kind))
+		return transfer->len <= PTRMA_LOCAL_BUDGET && (transfer->count == 1 || !copied);
+	if (transfer->count > 1 || transfer->len > PTRMA_STRIPE_SPAN)
+		return false;
+	/* The kernel writes an aligned element whole or not at all. */
+	return !copied || (transfer->len == ptrma_datatype_size(transfer->datatype) &&
+			   !((handle->address + transfer->pieces->addr - handle->bounds.start) &
+			     (transfer->len - 1)));
+}
+
+bool ptrma_local_transfer(const struct ptrma_handle *handle, const struct ptrma_transfer *transfer)
+{
+	struct ptrma_access access = { transfer->kind, transfer->op, transfer->datatype,
+				       .patience = 0 };
+
+	assert(transfer->pieces && !ptrma_kind_is_message(transfer->kind));
+	if (!is_one_step(handle, transfer))
+		return false;
+	for (size_t i = 0; i < transfer->count; i++) {
+		access.iov = ptrma_transfer_iov(transfer, i);
+		if (!ptrma_handle_covers(handle, access.kind, access.op, &access.iov))
+			return false;
+	}
+	if (!ptrma_handle_suits(handle, transfer->kind, transfer->len))
+		return false;
+	for (size_t i = 0; i < transfer->count; i++) {
+		access.iov = ptrma_transfer_iov(transfer, i);
+		if (ptrma_local_access(handle, &access))
+			return false;
+	}
+	return true;
+}
+
+bool ptrma_local_lock(const struct ptrma_handle *handle, uint32_t rank, bool exclusive)
+{
+	struct ptrma_lockword *lockword = &handle->entry->lockword;
+
+	/* The owner's queue tells a rank that is out of range that it is no member. */
+	if (!ptrma_lockword_admits(lockword, rank) ||
+	    !ptrma_lockword_take(lockword, handle->peer->terms.local_rank, exclusive))
+		return false;
+	/* An owner that has just ended the connection has cleared our rank, and will not again. */
+	if (!ptrma_is_gone(handle->liveness))
+		return true;
+	ptrma_local_unlock(handle, exclusive);
+	return false;
+}
+
+bool ptrma_local_unlock(const struct ptrma_handle *handle, bool exclusive)
+{
+	return ptrma_lockword_drop(&handle->entry->lockword, handle->peer->terms.local_rank,
+				   exclusive);
+}

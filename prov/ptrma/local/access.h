@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The local path: the origin itself reads or writes the target's memory. The caller is inside the
+ * handle, and need not hold the mutex.
+ */
+#ifndef PTRMA_LOCAL_ACCESS_H
+#define PTRMA_LOCAL_ACCESS_H
+
+#include "local/copy.h"
+#include "local/handle.h"
+#include "local/transfer.h"
+
+/* One call moves at most so much, so that neither the owner's close nor a poll waits long. */
+#define PTRMA_LOCAL_BUDGET (4 * PTRMA_MIB)
+
+/* A contiguous range of an operation. */
+struct ptrma_access {
+	enum ptrma_kind kind;
+	uint8_t op, datatype;
+	struct ptrma_iov iov;
+	uint64_t patience; /* how long an atomic may sleep for its stripe */
+	char *bounce;	   /* for an atomic by kernel copy; NULL: a little of the stack */
+	size_t bounce_len;
+};
+
+/* False for a wrong access, which goes by frames so that its target judges it. */
+static inline bool ptrma_handle_covers(const struct ptrma_handle *handle, enum ptrma_kind kind,
+				       unsigned int op, const struct ptrma_iov *iov)
+{
+	return iov->key == handle->key &&
+	       !ptrma_bounds_check(&handle->bounds, iov->addr, iov->reach,
+				   ptrma_kind_rights(kind, op));
+}
+
+/* False if an operation of this kind and whole length is to go by frames instead. */
+bool ptrma_handle_suits(const struct ptrma_handle *handle, enum ptrma_kind kind, uint64_t len);
+
+/* A guess at the opposite that needs no handle, and so spares a request the cost of opening one. */
+bool ptrma_local_prefers_frames(const struct ptrma_local_peer *peer, uint64_t key,
+				enum ptrma_kind kind, uint64_t len);
+
+/*
+ * Carries out a range that the handle covers. An atomic may end sooner, and then lowers iov.len.
+ * Returns an enum ptrma_status, or one of the values in copy.h.
+ */
+int ptrma_local_access(const struct ptrma_handle *handle, struct ptrma_access *access);
+
+/*
+ * Carries out a whole operation, if that needs no waiting. After false the caller posts it, which
+ * is harmless: bytes may be copied again, and an atomic has been applied whole or not at all.
+ */
+bool ptrma_local_transfer(const struct ptrma_handle *handle, const struct ptrma_transfer *transfer);
+
+/*
+ * Tries the lock word for the member with this rank. After false the caller must send the owner a
+ * request, unless a second try succeeds, because the owner may have seen the attempt.
+ */
+bool ptrma_local_lock(const struct ptrma_handle *handle, uint32_t rank, bool exclusive);
+/* True if the owner must be told, because somebody is queued. */
+bool ptrma_local_unlock(const struct ptrma_handle *handle, bool exclusive);
+
+#endif

@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: MIT */
+/* Finds a peer's region or lock word in its directory, and fills in a handle for it. */
+#include "local/copy.h"
+#include "local/mappings.h"
+
+#include <rdma/fi_errno.h>
+
+static bool enter(struct ptrma_handle *handle, struct ptrma_local_peer *peer, uint64_t key,
+		  bool lockword)
+{
+	uint32_t index = ptrma_directory_find(peer->control, key, lockword);
+
+	assert(!ptrma_handle_is_bound(handle));
+	if (!index)
+		return false;
+	handle->hazard = ptrma_hazard_value(peer->offered.conn_id, index);
+	handle->peer = peer;
+	handle->liveness = ptrma_liveness_of(peer);
+	handle->entry = &peer->control->entries[index];
+	handle->generation = atomic_load(&handle->entry->generation);
+	handle->key = key;
+	handle->owner = &peer->handles;
+	/* The entry may have been reused since the search. If it is reused again, entering fails.
+	 */
+	return handle->generation && (handle->generation & PTRMA_DIR_LOCKWORD) == lockword &&
+	       atomic_load_explicit(&handle->entry->key, memory_order_relaxed) == key &&
+	       ptrma_handle_enter_locked(handle);
+}
+
+bool ptrma_handle_open_lockword(struct ptrma_handle *handle, struct ptrma_local_peer *peer,
+				uint64_t key)
+{
+	return peer->terms.local_rank < PTRMA_LOCAL_RANKS && enter(handle, peer, key, true);
+}
+
+/* Where the region begins in its block. */
+static uint64_t lead_of(const struct ptrma_dir_entry *entry)
+{
+	return entry->block_lead * PTRMA_BLOCK_UNIT + entry->base % PTRMA_BLOCK_UNIT;
+}
+
+/* An entry is only the peer's word, and we would fault outside the mapping. */
+static bool lies_in_block(uint64_t block, uint64_t lead, uint64_t len)
+{
+	return block != PTRMA_NOT_MAPPABLE && len <= ptrma_block_len(block) &&
+	       lead <= ptrma_block_len(block) - len;
+}
+
+static _Atomic uint8_t *flag_of(const struct ptrma_local_peer *peer, uint64_t block)
+{
+	return ptrma_aliased_flag(peer->self ? peer->local->heap.file.first_page : peer->first_page,
+				  ptrma_block_offset(block));
+}
+
+static bool choose_path(struct ptrma_handle *handle)
+{
+	struct ptrma_local_peer *peer = handle->peer;
+	uint64_t block = ptrma_entry_block(handle->entry), lead = lead_of(handle->entry);
+	unsigned int paths = peer->local->shm_paths;
+	struct ptrma_block_mapping *mapping;
+
+	handle->bounds = handle->entry->bounds;
+	handle->address = handle->entry->base;
+	handle->aliased = block == PTRMA_NOT_MAPPABLE ? NULL : flag_of(peer, block);
+	if (peer->self) {
+		handle->path = PTRMA_LOCAL_SELF;
+		handle->base = (char *)handle->address;
+		return true;
+	}
+	if (lies_in_block(block, lead, handle->bounds.len) && (paths & PTRMA_SHM_MAPPED) &&
+	    (mapping = ptrma_mappings_get(peer, block, handle->key))) {
+		handle->path = PTRMA_LOCAL_MAPPED;
+		handle->base = mapping->base + lead;
+		handle->owner = &mapping->handles;
+		return true;
+	}
+	handle->path = PTRMA_LOCAL_COPY;
+	handle->base = NULL;
+	return paths & PTRMA_SHM_COPY;
+}
+
+bool ptrma_handle_open_region(struct ptrma_handle *handle, struct ptrma_local_peer *peer,
+			      uint64_t key)
+{
+	if (peer->terms.counts_access || !enter(handle, peer, key, false))
+		return false;
+	if (choose_path(handle))
+		return true;
+	ptrma_handle_leave(peer->local, PTRMA_LOCKED_SLOT);
+	return false;
+}
+
+static int map_entry(struct ptrma_local_peer *peer, const struct ptrma_dir_entry *entry,
+		     struct ptrma_user_view *view)
+{
+	const struct ptrma_bounds bounds = entry->bounds;
+	uint64_t block = ptrma_entry_block(entry), lead = lead_of(entry);
+	uint64_t offset = ptrma_block_offset(block) + lead;
+	int ret;
+
+	*view = (struct ptrma_user_view){ .len = bounds.len };
+	if (!bounds.len)
+		return 0;
+	if (!lies_in_block(block, lead, bounds.len) ||
+	    bounds.rights != (FI_REMOTE_READ | FI_REMOTE_WRITE))
+		return -FI_EOPNOTSUPP;
+	ret = ptrma_mappings_map_for_user(peer, offset, bounds.len, &view->map);
+	if (ret)
+		return ret;
+	view->base = view->map.base + (offset - view->map.offset);
+	/* The application may register this address, and atomics there take our stripes. */
+	*flag_of(peer, block) = true;
+	return 0;
+}
+
+int ptrma_local_map(struct ptrma_local_peer *peer, uint64_t key, struct ptrma_user_view *view)
+{
+	struct ptrma_handle handle = { 0 };
+	int ret;
+
+	if (peer->self)
+		return -FI_EOPNOTSUPP;
+	if (!enter(&handle, peer, key, false))
+		return -FI_ENOKEY;
+	ret = map_entry(peer, handle.entry, view);
+	ptrma_handle_leave(peer->local, PTRMA_LOCKED_SLOT);
+	return ret;
+}

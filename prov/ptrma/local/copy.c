@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: MIT */
+#include "local/copy.h"
+
+#include "util/log.h"
+#include "util/memory.h"
+
+#include <sodium.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+struct ptrma_guard *ptrma_guard_create(void)
+{
+	const uint64_t floor = UINT64_C(1) << 44;
+	struct ptrma_guard *guard;
+	uint64_t random[2];
+
+	if (sodium_init() < 0)
+		return NULL;
+	randombytes_buf(random, sizeof(random));
+	/* A range in which the kernel places nothing by itself. */
+	guard = mmap((void *)((floor + random[0] % floor) & ~(ptrma_page_size() - 1)),
+		     sizeof(*guard), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (guard == MAP_FAILED)
+		return NULL;
+	madvise(guard, sizeof(*guard), MADV_DONTFORK);
+	guard->cookie = random[1];
+	return guard;
+}
+
+void ptrma_guard_destroy(struct ptrma_guard *guard)
+{
+	if (guard)
+		munmap(guard, sizeof(*guard));
+}
+
+/* Returns 0 or a positive errno. With EFAULT, *len becomes the bytes that were moved. */
+static int copy_by_pid(const struct ptrma_local_peer *peer, void *local, uint64_t address,
+		       size_t *len, bool write)
+{
+	uint64_t cookie = 0;
+	size_t lead = write ? 1 : sizeof(cookie);
+	uint64_t guard = peer->terms.guard + (write ? offsetof(struct ptrma_guard, sink) : 0);
+	const struct iovec here[] = { { &cookie, lead }, { local, *len } };
+	const struct iovec there[] = { { (void *)guard, lead }, { (void *)address, *len } };
+	ssize_t moved = write ? process_vm_writev(peer->pid, here, 2, there, 2, 0)
+			      : process_vm_readv(peer->pid, here, 2, there, 2, 0);
+
+	if (moved < 0)
+		return errno == EFAULT ? ESRCH : ptrma_errno();
+	if (!write && cookie != peer->terms.cookie)
+		return ESRCH;
+	if ((size_t)moved == lead + *len)
+		return 0;
+	*len = (size_t)moved - ptrma_min((size_t)moved, lead);
+	return EFAULT;
+}
+
+PTRMA_OUT_OF_LINE static void refuse(struct ptrma_local_peer *peer, int code)
+{
+	peer->copy = PTRMA_COPY_FORBIDDEN;
+	if (atomic_exchange(&peer->local->warned_of_copy, true))
+		return;
+	PTRMA_WARN(
+		EP_DATA,
+		"cross-process copy is refused (%s), so private memory takes the slower doorbell path; to get it back, allow ptrace and process_vm_readv between the job's processes (Yama, seccomp, dumpable, one PID namespace), or use fi_ptrma_mem_alloc",
+		fi_strerror(code));
+}
+
+bool ptrma_copy_is_allowed(struct ptrma_local_peer *peer)
+{
+	if (peer->copy == PTRMA_COPY_UNTRIED) {
+		int code = peer->pid ? copy_by_pid(peer, NULL, 0, &(size_t){ 0 }, false) : ESRCH;
+
+		if (code)
+			refuse(peer, code);
+		else
+			peer->copy = PTRMA_COPY_WORKS;
+	}
+	return peer->copy == PTRMA_COPY_WORKS;
+}
+
+PTRMA_OUT_OF_LINE int ptrma_copy_by_kernel(struct ptrma_local_peer *peer, void *local,
+					   uint64_t address, size_t *len, bool write)
+{
+	size_t wanted = *len;
+	int code = copy_by_pid(peer, local, address, len, write);
+
+	if (!code)
+		return PTRMA_OK;
+	/* Frames would touch our own buffer unchecked. */
+	if (code == EFAULT)
+		return ptrma_memory_usable(local, wanted, !write) ? PTRMA_LOCAL_FAULTED
+								  : PTRMA_UNMAPPED;
+	if (code == ENOMEM)
+		return ptrma_status_of_errno(code);
+	/* The peer is dead, which frames will show; or only its main thread is, and frames will
+	 * work. */
+	if (code == ESRCH)
+		peer->copy = PTRMA_COPY_FORBIDDEN;
+	else
+		refuse(peer, code);
+	return PTRMA_LOCAL_REFUSED;
+}
+
+int ptrma_local_get(struct ptrma_local_peer *peer, void *local, uint64_t address, size_t len)
+{
+	int ret;
+
+	if (peer->self) {
+		memmove(local, (const void *)address, len);
+		return PTRMA_OK;
+	}
+	if (!(peer->local->shm_paths & PTRMA_SHM_COPY) || ptrma_is_gone(ptrma_liveness_of(peer)) ||
+	    !ptrma_copy_is_allowed(peer))
+		return PTRMA_LOCAL_REFUSED;
+	ret = ptrma_copy_by_kernel(peer, local, address, &len, false);
+	/* A sender that has closed may have reused the memory: the copy, then this look. */
+	ptrma_fence();
+	return ptrma_is_gone(ptrma_liveness_of(peer)) ? PTRMA_PEER_GONE : ret;
+}

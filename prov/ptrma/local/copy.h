@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Copies between processes by the kernel. One must never reach a process that has inherited a dead
+ * peer's PID. So each leads with the peer's guard page, and stops there in any other process.
+ * None needs the mutex.
+ */
+#ifndef PTRMA_LOCAL_COPY_H
+#define PTRMA_LOCAL_COPY_H
+
+#include "local/local.h"
+
+/* What a local access may return beside an enum ptrma_status. */
+enum {
+	/* Nothing was moved, and the operation goes on by frames. */
+	PTRMA_LOCAL_REFUSED = -1,
+	/*
+	 * The kernel could not reach the peer's range. It may be unmapped, or memory that a driver
+	 * has mapped. Only the peer can tell, so the operation goes on by frames.
+	 */
+	PTRMA_LOCAL_FAULTED = -2,
+	/* Nothing was moved, because somebody holds the stripe. */
+	PTRMA_LOCAL_BUSY = -3,
+};
+
+/* A page at a random address, by which a copy knows that a PID still means this process. */
+struct ptrma_guard {
+	uint64_t cookie;
+	char sink;
+};
+
+struct ptrma_guard *ptrma_guard_create(void);
+/* `guard` may be NULL. */
+void ptrma_guard_destroy(struct ptrma_guard *guard);
+
+bool ptrma_copy_is_allowed(struct ptrma_local_peer *peer);
+/* A fault sets *len to the bytes before it. */
+int ptrma_copy_by_kernel(struct ptrma_local_peer *peer, void *local, uint64_t address, size_t *len,
+			 bool write);
+/* Reads memory that the peer has named in a frame. */
+int ptrma_local_get(struct ptrma_local_peer *peer, void *local, uint64_t address, size_t len);
+
+#endif

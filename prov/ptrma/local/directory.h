@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The hash table in which a domain publishes its regions and lock words. Peers read it without a
+ * lock. If a change leads a reader astray, the reader finds nothing and posts its operation, so a
+ * miss is always safe.
+ */
+#ifndef PTRMA_LOCAL_DIRECTORY_H
+#define PTRMA_LOCAL_DIRECTORY_H
+
+#include "local/segment.h"
+
+/* The owner's side. */
+struct ptrma_directory {
+	struct ptrma_control_segment *control;
+	int fd;		   /* or the negative errno for which the segment is private */
+	uint32_t issued;   /* entries ever used, counting the unused entry 0 */
+	uint32_t reserved; /* entries that have pages */
+	uint32_t *spare, spare_count;
+	uint32_t generations;
+};
+
+/* If the segment cannot be shared it is private, since the domain's own endpoints use it too. */
+int ptrma_directory_open(struct ptrma_directory *directory, bool shared);
+void ptrma_directory_close(struct ptrma_directory *directory);
+
+/* An entry to fill in and then publish; 0 if there is no room. */
+uint32_t ptrma_directory_add(struct ptrma_directory *directory, uint64_t key, bool lockword);
+void ptrma_directory_publish(struct ptrma_directory *directory, uint32_t index, bool lockword);
+/* No access begins after this. It may be repeated. */
+void ptrma_directory_withdraw(struct ptrma_directory *directory, uint32_t index, bool lockword);
+/* Once no hazard names the entry. */
+void ptrma_directory_free(struct ptrma_directory *directory, uint32_t index);
+
+/* For any process: the index of the key's entry, or 0. */
+uint32_t ptrma_directory_find(struct ptrma_control_segment *control, uint64_t key, bool lockword);
+
+#endif

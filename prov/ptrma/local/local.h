@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Access to the memory of processes on this host, this one included. A domain publishes its regions
+ * and lock words in its control segment, and a local peer reaches them through handles (handle.h).
+ * The calls here need the domain's mutex, but for open, close and thread_started.
+ */
+#ifndef PTRMA_LOCAL_LOCAL_H
+#define PTRMA_LOCAL_LOCAL_H
+
+#include "local/directory.h"
+#include "local/stripe.h"
+#include "util/params.h"
+
+#include <linux/futex.h>
+
+/* A domain's part. */
+struct ptrma_local {
+	struct ptrma_hazards hazards;
+	struct ptrma_lock *lock;
+	struct ptrma_loop *loop;
+	unsigned int shm_paths;
+	struct ptrma_directory directory;
+	struct ptrma_heap heap;
+	struct ptrma_stripes *stripes;
+	int stripes_fd;
+	struct ptrma_guard *guard;
+	struct ptrma_list peers;
+	bool rank_taken[PTRMA_LOCAL_RANKS];
+	atomic_bool warned_of_copy;
+	size_t mapping_limit;
+	struct ptrma_timer notice; /* tells peers that regions which they map have closed */
+	struct robust_list_head robust_head;
+	struct robust_list robust_life;
+};
+
+enum ptrma_copy_state {
+	PTRMA_COPY_UNTRIED,
+	PTRMA_COPY_WORKS,
+	PTRMA_COPY_FORBIDDEN,
+};
+
+/* The other end of a connection on this host. */
+struct ptrma_local_peer {
+	/* Accesses read these without the mutex. Only `copy` changes once the peer is attached. */
+	struct ptrma_local *local;
+	struct ptrma_control_segment *control;
+	struct ptrma_stripes *stripes;
+	struct ptrma_local_flags *ours, *theirs;
+	struct ptrma_local_terms offered, terms; /* by us, and by the peer */
+	void *first_page;			 /* of its heap, for the aliased flags */
+	pid_t pid;				 /* 0 if this PID namespace cannot see it */
+	bool self;
+	_Atomic enum ptrma_copy_state copy;
+
+	void (*wake)(struct ptrma_local_peer *peer); /* its progress thread */
+	char *heap_seed; /* the first page again; the mappings of blocks grow out of it */
+	struct ptrma_heap_file heap_file;
+	struct ptrma_block_mapping *mappings, *mappings_by_key;
+	struct ptrma_list handles; /* those that use no mapping */
+	bool detached, hung_up;
+	struct ptrma_list node;
+};
+
+/* The descriptors that go with the terms. */
+enum {
+	PTRMA_FD_CONTROL,
+	PTRMA_FD_STRIPES,
+	PTRMA_FD_HEAP,
+	PTRMA_LOCAL_FDS,
+};
+
+/* setup.c */
+int ptrma_local_open(struct ptrma_local *local, const struct ptrma_params *params,
+		     struct ptrma_loop *loop, struct ptrma_lock *lock);
+void ptrma_local_close(struct ptrma_local *local);
+/* Prepares for peers in other processes, and gives the descriptors that they need. */
+int ptrma_local_share(struct ptrma_local *local, int fds[PTRMA_LOCAL_FDS]);
+/* Called once by the progress thread, which lives as long as the domain. */
+void ptrma_local_thread_started(struct ptrma_local *local);
+
+/* owner.c. A region or lock that is not published is still served, by frames. */
+void ptrma_local_publish(struct ptrma_local *local, struct ptrma_region *region);
+/* No access begins after this. It is repeated until it returns true: no peer is inside any more. */
+bool ptrma_local_withdraw(struct ptrma_local *local, struct ptrma_region *region);
+/* NULL if the directory is full. */
+struct ptrma_lockword *ptrma_local_open_lockword(struct ptrma_local *local, uint64_t key);
+void ptrma_local_close_lockword(struct ptrma_local *local, struct ptrma_lockword *lockword);
+
+/* peer.c. The first fills in `offered`; the caller then sets terms, flags, pid and wake. */
+void ptrma_local_peer_init(struct ptrma_local_peer *peer, struct ptrma_local *local,
+			   bool counts_access);
+int ptrma_local_attach(struct ptrma_local_peer *peer, const int fds[PTRMA_LOCAL_FDS]);
+void ptrma_local_attach_self(struct ptrma_local_peer *peer, struct ptrma_local_flags *flags);
+/*
+ * Revokes our handles, waits for our threads, and lets the peer begin no more accesses. True if the
+ * peer is still inside one of our regions: then keep it until it hangs up.
+ */
+bool ptrma_local_detach(struct ptrma_local_peer *peer);
+/* The peer is dead, or has detached and closed its socket: either way it is inside no region. */
+void ptrma_local_hung_up(struct ptrma_local_peer *peer);
+void ptrma_local_peer_destroy(struct ptrma_local_peer *peer);
+
+/* Where a peer's end shows. */
+struct ptrma_liveness {
+	const atomic_bool *closed;
+	const _Atomic uint32_t *life;
+};
+
+static inline struct ptrma_liveness ptrma_liveness_of(const struct ptrma_local_peer *peer)
+{
+	return (struct ptrma_liveness){ &peer->theirs->closed, &peer->control->life };
+}
+
+/* Without the mutex. It is true as soon as anybody can know of the death, before the hang-up. */
+static inline bool ptrma_is_gone(struct ptrma_liveness liveness)
+{
+	/* seq_cst, since closing a connection revokes all entries for it (local/hazard.h). */
+	return atomic_load(liveness.closed) ||
+	       (atomic_load_explicit(liveness.life, memory_order_relaxed) & FUTEX_OWNER_DIED);
+}
+
+/* Without the mutex. Only a hint, for choosing a path: frames arrive either way. */
+static inline bool ptrma_local_peer_polls(const struct ptrma_local_peer *peer)
+{
+	return (atomic_load_explicit(&peer->control->poll_state, memory_order_relaxed) & 3) ==
+	       PTRMA_POLLING;
+}
+
+#endif

@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: MIT */
+/* The beginning and the end of access to a local peer. */
+#include "local/copy.h"
+#include "local/mappings.h"
+#include "util/log.h"
+#include "util/memory.h"
+
+#include <sys/mman.h>
+
+/* Past the last local rank, a peer's locks go by frames. */
+static uint16_t take_rank(struct ptrma_local *local)
+{
+	for (uint16_t rank = 0; rank < PTRMA_LOCAL_RANKS; rank++) {
+		if (!local->rank_taken[rank]) {
+			local->rank_taken[rank] = true;
+			return rank;
+		}
+	}
+	return PTRMA_NO_LOCAL_RANK;
+}
+
+void ptrma_local_peer_init(struct ptrma_local_peer *peer, struct ptrma_local *local,
+			   bool counts_access)
+{
+	*peer = (struct ptrma_local_peer){
+		.local = local,
+		.offered = { .guard = (uintptr_t)local->guard,
+			     .cookie = local->guard ? local->guard->cookie : 0,
+			     .conn_id = ptrma_stripes_new_holder(),
+			     .local_rank = take_rank(local),
+			     .counts_access = counts_access },
+	};
+	ptrma_list_init(&peer->handles);
+	ptrma_list_init(&peer->node);
+}
+
+static void *map_first_page(int heap_fd)
+{
+	void *page = ptrma_memfd_map(heap_fd, ptrma_page_size());
+
+	if (!page)
+		return NULL;
+	/* Mappings that grow out of the page inherit these. A core dump and a child need none. */
+	madvise(page, ptrma_page_size(), MADV_DONTDUMP);
+	madvise(page, ptrma_page_size(), MADV_DONTFORK);
+	/* Under mlockall(), growing would fill the heap's holes with pages. */
+	munlock(page, ptrma_page_size());
+	return page;
+}
+
+int ptrma_local_attach(struct ptrma_local_peer *peer, const int fds[PTRMA_LOCAL_FDS])
+{
+	if (!(peer->control = ptrma_memfd_map(fds[PTRMA_FD_CONTROL], sizeof(*peer->control))) ||
+	    !(peer->stripes = ptrma_memfd_map(fds[PTRMA_FD_STRIPES], sizeof(*peer->stripes))) ||
+	    !(peer->first_page = map_first_page(fds[PTRMA_FD_HEAP])) ||
+	    !(peer->heap_seed = map_first_page(fds[PTRMA_FD_HEAP])))
+		return -ptrma_errno();
+	madvise(peer->control, sizeof(*peer->control), MADV_DONTDUMP);
+	ptrma_list_append(&peer->local->peers, &peer->node);
+	return ptrma_heap_file_identify(&peer->heap_file, fds[PTRMA_FD_HEAP]);
+}
+
+void ptrma_local_attach_self(struct ptrma_local_peer *peer, struct ptrma_local_flags *flags)
+{
+	peer->self = true;
+	peer->control = peer->local->directory.control;
+	peer->stripes = peer->local->stripes;
+	peer->terms = peer->offered;
+	peer->ours = peer->theirs = flags;
+	ptrma_list_append(&peer->local->peers, &peer->node);
+}
+
+bool ptrma_local_detach(struct ptrma_local_peer *peer)
+{
+	ptrma_handles_unbind(&peer->handles);
+	ptrma_mappings_drop_all(peer);
+	peer->detached = true;
+	if (!ptrma_list_linked(&peer->node) || peer->hung_up)
+		return false;
+	/* seq_cst, as when a region is withdrawn. */
+	atomic_store(&peer->ours->closed, true);
+	return ptrma_hazard_is_set(&peer->control->hazards,
+				   ptrma_hazard_value(peer->terms.conn_id, 0), PTRMA_HAZARD_CONN);
+}
+
+void ptrma_local_hung_up(struct ptrma_local_peer *peer)
+{
+	peer->hung_up = true;
+	ptrma_stripes_recover(peer->local->stripes, peer->offered.conn_id);
+}
+
+static void unmap(void *map, size_t len)
+{
+	if (map)
+		munmap(map, len);
+}
+
+void ptrma_local_peer_destroy(struct ptrma_local_peer *peer)
+{
+	assert(ptrma_list_empty(&peer->handles) && !peer->mappings);
+	if (peer->offered.local_rank != PTRMA_NO_LOCAL_RANK)
+		peer->local->rank_taken[peer->offered.local_rank] = false;
+	ptrma_list_remove(&peer->node);
+	if (peer->self)
+		return;
+	unmap(peer->control, sizeof(*peer->control));
+	unmap(peer->stripes, sizeof(*peer->stripes));
+	unmap(peer->first_page, ptrma_page_size());
+	unmap(peer->heap_seed, ptrma_page_size());
+}

@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: MIT */
+/* What the processes of a host share. A change here is a change of PTRMA_PROTOCOL_VERSION. */
+#ifndef PTRMA_LOCAL_SEGMENT_H
+#define PTRMA_LOCAL_SEGMENT_H
+
+#include "local/hazard.h"
+#include "local/lockword.h"
+#include "local/region.h"
+
+#define PTRMA_DIR_BUCKETS (1 << 16)
+#define PTRMA_DIR_ENTRIES (1 << 18)
+/* The low bit of a generation says what the entry holds. */
+#define PTRMA_DIR_LOCKWORD 1
+
+_Static_assert(((uint64_t)PTRMA_DIR_ENTRIES << 15) == -PTRMA_HAZARD_CONN, "an index fits a hazard");
+
+/* A block of the heap is one word: its offset in the high half, its length in the low. */
+#define PTRMA_BLOCK_UNIT ((uint64_t)4096)
+#define PTRMA_NOT_MAPPABLE 0
+
+static inline uint64_t ptrma_block(uint64_t offset, uint64_t len)
+{
+	return (offset + len) / PTRMA_BLOCK_UNIT > UINT32_MAX
+		       ? PTRMA_NOT_MAPPABLE
+		       : offset / PTRMA_BLOCK_UNIT << 32 | len / PTRMA_BLOCK_UNIT;
+}
+
+static inline uint64_t ptrma_block_offset(uint64_t block)
+{
+	return (block >> 32) * PTRMA_BLOCK_UNIT;
+}
+
+static inline uint64_t ptrma_block_len(uint64_t block)
+{
+	return (block & UINT32_MAX) * PTRMA_BLOCK_UNIT;
+}
+
+/* A region or a lock word. The owner changes its plain fields only while no peer is inside. */
+struct ptrma_dir_entry {
+	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t key;
+	_Atomic uint32_t next;	     /* in its bucket; 0 ends the chain */
+	_Atomic uint32_t generation; /* new for each use of the entry; 0 once it is withdrawn */
+	union {
+		struct {
+			struct ptrma_bounds bounds;
+			uint64_t base;
+			_Atomic uint64_t block;	   /* also read without a hazard, as a hint */
+			uint32_t block_lead;	   /* whole units of the block before the region */
+			_Atomic uint32_t aliasing; /* set by whoever finds out */
+		};
+		struct ptrma_lockword lockword;
+	};
+};
+
+_Static_assert(sizeof(struct ptrma_dir_entry) == PTRMA_CACHE_LINE, "a lookup reads one line");
+
+static inline uint64_t ptrma_entry_block(const struct ptrma_dir_entry *entry)
+{
+	return atomic_load_explicit(&entry->block, memory_order_relaxed);
+}
+
+/* Who is looking at a domain's links. */
+enum ptrma_poll_state {
+	PTRMA_ASLEEP,  /* nobody: the thread must be woken. The core polls once after saying so. */
+	PTRMA_AWAKE,   /* the progress thread, briefly */
+	PTRMA_POLLING, /* the application, densely: the thread is to be left alone */
+};
+
+/* One for each domain, mapped by all of its local peers. Only the entries in use have pages. */
+struct ptrma_control_segment {
+	/* An enum ptrma_poll_state in the low two bits, under a count of changes. */
+	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t poll_state;
+	/* A robust futex of the progress thread: the kernel marks it before the death is seen. */
+	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t life;
+	int32_t heap_fd; /* in the owner, for a peer that forks */
+	/* The ready bitmap: a bit for each group of dormant rings in which one has frames again. */
+	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t ready;
+	/* The first are on the page that every peer touches anyway. */
+	struct ptrma_dir_entry entries[PTRMA_DIR_ENTRIES];
+	_Atomic uint32_t buckets[PTRMA_DIR_BUCKETS];
+	struct ptrma_hazard_table hazards;
+};
+
+/* One end of a connection. That end writes them, unless they say otherwise. */
+struct ptrma_local_flags {
+	atomic_bool closed;
+	atomic_bool has_mappings;   /* of blocks of the other's heap */
+	atomic_bool stale_mappings; /* set by the other, which has closed a region there */
+};
+
+/* What each end tells the other at first contact. */
+struct ptrma_local_terms {
+	uint64_t guard, cookie; /* an address in the sender, and what is stored there */
+	/* The sender's hazards name the connection by this, and so do the receiver's stripe locks.
+	 */
+	uint32_t conn_id;
+	uint16_t local_rank;   /* the receiver's, on the sender's lock words */
+	uint8_t counts_access; /* the sender must see every operation, so none may be local */
+	uint8_t unused;
+};
+
+_Static_assert(sizeof(struct ptrma_local_terms) == 24, "wire format");
+
+#endif

@@ -1,0 +1,245 @@
+/* SPDX-License-Identifier: MIT */
+#include "ofi/post.h"
+
+#include "local/access.h"
+
+#include <inttypes.h>
+
+/* Operations of an endpoint that may wait for a grant. */
+#define HELD_MAX 1024
+
+/* Whether an operation like this can ever take the local path. */
+static bool may_be_local(const struct ptrma_transfer *transfer)
+{
+	return transfer->pieces && !ptrma_kind_is_message(transfer->kind) &&
+	       !(transfer->flags & (FI_FENCE | FI_REMOTE_CQ_DATA));
+}
+
+static bool leads_to(const struct ptrma_handle *handle, const struct ptrma_transfer *transfer)
+{
+	return handle->target == transfer->target && handle->key == transfer->key;
+}
+
+/*
+ * Order is decided here: a local operation may pass nothing that its context has posted to this
+ * peer, and in an epoch it needs the grant. Acquire, to see what those have left behind.
+ */
+static bool is_next(const struct ptrma_handle *handle, uint64_t flags)
+{
+	if (atomic_load_explicit(handle->queue_busy, memory_order_acquire))
+		return false;
+	if (!handle->permits)
+		return !(flags & PTRMA_NEEDS_EPOCH);
+	return atomic_load_explicit(handle->permits, memory_order_acquire) & PTRMA_MAY_ACCESS;
+}
+
+PTRMA_OUT_OF_LINE static void notify(struct ptrma_ctx *ctx)
+{
+	ptrma_ofi_domain_lock(ctx->domain);
+	ptrma_complete_notify(&ctx->tx->binding);
+	ptrma_domain_drain(&ctx->domain->core);
+	ptrma_ofi_domain_unlock(ctx->domain);
+}
+
+/* The local path. False if the operation is still to be done. */
+static bool run_locally(struct ptrma_ctx *ctx, const struct ptrma_handle *handle,
+			const struct ptrma_transfer *transfer)
+{
+	struct ptrma_local *local = &ctx->domain->core.env.local;
+	const struct ptrma_binding *tx = &ctx->tx->binding;
+	unsigned int slot = ptrma_handle_enter(local, handle);
+	bool watched;
+
+	if (!slot)
+		return false;
+	if (!leads_to(handle, transfer) || !is_next(handle, transfer->flags) ||
+	    (tx->cq && !ptrma_cq_has_local_room(tx->cq)) ||
+	    !ptrma_local_transfer(handle, transfer)) {
+		ptrma_handle_leave(local, slot);
+		return false;
+	}
+	ptrma_local_stats_count(&handle->stats[slot], handle->path, transfer->kind, transfer->len);
+	watched = ptrma_complete(tx, transfer->kind, transfer->flags,
+				 &(struct ptrma_report){ .context = transfer->context }, PTRMA_OK);
+	/* Before the mutex, whose holder may be waiting for us to leave. */
+	ptrma_handle_leave(local, slot);
+	if (watched)
+		notify(ctx);
+	return true;
+}
+
+/* The posted path, which runs under the mutex. */
+
+/* Where an operation goes. */
+struct route {
+	struct ptrma_queue *queue;
+	struct ptrma_window *window; /* NULL unless it has the key, and the target as a member */
+	struct ptrma_epoch *epoch;
+	struct ptrma_member *member; /* of the epoch, which may end with the operation */
+};
+
+PTRMA_OUT_OF_LINE static int refuse(const struct ptrma_window *window, bool is_member,
+				    fi_addr_t target)
+{
+	if (!window)
+		return PTRMA_FAIL(FI_EOPBADSTATE, EP_DATA, "the window is being closed");
+	if (!is_member)
+		return PTRMA_FAIL(FI_EINVAL, EP_DATA,
+				  "address %" PRIu64 " is not a member of the window", target);
+	return PTRMA_FAIL(FI_EOPBADSTATE, EP_DATA, "no epoch is open on address %" PRIu64, target);
+}
+
+static int find_epoch(struct ptrma_ofi_ep *ep, const struct ptrma_transfer *transfer,
+		      struct route *route)
+{
+	struct ptrma_window *window = ptrma_window_find(&ep->domain->windows, transfer->key);
+	uint32_t rank = window && window->ep == &ep->core
+				? ptrma_window_rank(window, transfer->target)
+				: PTRMA_NO_RANK;
+	int ret = 0;
+
+	if (rank != PTRMA_NO_RANK) {
+		route->window = window;
+		ret = ptrma_sync_epoch_for(&window->sync, rank, &route->epoch);
+	}
+	if (!route->epoch)
+		return !ret && (transfer->flags & PTRMA_NEEDS_EPOCH)
+			       ? refuse(window, route->window, transfer->target)
+			       : ret;
+	route->member = route->epoch->member;
+	if (route->epoch->state < PTRMA_EPOCH_GRANTED && ep->core.held_ops >= HELD_MAX &&
+	    !(transfer->flags & PTRMA_IS_TRIGGERED))
+		return -FI_EAGAIN;
+	return 0;
+}
+
+static int find_route(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer,
+		      struct route *route)
+{
+	struct ptrma_ofi_ep *ep = ctx->ep;
+	struct ptrma_conn *conn;
+	int ret;
+
+	ptrma_av_refresh(ep->av);
+	if (ep->windows && !ptrma_kind_is_message(transfer->kind) &&
+	    (ret = find_epoch(ep, transfer, route)))
+		return ret;
+	conn = ptrma_ep_conn(&ep->core, transfer->target);
+	if (!conn && (ret = ptrma_ep_reach(&ep->core, transfer->target, &conn)))
+		return ret;
+	route->queue = ptrma_conn_queue(conn, ctx->tx->core.queue);
+	return route->queue ? 0 : PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a context's queue");
+}
+
+/* Returns 1 if the operation has completed by local access, 0 if it is on its way, or an error. */
+static int enqueue(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer,
+		   struct route *route)
+{
+	struct ptrma_transmitter *tx = ctx->tx;
+	uint64_t flags = transfer->flags;
+	bool triggered = flags & PTRMA_IS_TRIGGERED;
+	struct ptrma_epoch *epoch;
+	struct ptrma_op *op;
+	int ret = find_route(ctx, transfer, route);
+
+	if (ret || (ret = ptrma_op_new(&tx->core, transfer, triggered, &op)))
+		return ret;
+	op->awaited =
+		triggered || (flags & FI_COMPLETION) || tx->binding.counters[PTRMA_COUNT_MESSAGES];
+	tx->outstanding++;
+	if (tx->binding.cq && !triggered)
+		tx->binding.cq->reserved++;
+	epoch = route->epoch;
+	if (epoch)
+		op->epoch = ptrma_window_op_posted(epoch, tx->core.queue,
+						   !(flags & FI_INJECT) ||
+							   ptrma_kind_fetches(transfer->kind),
+						   flags & FI_PTRMA_OWN_ERROR);
+	if (!epoch || epoch->state == PTRMA_EPOCH_GRANTED)
+		return ptrma_queue_post(route->queue, op, !triggered);
+	if (epoch->state == PTRMA_EPOCH_ENDED) {
+		op->result.status = epoch->failure;
+		ptrma_op_complete(op);
+	} else {
+		ptrma_op_hold(op, &epoch->held);
+	}
+	return 0;
+}
+
+/* Lets the next operation on this region take the local path. */
+PTRMA_OUT_OF_LINE static void bind_handle(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
+					  const struct ptrma_transfer *transfer,
+					  const struct route *route)
+{
+	struct ptrma_local_peer *peer = ptrma_channel_local_peer(route->queue->conn);
+	struct ptrma_local_stats *stats = peer ? ptrma_ep_local_stats(&ctx->ep->core) : NULL;
+
+	/* Outside an epoch there is no permit to withdraw when one opens. */
+	if (!stats || (route->window && !route->member))
+		return;
+	if (route->member)
+		ptrma_sync_permit(&route->window->sync, route->member);
+	if (!handle)
+		handle = ptrma_cache_get(&ctx->tx->core.handles, transfer->target, transfer->key);
+	if (!handle || (ptrma_handle_is_bound(handle) && leads_to(handle, transfer) &&
+			ptrma_handle_is_live(handle)))
+		return;
+	ptrma_handle_unbind(handle);
+	if (!ptrma_handle_open_region(handle, peer, transfer->key))
+		return;
+	ptrma_handle_leave(peer->local, PTRMA_LOCKED_SLOT);
+	handle->target = transfer->target;
+	handle->queue_busy = &route->queue->origin.busy;
+	handle->permits = route->member ? &route->member->permits : NULL;
+	handle->stats = stats;
+	ptrma_handle_bind(handle);
+}
+
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static int
+post_with_mutex(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
+		const struct ptrma_transfer *transfer)
+{
+	struct ptrma_cq *cq = ctx->tx->binding.cq;
+	struct route route = { NULL };
+	int ret;
+
+	ptrma_ofi_domain_lock(ctx->domain);
+	ret = cq && !ptrma_cq_has_room(cq) ? -FI_EAGAIN : enqueue(ctx, transfer, &route);
+	if (ret > 0 && may_be_local(transfer))
+		bind_handle(ctx, handle, transfer, &route);
+	/* A peer that polls is served by frames, and trying its handle first would only cost time.
+	 */
+	else if (handle && ptrma_handle_is_bound(handle) && handle->path == PTRMA_LOCAL_COPY)
+		ptrma_handle_unbind(handle);
+	ptrma_domain_drain(&ctx->domain->core);
+	/* Some callers only retry. */
+	if (ret == -FI_EAGAIN)
+		ptrma_progress_poll(&ctx->domain->core);
+	ptrma_ofi_domain_unlock(ctx->domain);
+	return ret > 0 ? 0 : ret;
+}
+
+int ptrma_post(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
+	       const struct ptrma_transfer *transfer)
+{
+
+	struct ptrma_transfer_copy copy;
+
+	if (may_be_local(transfer)) {
+		if (!handle)
+			handle = ptrma_cache_peek(&ctx->tx->core.handles, transfer->target,
+						  transfer->key);
+		if (handle && ptrma_av_is_current(ctx->ep->av) &&
+		    run_locally(ctx, handle, transfer))
+			return 0;
+	}
+	return post_with_mutex(ctx, handle, ptrma_transfer_copy(&copy, transfer));
+}
+
+int ptrma_post_triggered(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer)
+{
+	int ret = enqueue(ctx, transfer, &(struct route){ NULL });
+
+	assert(transfer->flags & PTRMA_IS_TRIGGERED);
+	return ret > 0 ? 0 : ret;
+}

@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A window's lock at its owner: first come, first served; a run of readers is granted together; a
+ * reader never passes a waiting writer. While anybody is queued, the lock word has its waiters
+ * bit, so those who take it directly do not pass either.
+ */
+#ifndef PTRMA_SYNC_LOCK_QUEUE_H
+#define PTRMA_SYNC_LOCK_QUEUE_H
+
+#include "local/lockword.h"
+#include "util/list.h"
+#include "util/status.h"
+
+struct ptrma_lock_request {
+	struct ptrma_list node;
+	bool exclusive, try_only, recover;
+	bool granted;
+	bool recovered; /* its grant cleared a dead owner */
+};
+
+struct ptrma_lock_queue {
+	struct ptrma_lockword *lockword;
+	struct ptrma_list waiting, holding;
+	size_t waiters, holders;
+	bool exclusive; /* of the holders */
+	bool owner_dead;
+};
+
+enum ptrma_parting {
+	PTRMA_PARTING_UNLOCK,
+	PTRMA_PARTING_UNUSED, /* if it was granted, its owner never learnt so */
+	PTRMA_PARTING_DEATH,
+};
+
+void ptrma_lock_queue_init(struct ptrma_lock_queue *queue, struct ptrma_lockword *lockword);
+
+/* After these three, and after a direct holder's release, call ptrma_lock_queue_next() until NULL.
+ */
+void ptrma_lock_queue_join(struct ptrma_lock_queue *queue, struct ptrma_lock_request *request);
+void ptrma_lock_queue_leave(struct ptrma_lock_queue *queue, struct ptrma_lock_request *request,
+			    enum ptrma_parting why);
+void ptrma_lock_queue_local_rank_died(struct ptrma_lock_queue *queue, unsigned int local_rank);
+
+/* The next request to be decided. Unless *verdict is PTRMA_OK it has left the queue. */
+struct ptrma_lock_request *ptrma_lock_queue_next(struct ptrma_lock_queue *queue,
+						 enum ptrma_status *verdict);
+
+#endif
