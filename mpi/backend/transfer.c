@@ -21,6 +21,7 @@ struct cursor {
 };
 
 struct plan {
+	struct fi_ptrma_handle *handle;
 	struct fi_ptrma_msg msg;
 	struct cursor target, operand, result;
 	MPI_Aint len;		    /* of the target's data that is touched */
@@ -93,9 +94,23 @@ static bool is_atomic(const struct transfer *transfer)
 	return transfer->kind != FI_PTRMA_PUT && transfer->kind != FI_PTRMA_GET;
 }
 
+static inline int post_once(struct fi_ptrma_handle *handle, const struct fi_ptrma_msg *msg,
+			    uint64_t flags)
+{
+	const struct fi_ptrma_piece *piece = msg->pieces;
+
+	if (msg->count == 1 && msg->kind == FI_PTRMA_PUT)
+		return fi_ptrma_handle_put(handle, piece->operand, piece->len, piece->addr, flags,
+					   msg->context);
+	if (msg->count == 1 && msg->kind == FI_PTRMA_GET)
+		return fi_ptrma_handle_get(handle, piece->result, piece->len, piece->addr, flags,
+					   msg->context);
+	return fi_ptrma_handle_transfer(handle, msg, flags);
+}
+
 /* `total` is the length of the whole transfer. */
 static inline int post(const struct window *window, const struct transfer *transfer,
-		       struct fi_ptrma_msg *msg, size_t total)
+		       struct fi_ptrma_handle *handle, struct fi_ptrma_msg *msg, size_t total)
 {
 	/* A copy costs less than the round trip for which a local flush would have to wait. */
 	uint64_t flags = total <= FI_PTRMA_INJECT_MAX ? FI_INJECT : 0;
@@ -108,7 +123,7 @@ static inline int post(const struct window *window, const struct transfer *trans
 		msg->context = request;
 		request_add_op(request);
 	}
-	while ((ret = fi_ptrma_transfer(window->win, msg, flags)) == -FI_EAGAIN)
+	while ((ret = post_once(handle, msg, flags)) == -FI_EAGAIN)
 		progress_before_retry();
 	if (!ret)
 		return MPI_SUCCESS;
@@ -138,7 +153,7 @@ static int fetch_around_gaps(const struct window *window, const struct transfer 
 		pieces[i].result = &fetched[i];
 	}
 	msg.pieces = pieces;
-	if ((ret = post(window, transfer, &msg, plan->len)))
+	if ((ret = post(window, transfer, plan->handle, &msg, plan->len)))
 		return ret;
 	if ((ret = fi_ptrma_flush_local(window->win, msg.target, 0, NULL)))
 		return error_raise_code(window, transfer->call, ret);
@@ -170,7 +185,7 @@ static int post_pieces(const struct window *window, const struct transfer *trans
 		if (plan->pair && plan->pair->span != plan->pair->size && plan->result.layout)
 			ret = fetch_around_gaps(window, transfer, plan);
 		else
-			ret = post(window, transfer, &plan->msg, plan->len);
+			ret = post(window, transfer, plan->handle, &plan->msg, plan->len);
 	}
 	plan->msg.pieces = NULL;
 	return ret;
@@ -353,6 +368,27 @@ static inline int admit(struct window *window, const struct transfer *transfer)
 			   transfer->target.rank);
 }
 
+/* Acquire and release, since another thread may have asked for the handle. */
+static inline struct fi_ptrma_handle *handle_of(const struct window *window, int rank)
+{
+	return atomic_load_explicit(&window->members[rank].handle, memory_order_acquire);
+}
+
+static int plan_handle(struct window *window, const struct transfer *transfer, struct plan *plan)
+{
+	struct member *member = &window->members[transfer->target.rank];
+	int ret;
+
+	plan->handle = handle_of(window, transfer->target.rank);
+	if (plan->handle)
+		return MPI_SUCCESS;
+	ret = fi_ptrma_win_handle(window->win, member->address, &plan->handle);
+	if (ret)
+		return error_raise_code(window, transfer->call, ret);
+	atomic_store_explicit(&member->handle, plan->handle, memory_order_release);
+	return MPI_SUCCESS;
+}
+
 /* The general case. It is out of line, to keep the one-piece case short. */
 __attribute__((noinline)) static int
 post_any(struct window *window, const struct transfer *transfer, const struct buffer *operand)
@@ -371,7 +407,8 @@ post_any(struct window *window, const struct transfer *transfer, const struct bu
 	    (ret = plan_buffer(window, call, transfer->result, &plan.result)) ||
 	    (ret = plan_length(window, transfer, &plan)) || !plan.len ||
 	    (is_atomic(transfer) && (ret = plan_atomic(window, transfer, &plan))) ||
-	    (ret = plan_target(window, transfer, &plan)) || (ret = admit(window, transfer)))
+	    (ret = plan_target(window, transfer, &plan)) || (ret = admit(window, transfer)) ||
+	    (ret = plan_handle(window, transfer, &plan)))
 		return ret;
 	return post_plan(window, transfer, &plan);
 }
@@ -415,11 +452,13 @@ int transfer_post(struct window *window, const struct transfer *transfer)
 {
 	bool only_fetches = transfer->kind == FI_PTRMA_FETCH_ATOMIC && transfer->op == MPI_NO_OP;
 	const struct buffer *operand = only_fetches ? NULL : transfer->operand;
+	struct fi_ptrma_handle *handle;
 	struct fi_ptrma_piece piece;
 	struct fi_ptrma_msg msg;
 
 	if (is_one_piece(window, transfer, operand, &msg, &piece) &&
+	    (handle = handle_of(window, transfer->target.rank)) &&
 	    window_admit(window, transfer->target.rank))
-		return post(window, transfer, &msg, piece.len);
+		return post(window, transfer, handle, &msg, piece.len);
 	return post_any(window, transfer, operand);
 }

@@ -16,6 +16,7 @@
 
 struct member {
 	fi_addr_t address;
+	struct fi_ptrma_handle *_Atomic handle; /* NULL until the first operation on it */
 	MPI_Aint size;
 	int unit;
 	atomic_bool locked; /* by MPI_Win_lock() */
