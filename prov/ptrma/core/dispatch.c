@@ -45,8 +45,7 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_conn_progress(struct ptrma_conn *
 	}
 	send_own(conn);
 	ptrma_conn_flush(conn);
-	/* Only a run that has used the link counts, so that idle runs cannot keep one queue first.
-	 */
+	/* Only a run that has used the link counts, or idle runs could keep one queue first. */
 	if (frames != conn->ep->stats.frames_sent)
 		rotate_active(conn);
 }

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A domain's links, regions and pending work. One mutex guards it all, and every call needs that.
- */
+/* A domain's links, regions and pending work. One mutex guards them, and every call needs it. */
 #ifndef PTRMA_CORE_DOMAIN_H
 #define PTRMA_CORE_DOMAIN_H
 
@@ -55,8 +54,7 @@ struct ptrma_domain {
 	struct ptrma_list node; /* among the process's domains */
 };
 
-/* Without the mutex. In a forked child the thread, the descriptors and perhaps the mutex are gone.
- */
+/* Without the mutex. A forked child lacks the thread, the descriptors and perhaps the mutex. */
 bool ptrma_domain_inherited(const struct ptrma_domain *domain);
 
 /* Looks at every link once and acts on what it finds; true if there was anything. */
@@ -65,8 +63,7 @@ void ptrma_domain_set_poll_state(struct ptrma_domain *domain, enum ptrma_poll_st
 
 void ptrma_domain_run_work(struct ptrma_domain *domain);
 
-/* Runs what upcalls and other calls have only queued. It comes before every release of the mutex.
- */
+/* Runs what upcalls and other calls have only queued. Call it before releasing the mutex. */
 static inline void ptrma_domain_drain(struct ptrma_domain *domain)
 {
 	assert(ptrma_lock_held(&domain->lock));

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the core's files call in each other. Each file calls only those that are listed before it.
- */
+/* What the core's files call in each other. Each calls only those that are listed before it. */
 #ifndef PTRMA_CORE_INTERNAL_H
 #define PTRMA_CORE_INTERNAL_H
 

@@ -42,7 +42,8 @@ static bool read_others(struct ptrma_other_addresses *others, const char *bytes,
 	return true;
 }
 
-/* Both proofs are by the initiator's secret: the initiator owns it, and the listener has its name.
+/*
+ * Both proofs are by the initiator's secret: the initiator owns it, and the listener has its name.
  */
 PTRMA_OUT_OF_LINE void ptrma_introduction_send(struct ptrma_conn *conn)
 {

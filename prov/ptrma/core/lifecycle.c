@@ -131,7 +131,8 @@ struct ptrma_conn *ptrma_conn_get(struct ptrma_ep *ep, const struct ptrma_name *
 	id = ptrma_name_id(name);
 	conn = ptrma_conn_find(ep, &id);
 	if (conn && !conn->name.form) {
-		/* It has connected to us. Anyone with our name could have claimed to be this peer.
+		/*
+		 * It has connected to us. Anyone with our name could have claimed to be this peer.
 		 */
 		if (name->form == PTRMA_NAME_OPAQUE &&
 		    ptrma_session_verify(&conn->session, PTRMA_PROOF_CLAIM, name->secret,

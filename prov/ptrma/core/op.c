@@ -53,7 +53,8 @@ static int copy_iovs(struct ptrma_op *op, const struct ptrma_transfer *transfer)
 	}
 	op->iov_count = (unsigned int)transfer->count;
 	last = &iovs[op->iov_count - 1];
-	/* The target may have to wait for room in its CQ, and cannot hold bulk data back meanwhile.
+	/*
+	 * The target may have to wait for room in its CQ, and cannot hold bulk data back meanwhile.
 	 */
 	if (transfer->kind == PTRMA_KIND_WRITE && (transfer->flags & FI_REMOTE_CQ_DATA) &&
 	    last->len > PTRMA_INLINE_MAX) {

@@ -269,8 +269,7 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_target_request(struct ptrma_queue
 		defer(queue, &request, frame + sizeof(request));
 	} else if (queue->target.ack_now && conn->stream->local &&
 		   !ptrma_list_linked(&conn->work.node)) {
-		/* The first request that a poll finds is often the only one, and its origin waits.
-		 */
+		/* A poll's first request is often its only one, and the origin waits. */
 		ptrma_acks_send(queue);
 	}
 	ptrma_queue_wake(queue);

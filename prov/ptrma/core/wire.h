@@ -145,8 +145,7 @@ _Static_assert(sizeof(struct ptrma_introduction) == 120, "wire format");
 _Static_assert(sizeof(struct ptrma_request) + PTRMA_INLINE_MAX <= PTRMA_FRAME_MAX,
 	       "fits every link");
 
-/* Field by field: one wide load of fields that were just stored would wait for all earlier stores.
- */
+/* Field by field, since a wide load of fields just stored would wait for all earlier stores. */
 static inline void ptrma_request_store(const struct ptrma_request *request, char *frame)
 {
 	struct __attribute__((packed)) unaligned {

@@ -10,7 +10,8 @@
 ssize_t ptrma_send_with(int socket, const void *bytes, size_t len, const int *fds,
 			unsigned int count);
 
-/* With `fds` NULL any that come are closed. Those in `fds` are the caller's, also after an error.
+/*
+ * With `fds` NULL any that come are closed. Those in `fds` are the caller's, also after an error.
  */
 ssize_t ptrma_receive_with(int socket, void *bytes, size_t len, int *fds, unsigned int *count);
 

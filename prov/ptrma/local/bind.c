@@ -20,8 +20,7 @@ static bool enter(struct ptrma_handle *handle, struct ptrma_local_peer *peer, ui
 	handle->generation = atomic_load(&handle->entry->generation);
 	handle->key = key;
 	handle->owner = &peer->handles;
-	/* The entry may have been reused since the search. If it is reused again, entering fails.
-	 */
+	/* The entry may have been reused since the search. After a later reuse, entering fails. */
 	return handle->generation && (handle->generation & PTRMA_DIR_LOCKWORD) == lockword &&
 	       atomic_load_explicit(&handle->entry->key, memory_order_relaxed) == key &&
 	       ptrma_handle_enter_locked(handle);

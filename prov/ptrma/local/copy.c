@@ -93,8 +93,10 @@ PTRMA_OUT_OF_LINE int ptrma_copy_by_kernel(struct ptrma_local_peer *peer, void *
 								  : PTRMA_UNMAPPED;
 	if (code == ENOMEM)
 		return ptrma_status_of_errno(code);
-	/* The peer is dead, which frames will show; or only its main thread is, and frames will
-	 * work. */
+	/*
+	 * The peer is dead, which frames will show; or only its main thread is, and frames will
+	 * work.
+	 */
 	if (code == ESRCH)
 		peer->copy = PTRMA_COPY_FORBIDDEN;
 	else

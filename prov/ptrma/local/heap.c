@@ -127,7 +127,8 @@ void ptrma_heap_init(struct ptrma_heap *heap, struct ptrma_loop *loop, struct pt
 	*heap = (struct ptrma_heap){ .file.fd = -1, .lock = lock, .loop = loop };
 	ptrma_list_init(&heap->blocks);
 	ptrma_timer_init(&heap->reclaim, reclaim);
-	/* Not at the fork: most children open no domain, and the flags slow the parent's atomics.
+	/*
+	 * Not at the fork: most children open no domain, and the flags slow the parent's atomics.
 	 */
 	ptrma_mappings_flag_inherited();
 }

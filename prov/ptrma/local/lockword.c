@@ -47,7 +47,8 @@ bool ptrma_lockword_take(struct ptrma_lockword *lockword, unsigned int local_ran
 	return false;
 }
 
-/* An owner that has ended the connection has cleared the local rank, and another may have the word.
+/*
+ * An owner that has ended the connection has cleared the local rank, and another may have the word.
  */
 static uint32_t drop_writer(struct ptrma_lockword *lockword, unsigned int local_rank)
 {

@@ -91,7 +91,8 @@ struct ptrma_local_flags {
 /* What each end tells the other at first contact. */
 struct ptrma_local_terms {
 	uint64_t guard, cookie; /* an address in the sender, and what is stored there */
-	/* The sender's hazards name the connection by this, and so do the receiver's stripe locks.
+	/*
+	 * The sender's hazards name the connection by this, and so do the receiver's stripe locks.
 	 */
 	uint32_t conn_id;
 	uint16_t local_rank;   /* the receiver's, on the sender's lock words */

@@ -25,7 +25,8 @@ struct ptrma_stripes {
 	} stripe[PTRMA_STRIPE_COUNT];
 };
 
-/* This process's stripes, until the last user releases them. *fd is -1 if they could not be made
+/*
+ * This process's stripes, until the last user releases them. *fd is -1 if they could not be made
  * shareable.
  */
 int ptrma_stripes_own(struct ptrma_stripes **stripes, int *fd);

@@ -60,7 +60,8 @@ static void hand_out(struct ptrma_watch *watch)
 	const uint64_t capacity = shared->capacity;
 	int fd = PTRMA_FD(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 
-	/* Edge-triggered, so that a lack of descriptors leaves callers to time out and us asleep.
+	/*
+	 * Edge-triggered, so that a lack of descriptors leaves callers to time out and us asleep.
 	 */
 	for (; fd >= 0;
 	     fd = PTRMA_FD(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK))) {

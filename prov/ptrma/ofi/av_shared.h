@@ -26,7 +26,7 @@ struct ptrma_shared_av {
 	_Atomic uint64_t removals;   /* as last acted on */
 };
 
-/* Without the domain's lock. */
+/* Without the domain's mutex. */
 int ptrma_shared_av_open(struct ptrma_ofi_domain *domain, const struct fi_av_attr *attr,
 			 struct ptrma_shared_av **shared);
 void ptrma_shared_av_close(struct ptrma_ofi_domain *domain, struct ptrma_shared_av *shared);

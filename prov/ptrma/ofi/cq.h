@@ -10,7 +10,7 @@
 #include "ofi/domain.h"
 #include "ofi/waitset.h"
 
-/* Told, under the domain's lock, when the application reads the error entry that has it. */
+/* Told, under the domain's mutex, when the application reads the error entry that has it. */
 struct ptrma_cq_callback {
 	void (*read)(struct ptrma_cq_callback *callback);
 };

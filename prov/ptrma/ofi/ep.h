@@ -31,8 +31,10 @@ struct ptrma_transmitter {
 struct ptrma_receiver {
 	struct ptrma_rx_queue rx_queue;
 	struct ptrma_binding binding;
-	/* A shared one reports through the endpoint at which a message arrived, and reserves
-	 * nothing. */
+	/*
+	 * A shared one reports through the endpoint at which a message arrived, and reserves
+	 * nothing.
+	 */
 	bool shared;
 	struct ptrma_list endpoints;
 };
@@ -57,8 +59,10 @@ struct ptrma_ofi_ep {
 	struct ptrma_ofi_domain *domain;
 	struct ptrma_transmitter tx;
 	struct ptrma_receiver receiver;
-	/* By context. A plain endpoint has its own as the first; a scalable one, those that are
-	 * enabled. */
+	/*
+	 * By context. A plain endpoint has its own as the first; a scalable one, those that are
+	 * enabled.
+	 */
 	struct ptrma_receiver *receivers[PTRMA_CONTEXTS_MAX];
 	size_t tx_contexts, rx_contexts; /* the most that it may open */
 	uint64_t tx_opened, rx_opened;

@@ -121,7 +121,8 @@ FI_EXT_INI
 	static bool has_parameters;
 
 	ptrma_provider.version = FI_VERSION(PTRMA_VERSION_MAJOR, PTRMA_VERSION_MINOR);
-	/* The running core's, not our headers': a core skips providers older than the caller asks.
+	/*
+	 * The running core's, not our headers': a core skips providers older than the caller asks.
 	 */
 	ptrma_provider.fi_version = fi_version();
 	ptrma_provider.getinfo = ptrma_getinfo;

@@ -132,8 +132,10 @@ static bool narrow_domain(struct fi_domain_attr *attr, const struct fi_domain_at
 
 static bool narrow_ep(struct fi_ep_attr *attr, const struct fi_ep_attr *hint)
 {
-	/* All 64 bits match. From libfabric 2.0, 1 and 2 name layouts, and are echoed like any
-	 * other. */
+	/*
+	 * All 64 bits match. From libfabric 2.0, 1 and 2 name layouts, and are echoed like any
+	 * other.
+	 */
 	TAKE_IF_SET(mem_tag_format);
 	TAKE_IF_SET(tx_ctx_cnt);
 	TAKE_IF_SET(rx_ctx_cnt);

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* libfabric's core matches only the provider's name; everything else in the hints is checked here.
- */
+/* libfabric's core matches only the provider's name. The rest of the hints is checked here. */
 
 #include "ofi/info.h"
 

@@ -56,8 +56,7 @@ int ptrma_format_family(uint32_t addr_format);
 bool ptrma_filter_read(void);
 /* Whether FI_PROVIDER or the hints, which may be NULL, ask for ptrma by name. */
 bool ptrma_is_named(const struct fi_info *hints);
-/* Whether `offer` can be narrowed to meet the hints. Logs the first that it cannot meet.
- */
+/* Whether `offer` can be narrowed to meet the hints. Logs the first that it cannot meet. */
 bool ptrma_hints_met(const struct fi_info *hints, const struct fi_info *offer);
 
 #endif

@@ -207,8 +207,7 @@ post_with_mutex(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 	ret = cq && !ptrma_cq_has_room(cq) ? -FI_EAGAIN : enqueue(ctx, transfer, &route);
 	if (ret > 0 && may_be_local(transfer))
 		bind_handle(ctx, handle, transfer, &route);
-	/* A peer that polls is served by frames, and trying its handle first would only cost time.
-	 */
+	/* A peer that polls is served by frames, so trying its handle first would waste time. */
 	else if (handle && ptrma_handle_is_bound(handle) && handle->path == PTRMA_LOCAL_COPY)
 		ptrma_handle_unbind(handle);
 	ptrma_domain_drain(&ctx->domain->core);

@@ -35,8 +35,7 @@ static inline const struct ptrma_transfer *ptrma_transfer_copy(struct ptrma_tran
 	return &copy->transfer;
 }
 
-/* Without the mutex. `handle` is the caller's for this target and key; NULL: the context's cache.
- */
+/* Without the mutex. `handle` is for this target and key; with NULL, the context's is used. */
 int ptrma_post(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 	       const struct ptrma_transfer *transfer);
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Triggered operations and the deferred work queue. Work waits on its counter's list, and is
- * started by whoever makes progress. Calls need the domain's lock unless they say so.
+ * started by whoever makes progress. Calls need the domain's mutex unless they say so.
  */
 #ifndef PTRMA_OFI_TRIGGER_H
 #define PTRMA_OFI_TRIGGER_H
@@ -24,7 +24,7 @@ struct ptrma_trigger;
 
 void ptrma_triggers_init(struct ptrma_ofi_domain *domain);
 
-/* These three take the lock themselves. */
+/* These three take the mutex themselves. */
 int ptrma_triggers_control(struct ptrma_ofi_domain *domain, int command, void *arg);
 int ptrma_triggers_add_counter_change(struct ptrma_ofi_domain *domain, struct ptrma_queued *queued);
 size_t ptrma_triggers_withdraw(struct ptrma_ofi_domain *domain,

@@ -6,8 +6,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* How far a multi-receive buffer of tiny messages, or a closing peer, may fill a CQ past its limit.
- */
+/* How far a multi-receive buffer of tiny messages, or a closing peer, may overfill a CQ. */
 #define CQ_SLACK PTRMA_MIB
 
 static struct ptrma_ofi_ep *ep_of(struct ptrma_ep *core)

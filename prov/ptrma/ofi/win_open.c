@@ -39,8 +39,10 @@ static void close_window(struct ptrma_win *win)
 	win->window = NULL;
 	win->mr->windows--;
 	ptrma_domain_drain(core);
-	/* The other members are closing too, so their memory need not stay mapped until they say
-	 * so. */
+	/*
+	 * The other members are closing too, so their memory need not stay mapped until they say
+	 * so.
+	 */
 	ptrma_mappings_drop_key(&core->env.local, key);
 	ptrma_win_unmap_all(win);
 }

@@ -88,8 +88,7 @@ static void send_header(struct ptrma_sync *sync, uint32_t rank, struct ptrma_syn
 		return;
 	}
 	msg->subject = epoch;
-	/* It goes behind the epoch's operations, or else behind the request that it may withdraw.
-	 */
+	/* It follows the epoch's operations, or else the request that it may withdraw. */
 	if (epoch && epoch->ops.all && !epoch->abandoned) {
 		msg->after.queue = epoch->queue;
 		ptrma_channel_position(msg->conn, &msg->after);

@@ -47,8 +47,7 @@ PTRMA_OUT_OF_LINE static void reclaim(struct ptrma_sync *sync, struct ptrma_memb
 	unsigned int permits;
 	uint64_t token;
 
-	/* seq_cst: this is the "revoke" of local/hazard.h. After the wait the permits stand still.
-	 */
+	/* seq_cst, as the "revoke" of local/hazard.h. After the wait the permits are stable. */
 	member->delegated = NULL;
 	token = sync->actions->revoke(sync, member);
 	permits = member->permits;

@@ -236,8 +236,10 @@ void ptrma_fence_advance(struct ptrma_sync *sync)
 		if (!play_round(sync))
 			return;
 	}
-	/* Until our messages are acknowledged, our exit could reach a neighbour first and look like
-	 * death. */
+	/*
+	 * Until our messages are acknowledged, our exit could reach a neighbour first and look like
+	 * death.
+	 */
 	if (fence->unanswered)
 		return;
 	fence->running = false;

@@ -62,8 +62,7 @@ bool ptrma_window_unlock_locally(struct ptrma_window *window, uint32_t rank, boo
 	return permits;
 }
 
-/* Local operations are complete when their calls return, and the permit says that no other is due.
- */
+/* A local operation is complete when its call returns, and the permit says that no other is due. */
 bool ptrma_window_flush_locally(struct ptrma_window *window, uint32_t rank)
 {
 	const struct ptrma_member *member = ptrma_member_find(&window->sync, rank);

@@ -34,7 +34,8 @@ enum ptrma_parting {
 
 void ptrma_lock_queue_init(struct ptrma_lock_queue *queue, struct ptrma_lockword *lockword);
 
-/* After these three, and after a direct holder's release, call ptrma_lock_queue_next() until NULL.
+/*
+ * After these three, and after a direct holder's release, call ptrma_lock_queue_next() until NULL.
  */
 void ptrma_lock_queue_join(struct ptrma_lock_queue *queue, struct ptrma_lock_request *request);
 void ptrma_lock_queue_leave(struct ptrma_lock_queue *queue, struct ptrma_lock_request *request,

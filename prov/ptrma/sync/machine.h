@@ -99,8 +99,7 @@ struct ptrma_epoch {
 	size_t unanswered; /* its messages */
 	size_t watchers;
 	uint64_t closed_at; /* on the window's clock; 0 while open */
-	/* The asynchronous lock whose error entry, when it is read, ends this; only for comparing.
-	 */
+	/* The asynchronous lock whose error entry ends this when read; only for comparing. */
 	const struct ptrma_sync_wait *ended_by;
 	struct ptrma_sync_wait *closer;
 	struct ptrma_epoch *then; /* the share to release after this */
@@ -207,8 +206,7 @@ struct ptrma_sync_actions {
 	void (*delay)(struct ptrma_sync *sync);
 	/* Takes along what held operations it can. Returns whether it took the unlock too. */
 	bool (*ask)(struct ptrma_epoch *epoch, bool and_unlock);
-	/* Whether a message sent now would be seen only after the epoch's outstanding operations.
-	 */
+	/* Whether a message sent now would arrive after the epoch's outstanding operations. */
 	bool (*can_follow)(struct ptrma_epoch *epoch);
 	/* Withdraws the request if it is still queued. */
 	void (*release)(struct ptrma_epoch *epoch);
@@ -369,8 +367,7 @@ static inline bool ptrma_status_is_refusal(enum ptrma_status status)
 
 /* The epoch that an operation on `rank` would belong to; NULL if none. -FI_ENOMEM. */
 int ptrma_sync_epoch_for(struct ptrma_sync *sync, uint32_t rank, struct ptrma_epoch **epoch);
-/* Returns its ticket. Unless the epoch is granted, the caller holds it for unblock(), or fails it.
- */
+/* Returns its ticket. Without a grant, the caller holds the operation for unblock() or fails it. */
 uint64_t ptrma_sync_op_posted(struct ptrma_epoch *epoch, bool borrows);
 void ptrma_sync_op_done(struct ptrma_epoch *epoch, uint64_t ticket, bool borrows,
 			enum ptrma_status status);

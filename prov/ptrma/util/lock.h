@@ -99,8 +99,7 @@ static inline bool ptrma_lock_awaited(struct ptrma_lock *lock)
 	return atomic_load_explicit(&lock->state, memory_order_relaxed) == PTRMA_LOCK_AWAITED;
 }
 
-/* A condition under that mutex, which costs one test to signal while nobody sleeps. Zero at first.
- */
+/* A condition under that mutex. Waking it costs one test while nobody sleeps. Zero at first. */
 struct ptrma_cond {
 	uint32_t wakes;	       /* a futex, which only the kernel reads without the mutex */
 	unsigned int sleepers; /* since the last wake-up; those before count as callers that wait */

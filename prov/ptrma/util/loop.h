@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * What a progress thread sleeps on: descriptors and timers. ptrma_loop_wait() and
- * ptrma_loop_kick() run without the domain's lock; everything else, callbacks included, with it.
+ * ptrma_loop_kick() run without the domain's mutex; everything else, callbacks included, with it.
  */
 #ifndef PTRMA_UTIL_LOOP_H
 #define PTRMA_UTIL_LOOP_H
@@ -27,8 +27,10 @@ struct ptrma_loop {
 	int epoll_fd;
 	struct ptrma_watch kick, clock;
 	struct ptrma_list timers; /* soonest first */
-	/* Events name descriptors, because a watch can be freed while the thread waits for the
-	 * lock. */
+	/*
+	 * Events name descriptors, because a watch can be freed while the thread waits for the
+	 * lock.
+	 */
 	struct ptrma_watch **by_fd;
 	size_t by_fd_size;
 };

@@ -63,7 +63,8 @@ int ptrma_memfd_create(const char *name, size_t size)
 
 int ptrma_memfd_reserve(int fd, size_t offset, size_t len)
 {
-	/* An interrupted call is undone whole, so a profiler's ticks could starve a single big one.
+	/*
+	 * An interrupted call is undone whole, so a profiler's ticks could starve a single big one.
 	 */
 	const size_t step = (size_t)1 << 20;
 

@@ -28,7 +28,7 @@ struct ptrma_probed {
 	bool writable;
 };
 
-/* The same, but asks the kernel only about what `known` lacks, and notes a yes there. */
+/* The same, but asks the kernel only about what `known` lacks, and records a yes there. */
 bool ptrma_memory_probe(struct ptrma_probed *known, const void *addr, size_t len, bool write);
 
 size_t ptrma_page_size(void);

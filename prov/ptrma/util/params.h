@@ -55,7 +55,8 @@ int ptrma_params_read(struct ptrma_params *params);
 
 #define PTRMA_REFUSAL_MAX 512
 
-/* As PTRMA_FAIL(), for a setting that is wrong or cannot be met. The text names it and its value.
+/*
+ * As PTRMA_FAIL(), for a setting that is wrong or cannot be met. The text names it and its value.
  */
 int ptrma_params_refuse(int code, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* That text, cut to `len`. False if nothing was refused since the settings were last read. */

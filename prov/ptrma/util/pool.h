@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A domain's pool of fixed-size aligned slots, for frames and bounce buffers. It takes no memory
- * until first used and then grows in blocks, up to a cap. Every call needs the domain's lock.
+ * until first used and then grows in blocks, up to a cap. Every call needs the domain's mutex.
  */
 #ifndef PTRMA_UTIL_POOL_H
 #define PTRMA_UTIL_POOL_H

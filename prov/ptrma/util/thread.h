@@ -6,8 +6,10 @@
 #include <pthread.h>
 #include <sched.h>
 
-/* With every signal blocked but those of a fault. `cpus` may be NULL. Returns 0 or a positive
- * errno. */
+/*
+ * With every signal blocked but those of a fault. `cpus` may be NULL. Returns 0 or a positive
+ * errno.
+ */
 int ptrma_thread_start(pthread_t *thread, const cpu_set_t *cpus, void *(*run)(void *), void *arg);
 
 #endif

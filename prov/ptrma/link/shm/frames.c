@@ -72,8 +72,7 @@ static void notify(struct shm_stream *shm)
 				UINT64_C(1) << shm->their_group % SHM_GROUPS);
 	}
 	poll_state = atomic_load(&shm->local.control->poll_state);
-	/* Once for each sleep. The writer clears nothing, so one that is stopped here harms nobody.
-	 */
+	/* Once for each sleep. The writer clears nothing, so stopping it here harms nobody. */
 	if ((poll_state & 3) == PTRMA_ASLEEP && poll_state != shm->rung_for) {
 		shm->rung_for = poll_state;
 		ring_doorbell(shm);

@@ -110,7 +110,7 @@ static void *run(void *arg)
 	return NULL;
 }
 
-/* We hold the domain's lock, so nothing gets pinned meanwhile and this answers all alarms. */
+/* We hold the domain's mutex, so nothing gets pinned meanwhile and this answers all alarms. */
 static void on_alarm(struct ptrma_watch *watch)
 {
 	struct verbs_monitor *monitor = container_of(watch, struct verbs_monitor, alarm);

@@ -4,7 +4,7 @@
  * maps others at their addresses. A userfaultfd blocks such a call until its event is read, which
  * gives us time to revoke the keys. Only the event names the range, so we revoke all keys.
  *
- * These functions need the domain's lock. The thread that reads the events takes neither that lock
+ * These functions need the domain's mutex. The thread that reads the events takes neither that lock
  * nor malloc's, because the blocked caller may hold either.
  */
 #ifndef PTRMA_VERBS_MONITOR_H
@@ -39,7 +39,7 @@ struct verbs_monitor {
 	/* A leaf lock, never held while allocating. It guards the rest, and `replaced`. */
 	pthread_mutex_t lock;
 	pthread_cond_t answered;
-	struct ptrma_list ranges; /* changed only with the domain's lock too */
+	struct ptrma_list ranges; /* changed only with the domain's mutex too */
 	uint64_t alarms, answers;
 	bool changing; /* an event is not yet read */
 	bool stop;
