@@ -20,6 +20,8 @@ dist_man_MANS = \
 	man/fi_ptrma_lowest_descriptor.3 man/fi_ptrma_setting_error.3 man/fi_ptrma_stats.3 \
 	man/fi_ptrma_win_open.3 man/fi_ptrma_win_base.3 man/fi_ptrma_win_map.3 \
 	man/fi_ptrma_attach.3 man/fi_ptrma_detach.3 man/fi_ptrma_transfer.3 \
+	man/fi_ptrma_win_handle.3 man/fi_ptrma_handle_put.3 man/fi_ptrma_handle_get.3 \
+	man/fi_ptrma_handle_transfer.3 \
 	man/fi_ptrma_lock.3 man/fi_ptrma_unlock.3 \
 	man/fi_ptrma_lock_all.3 man/fi_ptrma_unlock_all.3 \
 	man/fi_ptrma_lock_query.3 \
