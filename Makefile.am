@@ -10,7 +10,7 @@ check_PROGRAMS =
 EXTRA_PROGRAMS =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = CHANGELOG.md LICENSE README.md debian docs scripts
+EXTRA_DIST = CHANGELOG.md CONTRIBUTING.md LICENSE README.md debian docs scripts
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_ptrma.h

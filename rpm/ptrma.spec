@@ -47,7 +47,7 @@ chmod +x %{buildroot}%{_libdir}/ptrma/*.so
 
 %files
 %license LICENSE
-%doc CHANGELOG.md README.md docs
+%doc CHANGELOG.md CONTRIBUTING.md README.md docs
 %{_bindir}/ptrma
 %dir %{_libdir}/libfabric
 %{_libdir}/libfabric/libptrma-fi.so
