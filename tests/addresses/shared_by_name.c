@@ -106,6 +106,42 @@ static void address_changes_hands_under_another_process(void)
 	peer_exit(&owner);
 }
 
+static void handle_does_not_outlive_its_address(void)
+{
+	const struct fi_ptrma_win_attr attr = {
+		.size = sizeof(attr), .key = 1, .len = 8, .flags = FI_PTRMA_RELAXED
+	};
+	struct base_opts opts = named(0);
+	struct fi_ptrma_handle *handle;
+	struct fid_ptrma_win *win;
+	struct node target, node;
+	struct fid_mr *mr;
+	void *word;
+
+	whole_open(&target, &opts);
+	whole_open(&node, &opts);
+	assert_int_equal(node_insert(&target, &target.name), 0);
+	assert_int_equal(node_insert(&node, &node.name), 1);
+	assert_ok(fi_ptrma_mem_alloc(target.domain, 8, &word));
+	mr = word_register(&target, word, attr.key);
+	assert_ok(fi_ptrma_win_open(node.ep, &attr, &win, NULL));
+	assert_ok(fi_ptrma_win_handle(win, 0, &handle));
+	for (int i = 0; i < 3; i++) {
+		assert_ok(fi_ptrma_handle_put(handle, "in time", 8, 0, 0, NULL));
+		await(&node, 1);
+	}
+	do_remove_first(&target, NULL);
+	/* Another call is the first to notice. */
+	assert_returns(fi_send(node.ep, word, 8, NULL, 0, NULL), -FI_EADDRNOTAVAIL);
+	assert_returns(fi_ptrma_handle_put(handle, "too late", 8, 0, 0, NULL), -FI_EADDRNOTAVAIL);
+
+	CLOSE(win);
+	CLOSE(mr);
+	assert_string_equal(word, "in time");
+	node_close(&node);
+	node_close(&target);
+}
+
 static void reader_changes_nothing(void)
 {
 	struct base_opts opts = named(0);
@@ -264,6 +300,7 @@ int main(int argc, char **argv)
 	static const struct variant_test tests[] = {
 		OVER(LINKS, insertions_are_seen_by_all),
 		OVER(LINKS, address_changes_hands_under_another_process),
+		OVER(LINKS, handle_does_not_outlive_its_address),
 		OVER(ONCE, reader_changes_nothing),
 		OVER(ONCE, reader_needs_a_name_that_exists),
 		OVER(ONCE, count_past_the_limit_is_refused),

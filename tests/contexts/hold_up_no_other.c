@@ -3,6 +3,7 @@
  * Each transmit context is a queue of its own, with its own order, credits and failures. Context 0
  * is held up in some legal way, and context 1 must go on. The peers are domains of this process.
  */
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -286,6 +287,70 @@ static void transmit_context_closes_beside_one_that_waits(void)
 	sides_close();
 }
 
+static atomic_bool sender_done;
+
+/* Its bulk writes to the sender come between the end of a rendezvous and the ack of its RTS. */
+static void receive_among_long_writes(void)
+{
+	const struct context *own = &sides[TARGET].contexts.tx[0];
+	size_t writes = 0, receives = 0;
+	struct fi_cq_err_entry entry;
+
+	while (!sender_done) {
+		receives += !receives && !fi_recv(rx[1].ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL);
+		writes += writes < LONG_WRITES &&
+			  !fi_write(own->ep, noise, MIB, NULL, ORIGIN, 0, KEY, NULL);
+		writes -= fi_cq_read(own->cq, &entry, 1) == 1;
+		receives -= fi_cq_read(rx[1].cq, &entry, 1) == 1;
+	}
+	assert_completes(own, writes);
+}
+
+static void send_and_reopen(size_t index, void *arg)
+{
+	const struct fi_msg msg = { .addr = rx_addr(1) };
+
+	if (index) {
+		receive_among_long_writes();
+		return;
+	}
+	for (size_t round = 0; round < 10 * ROUNDS; round++) {
+		assert_ok(fi_sendmsg(tx[2].ep, &msg, FI_MATCH_COMPLETE | FI_COMPLETION));
+		assert_completes(&tx[2], 1);
+		close_context(&tx[2]);
+		assert_ok(fi_tx_context(sides[ORIGIN].contexts.node.ep, 2, NULL, &tx[2].ep, NULL));
+		assert_ok(fi_ep_bind(tx[2].ep, &tx[2].cq->fid, FI_TRANSMIT));
+		assert_ok(fi_enable(tx[2].ep));
+	}
+	sender_done = true;
+}
+
+static void transmit_context_closes_right_after_a_rendezvous(void)
+{
+	sides_open();
+	threads_run(2, send_and_reopen, NULL);
+	sides_close();
+}
+
+/* Context 0 has a backlog all the while, which it tops up as fast as it completes. */
+static void busy_context_starves_no_other(void)
+{
+	const size_t backlog = TX_DEPTH / 2, len = 16 * KIB;
+	struct fi_cq_err_entry entry;
+
+	sides_open();
+	for (size_t i = 0; i < backlog; i++)
+		assert_ok(fi_write(tx[0].ep, noise, len, NULL, TARGET, 0, KEY, NULL));
+	assert_ok(fi_write(tx[1].ep, noise, len, NULL, TARGET, PART, KEY, NULL));
+	for (size_t passed = 0; fi_cq_read(tx[1].cq, &entry, 1) != 1; passed++) {
+		assert_true(passed < 8 * backlog);
+		assert_completes(&tx[0], 1);
+		assert_ok(fi_write(tx[0].ep, noise, len, NULL, TARGET, 0, KEY, NULL));
+	}
+	assert_completes(&tx[0], backlog);
+	sides_close();
+}
+
 /* The target drops the rest of a refused operation, whose frames lie among the other's. */
 static void error_fails_nothing_on_another_context(void)
 {
@@ -469,6 +534,8 @@ int main(int argc, char **argv)
 		OVER(REMOTE, context_without_credits),
 		OVER(REMOTE, writes_that_wait_for_a_closed_receive_context_end),
 		OVER(REMOTE, transmit_context_closes_beside_one_that_waits),
+		OVER(REMOTE, transmit_context_closes_right_after_a_rendezvous),
+		OVER(REMOTE, busy_context_starves_no_other),
 		OVER(REMOTE, error_fails_nothing_on_another_context),
 		OVER(REMOTE, long_operations_arrive_whole_and_in_each_contexts_order),
 		OVER(REMOTE, unlock_passes_what_waits_at_the_target),

@@ -55,7 +55,7 @@ void ptrma_ep_forget_address(struct ptrma_ep *ep, fi_addr_t addr)
 	if (!conn)
 		return;
 	if (conn->stream && conn->stream->local)
-		ptrma_ep_unbind_handles(ep);
+		ptrma_local_forget_regions(conn->stream->local);
 	ep->by_addr[addr / PTRMA_CONNS_PER_PAGE][addr % PTRMA_CONNS_PER_PAGE] = NULL;
 	ptrma_conn_put(conn);
 }

@@ -29,8 +29,7 @@ static void rotate_active(struct ptrma_conn *conn)
 
 PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_conn_progress(struct ptrma_conn *conn)
 {
-	uint64_t frames = conn->ep->stats.frames_sent;
-	bool send_first = conn->send_first;
+	bool send_first = conn->send_first, used_link;
 	struct ptrma_queue *queue;
 
 	if (conn->must_introduce)
@@ -44,9 +43,10 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_conn_progress(struct ptrma_conn *
 		ptrma_target_resume(queue);
 	}
 	send_own(conn);
+	used_link = conn->unflushed;
 	ptrma_conn_flush(conn);
 	/* Only a run that has used the link counts, or idle runs could keep one queue first. */
-	if (frames != conn->ep->stats.frames_sent)
+	if (used_link)
 		rotate_active(conn);
 }
 

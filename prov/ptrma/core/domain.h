@@ -47,8 +47,9 @@ struct ptrma_domain {
 	struct ptrma_list ready;    /* connections with something to do */
 	struct ptrma_list deferred; /* the upper layer's; it runs when no connection is ready */
 	struct ptrma_list stalled;  /* connections to try again at the next poll */
-	size_t outstanding;	    /* operations posted and not complete */
-	uint64_t requests;	    /* ever received */
+	struct ptrma_cond drained; /* a context that is closing may have nothing left to wait for */
+	size_t outstanding;	   /* operations posted and not complete */
+	uint64_t requests;	   /* ever received */
 	bool impatient; /* at exit: a close gives up at the timeout, even on a connected peer */
 	unsigned int generation;
 	struct ptrma_list node; /* among the process's domains */

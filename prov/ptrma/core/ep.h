@@ -95,7 +95,7 @@ void ptrma_tx_init(struct ptrma_tx *tx, struct ptrma_ep *ep, unsigned int index)
 /* With nothing outstanding. */
 void ptrma_tx_destroy(struct ptrma_tx *tx);
 
-/* Empties the contexts' caches, when an address or a key has changed its meaning. */
+/* Empties the contexts' caches, when a key has changed its meaning. */
 void ptrma_ep_unbind_handles(struct ptrma_ep *ep);
 /* NULL without memory. */
 struct ptrma_local_stats *ptrma_ep_local_stats(struct ptrma_ep *ep);

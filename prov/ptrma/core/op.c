@@ -140,7 +140,8 @@ void ptrma_op_complete(struct ptrma_op *op)
 	else if (!op->rndv)
 		ptrma_ep_report(result);
 	ep->domain->outstanding--;
-	--*count;
+	if (!--*count)
+		ptrma_cond_wake(&ep->domain->drained);
 	if (result->flags & FI_INJECT) {
 		if (result->status)
 			tell_closers(result);

@@ -91,6 +91,8 @@ void ptrma_local_peer_init(struct ptrma_local_peer *peer, struct ptrma_local *lo
 			   bool counts_access);
 int ptrma_local_attach(struct ptrma_local_peer *peer, const int fds[PTRMA_LOCAL_FDS]);
 void ptrma_local_attach_self(struct ptrma_local_peer *peer, struct ptrma_local_flags *flags);
+/* Unbinds the handles to its regions, and unmaps them. The next access finds them again. */
+void ptrma_local_forget_regions(struct ptrma_local_peer *peer);
 /*
  * Revokes our handles, waits for our threads, and lets the peer begin no more accesses. True if the
  * peer is still inside one of our regions: then keep it until it hangs up.

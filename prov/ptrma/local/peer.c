@@ -70,6 +70,17 @@ void ptrma_local_attach_self(struct ptrma_local_peer *peer, struct ptrma_local_f
 	ptrma_list_append(&peer->local->peers, &peer->node);
 }
 
+void ptrma_local_forget_regions(struct ptrma_local_peer *peer)
+{
+	struct ptrma_handle *handle;
+
+	ptrma_list_for_each (&peer->handles, handle, node) {
+		if (!(handle->generation & PTRMA_DIR_LOCKWORD))
+			ptrma_handle_unbind(handle);
+	}
+	ptrma_mappings_drop_all(peer);
+}
+
 bool ptrma_local_detach(struct ptrma_local_peer *peer)
 {
 	ptrma_handles_unbind(&peer->handles);

@@ -91,6 +91,13 @@ int ptrma_binding_check_tx(const struct ptrma_binding *tx, uint64_t caps)
 	return 0;
 }
 
+void ptrma_transmitter_await_local(struct ptrma_transmitter *tx, struct ptrma_ofi_domain *domain)
+{
+	ptrma_cache_unbind_all(&tx->core.handles);
+	while (tx->notifying)
+		ptrma_cond_wait(&domain->core.drained, &domain->core.lock, PTRMA_NEVER);
+}
+
 void ptrma_receiver_init(struct ptrma_receiver *receiver, struct ptrma_ofi_domain *domain)
 {
 	ptrma_rx_queue_init(&receiver->rx_queue, &domain->core, &ptrma_receiver_upcalls);

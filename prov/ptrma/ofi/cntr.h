@@ -55,6 +55,9 @@ void ptrma_cntr_update_watched(struct ptrma_cntr *cntr);
 /* Triggered operations that are due start at the next ptrma_domain_drain(). */
 void ptrma_cntr_notify(struct ptrma_cntr *cntr);
 
+/* Thresholds that the local path has reached, but not yet notified, fall due before a set. */
+void ptrma_cntr_change(struct ptrma_cntr *cntr, bool errors, bool add, uint64_t value);
+
 /* `cntr` may be NULL. */
 static inline void ptrma_cntr_tick(struct ptrma_cntr *cntr, bool failed)
 {

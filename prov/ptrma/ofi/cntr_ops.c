@@ -15,6 +15,15 @@ static void record_shown(struct ptrma_cntr *cntr, uint64_t value, uint64_t error
 	ptrma_waiter_update(&cntr->waiter, ptrma_cntr_has_news(cntr));
 }
 
+/* Whoever has seen a count can rely on the work that it triggers having started. */
+static void start_triggered(struct ptrma_cntr *cntr)
+{
+	if (ptrma_list_empty(&cntr->thresholds))
+		return;
+	ptrma_cntr_notify(cntr);
+	ptrma_domain_drain(&cntr->domain->core);
+}
+
 static uint64_t read_field(struct fid_cntr *fid, bool errors)
 {
 	struct ptrma_cntr *cntr = ptrma_cntr_of(&fid->fid);
@@ -26,6 +35,7 @@ static uint64_t read_field(struct fid_cntr *fid, bool errors)
 	if (errors)
 		cntr->errors_known = value;
 	record_shown(cntr, errors ? cntr->value_shown : value, errors ? value : cntr->errors_shown);
+	start_triggered(cntr);
 	ptrma_ofi_domain_unlock(cntr->domain);
 	return value;
 }
@@ -33,16 +43,11 @@ static uint64_t read_field(struct fid_cntr *fid, bool errors)
 static int change_field(struct fid_cntr *fid, bool errors, bool add, uint64_t value)
 {
 	struct ptrma_cntr *cntr = ptrma_cntr_of(&fid->fid);
-	_Atomic uint64_t *field = errors ? &cntr->errors : &cntr->value;
 
 	ptrma_ofi_domain_lock(cntr->domain);
-	if (add)
-		*field += value;
-	else
-		*field = value;
+	ptrma_cntr_change(cntr, errors, add, value);
 	if (errors)
-		cntr->errors_known = *field;
-	ptrma_cntr_notify(cntr);
+		cntr->errors_known = cntr->errors;
 	ptrma_domain_drain(&cntr->domain->core);
 	ptrma_ofi_domain_unlock(cntr->domain);
 	return 0;
@@ -104,6 +109,7 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 		cntr->errors_known = cntr->errors;
 	record_shown(cntr, ret ? cntr->value_shown : value,
 		     ret == -FI_EAVAIL ? cntr->errors : cntr->errors_shown);
+	start_triggered(cntr);
 	ptrma_ofi_domain_unlock(cntr->domain);
 	return ret;
 }

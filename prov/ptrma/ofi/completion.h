@@ -31,17 +31,18 @@ static inline bool ptrma_complete(const struct ptrma_binding *tx, enum ptrma_kin
 				  enum ptrma_status status)
 {
 	struct ptrma_cntr *cntr = ptrma_report_counter(report, tx, kind);
-	bool watched = false;
+	bool watched;
 
-	if (tx->cq && (status || ((flags & FI_COMPLETION) && !report->silent))) {
-		*ptrma_cq_begin_entry(tx->cq) =
-			(struct ptrma_completion){ .entry = { report->context,
-							      .flags = ptrma_kind_flags(kind) },
-						   .status = status,
-						   .source = FI_ADDR_NOTAVAIL };
-		watched = ptrma_cq_end_entry(tx->cq);
-	}
-	return (cntr && ptrma_cntr_count(cntr, status)) || watched;
+	if (!tx->cq || (!status && (!(flags & FI_COMPLETION) || report->silent)))
+		return cntr && ptrma_cntr_count(cntr, status);
+	*ptrma_cq_begin_entry(tx->cq) =
+		(struct ptrma_completion){ .entry = { report->context,
+						      .flags = ptrma_kind_flags(kind) },
+					   .status = status,
+					   .source = FI_ADDR_NOTAVAIL };
+	/* Under the CQ's lock, so that a thread that sees the entry or the count finds both. */
+	watched = cntr && ptrma_cntr_count(cntr, status);
+	return ptrma_cq_end_entry(tx->cq) || watched;
 }
 
 /* With the mutex: wakes sleepers and wait objects, and makes triggered operations due. */

@@ -66,15 +66,17 @@ static int context_control(struct fid *fid, int command, void *arg)
 	return ptrma_ctx_control(fid, command, arg, enable);
 }
 
+/* A send that a FIN has completed is still queued until its RTS has an ack. */
 static bool in_use(const struct context *context)
 {
-	return context->tx.outstanding || context->receiver.rx_queue.remote_gets;
+	return context->tx.outstanding || context->tx.core.queued ||
+	       context->receiver.rx_queue.remote_gets;
 }
 
 static enum ptrma_status await_operations(struct context *context)
 {
 	struct ptrma_ofi_domain *domain = context->ctx.domain;
-	struct ptrma_wait wait = { .cond = &domain->drained,
+	struct ptrma_wait wait = { .cond = &domain->core.drained,
 				   .deadline = ptrma_now() + domain->core.env.params.timeout };
 	struct ptrma_closer closer;
 
@@ -95,8 +97,10 @@ static int drain(struct context *context, enum ptrma_status *lost)
 
 	if (context->ctx.dependents)
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "the context still has endpoints or aliases");
+	ptrma_transmitter_await_local(&context->tx, domain);
 	ptrma_triggers_drop_binding(domain, &context->tx.binding, false);
 	ptrma_triggers_drop_binding(domain, &context->receiver.binding, false);
+
 	*lost = await_operations(context);
 	return in_use(context) ? PTRMA_FAIL(FI_EBUSY, EP_CTRL,
 					    "the context still has operations outstanding")

@@ -77,9 +77,13 @@ static inline bool ptrma_cq_has_local_room(const struct ptrma_cq *cq)
 /* The entry to fill in. The caller knows that there is room, and needs no mutex. */
 static inline struct ptrma_completion *ptrma_cq_begin_entry(struct ptrma_cq *cq)
 {
+	size_t count;
+
 	ptrma_lock(&cq->entries.lock);
-	assert(ptrma_cq_count(cq) < cq->capacity);
-	return &cq->ring[(cq->head + ptrma_cq_count(cq)) & (cq->capacity - 1)];
+	count = ptrma_cq_count(cq);
+	assert(count < cq->capacity);
+	atomic_store_explicit(&cq->count, count + 1, memory_order_relaxed);
+	return &cq->ring[(cq->head + count) & (cq->capacity - 1)];
 }
 
 /* After true, ptrma_cq_notify() must follow. */
@@ -87,7 +91,6 @@ static inline bool ptrma_cq_end_entry(struct ptrma_cq *cq)
 {
 	bool watched = cq->watched;
 
-	atomic_store_explicit(&cq->count, ptrma_cq_count(cq) + 1, memory_order_relaxed);
 	ptrma_unlock(&cq->entries.lock);
 	return watched;
 }

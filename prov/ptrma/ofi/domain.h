@@ -25,8 +25,7 @@ struct ptrma_ofi_domain {
 	uint64_t av_changes;
 	size_t children;
 	struct ptrma_eq *eq;
-	bool reports_regions;	   /* to it */
-	struct ptrma_cond drained; /* some context has nothing outstanding any more */
+	bool reports_regions; /* to it */
 	struct ptrma_list triggers, due_triggers;
 	struct ptrma_work start_triggers;
 	bool starting_triggers;

@@ -55,6 +55,7 @@ static enum ptrma_status dismantle(struct ptrma_ofi_ep *ep)
 {
 	enum ptrma_status lost;
 
+	ptrma_transmitter_await_local(&ep->tx, ep->domain);
 	ptrma_triggers_drop_binding(ep->domain, &ep->tx.binding, false);
 	ptrma_triggers_drop_binding(ep->domain, &ep->receiver.binding, false);
 	lost = ptrma_ep_finish(&ep->core);

@@ -25,7 +25,8 @@ struct ptrma_binding {
 struct ptrma_transmitter {
 	struct ptrma_binding binding;
 	struct ptrma_tx core;
-	size_t outstanding; /* operations that have yet to be reported */
+	size_t outstanding;    /* operations that have yet to be reported */
+	atomic_uint notifying; /* local operations that have completed, and wait for the mutex */
 };
 
 struct ptrma_receiver {
@@ -131,6 +132,8 @@ int ptrma_bind(struct ptrma_ofi_domain *domain, struct ptrma_binding *tx, struct
 	       struct fid *other, uint64_t flags);
 void ptrma_binding_unbind(struct ptrma_ofi_domain *domain, struct ptrma_binding *binding);
 int ptrma_binding_check_tx(const struct ptrma_binding *tx, uint64_t caps);
+/* Before a close: the caller may have seen the completion of a call that has yet to return. */
+void ptrma_transmitter_await_local(struct ptrma_transmitter *tx, struct ptrma_ofi_domain *domain);
 void ptrma_receiver_init(struct ptrma_receiver *receiver, struct ptrma_ofi_domain *domain);
 void ptrma_receiver_destroy(struct ptrma_receiver *receiver, struct ptrma_ofi_domain *domain);
 int ptrma_ofi_ep_enable(struct ptrma_ctx *ctx);

@@ -33,38 +33,44 @@ static bool is_next(const struct ptrma_handle *handle, uint64_t flags)
 	return atomic_load_explicit(handle->permits, memory_order_acquire) & PTRMA_MAY_ACCESS;
 }
 
-PTRMA_OUT_OF_LINE static void notify(struct ptrma_ctx *ctx)
+/* The thread is inside a handle, and leaves it. From then on `notifying` holds off a close. */
+PTRMA_OUT_OF_LINE static void leave_and_notify(struct ptrma_ofi_domain *domain,
+					       struct ptrma_transmitter *tx, unsigned int slot)
 {
-	ptrma_ofi_domain_lock(ctx->domain);
-	ptrma_complete_notify(&ctx->tx->binding);
-	ptrma_domain_drain(&ctx->domain->core);
-	ptrma_ofi_domain_unlock(ctx->domain);
+	tx->notifying++;
+	/* Before the mutex, whose holder may be waiting for us to leave. */
+	ptrma_handle_leave(&domain->core.env.local, slot);
+	ptrma_ofi_domain_lock(domain);
+	ptrma_complete_notify(&tx->binding);
+	if (!--tx->notifying)
+		ptrma_cond_wake(&domain->core.drained);
+	ptrma_domain_drain(&domain->core);
+	ptrma_ofi_domain_unlock(domain);
 }
 
 /* The local path. False if the operation is still to be done. */
 static bool run_locally(struct ptrma_ctx *ctx, const struct ptrma_handle *handle,
 			const struct ptrma_transfer *transfer)
 {
-	struct ptrma_local *local = &ctx->domain->core.env.local;
-	const struct ptrma_binding *tx = &ctx->tx->binding;
+	struct ptrma_ofi_domain *domain = ctx->domain;
+	struct ptrma_local *local = &domain->core.env.local;
+	struct ptrma_transmitter *tx = ctx->tx;
+	const struct ptrma_cq *cq = tx->binding.cq;
 	unsigned int slot = ptrma_handle_enter(local, handle);
-	bool watched;
 
 	if (!slot)
 		return false;
 	if (!leads_to(handle, transfer) || !is_next(handle, transfer->flags) ||
-	    (tx->cq && !ptrma_cq_has_local_room(tx->cq)) ||
-	    !ptrma_local_transfer(handle, transfer)) {
+	    (cq && !ptrma_cq_has_local_room(cq)) || !ptrma_local_transfer(handle, transfer)) {
 		ptrma_handle_leave(local, slot);
 		return false;
 	}
 	ptrma_local_stats_count(&handle->stats[slot], handle->path, transfer->kind, transfer->len);
-	watched = ptrma_complete(tx, transfer->kind, transfer->flags,
-				 &(struct ptrma_report){ .context = transfer->context }, PTRMA_OK);
-	/* Before the mutex, whose holder may be waiting for us to leave. */
-	ptrma_handle_leave(local, slot);
-	if (watched)
-		notify(ctx);
+	if (ptrma_complete(&tx->binding, transfer->kind, transfer->flags,
+			   &(struct ptrma_report){ .context = transfer->context }, PTRMA_OK))
+		leave_and_notify(domain, tx, slot);
+	else
+		ptrma_handle_leave(local, slot);
 	return true;
 }
 

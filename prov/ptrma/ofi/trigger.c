@@ -93,14 +93,9 @@ static void start(struct ptrma_trigger *work, enum ptrma_status status)
 
 	ptrma_list_remove(&work->threshold.node);
 	if (work->type == WORK_COUNTER) {
-		struct ptrma_cntr *cntr = work->report.counter;
-
-		if (work->change.add)
-			cntr->value += work->change.value;
-		else
-			cntr->value = work->change.value;
+		ptrma_cntr_change(work->report.counter, false, work->change.add,
+				  work->change.value);
 		release(work);
-		ptrma_cntr_notify(cntr);
 		return;
 	}
 	if (!status && work->type == WORK_TRANSFER) {

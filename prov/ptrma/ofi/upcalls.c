@@ -34,7 +34,7 @@ static struct ptrma_report retire(const struct ptrma_result *result)
 	if (tx->binding.cq)
 		tx->binding.cq->reserved--;
 	if (!--tx->outstanding)
-		ptrma_cond_wake(&ep_of(tx->core.ep)->domain->drained);
+		ptrma_cond_wake(&tx->core.ep->domain->drained);
 	return report_for(result->context, result->flags, true);
 }
 
@@ -233,8 +233,7 @@ static void on_received(struct ptrma_rx_queue *rx_queue, const struct ptrma_rece
 
 	unreserve_receipt(rx_queue);
 	if (!rx_queue->remote_gets)
-		ptrma_cond_wake(
-			&container_of(rx_queue->domain, struct ptrma_ofi_domain, core)->drained);
+		ptrma_cond_wake(&rx_queue->domain->drained);
 	if (receipt->has_message && receipt->status)
 		PTRMA_WARN(EP_DATA, "receiving a message of %" PRIu64 " bytes failed: %s",
 			   receipt->len + receipt->overflow, ptrma_status_text(receipt->status));

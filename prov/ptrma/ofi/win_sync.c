@@ -264,6 +264,20 @@ PTRMA_OUT_OF_LINE static void tell_released(struct ptrma_win *win, uint32_t rank
 	ptrma_ofi_domain_unlock(win->ep->domain);
 }
 
+/*
+ * ThreadSanitizer cannot see an order that passes through a peer. Our own lock is ordered in that
+ * way against the progress thread, which applies that peer's requests under the mutex.
+ */
+static void show_order_to_sanitizer(struct ptrma_win *win, uint32_t rank)
+{
+#ifdef __SANITIZE_THREAD__
+	if (rank == win->window->sync.rank) {
+		ptrma_ofi_domain_lock(win->ep->domain);
+		ptrma_ofi_domain_unlock(win->ep->domain);
+	}
+#endif
+}
+
 /* The local path, for a blocking call without options. False if the call is still to be made. */
 static bool call_locally(struct ptrma_win *win, enum verb verb, fi_addr_t target, bool exclusive)
 {
@@ -273,8 +287,12 @@ static bool call_locally(struct ptrma_win *win, enum verb verb, fi_addr_t target
 
 	if (rank == PTRMA_NO_RANK)
 		return false;
+	if (verb == LOCK && !ptrma_window_lock_locally(window, rank, exclusive))
+		return false;
+	if (verb <= UNLOCK)
+		show_order_to_sanitizer(win, rank);
 	if (verb == LOCK)
-		return ptrma_window_lock_locally(window, rank, exclusive);
+		return true;
 	if (!(verb == UNLOCK ? ptrma_window_unlock_locally(window, rank, &waiters)
 			     : ptrma_window_flush_locally(window, rank)))
 		return false;
