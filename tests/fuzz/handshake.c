@@ -25,13 +25,14 @@ static void on_done(struct ptrma_handshake *handshake, enum ptrma_status status)
 static struct ptrma_handshake *start(struct ptrma_listener *listener, int fd, unsigned int options)
 {
 	const union ptrma_address nowhere = { .v4 = { .sin_family = AF_INET } };
-	const struct ptrma_call call = { options & SAME_HOST ? PTRMA_LINK_SHM : PTRMA_LINK_TCP,
-					 options & LOOKS_UP ? PTRMA_BY_USER : PTRMA_BY_SECRET,
-					 listener->name.secret,
-					 options & SAME_HOST ? NULL : &nowhere };
+	const struct ptrma_handshake_attr call = {
+		options & SAME_HOST ? PTRMA_LINK_SHM : PTRMA_LINK_TCP,
+		options & LOOKS_UP ? PTRMA_BY_USER : PTRMA_BY_SECRET, listener->name.secret,
+		options & SAME_HOST ? NULL : &nowhere
+	};
 	struct ptrma_handshake *handshake =
 		options & CALLS
-			? ptrma_handshake_call(listener, fd, &call, on_done)
+			? ptrma_handshake_initiate(listener, fd, &call, on_done)
 			: ptrma_handshake_accept(listener, fd, options & SAME_HOST, on_done);
 
 	REQUIRE(handshake);
@@ -49,10 +50,10 @@ static void converse(struct ptrma_handshake *handshake, int fd, unsigned int opt
 		size_t len = fuzz_bytes(input, &greeting, sizeof(greeting));
 
 		if (options & KNOWS_SECRET)
-			greeting.proof = ptrma_session_prove(&handshake->session,
-							     options & CALLS ? PTRMA_PROOF_LISTENER
-									     : PTRMA_PROOF_CALLER,
-							     handshake->secret);
+			greeting.proof = ptrma_session_prove(
+				&handshake->session,
+				options & CALLS ? PTRMA_PROOF_LISTENER : PTRMA_PROOF_INITIATOR,
+				handshake->secret);
 		for (size_t at = 0; at < len && !over; at += piece) {
 			REQUIRE(write(fd, (char *)&greeting + at, ptrma_min(piece, len - at)) > 0);
 			handshake->watch.ready(&handshake->watch);

@@ -14,7 +14,8 @@
 #define SHORT_ERAS 8
 /* By then the elders have met every kind of peer and operation. */
 #define SETTLED_AFTER_ERAS 40
-/* For both ends dialing at once or not, and for free lists that grow to their high-water mark. */
+/* For both ends connecting at once or not, and for free lists that grow to their high-water mark.
+ */
 #define SLACK ((struct usage){ 4 * WORKERS, 64 * KIB, 8 * WORKERS })
 
 struct board *board;

@@ -146,7 +146,7 @@ void ptrma_queue_reset(struct ptrma_queue *queue);
 static inline struct ptrma_name_text ptrma_conn_describe(const struct ptrma_conn *conn)
 {
 	return conn->name.form ? ptrma_name_format(&conn->name)
-			       : (struct ptrma_name_text){ "a caller" };
+			       : (struct ptrma_name_text){ "an unnamed peer" };
 }
 
 /* It runs before the mutex is released. */

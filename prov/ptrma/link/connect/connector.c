@@ -68,7 +68,7 @@ static int refuse_other_user(void)
 }
 
 static int attempt(struct ptrma_connector *connector, const struct sockaddr *address, socklen_t len,
-		   const struct ptrma_call *call)
+		   const struct ptrma_handshake_attr *attr)
 {
 	int fd =
 		PTRMA_FD(socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
@@ -77,13 +77,13 @@ static int attempt(struct ptrma_connector *connector, const struct sockaddr *add
 
 	if (fd < 0 || (connect(fd, address, len) && errno != EINPROGRESS))
 		ret = -ptrma_errno();
-	else if (!call->address && !ptrma_unix_same_user(fd))
-		ret = call->credential == PTRMA_BY_USER ? -EACCES : refuse_other_user();
+	else if (!attr->address && !ptrma_unix_same_user(fd))
+		ret = attr->credential == PTRMA_BY_USER ? -EACCES : refuse_other_user();
 	if (ret) {
 		ptrma_fd_close(&fd);
 		return ret;
 	}
-	handshake = ptrma_handshake_call(connector->listener, fd, call, attempt_done);
+	handshake = ptrma_handshake_initiate(connector->listener, fd, attr, attempt_done);
 	if (!handshake)
 		return -ENOMEM;
 	handshake->owner = connector;
@@ -93,24 +93,24 @@ static int attempt(struct ptrma_connector *connector, const struct sockaddr *add
 
 /* -EAGAIN: the listener's backlog is full. */
 static int attempt_unix(struct ptrma_connector *connector, struct ptrma_unix_address address,
-			const struct ptrma_call *call)
+			const struct ptrma_handshake_attr *attr)
 {
-	return attempt(connector, (const struct sockaddr *)&address.sun, address.len, call);
+	return attempt(connector, (const struct sockaddr *)&address.sun, address.len, attr);
 }
 
 static int look_up(struct ptrma_connector *connector)
 {
-	const struct ptrma_call call = { .credential = PTRMA_BY_USER };
+	const struct ptrma_handshake_attr attr = { .credential = PTRMA_BY_USER };
 	const union ptrma_address *address = &connector->addresses.at[0];
 	union ptrma_address wildcard = { .v6.sin6_family = AF_INET };
 	int ret = ptrma_address_check_local(address);
 
 	if (ret)
 		return ret;
-	ret = attempt_unix(connector, ptrma_unix_for_lookup(address), &call);
+	ret = attempt_unix(connector, ptrma_unix_for_lookup(address), &attr);
 	ptrma_address_set_port(&wildcard, connector->name.port);
 	return ret == -ECONNREFUSED
-		       ? attempt_unix(connector, ptrma_unix_for_lookup(&wildcard), &call)
+		       ? attempt_unix(connector, ptrma_unix_for_lookup(&wildcard), &attr)
 		       : ret;
 }
 
@@ -121,13 +121,13 @@ static bool same_host(const struct ptrma_connector *connector)
 }
 
 /* Starts the next address that can be started; false if none is left. */
-static bool next_address(struct ptrma_connector *connector, struct ptrma_call call)
+static bool next_address(struct ptrma_connector *connector, struct ptrma_handshake_attr attr)
 {
 	bool opaque = connector->name.form == PTRMA_NAME_OPAQUE;
 
 	if (!opaque) {
-		call.credential = PTRMA_BY_JOB_KEY;
-		call.secret = connector->listener->job_key;
+		attr.credential = PTRMA_BY_JOB_KEY;
+		attr.secret = connector->listener->job_key;
 	}
 	if (!opaque && !connector->listener->has_job_key) {
 		record_failure(connector, "its address",
@@ -137,14 +137,14 @@ static bool next_address(struct ptrma_connector *connector, struct ptrma_call ca
 	while (connector->address < connector->addresses.count) {
 		int ret = -EHOSTUNREACH;
 
-		call.address = &connector->addresses.at[connector->address++];
+		attr.address = &connector->addresses.at[connector->address++];
 		/* Another host's loopback is not ours. */
-		if (!opaque || same_host(connector) || !ptrma_address_is_loopback(call.address))
-			ret = attempt(connector, &call.address->any,
-				      ptrma_address_len(call.address), &call);
+		if (!opaque || same_host(connector) || !ptrma_address_is_loopback(attr.address))
+			ret = attempt(connector, &attr.address->any,
+				      ptrma_address_len(attr.address), &attr);
 		if (!ret)
 			return true;
-		record_failure(connector, ptrma_address_format(call.address).text,
+		record_failure(connector, ptrma_address_format(attr.address).text,
 			       ptrma_status_of_errno(-ret));
 	}
 	return false;
@@ -153,19 +153,20 @@ static bool next_address(struct ptrma_connector *connector, struct ptrma_call ca
 /* True if the connector now waits for an attempt or a timer on this link. */
 static bool try_link(struct ptrma_connector *connector, enum ptrma_link_id id)
 {
-	const struct ptrma_call call = { id, PTRMA_BY_SECRET, connector->name.secret, NULL };
+	const struct ptrma_handshake_attr attr = { id, PTRMA_BY_SECRET, connector->name.secret,
+						   NULL };
 	struct ptrma_link_env *env = connector->listener->env;
 	int ret;
 
 	if (!env->links[id]->ops->same_host) {
-		if (next_address(connector, call) &&
+		if (next_address(connector, attr) &&
 		    connector->address < connector->addresses.count)
 			ptrma_timer_start(&env->loop, &connector->timer, STAGGER);
 		return !ptrma_list_empty(&connector->attempts);
 	}
 	if (connector->address || connector->name.form != PTRMA_NAME_OPAQUE)
 		return false;
-	ret = attempt_unix(connector, ptrma_unix_for_name(&connector->name), &call);
+	ret = attempt_unix(connector, ptrma_unix_for_name(&connector->name), &attr);
 	if (ret == -EAGAIN) {
 		ptrma_timer_start(&env->loop, &connector->timer, RETRY_DELAY);
 		return true;

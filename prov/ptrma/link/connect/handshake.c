@@ -160,7 +160,7 @@ static enum ptrma_status on_challenge(struct ptrma_handshake *hs)
 	if (ret)
 		return status_of(ret);
 	begin_session(hs, &hs->in);
-	out.proof = ptrma_session_prove(&hs->session, PTRMA_PROOF_CALLER, hs->secret);
+	out.proof = ptrma_session_prove(&hs->session, PTRMA_PROOF_INITIATOR, hs->secret);
 	hs->awaited = STEP_WELCOME;
 	return status_of(send_greeting(hs->watch.fd, &out, &ours));
 }
@@ -171,7 +171,7 @@ static enum ptrma_status on_proof(struct ptrma_handshake *hs)
 	struct ptrma_offer ours = { 0 };
 	int fd = hs->watch.fd, ret;
 
-	if (!ptrma_session_verify(&hs->session, PTRMA_PROOF_CALLER, hs->secret, &hs->in.proof))
+	if (!ptrma_session_verify(&hs->session, PTRMA_PROOF_INITIATOR, hs->secret, &hs->in.proof))
 		return PTRMA_BAD_SECRET;
 	out.proof = ptrma_session_prove(&hs->session, PTRMA_PROOF_LISTENER, hs->secret);
 	ret = prepare_stream(hs, false, &ours);
@@ -318,20 +318,20 @@ struct ptrma_handshake *ptrma_handshake_accept(struct ptrma_listener *listener, 
 	return create(listener, fd, same_host ? NULL : &address, STEP_HELLO, done);
 }
 
-struct ptrma_handshake *ptrma_handshake_call(struct ptrma_listener *listener, int fd,
-					     const struct ptrma_call *call,
-					     ptrma_handshake_done *done)
+struct ptrma_handshake *ptrma_handshake_initiate(struct ptrma_listener *listener, int fd,
+						 const struct ptrma_handshake_attr *attr,
+						 ptrma_handshake_done *done)
 {
-	struct ptrma_handshake *hs = create(listener, fd, call->address, STEP_CONNECTED, done);
+	struct ptrma_handshake *hs = create(listener, fd, attr->address, STEP_CONNECTED, done);
 
 	if (!hs)
 		return NULL;
 	hs->hello = greeting(STEP_HELLO);
-	hs->hello.link = (uint8_t)call->link;
-	hs->hello.credential = (uint8_t)call->credential;
+	hs->hello.link = (uint8_t)attr->link;
+	hs->hello.credential = (uint8_t)attr->credential;
 	randombytes_buf(hs->hello.nonce, sizeof(hs->hello.nonce));
-	if (call->secret)
-		memcpy(hs->secret, call->secret, sizeof(hs->secret));
+	if (attr->secret)
+		memcpy(hs->secret, attr->secret, sizeof(hs->secret));
 	return hs;
 }
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The four messages that turn a socket into a connection; see docs/protocol.md. The connector
+ * The four messages that turn a socket into a connection; see docs/protocol.md. The initiator
  * proves that it knows the secret first. Anyone can connect, and could use a proof from the
  * listener to test guesses at the job key.
  */
@@ -22,10 +22,10 @@ struct ptrma_session {
 };
 
 enum ptrma_proof_purpose {
-	PTRMA_PROOF_CALLER = 1,
+	PTRMA_PROOF_INITIATOR = 1,
 	PTRMA_PROOF_LISTENER,
-	PTRMA_PROOF_CLAIM,   /* the connector owns its name, for anyone who has that name */
-	PTRMA_PROOF_REVERSE, /* the listener has the connector's name and may send requests */
+	PTRMA_PROOF_CLAIM,   /* the initiator owns its name, for anyone who has that name */
+	PTRMA_PROOF_REVERSE, /* the listener has the initiator's name and may send requests */
 };
 
 struct ptrma_proof ptrma_session_prove(const struct ptrma_session *session,
@@ -81,16 +81,16 @@ struct ptrma_handshake {
 struct ptrma_handshake *ptrma_handshake_accept(struct ptrma_listener *listener, int fd,
 					       bool same_host, ptrma_handshake_done *done);
 
-struct ptrma_call {
+struct ptrma_handshake_attr {
 	enum ptrma_link_id link;
 	enum ptrma_credential credential;
 	const uint8_t *secret;
 	const union ptrma_address *address; /* NULL: a Unix socket */
 };
 
-struct ptrma_handshake *ptrma_handshake_call(struct ptrma_listener *listener, int fd,
-					     const struct ptrma_call *call,
-					     ptrma_handshake_done *done);
+struct ptrma_handshake *ptrma_handshake_initiate(struct ptrma_listener *listener, int fd,
+						 const struct ptrma_handshake_attr *attr,
+						 ptrma_handshake_done *done);
 
 /* Hands over the stream if the handshake has succeeded; otherwise NULL. */
 struct ptrma_stream *ptrma_handshake_take(struct ptrma_handshake *handshake);
