@@ -3,8 +3,8 @@
  * Two origins on mapped memory each put a flag, flush, and get the other's flag: at least one of
  * them sees it set. Follows ofi/win_sync.c.
  *
- * A store waits in its CPU's buffer until some later moment. The domain's mutex promises only
- * acquire and release, which let a later load pass it, so the mutex has no step here.
+ * A store waits in its CPU's buffer until some later moment. Clearing a hazard slot and unlocking
+ * the domain's mutex are only releases, which a later load may pass, so neither has a step here.
  */
 
 bool flag[2];

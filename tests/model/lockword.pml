@@ -1,27 +1,29 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Peers that take a window's latch and requests that its owner grants exclude each other, nobody
- * is left queued for a free lock, and nobody enters after a writer has died. One that dies while it
- * tries is not reported. Follows local/lockword.c and sync/queue.c, and uses their names.
+ * Peers that take a window's lock word and requests that its owner grants exclude each other,
+ * nobody is left queued for a free lock, and nobody enters after a writer has died. One that dies
+ * while it tries is not reported. Follows local/lockword.c and sync/lock_queue.c, and uses their
+ * names.
  *
- * Each statement is at most one access to the latch, and they are seq_cst. Each peer locks once,
- * as a reader or a writer, by the latch or from afar. One channel stands for all connections.
+ * Each statement is at most one access to the lock word, and they are seq_cst. Each peer locks
+ * once, as a reader or a writer, by the lock word or by a request. One channel stands for all
+ * connections.
  */
 
 #define PEERS 3
-#define NO_SEAT PEERS
+#define NO_LOCAL_RANK PEERS
 
-mtype = { BAR_NONE, BAR_WRITERS, BAR_ALL };
-mtype = { LOCK, UNLOCK, LATCH_DROPPED, DEATH };
+mtype = { WAITERS_NONE, WAITERS_BLOCK_WRITERS, WAITERS_BLOCK_ALL };
+mtype = { LOCK, UNLOCK, RELEASED, DEATH };
 mtype = { GRANTED, OWNER_DEAD };
 
-/* The latch. The first two are one word. */
-byte writer = NO_SEAT;
-mtype bar = BAR_NONE;
-byte holder = NO_SEAT;
-byte readers;		/* a bit a seat */
+/* The lock word. The first two are one word. */
+byte writer = NO_LOCAL_RANK;
+mtype waiters = WAITERS_NONE;
+byte holder = NO_LOCAL_RANK;
+byte readers;		/* a bit for each local rank */
 
-chan calls = [PEERS] of { mtype, byte };
+chan control = [PEERS] of { mtype, byte };
 mtype answer[PEERS];
 bool exclusive[PEERS];
 
@@ -50,11 +52,11 @@ inline leave()
 	}
 }
 
-/* Outside the lock, but with its seat in the word. */
+/* Outside the lock, but with its local rank in the word. */
 inline may_die()
 {
 	if
-	:: _pid == 0 -> calls!DEATH, _pid; goto done
+	:: _pid == 0 -> control!DEATH, _pid; goto done
 	:: skip
 	fi
 }
@@ -62,18 +64,21 @@ inline may_die()
 inline drop()
 {
 	if
-	:: atomic { exclusive[_pid] -> holder = NO_SEAT };
+	:: atomic { exclusive[_pid] -> holder = NO_LOCAL_RANK };
 		may_die();
-		atomic { writer = NO_SEAT; tell = bar == BAR_ALL }
+		atomic { writer = NO_LOCAL_RANK; tell = waiters == WAITERS_BLOCK_ALL }
 	:: atomic { !exclusive[_pid] -> readers = readers & ~(1 << _pid) };
-		tell = bar == BAR_ALL
+		tell = waiters == WAITERS_BLOCK_ALL
 	fi
 }
 
 inline take()
 {
 	if
-	:: atomic { exclusive[_pid] && writer == NO_SEAT && bar == BAR_NONE -> writer = _pid };
+	:: atomic {
+		exclusive[_pid] && writer == NO_LOCAL_RANK && waiters == WAITERS_NONE ->
+		writer = _pid
+	};
 		may_die();
 #ifndef WITHOUT_LOOK_AT_READERS
 		if
@@ -84,10 +89,10 @@ inline take()
 		holder = _pid;
 		taken = true
 #endif
-	:: exclusive[_pid] && (writer != NO_SEAT || bar != BAR_NONE)
+	:: exclusive[_pid] && (writer != NO_LOCAL_RANK || waiters != WAITERS_NONE)
 	:: atomic { !exclusive[_pid] -> readers = readers | 1 << _pid };
 		if
-		:: writer != NO_SEAT || bar == BAR_ALL -> drop()
+		:: writer != NO_LOCAL_RANK || waiters == WAITERS_BLOCK_ALL -> drop()
 		:: else -> taken = true
 		fi
 	fi;
@@ -120,17 +125,17 @@ active [PEERS] proctype peer()
 			drop();
 #ifndef WITHOUT_NOTICE_ON_DROP
 			if
-			:: tell -> calls!LATCH_DROPPED, _pid
+			:: tell -> control!RELEASED, _pid
 			:: else
 			fi
 #endif
-		:: _pid == 0 && exclusive[_pid] -> calls!DEATH, _pid
-		:: _pid == 0 && !exclusive[_pid] -> leave(); calls!DEATH, _pid
+		:: _pid == 0 && exclusive[_pid] -> control!DEATH, _pid
+		:: _pid == 0 && !exclusive[_pid] -> leave(); control!DEATH, _pid
 		fi
 	:: else ->
-		calls!LOCK, _pid;
+		control!LOCK, _pid;
 		if
-		:: answer[_pid] == GRANTED -> enter(); leave(); calls!UNLOCK, _pid
+		:: answer[_pid] == GRANTED -> enter(); leave(); control!UNLOCK, _pid
 		:: answer[_pid] == OWNER_DEAD
 		fi
 	fi;
@@ -139,35 +144,35 @@ done:	skip
 
 inline conflicts()
 {
-#ifndef WITHOUT_BAR_BEFORE_LOOK
-	bar = BAR_ALL;
+#ifndef WITHOUT_BLOCK_BEFORE_LOOK
+	waiters = WAITERS_BLOCK_ALL;
 #endif
 	if
 	:: holders && (held_exclusively || exclusive[who]) -> busy = true
 	:: else ->
-		busy = writer != NO_SEAT;
+		busy = writer != NO_LOCAL_RANK;
 		busy = busy || (exclusive[who] && readers)
 	fi;
-#ifdef WITHOUT_BAR_BEFORE_LOOK
-	bar = BAR_ALL
+#ifdef WITHOUT_BLOCK_BEFORE_LOOK
+	waiters = WAITERS_BLOCK_ALL
 #endif
 }
 
-inline bar_at_rest()
+inline waiters_at_rest()
 {
 	if
-	:: owner_dead || (holders && held_exclusively) -> bar = BAR_ALL
-#ifndef WITHOUT_BAR_ON_WRITERS
-	:: !owner_dead && holders && !held_exclusively -> bar = BAR_WRITERS
+	:: owner_dead || (holders && held_exclusively) -> waiters = WAITERS_BLOCK_ALL
+#ifndef WITHOUT_BLOCK_ON_WRITERS
+	:: !owner_dead && holders && !held_exclusively -> waiters = WAITERS_BLOCK_WRITERS
 #endif
-	:: else -> bar = BAR_NONE
+	:: else -> waiters = WAITERS_NONE
 	fi
 }
 
 inline serve_queue()
 {
 	do
-	:: empty(waiting) -> bar_at_rest(); break
+	:: empty(waiting) -> waiters_at_rest(); break
 	:: atomic { nempty(waiting) && owner_dead -> waiting?who; answer[who] = OWNER_DEAD }
 	:: atomic { nempty(waiting) && !owner_dead -> waiting?<who> };
 		conflicts();
@@ -183,7 +188,7 @@ inline serve_queue()
 	od
 }
 
-inline seat_died()
+inline local_rank_died()
 {
 	readers = readers & ~(1 << who);
 	if
@@ -194,13 +199,13 @@ inline seat_died()
 #endif
 		:: else ->
 			assert(writing);
-#ifndef WITHOUT_BAR_BEFORE_CLEARING_THE_DEAD
-			bar = BAR_ALL;
+#ifndef WITHOUT_BLOCK_BEFORE_CLEARING_THE_DEAD
+			waiters = WAITERS_BLOCK_ALL;
 #endif
 			owner_dead = true
 		fi;
-		holder = NO_SEAT;
-		writer = NO_SEAT
+		holder = NO_LOCAL_RANK;
+		writer = NO_LOCAL_RANK
 	:: else
 	fi
 }
@@ -212,10 +217,10 @@ active proctype owner()
 
 end:	do
 	:: if
-	   :: atomic { calls?LOCK, who -> waiting!who }
-	   :: atomic { calls?UNLOCK, who -> holders-- }
-	   :: calls?LATCH_DROPPED, who
-	   :: calls?DEATH, who -> seat_died()
+	   :: atomic { control?LOCK, who -> waiting!who }
+	   :: atomic { control?UNLOCK, who -> holders-- }
+	   :: control?RELEASED, who
+	   :: control?DEATH, who -> local_rank_died()
 	   fi;
 	   serve_queue();
 	   who = 0

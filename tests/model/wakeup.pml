@@ -14,12 +14,12 @@ mtype = { ASLEEP, AWAKE, POLLING };
 
 /* Shared by the two processes. */
 byte published;
-bool dormant, stirred, doorbell;
-mtype attention = ASLEEP;
-byte changes;		/* in one word with `attention` */
+bool dormant, ready, doorbell;
+mtype poll_state = ASLEEP;
+byte changes;		/* in one word with `poll_state` */
 
 /* The reader's own. */
-bool locked, kick, leased, checking;
+bool locked, first_check, leased, checking;
 bool listed = true;	/* the connection is on the active list */
 bool recent;		/* the last poll is less than LAPSE_GAP ago */
 byte delivered;
@@ -50,8 +50,8 @@ inline doze()
 inline poll()
 {
 	if
-	:: stirred ->
-		stirred = false;
+	:: ready ->
+		ready = false;
 		if
 		:: !listed && !dormant -> activate()
 		:: else
@@ -65,10 +65,10 @@ inline poll()
 	fi
 }
 
-inline attend(how)
+inline set_poll_state(how)
 {
 	d_step {
-		attention = how;
+		poll_state = how;
 #ifndef WITHOUT_COUNT_OF_CHANGES
 		changes++
 #endif
@@ -78,7 +78,7 @@ inline attend(how)
 inline arm()
 {
 	leased = false;
-	attend(ASLEEP);
+	set_poll_state(ASLEEP);
 #ifndef WITHOUT_LOOK_AFTER_ARMING
 	poll()
 #endif
@@ -87,12 +87,12 @@ inline arm()
 inline take_lease()
 {
 	leased = true;
-	attend(POLLING);
+	set_poll_state(POLLING);
 	if
 	:: !checking ->
 		checking = true;
-#ifndef WITHOUT_KICK_FOR_LEASE
-		kick = true
+#ifndef WITHOUT_TIMER_FOR_LEASE
+		first_check = true
 #endif
 	:: else
 	fi
@@ -103,13 +103,13 @@ inline notify()
 	if
 	:: dormant ->
 		dormant = false;
-#ifndef WITHOUT_STIRRING
-		stirred = true
+#ifndef WITHOUT_READY_BIT
+		ready = true
 #endif
 	:: else
 	fi;
 	if
-	:: atomic { attention == ASLEEP && changes != rung_for -> rung_for = changes };
+	:: atomic { poll_state == ASLEEP && changes != rung_for -> rung_for = changes };
 		doorbell = true
 	:: else
 	fi
@@ -125,7 +125,7 @@ active proctype writer()
 	:: break
 	od;
 	if
-	:: attention == POLLING -> doorbell = true	/* nudge_if_late() */
+	:: poll_state == POLLING -> doorbell = true	/* nudge_if_late() */
 	:: skip
 	fi
 }
@@ -163,11 +163,15 @@ end:	do
 
 active proctype thread()
 {
-	bool timed, rung, kicked;
+	bool timed, rung, expired;
 
 	/* A timeout that finds a recent poll changes nothing, and is left out. */
 end:	do
-	:: atomic { doorbell || kick || (timed && !recent) -> rung = doorbell; kicked = kick };
+	:: atomic {
+		doorbell || first_check || (timed && !recent) ->
+		rung = doorbell;
+		expired = first_check
+	};
 		lock();
 		if
 		:: !recent -> leased = false
@@ -175,15 +179,15 @@ end:	do
 		fi;
 		d_step {
 			doorbell = doorbell && !rung;
-			kick = kick && !kicked;
+			first_check = first_check && !expired;
 			rung = false;
-			kicked = false
+			expired = false
 		};
 		poll();
 		if
 		:: !leased ->
 			if
-			:: attend(AWAKE); poll()	/* lingering */
+			:: set_poll_state(AWAKE); poll()	/* await_requests() */
 			:: skip
 			fi;
 			arm()
@@ -200,5 +204,5 @@ active proctype verdict()
 {
 	timeout;
 	assert(delivered == published);
-	assert(attention == ASLEEP && !checking)
+	assert(poll_state == ASLEEP && !checking)
 }
