@@ -16,11 +16,16 @@ static struct sim_call calls[4096];
 static size_t call_count;
 static struct sim_tally tally;
 
-static void begin(uint32_t count)
+static void begin_with(struct sim_config config)
 {
-	sim_begin((struct sim_config){ .count = count, .steady = true });
+	sim_begin(config);
 	call_count = 0;
 	tally = (struct sim_tally){ 0 };
+}
+
+static void begin(uint32_t count)
+{
+	begin_with((struct sim_config){ .count = count, .steady = true });
 }
 
 static struct ptrma_sync *at(uint32_t rank)
@@ -458,6 +463,127 @@ static void a_post_with_nocheck_still_notices_death(void **state)
 	sim_end();
 }
 
+#define MANY 64
+#define BIT(rank) (UINT64_C(1) << (rank))
+
+/* The members whose epochs a flush_all of rank 0 would look at. */
+static uint64_t busy_members(void)
+{
+	struct ptrma_epoch *epoch;
+	uint64_t ranks = 0;
+
+	ptrma_list_for_each (&at(0)->busy, epoch, busy)
+		ranks |= BIT(epoch->member->rank);
+	return ranks;
+}
+
+static void put_to_all(void)
+{
+	for (uint32_t rank = 0; rank < MANY; rank++)
+		put(0, rank, rank % 2);
+	assert_int_equal(busy_members(), UINT64_MAX);
+}
+
+static void check_that_finished_work_is_not_busy(void)
+{
+	put_to_all();
+	assert_ok(CALL(flush_all, at(0), false));
+	assert_int_equal(busy_members(), 0);
+
+	put_to_all();
+	for (uint32_t rank = 0; rank < MANY; rank++)
+		assert_ok(CALL(flush, at(0), rank, false));
+	assert_int_equal(busy_members(), 0);
+
+	/* Nobody flushes these. */
+	put_to_all();
+	sim_run();
+	assert_int_equal(tally.applied, 3 * MANY);
+	assert_int_equal(busy_members(), 0);
+	assert_true(CALL(flush_all, at(0), false)->over);
+	assert_int_equal(busy_members(), 0);
+}
+
+static void flush_all_passes_over_idle_members_of_lock_all(void **state)
+{
+	begin(MANY);
+	assert_ok(CALL(lock_all, at(0), 0, 1));
+	assert_int_equal(busy_members(), 0);
+	check_that_finished_work_is_not_busy();
+	assert_ok(CALL(unlock_all, at(0)));
+	assert_int_equal(busy_members(), 0);
+	sim_end();
+}
+
+static void flush_all_passes_over_idle_locks(void **state)
+{
+	begin(MANY);
+	for (uint32_t rank = 0; rank < MANY; rank++)
+		hold(0, rank, SHARED);
+	assert_int_equal(busy_members(), 0);
+	check_that_finished_work_is_not_busy();
+	for (uint32_t rank = 0; rank < MANY; rank++)
+		assert_ok(CALL(unlock, at(0), rank));
+	assert_int_equal(busy_members(), 0);
+	sim_end();
+}
+
+static void flush_all_passes_over_idle_members_of_a_relaxed_window(void **state)
+{
+	begin_with((struct sim_config){ .count = MANY, .steady = true, .relaxed = true });
+	check_that_finished_work_is_not_busy();
+	sim_end();
+}
+
+/* An operation of rank 0 that ends when the test says so. */
+struct manual_op {
+	struct ptrma_epoch *epoch;
+	uint64_t ticket;
+};
+
+static struct manual_op start_op(uint32_t target)
+{
+	struct manual_op op;
+
+	assert_int_equal(ptrma_sync_epoch_for(at(0), target, &op.epoch), 0);
+	op.ticket = ptrma_sync_op_posted(op.epoch, false);
+	return op;
+}
+
+static void end_op(struct manual_op op, enum ptrma_status status)
+{
+	ptrma_sync_op_done(op.epoch, op.ticket, false, status);
+}
+
+static void a_member_is_busy_until_its_operations_end_and_its_error_is_told(void **state)
+{
+	struct manual_op first, second;
+	struct sim_call *flush;
+
+	begin(MANY);
+	assert_ok(CALL(lock_all, at(0), 0, 1));
+	first = start_op(3);
+	second = start_op(3);
+	end_op(start_op(7), PTRMA_OK);
+	end_op(start_op(20), PTRMA_BAD_RANGE);
+	end_op(start_op(63), PTRMA_BAD_RANGE);
+	assert_int_equal(busy_members(), BIT(3) | BIT(20) | BIT(63));
+
+	end_op(first, PTRMA_OK);
+	end_op(start_op(20), PTRMA_OK);
+	assert_int_equal(busy_members(), BIT(3) | BIT(20) | BIT(63));
+	assert_outcome(CALL(flush, at(0), 20, false), PTRMA_BAD_RANGE);
+	assert_int_equal(busy_members(), BIT(3) | BIT(63));
+
+	flush = CALL(flush_all, at(0), false);
+	assert_outcome(flush, PENDING);
+	end_op(second, PTRMA_OK);
+	assert_outcome(flush, PTRMA_BAD_RANGE);
+	assert_int_equal(busy_members(), 0);
+	assert_ok(CALL(unlock_all, at(0)));
+	sim_end();
+}
+
 static void misuse_of_locks_changes_nothing(void **state)
 {
 	begin(3);
@@ -534,6 +660,10 @@ int main(void)
 		cmocka_unit_test(a_late_complete_does_not_count_for_the_next_post),
 		cmocka_unit_test(a_post_does_not_outlive_its_connection),
 		cmocka_unit_test(a_post_with_nocheck_still_notices_death),
+		cmocka_unit_test(flush_all_passes_over_idle_members_of_lock_all),
+		cmocka_unit_test(flush_all_passes_over_idle_locks),
+		cmocka_unit_test(flush_all_passes_over_idle_members_of_a_relaxed_window),
+		cmocka_unit_test(a_member_is_busy_until_its_operations_end_and_its_error_is_told),
 		cmocka_unit_test(misuse_of_locks_changes_nothing),
 		cmocka_unit_test(misuse_of_active_epochs_changes_nothing),
 	};
