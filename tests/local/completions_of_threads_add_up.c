@@ -203,7 +203,10 @@ static void assert_all_reported(struct fixture *f)
 	assert_row(f, "write", 1 + writes);
 }
 
-/* The CQ grows during the first round. A call that it refuses counts nowhere. */
+/*
+ * The CQ grows during the first round. A call that it refuses counts nowhere. While one thread
+ * fills it, each of the others may have found room on the local path and not yet added its entry.
+ */
 static void check_full_cq(struct fixture *f)
 {
 	for (size_t round = 0; round < 2; round++) {
@@ -212,7 +215,7 @@ static void check_full_cq(struct fixture *f)
 		threads_run(THREADS, post_until_full, f);
 		for (size_t taken; (taken = take_entries(f));)
 			held += taken;
-		assert_int_equal(held, CQ_DEPTH);
+		assert_in_range(held, CQ_DEPTH, CQ_DEPTH + THREADS - 1);
 		assert_all_reported(f);
 	}
 }
