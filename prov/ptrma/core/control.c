@@ -123,7 +123,8 @@ static enum ptrma_status take_message(struct ptrma_conn *conn,
 {
 	struct ptrma_control_msg *msg;
 
-	if (!conn->stream->trusted || conn->control.unanswered == MAX_UNANSWERED)
+	if (!conn->stream->trusted || conn->control.unanswered == MAX_UNANSWERED ||
+	    header->queue >= PTRMA_QUEUES)
 		return PTRMA_PROTOCOL;
 	msg = ptrma_control_msg_new(len);
 	if (!msg)

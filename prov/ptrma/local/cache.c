@@ -6,14 +6,14 @@
 struct ptrma_handle *ptrma_cache_get(struct ptrma_handle_cache *cache, fi_addr_t target,
 				     uint64_t key)
 {
-	struct ptrma_handle *_Atomic *place;
+	struct ptrma_cache_table *table = cache->table;
+	struct ptrma_handle *handle = ptrma_cache_peek(cache, target, key);
 
-	if (!cache->table && !(cache->table = calloc(1, sizeof(*cache->table))))
-		return NULL;
-	place = &cache->table->at[ptrma_cache_index(target, key)];
-	if (!*place)
-		*place = calloc(1, sizeof(**place));
-	return *place;
+	if (!table)
+		cache->table = table = calloc(1, sizeof(*table));
+	if (table && !handle)
+		table->at[ptrma_cache_index(target, key)] = handle = calloc(1, sizeof(*handle));
+	return handle;
 }
 
 void ptrma_cache_unbind_all(struct ptrma_handle_cache *cache)

@@ -206,7 +206,7 @@ post_with_mutex(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 		const struct ptrma_transfer *transfer)
 {
 	struct ptrma_cq *cq = ctx->tx->binding.cq;
-	struct route route = { NULL };
+	struct route route = { .queue = NULL };
 	int ret;
 
 	ptrma_ofi_domain_lock(ctx->domain);
@@ -243,7 +243,7 @@ int ptrma_post(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 
 int ptrma_post_triggered(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer)
 {
-	int ret = enqueue(ctx, transfer, &(struct route){ NULL });
+	int ret = enqueue(ctx, transfer, &(struct route){ .queue = NULL });
 
 	assert(transfer->flags & PTRMA_IS_TRIGGERED);
 	return ret > 0 ? 0 : ret;
