@@ -332,22 +332,38 @@ static void transmit_context_closes_right_after_a_rendezvous(void)
 	sides_close();
 }
 
-/* Context 0 has a backlog all the while, which it tops up as fast as it completes. */
-static void busy_context_starves_no_other(void)
+static void write_to_third(size_t index, size_t part, size_t count)
 {
-	const size_t backlog = TX_DEPTH / 2, len = 16 * KIB;
-	struct fi_cq_err_entry entry;
+	while (count--)
+		assert_ok(fi_write(tx[index].ep, noise + index, 16 * KIB, NULL, THIRD, part * PART,
+				   KEY, NULL));
+}
+
+/*
+ * Contexts 0 and 2 build a backlog while the connection is being made. Context 1 writes to both
+ * their places, and must not be the last to do so.
+ */
+static void backlog_starves_no_other_context(void)
+{
+	const size_t backlog = 400;
 
 	sides_open();
-	for (size_t i = 0; i < backlog; i++)
-		assert_ok(fi_write(tx[0].ep, noise, len, NULL, TARGET, 0, KEY, NULL));
-	assert_ok(fi_write(tx[1].ep, noise, len, NULL, TARGET, PART, KEY, NULL));
-	for (size_t passed = 0; fi_cq_read(tx[1].cq, &entry, 1) != 1; passed++) {
-		assert_true(passed < 8 * backlog);
-		assert_completes(&tx[0], 1);
-		assert_ok(fi_write(tx[0].ep, noise, len, NULL, TARGET, 0, KEY, NULL));
-	}
+	write_to_third(0, 0, 1);
+	write_to_third(2, 2, 1);
+	write_to_third(1, 0, 1);
+	write_to_third(1, 2, 1);
+	write_to_third(0, 0, backlog - 1);
+	write_to_third(2, 2, backlog - 1);
 	assert_completes(&tx[0], backlog);
+	assert_completes(&tx[1], 2);
+	assert_completes(&tx[2], backlog);
+	for (size_t i = 0; i <= 2; i += 2) {
+		uint64_t word = 0;
+
+		assert_ok(fi_read(tx[1].ep, &word, 8, NULL, THIRD, i * PART, KEY, NULL));
+		assert_completes(&tx[1], 1);
+		assert_int_equal(word, load_u64(noise + i));
+	}
 	sides_close();
 }
 
@@ -535,7 +551,7 @@ int main(int argc, char **argv)
 		OVER(REMOTE, writes_that_wait_for_a_closed_receive_context_end),
 		OVER(REMOTE, transmit_context_closes_beside_one_that_waits),
 		OVER(REMOTE, transmit_context_closes_right_after_a_rendezvous),
-		OVER(REMOTE, busy_context_starves_no_other),
+		OVER(REMOTE, backlog_starves_no_other_context),
 		OVER(REMOTE, error_fails_nothing_on_another_context),
 		OVER(REMOTE, long_operations_arrive_whole_and_in_each_contexts_order),
 		OVER(REMOTE, unlock_passes_what_waits_at_the_target),
