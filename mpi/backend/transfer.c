@@ -220,7 +220,7 @@ static inline int measure(const struct window *window, const char *call, MPI_Cou
 
 	if (ret)
 		return error_raise(window, call, ret, "a datatype is not valid, or too complex");
-	if (count < 0 || __builtin_mul_overflow(count, cursor->layout->size, &cursor->size))
+	if (__builtin_mul_overflow(count, cursor->layout->size, &cursor->size) || count < 0)
 		return error_raise(window, call, MPI_ERR_COUNT, "the count %lld is out of range",
 				   (long long)count);
 	return MPI_SUCCESS;

@@ -183,6 +183,7 @@ int ptrma_local_access(const struct ptrma_handle *handle, struct ptrma_access *a
 		return PTRMA_OK;
 	if (ptrma_kind_is_atomic(access->kind))
 		return apply(handle, access, offset);
+	assert(write ? iov->operand : iov->result);
 	if (handle->path == PTRMA_LOCAL_COPY)
 		return copy(&(struct remote){ handle->peer, handle->address + offset, iov->len },
 			    write ? iov->operand : iov->result, 0, iov->len, write);

@@ -39,6 +39,7 @@ static char *map_range(struct ptrma_local_peer *peer, size_t offset, size_t len)
 static void drop(struct ptrma_local_peer *peer, struct ptrma_block_mapping *mapping)
 {
 	ptrma_handles_unbind(&mapping->handles);
+	assert(peer->mappings && !mapping->hh.prev == (mapping == peer->mappings));
 	HASH_DELETE(hh, peer->mappings, mapping);
 	if (mapping->by_key.tbl)
 		HASH_DELETE(by_key, peer->mappings_by_key, mapping);
