@@ -41,7 +41,9 @@ static void drop(struct ptrma_local_peer *peer, struct ptrma_block_mapping *mapp
 	ptrma_handles_unbind(&mapping->handles);
 	assert(peer->mappings && !mapping->hh.prev == (mapping == peer->mappings));
 	HASH_DELETE(hh, peer->mappings, mapping);
+	assert(!mapping->by_key.tbl || peer->mappings_by_key);
 	if (mapping->by_key.tbl)
+
 		HASH_DELETE(by_key, peer->mappings_by_key, mapping);
 	if (!peer->mappings)
 		atomic_store_explicit(&peer->ours->has_mappings, false, memory_order_relaxed);
