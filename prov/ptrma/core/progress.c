@@ -222,9 +222,14 @@ bool ptrma_progress_wait(struct ptrma_domain *domain, struct ptrma_wait *wait)
 		return true;
 	}
 	domain->progress.dense_for = 0;
-	if (!domain->progress.leased)
+	if (domain->progress.leased) {
+		arm(domain);
+	} else if (wait->before_sleep) {
+		wait->before_sleep(wait);
+		wait->before_sleep = NULL;
+	} else {
 		return sleep_in_wait(domain, wait);
-	arm(domain);
+	}
 	return true;
 }
 

@@ -27,6 +27,8 @@ struct ptrma_wait {
 	uint64_t deadline;
 	bool expects;	    /* a reply soon, although no operation is outstanding */
 	bool interruptible; /* by a signal handler, which then counts as the deadline */
+	/* May be NULL. Called once, a step before the first sleep, and then set to NULL. */
+	void (*before_sleep)(struct ptrma_wait *wait);
 	/* The rest is 0 at first. */
 	bool interrupted;
 	uint64_t began, spin_end;

@@ -83,28 +83,34 @@ static int cntr_seterr(struct fid_cntr *fid, uint64_t value)
 	return change_field(fid, true, false, value);
 }
 
+static void add_sleeper(struct ptrma_wait *wait)
+{
+	struct ptrma_cntr *cntr = container_of(wait->cond, struct ptrma_cntr, changed);
+
+	cntr->sleepers++;
+	ptrma_cntr_update_watched(cntr);
+}
+
 static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
 	struct ptrma_cntr *cntr = ptrma_cntr_of(&fid->fid);
 	struct ptrma_wait wait = { .cond = &cntr->changed,
 				   .deadline = ptrma_deadline(timeout),
-				   .interruptible = true };
+				   .interruptible = true,
+				   .before_sleep = add_sleeper };
 	uint64_t errors, value;
 	int ret = 0;
 
 	ptrma_ofi_domain_lock(cntr->domain);
 	/* Progress is automatic, so the operation may have failed before this call. */
 	errors = cntr->errors_known;
-	cntr->sleepers++;
-	if (cntr->value < threshold)
-		ptrma_cntr_update_watched(cntr);
 	while ((value = cntr->value) < threshold && !ret) {
 		if (cntr->errors != errors)
 			ret = -FI_EAVAIL;
 		else if (!ptrma_progress_wait(&cntr->domain->core, &wait))
 			ret = wait.interrupted ? -FI_EINTR : -FI_ETIMEDOUT;
 	}
-	cntr->sleepers--;
+	cntr->sleepers -= !wait.before_sleep;
 	if (ret == -FI_EAVAIL)
 		cntr->errors_known = cntr->errors;
 	record_shown(cntr, ret ? cntr->value_shown : value,

@@ -187,13 +187,23 @@ static bool worth_reading(struct ptrma_cq *cq, size_t threshold)
 	return any_error;
 }
 
+/* A reader that is still polling sees new entries by itself. */
+static void add_sleeper(struct ptrma_wait *wait)
+{
+	struct ptrma_cq *cq = container_of(wait->cond, struct ptrma_cq, changed);
+
+	cq->sleepers++;
+	update_watched(cq);
+}
+
 static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources,
 			    const void *cond, int timeout)
 {
 	struct ptrma_cq *cq = ptrma_cq_of(&fid->fid);
 	struct ptrma_wait wait = { .cond = &cq->changed,
 				   .deadline = ptrma_deadline(timeout),
-				   .interruptible = true };
+				   .interruptible = true,
+				   .before_sleep = add_sleeper };
 	size_t threshold = threshold_of(cq, cond, count);
 	unsigned int signals;
 	ssize_t ret;
@@ -201,12 +211,10 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 	ptrma_ofi_domain_lock(cq->domain);
 	/* fi_cq_signal() ends every wait that is under way, or else the next one. */
 	signals = cq->signals;
-	cq->sleepers++;
-	update_watched(cq);
 	while (!worth_reading(cq, threshold) && !cq->signalled && cq->signals == signals &&
 	       ptrma_progress_wait(&cq->domain->core, &wait))
 		;
-	cq->sleepers--;
+	cq->sleepers -= !wait.before_sleep;
 	if (!worth_reading(cq, threshold))
 		cq->signalled = false;
 	ret = take_with_mutex(cq, buf, count, sources);
