@@ -5,6 +5,7 @@
  * request that must wait, as a copy; the origin's credits bound the memory for that.
  */
 #include "core/internal.h"
+
 #include "core/rx_queue.h"
 
 #include "core/pieces.h"
@@ -128,7 +129,12 @@ static bool apply(struct ptrma_queue *queue, const struct ptrma_request *request
 {
 	struct ptrma_domain *domain = queue->conn->ep->domain;
 	bool fetches = ptrma_kind_fetches(request->kind);
-	char *frame;
+	/*
+	 * Releasing the stripe would wait for a store to the ring, whose reader would then take the
+	 * cache line back before the rest of the reply is in it. So a short result is written
+	 * later.
+	 */
+	char small[PTRMA_ELEMENT_MAX], *frame, *result = NULL;
 
 	if (!ptrma_request_hold(domain, request, region)) {
 		ptrma_conn_retry(queue->conn);
@@ -136,11 +142,18 @@ static bool apply(struct ptrma_queue *queue, const struct ptrma_request *request
 	}
 	queue->conn->backoff = 0;
 	frame = fetches ? reserve_reply(queue, request->len) : NULL;
+	if (frame)
+		result = ptrma_kind_is_atomic(request->kind) &&
+					 !ptrma_request_has_pieces(request) &&
+					 request->len <= sizeof(small)
+				 ? small
+				 : frame + sizeof(struct ptrma_reply);
 	if (frame || !fetches)
 		(ptrma_request_has_pieces(request) ? ptrma_pieces_apply : ptrma_request_apply)(
-			request, region, payload,
-			frame ? frame + sizeof(struct ptrma_reply) : NULL);
+			request, region, payload, result);
 	ptrma_request_release(domain, request, region);
+	if (result == small)
+		ptrma_copy(frame + sizeof(struct ptrma_reply), small, request->len);
 	if (fetches && !frame)
 		return false;
 	finish(queue, request, region, PTRMA_OK, frame);
