@@ -92,6 +92,8 @@ PTRMA_TRY_CFLAG([SPEED_CFLAGS], [-mmemset-strategy=$inline_strategy])
 PTRMA_TRY_CFLAG([SPEED_CFLAGS], [-mmemcpy-strategy=$inline_strategy])
 # gcc halves its guess at each check, and so takes the end of a put for code that is never run.
 PTRMA_TRY_CFLAG([SPEED_CFLAGS], [--param=hot-bb-frequency-fraction=100000000])
+# Otherwise where functions happen to fall changes a round trip on the ring by a twentieth.
+PTRMA_TRY_CFLAG([SPEED_CFLAGS], [-falign-functions=64])
 # A vector load of fields that were just stored one by one waits until all stores have drained.
 PTRMA_TRY_CFLAG([SCALAR_CFLAGS], [-fno-tree-slp-vectorize])
 AC_ARG_ENABLE([lto], [AS_HELP_STRING([--disable-lto], [build faster, for slower small operations])])

@@ -18,6 +18,9 @@ static void rotate_active(struct ptrma_conn *conn)
 {
 	struct ptrma_queue *queue;
 
+	/* A queue that is alone stays listed even while idle, as it will be wanted again. */
+	if (conn->active.next == conn->active.prev)
+		return;
 	ptrma_list_for_each (&conn->active, queue, node) {
 		if (!queue->origin.unsent && !queue->target.credit &&
 		    ptrma_list_empty(&queue->target.deferred))
