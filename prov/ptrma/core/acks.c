@@ -8,17 +8,21 @@ void ptrma_reply_commit(struct ptrma_queue *queue, char *frame, enum ptrma_outco
 			uint32_t len)
 {
 	struct ptrma_target *target = &queue->target;
-	const struct ptrma_reply reply = { .type = PTRMA_FRAME_REPLY,
-					   .outcome = (uint8_t)outcome,
-					   .status = (uint8_t)target->failure,
-					   .backpressure = queue->conn->backpressure,
-					   .acks = target->acks,
-					   .credit = target->credit,
-					   .len = len };
+	struct __attribute__((packed)) unaligned {
+		struct ptrma_reply reply;
+	} *to = (struct unaligned *)frame;
 
 	assert(queue->conn->sending[PTRMA_REPLIES] == queue);
-	memcpy(frame, &reply, sizeof(reply));
-	ptrma_conn_commit(queue->conn, sizeof(reply) + (outcome == PTRMA_OUTCOME_DATA ? len : 0));
+	/* In place, for the reason at ptrma_request_store(). */
+	to->reply = (struct ptrma_reply){ .type = PTRMA_FRAME_REPLY,
+					  .outcome = (uint8_t)outcome,
+					  .status = (uint8_t)target->failure,
+					  .backpressure = queue->conn->backpressure,
+					  .acks = target->acks,
+					  .credit = target->credit,
+					  .len = len };
+	ptrma_conn_commit(queue->conn,
+			  sizeof(to->reply) + (outcome == PTRMA_OUTCOME_DATA ? len : 0));
 	target->acks = target->credit = 0;
 	target->ack_now = false;
 	target->failure = PTRMA_OK;
