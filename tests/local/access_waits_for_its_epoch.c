@@ -156,6 +156,9 @@ static void for_each_post(void)
 		assert_ok(call(0, START, RANK(target), 0));
 		post_before_the_grant();
 		assert_ok(call(target, POST, RANK(0), 0));
+		/* This follows the operations that were held, which warm_up() must not count. */
+		assert_int_equal(read_word(target, SUM), value);
+
 		warm_up(true);
 		assert_ok(call(0, COMPLETE, 0, 0));
 		assert_ok(call(target, WAIT, 0, 0));

@@ -207,17 +207,20 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 	size_t threshold = threshold_of(cq, cond, count);
 	unsigned int signals;
 	ssize_t ret;
+	bool ready;
 
 	ptrma_ofi_domain_lock(cq->domain);
 	/* fi_cq_signal() ends every wait that is under way, or else the next one. */
 	signals = cq->signals;
-	while (!worth_reading(cq, threshold) && !cq->signalled && cq->signals == signals &&
-	       ptrma_progress_wait(&cq->domain->core, &wait))
-		;
+	/* Again if a reader that needs no mutex has taken the entries first. */
+	do {
+		while (!(ready = worth_reading(cq, threshold)) && !cq->signalled &&
+		       cq->signals == signals && ptrma_progress_wait(&cq->domain->core, &wait))
+			;
+		ret = take_with_mutex(cq, buf, count, sources);
+	} while (ready && ret == -FI_EAGAIN);
 	cq->sleepers -= !wait.before_sleep;
-	if (!worth_reading(cq, threshold))
-		cq->signalled = false;
-	ret = take_with_mutex(cq, buf, count, sources);
+	cq->signalled &= ready;
 	ptrma_ofi_domain_unlock(cq->domain);
 	return ret;
 }
