@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* Windows in MPI sessions, one after another and side by side, with no MPI_Init(). */
+#include <dlfcn.h>
 #include <mpi.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #ifdef MPI_SESSION_NULL
 struct session {
@@ -52,17 +54,39 @@ static void put_and_end(struct session *session, int stride)
 	MPI_Session_finalize(&session->handle);
 }
 
+/*
+ * Open MPI 5 by itself hangs now and then when several ranks start it up again, as they find each
+ * other's old addresses. So there a session that libptrma-mpi does not see stays open throughout.
+ */
+static void keep_open_mpi_up(bool up)
+{
+	const char *ranks = getenv("OMPI_COMM_WORLD_SIZE");
+	void *library = dlopen("libmpi.so.40", RTLD_LAZY | RTLD_NOLOAD);
+	static MPI_Session hidden;
+
+	if (!library || !ranks || !strcmp(ranks, "1"))
+		return;
+	if (up)
+		((__typeof__(MPI_Session_init) *)dlsym(library, "PMPI_Session_init"))(
+			MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &hidden);
+	else
+		((__typeof__(MPI_Session_finalize) *)dlsym(library, "PMPI_Session_finalize"))(
+			&hidden);
+}
+
 /* With an argument, each session ends with its window unfreed, as MPI allows. */
 int main(int argc, char **argv)
 {
 	struct session first, second, third;
 
 	leave_windows = argc > 1;
+	keep_open_mpi_up(true);
 	if (leave_windows) {
 		for (int stride = 2; stride <= 4; stride++) {
 			begin(&first, "unfreed");
 			put_and_end(&first, stride);
 		}
+		keep_open_mpi_up(false);
 		return 0;
 	}
 	begin(&first, "first");
@@ -73,6 +97,7 @@ int main(int argc, char **argv)
 	begin(&third, "third");
 	put_and_end(&third, 4);
 	put_and_end(&second, 5);
+	keep_open_mpi_up(false);
 	return 0;
 }
 #else
