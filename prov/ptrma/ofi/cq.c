@@ -414,8 +414,8 @@ int ptrma_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 		destroy(cq);
 		return ret;
 	}
+	ptrma_ofi_domain_adopt(cq->domain);
 	ptrma_ofi_domain_lock(cq->domain);
-	cq->domain->children++;
 	ptrma_list_append(&cq->domain->core.inner_locks, &cq->entries.node);
 	ptrma_ofi_domain_unlock(cq->domain);
 	*out = &cq->cq;

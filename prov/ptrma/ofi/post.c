@@ -130,8 +130,8 @@ static int find_route(struct ptrma_ctx *ctx, const struct ptrma_transfer *transf
 	if (ep->windows && !ptrma_kind_is_message(transfer->kind) &&
 	    (ret = find_epoch(ep, transfer, route)))
 		return ret;
-	conn = ptrma_ep_conn(&ep->core, transfer->target);
-	if (!conn && (ret = ptrma_ep_reach(&ep->core, transfer->target, &conn)))
+	ret = ptrma_ep_reach(&ep->core, transfer->target, &conn);
+	if (ret)
 		return ret;
 	route->queue = ptrma_conn_queue(conn, ctx->tx->core.queue);
 	return route->queue ? 0 : PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a context's queue");
@@ -227,7 +227,6 @@ post_with_mutex(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 int ptrma_post(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 	       const struct ptrma_transfer *transfer)
 {
-
 	struct ptrma_transfer_copy copy;
 
 	if (may_be_local(transfer)) {
