@@ -32,6 +32,7 @@ extern "C" {
 #define FI_PTRMA_NOPRECEDE (1ULL << 5)
 #define FI_PTRMA_NOSUCCEED (1ULL << 6)
 #define FI_PTRMA_ASYNC (1ULL << 7)
+#define FI_PTRMA_WAIT (1ULL << 10)
 
 /* In the flags of a window: its memory is what fi_ptrma_attach() adds, by virtual address. */
 #define FI_PTRMA_DYNAMIC (1ULL << 8)
@@ -200,6 +201,7 @@ struct fi_ptrma_ops_ep {
 	int (*stats)(struct fid_ep *ep, char *buf, size_t *len);
 	int (*win_open)(struct fid_ep *ep, const struct fi_ptrma_win_attr *attr,
 			struct fid_ptrma_win **win, void *context);
+	int (*progress)(struct fid_ep *ep);
 };
 
 /* The named table of an object, or NULL if the object is not ptrma's. */
@@ -262,6 +264,15 @@ static inline int fi_ptrma_stats(struct fid_ep *ep, char *buf, size_t *len)
 		(const struct fi_ptrma_ops_ep *)fi_ptrma_ops(&ep->fid, FI_PTRMA_EP_OPS);
 
 	return ops ? ops->stats(ep, buf, len) : -FI_ENOSYS;
+}
+
+/* Serves the peers once, unless another thread is in the domain. 1 if one had sent a request. */
+static inline int fi_ptrma_progress(struct fid_ep *ep)
+{
+	const struct fi_ptrma_ops_ep *ops =
+		(const struct fi_ptrma_ops_ep *)fi_ptrma_ops(&ep->fid, FI_PTRMA_EP_OPS);
+
+	return FI_CHECK_OP(ops, struct fi_ptrma_ops_ep, progress) ? ops->progress(ep) : -FI_ENOSYS;
 }
 
 /* Local: the members synchronize after opening a window and before closing it. */

@@ -214,7 +214,7 @@ static void do_misplace_region(struct node *node, void *place)
 	struct ptrma_control_segment *control = find_mapping("ptrma-control", &len);
 
 	assert_true(control->entries[1].generation);
-	assert_false(control->entries[1].generation & PTRMA_DIR_LOCKWORD);
+	assert_int_equal(ptrma_generation_kind(control->entries[1].generation), PTRMA_ENTRY_REGION);
 	control->entries[1].block = ((struct place *)place)->block;
 	control->entries[1].block_lead = ((struct place *)place)->lead;
 }

@@ -192,11 +192,11 @@ static void unknown_members(void)
 static void flags_that_a_call_does_not_take(void)
 {
 	static const uint64_t taken[WAIT + 1] = {
-		[LOCK] = SHARED | EXCLUSIVE | NOCHECK | TRY | RECOVER,
+		[LOCK] = SHARED | EXCLUSIVE | NOCHECK | TRY | RECOVER | FI_PTRMA_WAIT,
 		[LOCK_ALL] = SHARED | NOCHECK | TRY | RECOVER,
 		[FENCE] = NOPRECEDE | NOSUCCEED,
 		[POST] = NOCHECK,
-		[START] = NOCHECK,
+		[START] = NOCHECK | FI_PTRMA_WAIT,
 	};
 
 	team_open(2, NULL);
@@ -207,6 +207,7 @@ static void flags_that_a_call_does_not_take(void)
 					verb == LOCK ? flag | SHARED : flag);
 		}
 	}
+	refused(FI_EBADFLAGS, "blocking", LOCK, target, SHARED | FI_PTRMA_WAIT | ASYNC);
 	refused(FI_EBADFLAGS, "EXCLUSIVE", LOCK, target, 0);
 	refused(FI_EBADFLAGS, "EXCLUSIVE", LOCK, target, SHARED | EXCLUSIVE);
 	finish();

@@ -266,7 +266,7 @@ int main(int argc, char **argv)
 		OVER(MAPPED | NETWORK, contended_lock_is_handed_on_without_polling),
 		OVER(REMOTE, nocheck_costs_nothing_for_untouched_members),
 		OVER(DIRECT, uncontended_lock_needs_nothing_of_the_target),
-		OVER(MAPPED | NETWORK, fence_frames_grow_as_log_n),
+		OVER(NETWORK, fence_frames_grow_as_log_n),
 		OVER(MAPPED | DOORBELL | NETWORK, blocking_calls_sleep),
 	};
 

@@ -85,6 +85,8 @@ bool ptrma_channel_is_failing(const struct ptrma_conn *conn, bool ask_kernel);
 bool ptrma_channel_same_peer(const struct ptrma_conn *a, const struct ptrma_conn *b);
 /* NULL unless it is connected, on this host. `conn` may be NULL. */
 struct ptrma_local_peer *ptrma_channel_local_peer(const struct ptrma_conn *conn);
+/* Whether it is connected, by another link than those. */
+bool ptrma_channel_is_remote(const struct ptrma_conn *conn);
 /* A list for the caller, which lasts as long as the connection. */
 struct ptrma_list *ptrma_channel_lock_requests(struct ptrma_conn *conn);
 

@@ -67,6 +67,11 @@ struct ptrma_local_peer *ptrma_channel_local_peer(const struct ptrma_conn *conn)
 	return conn && conn->stream ? conn->stream->local : NULL;
 }
 
+bool ptrma_channel_is_remote(const struct ptrma_conn *conn)
+{
+	return conn->stream && !conn->stream->local;
+}
+
 struct ptrma_list *ptrma_channel_lock_requests(struct ptrma_conn *conn)
 {
 	return &conn->lock_requests;

@@ -112,7 +112,9 @@ static void on_first_check(struct ptrma_timer *timer)
 
 static uint64_t lease_price(const struct ptrma_domain *domain)
 {
-	return domain->progress.after_gap && domain->outstanding ? AWAITING_FOR : DENSE_FOR;
+	const struct ptrma_progress *progress = &domain->progress;
+
+	return progress->after_gap && domain->outstanding && !progress->attended ? AWAITING_FOR : DENSE_FOR;
 }
 
 /* Returns whether the lease has begun or ended. */
@@ -162,6 +164,48 @@ PTRMA_OUT_OF_LINE void ptrma_progress_poll(struct ptrma_domain *domain)
 	/* Time spent in here is no gap. */
 	if (progress->did_work || (busy && !(progress->leased && progress->untimed_polls)))
 		atomic_store_explicit(&progress->last_poll, ptrma_now(), memory_order_relaxed);
+}
+
+bool ptrma_progress_try_poll(struct ptrma_domain *domain)
+{
+	uint64_t requests;
+	bool served;
+
+	if (!ptrma_lock_try_behind_gate(&domain->lock))
+		return false;
+	requests = domain->requests;
+	ptrma_progress_poll(domain);
+	served = domain->requests != requests;
+	ptrma_unlock(&domain->lock);
+	return served;
+}
+
+static void tell_neighbours(struct ptrma_domain *domain, enum ptrma_poll_state poll_state)
+{
+	ptrma_for_each_link (&domain->env, link) {
+		if (link->ops->same_host && link->ops->set_poll_state)
+			link->ops->set_poll_state(link, poll_state);
+	}
+}
+
+void ptrma_progress_attend(struct ptrma_domain *domain)
+{
+	if (domain->progress.leased || domain->progress.attended)
+		return;
+	domain->progress.attended = true;
+	tell_neighbours(domain, PTRMA_AWAKE);
+}
+
+void ptrma_progress_stop_attending(struct ptrma_domain *domain)
+{
+	if (!domain->progress.attended)
+		return;
+	domain->progress.attended = false;
+	if (domain->progress.leased)
+		return;
+	/* As in arm(). */
+	tell_neighbours(domain, PTRMA_ASLEEP);
+	ptrma_domain_poll(domain, atomic_load_explicit(&domain->progress.last_poll, memory_order_relaxed));
 }
 
 void ptrma_progress_hand_over(struct ptrma_domain *domain)

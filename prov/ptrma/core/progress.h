@@ -15,6 +15,15 @@ void ptrma_progress_stop(struct ptrma_domain *domain, uint64_t patience);
 
 /* An application's poll. */
 void ptrma_progress_poll(struct ptrma_domain *domain);
+/* The same without the mutex, unless another thread has that. True if it served a request. */
+bool ptrma_progress_try_poll(struct ptrma_domain *domain);
+
+/*
+ * Between these two the caller polls without a break, and peers on this host do not wake the
+ * thread. Unlike a lease this needs no timer, so the caller must run no code but ours meanwhile.
+ */
+void ptrma_progress_attend(struct ptrma_domain *domain);
+void ptrma_progress_stop_attending(struct ptrma_domain *domain);
 
 /* Runs it at the application's next poll, or after FI_PTRMA_FLUSH_DELAY. It may wait already. */
 void ptrma_progress_delay(struct ptrma_domain *domain, struct ptrma_work *work);

@@ -42,7 +42,7 @@ bool ptrma_local_prefers_frames(const struct ptrma_local_peer *peer, uint64_t ke
 
 	if (peer->self || !ring_beats_copy(peer, kind, len))
 		return false;
-	index = ptrma_directory_find(peer->control, key, false);
+	index = ptrma_directory_find(peer->control, key, PTRMA_ENTRY_REGION);
 	return !index || ptrma_entry_block(&peer->control->entries[index]) == PTRMA_NOT_MAPPABLE;
 }
 
@@ -230,25 +230,4 @@ bool ptrma_local_transfer(const struct ptrma_handle *handle, const struct ptrma_
 			return false;
 	}
 	return true;
-}
-
-bool ptrma_local_lock(const struct ptrma_handle *handle, uint32_t rank, bool exclusive)
-{
-	struct ptrma_lockword *lockword = &handle->entry->lockword;
-
-	/* The owner's queue tells a rank that is out of range that it is no member. */
-	if (!ptrma_lockword_admits(lockword, rank) ||
-	    !ptrma_lockword_take(lockword, handle->peer->terms.local_rank, exclusive))
-		return false;
-	/* An owner that has just ended the connection has cleared our rank, and will not again. */
-	if (!ptrma_is_gone(handle->liveness))
-		return true;
-	ptrma_local_unlock(handle, exclusive);
-	return false;
-}
-
-bool ptrma_local_unlock(const struct ptrma_handle *handle, bool exclusive)
-{
-	return ptrma_lockword_drop(&handle->entry->lockword, handle->peer->terms.local_rank,
-				   exclusive);
 }

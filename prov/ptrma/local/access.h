@@ -51,12 +51,4 @@ int ptrma_local_access(const struct ptrma_handle *handle, struct ptrma_access *a
  */
 bool ptrma_local_transfer(const struct ptrma_handle *handle, const struct ptrma_transfer *transfer);
 
-/*
- * Tries the lock word for the member with this rank. After false the caller must send the owner a
- * request, unless a second try succeeds, because the owner may have seen the attempt.
- */
-bool ptrma_local_lock(const struct ptrma_handle *handle, uint32_t rank, bool exclusive);
-/* True if the owner must be told, because somebody is queued. */
-bool ptrma_local_unlock(const struct ptrma_handle *handle, bool exclusive);
-
 #endif

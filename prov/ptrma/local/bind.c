@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* Finds a peer's region or lock word in its directory, and fills in a handle for it. */
+/* Finds a peer's region or window in its directory, and fills in a handle for it. */
 #include "local/copy.h"
 #include "local/mappings.h"
 
 #include <rdma/fi_errno.h>
 
 static bool enter(struct ptrma_handle *handle, struct ptrma_local_peer *peer, uint64_t key,
-		  bool lockword)
+		  enum ptrma_entry_kind kind)
 {
-	uint32_t index = ptrma_directory_find(peer->control, key, lockword);
+	uint32_t index = ptrma_directory_find(peer->control, key, kind);
 
 	assert(!ptrma_handle_is_bound(handle));
 	if (!index)
@@ -21,15 +21,23 @@ static bool enter(struct ptrma_handle *handle, struct ptrma_local_peer *peer, ui
 	handle->key = key;
 	handle->owner = &peer->handles;
 	/* The entry may have been reused since the search. After a later reuse, entering fails. */
-	return handle->generation && (handle->generation & PTRMA_DIR_LOCKWORD) == lockword &&
+	return handle->generation && ptrma_generation_kind(handle->generation) == kind &&
 	       atomic_load_explicit(&handle->entry->key, memory_order_relaxed) == key &&
 	       ptrma_handle_enter_locked(handle);
 }
 
-bool ptrma_handle_open_lockword(struct ptrma_handle *handle, struct ptrma_local_peer *peer,
-				uint64_t key)
+bool ptrma_handle_open_area(struct ptrma_handle *handle, struct ptrma_local_peer *peer,
+			    uint64_t key)
 {
-	return peer->terms.local_rank < PTRMA_LOCAL_RANKS && enter(handle, peer, key, true);
+	if (peer->terms.local_rank >= PTRMA_LOCAL_RANKS || !enter(handle, peer, key, PTRMA_ENTRY_WINDOW))
+		return false;
+	handle->members = handle->entry->members;
+	handle->local_rank = peer->terms.local_rank;
+	/* An entry is only the peer's word, and we would fault outside the segment. */
+	if (ptrma_area_lines(handle->members) < PTRMA_DIR_ENTRIES - (handle->entry - peer->control->entries))
+		return true;
+	ptrma_handle_leave(peer->local, PTRMA_LOCKED_SLOT);
+	return false;
 }
 
 /* Where the region begins in its block. */
@@ -81,7 +89,7 @@ static bool choose_path(struct ptrma_handle *handle)
 bool ptrma_handle_open_region(struct ptrma_handle *handle, struct ptrma_local_peer *peer,
 			      uint64_t key)
 {
-	if (peer->terms.counts_access || !enter(handle, peer, key, false))
+	if (peer->terms.counts_access || !enter(handle, peer, key, PTRMA_ENTRY_REGION))
 		return false;
 	if (choose_path(handle))
 		return true;
@@ -119,7 +127,7 @@ int ptrma_local_map(struct ptrma_local_peer *peer, uint64_t key, struct ptrma_us
 
 	if (peer->self)
 		return -FI_EOPNOTSUPP;
-	if (!enter(&handle, peer, key, false))
+	if (!enter(&handle, peer, key, PTRMA_ENTRY_REGION))
 		return -FI_ENOKEY;
 	ret = map_entry(peer, handle.entry, view);
 	ptrma_handle_leave(peer->local, PTRMA_LOCKED_SLOT);

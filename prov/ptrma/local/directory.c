@@ -11,6 +11,8 @@
 #define ENTRIES_AT_ONCE 256
 #define MAX_CHAIN 64
 
+_Static_assert(PTRMA_AREA_LINES_MAX < ENTRIES_AT_ONCE, "growing once makes room for any run");
+
 #define SEGMENT_SIZE sizeof(struct ptrma_control_segment)
 #define OFFSET_OF(field) offsetof(struct ptrma_control_segment, field)
 
@@ -50,12 +52,12 @@ void ptrma_directory_close(struct ptrma_directory *directory)
 	munmap(directory->control, SEGMENT_SIZE);
 	if (directory->fd >= 0)
 		ptrma_fd_close(&directory->fd);
-	free(directory->spare);
+	free(directory->next_spare);
 }
 
 /* The link in the chain that leads to the key's entry, and that entry; or the chain's last link. */
 static _Atomic uint32_t *find_link(struct ptrma_control_segment *control, uint64_t key,
-				   bool lockword, uint32_t *index)
+				   enum ptrma_entry_kind kind, uint32_t *index)
 {
 	/* Keys are counters or pointers; multiplying by 2^64 over the golden ratio spreads both. */
 	_Atomic uint32_t *link =
@@ -70,8 +72,7 @@ static _Atomic uint32_t *find_link(struct ptrma_control_segment *control, uint64
 			break;
 		entry = &control->entries[*index];
 		if (atomic_load_explicit(&entry->key, memory_order_relaxed) == key &&
-		    (atomic_load_explicit(&entry->generation, memory_order_relaxed) &
-		     PTRMA_DIR_LOCKWORD) == lockword)
+		    ptrma_generation_kind(atomic_load_explicit(&entry->generation, memory_order_relaxed)) == kind)
 			return link;
 		/* The last entry that a search reaches stays the last. */
 		if (steps < MAX_CHAIN)
@@ -81,11 +82,11 @@ static _Atomic uint32_t *find_link(struct ptrma_control_segment *control, uint64
 	return link;
 }
 
-uint32_t ptrma_directory_find(struct ptrma_control_segment *control, uint64_t key, bool lockword)
+uint32_t ptrma_directory_find(struct ptrma_control_segment *control, uint64_t key, enum ptrma_entry_kind kind)
 {
 	uint32_t index;
 
-	find_link(control, key, lockword, &index);
+	find_link(control, key, kind, &index);
 	return index;
 }
 
@@ -96,10 +97,10 @@ static bool grow(struct ptrma_directory *directory)
 
 	if (directory->reserved == PTRMA_DIR_ENTRIES)
 		return false;
-	spare = realloc(directory->spare, (directory->reserved + ENTRIES_AT_ONCE) * sizeof(*spare));
+	spare = realloc(directory->next_spare, (directory->reserved + ENTRIES_AT_ONCE) * sizeof(*spare));
 	if (!spare)
 		return false;
-	directory->spare = spare;
+	directory->next_spare = spare;
 	if (directory->fd >= 0 &&
 	    ptrma_memfd_reserve(directory->fd, OFFSET_OF(entries) + directory->reserved * entry,
 				ENTRIES_AT_ONCE * entry))
@@ -108,21 +109,30 @@ static bool grow(struct ptrma_directory *directory)
 	return true;
 }
 
-static uint32_t take_entry(struct ptrma_directory *directory)
+static uint32_t take_run(struct ptrma_directory *directory, uint32_t lines)
 {
-	if (directory->spare_count)
-		return directory->spare[--directory->spare_count];
-	if (directory->issued >= directory->reserved && !grow(directory))
+	uint32_t index = directory->spare[lines];
+
+	if (index) {
+		directory->spare[lines] = directory->next_spare[index];
+		return index;
+	}
+	if (directory->issued + lines > directory->reserved && !grow(directory))
 		return 0;
-	return directory->issued++;
+	directory->issued += lines;
+	return directory->issued - lines;
 }
 
-uint32_t ptrma_directory_add(struct ptrma_directory *directory, uint64_t key, bool lockword)
+uint32_t ptrma_directory_add(struct ptrma_directory *directory, uint64_t key,
+			     enum ptrma_entry_kind kind, uint32_t lines)
 {
 	uint32_t index;
-	_Atomic uint32_t *tail = find_link(directory->control, key, lockword, &index);
+	_Atomic uint32_t *tail = find_link(directory->control, key, kind, &index);
 
-	index = atomic_load_explicit(tail, memory_order_relaxed) ? 0 : take_entry(directory);
+	assert(lines && lines < count_of(directory->spare));
+	if (index)
+		return 0;
+	index = atomic_load_explicit(tail, memory_order_relaxed) ? 0 : take_run(directory, lines);
 	if (index)
 		atomic_store_explicit(&directory->control->entries[index].key, key,
 				      memory_order_relaxed);
@@ -134,11 +144,12 @@ uint32_t ptrma_directory_add(struct ptrma_directory *directory, uint64_t key, bo
 }
 
 /* Release: whoever finds the entry, or sees its generation, sees its fields. */
-void ptrma_directory_publish(struct ptrma_directory *directory, uint32_t index, bool lockword)
+void ptrma_directory_publish(struct ptrma_directory *directory, uint32_t index,
+			     enum ptrma_entry_kind kind)
 {
 	struct ptrma_dir_entry *entry = &directory->control->entries[index];
-	uint32_t generation = (1 + directory->generations++ % INT32_MAX) << 1 | lockword, found;
-	_Atomic uint32_t *tail = find_link(directory->control, entry->key, lockword, &found);
+	uint32_t generation = (1 + directory->generations++ % (UINT32_MAX >> 2)) << 2 | kind, found;
+	_Atomic uint32_t *tail = find_link(directory->control, entry->key, kind, &found);
 
 	assert(!*tail && !entry->generation);
 	atomic_store_explicit(&entry->next, 0, memory_order_relaxed);
@@ -146,11 +157,12 @@ void ptrma_directory_publish(struct ptrma_directory *directory, uint32_t index, 
 	atomic_store_explicit(tail, index, memory_order_release);
 }
 
-void ptrma_directory_withdraw(struct ptrma_directory *directory, uint32_t index, bool lockword)
+void ptrma_directory_withdraw(struct ptrma_directory *directory, uint32_t index)
 {
 	struct ptrma_dir_entry *entry = &directory->control->entries[index];
 	uint32_t found;
-	_Atomic uint32_t *link = find_link(directory->control, entry->key, lockword, &found);
+	_Atomic uint32_t *link = find_link(directory->control, entry->key,
+					   ptrma_generation_kind(entry->generation), &found);
 
 	if (found == index)
 		atomic_store(link, atomic_load(&entry->next));
@@ -158,8 +170,8 @@ void ptrma_directory_withdraw(struct ptrma_directory *directory, uint32_t index,
 	atomic_store(&entry->generation, 0);
 }
 
-void ptrma_directory_free(struct ptrma_directory *directory, uint32_t index)
+void ptrma_directory_free(struct ptrma_directory *directory, uint32_t index, uint32_t lines)
 {
-	assert(directory->spare_count < directory->reserved);
-	directory->spare[directory->spare_count++] = index;
+	directory->next_spare[index] = directory->spare[lines];
+	directory->spare[lines] = index;
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The hash table in which a domain publishes its regions and lock words. Peers read it without a
+ * The hash table in which a domain publishes its regions and windows. Peers read it without a
  * lock. If a change leads a reader astray, the reader finds nothing and posts its operation, so a
  * miss is always safe.
  */
@@ -15,7 +15,8 @@ struct ptrma_directory {
 	int fd;		   /* or the negative errno for which the segment is private */
 	uint32_t issued;   /* entries ever used, counting the unused entry 0 */
 	uint32_t reserved; /* entries that have pages */
-	uint32_t *spare, spare_count;
+	/* Lists of free runs of lines, by their length. A run is never split or joined. */
+	uint32_t spare[1 + PTRMA_AREA_LINES_MAX + 1], *next_spare;
 	uint32_t generations;
 };
 
@@ -23,15 +24,18 @@ struct ptrma_directory {
 int ptrma_directory_open(struct ptrma_directory *directory, bool shared);
 void ptrma_directory_close(struct ptrma_directory *directory);
 
-/* An entry to fill in and then publish; 0 if there is no room. */
-uint32_t ptrma_directory_add(struct ptrma_directory *directory, uint64_t key, bool lockword);
-void ptrma_directory_publish(struct ptrma_directory *directory, uint32_t index, bool lockword);
+/* An entry to fill in and then publish, and the next of its `lines`. 0 if there is no room. */
+uint32_t ptrma_directory_add(struct ptrma_directory *directory, uint64_t key,
+			     enum ptrma_entry_kind kind, uint32_t lines);
+void ptrma_directory_publish(struct ptrma_directory *directory, uint32_t index,
+			     enum ptrma_entry_kind kind);
 /* No access begins after this. It may be repeated. */
-void ptrma_directory_withdraw(struct ptrma_directory *directory, uint32_t index, bool lockword);
+void ptrma_directory_withdraw(struct ptrma_directory *directory, uint32_t index);
 /* Once no hazard names the entry. */
-void ptrma_directory_free(struct ptrma_directory *directory, uint32_t index);
+void ptrma_directory_free(struct ptrma_directory *directory, uint32_t index, uint32_t lines);
 
 /* For any process: the index of the key's entry, or 0. */
-uint32_t ptrma_directory_find(struct ptrma_control_segment *control, uint64_t key, bool lockword);
+uint32_t ptrma_directory_find(struct ptrma_control_segment *control, uint64_t key,
+			      enum ptrma_entry_kind kind);
 
 #endif

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A handle is all that an operation needs to reach one region, or one lock word, of one local peer.
+ * A handle is all that an operation needs to reach one region, or one sync area, of one local peer.
  * It is bound and unbound under the domain's mutex, and used without it: a thread enters the
  * handle, reads its fields and accesses the memory, and leaves. Unbinding waits for such threads.
  * So a handle's memory must outlive every call that may still try to enter it.
@@ -19,6 +19,10 @@ struct ptrma_handle {
 	uint32_t generation;
 	struct ptrma_liveness liveness; /* the peer's, one load nearer */
 	uint64_t key;
+
+	/* Of a sync area. */
+	uint32_t members;
+	uint16_t local_rank; /* ours */
 
 	/* Of a region. */
 	enum ptrma_local_path path;
@@ -86,7 +90,7 @@ void ptrma_handles_unbind(struct ptrma_list *handles);
  */
 bool ptrma_handle_open_region(struct ptrma_handle *handle, struct ptrma_local_peer *peer,
 			      uint64_t key);
-bool ptrma_handle_open_lockword(struct ptrma_handle *handle, struct ptrma_local_peer *peer,
+bool ptrma_handle_open_area(struct ptrma_handle *handle, struct ptrma_local_peer *peer,
 				uint64_t key);
 
 /* A peer's region as the application may use it. Unless it is empty, `map` is to be unmapped. */

@@ -12,7 +12,7 @@ PTRMA_OUT_OF_LINE unsigned int ptrma_hazards_assign(struct ptrma_hazards *hazard
 
 	while (last < slot && !atomic_compare_exchange_weak(&hazards->table->last, &last, slot))
 		;
-	atomic_store(&hazards->threads[slot], pthread_self());
+	atomic_store(&hazards->threads[slot], ptrma_thread_id());
 	return slot;
 }
 

@@ -13,7 +13,6 @@
 
 #include "util/util.h"
 
-#include <pthread.h>
 #include <stdbool.h>
 
 #define PTRMA_HAZARD_SLOTS 32
@@ -24,13 +23,13 @@
  * A slot's word has a connection's id, an entry's index, and a count of uses. By the count, a
  * waiter can tell that an access has ended although the next one has already begun.
  */
-#define PTRMA_HAZARD_USES ((UINT64_C(1) << 15) - 1)
+#define PTRMA_HAZARD_USES ((UINT64_C(1) << 14) - 1)
 #define PTRMA_HAZARD_ENTRY (~PTRMA_HAZARD_USES)
 #define PTRMA_HAZARD_CONN (~UINT64_C(0) << 33)
 
 static inline uint64_t ptrma_hazard_value(uint32_t conn_id, uint32_t entry)
 {
-	return (uint64_t)conn_id << 33 | (uint64_t)entry << 15;
+	return (uint64_t)conn_id << 33 | (uint64_t)entry << 14;
 }
 
 struct ptrma_hazard_table {
@@ -47,7 +46,7 @@ struct ptrma_hazards {
 	 * The thread that last used each slot. This is only a hint, which keeps a slot in one CPU's
 	 * cache. Thread-local storage would cost a library call, or could make dlopen() fail.
 	 */
-	_Atomic pthread_t threads[PTRMA_HAZARD_SLOTS];
+	_Atomic uintptr_t threads[PTRMA_HAZARD_SLOTS];
 	atomic_uint assigned;
 };
 
@@ -56,7 +55,7 @@ unsigned int ptrma_hazards_assign(struct ptrma_hazards *hazards);
 /* The calling thread's slot, which is never PTRMA_LOCKED_SLOT. */
 static inline unsigned int ptrma_hazards_own_slot(struct ptrma_hazards *hazards)
 {
-	pthread_t self = pthread_self();
+	uintptr_t self = ptrma_thread_id();
 
 	for (unsigned int slot = 1; slot < PTRMA_HAZARD_SLOTS; slot++) {
 		/* Acquire: whoever assigned the slot has raised the table's `last`. */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Access to the memory of processes on this host, this one included. A domain publishes its regions
- * and lock words in its control segment, and a local peer reaches them through handles (handle.h).
+ * and windows in its control segment, and a local peer reaches them through handles (handle.h).
  * The calls here need the domain's mutex, but for open, close and thread_started.
  */
 #ifndef PTRMA_LOCAL_LOCAL_H
@@ -21,6 +21,8 @@ struct ptrma_local {
 	unsigned int shm_paths;
 	struct ptrma_directory directory;
 	struct ptrma_heap heap;
+	/* Closed windows that a peer was still inside. */
+	struct ptrma_retired_area *retired;
 	struct ptrma_stripes *stripes;
 	int stripes_fd;
 	struct ptrma_guard *guard;
@@ -82,9 +84,11 @@ void ptrma_local_thread_started(struct ptrma_local *local);
 void ptrma_local_publish(struct ptrma_local *local, struct ptrma_region *region);
 /* No access begins after this. It is repeated until it returns true: no peer is inside any more. */
 bool ptrma_local_withdraw(struct ptrma_local *local, struct ptrma_region *region);
-/* NULL if the directory is full. */
-struct ptrma_lockword *ptrma_local_open_lockword(struct ptrma_local *local, uint64_t key);
-void ptrma_local_close_lockword(struct ptrma_local *local, struct ptrma_lockword *lockword);
+/* NULL if the directory is full. `rank` is the caller's among the members. */
+struct ptrma_area *ptrma_local_open_area(struct ptrma_local *local, uint64_t key, uint32_t members,
+					 uint32_t rank);
+void ptrma_local_close_area(struct ptrma_local *local, struct ptrma_area *area, uint32_t members);
+void ptrma_local_free_retired(struct ptrma_local *local);
 
 /* peer.c. The first fills in `offered`; the caller then sets terms, flags, pid and wake. */
 void ptrma_local_peer_init(struct ptrma_local_peer *peer, struct ptrma_local *local,

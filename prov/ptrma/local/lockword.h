@@ -1,11 +1,15 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The part of a window's lock that peers on the same host can take by themselves, while nobody is
- * queued for it. Each has a local rank, by which the owner clears what a dead one held: so readers
- * are bits, where a count could not tell whether its holder had been counted yet.
+ * The part of a window's lock that peers on the same host take by themselves. Each has a local
+ * rank, by which the owner clears what a dead one held: so readers and waiters are bits, where a
+ * count could not tell whether its process had been counted yet.
  *
- * The word and the readers are seq_cst. Each party announces itself and then looks at the others,
- * so of two that conflict at least one backs off.
+ * The word and the readers give exclusion. They are seq_cst: each party announces itself and then
+ * looks at the others, so of two that conflict at least one backs off.
+ *
+ * Tickets give the order. A waiter draws one, and tries only when it has the oldest. The owner's
+ * queue waits in the same line, with the ticket of its first request. Nobody is ever given the
+ * lock, so a waiter may leave or die at any step. tests/model/lockword.pml checks all this.
  */
 #ifndef PTRMA_LOCAL_LOCKWORD_H
 #define PTRMA_LOCAL_LOCKWORD_H
@@ -19,36 +23,72 @@
 #define PTRMA_NO_LOCAL_RANK UINT16_MAX
 
 struct ptrma_lockword {
-	_Atomic uint32_t word; /* the writer's local rank plus one, under an enum ptrma_waiters */
-	_Atomic uint16_t
-		holder; /* the same local rank plus one, once the writer has seen no reader */
-	_Atomic uint16_t ranks; /* members below this rank may take it; the rest ask the owner */
-	_Atomic uint64_t readers[PTRMA_LOCAL_RANKS / 64];
+	_Atomic uint32_t word; /* the writer's local rank plus one, under the owner's flags */
+	/* The same local rank plus one, once the writer has seen no reader. */
+	_Atomic uint32_t holder;
+	_Atomic uint32_t queue_ticket; /* with PTRMA_LOCKWORD_QUEUED */
+	struct {
+		_Atomic uint64_t readers, waiters;
+	} ranks[PTRMA_LOCAL_RANKS / 64];
 };
 
-enum ptrma_waiters {
-	PTRMA_WAITERS_NONE = 0,
-	PTRMA_WAITERS_BLOCK_WRITERS = 1 << 16,
-	PTRMA_WAITERS_BLOCK_ALL = 1 << 17,
+/* The owner's flags. */
+enum {
+	PTRMA_LOCKWORD_BLOCKS_WRITERS = 1 << 16,
+	PTRMA_LOCKWORD_BLOCKS_ALL = 1 << 17,
+	/* A request waits in the owner's queue, so the owner must be told of each release. */
+	PTRMA_LOCKWORD_QUEUED = 1 << 18,
 };
 
-static inline bool ptrma_lockword_admits(struct ptrma_lockword *lockword, uint32_t rank)
+/* All of a domain's locks share these, since a process seldom waits for two of them at once. */
+struct ptrma_tickets {
+	_Atomic uint32_t next;
+	_Atomic uint32_t of[PTRMA_LOCAL_RANKS];
+};
+
+static inline bool ptrma_ticket_is_older(uint32_t ticket, uint32_t other)
 {
-	return rank < atomic_load_explicit(&lockword->ranks, memory_order_relaxed);
+	return (int32_t)(ticket - other) < 0;
 }
 
-/* A peer's side. After a refusal it must send a request, as the owner may have seen the attempt. */
-bool ptrma_lockword_take(struct ptrma_lockword *lockword, unsigned int local_rank, bool exclusive);
-/* True if the owner must be told, because somebody is queued. */
+static inline uint32_t ptrma_ticket_draw(struct ptrma_tickets *tickets)
+{
+	return atomic_fetch_add(&tickets->next, 1);
+}
+
+enum ptrma_take {
+	PTRMA_TAKEN,
+	PTRMA_TAKEN_TELL, /* and the owner must be told, as its first request may now follow */
+	PTRMA_BUSY,
+	PTRMA_BUSY_ASK, /* the caller must send a request, since the owner may have seen this try */
+};
+
+/* A peer's side. The first passes nobody who waits. */
+enum ptrma_take ptrma_lockword_take(struct ptrma_lockword *lockword, unsigned int local_rank,
+				    bool exclusive);
+/*
+ * Draws a ticket unless the peer is waiting already, and tries if that is the oldest. *oldest
+ * changes whenever the line moves.
+ */
+enum ptrma_take ptrma_lockword_take_in_turn(struct ptrma_lockword *lockword,
+					    struct ptrma_tickets *tickets, unsigned int local_rank,
+					    bool exclusive, uint32_t *oldest);
+/* These two return true if the owner must be told. */
 bool ptrma_lockword_drop(struct ptrma_lockword *lockword, unsigned int local_rank, bool exclusive);
+bool ptrma_lockword_stop_waiting(struct ptrma_lockword *lockword, unsigned int local_rank);
+bool ptrma_lockword_is_awaited(struct ptrma_lockword *lockword);
 
 /* The owner's side. */
-void ptrma_lockword_admit(struct ptrma_lockword *lockword, uint32_t ranks);
+bool ptrma_lockword_awaited_by(struct ptrma_lockword *lockword, unsigned int local_rank);
 /* Whether this local rank has the exclusive lock, and is not merely trying for it. */
 bool ptrma_lockword_held_by(struct ptrma_lockword *lockword, unsigned int local_rank);
-void ptrma_lockword_set_waiters(struct ptrma_lockword *lockword, enum ptrma_waiters waiters);
+void ptrma_lockword_set_flags(struct ptrma_lockword *lockword, uint32_t flags);
+/* The oldest of `ticket` and the waiters' tickets. */
+uint32_t ptrma_lockword_oldest(struct ptrma_lockword *lockword, struct ptrma_tickets *tickets,
+			       uint32_t ticket);
 /* PTRMA_NO_LOCAL_RANK if there is none. */
 unsigned int ptrma_lockword_writer(struct ptrma_lockword *lockword);
 size_t ptrma_lockword_readers(struct ptrma_lockword *lockword);
+size_t ptrma_lockword_waiters(struct ptrma_lockword *lockword);
 
 #endif

@@ -60,7 +60,7 @@ void ptrma_mappings_drop_stale(struct ptrma_local_peer *peer)
 	if (!atomic_load_explicit(stale, memory_order_relaxed) || !atomic_exchange(stale, false))
 		return;
 	HASH_ITER (hh, peer->mappings, mapping, next) {
-		uint32_t index = ptrma_directory_find(peer->control, mapping->key, false);
+		uint32_t index = ptrma_directory_find(peer->control, mapping->key, PTRMA_ENTRY_REGION);
 
 		if (!index || ptrma_entry_block(&peer->control->entries[index]) != mapping->block)
 			drop(peer, mapping);

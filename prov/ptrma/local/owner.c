@@ -1,6 +1,13 @@
 /* SPDX-License-Identifier: MIT */
-/* The owner's side: publishes regions and lock words, and takes them back. */
+/* The owner's side: publishes regions and windows, and takes them back. */
 #include "local/mappings.h"
+
+#include <stdlib.h>
+
+struct ptrma_retired_area {
+	struct ptrma_retired_area *next;
+	uint32_t index, lines;
+};
 
 void ptrma_local_publish(struct ptrma_local *local, struct ptrma_region *region)
 {
@@ -10,7 +17,7 @@ void ptrma_local_publish(struct ptrma_local *local, struct ptrma_region *region)
 	assert(ptrma_lock_held(local->lock));
 	if (!region->bounds.rights || region->counter || ptrma_region_unbounded(region))
 		return;
-	region->published = ptrma_directory_add(&local->directory, region->key, false);
+	region->published = ptrma_directory_add(&local->directory, region->key, PTRMA_ENTRY_REGION, 1);
 	if (!region->published)
 		return;
 	entry = &local->directory.control->entries[region->published];
@@ -23,16 +30,15 @@ void ptrma_local_publish(struct ptrma_local *local, struct ptrma_region *region)
 	/* A block too far into the heap for that word can still have a second mapping. */
 	entry->aliasing = block ? PTRMA_ALIASED : region->own_aliasing;
 	region->aliasing = &entry->aliasing;
-	ptrma_directory_publish(&local->directory, region->published, false);
+	ptrma_directory_publish(&local->directory, region->published, PTRMA_ENTRY_REGION);
 }
 
 /* False while a peer is inside. The entry is out of reach all the same. */
-static bool withdraw(struct ptrma_local *local, uint32_t index, bool lockword)
+static bool withdraw(struct ptrma_local *local, uint32_t index, uint32_t lines)
 {
 	struct ptrma_local_peer *peer;
 
-	assert(ptrma_lock_held(local->lock));
-	ptrma_directory_withdraw(&local->directory, index, lockword);
+	ptrma_directory_withdraw(&local->directory, index);
 	ptrma_list_for_each (&local->peers, peer, node) {
 		uint64_t hazard = ptrma_hazard_value(peer->terms.conn_id, index);
 
@@ -40,7 +46,7 @@ static bool withdraw(struct ptrma_local *local, uint32_t index, bool lockword)
 		    ptrma_hazard_is_set(&peer->control->hazards, hazard, PTRMA_HAZARD_ENTRY))
 			return false;
 	}
-	ptrma_directory_free(&local->directory, index);
+	ptrma_directory_free(&local->directory, index, lines);
 	return true;
 }
 
@@ -48,7 +54,7 @@ bool ptrma_local_withdraw(struct ptrma_local *local, struct ptrma_region *region
 {
 	if (!region->published)
 		return true;
-	if (!withdraw(local, region->published, false))
+	if (!withdraw(local, region->published, 1))
 		return false;
 	region->published = 0;
 	region->own_aliasing = *region->aliasing;
@@ -58,22 +64,46 @@ bool ptrma_local_withdraw(struct ptrma_local *local, struct ptrma_region *region
 	return true;
 }
 
-struct ptrma_lockword *ptrma_local_open_lockword(struct ptrma_local *local, uint64_t key)
+void ptrma_local_free_retired(struct ptrma_local *local)
 {
-	uint32_t index = ptrma_directory_add(&local->directory, key, true);
-	struct ptrma_lockword *lockword = &local->directory.control->entries[index].lockword;
-
-	if (!index)
-		return NULL;
-	memset(lockword, 0, sizeof(*lockword));
-	ptrma_directory_publish(&local->directory, index, true);
-	return lockword;
+	for (struct ptrma_retired_area **link = &local->retired, *area; (area = *link);) {
+		if (withdraw(local, area->index, area->lines)) {
+			*link = area->next;
+			free(area);
+		} else {
+			link = &area->next;
+		}
+	}
 }
 
-/* If a peer is inside just now, the entry is given up for good: it is one cache line. */
-void ptrma_local_close_lockword(struct ptrma_local *local, struct ptrma_lockword *lockword)
+struct ptrma_area *ptrma_local_open_area(struct ptrma_local *local, uint64_t key, uint32_t members,
+					 uint32_t rank)
 {
-	struct ptrma_dir_entry *entry = container_of(lockword, struct ptrma_dir_entry, lockword);
+	uint32_t lines = ptrma_area_lines(members), index;
+	struct ptrma_dir_entry *entry;
 
-	withdraw(local, (uint32_t)(entry - local->directory.control->entries), true);
+	ptrma_local_free_retired(local);
+	index = ptrma_directory_add(&local->directory, key, PTRMA_ENTRY_WINDOW, 1 + lines);
+	if (!index)
+		return NULL;
+	entry = &local->directory.control->entries[index];
+	entry->members = members;
+	entry->rank = rank;
+	memset(entry + 1, 0, lines * sizeof(*entry));
+	ptrma_directory_publish(&local->directory, index, PTRMA_ENTRY_WINDOW);
+	return ptrma_entry_area(entry);
+}
+
+/* It does not wait for a peer that is inside. Without memory, the lines are given up for good. */
+void ptrma_local_close_area(struct ptrma_local *local, struct ptrma_area *area, uint32_t members)
+{
+	uint32_t index =
+		(uint32_t)((struct ptrma_dir_entry *)area - 1 - local->directory.control->entries);
+	uint32_t lines = 1 + ptrma_area_lines(members);
+	struct ptrma_retired_area *retired;
+
+	if (withdraw(local, index, lines) || !(retired = malloc(sizeof(*retired))))
+		return;
+	*retired = (struct ptrma_retired_area){ local->retired, index, lines };
+	local->retired = retired;
 }

@@ -75,7 +75,7 @@ void ptrma_local_forget_regions(struct ptrma_local_peer *peer)
 	struct ptrma_handle *handle;
 
 	ptrma_list_for_each (&peer->handles, handle, node) {
-		if (!(handle->generation & PTRMA_DIR_LOCKWORD))
+		if (ptrma_generation_kind(handle->generation) != PTRMA_ENTRY_WINDOW)
 			ptrma_handle_unbind(handle);
 	}
 	ptrma_mappings_drop_all(peer);

@@ -3,16 +3,26 @@
 #ifndef PTRMA_LOCAL_SEGMENT_H
 #define PTRMA_LOCAL_SEGMENT_H
 
+#include "local/area.h"
 #include "local/hazard.h"
-#include "local/lockword.h"
 #include "local/region.h"
 
 #define PTRMA_DIR_BUCKETS (1 << 16)
-#define PTRMA_DIR_ENTRIES (1 << 18)
-/* The low bit of a generation says what the entry holds. */
-#define PTRMA_DIR_LOCKWORD 1
+#define PTRMA_DIR_ENTRIES (1 << 19)
 
-_Static_assert(((uint64_t)PTRMA_DIR_ENTRIES << 15) == -PTRMA_HAZARD_CONN, "an index fits a hazard");
+/* What an entry holds. The low two bits of its generation say so. */
+enum ptrma_entry_kind {
+	PTRMA_ENTRY_REGION,
+	PTRMA_ENTRY_WINDOW, /* its sync area takes the lines after it */
+	PTRMA_ENTRY_RANGE,  /* attached to a dynamic window; see attached.h */
+};
+
+static inline enum ptrma_entry_kind ptrma_generation_kind(uint32_t generation)
+{
+	return (enum ptrma_entry_kind)(generation & 3);
+}
+
+_Static_assert(((uint64_t)PTRMA_DIR_ENTRIES << 14) == -PTRMA_HAZARD_CONN, "an index fits a hazard");
 
 /* A block of the heap is one word: its offset in the high half, its length in the low. */
 #define PTRMA_BLOCK_UNIT ((uint64_t)4096)
@@ -35,7 +45,7 @@ static inline uint64_t ptrma_block_len(uint64_t block)
 	return (block & UINT32_MAX) * PTRMA_BLOCK_UNIT;
 }
 
-/* A region or a lock word. The owner changes its plain fields only while no peer is inside. */
+/* The owner changes an entry's plain fields only while no peer is inside. */
 struct ptrma_dir_entry {
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t key;
 	_Atomic uint32_t next;	     /* in its bucket; 0 ends the chain */
@@ -48,11 +58,18 @@ struct ptrma_dir_entry {
 			uint32_t block_lead;	   /* whole units of the block before the region */
 			_Atomic uint32_t aliasing; /* set by whoever finds out */
 		};
-		struct ptrma_lockword lockword;
+		struct {
+			uint32_t members, rank; /* the owner's */
+		};
 	};
 };
 
 _Static_assert(sizeof(struct ptrma_dir_entry) == PTRMA_CACHE_LINE, "a lookup reads one line");
+
+static inline struct ptrma_area *ptrma_entry_area(struct ptrma_dir_entry *entry)
+{
+	return (struct ptrma_area *)(entry + 1);
+}
 
 static inline uint64_t ptrma_entry_block(const struct ptrma_dir_entry *entry)
 {
@@ -75,6 +92,7 @@ struct ptrma_control_segment {
 	int32_t heap_fd; /* in the owner, for a peer that forks */
 	/* The ready bitmap: a bit for each group of dormant rings in which one has frames again. */
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t ready;
+	_Alignas(PTRMA_CACHE_LINE) struct ptrma_tickets tickets;
 	/* The first are on the page that every peer touches anyway. */
 	struct ptrma_dir_entry entries[PTRMA_DIR_ENTRIES];
 	_Atomic uint32_t buckets[PTRMA_DIR_BUCKETS];

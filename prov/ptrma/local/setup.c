@@ -41,6 +41,7 @@ void ptrma_local_close(struct ptrma_local *local)
 {
 	assert(ptrma_list_empty(&local->peers));
 	ptrma_timer_stop(local->loop, &local->notice);
+	ptrma_local_free_retired(local);
 	ptrma_guard_destroy(local->guard);
 	ptrma_heap_destroy(&local->heap);
 	ptrma_directory_close(&local->directory);

@@ -73,6 +73,8 @@ struct ptrma_ofi_ep {
 	struct ptrma_av_user av_user;
 	struct ptrma_eq *eq;
 	size_t windows;
+	atomic_size_t unmapped_windows; /* of those; waits read it without the mutex */
+	atomic_bool crowded; /* a wait has found another thread on its CPU */
 	struct ptrma_work_queue work_queue;
 	struct ptrma_list async_calls;
 	struct ptrma_ep core;

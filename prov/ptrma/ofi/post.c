@@ -216,6 +216,8 @@ post_with_mutex(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 	/* A peer that polls is served by frames, so trying its handle first would waste time. */
 	else if (handle && ptrma_handle_is_bound(handle) && handle->path == PTRMA_LOCAL_COPY)
 		ptrma_handle_unbind(handle);
+	if (route.window && route.queue)
+		ptrma_window_meet(route.window, route.queue->conn);
 	ptrma_domain_drain(&ctx->domain->core);
 	/* Some callers only retry. */
 	if (ret == -FI_EAGAIN)

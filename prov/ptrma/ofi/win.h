@@ -14,6 +14,7 @@ struct ptrma_win {
 	struct ptrma_window *window; /* NULL once a close has begun */
 	struct ptrma_mr *mr;
 	bool owns_mr;
+	bool unmapped; /* peers cannot map its memory */
 	void *base, *allocation;
 	struct ptrma_ranges attached;	    /* to a dynamic window */
 	struct ptrma_win_mapping *mappings; /* of other members' memory, by address */
@@ -41,14 +42,29 @@ int ptrma_win_lock_query(struct fid_ptrma_win *fid, fi_addr_t target,
 int ptrma_win_map(struct fid_ptrma_win *fid, fi_addr_t member, void **base, size_t *len);
 int ptrma_win_handle(struct fid_ptrma_win *fid, fi_addr_t member, struct fi_ptrma_handle **handle);
 
+/* A wait that polls shared memory. */
+struct ptrma_spin {
+	bool idles; /* the window's idle function decides how long */
+	/* The rest is 0 at first. */
+	unsigned int looks;
+	uint64_t began, yielded;
+	uint64_t waited; /* when the clock was last read */
+};
+
+/* Between two looks. `soon`: what it waits for is probably running. False if it is to sleep. */
+bool ptrma_win_pause(struct ptrma_win *win, struct ptrma_spin *spin, bool soon);
+
 /* The rest need the mutex. */
 void ptrma_win_unmap_all(struct ptrma_win *win);
 void ptrma_win_unbind_handles(struct ptrma_win *win);
 void ptrma_win_free_handles(struct ptrma_win *win);
 int ptrma_win_find_ranks(const struct ptrma_win *win, const fi_addr_t *addrs, size_t count,
 			 uint32_t *ranks);
-/* Lets go of it meanwhile. False at the window's timeout. */
-bool ptrma_win_block_until(struct ptrma_win *win, const bool *over);
+/*
+ * Lets go of it meanwhile. False at the window's timeout, which counts from `began` unless that is
+ * 0. `for_reply`: only a frame can end the wait, and no counter.
+ */
+bool ptrma_win_block_until(struct ptrma_win *win, const bool *over, bool for_reply, uint64_t began);
 /* Blocks, and lets go of it meanwhile. */
 int ptrma_win_flush_all(struct ptrma_win *win);
 /* False if no asynchronous call with this context is pending. */

@@ -38,6 +38,7 @@ static void close_window(struct ptrma_win *win)
 	ptrma_window_close(win->window);
 	win->window = NULL;
 	win->mr->windows--;
+	win->ep->unmapped_windows -= win->unmapped;
 	ptrma_domain_drain(core);
 	/*
 	 * The other members are closing too, so their memory need not stay mapped until they say
@@ -197,6 +198,8 @@ static int open_window(struct ptrma_win *win, const struct fi_ptrma_win_attr *at
 		/* Operations with this key now belong to its epochs. */
 		ptrma_ep_unbind_handles(&ep->core);
 		ep->windows++;
+		win->unmapped = win->mr->region.bounds.len && !win->mr->region.block;
+		ep->unmapped_windows += win->unmapped;
 		win->mr->windows++;
 	}
 	ptrma_domain_drain(&ep->domain->core);

@@ -23,7 +23,7 @@ static int ask_state(struct ptrma_win *win, uint32_t rank, struct fi_ptrma_lock_
 	const struct ptrma_lock_report *report = &pending.query.report;
 
 	ptrma_window_query(win->window, rank, &pending.query);
-	if (!ptrma_win_block_until(win, &pending.over)) {
+	if (!ptrma_win_block_until(win, &pending.over, true, 0)) {
 		ptrma_window_forget_query(&pending.query);
 		pending.query.status = PTRMA_TIMED_OUT;
 	}

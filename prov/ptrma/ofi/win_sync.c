@@ -1,30 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* A window's synchronization calls: their arguments, and blocking or reporting to the CQ. */
+/* A window's synchronization calls on the posted path: blocking, or reporting to the CQ. */
 
-#include "ofi/win.h"
+#include "ofi/win_sync.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 #define LOCK_OPTIONS (FI_PTRMA_NOCHECK | FI_PTRMA_TRY | FI_PTRMA_RECOVER)
-
-enum verb {
-	/* The first four have one target. */
-	LOCK,
-	UNLOCK,
-	FLUSH,
-	FLUSH_LOCAL,
-	LOCK_ALL,
-	UNLOCK_ALL,
-	FLUSH_ALL,
-	FLUSH_LOCAL_ALL,
-	FENCE,
-	POST,
-	START,
-	COMPLETE,
-	WAIT,
-	TEST,
-};
 
 static const struct {
 	const char *name;
@@ -35,36 +17,27 @@ static const struct {
 	 */
 	bool completes;
 } verbs[] = {
-	[LOCK] = { "lock", .flags = FI_PTRMA_SHARED | FI_PTRMA_EXCLUSIVE | LOCK_OPTIONS },
-	[UNLOCK] = { "unlock", .completes = true },
-	[FLUSH] = { "flush", .completes = true },
-	[FLUSH_LOCAL] = { "flush_local", .completes = true },
-	[LOCK_ALL] = { "lock_all", .flags = FI_PTRMA_SHARED | LOCK_OPTIONS },
-	[UNLOCK_ALL] = { "unlock_all", .completes = true },
-	[FLUSH_ALL] = { "flush_all", .completes = true },
-	[FLUSH_LOCAL_ALL] = { "flush_local_all", .completes = true },
-	[FENCE] = { "fence", .flags = FI_PTRMA_NOPRECEDE | FI_PTRMA_NOSUCCEED, .completes = true },
-	[POST] = { "post", .flags = FI_PTRMA_NOCHECK },
-	[START] = { "start", .flags = FI_PTRMA_NOCHECK },
-	[COMPLETE] = { "complete", .completes = true },
-	[WAIT] = { "wait", .flags = 0 },
-	[TEST] = { "test", .flags = 0 },
-};
-
-struct request {
-	enum verb verb;
-	uint64_t flags;
-	void *context;
-	const fi_addr_t *addrs; /* the target, or the group */
-	size_t count;
-	uint32_t *ranks;
+	[PTRMA_VERB_LOCK] = { "lock", .flags = FI_PTRMA_SHARED | FI_PTRMA_EXCLUSIVE | FI_PTRMA_WAIT | LOCK_OPTIONS },
+	[PTRMA_VERB_UNLOCK] = { "unlock", .completes = true },
+	[PTRMA_VERB_FLUSH] = { "flush", .completes = true },
+	[PTRMA_VERB_FLUSH_LOCAL] = { "flush_local", .completes = true },
+	[PTRMA_VERB_LOCK_ALL] = { "lock_all", .flags = FI_PTRMA_SHARED | LOCK_OPTIONS },
+	[PTRMA_VERB_UNLOCK_ALL] = { "unlock_all", .completes = true },
+	[PTRMA_VERB_FLUSH_ALL] = { "flush_all", .completes = true },
+	[PTRMA_VERB_FLUSH_LOCAL_ALL] = { "flush_local_all", .completes = true },
+	[PTRMA_VERB_FENCE] = { "fence", .flags = FI_PTRMA_NOPRECEDE | FI_PTRMA_NOSUCCEED, .completes = true },
+	[PTRMA_VERB_POST] = { "post", .flags = FI_PTRMA_NOCHECK },
+	[PTRMA_VERB_START] = { "start", .flags = FI_PTRMA_NOCHECK | FI_PTRMA_WAIT },
+	[PTRMA_VERB_COMPLETE] = { "complete", .completes = true },
+	[PTRMA_VERB_WAIT] = { "wait", .flags = 0 },
+	[PTRMA_VERB_TEST] = { "test", .flags = 0 },
 };
 
 struct pending {
 	struct ptrma_cq_callback callback; /* first, since the CQ frees it */
 	struct ptrma_sync_wait wait;
 	struct ptrma_win *win;
-	enum verb verb;
+	enum ptrma_verb verb;
 	bool over;
 	/* Only if it is asynchronous. */
 	struct ptrma_list node;
@@ -74,37 +47,37 @@ struct pending {
 	uint64_t key;
 };
 
-static int submit(struct ptrma_sync *sync, const struct request *request,
+static int submit(struct ptrma_sync *sync, const struct ptrma_win_call *request,
 		  struct ptrma_sync_wait *wait)
 {
-	enum verb verb = request->verb;
+	enum ptrma_verb verb = request->verb;
 
 	switch (verb) {
-	case LOCK:
+	case PTRMA_VERB_LOCK:
 		return ptrma_sync_lock(sync, request->ranks[0], request->flags,
 				       (uintptr_t)pthread_self(), wait);
-	case UNLOCK:
+	case PTRMA_VERB_UNLOCK:
 		return ptrma_sync_unlock(sync, request->ranks[0], wait);
-	case FLUSH:
-	case FLUSH_LOCAL:
-		return ptrma_sync_flush(sync, request->ranks[0], verb == FLUSH_LOCAL, wait);
-	case LOCK_ALL:
+	case PTRMA_VERB_FLUSH:
+	case PTRMA_VERB_FLUSH_LOCAL:
+		return ptrma_sync_flush(sync, request->ranks[0], verb == PTRMA_VERB_FLUSH_LOCAL, wait);
+	case PTRMA_VERB_LOCK_ALL:
 		return ptrma_sync_lock_all(sync, request->flags, (uintptr_t)pthread_self(), wait);
-	case UNLOCK_ALL:
+	case PTRMA_VERB_UNLOCK_ALL:
 		return ptrma_sync_unlock_all(sync, wait);
-	case FLUSH_ALL:
-	case FLUSH_LOCAL_ALL:
-		return ptrma_sync_flush_all(sync, verb == FLUSH_LOCAL_ALL, wait);
-	case FENCE:
+	case PTRMA_VERB_FLUSH_ALL:
+	case PTRMA_VERB_FLUSH_LOCAL_ALL:
+		return ptrma_sync_flush_all(sync, verb == PTRMA_VERB_FLUSH_LOCAL_ALL, wait);
+	case PTRMA_VERB_FENCE:
 		return ptrma_sync_fence(sync, request->flags, wait);
-	case POST:
+	case PTRMA_VERB_POST:
 		return ptrma_sync_post(sync, request->ranks, request->count, request->flags, wait);
-	case START:
+	case PTRMA_VERB_START:
 		return ptrma_sync_start(sync, request->ranks, request->count, request->flags, wait);
-	case COMPLETE:
+	case PTRMA_VERB_COMPLETE:
 		return ptrma_sync_complete(sync, wait);
 	default:
-		return ptrma_sync_wait_for_origins(sync, verb == TEST, wait);
+		return ptrma_sync_wait_for_origins(sync, verb == PTRMA_VERB_TEST, wait);
 	}
 }
 
@@ -126,14 +99,14 @@ static void wake_caller(struct ptrma_sync_wait *wait)
 	ptrma_cond_wake(&pending->win->changed);
 }
 
-static int call_blocking(struct ptrma_win *win, const struct request *request)
+static int call_blocking(struct ptrma_win *win, const struct ptrma_win_call *request)
 {
 	struct pending pending = { .wait.done = wake_caller, .win = win, .verb = request->verb };
 	int ret = submit(&win->window->sync, request, &pending.wait);
 
 	if (ret)
 		return ret;
-	if (!pending.over && !ptrma_win_block_until(win, &pending.over))
+	if (!pending.over && !ptrma_win_block_until(win, &pending.over, request->verb < PTRMA_VERB_FENCE && !request->for_post, request->began))
 		ptrma_sync_give_up(&win->window->sync, &pending.wait, PTRMA_TIMED_OUT);
 	if (verbs[request->verb].completes)
 		ptrma_fence();
@@ -145,7 +118,7 @@ int ptrma_win_flush_all(struct ptrma_win *win)
 {
 	uint32_t no_rank = 0;
 
-	return call_blocking(win, &(struct request){ .verb = FLUSH_ALL, .ranks = &no_rank });
+	return call_blocking(win, &(struct ptrma_win_call){ .verb = PTRMA_VERB_FLUSH_ALL, .ranks = &no_rank });
 }
 
 static void on_failure_read(struct ptrma_cq_callback *callback)
@@ -161,7 +134,7 @@ static void write_entry(struct ptrma_sync_wait *wait)
 {
 	struct pending *pending = container_of(wait, struct pending, wait);
 	struct ptrma_cq *cq = pending->win->ep->tx.binding.cq;
-	bool failed_lock = wait->status && (pending->verb == LOCK || pending->verb == LOCK_ALL);
+	bool failed_lock = wait->status && (pending->verb == PTRMA_VERB_LOCK || pending->verb == PTRMA_VERB_LOCK_ALL);
 
 	if (verbs[pending->verb].completes)
 		ptrma_fence();
@@ -177,7 +150,7 @@ static void write_entry(struct ptrma_sync_wait *wait)
 		free(pending);
 }
 
-static int call_async(struct ptrma_win *win, const struct request *request)
+static int call_async(struct ptrma_win *win, const struct ptrma_win_call *request)
 {
 	struct ptrma_cq *cq = win->ep->tx.binding.cq;
 	struct pending *pending;
@@ -223,9 +196,49 @@ bool ptrma_win_cancel(struct ptrma_ofi_ep *ep, void *context)
 	return false;
 }
 
-static int call(struct fid_ptrma_win *fid, const struct request *request)
+/* For a start with FI_PTRMA_WAIT. If it fails, it leaves no epoch open. */
+static int await_posts(struct ptrma_win *win, const struct ptrma_win_call *start)
 {
-	struct ptrma_win *win = ptrma_win_of(&fid->fid);
+	int ret = 0;
+
+	ptrma_window_collect(win->window);
+	for (size_t i = 0; i < start->count && !ret; i++) {
+		const struct ptrma_member *member = ptrma_member_find(&win->window->sync, start->ranks[i]);
+
+		if (!member->epoch || member->epoch->state != PTRMA_EPOCH_GRANTED || member->epoch->failure)
+			ret = call_blocking(win, &(struct ptrma_win_call){ PTRMA_VERB_FLUSH, .ranks = &start->ranks[i], .for_post = true });
+	}
+	if (ret)
+		call_blocking(win, &(struct ptrma_win_call){ PTRMA_VERB_COMPLETE, .ranks = start->ranks });
+	return ret;
+}
+
+static int carry_out(struct ptrma_win *win, const struct ptrma_win_call *request)
+{
+	int ret;
+
+	if (request->verb == PTRMA_VERB_TEST)
+		ptrma_progress_poll(&win->ep->domain->core);
+	if (request->verb == PTRMA_VERB_TEST || request->verb == PTRMA_VERB_WAIT)
+		ptrma_window_collect(win->window);
+	if (request->flags & FI_PTRMA_ASYNC)
+		return call_async(win, request);
+	ret = call_blocking(win, request);
+	return !ret && request->verb == PTRMA_VERB_START && (request->flags & FI_PTRMA_WAIT)
+		       ? await_posts(win, request)
+		       : ret;
+}
+
+/* Lets the next calls take the local path. */
+static void resume_locally(struct ptrma_window *window, const struct ptrma_win_call *request)
+{
+	for (size_t i = 0; i < request->count && request->verb != PTRMA_VERB_POST; i++)
+		ptrma_window_resume_locally(window, request->ranks[i]);
+	ptrma_sync_permit_flush_all(&window->sync);
+}
+
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE int ptrma_win_call(struct ptrma_win *win, const struct ptrma_win_call *request)
+{
 	struct ptrma_ofi_domain *domain = win->ep->domain;
 	uint64_t unknown = request->flags & ~(verbs[request->verb].flags | FI_PTRMA_ASYNC);
 	int ret;
@@ -233,226 +246,20 @@ static int call(struct fid_ptrma_win *fid, const struct request *request)
 	if (unknown)
 		return PTRMA_FAIL(FI_EBADFLAGS, EP_CTRL, "%s does not take the flags %#" PRIx64,
 				  verbs[request->verb].name, unknown);
+	if ((request->flags & FI_PTRMA_WAIT) && (request->flags & FI_PTRMA_ASYNC))
+		return PTRMA_FAIL(FI_EBADFLAGS, EP_CTRL, "FI_PTRMA_WAIT is for blocking calls");
 	ptrma_ofi_domain_lock(domain);
-	if (request->verb == TEST)
-		ptrma_progress_poll(&domain->core);
 	ret = ptrma_win_find_ranks(win, request->addrs, request->count, request->ranks);
-	if (!ret)
-		ret = request->flags & FI_PTRMA_ASYNC ? call_async(win, request)
-						      : call_blocking(win, request);
-	ptrma_domain_drain(&domain->core);
-	if (!ret && request->verb <= FLUSH_LOCAL)
-		ptrma_window_resume_locally(win->window, request->ranks[0]);
-	ptrma_ofi_domain_unlock(domain);
-	return ret;
-}
-
-PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static int call_on_target(struct fid_ptrma_win *win,
-							      enum verb verb, fi_addr_t target,
-							      uint64_t flags, void *context)
-{
-	uint32_t rank = 0;
-
-	return call(win, &(struct request){ verb, flags, context, &target, 1, &rank });
-}
-
-PTRMA_OUT_OF_LINE static void tell_released(struct ptrma_win *win, uint32_t rank)
-{
-	ptrma_ofi_domain_lock(win->ep->domain);
-	ptrma_window_tell_released(win->window, rank);
-	ptrma_domain_drain(&win->ep->domain->core);
-	ptrma_ofi_domain_unlock(win->ep->domain);
-}
-
-/*
- * ThreadSanitizer cannot see an order that passes through a peer. Our own lock is ordered in that
- * way against the progress thread, which applies that peer's requests under the mutex.
- */
-static void show_order_to_sanitizer(struct ptrma_win *win, uint32_t rank)
-{
-#ifdef __SANITIZE_THREAD__
-	if (rank == win->window->sync.rank) {
-		ptrma_ofi_domain_lock(win->ep->domain);
-		ptrma_ofi_domain_unlock(win->ep->domain);
+	if (!ret) {
+		ret = carry_out(win, request);
+		if (ret && request->in_line)
+			ptrma_window_stop_waiting(win->window, request->ranks[0]);
+		if (request->verb >= PTRMA_VERB_FENCE)
+			ptrma_window_listen(win->window);
 	}
-#endif
-}
-
-/* The local path, for a blocking call without options. False if the call is still to be made. */
-static bool call_locally(struct ptrma_win *win, enum verb verb, fi_addr_t target, bool exclusive)
-{
-	struct ptrma_window *window = win->window;
-	uint32_t rank = window ? ptrma_window_rank(window, target) : PTRMA_NO_RANK;
-	bool waiters = false;
-
-	if (rank == PTRMA_NO_RANK)
-		return false;
-	if (verb == LOCK && !ptrma_window_lock_locally(window, rank, exclusive))
-		return false;
-	if (verb <= UNLOCK)
-		show_order_to_sanitizer(win, rank);
-	if (verb == LOCK)
-		return true;
-	if (!(verb == UNLOCK ? ptrma_window_unlock_locally(window, rank, &waiters)
-			     : ptrma_window_flush_locally(window, rank)))
-		return false;
-	if (waiters)
-		tell_released(win, rank);
-	ptrma_fence();
-	return true;
-}
-
-static int call_either_way(struct fid_ptrma_win *win, enum verb verb, fi_addr_t target,
-			   uint64_t flags, void *context)
-{
-	uint64_t options = verb == LOCK ? flags & ~(FI_PTRMA_SHARED | FI_PTRMA_EXCLUSIVE) : flags;
-
-	if (!options &&
-	    call_locally(ptrma_win_of(&win->fid), verb, target, flags & FI_PTRMA_EXCLUSIVE))
-		return 0;
-	return call_on_target(win, verb, target, flags, context);
-}
-
-static int call_on_window(struct fid_ptrma_win *win, enum verb verb, uint64_t flags, void *context)
-{
-	uint32_t no_rank = 0;
-
-	return call(win, &(struct request){ verb, flags, context, NULL, 0, &no_rank });
-}
-
-static int call_on_group(struct fid_ptrma_win *win, enum verb verb, const fi_addr_t *group,
-			 size_t count, uint64_t flags, void *context)
-{
-	uint32_t few[64], *ranks = few;
-	int ret;
-
-	if (count && !group)
-		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "%s: the group is NULL", verbs[verb].name);
-	if (count > count_of(few) && !(ranks = calloc(count, sizeof(*ranks))))
-		return PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for a group of %zu", count);
-	ret = call(win, &(struct request){ verb, flags, context, group, count, ranks });
-	if (ranks != few)
-		free(ranks);
+	ptrma_domain_drain(&domain->core);
+	if (!ret)
+		resume_locally(win->window, request);
+	ptrma_ofi_domain_unlock(domain);
 	return ret;
 }
-
-PTRMA_SPECIALIZED static int win_lock(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags,
-				      void *context)
-{
-	if (!(flags & FI_PTRMA_SHARED) == !(flags & FI_PTRMA_EXCLUSIVE))
-		return PTRMA_FAIL(FI_EBADFLAGS, EP_CTRL,
-				  "a lock is either FI_PTRMA_SHARED or FI_PTRMA_EXCLUSIVE");
-	return call_either_way(win, LOCK, target, flags, context);
-}
-
-PTRMA_SPECIALIZED static int win_unlock(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags,
-					void *context)
-{
-	return call_either_way(win, UNLOCK, target, flags, context);
-}
-
-PTRMA_SPECIALIZED static int win_flush(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags,
-				       void *context)
-{
-	return call_either_way(win, FLUSH, target, flags, context);
-}
-
-PTRMA_SPECIALIZED static int win_flush_local(struct fid_ptrma_win *win, fi_addr_t target,
-					     uint64_t flags, void *context)
-{
-	return call_either_way(win, FLUSH_LOCAL, target, flags, context);
-}
-
-static int win_lock_all(struct fid_ptrma_win *win, uint64_t flags, void *context)
-{
-	return call_on_window(win, LOCK_ALL, flags, context);
-}
-
-static int win_unlock_all(struct fid_ptrma_win *win, uint64_t flags, void *context)
-{
-	return call_on_window(win, UNLOCK_ALL, flags, context);
-}
-
-static int win_flush_all(struct fid_ptrma_win *win, uint64_t flags, void *context)
-{
-	return call_on_window(win, FLUSH_ALL, flags, context);
-}
-
-static int win_flush_local_all(struct fid_ptrma_win *win, uint64_t flags, void *context)
-{
-	return call_on_window(win, FLUSH_LOCAL_ALL, flags, context);
-}
-
-static int win_fence(struct fid_ptrma_win *win, uint64_t flags, void *context)
-{
-	return call_on_window(win, FENCE, flags, context);
-}
-
-static int win_complete(struct fid_ptrma_win *win, uint64_t flags, void *context)
-{
-	return call_on_window(win, COMPLETE, flags, context);
-}
-
-static int win_wait(struct fid_ptrma_win *win, uint64_t flags, void *context)
-{
-	return call_on_window(win, WAIT, flags, context);
-}
-
-static int win_post(struct fid_ptrma_win *win, const fi_addr_t *group, size_t count, uint64_t flags,
-		    void *context)
-{
-	return call_on_group(win, POST, group, count, flags, context);
-}
-
-static int win_start(struct fid_ptrma_win *win, const fi_addr_t *group, size_t count,
-		     uint64_t flags, void *context)
-{
-	return call_on_group(win, START, group, count, flags, context);
-}
-
-static int win_test(struct fid_ptrma_win *win)
-{
-	return call_on_window(win, TEST, 0, NULL);
-}
-
-static void *win_base(struct fid_ptrma_win *win)
-{
-	return ptrma_win_of(&win->fid)->base;
-}
-
-/* The mutex orders what the progress thread wrote; the fence, what peers write directly. */
-static int win_sync(struct fid_ptrma_win *win)
-{
-	struct ptrma_ofi_domain *domain = ptrma_win_of(&win->fid)->ep->domain;
-
-	ptrma_ofi_domain_lock(domain);
-	ptrma_fence();
-	ptrma_ofi_domain_unlock(domain);
-	return 0;
-}
-
-const struct fi_ptrma_ops_win ptrma_win_ops = {
-	.size = sizeof(struct fi_ptrma_ops_win),
-	.base = win_base,
-	.lock = win_lock,
-	.unlock = win_unlock,
-	.flush = win_flush,
-	.flush_local = win_flush_local,
-	.lock_all = win_lock_all,
-	.unlock_all = win_unlock_all,
-	.flush_all = win_flush_all,
-	.flush_local_all = win_flush_local_all,
-	.fence = win_fence,
-	.post = win_post,
-	.start = win_start,
-	.complete = win_complete,
-	.wait = win_wait,
-	.test = win_test,
-	.sync = win_sync,
-	.lock_query = ptrma_win_lock_query,
-	.transfer = ptrma_win_transfer,
-	.attach = ptrma_win_attach,
-	.detach = ptrma_win_detach,
-	.map = ptrma_win_map,
-	.handle = ptrma_win_handle,
-};

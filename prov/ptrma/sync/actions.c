@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* A window as an origin: carries out the machine's actions, by control messages and lock words. */
-#include "local/access.h"
+/* A window as an origin: carries out the machine's actions, by control messages and in sync areas. */
+#include "local/lock.h"
 #include "sync/window.h"
 
 #include <stdlib.h>
@@ -39,6 +39,7 @@ static void on_reply(struct ptrma_control_msg *msg, enum ptrma_status status, co
 	struct ptrma_sync_header header;
 
 	memcpy(&header, msg->body, sizeof(header));
+	ptrma_window_meet(window, msg->conn);
 	if (header.type == PTRMA_SYNC_LOCK)
 		ptrma_piggyback_complete(msg->conn, &epoch->piggybacked, status, body, len);
 	answered(&window->sync, epoch, (uint32_t)msg->tag, &header, status);
@@ -98,35 +99,44 @@ static void send_header(struct ptrma_sync *sync, uint32_t rank, struct ptrma_syn
 	ptrma_control_send(msg);
 }
 
-static struct ptrma_handle *new_lock_handle(struct ptrma_window *window)
+static struct ptrma_handle *new_area_handle(struct ptrma_window *window)
 {
 	struct ptrma_local_stats *stats = ptrma_channel_local_stats(window->ep);
-	struct ptrma_lock_handle *lock = stats ? calloc(1, sizeof(*lock)) : NULL;
+	struct ptrma_area_handle *area = stats ? calloc(1, sizeof(*area)) : NULL;
 
-	if (!lock)
+	if (!area)
 		return NULL;
-	lock->handle.stats = stats;
-	lock->next = window->lock_handles;
-	window->lock_handles = lock;
-	return &lock->handle;
+	area->handle.stats = stats;
+	area->next = window->area_handles;
+	window->area_handles = area;
+	return &area->handle;
+}
+
+PTRMA_OUT_OF_LINE static bool bind_area(struct ptrma_window *window, struct ptrma_member *member)
+{
+	struct ptrma_local_peer *peer = ptrma_channel_local_peer(
+		ptrma_channel_find(window->ep, ptrma_window_addr(window, member->rank)));
+
+	/* The local path may be using a delegated handle, and must find it as it was. */
+	if (!peer || member->delegated || (!member->area && !(member->area = new_area_handle(window))))
+		return false;
+	ptrma_handle_unbind(member->area);
+	if (!ptrma_handle_open_area(member->area, peer, window->key))
+		return false;
+	ptrma_handle_bind(member->area);
+	return true;
+}
+
+static bool enter_bound_area(const struct ptrma_member *member)
+{
+	return member->area && ptrma_handle_is_bound(member->area) &&
+	       ptrma_handle_enter_locked(member->area);
 }
 
 /* Binds the member's handle first, if it is new or its window has been closed and opened again. */
-static bool enter_lockword(struct ptrma_epoch *epoch)
+static bool enter_area(struct ptrma_window *window, struct ptrma_member *member)
 {
-	struct ptrma_local_peer *peer = ptrma_channel_local_peer(conn_of(epoch));
-	struct ptrma_window *window = window_of(epoch->sync);
-	struct ptrma_handle **handle = &epoch->member->lockword;
-
-	if (!peer || (!*handle && !(*handle = new_lock_handle(window))))
-		return false;
-	if (ptrma_handle_is_bound(*handle) && ptrma_handle_enter_locked(*handle))
-		return true;
-	ptrma_handle_unbind(*handle);
-	if (!ptrma_handle_open_lockword(*handle, peer, window->key))
-		return false;
-	ptrma_handle_bind(*handle);
-	return true;
+	return enter_bound_area(member) || bind_area(window, member);
 }
 
 static enum ptrma_grab grab(struct ptrma_epoch *epoch)
@@ -134,19 +144,19 @@ static enum ptrma_grab grab(struct ptrma_epoch *epoch)
 	const struct ptrma_handle *handle;
 	bool taken;
 
-	if (!enter_lockword(epoch))
+	if (!enter_area(window_of(epoch->sync), epoch->member))
 		return PTRMA_GRAB_IMPOSSIBLE;
-	handle = epoch->member->lockword;
-	taken = ptrma_local_lock(handle, epoch->sync->rank, epoch->flags & FI_PTRMA_EXCLUSIVE);
+	handle = epoch->member->area;
+	taken = ptrma_local_lock(handle, epoch->sync->rank, epoch->flags & FI_PTRMA_EXCLUSIVE, NULL) == PTRMA_TAKEN;
 	ptrma_stat_add(&handle->stats[PTRMA_LOCKED_SLOT].locks, taken);
 	ptrma_handle_leave(window_of(epoch->sync)->local, PTRMA_LOCKED_SLOT);
 	epoch->token = handle->generation;
 	return taken ? PTRMA_GRAB_TAKEN : PTRMA_GRAB_CONTENDED;
 }
 
-void ptrma_window_tell_released(struct ptrma_window *window, uint32_t rank)
+void ptrma_window_tell_changed(struct ptrma_window *window, uint32_t rank)
 {
-	const struct ptrma_sync_header header = { .type = PTRMA_SYNC_RELEASED };
+	const struct ptrma_sync_header header = { .type = PTRMA_SYNC_CHANGED };
 	struct ptrma_control_msg *msg = NULL;
 
 	if (compose(window, rank, header, 0, &msg))
@@ -155,9 +165,23 @@ void ptrma_window_tell_released(struct ptrma_window *window, uint32_t rank)
 	ptrma_control_send(msg);
 }
 
+void ptrma_window_stop_waiting(struct ptrma_window *window, uint32_t rank)
+{
+	const struct ptrma_member *member = ptrma_member_find(&window->sync, rank);
+	bool queued;
+
+	if (!enter_bound_area(member))
+		return;
+	queued = ptrma_lockword_stop_waiting(ptrma_handle_lockword(member->area),
+					     member->area->local_rank);
+	ptrma_handle_leave(window->local, PTRMA_LOCKED_SLOT);
+	if (queued)
+		ptrma_window_tell_changed(window, rank);
+}
+
 static enum ptrma_status drop(struct ptrma_epoch *epoch)
 {
-	const struct ptrma_handle *handle = epoch->member->lockword;
+	const struct ptrma_handle *handle = epoch->member->area;
 	struct ptrma_window *window = window_of(epoch->sync);
 	bool waiters;
 
@@ -171,15 +195,15 @@ static enum ptrma_status drop(struct ptrma_epoch *epoch)
 	waiters = ptrma_local_unlock(handle, epoch->flags & FI_PTRMA_EXCLUSIVE);
 	ptrma_handle_leave(window->local, PTRMA_LOCKED_SLOT);
 	if (waiters)
-		ptrma_window_tell_released(window, epoch->member->rank);
+		ptrma_window_tell_changed(window, epoch->member->rank);
 	return PTRMA_OK;
 }
 
 static uint64_t revoke_lockword(struct ptrma_sync *sync, struct ptrma_member *member)
 {
-	ptrma_hazards_drain(&window_of(sync)->local->hazards, member->lockword->hazard,
+	ptrma_hazards_drain(&window_of(sync)->local->hazards, member->area->hazard,
 			    PTRMA_HAZARD_ENTRY, PTRMA_NEVER);
-	return member->lockword->generation;
+	return member->area->generation;
 }
 
 static void delay(struct ptrma_sync *sync)
@@ -235,6 +259,41 @@ static void release(struct ptrma_epoch *epoch)
 	send_header(epoch->sync, epoch->member->rank, header, epoch);
 }
 
+/* The counter of a member that agrees with us on the members, and takes counters; or NULL. */
+static _Atomic uint64_t *counter_at(const struct ptrma_sync *sync, const struct ptrma_member *member,
+				    const struct ptrma_sync_msg *msg)
+{
+	const struct ptrma_handle *handle = member->area;
+	struct ptrma_area *area = ptrma_entry_area(handle->entry);
+
+	if (handle->members != sync->count || handle->entry->rank != member->rank ||
+	    atomic_load_explicit(&area->listener, memory_order_relaxed) == PTRMA_LISTENER_REFUSES)
+		return NULL;
+	return ptrma_counter_for(area, sync->count, sync->rank, msg);
+}
+
+/* See counters.c. False if it takes a message. */
+static bool store_counter(struct ptrma_window *window, uint32_t rank,
+			  const struct ptrma_sync_msg *msg)
+{
+	struct ptrma_member *member =
+		window->uses_counters ? ptrma_member_get(&window->sync, rank) : NULL;
+	_Atomic uint64_t *counter;
+	bool wake = false;
+
+	if (!member || !enter_area(window, member))
+		return false;
+	counter = counter_at(&window->sync, member, msg);
+	if (counter) {
+		atomic_store(counter, msg->number);
+		wake = atomic_load(&ptrma_entry_area(member->area->entry)->listener);
+	}
+	ptrma_handle_leave(window->local, PTRMA_LOCKED_SLOT);
+	if (wake)
+		ptrma_window_tell_changed(window, rank);
+	return counter;
+}
+
 static void tell(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync_msg *msg,
 		 struct ptrma_epoch *epoch)
 {
@@ -243,7 +302,11 @@ static void tell(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync
 						  .status = (uint8_t)msg->status,
 						  .number = msg->number };
 
-	send_header(sync, rank, header, epoch);
+	/* Only a message can follow operations that are still on their way. */
+	if (!msg->status && !(epoch && epoch->ops.all) && store_counter(window_of(sync), rank, msg))
+		ptrma_sync_answered(sync, epoch, rank, msg, PTRMA_OK);
+	else
+		send_header(sync, rank, header, epoch);
 }
 
 static enum ptrma_loss has_rank(struct ptrma_sync *sync, uint32_t rank, void *wanted)
@@ -256,10 +319,12 @@ static void watch(struct ptrma_sync *sync, uint32_t rank)
 	struct ptrma_conn *conn = NULL;
 	enum ptrma_status status = reach(window_of(sync), rank, &conn);
 
-	if (status)
-		ptrma_sync_lost(sync, has_rank, &rank, status);
-	else
+	if (!status) {
 		ptrma_channel_watch(conn);
+		return;
+	}
+	ptrma_window_refuse_counters(window_of(sync));
+	ptrma_sync_lost(sync, has_rank, &rank, status);
 }
 
 static void unblock(struct ptrma_epoch *epoch, enum ptrma_status status)

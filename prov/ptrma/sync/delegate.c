@@ -4,8 +4,11 @@
  *
  * A member's permits let operations and flushes pass the mutex while its epoch is at rest. Any
  * change to the epoch clears them. A member with no epoch at all can also be delegated: then
- * local_lock.c takes and releases its lock word, and records that in the permits alone. Before the
+ * local_lock.c takes and releases its lock word, and records that in `held` alone. Before the
  * machine looks at such a member it reclaims it, and makes an epoch for a lock that is held.
+ *
+ * On a relaxed window a delegated member has its implicit epoch, which takes the operations under
+ * the lock. So those need no reclaim, and the lock leaves the permits alone.
  */
 #include "sync/internal.h"
 
@@ -27,45 +30,94 @@ void ptrma_sync_permit(struct ptrma_sync *sync, struct ptrma_member *member)
 			      memory_order_release);
 }
 
-void ptrma_sync_delegate(struct ptrma_sync *sync, struct ptrma_member *member,
-			 const struct ptrma_handle *lockword)
+void ptrma_sync_permit_flush_all(struct ptrma_sync *sync)
 {
-	if (member->delegated || member->epoch_count || !sync->spare_count ||
-	    (sync->mode != PTRMA_MODE_NONE && sync->mode != PTRMA_MODE_LOCKS) ||
-	    sync->exposure.open || sync->fence.running || sync->fence.unclaimed)
-		return;
+	/* Release, as for a member's permits. */
+	if (sync->relaxed && ptrma_list_empty(&sync->busy) && !sync->all.pending &&
+	    !sync->all.refused)
+		atomic_store_explicit(&sync->may_flush_all, true, memory_order_release);
+}
+
+/* Leaves the member with a granted implicit epoch, and no other. */
+static bool open_implicit(struct ptrma_sync *sync, struct ptrma_member *member)
+{
+	if (!member->epoch_count && sync->spare_count) {
+		ptrma_epoch_open(sync, member, PTRMA_EPOCH_IMPLICIT, 0);
+		ptrma_work_queue_run(sync->work_queue);
+		ptrma_sync_permit(sync, member);
+	}
+	return member->epoch_count == 1 && member->implicit &&
+	       member->implicit->state == PTRMA_EPOCH_GRANTED;
+}
+
+static bool reserve_epoch(struct ptrma_sync *sync, struct ptrma_member *member)
+{
+	if (member->epoch_count || !sync->spare_count)
+		return false;
 	assert(!member->permits && !member->ops.all);
 	member->reserve = ptrma_list_pop(&sync->spare, struct ptrma_epoch, node);
 	sync->spare_count--;
+	return true;
+}
+
+void ptrma_sync_delegate(struct ptrma_sync *sync, struct ptrma_member *member,
+			 const struct ptrma_handle *area)
+{
+	if (member->delegated ||
+	    (sync->mode != PTRMA_MODE_NONE && sync->mode != PTRMA_MODE_LOCKS) ||
+	    sync->exposure.open || sync->fence.running || sync->fence.unclaimed ||
+	    !(sync->relaxed ? open_implicit(sync, member) : reserve_epoch(sync, member)))
+		return;
 	ptrma_list_append(&sync->delegated, &member->delegation);
-	member->delegated = lockword;
+	member->delegated = area;
+}
+
+/* The implicit epoch becomes the lock's, so that the release waits for its operations. */
+static struct ptrma_epoch *convert_implicit(struct ptrma_sync *sync, struct ptrma_member *member,
+					    uint64_t mode)
+{
+	struct ptrma_epoch *epoch = member->implicit;
+
+	member->implicit = NULL;
+	member->epoch = epoch;
+	epoch->kind = PTRMA_EPOCH_LOCK;
+	epoch->flags = mode;
+	ptrma_list_move(&sync->open, &epoch->node);
+	return epoch;
+}
+
+static struct ptrma_epoch *open_granted(struct ptrma_sync *sync, struct ptrma_member *member,
+					uint64_t mode)
+{
+	struct ptrma_epoch *epoch = ptrma_epoch_open(sync, member, PTRMA_EPOCH_LOCK, mode);
+
+	epoch->state = PTRMA_EPOCH_GRANTED;
+	sync->ungranted--;
+	ptrma_list_remove(&epoch->due);
+	return epoch;
 }
 
 PTRMA_OUT_OF_LINE static void reclaim(struct ptrma_sync *sync, struct ptrma_member *member)
 {
 	struct ptrma_epoch *epoch;
-	unsigned int permits;
-	uint64_t token;
+	uint64_t token, mode;
 
-	/* seq_cst, as the "revoke" of local/hazard.h. After the wait the permits are stable. */
+	/* seq_cst, as the "revoke" of local/hazard.h. After the wait `held` is stable. */
 	member->delegated = NULL;
 	token = sync->actions->revoke(sync, member);
-	permits = member->permits;
+	mode = atomic_exchange(&member->held, 0);
 	ptrma_list_remove(&member->delegation);
-	ptrma_list_append(&sync->spare, &member->reserve->node);
-	sync->spare_count++;
-	if (!permits)
+	if (!sync->relaxed) {
+		ptrma_list_append(&sync->spare, &member->reserve->node);
+		sync->spare_count++;
+	}
+	if (!mode)
 		return;
 	assert(sync->mode == PTRMA_MODE_NONE || sync->mode == PTRMA_MODE_LOCKS);
 	sync->mode = PTRMA_MODE_LOCKS;
-	epoch = ptrma_epoch_open(sync, member, PTRMA_EPOCH_LOCK,
-				 permits & PTRMA_HOLDS_EXCLUSIVE ? FI_PTRMA_EXCLUSIVE
-								 : FI_PTRMA_SHARED);
-	epoch->state = PTRMA_EPOCH_GRANTED;
+	epoch = (sync->relaxed ? convert_implicit : open_granted)(sync, member, mode);
 	epoch->tried = epoch->direct = true;
 	epoch->token = token;
-	sync->ungranted--;
-	ptrma_list_remove(&epoch->due);
 }
 
 struct ptrma_member *ptrma_sync_reclaim(struct ptrma_sync *sync, struct ptrma_member *member)

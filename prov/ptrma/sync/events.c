@@ -18,6 +18,7 @@ bool ptrma_sync_init(struct ptrma_sync *sync, const struct ptrma_sync_actions *a
 	};
 	ptrma_list_init(&sync->members);
 	ptrma_list_init(&sync->delegated);
+	ptrma_list_init(&sync->expected);
 	ptrma_list_init(&sync->busy);
 	ptrma_list_init(&sync->open);
 	ptrma_list_init(&sync->implicit);
@@ -90,8 +91,7 @@ PTRMA_OUT_OF_LINE void ptrma_sync_give_up(struct ptrma_sync *sync, struct ptrma_
 	} else if (wait == sync->all.wait) {
 		ptrma_lock_all_withdraw(sync, status);
 	} else if (wait->goal == PTRMA_GOAL_FENCE) {
-		sync->fence.awaited = false;
-		sync->fence.unclaimed = true;
+		ptrma_fence_give_up(sync);
 	} else if (wait->goal == PTRMA_GOAL_EXPOSURE) {
 		sync->exposure.awaited = false;
 	}
@@ -145,7 +145,7 @@ void ptrma_sync_close(struct ptrma_sync *sync)
 
 int ptrma_sync_epoch_for(struct ptrma_sync *sync, uint32_t rank, struct ptrma_epoch **epoch)
 {
-	struct ptrma_member *member = ptrma_sync_reclaim(sync, ptrma_member_find(sync, rank));
+	struct ptrma_member *member = ptrma_member_to_use(sync, rank);
 	bool under_lock_all = sync->mode == PTRMA_MODE_LOCK_ALL;
 
 	*epoch = member ? member->epoch : NULL;

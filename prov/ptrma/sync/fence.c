@@ -31,10 +31,26 @@ static void drain_open_epochs(struct ptrma_sync *sync)
 
 	sync->fence.ops = sync->ops.all;
 	sync->fence.drain.ticket = ++sync->clock;
-	ptrma_list_for_each (&sync->open, epoch, node) {
-		if (epoch->ops.all)
+	ptrma_list_for_each (&sync->busy, epoch, busy) {
+		if (epoch->ops.all && epoch == epoch->member->epoch)
 			ptrma_epoch_hurry(epoch);
 	}
+}
+
+/* Operations from now on open new ones, which wait for the fence. */
+static void close_implicit(struct ptrma_sync *sync)
+{
+	ptrma_sync_reclaim_all(sync);
+	sync->fence.keeps_epochs = false;
+	ptrma_sync_close_implicit(sync, &sync->fence.drain);
+}
+
+void ptrma_fence_give_up(struct ptrma_sync *sync)
+{
+	sync->fence.awaited = false;
+	sync->fence.unclaimed = true;
+	if (sync->fence.keeps_epochs)
+		close_implicit(sync);
 }
 
 static void begin(struct ptrma_sync *sync, uint64_t flags)
@@ -47,7 +63,10 @@ static void begin(struct ptrma_sync *sync, uint64_t flags)
 	fence->number += fence->running;
 	fence->round = 0;
 	fence->failure = fence->drain.status = PTRMA_OK;
-	ptrma_sync_close_implicit(sync, &fence->drain);
+	/* The caller posts nothing meanwhile, and its next operation then finds its permit. */
+	fence->keeps_epochs = sync->relaxed && !(flags & FI_PTRMA_ASYNC);
+	if (!fence->keeps_epochs)
+		close_implicit(sync);
 	if (sync->relaxed) {
 		drain_open_epochs(sync);
 	} else {
@@ -61,7 +80,8 @@ int ptrma_sync_fence(struct ptrma_sync *sync, uint64_t flags, struct ptrma_sync_
 	struct ptrma_fence *fence = &sync->fence;
 	int ret;
 
-	ptrma_sync_reclaim_all(sync);
+	if (!sync->relaxed)
+		ptrma_sync_reclaim_all(sync);
 	ret = check_fence(sync, flags);
 	if (ret)
 		return ret;
@@ -75,9 +95,14 @@ int ptrma_sync_fence(struct ptrma_sync *sync, uint64_t flags, struct ptrma_sync_
 
 static uint32_t neighbour(const struct ptrma_sync *sync, unsigned int round, bool onward)
 {
-	uint64_t step = UINT64_C(1) << round;
+	uint64_t step = UINT64_C(1) << round, rank = sync->rank + (onward ? step : sync->count - step);
 
-	return (uint32_t)((sync->rank + (onward ? step : sync->count - step)) % sync->count);
+	return (uint32_t)(rank < sync->count ? rank : rank - sync->count);
+}
+
+uint32_t ptrma_fence_source(const struct ptrma_sync *sync, unsigned int round)
+{
+	return neighbour(sync, round, false);
 }
 
 static bool is_round(const struct ptrma_sync *sync, unsigned int round)
@@ -227,6 +252,7 @@ void ptrma_fence_abandon(struct ptrma_sync *sync)
 void ptrma_fence_advance(struct ptrma_sync *sync)
 {
 	struct ptrma_fence *fence = &sync->fence;
+	struct ptrma_epoch *epoch;
 
 	if (fence->drain.remaining || fence->ops)
 		return;
@@ -243,8 +269,8 @@ void ptrma_fence_advance(struct ptrma_sync *sync)
 	if (fence->unanswered)
 		return;
 	fence->running = false;
-	ptrma_epochs_touch(&sync->implicit);
-	/* An unlock or complete may have closed one that waits for this fence. */
-	if (sync->relaxed)
-		ptrma_epochs_touch(&sync->others);
+	ptrma_list_for_each (&sync->busy, epoch, busy) {
+		if (epoch->kind == PTRMA_EPOCH_IMPLICIT && !ptrma_epoch_decided(epoch))
+			ptrma_epoch_touch(epoch);
+	}
 }

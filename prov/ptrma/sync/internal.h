@@ -14,8 +14,9 @@
  */
 static inline void ptrma_epoch_set_busy(struct ptrma_epoch *epoch)
 {
-	assert(!epoch->member->delegated);
+	assert(!epoch->member->delegated || epoch->kind == PTRMA_EPOCH_IMPLICIT);
 	atomic_store_explicit(&epoch->member->permits, 0, memory_order_relaxed);
+	atomic_store_explicit(&epoch->sync->may_flush_all, false, memory_order_relaxed);
 	if (!ptrma_list_linked(&epoch->busy))
 		ptrma_list_append(&epoch->sync->busy, &epoch->busy);
 }
@@ -101,10 +102,17 @@ void ptrma_lock_order_leave(struct ptrma_lock_order *order);
 struct ptrma_member *ptrma_sync_reclaim(struct ptrma_sync *sync, struct ptrma_member *member);
 void ptrma_sync_reclaim_all(struct ptrma_sync *sync);
 
+/* For an operation or a flush. On a relaxed window these need no epoch of the lock's. */
+static inline struct ptrma_member *ptrma_member_to_use(struct ptrma_sync *sync, uint32_t rank)
+{
+	struct ptrma_member *member = ptrma_member_find(sync, rank);
+
+	return sync->relaxed ? member : ptrma_sync_reclaim(sync, member);
+}
+
 /* state.c */
 void ptrma_work_queue_run(struct ptrma_work_queue *work_queue);
-/* NULL, and a log line, without memory. */
-struct ptrma_member *ptrma_member_get(struct ptrma_sync *sync, uint32_t rank);
+
 /* The mode, but none for a fence epoch without operations, or for locks known to have failed. */
 enum ptrma_mode ptrma_sync_binding_mode(struct ptrma_sync *sync);
 /* Closes the open epochs for `wait`, which may be NULL, and enters the mode. */
@@ -130,6 +138,7 @@ void ptrma_fence_answered(struct ptrma_sync *sync, const struct ptrma_sync_msg *
 void ptrma_fence_doubt(struct ptrma_sync *sync);
 void ptrma_fence_lost(struct ptrma_sync *sync, ptrma_loss_fn *loss_of, void *arg,
 		      enum ptrma_status status);
+void ptrma_fence_give_up(struct ptrma_sync *sync);
 /* For a window that closes. */
 void ptrma_fence_abandon(struct ptrma_sync *sync);
 

@@ -3,10 +3,16 @@
  * The local path for locks and flushes. It takes no mutex, and acts only where the machine has
  * permitted it (delegate.c). Between threads, the lock word itself decides who holds the lock.
  */
-#include "local/access.h"
+#include "local/lock.h"
 #include "sync/window.h"
 
-/* Enters the handle of a delegated member's lock word, and returns the slot; or 0. */
+/*
+ * A lock for which nobody waits is tried so often before a ticket is drawn. Most are held for less
+ * time than a ticket costs.
+ */
+#define TRIES_WITHOUT_TICKET 8
+
+/* Enters the handle of a delegated member's sync area, and returns the slot; or 0. */
 static unsigned int enter(struct ptrma_window *window, struct ptrma_member *member,
 			  const struct ptrma_handle **handle)
 {
@@ -21,54 +27,87 @@ static unsigned int enter(struct ptrma_window *window, struct ptrma_member *memb
 	return 0;
 }
 
-bool ptrma_window_lock_locally(struct ptrma_window *window, uint32_t rank, bool exclusive)
+static enum ptrma_take retry(const struct ptrma_handle *handle, uint32_t rank, bool exclusive,
+			     struct ptrma_lock_wait *wait)
+{
+	enum ptrma_take taken;
+
+	wait->in_line |= ++wait->tries > TRIES_WITHOUT_TICKET ||
+			 ptrma_lockword_is_awaited(ptrma_handle_lockword(handle));
+	taken = ptrma_local_lock(handle, rank, exclusive, wait->in_line ? &wait->oldest : NULL);
+	wait->first = !wait->in_line ||
+		      wait->oldest == atomic_load(&handle->peer->control->tickets.of[handle->local_rank]);
+	return taken;
+}
+
+enum ptrma_take ptrma_window_lock_locally(struct ptrma_window *window, uint32_t rank,
+					  bool exclusive, struct ptrma_lock_wait *wait)
 {
 	struct ptrma_member *member = ptrma_member_find(&window->sync, rank);
+	enum ptrma_take taken = PTRMA_BUSY_ASK;
 	const struct ptrma_handle *handle;
 	unsigned int slot;
-	bool taken;
 
 	/* It must not pass an earlier request of this thread. Relaxed, since we made that one. */
-	if (atomic_load_explicit(&window->sync.work_queue->ordered, memory_order_relaxed) ||
+	if ((!wait && atomic_load_explicit(&window->sync.work_queue->ordered, memory_order_relaxed)) ||
 	    !(slot = enter(window, member, &handle)))
-		return false;
-	taken = !atomic_load_explicit(&member->permits, memory_order_relaxed) &&
-		ptrma_local_lock(handle, window->sync.rank, exclusive);
-	if (taken) {
-		/* Release: a thread that operates under this sees what the last holder wrote. */
-		atomic_store_explicit(
-			&member->permits,
-			PTRMA_MAY_ACCESS | PTRMA_MAY_FLUSH |
-				(exclusive ? PTRMA_HOLDS_EXCLUSIVE : PTRMA_HOLDS_SHARED),
-			memory_order_release);
+		return taken;
+	if (!atomic_load_explicit(&member->held, memory_order_relaxed))
+		taken = wait ? retry(handle, window->sync.rank, exclusive, wait)
+			     : ptrma_local_lock(handle, window->sync.rank, exclusive, NULL);
+	if (taken < PTRMA_BUSY) {
+		/* Release: a thread that goes on under these sees what the last holder wrote. */
+		atomic_store_explicit(&member->held, exclusive ? FI_PTRMA_EXCLUSIVE : FI_PTRMA_SHARED,
+				      memory_order_release);
+		if (!window->sync.relaxed)
+			atomic_store_explicit(&member->permits, PTRMA_MAY_ACCESS | PTRMA_MAY_FLUSH,
+					      memory_order_release);
 		ptrma_stat_add(&handle->stats[slot].locks, 1);
 	}
 	ptrma_handle_leave(window->local, slot);
 	return taken;
 }
 
-bool ptrma_window_unlock_locally(struct ptrma_window *window, uint32_t rank, bool *waiters)
+/* A local operation is complete when its call returns, and the permit says that no other is due. */
+static bool is_flushed(const struct ptrma_member *member)
 {
-	struct ptrma_member *member = ptrma_member_find(&window->sync, rank);
-	const struct ptrma_handle *handle;
-	unsigned int slot = enter(window, member, &handle), permits;
-
-	if (!slot)
-		return false;
-	/* Before the lock word, or this could clear the permits of the next thread to take it. */
-	permits = atomic_exchange_explicit(&member->permits, 0, memory_order_acquire);
-	*waiters = permits && ptrma_local_unlock(handle, permits & PTRMA_HOLDS_EXCLUSIVE);
-	ptrma_handle_leave(window->local, slot);
-	return permits;
+	return atomic_load_explicit(&member->permits, memory_order_acquire) & PTRMA_MAY_FLUSH;
 }
 
-/* A local operation is complete when its call returns, and the permit says that no other is due. */
+enum ptrma_local_unlock ptrma_window_unlock_locally(struct ptrma_window *window, uint32_t rank)
+{
+	struct ptrma_member *member = ptrma_member_find(&window->sync, rank);
+	enum ptrma_local_unlock result = PTRMA_UNLOCK_BY_MACHINE;
+	const struct ptrma_handle *handle;
+	unsigned int slot = enter(window, member, &handle), held;
+
+	if (!slot)
+		return result;
+	held = atomic_load_explicit(&member->held, memory_order_acquire);
+	if (held && !is_flushed(member)) {
+		result = PTRMA_UNLOCK_AFTER_FLUSH;
+	} else if (held) {
+		/* Before the lock word, or these could clear those of the next thread to take it. */
+		if (!window->sync.relaxed)
+			atomic_store_explicit(&member->permits, 0, memory_order_relaxed);
+		atomic_store_explicit(&member->held, 0, memory_order_relaxed);
+		result = ptrma_local_unlock(handle, held == FI_PTRMA_EXCLUSIVE) ? PTRMA_UNLOCKED_TELL
+										: PTRMA_UNLOCKED;
+	}
+	ptrma_handle_leave(window->local, slot);
+	return result;
+}
+
 bool ptrma_window_flush_locally(struct ptrma_window *window, uint32_t rank)
 {
 	const struct ptrma_member *member = ptrma_member_find(&window->sync, rank);
 
-	return member &&
-	       (atomic_load_explicit(&member->permits, memory_order_acquire) & PTRMA_MAY_FLUSH);
+	return member ? is_flushed(member) : ptrma_window_flush_all_locally(window);
+}
+
+bool ptrma_window_flush_all_locally(struct ptrma_window *window)
+{
+	return atomic_load_explicit(&window->sync.may_flush_all, memory_order_acquire);
 }
 
 void ptrma_window_resume_locally(struct ptrma_window *window, uint32_t rank)
@@ -79,6 +118,6 @@ void ptrma_window_resume_locally(struct ptrma_window *window, uint32_t rank)
 	if (!member)
 		return;
 	ptrma_sync_permit(&window->sync, member);
-	if (member->lockword && ptrma_handle_is_bound(member->lockword))
-		ptrma_sync_delegate(&window->sync, member, member->lockword);
+	if (member->area && ptrma_handle_is_bound(member->area))
+		ptrma_sync_delegate(&window->sync, member, member->area);
 }

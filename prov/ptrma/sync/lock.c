@@ -24,7 +24,7 @@ static int check_lock(struct ptrma_sync *sync, uint32_t rank)
 int ptrma_sync_lock(struct ptrma_sync *sync, uint32_t rank, uint64_t flags, uintptr_t thread,
 		    struct ptrma_sync_wait *wait)
 {
-	bool needs_grant = rank == sync->rank || (flags & (FI_PTRMA_TRY | FI_PTRMA_ASYNC));
+	bool needs_grant = rank == sync->rank || (flags & (FI_PTRMA_TRY | FI_PTRMA_ASYNC | FI_PTRMA_WAIT));
 	struct ptrma_member *member;
 	struct ptrma_epoch *epoch;
 	int ret = check_lock(sync, rank);
@@ -54,16 +54,14 @@ int ptrma_sync_lock(struct ptrma_sync *sync, uint32_t rank, uint64_t flags, uint
 	return 0;
 }
 
-static struct ptrma_epoch *open_epoch(struct ptrma_sync *sync, uint32_t rank)
+static struct ptrma_epoch *open_epoch(const struct ptrma_member *member)
 {
-	const struct ptrma_member *member = ptrma_sync_reclaim(sync, ptrma_member_find(sync, rank));
-
 	return member ? member->epoch : NULL;
 }
 
 int ptrma_sync_unlock(struct ptrma_sync *sync, uint32_t rank, struct ptrma_sync_wait *wait)
 {
-	struct ptrma_epoch *epoch = open_epoch(sync, rank);
+	struct ptrma_epoch *epoch = open_epoch(ptrma_sync_reclaim(sync, ptrma_member_find(sync, rank)));
 
 	if (sync->mode == PTRMA_MODE_LOCK_ALL)
 		return PTRMA_MISUSE("unlock of one target within lock_all");
@@ -95,7 +93,7 @@ static void include(struct ptrma_sync_wait *wait, struct ptrma_epoch *epoch)
 int ptrma_sync_flush(struct ptrma_sync *sync, uint32_t rank, bool local,
 		     struct ptrma_sync_wait *wait)
 {
-	struct ptrma_epoch *epoch = open_epoch(sync, rank);
+	struct ptrma_epoch *epoch = open_epoch(ptrma_member_to_use(sync, rank));
 	struct ptrma_member *member;
 
 	if (!sync->relaxed && sync->mode != PTRMA_MODE_LOCK_ALL &&
@@ -120,7 +118,8 @@ int ptrma_sync_flush_all(struct ptrma_sync *sync, bool local, struct ptrma_sync_
 {
 	struct ptrma_epoch *epoch;
 
-	ptrma_sync_reclaim_all(sync);
+	if (!sync->relaxed)
+		ptrma_sync_reclaim_all(sync);
 	if (!sync->relaxed && sync->mode != PTRMA_MODE_LOCK_ALL && sync->mode != PTRMA_MODE_LOCKS)
 		return PTRMA_MISUSE("flush without a lock on any member");
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_FLUSH, NULL);

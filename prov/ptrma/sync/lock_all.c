@@ -26,6 +26,7 @@ int ptrma_sync_lock_all(struct ptrma_sync *sync, uint64_t flags, uintptr_t threa
 	    !(shares = calloc(sync->count, sizeof(struct ptrma_epoch *))))
 		return PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for lock_all");
 	ptrma_sync_switch(sync, PTRMA_MODE_LOCK_ALL, NULL);
+	atomic_store_explicit(&sync->may_flush_all, false, memory_order_relaxed);
 	/* They stay open, but further operations must wait for the grant. */
 	ptrma_epochs_touch(&sync->implicit);
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_LOCK_ALL, NULL);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A window's lock at its owner: first come, first served; a run of readers is granted together; a
- * reader never passes a waiting writer. While anybody is queued, the lock word has its waiters
- * bit, so those who take it directly do not pass either.
+ * reader never passes a waiting writer. Requests have tickets, as those have who wait at the lock
+ * word, so neither kind passes the other.
  */
 #ifndef PTRMA_SYNC_LOCK_QUEUE_H
 #define PTRMA_SYNC_LOCK_QUEUE_H
@@ -13,6 +13,7 @@
 
 struct ptrma_lock_request {
 	struct ptrma_list node;
+	uint32_t ticket;
 	bool exclusive, try_only, recover;
 	bool granted;
 	bool recovered; /* its grant cleared a dead owner */
@@ -20,6 +21,7 @@ struct ptrma_lock_request {
 
 struct ptrma_lock_queue {
 	struct ptrma_lockword *lockword;
+	struct ptrma_tickets *tickets;
 	struct ptrma_list waiting, holding;
 	size_t waiters, holders;
 	bool exclusive; /* of the holders */
@@ -32,12 +34,13 @@ enum ptrma_parting {
 	PTRMA_PARTING_DEATH,
 };
 
-void ptrma_lock_queue_init(struct ptrma_lock_queue *queue, struct ptrma_lockword *lockword);
+void ptrma_lock_queue_init(struct ptrma_lock_queue *queue, struct ptrma_lockword *lockword, struct ptrma_tickets *tickets);
 
 /*
  * After these three, and after a direct holder's release, call ptrma_lock_queue_next() until NULL.
+ * A request keeps the place in which its local rank has waited at the lock word.
  */
-void ptrma_lock_queue_join(struct ptrma_lock_queue *queue, struct ptrma_lock_request *request);
+void ptrma_lock_queue_join(struct ptrma_lock_queue *queue, struct ptrma_lock_request *request, unsigned int local_rank);
 void ptrma_lock_queue_leave(struct ptrma_lock_queue *queue, struct ptrma_lock_request *request,
 			    enum ptrma_parting why);
 void ptrma_lock_queue_local_rank_died(struct ptrma_lock_queue *queue, unsigned int local_rank);

@@ -20,7 +20,7 @@ struct ptrma_sync;
 enum ptrma_sync_type {
 	PTRMA_SYNC_LOCK,
 	PTRMA_SYNC_UNLOCK,
-	PTRMA_SYNC_RELEASED,
+	PTRMA_SYNC_CHANGED, /* look at the lock word and the counters again */
 	PTRMA_SYNC_QUERY,
 	PTRMA_SYNC_POST,
 	PTRMA_SYNC_COMPLETE,
@@ -124,20 +124,20 @@ struct ptrma_sent_msgs {
 enum ptrma_permit {
 	PTRMA_MAY_ACCESS = 1 << 0, /* its epoch is granted, and has nothing under way */
 	PTRMA_MAY_FLUSH = 1 << 1,
-	/* The local path has taken the lock itself, and the machine has no epoch for it yet. */
-	PTRMA_HOLDS_SHARED = 1 << 2,
-	PTRMA_HOLDS_EXCLUSIVE = 1 << 3,
+	
 };
 
 /* Made when first needed, so a member that is never touched costs nothing. */
 struct ptrma_member {
 	uint32_t rank;
-	/* The local path uses these two without the mutex; see delegate.c. */
+	/* The local path uses these three without the mutex; see delegate.c. */
 	_Atomic uint8_t permits;
-	const struct ptrma_handle *_Atomic delegated; /* to its lock word */
+	/* FI_PTRMA_SHARED or FI_PTRMA_EXCLUSIVE if it has taken the lock, which has no epoch yet. */
+	_Atomic uint8_t held;
+	const struct ptrma_handle *_Atomic delegated; /* to its sync area */
 	struct ptrma_list delegation;
 	struct ptrma_epoch *reserve;   /* so that taking the lock back cannot fail */
-	struct ptrma_handle *lockword; /* the actions' own */
+	struct ptrma_handle *area; /* the actions' own */
 	size_t epoch_count;	       /* closed ones too */
 
 	struct ptrma_epoch *epoch;    /* that a call has opened on it */
@@ -157,7 +157,7 @@ struct ptrma_member {
 	bool exposed;			  /* our post waits for its complete */
 
 	uint64_t stamp;
-	struct ptrma_list node;
+	struct ptrma_list node, expected;
 };
 
 #define PTRMA_MEMBERS_PER_PAGE 64
@@ -258,6 +258,7 @@ struct ptrma_fence {
 	bool running, awaited;
 	bool unclaimed;	 /* it timed out; the next call is for the same one */
 	bool sent, lost; /* in this round */
+	bool keeps_epochs; /* the implicit ones stay open */
 	unsigned int round;
 	size_t unanswered;
 	enum ptrma_status failure;
@@ -282,6 +283,9 @@ struct ptrma_sync {
 	enum ptrma_mode mode;
 	struct ptrma_member_page *_Atomic *pages; /* by rank; read without the mutex too */
 	struct ptrma_list members, delegated;
+	/* Members whose post or complete is due, and some for which none is due any more. */
+	struct ptrma_list expected;
+	atomic_bool may_flush_all; /* on the local path; as a member's PTRMA_MAY_FLUSH */
 	struct ptrma_list open, implicit, others, spare; /* epochs */
 	struct ptrma_list busy; /* the epochs that a flush_all has to look at */
 	struct ptrma_op_count ops;
@@ -308,6 +312,9 @@ static inline struct ptrma_member *ptrma_member_find(const struct ptrma_sync *sy
 		    : NULL;
 }
 
+/* NULL, and a log line, without memory. */
+struct ptrma_member *ptrma_member_get(struct ptrma_sync *sync, uint32_t rank);
+
 void ptrma_work_queue_init(struct ptrma_work_queue *work_queue);
 /* False without memory. */
 bool ptrma_sync_init(struct ptrma_sync *sync, const struct ptrma_sync_actions *actions,
@@ -323,8 +330,8 @@ void ptrma_sync_drop_failed(struct ptrma_sync *sync);
 
 /*
  * The user's calls. An error is misuse or lack of memory: it is logged, nothing has changed, and
- * the wait is not taken. Without FI_PTRMA_ASYNC a lock on another member need not wait for its
- * grant.
+ * the wait is not taken. Without FI_PTRMA_ASYNC or FI_PTRMA_WAIT a lock on another member need
+ * not wait for its grant.
  */
 int ptrma_sync_lock(struct ptrma_sync *sync, uint32_t rank, uint64_t flags, uintptr_t thread,
 		    struct ptrma_sync_wait *wait);
@@ -350,9 +357,13 @@ int ptrma_sync_wait_for_origins(struct ptrma_sync *sync, bool test, struct ptrma
 void ptrma_sync_failure_read(struct ptrma_sync *sync, const struct ptrma_sync_wait *wait);
 /* Lets the local path access the member, and flush it, if its epoch is at rest. */
 void ptrma_sync_permit(struct ptrma_sync *sync, struct ptrma_member *member);
+void ptrma_sync_permit_flush_all(struct ptrma_sync *sync);
 /* Lets the local path take and release the member's lock, if no rule needs the machine for that. */
 void ptrma_sync_delegate(struct ptrma_sync *sync, struct ptrma_member *member,
-			 const struct ptrma_handle *lockword);
+			 const struct ptrma_handle *area);
+
+/* The member whose message this round of a fence waits for. */
+uint32_t ptrma_fence_source(const struct ptrma_sync *sync, unsigned int round);
 
 /* Ends a wait early, with this status. */
 void ptrma_sync_give_up(struct ptrma_sync *sync, struct ptrma_sync_wait *wait,

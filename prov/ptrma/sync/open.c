@@ -19,6 +19,15 @@ static enum ptrma_loss loss_of(struct ptrma_sync *sync, uint32_t rank, void *los
 	return ours && ptrma_channel_same_peer(ours, lost) ? PTRMA_LOSS_INBOUND : PTRMA_LOSS_NONE;
 }
 
+static bool had_counters_with(struct ptrma_window *window, struct ptrma_conn *lost)
+{
+	for (uint32_t rank = 0; rank < window->sync.count && ptrma_area_has_counters(window->sync.count); rank++) {
+		if (loss_of(&window->sync, rank, lost))
+			return true;
+	}
+	return false;
+}
+
 static void on_conn_lost(struct ptrma_channel_upcalls *up, struct ptrma_ep *ep,
 			 struct ptrma_conn *conn, enum ptrma_status status, unsigned int local_rank)
 {
@@ -27,8 +36,12 @@ static void on_conn_lost(struct ptrma_channel_upcalls *up, struct ptrma_ep *ep,
 
 	ptrma_service_conn_lost(windows, conn, local_rank);
 	ptrma_list_for_each (&windows->all, window, node) {
-		if (window->ep == ep)
-			ptrma_sync_lost(&window->sync, loss_of, conn, status);
+		if (window->ep != ep)
+			continue;
+		/* A member that has stored a counter and then ended has done its part. */
+		if (had_counters_with(window, conn))
+			ptrma_window_refuse_counters(window);
+		ptrma_sync_lost(&window->sync, loss_of, conn, status);
 	}
 }
 

@@ -24,6 +24,12 @@ static int check_group(struct ptrma_sync *sync, const uint32_t *group, size_t co
 	return 0;
 }
 
+static void expect(struct ptrma_sync *sync, struct ptrma_member *member)
+{
+	if (!ptrma_list_linked(&member->expected))
+		ptrma_list_append(&sync->expected, &member->expected);
+}
+
 static int check_post(struct ptrma_sync *sync)
 {
 	const struct ptrma_member *self = ptrma_member_find(sync, sync->rank);
@@ -58,6 +64,7 @@ int ptrma_sync_post(struct ptrma_sync *sync, const uint32_t *group, size_t count
 
 		member->exposed = member->completes < msg.number;
 		sync->exposure.missing += member->exposed;
+		expect(sync, member);
 		if (flags & FI_PTRMA_NOCHECK) {
 			sync->actions->watch(sync, group[i]);
 		} else {
@@ -111,6 +118,7 @@ int ptrma_sync_start(struct ptrma_sync *sync, const uint32_t *group, size_t coun
 		epoch = ptrma_epoch_open(sync, member, PTRMA_EPOCH_START, flags);
 		epoch->number = ++member->starts;
 		ptrma_list_append(&member->starting, &epoch->order.node);
+		expect(sync, member);
 	}
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_NONE, NULL);
 	ptrma_work_queue_run(sync->work_queue);

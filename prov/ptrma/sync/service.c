@@ -126,6 +126,7 @@ static void on_retry(struct ptrma_timer *timer)
 static void on_lock(struct ptrma_window *window, struct ptrma_control_msg *msg,
 		    const struct ptrma_sync_header *header)
 {
+	const struct ptrma_local_peer *peer = ptrma_channel_local_peer(msg->conn);
 	const char *piggyback = msg->body + sizeof(*header);
 	ssize_t reply_len = ptrma_piggyback_check(piggyback, msg->len - sizeof(*header));
 	struct ptrma_control_msg *reply =
@@ -133,6 +134,8 @@ static void on_lock(struct ptrma_window *window, struct ptrma_control_msg *msg,
 	struct request *request = reply ? malloc(sizeof(*request)) : NULL;
 
 	if (!request) {
+		if (peer && peer->offered.local_rank != PTRMA_NO_LOCAL_RANK)
+			ptrma_lockword_stop_waiting(window->queue.lockword, peer->offered.local_rank);
 		free(reply);
 		reply_plainly(msg, reply_len < 0 ? PTRMA_PROTOCOL : PTRMA_NO_MEMORY);
 		return;
@@ -149,7 +152,7 @@ static void on_lock(struct ptrma_window *window, struct ptrma_control_msg *msg,
 		.and_unlock = header->flags & PTRMA_LOCK_AND_UNLOCK,
 	};
 	ptrma_list_append(ptrma_channel_lock_requests(msg->conn), &request->node);
-	ptrma_lock_queue_join(&window->queue, &request->entry);
+	ptrma_lock_queue_join(&window->queue, &request->entry, peer ? peer->offered.local_rank : PTRMA_NO_LOCAL_RANK);
 }
 
 /* Finding no request is no error: a withdrawal can cross the answer that ended it. */
@@ -182,7 +185,7 @@ static void on_query(struct ptrma_window *window, struct ptrma_control_msg *msg)
 	struct ptrma_lock_report report = {
 		.holders = (uint32_t)(queue->holders + lockword_writer +
 				      ptrma_lockword_readers(queue->lockword)),
-		.waiters = (uint32_t)queue->waiters,
+		.waiters = (uint32_t)(queue->waiters + ptrma_lockword_waiters(queue->lockword)),
 		.holder = PTRMA_NO_RANK,
 		.exclusive = queue->holders ? queue->exclusive : lockword_writer,
 		.owner_dead = queue->owner_dead,
@@ -230,14 +233,18 @@ void ptrma_service_received(struct ptrma_channel_upcalls *up, struct ptrma_contr
 		on_lock(window, msg, &header);
 	} else if (header.type == PTRMA_SYNC_UNLOCK) {
 		reply_plainly(msg, on_unlock(window, msg->conn, &header));
-	} else if (header.type == PTRMA_SYNC_RELEASED) {
+	} else if (header.type == PTRMA_SYNC_CHANGED) {
 		reply_plainly(msg, PTRMA_OK);
+		ptrma_window_collect(window);
 	} else if (header.type == PTRMA_SYNC_QUERY) {
 		on_query(window, msg);
 	} else {
 		const struct ptrma_sync_msg body = ptrma_sync_header_msg(&header);
 
+		ptrma_window_meet(window, msg->conn);
+		ptrma_window_collect_before(window, header.rank, &body);
 		reply_plainly(msg, ptrma_sync_received(&window->sync, header.rank, &body));
+		
 	}
 	if (window)
 		serve_queue(window);
@@ -280,10 +287,13 @@ void ptrma_service_conn_lost(struct ptrma_windows *windows, struct ptrma_conn *c
 
 void ptrma_service_open(struct ptrma_window *window)
 {
-	struct ptrma_lockword *lockword = ptrma_local_open_lockword(window->local, window->key);
+	const struct ptrma_sync *sync = &window->sync;
 
-	ptrma_lock_queue_init(&window->queue, lockword ? lockword : &window->private_lockword);
-	ptrma_lockword_admit(window->queue.lockword, window->sync.count);
+	window->area = ptrma_local_open_area(window->local, window->key, sync->count, sync->rank);
+	window->uses_counters = window->area && ptrma_area_has_counters(sync->count);
+	ptrma_lock_queue_init(&window->queue,
+			      window->area ? &window->area->lockword : &window->private_lockword,
+			      &window->local->directory.control->tickets);
 	ptrma_timer_init(&window->retry, on_retry);
 }
 
@@ -304,6 +314,8 @@ void ptrma_service_close(struct ptrma_window *window)
 	dismiss(&window->queue.waiting);
 	dismiss(&window->queue.holding);
 	ptrma_timer_stop(window->local->loop, &window->retry);
-	if (window->queue.lockword != &window->private_lockword)
-		ptrma_local_close_lockword(window->local, window->queue.lockword);
+	if (window->area)
+		ptrma_local_close_area(window->local, window->area, window->sync.count);
+	window->area = NULL;
+	window->uses_counters = false;
 }

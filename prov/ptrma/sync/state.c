@@ -39,6 +39,7 @@ struct ptrma_member *ptrma_member_get(struct ptrma_sync *sync, uint32_t rank)
 	member->rank = rank;
 	member->unsure = sync->unsure;
 	ptrma_list_init(&member->starting);
+	ptrma_list_init(&member->expected);
 	ptrma_list_append(&sync->members, &member->node);
 	(*page)->at[rank % PTRMA_MEMBERS_PER_PAGE] = member;
 	return member;

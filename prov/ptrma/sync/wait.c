@@ -153,7 +153,7 @@ static void collect(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
 		report_all(sync, wait, true);
 	} else if (wait->goal == PTRMA_GOAL_FENCE) {
 		wait->status = sync->fence.failure ? sync->fence.failure : sync->fence.drain.status;
-		report_all(sync, wait, false);
+		report_all(sync, wait, sync->fence.keeps_epochs);
 		sync->fence.awaited = sync->fence.unclaimed = false;
 	} else if (wait->goal == PTRMA_GOAL_EXPOSURE) {
 		wait->status = sync->exposure.failure;

@@ -63,10 +63,10 @@ int ptrma_window_set_members(struct ptrma_window *window, const fi_addr_t *membe
 
 void ptrma_window_free(struct ptrma_window *window)
 {
-	for (struct ptrma_lock_handle *lock; (lock = window->lock_handles);) {
-		window->lock_handles = lock->next;
-		ptrma_handle_unbind(&lock->handle);
-		free(lock);
+	for (struct ptrma_area_handle *area; (area = window->area_handles);) {
+		window->area_handles = area->next;
+		ptrma_handle_unbind(&area->handle);
+		free(area);
 	}
 	ptrma_list_remove(&window->delayed.node);
 	ptrma_list_remove(&window->node);

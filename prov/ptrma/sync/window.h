@@ -62,10 +62,10 @@ struct ptrma_rank_entry {
 	uint32_t rank;
 };
 
-/* A handle to a member's lock word. */
-struct ptrma_lock_handle {
+/* A handle to a member's sync area. */
+struct ptrma_area_handle {
 	struct ptrma_handle handle;
-	struct ptrma_lock_handle *next;
+	struct ptrma_area_handle *next;
 };
 
 struct ptrma_window {
@@ -77,10 +77,12 @@ struct ptrma_window {
 	fi_addr_t *addrs;		/* by rank; NULL if each is its rank */
 	struct ptrma_rank_entry *ranks; /* sorted by address */
 	struct ptrma_work delayed;
-	struct ptrma_lock_handle *lock_handles;
+	struct ptrma_area_handle *area_handles;
 
+	struct ptrma_area *area; /* NULL if the directory is full */
+	bool uses_counters;	 /* see counters.c */
 	struct ptrma_lock_queue queue;
-	struct ptrma_lockword private_lockword; /* if the directory is full */
+	struct ptrma_lockword private_lockword; /* without an area */
 	struct ptrma_timer retry;		/* for piggybacked atomics that met a held stripe */
 	uint64_t backoff;
 
@@ -114,21 +116,59 @@ struct ptrma_epoch_ref ptrma_window_op_posted(struct ptrma_epoch *epoch, uint16_
 					      bool borrows, bool own_error);
 void ptrma_window_op_done(const struct ptrma_epoch_ref *ref, enum ptrma_status status);
 
+/* local_lock.c: the local path for locks and flushes, without the mutex. */
+
+/* A lock that has to wait. Zero at first. */
+struct ptrma_lock_wait {
+	unsigned int tries;
+	uint32_t oldest; /* changes when the line moves */
+	bool in_line, first;
+};
+
 /*
- * local_lock.c: the local path for locks, without the mutex. Each returns false if nothing has
- * happened, and the machine is to take the call.
+ * After PTRMA_BUSY the caller may try again with a wait. After PTRMA_BUSY_ASK, or when it tires, the
+ * machine is to take the call, and its request keeps the place in line.
  */
-bool ptrma_window_lock_locally(struct ptrma_window *window, uint32_t rank, bool exclusive);
-/* With *waiters, ptrma_window_tell_released() must follow. */
-bool ptrma_window_unlock_locally(struct ptrma_window *window, uint32_t rank, bool *waiters);
+enum ptrma_take ptrma_window_lock_locally(struct ptrma_window *window, uint32_t rank,
+					  bool exclusive, struct ptrma_lock_wait *wait);
+
+enum ptrma_local_unlock {
+	PTRMA_UNLOCKED,
+	PTRMA_UNLOCKED_TELL, /* ptrma_window_tell_changed() must follow */
+	PTRMA_UNLOCK_AFTER_FLUSH,
+	PTRMA_UNLOCK_BY_MACHINE,
+};
+
+enum ptrma_local_unlock ptrma_window_unlock_locally(struct ptrma_window *window, uint32_t rank);
+/* These two return false if the machine is to take the call. */
 bool ptrma_window_flush_locally(struct ptrma_window *window, uint32_t rank);
+bool ptrma_window_flush_all_locally(struct ptrma_window *window);
 /* With the mutex, after the machine has taken such a call: the next may need none. */
 void ptrma_window_resume_locally(struct ptrma_window *window, uint32_t rank);
+
+/* counters.c */
+
+/* The counter for a message, in the area of a window with so many members; NULL if it has none. */
+_Atomic uint64_t *ptrma_counter_for(struct ptrma_area *area, uint32_t members, uint32_t sender,
+				    const struct ptrma_sync_msg *msg);
+/* Gives the machine what it waits for, if the counters have that. */
+void ptrma_window_collect(struct ptrma_window *window);
+/* Before the machine gets a message, which must not pass what its sender has stored. */
+void ptrma_window_collect_before(struct ptrma_window *window, uint32_t rank,
+				 const struct ptrma_sync_msg *msg);
+/* Before a caller stops collecting: if the machine still waits, the members are to wake it. */
+void ptrma_window_listen(struct ptrma_window *window);
+/* From now on, members are to send messages. Collects all that they have stored. */
+void ptrma_window_refuse_counters(struct ptrma_window *window);
+/* For a connection that the window uses. */
+void ptrma_window_meet(struct ptrma_window *window, const struct ptrma_conn *conn);
 
 /* actions.c */
 extern const struct ptrma_sync_actions ptrma_window_actions;
 
-void ptrma_window_tell_released(struct ptrma_window *window, uint32_t rank);
+void ptrma_window_tell_changed(struct ptrma_window *window, uint32_t rank);
+/* For a lock that has waited in line, and that the machine has then refused. */
+void ptrma_window_stop_waiting(struct ptrma_window *window, uint32_t rank);
 
 /* `done` is called once, unless the query is forgotten first. */
 struct ptrma_query {

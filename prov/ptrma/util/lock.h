@@ -62,10 +62,15 @@ static inline bool ptrma_lock_try(struct ptrma_lock *lock)
 	return true;
 }
 
+static inline bool ptrma_lock_try_behind_gate(struct ptrma_lock *lock)
+{
+	return !atomic_load_explicit(&lock->gate_closed, memory_order_relaxed) && ptrma_lock_try(lock);
+}
+
 static inline void ptrma_lock(struct ptrma_lock *lock)
 {
 	assert(!ptrma_lock_held(lock));
-	if (atomic_load_explicit(&lock->gate_closed, memory_order_relaxed) || !ptrma_lock_try(lock))
+	if (!ptrma_lock_try_behind_gate(lock))
 		ptrma_lock_contended(lock);
 }
 

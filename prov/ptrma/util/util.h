@@ -106,6 +106,29 @@ static inline void ptrma_fence(void)
 #endif
 }
 
+/* The same, just after a seq_cst read-modify-write. On x86 that has been a full fence already. */
+static inline void ptrma_fence_after_atomic(void)
+{
+#if defined(__x86_64__)
+	atomic_signal_fence(memory_order_seq_cst);
+#else
+	ptrma_fence();
+#endif
+}
+
+/* Differs between threads that are alive. Unlike pthread_self(), it costs no call. */
+static inline uintptr_t ptrma_thread_id(void)
+{
+#if defined(__x86_64__)
+	uintptr_t id;
+
+	__asm__("mov %%fs:0, %0" : "=r"(id));
+	return id;
+#else
+	return (uintptr_t)__builtin_thread_pointer();
+#endif
+}
+
 static inline void ptrma_prefetch_for_write(const void *address)
 {
 #if defined(__x86_64__)

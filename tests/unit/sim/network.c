@@ -185,7 +185,7 @@ void sim_begin(struct sim_config config)
 
 		node->rank = rank;
 		node->near = rank < PTRMA_LOCAL_RANKS && sim_chance(config.near_percent);
-		ptrma_lock_queue_init(&node->queue, &node->lockword);
+		ptrma_lock_queue_init(&node->queue, &node->lockword, &node->tickets);
 		ptrma_list_init(&node->requests);
 		sim_open(node);
 	}
@@ -197,7 +197,7 @@ static void check_at_rest(struct sim_node *node)
 	sim_check(!node->queue.waiters && !node->queue.holders);
 	sim_check(node->queue.owner_dead == node->tainted);
 	sim_check(node->lockword.word ==
-		  (node->tainted ? PTRMA_WAITERS_BLOCK_ALL : PTRMA_WAITERS_NONE));
+		  (node->tainted ? PTRMA_LOCKWORD_BLOCKS_ALL : 0));
 	sim_check(!ptrma_lockword_readers(&node->lockword));
 }
 

@@ -107,7 +107,7 @@ static void take_answer(struct sim_msg *msg, struct sim_node *origin, struct sim
 {
 	if (msg->msg.type == PTRMA_SYNC_LOCK)
 		complete_all(&msg->epoch->piggybacked, msg->status);
-	if (msg->msg.type != PTRMA_SYNC_RELEASED)
+	if (msg->msg.type != PTRMA_SYNC_CHANGED)
 		ptrma_sync_answered(origin->sync, msg->epoch, target->rank, &msg->msg, msg->status);
 	free(msg);
 }
@@ -155,7 +155,7 @@ static enum ptrma_status drop(struct ptrma_epoch *epoch)
 	if (!reaches_directly(origin, target))
 		return PTRMA_PEER_GONE;
 	if (sim_drop_lockword(origin, target, epoch->flags & FI_PTRMA_EXCLUSIVE))
-		send_msg(origin, target, (struct sim_msg){ .msg.type = PTRMA_SYNC_RELEASED });
+		send_msg(origin, target, (struct sim_msg){ .msg.type = PTRMA_SYNC_CHANGED });
 	return PTRMA_OK;
 }
 

@@ -39,6 +39,7 @@ struct sim_node {
 	size_t msgs, fence_msgs; /* sent */
 
 	struct ptrma_lockword lockword;
+	struct ptrma_tickets tickets;
 	struct ptrma_lock_queue queue;
 	struct ptrma_list requests; /* in the order of arrival */
 	size_t readers, writers;

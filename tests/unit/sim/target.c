@@ -41,7 +41,7 @@ static struct request *first_waiter(struct sim_node *target)
 
 bool sim_take_lockword(struct sim_node *origin, struct sim_node *target, bool exclusive)
 {
-	if (!ptrma_lockword_take(&target->lockword, origin->rank, exclusive)) {
+	if (ptrma_lockword_take(&target->lockword, origin->rank, exclusive) != PTRMA_TAKEN) {
 		sim_check(target->readers || target->writers || target->tainted ||
 			  first_waiter(target));
 		return false;
@@ -160,7 +160,7 @@ static void on_lock(struct sim_node *target, struct sim_msg *msg)
 				     .msg = msg,
 				     .lock = msg->lock };
 	ptrma_list_append(&target->requests, &request->node);
-	ptrma_lock_queue_join(&target->queue, &request->claim);
+	ptrma_lock_queue_join(&target->queue, &request->claim, PTRMA_NO_LOCAL_RANK);
 }
 
 static void on_unlock(struct sim_node *target, const struct sim_msg *msg)
@@ -194,7 +194,7 @@ void sim_serve(struct sim_event *event)
 	} else if (msg->msg.type == PTRMA_SYNC_UNLOCK) {
 		on_unlock(target, msg);
 		sim_answer(msg, PTRMA_OK);
-	} else if (msg->msg.type == PTRMA_SYNC_RELEASED) {
+	} else if (msg->msg.type == PTRMA_SYNC_CHANGED) {
 		sim_coverage.notices++;
 		sim_answer(msg, PTRMA_OK);
 	} else {

@@ -9,7 +9,7 @@
 
 #include "link/connect/listener_def.h"
 
-#define PTRMA_PROTOCOL_VERSION 3
+#define PTRMA_PROTOCOL_VERSION 4
 
 struct ptrma_proof {
 	uint8_t bytes[16];
