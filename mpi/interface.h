@@ -59,6 +59,13 @@ struct failure {
 	char cause[512];
 };
 
+/* A mapping of the file behind MPI_Alloc_mem(). */
+struct extent {
+	int fd;
+	char *base;
+	size_t len, offset;
+};
+
 struct front {
 	/* The MPI's own function or variable of this name. NULL if it has none. */
 	void *(*function)(const char *name);
@@ -66,6 +73,8 @@ struct front {
 	bool (*has_world_model)(void);
 	bool (*has_sessions)(void);
 	bool (*has_lazy_locks)(void);
+	/* False unless the range is within one extent. It calls nothing that could wait for us. */
+	bool (*locate)(const void *base, size_t len, struct extent *extent);
 	/*
 	 * Collective. True if every rank passed NULL; else the lowest rank that failed prints why.
 	 */

@@ -42,6 +42,9 @@ extern "C" {
 /* In the flags of fi_ptrma_transfer(): if the operation is refused, only its CQ entry says so. */
 #define FI_PTRMA_OWN_ERROR (1ULL << 62)
 
+/* There too: complete the operation within the call, or else return -FI_EBUSY. */
+#define FI_PTRMA_NOW (1ULL << 63)
+
 /* In the flags of the CQ entry that an FI_PTRMA_ASYNC call writes. */
 #define FI_PTRMA_SYNC_EVENT (1ULL << 60)
 
@@ -131,6 +134,12 @@ struct fi_ptrma_msg {
 	void *context;
 };
 
+/* A piece occurs `count` times, and each time its address and buffers move on by so many bytes. */
+struct fi_ptrma_stride {
+	size_t count;
+	ptrdiff_t addr, operand, result;
+};
+
 struct fi_ptrma_handle;
 
 struct fi_ptrma_ops_handle {
@@ -141,6 +150,8 @@ struct fi_ptrma_ops_handle {
 		   uint64_t flags, void *context);
 	int (*transfer)(struct fi_ptrma_handle *handle, const struct fi_ptrma_msg *msg,
 			uint64_t flags);
+	int (*strided)(struct fi_ptrma_handle *handle, const struct fi_ptrma_msg *msg,
+		       const struct fi_ptrma_stride *strides, uint64_t flags);
 };
 
 /* One member of one window. It belongs to the window, and ends with it. */
@@ -190,10 +201,22 @@ struct fi_ptrma_ops_fabric {
 	int (*lowest_descriptor)(struct fid_fabric *fabric, int fd);
 };
 
+/* A shared mapping of a part of the application's file. All of it is whole pages. */
+struct fi_ptrma_extent {
+	int fd;
+	void *base;
+	size_t len;
+	uint64_t offset;
+};
+
+/* Returns nonzero, and fills in the extent, if one holds all of the range. */
+typedef int fi_ptrma_locate_fn(const void *base, size_t len, struct fi_ptrma_extent *extent);
+
 struct fi_ptrma_ops_domain {
 	size_t size;
 	int (*mem_alloc)(struct fid_domain *domain, size_t len, void **base);
 	int (*mem_free)(struct fid_domain *domain, void *base);
+	int (*mem_source)(struct fid_domain *domain, fi_ptrma_locate_fn *locate);
 };
 
 struct fi_ptrma_ops_ep {
@@ -252,6 +275,17 @@ static inline int fi_ptrma_mem_free(struct fid_domain *domain, void *base)
 		(const struct fi_ptrma_ops_domain *)fi_ptrma_ops(&domain->fid, FI_PTRMA_DOMAIN_OPS);
 
 	return ops ? ops->mem_free(domain, base) : -FI_ENOSYS;
+}
+
+/* Lets peers on this host map the memory of the application's own allocator. */
+static inline int fi_ptrma_mem_source(struct fid_domain *domain, fi_ptrma_locate_fn *locate)
+{
+	const struct fi_ptrma_ops_domain *ops =
+		(const struct fi_ptrma_ops_domain *)fi_ptrma_ops(&domain->fid, FI_PTRMA_DOMAIN_OPS);
+
+	return FI_CHECK_OP(ops, struct fi_ptrma_ops_domain, mem_source)
+		       ? ops->mem_source(domain, locate)
+		       : -FI_ENOSYS;
 }
 
 /*
@@ -313,7 +347,7 @@ static inline int fi_ptrma_detach(struct fid_ptrma_win *win, const void *base)
 
 /*
  * Posts one operation in the epoch that is open on its target.
- * Flags: FI_COMPLETION, FI_INJECT, FI_PTRMA_OWN_ERROR.
+ * Flags: FI_COMPLETION, FI_INJECT, FI_MORE, FI_PTRMA_NOW, FI_PTRMA_OWN_ERROR.
  */
 static inline int fi_ptrma_transfer(struct fid_ptrma_win *win, const struct fi_ptrma_msg *msg,
 				    uint64_t flags)
@@ -347,6 +381,16 @@ static inline int fi_ptrma_handle_transfer(struct fi_ptrma_handle *handle,
 					   const struct fi_ptrma_msg *msg, uint64_t flags)
 {
 	return handle->ops->transfer(handle, msg, flags);
+}
+
+/* The same, with a stride for each piece. */
+static inline int fi_ptrma_handle_strided(struct fi_ptrma_handle *handle,
+					  const struct fi_ptrma_msg *msg,
+					  const struct fi_ptrma_stride *strides, uint64_t flags)
+{
+	return FI_CHECK_OP(handle->ops, struct fi_ptrma_ops_handle, strided)
+		       ? handle->ops->strided(handle, msg, strides, flags)
+		       : -FI_ENOSYS;
 }
 
 /*

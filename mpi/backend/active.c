@@ -10,6 +10,9 @@
 	(MPI_MODE_NOSTORE | MPI_MODE_NOPUT | MPI_MODE_NOPRECEDE | MPI_MODE_NOSUCCEED)
 #define POST_ASSERTIONS (MPI_MODE_NOCHECK | MPI_MODE_NOSTORE | MPI_MODE_NOPUT)
 
+/* A group of so many takes no allocation. */
+#define FEW_RANKS 32
+
 typedef int group_call(struct fid_ptrma_win *win, const fi_addr_t *group, size_t count,
 		       uint64_t flags, void *context);
 
@@ -49,47 +52,33 @@ static bool translate(const struct window *window, MPI_Group group, int count, i
 	return true;
 }
 
-/*
- * The standard lets MPI_Win_start() return before its targets have posted. But the MPIs wait, and
- * programs rely on that for their own loads and stores.
- */
-static int start_and_await_posts(struct fid_ptrma_win *win, const fi_addr_t *group, size_t count,
-				 uint64_t flags, void *context)
-{
-	int code = fi_ptrma_start(win, group, count, flags, context);
-
-	if (code)
-		return code;
-	for (size_t i = 0; i < count && !code; i++)
-		code = fi_ptrma_flush(win, group[i], 0, NULL);
-	if (code)
-		fi_ptrma_complete(win, 0, NULL);
-	return code;
-}
-
 /* Sets `open` if the epoch has begun. */
 static int begin_with(struct window *window, const char *call, group_call *function,
-		      MPI_Group group, int assertions, atomic_bool *open)
+		      MPI_Group group, uint64_t flags, atomic_bool *open)
 {
-	fi_addr_t *addresses;
-	int count, ret, *ranks;
+	fi_addr_t few_addresses[FEW_RANKS], *addresses = few_addresses;
+	int few_ranks[2 * FEW_RANKS], *ranks = few_ranks;
+	int count, ret;
 
 	if (group == MPI_GROUP_NULL || NEXT(PMPI_Group_size)(group, &count))
 		return error_raise(window, call, MPI_ERR_GROUP, "the group is not valid");
-	/* One more, as the group may be empty. */
-	addresses = calloc(count + 1, sizeof(*addresses));
-	ranks = calloc(count + 1, 2 * sizeof(*ranks));
+	if (count > FEW_RANKS) {
+		addresses = calloc(count, sizeof(*addresses));
+		ranks = calloc(count, 2 * sizeof(*ranks));
+	}
 	if (!addresses || !ranks)
 		ret = error_raise_code(window, call, -FI_ENOMEM);
 	else if (count && !translate(window, group, count, ranks, addresses))
 		ret = error_raise(window, call, MPI_ERR_GROUP,
 				  "the group has a process that is not in the window");
 	else
-		ret = sync_finish(window, call,
-				  function(window->win, count ? addresses : NULL, count,
-					   sync_flags(assertions), NULL));
-	free(addresses);
-	free(ranks);
+		ret = sync_finish(
+			window, call,
+			function(window->win, count ? addresses : NULL, count, flags, NULL));
+	if (count > FEW_RANKS) {
+		free(addresses);
+		free(ranks);
+	}
 	if (!ret)
 		STORE(*open, true);
 	return ret;
@@ -103,7 +92,7 @@ int PMPI_Win_post(MPI_Group group, int assertions, MPI_Win win)
 		return NEXT(PMPI_Win_post)(group, assertions, win);
 	if (assertions & ~POST_ASSERTIONS)
 		return sync_raise_assertion(window, THIS_CALL, assertions);
-	return begin_with(window, THIS_CALL, fi_ptrma_post, group, assertions,
+	return begin_with(window, THIS_CALL, fi_ptrma_post, group, sync_flags(assertions),
 			  &window->epochs.posted);
 }
 
@@ -119,9 +108,13 @@ int PMPI_Win_start(MPI_Group group, int assertions, MPI_Win win)
 	if ((window_is_locked(window) || LOAD(window->epochs.fence) == FENCE_USED) &&
 	    !window_tolerates(window, ANY_EPOCH))
 		return sync_refuse(window, THIS_CALL, "a lock, or the epoch of a fence, is open");
+	/*
+	 * The standard lets the call return before its targets have posted. But the MPIs wait, and
+	 * programs rely on that for their own loads and stores.
+	 */
 	lazy = assertions || window->lazy_locks || window_tolerates(window, START_BEFORE_POST);
-	return begin_with(window, THIS_CALL, lazy ? fi_ptrma_start : start_and_await_posts, group,
-			  assertions, &window->epochs.started);
+	return begin_with(window, THIS_CALL, fi_ptrma_start, group,
+			  lazy ? sync_flags(assertions) : FI_PTRMA_WAIT, &window->epochs.started);
 }
 
 int PMPI_Win_complete(MPI_Win win)

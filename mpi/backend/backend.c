@@ -2,8 +2,10 @@
 /* The back end's entry point, and what it does as MPI ends and begins again. */
 
 #include "create.h"
+#include "grequest.h"
 #include "layout_cache.h"
 #include "provider.h"
+#include "serve.h"
 #include "shadow.h"
 #include "window.h"
 
@@ -34,6 +36,8 @@ static void mpi_restarts(void)
 	has_unfreed_windows |= shadows_exist();
 	table_clear(&windows, free);
 	shadows_forget();
+	requests_forget();
+	serve_forget();
 	layouts_forget();
 }
 

@@ -3,17 +3,21 @@
 
 #include "fallback.h"
 #include "reach.h"
+#include "serve.h"
 #include "shadow.h"
 
 #include <limits.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <sys/random.h>
 
 /*
  * A wait first polls for POLL_US, as a sleep would cost as much. Then it sleeps SLEEP_US at a time,
- * and runs the MPI in between.
+ * and runs the MPI in between. On one host, where all else takes less than a microsecond, it polls
+ * until the wake-up no longer shows beside the wait.
  */
 #define POLL_US 200
+#define POLL_ON_ONE_HOST_US 5000
 #define SLEEP_US 100
 
 struct attempt {
@@ -31,6 +35,14 @@ static unsigned int idle(struct fid_ptrma_win *win, uint64_t waited_us)
 {
 	progress_mpi();
 	return waited_us < POLL_US ? 0 : SLEEP_US;
+}
+
+static unsigned int idle_on_one_host(struct fid_ptrma_win *win, uint64_t waited_us)
+{
+	progress_mpi();
+	if (waited_us >= POLL_US)
+		sched_yield();
+	return waited_us < POLL_ON_ONE_HOST_US ? 0 : SLEEP_US;
 }
 
 /*
@@ -53,6 +65,16 @@ static int check_arguments(const struct creation *creation, struct failure *fail
 	     fallback_for_memory(creation->base, creation->size, failure)))
 		return -FI_EOPNOTSUPP;
 	return 0;
+}
+
+/* A session may ask for any level, and later. */
+static bool has_threads(void)
+{
+	int level = MPI_THREAD_MULTIPLE;
+
+	if (!front->has_sessions())
+		NEXT(PMPI_Query_thread)(&level);
+	return level == MPI_THREAD_MULTIPLE;
 }
 
 static int describe(struct attempt *attempt, struct failure *failure)
@@ -78,6 +100,12 @@ static int describe(struct attempt *attempt, struct failure *failure)
 	window->unit = attempt->own.unit = (int)creation->unit;
 	window->flavor = flavors[creation->flavor];
 	window->model = MPI_WIN_UNIFIED;
+	window->has_threads = has_threads();
+	attempt->own.is_mappable =
+		creation->flavor == FLAVOR_ALLOCATE ||
+		(creation->flavor == FLAVOR_CREATE &&
+		 (!creation->size ||
+		  front->locate(creation->base, creation->size, &(struct extent){ 0 })));
 	hints_init(&window->hints, attempt->info, window->flavor);
 	/*
 	 * The key is random. A counter would not do, as windows on other communicators may be
@@ -132,8 +160,8 @@ static int open_part(struct attempt *attempt)
 {
 	const struct creation *creation = attempt->creation;
 	struct window *window = attempt->window;
-	bool dynamic = creation->flavor == FLAVOR_DYNAMIC, one_host = true;
-	const struct fi_ptrma_win_attr attr = {
+	bool dynamic = creation->flavor == FLAVOR_DYNAMIC;
+	struct fi_ptrma_win_attr attr = {
 		.size = sizeof(attr),
 		.key = attempt->peers[0].key,
 		.base = creation->base,
@@ -141,11 +169,11 @@ static int open_part(struct attempt *attempt)
 		.members = attempt->addresses,
 		.count = creation->count,
 		.flags = FI_PTRMA_RELAXED | (dynamic ? FI_PTRMA_DYNAMIC : 0),
-		.idle = idle,
 		.alignment = hints_alignment(&window->hints),
 	};
 	int ret;
 
+	window->one_host = true;
 	attempt->failure.step = "cannot insert another rank's address";
 	for (int rank = 0; rank < creation->count; rank++) {
 		const struct peer_info *peer = &attempt->peers[rank];
@@ -155,9 +183,12 @@ static int open_part(struct attempt *attempt)
 		window->members[rank].address = attempt->addresses[rank];
 		window->members[rank].size = dynamic ? PTRDIFF_MAX : peer->size;
 		window->members[rank].unit = peer->unit;
-		one_host &= peer->host == attempt->own.host;
+		window->members[rank].is_private =
+			!peer->is_mappable && peer->host == attempt->own.host;
+		window->one_host &= peer->host == attempt->own.host;
 	}
-	window->tolerances = tolerances_of(window->flavor, one_host);
+	attr.idle = window->one_host ? idle_on_one_host : idle;
+	window->tolerances = tolerances_of(window->flavor, window->one_host);
 	window->lazy_locks = front->has_lazy_locks();
 	attempt->failure.step = "cannot open its part of the window";
 	if ((ret = fabric_open_window(&attr, &window->win)))
@@ -180,13 +211,14 @@ static bool all_succeeded(struct attempt *attempt, int code)
 bool create_open(struct attempt *attempt)
 {
 	const struct creation *creation = attempt->creation;
-	const struct window *window = attempt->window;
+	struct window *window = attempt->window;
 
 	if (!exchange_names(attempt) || !all_succeeded(attempt, open_part(attempt)))
 		return false;
 	if (creation->count > 1 &&
 	    !all_succeeded(attempt, reach_members(window, attempt->peers, &attempt->failure)))
 		return false;
+	serve_add(window);
 	*(MPI_Win *)creation->handle = window->handle;
 	if (creation->allocated)
 		*(void **)creation->allocated = window->base;

@@ -8,11 +8,6 @@
 
 #define NO_DATATYPE UINT_MAX
 
-#define ONLY(family) (1u << FAMILY_##family)
-#define ORDERED (ONLY(INTEGER) | ONLY(REAL))
-#define NUMBERS (ORDERED | ONLY(COMPLEX))
-#define ANY (NUMBERS | ONLY(PAIR) | ONLY(OPAQUE))
-
 static bool is_among(MPI_Datatype type, const MPI_Datatype *list, size_t count)
 {
 	while (count && list[count - 1] != type)
@@ -205,40 +200,4 @@ struct element element_of_fortran(int combiner, const MPI_Count *parameters, siz
 					size);
 	return real ? by_size(FAMILY_REAL, real_sizes, size)
 		    : by_size(FAMILY_COMPLEX, complex_sizes, size);
-}
-
-struct reduction {
-	unsigned int provider_op, families;
-};
-
-/* The commonest come first. */
-static struct reduction reduction_of(MPI_Op op)
-{
-#define MAPS(mpi_op, provider_op, families) \
-	if (op == mpi_op)                   \
-	return (struct reduction){ provider_op, families }
-
-	MAPS(MPI_SUM, FI_SUM, NUMBERS);
-	MAPS(MPI_NO_OP, FI_ATOMIC_READ, ANY);
-	MAPS(MPI_REPLACE, FI_ATOMIC_WRITE, ANY);
-	MAPS(MPI_PROD, FI_PROD, NUMBERS);
-	MAPS(MPI_MIN, FI_MIN, ORDERED);
-	MAPS(MPI_MAX, FI_MAX, ORDERED);
-	MAPS(MPI_LAND, FI_LAND, ONLY(INTEGER));
-	MAPS(MPI_LOR, FI_LOR, ONLY(INTEGER));
-	MAPS(MPI_LXOR, FI_LXOR, ONLY(INTEGER));
-	MAPS(MPI_BAND, FI_BAND, ONLY(INTEGER));
-	MAPS(MPI_BOR, FI_BOR, ONLY(INTEGER));
-	MAPS(MPI_BXOR, FI_BXOR, ONLY(INTEGER));
-	MAPS(MPI_MINLOC, FI_PTRMA_MINLOC, ONLY(PAIR));
-	MAPS(MPI_MAXLOC, FI_PTRMA_MAXLOC, ONLY(PAIR));
-	return (struct reduction){ .families = 0 };
-}
-
-bool element_op(const struct element *element, MPI_Op op, unsigned int *provider_op)
-{
-	const struct reduction reduction = reduction_of(op);
-
-	*provider_op = reduction.provider_op;
-	return reduction.families & 1u << element->family;
 }

@@ -5,6 +5,7 @@
 
 #include "pmpi.h"
 
+#include <rdma/fi_ext_ptrma.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -35,7 +36,46 @@ static inline bool elements_agree(const struct element *a, const struct element 
 	return a->family == b->family && a->datatype == b->datatype;
 }
 
+#define ONLY(family) (1u << FAMILY_##family)
+#define ORDERED (ONLY(INTEGER) | ONLY(REAL))
+#define NUMBERS (ORDERED | ONLY(COMPLEX))
+#define ANY (NUMBERS | ONLY(PAIR) | ONLY(OPAQUE))
+
+struct reduction {
+	unsigned int provider_op, families;
+};
+
+/* The commonest come first. */
+static inline __attribute__((always_inline)) struct reduction reduction_of(MPI_Op op)
+{
+#define MAPS(mpi_op, provider_op, families) \
+	if (op == mpi_op)                   \
+	return (struct reduction){ provider_op, families }
+
+	MAPS(MPI_SUM, FI_SUM, NUMBERS);
+	MAPS(MPI_NO_OP, FI_ATOMIC_READ, ANY);
+	MAPS(MPI_REPLACE, FI_ATOMIC_WRITE, ANY);
+	MAPS(MPI_PROD, FI_PROD, NUMBERS);
+	MAPS(MPI_MIN, FI_MIN, ORDERED);
+	MAPS(MPI_MAX, FI_MAX, ORDERED);
+	MAPS(MPI_LAND, FI_LAND, ONLY(INTEGER));
+	MAPS(MPI_LOR, FI_LOR, ONLY(INTEGER));
+	MAPS(MPI_LXOR, FI_LXOR, ONLY(INTEGER));
+	MAPS(MPI_BAND, FI_BAND, ONLY(INTEGER));
+	MAPS(MPI_BOR, FI_BOR, ONLY(INTEGER));
+	MAPS(MPI_BXOR, FI_BXOR, ONLY(INTEGER));
+	MAPS(MPI_MINLOC, FI_PTRMA_MINLOC, ONLY(PAIR));
+	MAPS(MPI_MAXLOC, FI_PTRMA_MAXLOC, ONLY(PAIR));
+	return (struct reduction){ .families = 0 };
+}
+
 /* False unless the operation is predefined, and defined for the element. */
-bool element_op(const struct element *element, MPI_Op op, unsigned int *provider_op);
+static inline bool element_op(const struct element *element, MPI_Op op, unsigned int *provider_op)
+{
+	const struct reduction reduction = reduction_of(op);
+
+	*provider_op = reduction.provider_op;
+	return reduction.families & 1u << element->family;
+}
 
 #endif

@@ -31,7 +31,18 @@ static struct fid_domain *domain;
 static struct fid_av *av;
 static struct fid_cq *cq;
 static struct fid_ep *ep;
+static const struct fi_ptrma_ops_ep *ep_ops;
 static struct peer *peers;
+
+static int locate(const void *base, size_t len, struct fi_ptrma_extent *found)
+{
+	struct extent extent;
+
+	if (!front->locate(base, len, &extent))
+		return false;
+	*found = (struct fi_ptrma_extent){ extent.fd, extent.base, extent.len, extent.offset };
+	return true;
+}
 
 static int open_objects(int members, struct failure *failure)
 {
@@ -44,11 +55,13 @@ static int open_objects(int members, struct failure *failure)
 		return ret;
 	descriptors_reserve(fabric, members);
 	if ((ret = fi_domain(fabric, info, &domain, NULL)) ||
+	    (ret = fi_ptrma_mem_source(domain, locate)) ||
 	    (ret = fi_av_open(domain, &av_attr, &av, NULL)) ||
 	    (ret = fi_cq_open(domain, &cq_attr, &cq, NULL)) ||
 	    (ret = fi_endpoint(domain, info, &ep, NULL)) || (ret = fi_ep_bind(ep, &av->fid, 0)) ||
 	    (ret = fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_SELECTIVE_COMPLETION)))
 		return ret;
+	ep_ops = fi_ptrma_ops(&ep->fid, FI_PTRMA_EP_OPS);
 	return fi_enable(ep);
 }
 
@@ -163,6 +176,11 @@ int fabric_reach(struct fid_ptrma_win *win, const struct fabric_name *name)
 int fabric_open_window(const struct fi_ptrma_win_attr *attr, struct fid_ptrma_win **win)
 {
 	return fi_ptrma_win_open(ep, attr, win, NULL);
+}
+
+bool fabric_serve(void)
+{
+	return ep_ops->progress(ep) > 0;
 }
 
 bool fabric_statistics(char *json, size_t len)

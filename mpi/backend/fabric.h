@@ -22,6 +22,9 @@ int fabric_reach(struct fid_ptrma_win *win, const struct fabric_name *name);
 /* Makes progress and empties the completion queue, which completes the requests that are due. */
 void fabric_poll(void);
 
+/* Serves the peers once, without waiting for another thread. True if one had sent a request. */
+bool fabric_serve(void);
+
 /* As fi_ptrma_stats(). False without an endpoint. */
 bool fabric_statistics(char *json, size_t len);
 

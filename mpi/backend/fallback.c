@@ -2,6 +2,8 @@
 #include "fallback.h"
 
 #include "pmpi.h"
+#include "relaxed.h"
+#include "util/maps.h"
 
 #include <dlfcn.h>
 #include <inttypes.h>
@@ -41,12 +43,34 @@ static int find_runtime(struct dl_phdr_info *object, size_t size, void *loaded)
 	return 0;
 }
 
+static int count_loads(struct dl_phdr_info *object, size_t size, void *loads)
+{
+	*(unsigned long long *)loads = object->dlpi_adds;
+	return 1;
+}
+
+/* A bit for each runtime. An MPI brings a hundred libraries, so a "none" is kept until one more
+ * loads. */
+static unsigned int loaded_runtimes(void)
+{
+	static atomic_ullong none_until;
+	unsigned long long loads = 0;
+	unsigned int loaded = 0;
+
+	dl_iterate_phdr(count_loads, &loads);
+	if (loads == LOAD(none_until))
+		return 0;
+	dl_iterate_phdr(find_runtime, &loaded);
+	if (!loaded)
+		STORE(none_until, loads);
+	return loaded;
+}
+
 /* Any buffer of any later call may be on the device, so the window's own memory tells nothing. */
 bool fallback_for_gpu(struct failure *failure)
 {
-	unsigned int loaded = 0;
+	unsigned int loaded = loaded_runtimes();
 
-	dl_iterate_phdr(find_runtime, &loaded);
 	for (size_t i = 0; i < COUNT_OF(gpu_runtimes); i++) {
 		int (*takes_device_buffers)(void);
 
@@ -64,26 +88,13 @@ bool fallback_for_gpu(struct failure *failure)
 	return false;
 }
 
-struct mapping {
-	uintptr_t start, end;
-	bool reachable;
-};
-
 /*
- * Parses a line of proc_pid_maps(5). A read-only file mapping is constant data, which a get may
- * read. Other protected memory may rely on a fault handler, and only the program's own threads can
- * run that.
+ * A read-only file mapping is constant data, which a get may read. Other protected memory may rely
+ * on a fault handler, and only the program's own threads can run that.
  */
-static struct mapping parse_mapping(char *line)
+static bool is_reachable(const struct ptrma_map *map)
 {
-	struct mapping mapping;
-	const char *rights;
-
-	mapping.start = strtoull(line, &line, 16);
-	mapping.end = strtoull(line + 1, &line, 16);
-	rights = line + 1;
-	mapping.reachable = rights[0] == 'r' && (rights[1] == 'w' || strchr(rights, '/'));
-	return mapping;
+	return map->readable && (map->writable || map->of_file);
 }
 
 /*
@@ -92,24 +103,16 @@ static struct mapping parse_mapping(char *line)
  */
 static uintptr_t reachable_until(uintptr_t at, uintptr_t end)
 {
-	FILE *maps = fopen("/proc/self/maps", "re");
-	char *line = NULL;
-	size_t room = 0;
+	struct ptrma_maps maps;
+	struct ptrma_map map;
 
 	/* Without /proc we assume ordinary memory, as nearly all memory is. */
-	if (!maps)
+	if (!ptrma_maps_open(&maps, 0))
 		return at ? end : at;
-	while (at < end && getline(&line, &room, maps) > 0) {
-		const struct mapping mapping = parse_mapping(line);
-
-		if (mapping.end <= at)
-			continue;
-		if (mapping.start > at || !mapping.reachable)
-			break;
-		at = mapping.end;
-	}
-	free(line);
-	fclose(maps);
+	while (at < end && ptrma_maps_next(&maps, at, &map) && map.start <= at &&
+	       is_reachable(&map))
+		at = map.end;
+	ptrma_maps_close(&maps);
 	return at;
 }
 

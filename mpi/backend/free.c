@@ -4,6 +4,7 @@
 #include "error.h"
 #include "grequest.h"
 #include "pmpi.h"
+#include "serve.h"
 #include "shadow.h"
 
 #define FREE_CALL "MPI_Win_free"
@@ -125,7 +126,9 @@ int PMPI_Win_free(MPI_Win *win)
 	}
 	/* An attribute's delete function can refuse, and the window then lives on. */
 	if (!ret || *win != window->handle ||
-	    (!window_find(*win) && !table_add(&windows, (uintptr_t)*win, window)))
+	    (!window_find(*win) && !table_add(&windows, (uintptr_t)*win, window))) {
+		serve_remove(window);
 		window_destroy(window);
+	}
 	return freeing.class ? freeing.class : ret;
 }

@@ -18,8 +18,19 @@
  */
 #define FAILED_TAG INT_MIN
 
+/* A wait gives back so many at most. More than a program has under way at once are completed. */
+#define SPARE_MAX 1024
+
+MPI_Request _Atomic request_shared;
+
+/* Incomplete in the MPI, and unknown to the program. Nothing is called under the lock. */
+static pthread_mutex_t spare_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct request *spare;
+static size_t spare_count;
+
 /* The failed requests that this thread's present call has found complete, the last one first. */
 static _Thread_local struct request *found;
+
 static int query(void *state, MPI_Status *status)
 {
 	struct request *request = state;
@@ -43,18 +54,141 @@ static int refuse_cancel(void *request, int complete)
 	return MPI_SUCCESS;
 }
 
-struct request *request_start(const struct window *window, const char *call, MPI_Request *handle)
+static struct request *take_spare(void)
+{
+	struct request *request;
+
+	pthread_mutex_lock(&spare_lock);
+	request = spare;
+	if (request) {
+		spare = request->next;
+		spare_count--;
+	}
+	pthread_mutex_unlock(&spare_lock);
+	return request;
+}
+
+static bool add_spare(struct request *request)
+{
+	bool has_room;
+
+	pthread_mutex_lock(&spare_lock);
+	has_room = spare_count < SPARE_MAX;
+	if (has_room) {
+		request->next = spare;
+		spare = request;
+		spare_count++;
+	}
+	pthread_mutex_unlock(&spare_lock);
+	return has_room;
+}
+
+/* For one that the program has never seen, or has seen end. */
+static void discard(struct request *request)
+{
+	MPI_Request handle = request->handle;
+
+	requests_incomplete++;
+	request_end_op(request, 0);
+	NEXT(PMPI_Request_free)(&handle);
+}
+
+static struct request *create(void)
 {
 	struct request *request = malloc(sizeof(*request));
+	MPI_Request handle;
 
 	if (!request ||
-	    NEXT(PMPI_Grequest_start)(query, request_release, refuse_cancel, request, handle)) {
+	    NEXT(PMPI_Grequest_start)(query, request_release, refuse_cancel, request, &handle)) {
 		free(request);
 		return NULL;
 	}
-	*request = (struct request){ *handle, window->handle, call, .ops_left = 1, .refs = 2 };
+	*request = (struct request){ handle, .ops_left = 1, .refs = 2 };
+	if (table_add(&requests_open, (uintptr_t)handle, request))
+		return request;
+	discard(request);
+	return NULL;
+}
+
+struct request *request_start(const struct window *window, const char *call, MPI_Request *handle)
+{
+	struct request *request = take_spare();
+
+	if (!request && !(request = create()))
+		return NULL;
+	request->win = window->handle;
+	request->call = call;
 	requests_incomplete++;
+	*handle = request->handle;
 	return request;
+}
+
+struct request *request_claim(MPI_Request handle)
+{
+	/* The program's own reference keeps it alive, even if it completes just now. */
+	struct request *request = table_find(&requests_open, (uintptr_t)handle);
+	int ops = request && !request->is_claimed ? request->ops_left : 0;
+
+	while (ops && !atomic_compare_exchange_weak(&request->ops_left, &ops, ops + 1))
+		;
+	if (!ops)
+		return NULL;
+	request->is_claimed = true;
+	return request;
+}
+
+bool request_reclaim(struct request *request, bool to_mpi)
+{
+	request->is_claimed = false;
+	if (to_mpi || request->code || !add_spare(request)) {
+		request_end_op(request, 0);
+		return false;
+	}
+	requests_incomplete--;
+	return true;
+}
+
+void requests_free_spare(void)
+{
+	for (struct request *request; (request = take_spare());)
+		discard(request);
+}
+
+static void keep_for_its_operations(void *request)
+{
+}
+
+void requests_forget(void)
+{
+	table_clear(&requests_open, keep_for_its_operations);
+	for (struct request *request; (request = take_spare());)
+		free(request);
+	STORE(request_shared, (MPI_Request)0);
+}
+
+/* Whether the MPI gives this one request to everybody, and counts no references to it. */
+static bool is_shared(MPI_Request handle)
+{
+#if defined(OPEN_MPI)
+	return handle == CACHED(front->variable("ompi_request_empty"));
+#elif defined(MPICH) && !defined(MPI_ABI_VERSION)
+	/* The top two bits of a handle give its kind, and 1 is built in. */
+	return (unsigned int)handle >> 30 == 1;
+#else
+	return false;
+#endif
+}
+
+int request_get_complete(const struct window *window, MPI_Request *handle)
+{
+	int ret;
+
+	if ((*handle = LOAD(request_shared)))
+		return MPI_SUCCESS;
+	ret = NEXT(PMPI_Isend)(NULL, 0, MPI_BYTE, MPI_PROC_NULL, 0, window->shadow_comm, handle);
+	if (!ret && is_shared(*handle))
+		STORE(request_shared, *handle);
+	return ret;
 }
 
 /*
@@ -124,15 +258,4 @@ int request_report_in_statuses(int ret, int count, MPI_Status *statuses)
 	/* MPICH's MPI_Testall() looks at the complete requests even when it returns none. */
 	empty_found(count > 0);
 	return ret || count <= 0 ? ret : MPI_ERR_IN_STATUS;
-}
-
-int request_add_lost_error(const struct window *window, int code)
-{
-	int lost_code;
-
-	/* What the caller has just completed may still be in the queue. */
-	if (requests_incomplete)
-		fabric_poll();
-	lost_code = requests_lost ? request_take_lost_error(window->handle) : 0;
-	return code ? code : lost_code;
 }

@@ -3,20 +3,15 @@
 #ifndef PTRMA_MPI_LAYOUT_CACHE_H
 #define PTRMA_MPI_LAYOUT_CACHE_H
 
-#include "layout.h"
-#include "table.h"
+#include "predefined.h"
 
-extern struct table layouts;
-int layout_add(MPI_Datatype type, const struct layout **layout);
+/* NULL unless the layout is known. It lasts until the datatype is freed. */
+const struct layout *layout_find(MPI_Datatype type);
+
+/* If that points *layout to `room`, the caller clears it afterwards. */
+int layout_get(MPI_Datatype type, struct layout *room, const struct layout **layout);
 
 /* Once the MPI has ended, and taken its datatypes with it. */
 void layouts_forget(void);
-
-/* Flattens a datatype at its first use. The layout lasts until the datatype is freed. */
-static inline int layout_get(MPI_Datatype type, const struct layout **layout)
-{
-	*layout = table_find(&layouts, (uintptr_t)type);
-	return *layout ? MPI_SUCCESS : layout_add(type, layout);
-}
 
 #endif

@@ -17,18 +17,24 @@ static inline int on_member(const struct window *window, target_call *function, 
 
 /*
  * The standard lets MPI_Win_lock() return before the grant. But the MPIs wait, and programs use
- * locks as mutexes.
+ * locks as mutexes. So `flags` has FI_PTRMA_WAIT, unless locks are lazy.
  */
-static int acquire(const struct window *window, int rank, uint64_t flags)
+static inline int acquire(struct window *window, int rank, uint64_t flags)
 {
 	int code = on_member(window, fi_ptrma_lock, rank, flags);
 
-	if (code || window->lazy_locks || (flags & FI_PTRMA_NOCHECK))
-		return code;
-	code = on_member(window, fi_ptrma_flush, rank, 0);
-	if (code)
-		on_member(window, fi_ptrma_unlock, rank, 0);
+	if (!code)
+		STORE(window->members[rank].held, true);
 	return code;
+}
+
+/* The provider's window needs no epoch, so one without a lock ends with a flush. */
+static inline int release(struct window *window, int rank)
+{
+	if (!LOAD(window->members[rank].held))
+		return on_member(window, fi_ptrma_flush, rank, 0);
+	STORE(window->members[rank].held, false);
+	return on_member(window, fi_ptrma_unlock, rank, 0);
 }
 
 static inline void set_locked(struct window *window, int rank, bool locked)
@@ -39,7 +45,11 @@ static inline void set_locked(struct window *window, int rank, bool locked)
 	if (LOAD(window->members[rank].locked) == locked)
 		return;
 	STORE(window->members[rank].locked, locked);
-	atomic_fetch_add_explicit(&window->epochs.locks, locked ? 1 : -1, memory_order_relaxed);
+	if (window->has_threads)
+		atomic_fetch_add_explicit(&window->epochs.locks, locked ? 1 : -1,
+					  memory_order_relaxed);
+	else
+		STORE(window->epochs.locks, LOAD(window->epochs.locks) + (locked ? 1 : -1));
 }
 
 static inline bool may_lock(const struct window *window)
@@ -70,11 +80,17 @@ int PMPI_Win_lock(int type, int rank, int assertions, MPI_Win win)
 		return error_raise_rank_unless_null(window, THIS_CALL, rank);
 	if (!may_lock(window))
 		return raise_active(window, THIS_CALL);
-	if (!LOAD(window->epochs.all))
-		code = acquire(window, rank, sync_flags(assertions) | mode);
-	else if (!window_tolerates(window, NESTED_LOCK_ALL) || type != MPI_LOCK_SHARED ||
-		 LOAD(window->members[rank].locked))
-		return sync_refuse(window, THIS_CALL, "the epoch of MPI_Win_lock_all is open");
+	if (LOAD(window->epochs.all)) {
+		if (!window_tolerates(window, NESTED_LOCK_ALL) || type != MPI_LOCK_SHARED ||
+		    LOAD(window->members[rank].locked))
+			return sync_refuse(window, THIS_CALL,
+					   "the epoch of MPI_Win_lock_all is open");
+	} else if (LOAD(window->members[rank].locked) &&
+		   (assertions || !LOAD(window->members[rank].held))) {
+		return sync_refuse(window, THIS_CALL, "the rank is locked already");
+	} else if (!assertions) {
+		code = acquire(window, rank, mode | (window->lazy_locks ? 0 : FI_PTRMA_WAIT));
+	}
 	if (!code)
 		set_locked(window, rank, true);
 	return sync_finish(window, THIS_CALL, code);
@@ -95,30 +111,32 @@ int PMPI_Win_unlock(int rank, MPI_Win win)
 	if (LOAD(window->epochs.all))
 		code = on_member(window, fi_ptrma_flush, rank, 0);
 	else
-		code = on_member(window, fi_ptrma_unlock, rank, 0);
+		code = release(window, rank);
 	set_locked(window, rank, false);
 	return sync_finish_operations(window, THIS_CALL, code);
 }
 
 /* Unlocks the members before `end`, but only flushes those that MPI_Win_lock() has locked. */
-static int unlock_others(const struct window *window, int end)
+static int unlock_others(struct window *window, int end)
 {
 	int code = 0;
 
 	for (int rank = 0; rank < end; rank++) {
 		int ret = LOAD(window->members[rank].locked)
 				  ? on_member(window, fi_ptrma_flush, rank, 0)
-				  : on_member(window, fi_ptrma_unlock, rank, 0);
+				  : release(window, rank);
 
 		code = code ? code : ret;
 	}
 	return code;
 }
 
-static int lock_others(const struct window *window, uint64_t flags)
+static int lock_others(struct window *window)
 {
 	for (int rank = 0; rank < window->count; rank++) {
-		int code = LOAD(window->members[rank].locked) ? 0 : acquire(window, rank, flags);
+		int code = LOAD(window->members[rank].locked)
+				   ? 0
+				   : acquire(window, rank, FI_PTRMA_SHARED | FI_PTRMA_WAIT);
 
 		if (code) {
 			unlock_others(window, rank);
@@ -130,10 +148,10 @@ static int lock_others(const struct window *window, uint64_t flags)
 
 int PMPI_Win_lock_all(int assertions, MPI_Win win)
 {
-	uint64_t flags = sync_flags(assertions) | FI_PTRMA_SHARED;
 	struct window *window = window_find(win);
+	enum lock_all kind;
 	bool nested;
-	int code;
+	int code = 0;
 
 	if (!window)
 		return NEXT(PMPI_Win_lock_all)(assertions, win);
@@ -144,9 +162,18 @@ int PMPI_Win_lock_all(int assertions, MPI_Win win)
 	nested = LOAD(window->epochs.locks);
 	if (LOAD(window->epochs.all) || (nested && !window_tolerates(window, NESTED_LOCK_ALL)))
 		return sync_refuse(window, THIS_CALL, "a lock is open");
-	code = nested ? lock_others(window, flags) : fi_ptrma_lock_all(window->win, flags, NULL);
+	if (nested)
+		kind = LOCK_ALL_NESTED;
+	else if (assertions)
+		kind = LOCK_ALL_UNCHECKED;
+	else
+		kind = window->one_host ? LOCK_ALL_BY_MEMBER : LOCK_ALL_WHOLE;
+	if (kind == LOCK_ALL_WHOLE)
+		code = fi_ptrma_lock_all(window->win, 0, NULL);
+	else if (!assertions)
+		code = lock_others(window);
 	if (!code)
-		STORE(window->epochs.all, nested ? LOCK_ALL_BY_MEMBER : LOCK_ALL_WHOLE);
+		STORE(window->epochs.all, kind);
 	return sync_finish(window, THIS_CALL, code);
 }
 
@@ -159,12 +186,14 @@ int PMPI_Win_unlock_all(MPI_Win win)
 		return NEXT(PMPI_Win_unlock_all)(win);
 	if (!LOAD(window->epochs.all))
 		return sync_refuse(window, THIS_CALL, "no epoch of MPI_Win_lock_all is open");
-	if (LOAD(window->epochs.all) == LOCK_ALL_BY_MEMBER)
-		code = unlock_others(window, window->count);
-	else if (LOAD(window->epochs.locks))
+	if (LOAD(window->epochs.locks) && LOAD(window->epochs.all) != LOCK_ALL_NESTED)
 		return sync_refuse(window, THIS_CALL, "a lock within it is still open");
-	else
+	if (LOAD(window->epochs.all) == LOCK_ALL_WHOLE)
 		code = fi_ptrma_unlock_all(window->win, 0, NULL);
+	else if (LOAD(window->epochs.all) == LOCK_ALL_UNCHECKED)
+		code = fi_ptrma_flush_all(window->win, 0, NULL);
+	else
+		code = unlock_others(window, window->count);
 	STORE(window->epochs.all, LOCK_ALL_NONE);
 	return sync_finish_operations(window, THIS_CALL, code);
 }

@@ -16,7 +16,8 @@ struct peer_info {
 	uint64_t config; /* a hash of the host and of the settings that choose a link */
 	int64_t size;
 	int32_t unit;
-	int32_t code; /* 0, or why it has no endpoint */
+	int32_t is_mappable; /* its memory */
+	int32_t code;	     /* 0, or why it has no endpoint */
 };
 
 /* Fills in `host` and `config`. */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 atomic_size_t requests_incomplete;
+struct table requests_open = TABLE_INITIALIZER(requests_open);
 
 /* For changes to the list. Nothing is called under it. */
 static pthread_mutex_t lost_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -38,6 +39,7 @@ void request_end_op(struct request *request, int code)
 		atomic_compare_exchange_strong(&request->code, &(int){ 0 }, code);
 	if (--request->ops_left)
 		return;
+	table_remove(&requests_open, (uintptr_t)request->handle);
 	NEXT(PMPI_Grequest_complete)(request->handle);
 	request_release(request);
 	requests_incomplete--;

@@ -4,6 +4,7 @@
 #define PTRMA_MPI_REQUEST_H
 
 #include "pmpi.h"
+#include "table.h"
 
 #include <stdbool.h>
 
@@ -15,10 +16,13 @@ struct request {
 	atomic_int refs; /* from the MPI, the operations, and `found` */
 	atomic_int code; /* the first error */
 	bool is_found, reported;
-	struct request *next; /* in grequest.c's `found`, or in `requests_lost` */
+	bool is_claimed;      /* by a wait, which counts as one of its operations */
+	struct request *next; /* in one of grequest.c's lists, or in `requests_lost` */
 };
 
 extern atomic_size_t requests_incomplete __attribute__((visibility("hidden")));
+/* Those that the MPI has not been told are complete, by handle. */
+extern struct table requests_open __attribute__((visibility("hidden")));
 /* The failed requests that were freed before their error was reported. */
 extern struct request *_Atomic requests_lost __attribute__((visibility("hidden")));
 

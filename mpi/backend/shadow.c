@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "shadow.h"
 
+#include "grequest.h"
 #include "pmpi.h"
 #include "progress.h"
 #include "window.h"
@@ -73,8 +74,10 @@ static void release_comm(struct window *window)
 
 static void drop_count(void)
 {
-	if (!--count)
-		progress_close();
+	if (--count)
+		return;
+	requests_free_spare();
+	progress_close();
 }
 
 static int open_locked(struct window *window, MPI_Info info, MPI_Comm comm, bool shares)

@@ -29,7 +29,7 @@ static inline int sync_refuse(const struct window *window, const char *call, con
 /* Ends a synchronization call, for which the provider has returned `code`. */
 static inline int sync_finish(struct window *window, const char *call, int code)
 {
-	window_count_call(window);
+	count_call(&window->calls);
 	return code ? error_raise_code(window, call, code) : MPI_SUCCESS;
 }
 

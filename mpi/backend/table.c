@@ -3,40 +3,112 @@
 
 #include <stdlib.h>
 
-bool table_add(struct table *table, uintptr_t handle, void *value)
+static size_t mask_of(const struct table_slots *slots)
 {
-	struct table_entry *_Atomic *chain = table_chain(table, handle);
-	struct table_entry *entry;
-
-	pthread_mutex_lock(&table->lock);
-	for (entry = *chain; entry && entry->value;)
-		entry = entry->next;
-	if (!entry && (entry = calloc(1, sizeof(*entry)))) {
-		entry->next = *chain;
-		*chain = entry;
-	}
-	if (entry) {
-		entry->value = value;
-		entry->handle = handle;
-	}
-	pthread_mutex_unlock(&table->lock);
-	return entry;
+	return SIZE_MAX >> slots->shift;
 }
 
-static void *vacate(struct table_entry *entry)
+/* The handle's slot, or the empty one that ends its run. */
+static size_t place_of(const struct table_slots *slots, uintptr_t handle)
 {
-	entry->handle = 0;
-	return atomic_exchange(&entry->value, NULL);
+	size_t at = table_home(slots, handle);
+
+	for (uintptr_t found; (found = slots->at[at].handle) && found != handle;)
+		at = (at + 1) & mask_of(slots);
+	return at;
+}
+
+static void *look_up(const struct table_slots *slots, uintptr_t handle)
+{
+	struct table_slot *slot = &slots->at[place_of(slots, handle)];
+
+	return handle && slot->handle == handle ? slot->value : NULL;
+}
+
+void *table_search(struct table *table, uintptr_t handle)
+{
+	unsigned int version = table->version;
+	void *value = look_up(table->slots, handle);
+
+	if (!(version & 1) && table->version == version)
+		return value;
+	pthread_mutex_lock(&table->lock);
+	value = look_up(table->slots, handle);
+	pthread_mutex_unlock(&table->lock);
+	return value;
+}
+
+/* Release, here and below: a reader that sees one store has seen all before it. */
+static void fill(struct table_slot *slot, uintptr_t handle, void *value)
+{
+	atomic_store_explicit(&slot->value, value, memory_order_release);
+	atomic_store_explicit(&slot->handle, handle, memory_order_release);
+}
+
+static void vacate(struct table_slot *slot)
+{
+	atomic_store_explicit(&slot->handle, 0, memory_order_release);
+}
+
+static bool grow(struct table *table)
+{
+	struct table_slots *old = table->slots;
+	struct table_slots *slots =
+		calloc(1, sizeof(*slots) + 2 * (mask_of(old) + 1) * sizeof(*slots->at));
+
+	if (!slots)
+		return false;
+	*slots = (struct table_slots){ old->shift - 1, old, (struct table_slot *)(slots + 1) };
+	for (size_t i = 0; i <= mask_of(old); i++) {
+		if (old->at[i].handle)
+			fill(&slots->at[place_of(slots, old->at[i].handle)], old->at[i].handle,
+			     old->at[i].value);
+	}
+	table->slots = slots;
+	return true;
+}
+
+bool table_add(struct table *table, uintptr_t handle, void *value)
+{
+	bool has_room;
+
+	pthread_mutex_lock(&table->lock);
+	has_room = table->count <= mask_of(table->slots) / 2 || grow(table);
+	if (has_room) {
+		fill(&table->slots->at[place_of(table->slots, handle)], handle, value);
+		table->count++;
+	}
+	pthread_mutex_unlock(&table->lock);
+	return has_room;
+}
+
+/* Moves later entries of the run back, so that no marker of the removal has to stay. */
+static void close_gap(struct table_slots *slots, size_t gap)
+{
+	const size_t mask = mask_of(slots);
+
+	vacate(&slots->at[gap]);
+	for (size_t at = (gap + 1) & mask; slots->at[at].handle; at = (at + 1) & mask) {
+		uintptr_t handle = slots->at[at].handle;
+
+		if (((at - table_home(slots, handle)) & mask) >= ((at - gap) & mask)) {
+			fill(&slots->at[gap], handle, slots->at[at].value);
+			vacate(&slots->at[gap = at]);
+		}
+	}
 }
 
 void *table_remove(struct table *table, uintptr_t handle)
 {
-	void *value = NULL;
+	void *value;
 
 	pthread_mutex_lock(&table->lock);
-	for (struct table_entry *entry = *table_chain(table, handle); entry; entry = entry->next) {
-		if (entry->handle == handle)
-			value = vacate(entry);
+	value = look_up(table->slots, handle);
+	if (value) {
+		table->version++;
+		close_gap(table->slots, place_of(table->slots, handle));
+		table->version++;
+		table->count--;
 	}
 	pthread_mutex_unlock(&table->lock);
 	return value;
@@ -44,10 +116,13 @@ void *table_remove(struct table *table, uintptr_t handle)
 
 void table_clear(struct table *table, void (*release)(void *value))
 {
-	for (size_t i = 0; i < 1 << TABLE_BITS; i++) {
-		for (struct table_entry *entry = table->chains[i]; entry; entry = entry->next) {
-			if (entry->value)
-				release(vacate(entry));
+	struct table_slots *slots = table->slots;
+
+	for (size_t i = 0; i <= mask_of(slots); i++) {
+		if (slots->at[i].handle) {
+			vacate(&slots->at[i]);
+			release(slots->at[i].value);
 		}
 	}
+	table->count = 0;
 }

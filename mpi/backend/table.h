@@ -6,39 +6,66 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
-#define TABLE_BITS 10
+#define TABLE_FIRST_BITS 6
 
-/* An entry stays in its chain for good, and is used again once its value is NULL. */
-struct table_entry {
-	_Atomic uintptr_t handle;
+struct table_slot {
+	_Atomic uintptr_t handle; /* 0: the slot is empty, or being written */
 	void *_Atomic value;
-	struct table_entry *next;
+};
+
+/* Open addressing, with linear probing. At most half of the slots are in use. */
+struct table_slots {
+	unsigned int shift;
+	struct table_slots *smaller; /* kept, since a reader may still be in it */
+	struct table_slot *at;
 };
 
 struct table {
+	struct table_slots *_Atomic slots;
+	atomic_uint version; /* odd while entries move */
+	size_t count;
 	pthread_mutex_t lock; /* for changes; nothing is called under it */
-	struct table_entry *_Atomic chains[1 << TABLE_BITS];
+	struct table_slots first;
+	struct table_slot first_at[1 << TABLE_FIRST_BITS];
 };
 
-static inline struct table_entry *_Atomic *table_chain(struct table *table, uintptr_t handle)
+#define TABLE_INITIALIZER(table)                                                       \
+	{                                                                              \
+		.slots = &(table).first, .lock = PTHREAD_MUTEX_INITIALIZER, .first = { \
+			64 - TABLE_FIRST_BITS,                                         \
+			.at = (table).first_at                                         \
+		}                                                                      \
+	}
+
+static inline size_t table_home(const struct table_slots *slots, uintptr_t handle)
 {
 	/* Fibonacci hashing, which spreads both pointers and small integers. */
-	return &table->chains[handle * UINT64_C(0x9e3779b97f4a7c15) >> (64 - TABLE_BITS)];
+	return handle * UINT64_C(0x9e3779b97f4a7c15) >> slots->shift;
 }
 
-/* NULL if there is none. Nobody may remove this handle meanwhile. */
+/* For a handle that is not in its first slot, or not there at all. */
+void *table_search(struct table *table, uintptr_t handle);
+
+/* NULL if there is none. The value may be removed meanwhile, unless the caller knows better. */
 static inline void *table_find(struct table *table, uintptr_t handle)
 {
-	for (struct table_entry *entry = *table_chain(table, handle); entry; entry = entry->next) {
-		if (entry->handle == handle)
-			return entry->value;
+	const struct table_slots *slots = table->slots;
+	struct table_slot *slot = &slots->at[table_home(slots, handle)];
+
+	if (__builtin_expect(slot->handle == handle, true)) {
+		void *value = slot->value;
+
+		/* A writer clears the handle first, and an entry never returns to a slot. */
+		if (__builtin_expect(slot->handle == handle && handle, true))
+			return value;
 	}
-	return NULL;
+	return table_search(table, handle);
 }
 
-/* False without memory. */
+/* The handle is not 0, and not there yet. False without memory. */
 bool table_add(struct table *table, uintptr_t handle, void *value);
 /* Returns the value, or NULL. */
 void *table_remove(struct table *table, uintptr_t handle);

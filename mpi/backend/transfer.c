@@ -1,143 +1,102 @@
 /* SPDX-License-Identifier: MIT */
-/* Cuts a transfer into pieces that are contiguous at the target and in each local buffer. */
+/* Cuts a transfer into pieces: blocks of one length, at one stride in the target and in each
+ * buffer. */
 
 #include "transfer.h"
 
+#include "cursor.h"
 #include "error.h"
 #include "layout_cache.h"
 
 #include <string.h>
 
+/* An operation ends at either. The provider copies a few MiB at most without taking its mutex. */
 #define PIECES_AT_ONCE 256
+#define BYTES_AT_ONCE (2 << 20)
 
-/* A position in a buffer, which holds consecutive copies of a layout. */
-struct cursor {
+#define RAISE(plan, ...) error_raise((plan)->call->window, (plan)->call->name, __VA_ARGS__)
+
+/* The target, or a local buffer. */
+struct side {
 	const struct layout *layout; /* NULL if the transfer lacks this buffer */
 	MPI_Aint size;		     /* of all copies */
-	uintptr_t copy;		     /* where the present copy begins */
-	size_t next_block;
-	uintptr_t at;
-	size_t left; /* of the present block */
+	struct layout room;
+	struct cursor cursor;
 };
 
 struct plan {
+	struct call *call;
+	const struct transfer *transfer;
 	struct fi_ptrma_handle *handle;
 	struct fi_ptrma_msg msg;
-	struct cursor target, operand, result;
+	uint64_t flags;
 	MPI_Aint len;		    /* of the target's data that is touched */
 	const struct element *pair; /* if each piece is to be one of these */
+	struct side target, operand, result;
 };
 
-static const struct cursor no_buffer = { .left = SIZE_MAX };
-
-static inline void begin_at(struct cursor *cursor, uintptr_t address)
-{
-	cursor->copy = address;
-	cursor->next_block = 0;
-	cursor->left = layout_is_dense(cursor->layout) ? SIZE_MAX : 0;
-	cursor->at = address + cursor->layout->low;
-}
-
-static inline size_t contiguous(struct cursor *cursor)
-{
-	const struct block *block;
-
-	if (cursor->left || !cursor->layout)
-		return cursor->left;
-	if (cursor->next_block == cursor->layout->count) {
-		cursor->copy += cursor->layout->extent;
-		cursor->next_block = 0;
-	}
-	block = &cursor->layout->blocks[cursor->next_block++];
-	cursor->at = cursor->copy + block->offset;
-	return cursor->left = block->len;
-}
-
-/* Passes over `len` bytes of data, and returns where they begin. Only in a pair is there a gap. */
-static inline uintptr_t advance(struct cursor *cursor, size_t len)
-{
-	uintptr_t at = cursor->at;
-
-	while (len > cursor->left) {
-		len -= cursor->left;
-		cursor->left = 0;
-		contiguous(cursor);
-	}
-	cursor->at += len;
-	cursor->left -= len;
-	return at;
-}
-
-static inline size_t least(size_t a, size_t b)
+static size_t least(size_t a, size_t b)
 {
 	return a < b ? a : b;
 }
 
-/* Fills in the next piece, and returns how many bytes of data it has. */
-static inline size_t next_piece(struct plan *plan, size_t most, struct fi_ptrma_piece *piece)
+/* Passes over a pair, which may have a gap, and returns where it begins. */
+static uintptr_t take_pair(struct cursor *cursor, size_t size)
 {
-	const struct element *pair = plan->pair;
-	size_t len = least(least(most, contiguous(&plan->target)),
-			   least(contiguous(&plan->operand), contiguous(&plan->result)));
+	ptrdiff_t unused;
+	uintptr_t at;
 
-	if (pair)
-		len = pair->size;
-	piece->addr = advance(&plan->target, len);
-	piece->len = pair ? pair->span : len;
-	piece->operand = (const void *)advance(&plan->operand, len);
-	piece->result = (void *)advance(&plan->result, len);
-	return len;
-}
-
-static bool is_atomic(const struct transfer *transfer)
-{
-	return transfer->kind != FI_PTRMA_PUT && transfer->kind != FI_PTRMA_GET;
-}
-
-static inline int post_once(struct fi_ptrma_handle *handle, const struct fi_ptrma_msg *msg,
-			    uint64_t flags)
-{
-	const struct fi_ptrma_piece *piece = msg->pieces;
-
-	if (msg->count == 1 && msg->kind == FI_PTRMA_PUT)
-		return fi_ptrma_handle_put(handle, piece->operand, piece->len, piece->addr, flags,
-					   msg->context);
-	if (msg->count == 1 && msg->kind == FI_PTRMA_GET)
-		return fi_ptrma_handle_get(handle, piece->result, piece->len, piece->addr, flags,
-					   msg->context);
-	return fi_ptrma_handle_transfer(handle, msg, flags);
-}
-
-/* `total` is the length of the whole transfer. */
-static inline int post(const struct window *window, const struct transfer *transfer,
-		       struct fi_ptrma_handle *handle, struct fi_ptrma_msg *msg, size_t total)
-{
-	/* A copy costs less than the round trip for which a local flush would have to wait. */
-	uint64_t flags = total <= FI_PTRMA_INJECT_MAX ? FI_INJECT : 0;
-	/* A request waits for as long as the buffers are in use. */
-	struct request *request = !flags || transfer->result ? transfer->request : NULL;
-	int ret;
-
-	if (request) {
-		flags |= FI_COMPLETION | FI_PTRMA_OWN_ERROR;
-		msg->context = request;
-		request_add_op(request);
+	cursor_contiguous(cursor);
+	at = cursor->at;
+	for (size_t part; size; size -= part) {
+		part = least(size, cursor_contiguous(cursor));
+		cursor_advance(cursor, part, 1, &unused);
 	}
-	while ((ret = post_once(handle, msg, flags)) == -FI_EAGAIN)
-		progress_before_retry();
-	if (!ret)
-		return MPI_SUCCESS;
-	if (request)
-		request_end_op(request, 0);
-	return error_raise_code(window, transfer->call, ret);
+	return at;
+}
+
+/* These two fill in the next piece, and return how many bytes of data it has. */
+static size_t next_pair(struct plan *plan, struct fi_ptrma_piece *piece,
+			struct fi_ptrma_stride *stride)
+{
+	const size_t size = plan->pair->size;
+
+	piece->addr = take_pair(&plan->target.cursor, size);
+	piece->len = plan->pair->span;
+	piece->operand = (const void *)take_pair(&plan->operand.cursor, size);
+	piece->result = (void *)take_pair(&plan->result.cursor, size);
+	stride->count = 1;
+	return size;
+}
+
+static size_t next_piece(struct plan *plan, size_t most, struct fi_ptrma_piece *piece,
+			 struct fi_ptrma_stride *stride)
+{
+	struct cursor *target = &plan->target.cursor, *operand = &plan->operand.cursor,
+		      *result = &plan->result.cursor;
+	const size_t len = least(least(most, cursor_contiguous(target)),
+				 least(cursor_contiguous(operand), cursor_contiguous(result)));
+	size_t count = 1;
+
+	/* Only a side whose blocks have this very length can make it repeat. */
+	if ((target->blocks_after | operand->blocks_after | result->blocks_after) &&
+	    most / 2 >= len)
+		count = cursor_repeats(
+			target, len,
+			cursor_repeats(operand, len, cursor_repeats(result, len, most / len)));
+	piece->addr = cursor_advance(target, len, count, &stride->addr);
+	piece->len = len;
+	piece->operand = (const void *)cursor_advance(operand, len, count, &stride->operand);
+	piece->result = (void *)cursor_advance(result, len, count, &stride->result);
+	stride->count = count;
+	return count * len;
 }
 
 /*
  * MPI_SHORT_INT has a gap before its index. The provider would fetch that too, though it is no part
  * of the result, so these pairs are fetched to the stack and awaited.
  */
-static int fetch_around_gaps(const struct window *window, const struct transfer *transfer,
-			     const struct plan *plan)
+__attribute__((noinline)) static int fetch_around_gaps(const struct plan *plan)
 {
 	struct short_int {
 		short value;
@@ -153,10 +112,10 @@ static int fetch_around_gaps(const struct window *window, const struct transfer 
 		pieces[i].result = &fetched[i];
 	}
 	msg.pieces = pieces;
-	if ((ret = post(window, transfer, plan->handle, &msg, plan->len)))
+	if ((ret = post(plan->call, plan->handle, &msg, NULL, plan->flags)))
 		return ret;
-	if ((ret = fi_ptrma_flush_local(window->win, msg.target, 0, NULL)))
-		return error_raise_code(window, transfer->call, ret);
+	if ((ret = fi_ptrma_flush_local(plan->call->window->win, msg.target, 0, NULL)))
+		return error_raise_code(plan->call->window, plan->call->name, ret);
 	for (size_t i = 0; i < plan->msg.count; i++) {
 		char *result = plan->msg.pieces[i].result;
 
@@ -167,81 +126,97 @@ static int fetch_around_gaps(const struct window *window, const struct transfer 
 }
 
 /* Posts the next `len` bytes. */
-static int post_pieces(const struct window *window, const struct transfer *transfer,
-		       struct plan *plan, size_t len)
+static int post_pieces(struct plan *plan, size_t len)
 {
 	struct fi_ptrma_piece pieces[PIECES_AT_ONCE];
+	struct fi_ptrma_stride strides[PIECES_AT_ONCE];
 	int ret = 0;
 
 	plan->msg.pieces = pieces;
 	while (len && !ret) {
-		size_t count = 0;
+		size_t count = 0, bytes = 0, blocks = 0;
 
-		for (; len && count < PIECES_AT_ONCE; count++) {
-			len -= next_piece(plan, len, &pieces[count]);
-			pieces[count].compare = transfer->compare;
+		for (; bytes < least(len, BYTES_AT_ONCE) && count < PIECES_AT_ONCE; count++) {
+			bytes += plan->pair ? next_pair(plan, &pieces[count], &strides[count])
+					    : next_piece(plan, len - bytes, &pieces[count],
+							 &strides[count]);
+			pieces[count].compare = plan->transfer->compare;
+			blocks += strides[count].count;
 		}
+		len -= bytes;
 		plan->msg.count = count;
 		if (plan->pair && plan->pair->span != plan->pair->size && plan->result.layout)
-			ret = fetch_around_gaps(window, transfer, plan);
+			ret = fetch_around_gaps(plan);
 		else
-			ret = post(window, transfer, plan->handle, &plan->msg, plan->len);
+			ret = post(plan->call, plan->handle, &plan->msg,
+				   blocks > count ? strides : NULL, plan->flags);
 	}
 	plan->msg.pieces = NULL;
 	return ret;
 }
 
+static void release_side(struct side *side)
+{
+	if (side->layout == &side->room)
+		layout_clear(&side->room);
+	side->layout = NULL;
+}
+
 /* The operand and the result of MPI_Get_accumulate() may differ in length. */
-static int post_plan(const struct window *window, const struct transfer *transfer,
-		     struct plan *plan)
+static int post_plan(struct plan *plan)
 {
 	size_t both = plan->len;
+	struct side *shorter =
+		plan->operand.size < plan->result.size ? &plan->operand : &plan->result;
 	int ret;
 
 	if (plan->operand.layout && plan->result.layout)
-		both = least(both, least(plan->operand.size, plan->result.size));
-	ret = post_pieces(window, transfer, plan, both);
+		both = least(both, shorter->size);
+	ret = post_pieces(plan, both);
 	if (ret || both == (size_t)plan->len)
 		return ret;
-	if (plan->operand.size < plan->result.size) {
-		plan->operand = no_buffer;
+	release_side(shorter);
+	cursor_begin_endless(&shorter->cursor);
+	if (shorter == &plan->operand)
 		plan->msg.op = FI_ATOMIC_READ;
-	} else {
-		plan->result = no_buffer;
+	else
 		plan->msg.kind = FI_PTRMA_ATOMIC;
-	}
-	return post_pieces(window, transfer, plan, plan->len - both);
+	return post_pieces(plan, plan->len - both);
 }
 
-static inline int measure(const struct window *window, const char *call, MPI_Count count,
-			  MPI_Datatype type, struct cursor *cursor)
+static int measure(const struct plan *plan, MPI_Count count, MPI_Datatype type, struct side *side)
 {
-	int ret = layout_get(type, &cursor->layout);
+	int ret = MPI_SUCCESS;
 
+	if (side != &plan->target && type == plan->transfer->target.type)
+		side->layout = plan->target.layout;
+	else
+		ret = layout_get(type, &side->room, &side->layout);
 	if (ret)
-		return error_raise(window, call, ret, "a datatype is not valid, or too complex");
-	if (__builtin_mul_overflow(count, cursor->layout->size, &cursor->size) || count < 0)
-		return error_raise(window, call, MPI_ERR_COUNT, "the count %lld is out of range",
-				   (long long)count);
+		return RAISE(plan, ret, "a datatype is not valid, or too complex");
+	if (__builtin_mul_overflow(count, side->layout->size, &side->size) || count < 0)
+		return RAISE(plan, MPI_ERR_COUNT, "the count %lld is out of range",
+			     (long long)count);
 	return MPI_SUCCESS;
 }
 
-static inline int plan_buffer(const struct window *window, const char *call,
-			      const struct buffer *buffer, struct cursor *cursor)
+static int plan_buffer(const struct plan *plan, bool exists, const struct buffer *buffer,
+		       struct side *side)
 {
 	int ret;
 
-	if (!buffer) {
-		*cursor = no_buffer;
-		return MPI_SUCCESS;
-	}
-	ret = measure(window, call, buffer->count, buffer->type, cursor);
+	side->size = 0;
+	ret = exists ? measure(plan, buffer->count, buffer->type, side) : MPI_SUCCESS;
 	if (ret)
 		return ret;
 	/* MPI_BOTTOM is NULL too, but then the datatype has the addresses. */
-	if (cursor->size && !buffer->address && cursor->layout->low <= 0)
-		return error_raise(window, call, MPI_ERR_BUFFER, "a buffer is NULL");
-	begin_at(cursor, (uintptr_t)buffer->address);
+	if (side->size && !buffer->address && side->layout->low <= 0)
+		return RAISE(plan, MPI_ERR_BUFFER, "a buffer is NULL");
+	if (side->size)
+		cursor_begin(&side->cursor, side->layout, buffer->count,
+			     (uintptr_t)buffer->address);
+	else
+		cursor_begin_endless(&side->cursor);
 	return MPI_SUCCESS;
 }
 
@@ -249,52 +224,39 @@ static inline int plan_buffer(const struct window *window, const char *call,
  * As with a message, the target may have more room than there is data. A short result buffer takes
  * what fits.
  */
-static int plan_length(const struct window *window, const struct transfer *transfer,
-		       struct plan *plan)
+static int plan_length(struct plan *plan)
 {
 	MPI_Aint longer =
 		plan->operand.size > plan->result.size ? plan->operand.size : plan->result.size;
 
 	plan->len = (MPI_Aint)least(longer, plan->target.size);
-	if (plan->operand.size <= plan->target.size || window_tolerates(window, LONG_ORIGIN))
+	if (plan->operand.size <= plan->target.size ||
+	    window_tolerates(plan->call->window, LONG_ORIGIN))
 		return MPI_SUCCESS;
-	return error_raise(window, transfer->call, MPI_ERR_TRUNCATE,
-			   "%td bytes do not fit the target's count and datatype",
-			   (ptrdiff_t)plan->operand.size);
+	return RAISE(plan, MPI_ERR_TRUNCATE, "%td bytes do not fit the target's count and datatype",
+		     (ptrdiff_t)plan->operand.size);
 }
 
-static bool has_element(const struct cursor *cursor, const struct element *element)
+static bool has_element(const struct side *side, const struct element *element)
 {
-	return !cursor->size || elements_agree(&cursor->layout->element, element);
+	return !side->size || elements_agree(&side->layout->element, element);
 }
 
-static inline bool has_op(const struct transfer *transfer, const struct element *element,
-			  MPI_Aint len, unsigned int *op)
-{
-	*op = FI_CSWAP;
-	if (transfer->kind == FI_PTRMA_COMPARE_ATOMIC)
-		return element->family == FAMILY_INTEGER && len == element->size;
-	return element_op(element, transfer->op, op) &&
-	       (transfer->kind == FI_PTRMA_FETCH_ATOMIC || transfer->op != MPI_NO_OP);
-}
-
-static int plan_swap(const struct window *window, const struct transfer *transfer,
-		     struct plan *plan)
+static int plan_swap(struct plan *plan)
 {
 	const struct layout *layout = plan->target.layout;
 	struct element element = layout->element;
 
-	if (window_tolerates(window, SWAP_ANY_TYPE) && layout->count == 1 && !layout->low)
+	if (window_tolerates(plan->call->window, SWAP_ANY_TYPE) && layout_is_one_block(layout) &&
+	    !layout->low)
 		element = element_of_bits(layout->size);
 	plan->msg.datatype = element.datatype;
-	if (has_op(transfer, &element, plan->len, &plan->msg.op))
+	if (transfer_op(plan->transfer, &element, plan->len, &plan->msg.op))
 		return MPI_SUCCESS;
-	return error_raise(window, transfer->call, MPI_ERR_TYPE,
-			   "the datatype is not one integer, logical or byte");
+	return RAISE(plan, MPI_ERR_TYPE, "the datatype is not one integer, logical or byte");
 }
 
-static int plan_accumulate(const struct window *window, const struct transfer *transfer,
-			   struct plan *plan)
+static int plan_accumulate(struct plan *plan)
 {
 	const struct element *element = &plan->target.layout->element;
 	const struct element byte = element_of_bits(1);
@@ -307,43 +269,42 @@ static int plan_accumulate(const struct window *window, const struct transfer *t
 
 	if (element->family == FAMILY_NONE || !has_element(&plan->operand, element) ||
 	    !result_fits) {
-		if (transfer->op != MPI_NO_OP &&
-		    (transfer->op != MPI_REPLACE || !window_tolerates(window, REPLACE_ANY_TYPE)))
-			return error_raise(
-				window, transfer->call, MPI_ERR_TYPE,
+		if (plan->transfer->op != MPI_NO_OP &&
+		    (plan->transfer->op != MPI_REPLACE ||
+		     !window_tolerates(plan->call->window, REPLACE_ANY_TYPE)))
+			return RAISE(
+				plan, MPI_ERR_TYPE,
 				"the datatypes are not made of one and the same predefined type");
 		element = &byte;
 	} else if (element->family == FAMILY_PAIR) {
 		plan->pair = element;
 	}
 	plan->msg.datatype = element->datatype;
-	if (has_op(transfer, element, plan->len, &plan->msg.op))
+	if (transfer_op(plan->transfer, element, plan->len, &plan->msg.op))
 		return MPI_SUCCESS;
-	return error_raise(window, transfer->call, MPI_ERR_OP,
-			   "the operation is not predefined, or not for this call and datatype");
+	return RAISE(plan, MPI_ERR_OP,
+		     "the operation is not predefined, or not for this call and datatype");
 }
 
-static int plan_atomic(const struct window *window, const struct transfer *transfer,
-		       struct plan *plan)
+static int plan_atomic(struct plan *plan)
 {
-	return transfer->kind == FI_PTRMA_COMPARE_ATOMIC ? plan_swap(window, transfer, plan)
-							 : plan_accumulate(window, transfer, plan);
+	return plan->transfer->kind == FI_PTRMA_COMPARE_ATOMIC ? plan_swap(plan)
+							       : plan_accumulate(plan);
 }
 
-static int plan_target(const struct window *window, const struct transfer *transfer,
-		       struct plan *plan)
+static int plan_target(struct plan *plan)
 {
-	const struct target *target = &transfer->target;
-	const struct member *member = &window->members[target->rank];
+	const struct target *target = &plan->transfer->target;
+	const struct member *member = &plan->call->window->members[target->rank];
 	const struct layout *layout = plan->target.layout;
 	/* The index of the last copy of the datatype that is touched. */
-	const MPI_Aint last = (plan->len - 1) / layout->size;
+	const MPI_Aint last =
+		plan->len == plan->target.size ? target->count - 1 : (plan->len - 1) / layout->size;
 	MPI_Aint start, last_offset, low, high;
 
 	/* In a dynamic window the datatype may hold the address. */
-	if (target->displacement < 0 && window->flavor != MPI_WIN_FLAVOR_DYNAMIC)
-		return error_raise(window, transfer->call, MPI_ERR_DISP,
-				   "the displacement is negative");
+	if (target->displacement < 0 && plan->call->window->flavor != MPI_WIN_FLAVOR_DYNAMIC)
+		return RAISE(plan, MPI_ERR_DISP, "the displacement is negative");
 	if (__builtin_mul_overflow(target->displacement, member->unit, &start) ||
 	    __builtin_mul_overflow(last, layout->extent, &last_offset) ||
 	    __builtin_add_overflow(start, layout->low, &low) ||
@@ -351,114 +312,70 @@ static int plan_target(const struct window *window, const struct transfer *trans
 	    __builtin_add_overflow(last_offset < 0 ? low : high, last_offset,
 				   last_offset < 0 ? &low : &high) ||
 	    low < 0 || high > member->size)
-		return error_raise(window, transfer->call, MPI_ERR_RMA_RANGE,
-				   "the data at displacement %td leaves the %td bytes of rank %d",
-				   (ptrdiff_t)target->displacement, (ptrdiff_t)member->size,
-				   target->rank);
-	plan->msg.target = member->address;
-	begin_at(&plan->target, start);
+		return RAISE(plan, MPI_ERR_RMA_RANGE,
+			     "the data at displacement %td leaves the %td bytes of rank %d",
+			     (ptrdiff_t)target->displacement, (ptrdiff_t)member->size,
+			     target->rank);
+	cursor_begin(&plan->target.cursor, layout, target->count, (uintptr_t)start);
 	return MPI_SUCCESS;
 }
 
-static inline int admit(struct window *window, const struct transfer *transfer)
+static int plan_handle(struct plan *plan)
 {
-	if (window_admit(window, transfer->target.rank))
-		return MPI_SUCCESS;
-	return error_raise(window, transfer->call, MPI_ERR_RMA_SYNC, "no epoch is open on rank %d",
-			   transfer->target.rank);
-}
-
-/* Acquire and release, since another thread may have asked for the handle. */
-static inline struct fi_ptrma_handle *handle_of(const struct window *window, int rank)
-{
-	return atomic_load_explicit(&window->members[rank].handle, memory_order_acquire);
-}
-
-static int plan_handle(struct window *window, const struct transfer *transfer, struct plan *plan)
-{
-	struct member *member = &window->members[transfer->target.rank];
+	struct window *window = plan->call->window;
+	const int rank = plan->transfer->target.rank;
+	struct member *member = &window->members[rank];
 	int ret;
 
-	plan->handle = handle_of(window, transfer->target.rank);
+	if (!window_admit(window, rank))
+		return RAISE(plan, MPI_ERR_RMA_SYNC, "no epoch is open on rank %d", rank);
+	plan->msg.target = member->address;
+	plan->flags = post_flags(window, member, plan->len);
+	plan->handle = member_handle(member);
 	if (plan->handle)
 		return MPI_SUCCESS;
 	ret = fi_ptrma_win_handle(window->win, member->address, &plan->handle);
 	if (ret)
-		return error_raise_code(window, transfer->call, ret);
+		return error_raise_code(window, plan->call->name, ret);
+	/* Release: see member_handle(). */
 	atomic_store_explicit(&member->handle, plan->handle, memory_order_release);
 	return MPI_SUCCESS;
 }
 
-/* The general case. It is out of line, to keep the one-piece case short. */
-__attribute__((noinline)) static int
-post_any(struct window *window, const struct transfer *transfer, const struct buffer *operand)
+static int plan_and_post(struct plan *plan)
 {
-	const struct target *target = &transfer->target;
-	const char *call = transfer->call;
+	const struct transfer *transfer = plan->transfer;
+	int ret;
+
+	if ((ret = measure(plan, transfer->target.count, transfer->target.type, &plan->target)) ||
+	    (ret = plan_buffer(plan, transfer_has_operand(transfer), &transfer->operand,
+			       &plan->operand)) ||
+	    (ret = plan_buffer(plan, transfer_has_result(transfer), &transfer->result,
+			       &plan->result)) ||
+	    (ret = plan_length(plan)) || !plan->len ||
+	    (transfer_is_atomic(transfer) && (ret = plan_atomic(plan))) ||
+	    (ret = plan_target(plan)) || (ret = plan_handle(plan)))
+		return ret;
+	return post_plan(plan);
+}
+
+int transfer_post(struct call *call, const struct transfer *transfer)
+{
 	struct plan plan;
 	int ret;
 
-	if (!window_has_rank(window, target->rank))
-		return error_raise_rank_unless_null(window, call, target->rank);
+	if (!window_has_rank(call->window, transfer->target.rank))
+		return error_raise_rank_unless_null(call->window, call->name,
+						    transfer->target.rank);
+	/* Field by field, since most of a plan is room that is seldom used. */
+	plan.call = call;
+	plan.transfer = transfer;
 	plan.msg = (struct fi_ptrma_msg){ .kind = transfer->kind };
 	plan.pair = NULL;
-	if ((ret = measure(window, call, target->count, target->type, &plan.target)) ||
-	    (ret = plan_buffer(window, call, operand, &plan.operand)) ||
-	    (ret = plan_buffer(window, call, transfer->result, &plan.result)) ||
-	    (ret = plan_length(window, transfer, &plan)) || !plan.len ||
-	    (is_atomic(transfer) && (ret = plan_atomic(window, transfer, &plan))) ||
-	    (ret = plan_target(window, transfer, &plan)) || (ret = admit(window, transfer)) ||
-	    (ret = plan_handle(window, transfer, &plan)))
-		return ret;
-	return post_plan(window, transfer, &plan);
-}
-
-static inline bool is_like(const struct buffer *buffer, const struct target *target)
-{
-	return !buffer ||
-	       (buffer->type == target->type && buffer->count == target->count && buffer->address);
-}
-
-/* The commonest case: one count and one dense datatype on all sides, and nothing wrong. */
-static inline bool is_one_piece(const struct window *window, const struct transfer *transfer,
-				const struct buffer *operand, struct fi_ptrma_msg *msg,
-				struct fi_ptrma_piece *piece)
-{
-	const struct target *target = &transfer->target;
-	const struct layout *layout = table_find(&layouts, (uintptr_t)target->type);
-	const struct member *member;
-	MPI_Aint start, len;
-
-	if (!layout || !layout_is_dense(layout) || layout->low || !is_like(operand, target) ||
-	    !is_like(transfer->result, target) || !window_has_rank(window, target->rank))
-		return false;
-	member = &window->members[target->rank];
-	if (__builtin_mul_overflow(target->displacement, member->unit, &start) ||
-	    __builtin_mul_overflow(target->count, layout->size, &len) || start < 0 || len <= 0 ||
-	    len > member->size - start)
-		return false;
-	*piece = (struct fi_ptrma_piece){ start, len, operand ? operand->address : NULL,
-					  transfer->compare,
-					  transfer->result ? (void *)transfer->result->address
-							   : NULL };
-	*msg = (struct fi_ptrma_msg){
-		transfer->kind, 0, layout->element.datatype, member->address, piece, 1, NULL
-	};
-	return !is_atomic(transfer) || (layout->element.family != FAMILY_PAIR &&
-					has_op(transfer, &layout->element, len, &msg->op));
-}
-
-int transfer_post(struct window *window, const struct transfer *transfer)
-{
-	bool only_fetches = transfer->kind == FI_PTRMA_FETCH_ATOMIC && transfer->op == MPI_NO_OP;
-	const struct buffer *operand = only_fetches ? NULL : transfer->operand;
-	struct fi_ptrma_handle *handle;
-	struct fi_ptrma_piece piece;
-	struct fi_ptrma_msg msg;
-
-	if (is_one_piece(window, transfer, operand, &msg, &piece) &&
-	    (handle = handle_of(window, transfer->target.rank)) &&
-	    window_admit(window, transfer->target.rank))
-		return post(window, transfer, handle, &msg, piece.len);
-	return post_any(window, transfer, operand);
+	plan.target.layout = plan.operand.layout = plan.result.layout = NULL;
+	ret = plan_and_post(&plan);
+	release_side(&plan.target);
+	release_side(&plan.operand);
+	release_side(&plan.result);
+	return ret;
 }

@@ -55,24 +55,40 @@ static void merge(const struct envelope *sizes, const struct contents *contents,
 		numbers[sizes->ints + sizes->counts + i] = contents->addresses[i];
 }
 
+/* `few` has room for FEW_ARGUMENTS. */
+static void *room_for(MPI_Count count, size_t size, void *few)
+{
+	return count <= FEW_ARGUMENTS ? few : calloc(count, size);
+}
+
+static void release(void *room, const void *few)
+{
+	if (room != few)
+		free(room);
+}
+
 int type_args_read(MPI_Datatype type, struct type_args *args)
 {
+	int ints[FEW_ARGUMENTS], ret = MPI_ERR_NO_MEM;
+	MPI_Aint addresses[FEW_ARGUMENTS];
+	MPI_Count counts[FEW_ARGUMENTS];
 	struct contents contents;
 	struct envelope sizes;
-	int ret = MPI_ERR_NO_MEM;
 
-	*args = (struct type_args){ .type_count = 0 };
+	args->combiner = args->type_count = 0;
+	args->numbers = args->few_numbers;
+	args->types = args->few_types;
 	if (get_envelope(type, &sizes))
 		return MPI_ERR_TYPE;
 	args->combiner = sizes.combiner;
 	if (sizes.combiner == MPI_COMBINER_NAMED)
 		return MPI_SUCCESS;
-	/* One more of each, so that none is empty. */
-	contents = (struct contents){ calloc(sizes.ints + 1, sizeof(int)),
-				      calloc(sizes.addresses + 1, sizeof(MPI_Aint)),
-				      calloc(sizes.counts + 1, sizeof(MPI_Count)) };
-	args->numbers = calloc(sizes.ints + sizes.addresses + sizes.counts + 1, sizeof(MPI_Count));
-	args->types = calloc(sizes.types + 1, sizeof(MPI_Datatype));
+	contents = (struct contents){ room_for(sizes.ints, sizeof(*ints), ints),
+				      room_for(sizes.addresses, sizeof(*addresses), addresses),
+				      room_for(sizes.counts, sizeof(*counts), counts) };
+	args->numbers = room_for(sizes.ints + sizes.addresses + sizes.counts, sizeof(MPI_Count),
+				 args->few_numbers);
+	args->types = room_for(sizes.types, sizeof(MPI_Datatype), args->few_types);
 	if (contents.ints && contents.addresses && contents.counts && args->numbers && args->types)
 		ret = get_contents(type, &sizes, &contents, args->types) ? MPI_ERR_TYPE
 									 : MPI_SUCCESS;
@@ -80,9 +96,9 @@ int type_args_read(MPI_Datatype type, struct type_args *args)
 		args->type_count = sizes.types;
 		merge(&sizes, &contents, args->numbers);
 	}
-	free(contents.ints);
-	free(contents.addresses);
-	free(contents.counts);
+	release(contents.ints, ints);
+	release(contents.addresses, addresses);
+	release(contents.counts, counts);
 	return ret;
 }
 
@@ -95,6 +111,6 @@ void type_args_clear(struct type_args *args)
 		    !combiner_is_predefined(sizes.combiner))
 			NEXT(PMPI_Type_free)(&args->types[i]);
 	}
-	free(args->numbers);
-	free(args->types);
+	release(args->numbers, args->few_numbers);
+	release(args->types, args->few_types);
 }

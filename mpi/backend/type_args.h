@@ -7,11 +7,16 @@
 
 #include <stdbool.h>
 
+/* Most datatypes have no more arguments of a kind, and so take no allocation to read. */
+#define FEW_ARGUMENTS 16
+
 struct type_args {
 	int combiner;
 	MPI_Count *numbers; /* in the order of the constructor's parameters, of whatever type */
 	MPI_Datatype *types;
 	MPI_Count type_count;
+	MPI_Count few_numbers[FEW_ARGUMENTS];
+	MPI_Datatype few_types[FEW_ARGUMENTS];
 };
 
 /* Returns one of MPI's error classes. Clear the result after a failure too. */

@@ -15,12 +15,41 @@ static bool poll_pending(void)
 {
 	static _Thread_local unsigned int polls;
 
+	burst_end_all();
 	if (!requests_pending())
 		return false;
 	fabric_poll();
 	if (requests_pending() && !(++polls % POLLS_PER_YIELD))
 		sched_yield();
 	return true;
+}
+
+static void await(const struct request *claimed)
+{
+	for (unsigned int polls = 1; !request_is_done(claimed); polls++) {
+		fabric_poll();
+		if (!(polls % POLLS_PER_YIELD) && !request_is_done(claimed))
+			progress_before_retry();
+	}
+}
+
+/*
+ * Waits for those of the requests that are ours and incomplete. Without statuses, the MPI need not
+ * hear of them at all.
+ */
+static void await_own(int count, MPI_Request requests[], bool has_statuses)
+{
+	for (int i = 0; i < count; i++)
+		request_claim(requests[i]);
+	for (int i = 0; i < count; i++) {
+		struct request *request = table_find(&requests_open, (uintptr_t)requests[i]);
+
+		if (!request || !request->is_claimed)
+			continue;
+		await(request);
+		if (request_reclaim(request, has_statuses))
+			requests[i] = MPI_REQUEST_NULL;
+	}
 }
 
 /* For a call that fills all statuses or none. */
@@ -38,19 +67,40 @@ static int report_some(int ret, const int *done, MPI_Status *statuses)
 	return request_report_in_statuses(ret, done ? *done : 0, statuses);
 }
 
-int PMPI_Wait(MPI_Request *request, MPI_Status *status)
+__attribute__((noinline)) static int wait_for_any_kind(MPI_Request *request, MPI_Status *status)
 {
+	struct request *own = request && requests_pending() ? request_claim(*request) : NULL;
 	int done = false, ret = MPI_SUCCESS;
 
+	burst_end_all();
+	if (own) {
+		await(own);
+		if (request_reclaim(own, status != MPI_STATUS_IGNORE)) {
+			*request = MPI_REQUEST_NULL;
+			return MPI_SUCCESS;
+		}
+	}
 	while (!ret && !done && poll_pending())
 		ret = NEXT(PMPI_Test)(request, &done, status);
 	return request_report(ret || done ? ret : NEXT(PMPI_Wait)(request, status));
+}
+
+int PMPI_Wait(MPI_Request *request, MPI_Status *status)
+{
+	if (!request || !*request || *request != LOAD(request_shared) ||
+	    status != MPI_STATUS_IGNORE)
+		return wait_for_any_kind(request, status);
+	burst_end_all();
+	*request = MPI_REQUEST_NULL;
+	return MPI_SUCCESS;
 }
 
 int PMPI_Waitall(int count, MPI_Request requests[], MPI_Status *statuses)
 {
 	int done = false, ret = MPI_SUCCESS;
 
+	if (requests && requests_pending())
+		await_own(count, requests, statuses != MPI_STATUSES_IGNORE);
 	while (!ret && !done && poll_pending())
 		ret = NEXT(PMPI_Testall)(count, requests, &done, statuses);
 	if (!ret && !done)

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-struct table windows = { .lock = PTHREAD_MUTEX_INITIALIZER };
+struct table windows = TABLE_INITIALIZER(windows);
 static _Thread_local struct window *being_freed;
 
 struct window *window_find_or_freeing(MPI_Win handle)

@@ -3,6 +3,7 @@
 #ifndef PTRMA_MPI_WINDOW_H
 #define PTRMA_MPI_WINDOW_H
 
+#include "burst.h"
 #include "fabric.h"
 #include "hints.h"
 #include "pmpi.h"
@@ -10,16 +11,15 @@
 #include "table.h"
 #include "tolerance.h"
 
-/* Relaxed: the program itself must order an epoch's opening, its operations and its end. */
-#define LOAD(object) atomic_load_explicit(&(object), memory_order_relaxed)
-#define STORE(object, value) atomic_store_explicit(&(object), value, memory_order_relaxed)
-
 struct member {
 	fi_addr_t address;
 	struct fi_ptrma_handle *_Atomic handle; /* NULL until the first operation on it */
 	MPI_Aint size;
 	int unit;
 	atomic_bool locked; /* by MPI_Win_lock() */
+	atomic_bool held;   /* the provider has its lock for us */
+	bool is_private;    /* it is on this host, and has memory that we cannot map */
+	struct burst burst;
 	/* The thread whose lazy lock this is, until its next MPI_Win_flush_all() or the unlock. */
 	const void *_Atomic lazy_locker;
 };
@@ -27,7 +27,9 @@ struct member {
 enum lock_all {
 	LOCK_ALL_NONE,
 	LOCK_ALL_WHOLE,
-	LOCK_ALL_BY_MEMBER, /* within a lock, where the provider has no lock_all */
+	LOCK_ALL_UNCHECKED, /* MPI_MODE_NOCHECK, which needs nothing of the provider */
+	LOCK_ALL_BY_MEMBER, /* on one host, where each lock is quicker than a request for all */
+	LOCK_ALL_NESTED,    /* by member too, since the provider has no lock_all within a lock */
 };
 
 enum fence_epoch {
@@ -51,10 +53,13 @@ struct window {
 	MPI_Group group;
 	int rank, count;
 	unsigned int tolerances;
-	bool lazy_locks;
+	bool lazy_locks, one_host;
+	bool has_threads;	 /* the program may call from several at once */
+	bool is_served;		 /* see serve.h */
 	atomic_bool has_handler; /* the program has set one */
 	struct epochs epochs;
-	atomic_uint calls; /* since the last progress_mpi(); threads may lose a few */
+	/* Of synchronization, and with a request. Threads may lose a few. */
+	atomic_uint calls, requests;
 	struct hints hints;
 
 	/* The predefined attributes. */
@@ -65,7 +70,7 @@ struct window {
 	struct member members[];
 };
 
-extern struct table windows;
+extern struct table windows __attribute__((visibility("hidden")));
 
 /* NULL for a window that is the MPI's. */
 static inline struct window *window_find(MPI_Win handle)
@@ -108,7 +113,7 @@ static inline bool window_admit(struct window *window, int rank)
 {
 	struct epochs *epochs = &window->epochs;
 
-	if (window_has_locked(window, rank) || LOAD(epochs->started))
+	if (__builtin_expect(window_has_locked(window, rank), true) || LOAD(epochs->started))
 		return true;
 	if (LOAD(epochs->locks) || LOAD(epochs->fence) == FENCE_NONE)
 		return window_tolerates(window, ANY_EPOCH);
@@ -121,13 +126,13 @@ static inline bool window_admit(struct window *window, int rank)
  * Runs the MPI every so many calls. A program may poll a window in a loop that never blocks, while
  * another rank waits for it to receive a message.
  */
-static inline void window_count_call(struct window *window)
+static inline void count_call(atomic_uint *counter)
 {
 	const unsigned int calls_per_progress = 256;
-	unsigned int calls = LOAD(window->calls) + 1;
+	unsigned int calls = LOAD(*counter) + 1;
 
-	STORE(window->calls, calls % calls_per_progress);
-	if (calls == calls_per_progress)
+	STORE(*counter, calls);
+	if (!(calls % calls_per_progress))
 		progress_mpi();
 }
 

@@ -27,6 +27,7 @@
 	F(Group_size, word group, int *size) \
 	F(Group_translate_ranks, word from, int count, const int *ranks, word to, int *translated) \
 	F(Info_get, word info, const char *key, int room, char *value, int *found) \
+	F(Info_get_nkeys, word info, int *count) \
 	F(Initialized, int *initialized) \
 	F(Type_size_x, word type, int64_t *size)
 /* clang-format on */

@@ -7,6 +7,7 @@
 
 enum kind {
 	KIND_LIFETIME,	/* begins or ends MPI */
+	KIND_MEMORY,	/* allocates or frees it */
 	KIND_CREATION,	/* of a window */
 	KIND_OPERATION, /* moves data */
 	KIND_PASSIVE,	/* should need no call by another rank, and on an MPI may */
@@ -49,6 +50,8 @@ enum requests {
 	F(Finalize, 0, LIFETIME, ) \
 	F(Session_init, 3, LIFETIME, ) \
 	F(Session_finalize, 1, LIFETIME, ) \
+	F(Alloc_mem, 3, MEMORY, ) \
+	F(Free_mem, 1, MEMORY, ) \
 	BOTH(F, Win_create, 6, CREATION, AT(2), ) \
 	BOTH(F, Win_allocate, 6, CREATION, AT(1), ) \
 	BOTH(F, Win_allocate_shared, 6, CREATION, AT(1), ) \

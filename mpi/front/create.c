@@ -8,6 +8,7 @@
 
 #include "abi.h"
 #include "common/environment.h"
+#include "extents.h"
 #include "job.h"
 #include "load.h"
 #include "settings.h"
@@ -68,6 +69,7 @@ static const struct front front = {
 	.has_world_model = job_has_world_model,
 	.has_sessions = job_has_sessions,
 	.has_lazy_locks = settings_has_lazy_locks,
+	.locate = extents_locate,
 	.all_succeeded = all_succeeded,
 	.report_fallback = report_fallback,
 };

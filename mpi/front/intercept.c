@@ -5,6 +5,7 @@
 #include "create.h"
 #include "inherit.h"
 #include "job.h"
+#include "memory.h"
 #include "report.h"
 #include "timing.h"
 
@@ -55,6 +56,15 @@ static int carry_out(enum call call, const word *arguments)
 	return call_invoke(call, arguments);
 }
 
+static int allocate_or_free(enum call call, const word *arguments)
+{
+	if (call == CALL_Alloc_mem
+		    ? memory_allocate((intptr_t)arguments[0], arguments[1], (void *)arguments[2])
+		    : memory_free((void *)arguments[0]))
+		return 0;
+	return call_invoke(call, arguments);
+}
+
 int intercept(enum call call, const word *arguments)
 {
 	if (!call_function(call) && calls[call].plain && narrow(call, arguments))
@@ -63,6 +73,8 @@ int intercept(enum call call, const word *arguments)
 		return refuse(call);
 	if (calls[call].kind == KIND_LIFETIME)
 		return begin_or_end(call, arguments);
+	if (calls[call].kind == KIND_MEMORY)
+		return allocate_or_free(call, arguments);
 	return timing_is_on() ? timing_call(call, arguments, carry_out)
 			      : carry_out(call, arguments);
 }

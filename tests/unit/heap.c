@@ -83,7 +83,7 @@ static void a_peer_sees_a_block_at_its_offset(void **state)
 	munmap(peer, 4 * page);
 }
 
-static void the_first_gap_that_fits_is_reused(void **state)
+static void a_gap_that_fits_is_reused(void **state)
 {
 	char *blocks[5];
 
@@ -104,8 +104,8 @@ static void freed_pages_go_back_and_return_zeroed(void **state)
 	char *base = alloc(len), *peer = ptrma_memfd_map(heap.file.fd, len);
 
 	assert_non_null(peer);
-	assert_true(bytes_backed() >= len);
 	memset(base, 0xff, len);
+	assert_true(bytes_backed() >= len);
 	assert_int_equal(ptrma_heap_free(&heap, base), 0);
 	/* The first page is in no block. */
 	assert_int_equal(bytes_backed(), page);
@@ -238,7 +238,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(the_file_is_made_once_and_cannot_shrink),
 		TEST(a_peer_sees_a_block_at_its_offset),
-		TEST(the_first_gap_that_fits_is_reused),
+		TEST(a_gap_that_fits_is_reused),
 		TEST(freed_pages_go_back_and_return_zeroed),
 		TEST(the_aliased_flag_lasts_as_long_as_its_block),
 		TEST(a_lasting_child_lets_the_heap_sleep),

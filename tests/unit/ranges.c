@@ -35,6 +35,43 @@ static int model_remove(unsigned int start)
 	return -FI_ENOENT;
 }
 
+static int remove_at(struct ptrma_ranges *ranges, unsigned int start)
+{
+	struct ptrma_range *range = ptrma_ranges_at(ranges, start);
+
+	if (range)
+		ptrma_ranges_remove(ranges, range);
+	return range ? 0 : -FI_ENOENT;
+}
+
+static int add(struct ptrma_ranges *ranges, unsigned int start, unsigned int len)
+{
+	struct ptrma_range *range;
+
+	return ptrma_ranges_add(ranges, start, len, true, &range);
+}
+
+static size_t depth_of(const struct ptrma_ranges *ranges, uint64_t start)
+{
+	size_t depth = 0;
+
+	for (const struct ptrma_range *at = ranges->root; at; at = at->children[at->start < start])
+		depth++;
+	return depth;
+}
+
+static void ranges_that_come_in_order_make_a_shallow_tree(void **state)
+{
+	const unsigned int count = 1 << 16;
+	struct ptrma_ranges ranges = { 0 };
+
+	for (unsigned int i = 0; i < count; i++)
+		assert_int_equal(add(&ranges, 64 * i, 48), 0);
+	for (uint64_t i = 0; i < count; i++)
+		assert_in_range(depth_of(&ranges, 64 * i), 1, 4 * 16);
+	ptrma_ranges_clear(&ranges);
+}
+
 static void overlapping_ranges_cover_their_union(void **state)
 {
 	struct ptrma_ranges ranges = { 0 };
@@ -44,9 +81,9 @@ static void overlapping_ranges_cover_their_union(void **state)
 		unsigned int start = rand_r(&seed) % ADDRESSES, len = rand_r(&seed) % LONGEST;
 
 		if (rand_r(&seed) % 3) {
-			assert_int_equal(ptrma_ranges_remove(&ranges, start), model_remove(start));
+			assert_int_equal(remove_at(&ranges, start), model_remove(start));
 		} else {
-			assert_int_equal(ptrma_ranges_add(&ranges, start, len, true), 0);
+			assert_int_equal(add(&ranges, start, len), 0);
 			model[start][len]++;
 		}
 		for (start = 0; start < ADDRESSES + LONGEST; start++) {
@@ -65,6 +102,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(overlapping_ranges_cover_their_union),
+		cmocka_unit_test(ranges_that_come_in_order_make_a_shallow_tree),
 	};
 
 	return run_unit_tests(tests);

@@ -56,4 +56,10 @@ int ptrma_domain_count_region(struct ptrma_domain *domain, struct ptrma_region *
  */
 bool ptrma_queue_post(struct ptrma_queue *queue, struct ptrma_op *op, bool may_sleep);
 
+/*
+ * Peers give no notice of leaving a region, as that would slow every access. So this naps without
+ * the mutex, and the caller looks again. *waited is 0 at first. False at FI_PTRMA_TIMEOUT.
+ */
+bool ptrma_domain_await_vacancy(struct ptrma_domain *domain, uint64_t *waited);
+
 #endif

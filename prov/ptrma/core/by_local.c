@@ -51,6 +51,28 @@ static int access_with_bounce(struct ptrma_pool *pool, const struct ptrma_handle
 	return ret;
 }
 
+/* The next range, or on mapped memory as many blocks as it can. Sets *len to the bytes moved. */
+static int step_in_region(struct ptrma_pool *pool, const struct ptrma_op *op,
+			  const struct ptrma_handle *handle, struct ptrma_access *access,
+			  size_t budget, size_t *len)
+{
+	struct fi_ptrma_stride stride = ptrma_op_blocks_at(op, &op->next);
+	int ret;
+
+	if (stride.count > 1 && handle->path != PTRMA_LOCAL_COPY &&
+	    access->iov.len <= PTRMA_STRIPE_SPAN) {
+		stride.count = ptrma_min(stride.count, budget / access->iov.len + 1);
+		ret = ptrma_local_access_blocks(handle, access, &stride);
+		*len = stride.count * access->iov.len;
+		return ret;
+	}
+	/* Whole elements, whatever is left of the budget. */
+	access->iov.len = ptrma_min(access->iov.len, ptrma_round_up(budget, PTRMA_ELEMENT_MAX));
+	ret = access_with_bounce(pool, handle, access);
+	*len = access->iov.len;
+	return ret;
+}
+
 /* Goes on while the operation stays in the handle's region. *busy: it has met a held stripe. */
 PTRMA_OUT_OF_LINE static enum ptrma_step run_in_region(struct ptrma_conn *conn, struct ptrma_op *op,
 						       const struct ptrma_handle *handle,
@@ -59,46 +81,41 @@ PTRMA_OUT_OF_LINE static enum ptrma_step run_in_region(struct ptrma_conn *conn, 
 	struct ptrma_access access = { op->result.kind, op->op, op->datatype,
 				       .patience = may_sleep ? PATIENCE : 0 };
 	enum ptrma_step step;
+	size_t len;
 	int ret;
 
 	do {
 		access.iov = ptrma_op_rest(op);
 		if (!ptrma_handle_covers(handle, access.kind, access.op, &access.iov))
 			return PTRMA_STEP_FRAMES;
-		/* Whole elements, whatever is left of the budget. */
-		access.iov.len =
-			ptrma_min(access.iov.len, ptrma_round_up(*budget, PTRMA_ELEMENT_MAX));
-		ret = access_with_bounce(&conn->ep->domain->env.pool, handle, &access);
-		step = account(conn, op, handle->path, ret, access.iov.len, budget);
+		ret = step_in_region(&conn->ep->domain->env.pool, op, handle, &access, *budget,
+				     &len);
+		step = account(conn, op, handle->path, ret, len, budget);
 		*busy = ret == PTRMA_LOCAL_BUSY;
 	} while (step == PTRMA_STEP_WAIT && !*busy && *budget &&
 		 op->iovs[op->next.iov].key == handle->key);
 	return step;
 }
 
-static bool suits(const struct ptrma_handle *handle, const struct ptrma_op *op)
-{
-	return !(handle->path == PTRMA_LOCAL_COPY && ptrma_op_is_fine_grained(op)) &&
-	       ptrma_handle_suits(handle, op->result.kind, op->result.len);
-}
-
 enum ptrma_step ptrma_run_locally(struct ptrma_conn *conn, struct ptrma_op *op, bool in_order,
 				  bool may_sleep, size_t *budget)
 {
 	struct ptrma_local_peer *peer = conn->stream->local;
+	const struct ptrma_shape shape = { op->result.kind, op->result.len, op->blocks,
+					   op->result.flags & FI_MORE };
 	struct ptrma_handle handle;
 
-	if (ptrma_local_prefers_frames(peer, op->iovs[op->next.iov].key, op->result.kind,
-				       op->result.len))
+	if (ptrma_local_prefers_frames(peer, &op->iovs[op->next.iov], shape))
 		return PTRMA_STEP_FRAMES;
 	atomic_init(&handle.bound, 0);
 	for (unsigned int waits = STRIPE_WAITS; *budget;) {
 		enum ptrma_step step = PTRMA_STEP_WAIT;
 		bool busy = false;
 
-		if (!ptrma_handle_open_region(&handle, peer, op->iovs[op->next.iov].key))
+		if (!ptrma_handle_open_region(&handle, peer, op->iovs[op->next.iov].key,
+					      ptrma_op_rest(op).addr))
 			return PTRMA_STEP_FRAMES;
-		if (!suits(&handle, op))
+		if (!ptrma_handle_suits(&handle, shape))
 			step = PTRMA_STEP_FRAMES;
 		else if (in_order)
 			step = run_in_region(conn, op, &handle, may_sleep, budget, &busy);

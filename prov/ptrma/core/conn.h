@@ -33,6 +33,7 @@ struct ptrma_target {
 	/* The operation whose frames are arriving. */
 	enum ptrma_status op_status;
 	uint64_t op_len;
+	struct ptrma_probed op_probed;
 	/* Owed to the origin: acks, then perhaps one failure. */
 	uint32_t acks, credit;
 	enum ptrma_status failure;

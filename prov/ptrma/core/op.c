@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "core/op.h"
 
+#include "local/strided.h"
 #include "util/log.h"
 
 #include <inttypes.h>
@@ -29,6 +30,37 @@ static const char *keep(char **room, const char *bytes, size_t len)
 	return copy;
 }
 
+PTRMA_OUT_OF_LINE static int copy_strided(struct ptrma_op *op,
+					  const struct ptrma_transfer *transfer, size_t injected)
+{
+	struct ptrma_iov *iovs =
+		malloc(transfer->count * (sizeof(*iovs) + sizeof(*op->strides)) + injected);
+	char *room;
+
+	if (!iovs)
+		return PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a list of pieces");
+	op->iovs = iovs;
+	op->iov_count = (unsigned int)transfer->count;
+	op->strides = memcpy(iovs + transfer->count, transfer->strides,
+			     transfer->count * sizeof(*op->strides));
+	op->blocks = 0;
+	room = (char *)(op->strides + transfer->count);
+	for (size_t i = 0; i < transfer->count; i++) {
+		struct fi_ptrma_stride *stride = &op->strides[i];
+
+		iovs[i] = ptrma_transfer_iov(transfer, i);
+		op->blocks += stride->count;
+		if (!injected)
+			continue;
+		ptrma_copy_blocks(room, (ptrdiff_t)iovs[i].len, iovs[i].operand, stride->operand,
+				  iovs[i].len, stride->count);
+		iovs[i].operand = room;
+		stride->operand = (ptrdiff_t)iovs[i].len;
+		room += ptrma_op_iov_len(op, i);
+	}
+	return 0;
+}
+
 static int copy_iovs(struct ptrma_op *op, const struct ptrma_transfer *transfer)
 {
 	bool inject = transfer->flags & FI_INJECT;
@@ -37,6 +69,10 @@ static int copy_iovs(struct ptrma_op *op, const struct ptrma_transfer *transfer)
 	struct ptrma_iov *iovs = op->own_iovs, *last;
 	char *room = op->injected;
 
+	if (transfer->strides)
+		return copy_strided(op, transfer, injected);
+	op->strides = NULL;
+	op->blocks = transfer->pieces ? transfer->count : 1;
 	if ((transfer->pieces && transfer->count > 1) || injected > sizeof(op->injected)) {
 		iovs = malloc(transfer->count * sizeof(*iovs) + injected);
 		if (!iovs)

@@ -13,7 +13,7 @@
 
 struct ptrma_cursor {
 	size_t iov;
-	uint64_t offset;
+	uint64_t offset; /* in its data, which has no gaps */
 };
 
 struct ptrma_op {
@@ -37,6 +37,9 @@ struct ptrma_op {
 	struct ptrma_epoch_ref epoch;
 
 	struct ptrma_iov *iovs;
+	/* NULL, or one for each iov, which is then the first of its blocks. */
+	struct fi_ptrma_stride *strides;
+	uint64_t blocks; /* of all iovs */
 	struct ptrma_iov own_iovs[PTRMA_OP_IOV_MAX];
 	char injected[2 * PTRMA_INJECT_SIZE];
 };
@@ -53,41 +56,75 @@ void ptrma_op_complete(struct ptrma_op *op);
 void ptrma_op_log_failure(const struct ptrma_op *op, const char *where);
 
 /*
- * Its iovs, with room behind them for an inject's data, are from malloc() and freed at its
- * completion. They have one key, and may share requests.
+ * Its iovs, with room behind them for strides and an inject's data, are from malloc() and freed at
+ * its completion. They have one key, and may share requests.
  */
 static inline bool ptrma_op_is_listed(const struct ptrma_op *op)
 {
 	return op->iovs != op->own_iovs;
 }
 
-/* Shared requests then cost less than a system call, or an adapter's transfer, for each iov. */
+/* Shared requests then cost less than an adapter's transfer for each block. */
 static inline bool ptrma_op_is_fine_grained(const struct ptrma_op *op)
 {
-	return op->iov_count > 16 && op->result.len <= op->iov_count * PTRMA_KIB;
+	return op->blocks > 16 && op->result.len <= op->blocks * PTRMA_KIB;
 }
 
-/* What is left of the present iov. */
+/* The bytes of all of an iov's blocks. */
+static inline uint64_t ptrma_op_iov_len(const struct ptrma_op *op, size_t iov)
+{
+	return op->iovs[iov].len * (op->strides ? op->strides[iov].count : 1);
+}
+
+/* What is left of the block at the cursor. */
+static inline struct ptrma_iov ptrma_op_rest_at(const struct ptrma_op *op,
+						const struct ptrma_cursor *cursor)
+{
+	const struct ptrma_iov *iov = &op->iovs[cursor->iov];
+	uint64_t offset = cursor->offset;
+	struct fi_ptrma_stride moved = { .count = 0 };
+
+	if (op->strides) {
+		const struct fi_ptrma_stride *stride = &op->strides[cursor->iov];
+		ptrdiff_t block = (ptrdiff_t)(offset / iov->len);
+
+		moved = (struct fi_ptrma_stride){ 0, block * stride->addr, block * stride->operand,
+						  block * stride->result };
+		offset %= iov->len;
+	}
+	return (struct ptrma_iov){ iov->operand ? iov->operand + moved.operand + offset : NULL,
+				   iov->compare ? iov->compare + offset : NULL,
+				   iov->result ? iov->result + moved.result + offset : NULL,
+				   iov->key,
+				   iov->addr + (uint64_t)moved.addr + offset,
+				   iov->len - offset,
+				   iov->reach - offset };
+}
+
 static inline struct ptrma_iov ptrma_op_rest(const struct ptrma_op *op)
 {
-	struct ptrma_iov iov = op->iovs[op->next.iov];
-	uint64_t offset = op->next.offset;
+	return ptrma_op_rest_at(op, &op->next);
+}
 
-	return (struct ptrma_iov){ iov.operand ? iov.operand + offset : NULL,
-				   iov.compare ? iov.compare + offset : NULL,
-				   iov.result ? iov.result + offset : NULL,
-				   iov.key,
-				   iov.addr + offset,
-				   iov.len - offset,
-				   iov.reach - offset };
+/* The iov's whole blocks from the cursor on. The count is 0 if the cursor is inside one. */
+static inline struct fi_ptrma_stride ptrma_op_blocks_at(const struct ptrma_op *op,
+							const struct ptrma_cursor *cursor)
+{
+	struct fi_ptrma_stride stride =
+		op->strides ? op->strides[cursor->iov] : (struct fi_ptrma_stride){ .count = 1 };
+	uint64_t len = op->iovs[cursor->iov].len;
+
+	if (cursor->offset)
+		stride.count = cursor->offset % len ? 0 : stride.count - cursor->offset / len;
+	return stride;
 }
 
 static inline void ptrma_cursor_advance(struct ptrma_cursor *cursor, const struct ptrma_op *op,
 					uint64_t len)
 {
 	cursor->offset += len;
-	assert(cursor->iov < op->iov_count && cursor->offset <= op->iovs[cursor->iov].len);
-	if (cursor->offset == op->iovs[cursor->iov].len)
+	assert(cursor->iov < op->iov_count && cursor->offset <= ptrma_op_iov_len(op, cursor->iov));
+	if (cursor->offset == ptrma_op_iov_len(op, cursor->iov))
 		*cursor = (struct ptrma_cursor){ cursor->iov + 1, 0 };
 }
 

@@ -37,6 +37,7 @@ static bool send_range(struct ptrma_queue *queue, struct ptrma_op *op)
 static bool send_request(struct ptrma_queue *queue, struct ptrma_op *op)
 {
 	struct ptrma_request request;
+	struct ptrma_cursor next;
 	char *frame;
 
 	if (!ptrma_op_is_listed(op) || !ptrma_pieces_next(op, &request))
@@ -44,9 +45,9 @@ static bool send_request(struct ptrma_queue *queue, struct ptrma_op *op)
 	frame = ptrma_queue_reserve_request(queue, &request);
 	if (!frame)
 		return false;
-	ptrma_pieces_write(&request, op, frame);
+	next = ptrma_pieces_write(&request, op, frame);
 	ptrma_queue_commit_request(queue, op, &request);
-	op->next.iov += request.pieces.count;
+	op->next = next;
 	return true;
 }
 

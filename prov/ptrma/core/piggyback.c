@@ -28,7 +28,7 @@ size_t ptrma_piggyback_gather(const struct ptrma_conn *conn, struct ptrma_list *
 		const struct ptrma_result *result = &op->result;
 		size_t size;
 
-		if (result->tx->queue != position.queue || op->iov_count > 1 ||
+		if (result->tx->queue != position.queue || op->iov_count > 1 || op->strides ||
 		    result->len > PIGGYBACK_MAX || (result->flags & (FI_FENCE | FI_REMOTE_CQ_DATA)))
 			break;
 		size = sizeof(struct ptrma_request) +

@@ -31,26 +31,30 @@ bool ptrma_domain_withdraw(struct ptrma_domain *domain, struct ptrma_region *reg
 	return vacant;
 }
 
-/* Peers give no notice of leaving a region, as that would slow every access: look again. */
+bool ptrma_domain_await_vacancy(struct ptrma_domain *domain, uint64_t *waited)
+{
+	uint64_t nap = ptrma_min(*waited + PTRMA_US, 10 * PTRMA_MS);
+	struct timespec time = ptrma_timespec(nap);
+
+	if (*waited >= domain->env.params.timeout)
+		return false;
+	ptrma_domain_drain(domain);
+	ptrma_unlock(&domain->lock);
+	while (nanosleep(&time, &time) && errno == EINTR)
+		;
+	ptrma_lock(&domain->lock);
+	*waited += nap;
+	return true;
+}
+
 static int end_direct_access(struct ptrma_domain *domain, struct ptrma_region *region)
 {
-	uint64_t waited = 0;
-
-	for (uint64_t nap = PTRMA_US; !ptrma_domain_withdraw(domain, region);
-	     nap = ptrma_min(2 * nap, 10 * PTRMA_MS)) {
-		struct timespec time = ptrma_timespec(nap);
-
-		if (waited >= domain->env.params.timeout)
+	for (uint64_t waited = 0; !ptrma_domain_withdraw(domain, region);) {
+		if (!ptrma_domain_await_vacancy(domain, &waited))
 			return PTRMA_FAIL(
 				FI_EBUSY, MR,
 				"a stopped peer is still inside the region with key %#" PRIx64,
 				region->key);
-		ptrma_domain_drain(domain);
-		ptrma_unlock(&domain->lock);
-		while (nanosleep(&time, &time) && errno == EINTR)
-			;
-		ptrma_lock(&domain->lock);
-		waited += nap;
 	}
 	/* A link may have sent word to peers. */
 	ptrma_domain_drain(domain);

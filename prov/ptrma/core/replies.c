@@ -33,18 +33,16 @@ static bool answer(struct ptrma_queue *queue, enum ptrma_status status)
 /* Where `len` fetched bytes belong; NULL if they were not asked for. */
 static char *place_fetched(struct ptrma_op *op, size_t len)
 {
-	const struct ptrma_iov *iov;
-	char *place;
+	struct ptrma_iov rest;
 
 	if (!op || !len || !ptrma_kind_fetches(op->result.kind) ||
 	    ptrma_cursor_at_end(&op->fetched, op))
 		return NULL;
-	iov = &op->iovs[op->fetched.iov];
-	if (len > iov->len - op->fetched.offset)
+	rest = ptrma_op_rest_at(op, &op->fetched);
+	if (len > rest.len)
 		return NULL;
-	place = iov->result + op->fetched.offset;
 	ptrma_cursor_advance(&op->fetched, op, len);
-	return place;
+	return rest.result;
 }
 
 static bool take_data(struct ptrma_op *op, const char *data, size_t len)

@@ -7,12 +7,11 @@
 
 struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_max)
 {
-	const struct ptrma_iov *iov = &op->iovs[op->next.iov];
-	bool bulk =
-		bulk_max && !ptrma_kind_is_atomic(op->result.kind) && iov->len > PTRMA_INLINE_MAX;
+	const struct ptrma_iov rest = ptrma_op_rest(op);
+	bool bulk = bulk_max && !ptrma_kind_is_atomic(op->result.kind) &&
+		    op->iovs[op->next.iov].len > PTRMA_INLINE_MAX;
 	size_t most = bulk ? bulk_max
 			   : PTRMA_INLINE_MAX >> (op->result.kind == PTRMA_KIND_COMPARE_ATOMIC);
-	uint64_t left = iov->len - op->next.offset;
 	struct ptrma_request request = {
 		.kind = (uint8_t)op->result.kind,
 		.flags = (bulk ? PTRMA_REQUEST_BULK : 0) |
@@ -20,14 +19,15 @@ struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_m
 			 (op->by_frames ? PTRMA_REQUEST_PROBE : 0),
 		.op = op->op,
 		.datatype = op->datatype,
-		.len = (uint32_t)ptrma_min(left, most),
+		.len = (uint32_t)ptrma_min(rest.len, most),
 		.context = op->rx_context,
-		.key = iov->key,
-		.addr = iov->addr + op->next.offset,
+		.key = rest.key,
+		.addr = rest.addr,
 	};
 
-	request.beyond = iov->reach - op->next.offset - request.len;
-	if (request.len == left && op->next.iov + 1 == op->iov_count) {
+	request.beyond = rest.reach - request.len;
+	if (op->next.iov + 1 == op->iov_count &&
+	    op->next.offset + request.len == ptrma_op_iov_len(op, op->next.iov)) {
 		request.flags |= PTRMA_REQUEST_LAST;
 		if (op->result.flags & FI_REMOTE_CQ_DATA) {
 			request.flags |= PTRMA_REQUEST_CQ_DATA;
@@ -40,15 +40,15 @@ struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_m
 void ptrma_request_write(const struct ptrma_request *request, const struct ptrma_op *op,
 			 char *frame)
 {
-	const struct ptrma_iov *iov = &op->iovs[op->next.iov];
+	const struct ptrma_iov rest = ptrma_op_rest(op);
 	char *payload = frame + sizeof(*request);
 
 	ptrma_request_store(request, frame);
 	if (ptrma_request_is_bulk(request) || !ptrma_request_payload(request))
 		return;
-	ptrma_copy(payload, iov->operand + op->next.offset, request->len);
+	ptrma_copy(payload, rest.operand, request->len);
 	if (op->result.kind == PTRMA_KIND_COMPARE_ATOMIC)
-		ptrma_copy(payload + request->len, iov->compare + op->next.offset, request->len);
+		ptrma_copy(payload + request->len, rest.compare, request->len);
 }
 
 /* The bytes from its address on that it may touch. */
@@ -65,7 +65,7 @@ static bool valid_with_pieces(const struct ptrma_request *request, size_t payloa
 		return false;
 	if (ptrma_kind_is_atomic(request->kind) &&
 	    (!ptrma_atomic_defined(request->kind, request->op, request->datatype) ||
-	     request->pieces.extent > PTRMA_STRIPE_SPAN))
+	     request->pieces.extent > PTRMA_STRIPES_EXTENT))
 		return false;
 	return request->len <= PTRMA_INLINE_MAX && payload == ptrma_request_payload(request);
 }
@@ -115,16 +115,22 @@ enum ptrma_status ptrma_request_check(const struct ptrma_request *request,
 									  : PTRMA_BAD_RANGE;
 }
 
+bool ptrma_request_needs_probe(const struct ptrma_request *request,
+			       const struct ptrma_region *region, const struct ptrma_probed *known)
+{
+	/* The heap's memory cannot be freed while it is registered. */
+	if (!request->len || region->block)
+		return false;
+	return known || (request->flags & (PTRMA_REQUEST_BULK | PTRMA_REQUEST_PROBE)) ||
+	       (ptrma_region_unbounded(region) && !region->attached);
+}
+
 enum ptrma_status ptrma_request_probe(const struct ptrma_request *request,
 				      const struct ptrma_region *region, struct ptrma_probed *known)
 {
 	struct ptrma_probed none = { 0 };
 
-	/* Mappable memory cannot be freed while it is registered. */
-	if (!request->len || region->block)
-		return PTRMA_OK;
-	if (!known && !(request->flags & (PTRMA_REQUEST_BULK | PTRMA_REQUEST_PROBE)) &&
-	    (!ptrma_region_unbounded(region) || region->attached))
+	if (!ptrma_request_needs_probe(request, region, known))
 		return PTRMA_OK;
 	return ptrma_memory_probe(known ? known : &none, ptrma_region_at(region, request->addr),
 				  extent_of(request), ptrma_kind_inputs(request->kind, request->op))

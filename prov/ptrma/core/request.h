@@ -34,4 +34,8 @@ void ptrma_request_release(struct ptrma_domain *domain, const struct ptrma_reque
 void ptrma_request_apply(const struct ptrma_request *request, const struct ptrma_region *region,
 			 const char *payload, char *result);
 
+/* False if ptrma_request_probe() would say yes without asking the kernel. */
+bool ptrma_request_needs_probe(const struct ptrma_request *request,
+			       const struct ptrma_region *region, const struct ptrma_probed *known);
+
 #endif

@@ -56,7 +56,7 @@ static void finish(struct ptrma_queue *queue, const struct ptrma_request *reques
 	}
 	if (request->flags & PTRMA_REQUEST_LAST) {
 		target->op_status = PTRMA_OK;
-		target->op_len = 0;
+		target->op_len = target->op_probed.end = 0;
 	}
 	target->finished++;
 	target->credit += (uint32_t)ptrma_request_cost(request);
@@ -171,14 +171,15 @@ deliver(struct ptrma_conn *conn, const struct ptrma_request *request, const char
 	return status;
 }
 
-static enum ptrma_status probe(const struct ptrma_stream *stream,
-			       const struct ptrma_request *request,
+static enum ptrma_status probe(struct ptrma_queue *queue, const struct ptrma_request *request,
 			       const struct ptrma_region *region, const char *payload)
 {
+	const struct ptrma_stream *stream = queue->conn->stream;
 	struct ptrma_probed *known = stream->ops->probes ? &stream->link->env->probed : NULL;
 
 	return ptrma_request_has_pieces(request)
-		       ? ptrma_pieces_probe(request, region, payload, known)
+		       ? ptrma_pieces_probe(request, region, payload, known,
+					    &queue->target.op_probed)
 		       : ptrma_request_probe(request, region, known);
 }
 
@@ -205,7 +206,7 @@ static bool serve(struct ptrma_queue *queue, const struct ptrma_request *request
 	if (!status && request->len) {
 		if (request->kind == PTRMA_KIND_READ && ptrma_request_is_bulk(request))
 			return begin_bulk_read(queue, request, region);
-		status = probe(conn->stream, request, region, payload);
+		status = probe(queue, request, region, payload);
 		if (!status)
 			return apply(queue, request, payload, region);
 	}

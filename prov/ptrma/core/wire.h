@@ -88,8 +88,11 @@ struct ptrma_request {
 	};
 };
 
+/* `count` blocks of `len` bytes, a stride apart. Their data follows without gaps. */
 struct ptrma_piece {
-	uint32_t offset, len;
+	uint32_t offset;
+	int32_t stride;
+	uint16_t len, count;
 };
 
 struct ptrma_span {
@@ -140,6 +143,7 @@ struct ptrma_control_header {
 _Static_assert(sizeof(struct ptrma_select) == 4, "wire format");
 _Static_assert(sizeof(struct ptrma_control_header) == 24, "wire format");
 _Static_assert(sizeof(struct ptrma_request) == 32, "wire format");
+_Static_assert(sizeof(struct ptrma_piece) == 12 && PTRMA_INLINE_MAX <= UINT16_MAX, "wire format");
 _Static_assert(sizeof(struct ptrma_reply) == 16, "wire format");
 _Static_assert(sizeof(struct ptrma_introduction) == 120, "wire format");
 _Static_assert(sizeof(struct ptrma_request) + PTRMA_INLINE_MAX <= PTRMA_FRAME_MAX,

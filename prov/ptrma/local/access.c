@@ -2,10 +2,16 @@
 #include "local/access.h"
 
 #include "local/aliased.h"
+#include "local/attached.h"
+#include "local/strided.h"
 
 /* Past this, one copy by the kernel beats two through the ring. An atomic would take it two. */
 #define RING_MAX (8 * PTRMA_KIB)
+/* Waking the target's thread costs about as much as so many copies by the kernel. */
+#define WAKE_UP_COPIES 8
 #define STACK_BOUNCE 1024
+/* The data of an atomic that holds several stripes, so that it keeps nobody waiting for long. */
+#define LIST_ATOMIC_MAX (4 * PTRMA_STRIPE_SPAN)
 
 /* If we cannot tell, the owner of a peer's memory finds out when it gets the frame. */
 PTRMA_OUT_OF_LINE static void find_aliasing(const struct ptrma_handle *handle)
@@ -29,34 +35,39 @@ static bool is_aliased(const struct ptrma_handle *handle)
 	       PTRMA_NOT_ALIASED;
 }
 
-static bool ring_beats_copy(const struct ptrma_local_peer *peer, enum ptrma_kind kind, uint64_t len)
+static bool ring_beats_copy(const struct ptrma_local_peer *peer, struct ptrma_shape shape)
 {
-	return (len <= RING_MAX || ptrma_kind_is_atomic(kind)) &&
+	bool small = shape.len <= shape.blocks * RING_MAX;
+
+	/* One wake-up serves them all, where the kernel would take a call for each. */
+	if (small && (shape.in_burst || shape.blocks >= WAKE_UP_COPIES))
+		return true;
+	return (small || ptrma_kind_is_atomic(shape.kind)) &&
 	       (peer->local->shm_paths & PTRMA_SHM_RING) && ptrma_local_peer_polls(peer);
 }
 
-bool ptrma_local_prefers_frames(const struct ptrma_local_peer *peer, uint64_t key,
-				enum ptrma_kind kind, uint64_t len)
+bool ptrma_local_prefers_frames(const struct ptrma_local_peer *peer, const struct ptrma_iov *iov,
+				struct ptrma_shape shape)
 {
 	uint32_t index;
 
-	if (peer->self || !ring_beats_copy(peer, kind, len))
+	if (peer->self || !ring_beats_copy(peer, shape))
 		return false;
-	index = ptrma_directory_find(peer->control, key, PTRMA_ENTRY_REGION);
+	index = ptrma_directory_find(peer->control, iov->key, PTRMA_ENTRY_REGION);
+	if (!index)
+		index = ptrma_attached_find(peer->control, iov->key, iov->addr, true);
 	return !index || ptrma_entry_block(&peer->control->entries[index]) == PTRMA_NOT_MAPPABLE;
 }
 
-bool ptrma_handle_suits(const struct ptrma_handle *handle, enum ptrma_kind kind, uint64_t len)
+bool ptrma_handle_suits(const struct ptrma_handle *handle, struct ptrma_shape shape)
 {
-	struct ptrma_local_peer *peer = handle->peer;
-	bool atomic = ptrma_kind_is_atomic(kind);
-
 	if (handle->path != PTRMA_LOCAL_COPY)
 		return true;
-	if (ring_beats_copy(peer, kind, len))
+	if (ring_beats_copy(handle->peer, shape))
 		return false;
 	/* A read and a write by the kernel do not exclude an atomic through a second mapping. */
-	return ptrma_copy_is_allowed(peer) && !(atomic && is_aliased(handle));
+	return ptrma_copy_is_allowed(handle->peer) &&
+	       !(ptrma_kind_is_atomic(shape.kind) && is_aliased(handle));
 }
 
 /* A range of a peer that only the kernel can reach. */
@@ -194,19 +205,123 @@ int ptrma_local_access(const struct ptrma_handle *handle, struct ptrma_access *a
 	return PTRMA_OK;
 }
 
-/* Whether the operation is sure to end in one step, or else to change nothing that matters. */
+static bool covers_extent(const struct ptrma_handle *handle, enum ptrma_kind kind, unsigned int op,
+			  struct ptrma_extent extent)
+{
+	return !ptrma_bounds_check(&handle->bounds, extent.low, extent.high - extent.low,
+				   ptrma_kind_rights(kind, op));
+}
+
+static bool lock_extent(const struct ptrma_handle *handle, struct ptrma_extent extent,
+			uint64_t patience)
+{
+	return ptrma_stripes_lock(handle->peer->stripes,
+				  handle->address + (extent.low - handle->bounds.start),
+				  extent.high - extent.low, handle->peer->terms.conn_id, patience);
+}
+
+static void unlock_extent(const struct ptrma_handle *handle, struct ptrma_extent extent)
+{
+	ptrma_stripes_unlock(handle->peer->stripes,
+			     handle->address + (extent.low - handle->bounds.start),
+			     extent.high - extent.low);
+}
+
+int ptrma_local_access_blocks(const struct ptrma_handle *handle, const struct ptrma_access *access,
+			      struct fi_ptrma_stride *stride)
+{
+	const struct ptrma_iov *iov = &access->iov;
+	const struct ptrma_operands operands = { access->op, access->datatype, iov->operand, NULL,
+						 iov->result };
+	bool atomic = ptrma_kind_is_atomic(access->kind), aliased = atomic && is_aliased(handle);
+	struct ptrma_extent extent;
+
+	assert(handle->path != PTRMA_LOCAL_COPY && iov->len <= PTRMA_STRIPE_SPAN);
+	if (atomic)
+		stride->count = ptrma_blocks_within(
+			PTRMA_STRIPES_EXTENT, iov->len,
+			ptrma_min(stride->count, LIST_ATOMIC_MAX / iov->len), stride->addr);
+	extent = ptrma_extent_with(PTRMA_NO_EXTENT, iov->addr, iov->len, stride->count,
+				   stride->addr);
+	if (!covers_extent(handle, access->kind, access->op, extent))
+		return PTRMA_LOCAL_REFUSED;
+	if (atomic && !lock_extent(handle, extent, access->patience))
+		return PTRMA_LOCAL_BUSY;
+	ptrma_apply_blocks(access->kind, operands,
+			   handle->base + (iov->addr - handle->bounds.start), iov->len, stride,
+			   aliased);
+	if (atomic)
+		unlock_extent(handle, extent);
+	return PTRMA_OK;
+}
+
+static const struct fi_ptrma_stride *stride_of(const struct ptrma_transfer *transfer, size_t i)
+{
+	static const struct fi_ptrma_stride once = { .count = 1 };
+
+	return transfer->strides ? &transfer->strides[i] : &once;
+}
+
+/* It holds all of its stripes at once, so that it is applied whole or not at all. */
+static bool apply_list(const struct ptrma_handle *handle, const struct ptrma_transfer *transfer,
+		       struct ptrma_extent extent)
+{
+	bool aliased;
+
+	if (transfer->kind == PTRMA_KIND_COMPARE_ATOMIC || transfer->len > LIST_ATOMIC_MAX ||
+	    extent.high - extent.low > PTRMA_STRIPES_EXTENT)
+		return false;
+	aliased = is_aliased(handle);
+	if (!lock_extent(handle, extent, 0))
+		return false;
+	for (size_t i = 0; i < transfer->count; i++) {
+		const struct ptrma_iov iov = ptrma_transfer_iov(transfer, i);
+
+		ptrma_apply_blocks(transfer->kind,
+				   (struct ptrma_operands){ transfer->op, transfer->datatype,
+							    iov.operand, NULL, iov.result },
+				   handle->base + (iov.addr - handle->bounds.start), iov.len,
+				   stride_of(transfer, i), aliased);
+	}
+	unlock_extent(handle, extent);
+	return true;
+}
+
+/* Several pieces or blocks, which are checked once by their extent. */
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static bool transfer_list(const struct ptrma_handle *handle,
+							      const struct ptrma_transfer *transfer)
+{
+	struct ptrma_extent extent = PTRMA_NO_EXTENT;
+
+	if (handle->path == PTRMA_LOCAL_COPY || transfer->len > PTRMA_LOCAL_BUDGET)
+		return false;
+	for (size_t i = 0; i < transfer->count; i++)
+		extent = ptrma_extent_with(extent, transfer->pieces[i].addr,
+					   transfer->pieces[i].len, stride_of(transfer, i)->count,
+					   stride_of(transfer, i)->addr);
+	if (!covers_extent(handle, transfer->kind, transfer->op, extent))
+		return false;
+	if (ptrma_kind_is_atomic(transfer->kind))
+		return apply_list(handle, transfer, extent);
+	for (size_t i = 0; i < transfer->count;)
+		i += ptrma_copy_pieces(handle->base - handle->bounds.start, &transfer->pieces[i],
+				       stride_of(transfer, i), transfer->count - i,
+				       transfer->kind == PTRMA_KIND_WRITE);
+	return true;
+}
+
+/* Whether one range is sure to end in one step, or else to change nothing that matters. */
 static bool is_one_step(const struct ptrma_handle *handle, const struct ptrma_transfer *transfer)
 {
-	bool copied = handle->path == PTRMA_LOCAL_COPY;
-
 	if (!ptrma_kind_is_atomic(transfer->kind))
-		return transfer->len <= PTRMA_LOCAL_BUDGET && (transfer->count == 1 || !copied);
-	if (transfer->count > 1 || transfer->len > PTRMA_STRIPE_SPAN)
+		return transfer->len <= PTRMA_LOCAL_BUDGET;
+	if (transfer->len > PTRMA_STRIPE_SPAN)
 		return false;
 	/* The kernel writes an aligned element whole or not at all. */
-	return !copied || (transfer->len == ptrma_datatype_size(transfer->datatype) &&
-			   !((handle->address + transfer->pieces->addr - handle->bounds.start) &
-			     (transfer->len - 1)));
+	return handle->path != PTRMA_LOCAL_COPY ||
+	       (transfer->len == ptrma_datatype_size(transfer->datatype) &&
+		!((handle->address + transfer->pieces->addr - handle->bounds.start) &
+		  (transfer->len - 1)));
 }
 
 bool ptrma_local_transfer(const struct ptrma_handle *handle, const struct ptrma_transfer *transfer)
@@ -215,19 +330,12 @@ bool ptrma_local_transfer(const struct ptrma_handle *handle, const struct ptrma_
 				       .patience = 0 };
 
 	assert(transfer->pieces && !ptrma_kind_is_message(transfer->kind));
-	if (!is_one_step(handle, transfer))
-		return false;
-	for (size_t i = 0; i < transfer->count; i++) {
-		access.iov = ptrma_transfer_iov(transfer, i);
-		if (!ptrma_handle_covers(handle, access.kind, access.op, &access.iov))
-			return false;
-	}
-	if (!ptrma_handle_suits(handle, transfer->kind, transfer->len))
-		return false;
-	for (size_t i = 0; i < transfer->count; i++) {
-		access.iov = ptrma_transfer_iov(transfer, i);
-		if (ptrma_local_access(handle, &access))
-			return false;
-	}
-	return true;
+	if (transfer->count > 1 || transfer->strides)
+		return transfer_list(handle, transfer);
+	access.iov = ptrma_transfer_iov(transfer, 0);
+	return is_one_step(handle, transfer) &&
+	       ptrma_handle_covers(handle, access.kind, access.op, &access.iov) &&
+	       ptrma_handle_suits(handle, (struct ptrma_shape){ access.kind, transfer->len, 1,
+								transfer->flags & FI_MORE }) &&
+	       !ptrma_local_access(handle, &access);
 }

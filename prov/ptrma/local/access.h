@@ -32,18 +32,32 @@ static inline bool ptrma_handle_covers(const struct ptrma_handle *handle, enum p
 				   ptrma_kind_rights(kind, op));
 }
 
-/* False if an operation of this kind and whole length is to go by frames instead. */
-bool ptrma_handle_suits(const struct ptrma_handle *handle, enum ptrma_kind kind, uint64_t len);
+/* What decides between frames and a copy by the kernel. */
+struct ptrma_shape {
+	enum ptrma_kind kind;
+	uint64_t len, blocks; /* of the whole operation */
+	bool in_burst;	      /* FI_MORE: others follow it at once */
+};
+
+/* False if the operation is to go by frames instead. */
+bool ptrma_handle_suits(const struct ptrma_handle *handle, struct ptrma_shape shape);
 
 /* A guess at the opposite that needs no handle, and so spares a request the cost of opening one. */
-bool ptrma_local_prefers_frames(const struct ptrma_local_peer *peer, uint64_t key,
-				enum ptrma_kind kind, uint64_t len);
+bool ptrma_local_prefers_frames(const struct ptrma_local_peer *peer, const struct ptrma_iov *iov,
+				struct ptrma_shape shape);
 
 /*
  * Carries out a range that the handle covers. An atomic may end sooner, and then lowers iov.len.
  * Returns an enum ptrma_status, or one of the values in copy.h.
  */
 int ptrma_local_access(const struct ptrma_handle *handle, struct ptrma_access *access);
+
+/*
+ * The same for the blocks that begin with that range, on mapped memory. It may end sooner, and then
+ * lowers stride->count. PTRMA_LOCAL_REFUSED if the handle does not cover them.
+ */
+int ptrma_local_access_blocks(const struct ptrma_handle *handle, const struct ptrma_access *access,
+			      struct fi_ptrma_stride *stride);
 
 /*
  * Carries out a whole operation, if that needs no waiting. After false the caller posts it, which

@@ -24,6 +24,8 @@ struct ptrma_area {
 	 * counters. All four steps are seq_cst, so at least one side sees the other.
 	 */
 	_Atomic uint32_t listener;
+	/* Of a dynamic window: the sizes of its published ranges, and of the mappable ones. */
+	_Atomic uint64_t range_levels, mappable_levels;
 	/* One for each round of a fence, and then a post's and a complete's for each member. */
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t counters[];
 };

@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: MIT */
 /* Finds a peer's region or window in its directory, and fills in a handle for it. */
+#include "local/attached.h"
 #include "local/copy.h"
 #include "local/mappings.h"
 
 #include <rdma/fi_errno.h>
 
-static bool enter(struct ptrma_handle *handle, struct ptrma_local_peer *peer, uint64_t key,
-		  enum ptrma_entry_kind kind)
+/* The entry may have been reused since it was found, so the caller checks what it holds. */
+static bool enter_at(struct ptrma_handle *handle, struct ptrma_local_peer *peer, uint32_t index,
+		     enum ptrma_entry_kind kind)
 {
-	uint32_t index = ptrma_directory_find(peer->control, key, kind);
-
 	assert(!ptrma_handle_is_bound(handle));
 	if (!index)
 		return false;
@@ -18,32 +18,54 @@ static bool enter(struct ptrma_handle *handle, struct ptrma_local_peer *peer, ui
 	handle->liveness = ptrma_liveness_of(peer);
 	handle->entry = &peer->control->entries[index];
 	handle->generation = atomic_load(&handle->entry->generation);
-	handle->key = key;
 	handle->owner = &peer->handles;
-	/* The entry may have been reused since the search. After a later reuse, entering fails. */
 	return handle->generation && ptrma_generation_kind(handle->generation) == kind &&
-	       atomic_load_explicit(&handle->entry->key, memory_order_relaxed) == key &&
 	       ptrma_handle_enter_locked(handle);
+}
+
+static bool stay_if(const struct ptrma_handle *handle, bool condition)
+{
+	if (!condition)
+		ptrma_handle_leave(handle->peer->local, PTRMA_LOCKED_SLOT);
+	return condition;
+}
+
+static bool enter(struct ptrma_handle *handle, struct ptrma_local_peer *peer, uint64_t key,
+		  enum ptrma_entry_kind kind)
+{
+	handle->key = key;
+	return enter_at(handle, peer, ptrma_directory_find(peer->control, key, kind), kind) &&
+	       stay_if(handle,
+		       atomic_load_explicit(&handle->entry->key, memory_order_relaxed) == key);
+}
+
+static bool enter_range(struct ptrma_handle *handle, struct ptrma_local_peer *peer, uint64_t key,
+			uint64_t addr)
+{
+	handle->key = key;
+	return enter_at(handle, peer, ptrma_attached_find(peer->control, key, addr, false),
+			PTRMA_ENTRY_RANGE) &&
+	       stay_if(handle, handle->entry->window_key == key);
 }
 
 bool ptrma_handle_open_area(struct ptrma_handle *handle, struct ptrma_local_peer *peer,
 			    uint64_t key)
 {
-	if (peer->terms.local_rank >= PTRMA_LOCAL_RANKS || !enter(handle, peer, key, PTRMA_ENTRY_WINDOW))
+	if (peer->terms.local_rank >= PTRMA_LOCAL_RANKS ||
+	    !enter(handle, peer, key, PTRMA_ENTRY_WINDOW))
 		return false;
 	handle->members = handle->entry->members;
 	handle->local_rank = peer->terms.local_rank;
 	/* An entry is only the peer's word, and we would fault outside the segment. */
-	if (ptrma_area_lines(handle->members) < PTRMA_DIR_ENTRIES - (handle->entry - peer->control->entries))
-		return true;
-	ptrma_handle_leave(peer->local, PTRMA_LOCKED_SLOT);
-	return false;
+	return stay_if(handle,
+		       ptrma_area_lines(handle->members) <
+			       PTRMA_DIR_ENTRIES - (handle->entry - peer->control->entries));
 }
 
 /* Where the region begins in its block. */
-static uint64_t lead_of(const struct ptrma_dir_entry *entry)
+static uint64_t lead_of(const struct ptrma_dir_entry *entry, uint64_t base)
 {
-	return entry->block_lead * PTRMA_BLOCK_UNIT + entry->base % PTRMA_BLOCK_UNIT;
+	return entry->block_lead * PTRMA_BLOCK_UNIT + base % PTRMA_BLOCK_UNIT;
 }
 
 /* An entry is only the peer's word, and we would fault outside the mapping. */
@@ -62,20 +84,25 @@ static _Atomic uint8_t *flag_of(const struct ptrma_local_peer *peer, uint64_t bl
 static bool choose_path(struct ptrma_handle *handle)
 {
 	struct ptrma_local_peer *peer = handle->peer;
-	uint64_t block = ptrma_entry_block(handle->entry), lead = lead_of(handle->entry);
+	uint64_t block = ptrma_entry_block(handle->entry), lead;
 	unsigned int paths = peer->local->shm_paths;
 	struct ptrma_block_mapping *mapping;
 
 	handle->bounds = handle->entry->bounds;
-	handle->address = handle->entry->base;
-	handle->aliased = block == PTRMA_NOT_MAPPABLE ? NULL : flag_of(peer, block);
+	handle->address = ptrma_generation_kind(handle->generation) == PTRMA_ENTRY_RANGE
+				  ? handle->bounds.start
+				  : handle->entry->base;
+	handle->aliased = block == PTRMA_NOT_MAPPABLE || (block & PTRMA_BLOCK_OF_USER)
+				  ? NULL
+				  : flag_of(peer, block);
+	lead = lead_of(handle->entry, handle->address);
 	if (peer->self) {
 		handle->path = PTRMA_LOCAL_SELF;
 		handle->base = (char *)handle->address;
 		return true;
 	}
 	if (lies_in_block(block, lead, handle->bounds.len) && (paths & PTRMA_SHM_MAPPED) &&
-	    (mapping = ptrma_mappings_get(peer, block, handle->key))) {
+	    (mapping = ptrma_mappings_get(handle, block))) {
 		handle->path = PTRMA_LOCAL_MAPPED;
 		handle->base = mapping->base + lead;
 		handle->owner = &mapping->handles;
@@ -87,28 +114,26 @@ static bool choose_path(struct ptrma_handle *handle)
 }
 
 bool ptrma_handle_open_region(struct ptrma_handle *handle, struct ptrma_local_peer *peer,
-			      uint64_t key)
+			      uint64_t key, uint64_t addr)
 {
-	if (peer->terms.counts_access || !enter(handle, peer, key, PTRMA_ENTRY_REGION))
-		return false;
-	if (choose_path(handle))
-		return true;
-	ptrma_handle_leave(peer->local, PTRMA_LOCKED_SLOT);
-	return false;
+	return !peer->terms.counts_access &&
+	       (enter(handle, peer, key, PTRMA_ENTRY_REGION) ||
+		enter_range(handle, peer, key, addr)) &&
+	       stay_if(handle, choose_path(handle));
 }
 
 static int map_entry(struct ptrma_local_peer *peer, const struct ptrma_dir_entry *entry,
 		     struct ptrma_user_view *view)
 {
 	const struct ptrma_bounds bounds = entry->bounds;
-	uint64_t block = ptrma_entry_block(entry), lead = lead_of(entry);
+	uint64_t block = ptrma_entry_block(entry), lead = lead_of(entry, entry->base);
 	uint64_t offset = ptrma_block_offset(block) + lead;
 	int ret;
 
 	*view = (struct ptrma_user_view){ .len = bounds.len };
 	if (!bounds.len)
 		return 0;
-	if (!lies_in_block(block, lead, bounds.len) ||
+	if (!lies_in_block(block, lead, bounds.len) || (block & PTRMA_BLOCK_OF_USER) ||
 	    bounds.rights != (FI_REMOTE_READ | FI_REMOTE_WRITE))
 		return -FI_EOPNOTSUPP;
 	ret = ptrma_mappings_map_for_user(peer, offset, bounds.len, &view->map);

@@ -10,20 +10,16 @@
 
 struct ptrma_guard *ptrma_guard_create(void)
 {
-	const uint64_t floor = UINT64_C(1) << 44;
 	struct ptrma_guard *guard;
-	uint64_t random[2];
 
 	if (sodium_init() < 0)
 		return NULL;
-	randombytes_buf(random, sizeof(random));
-	/* A range in which the kernel places nothing by itself. */
-	guard = mmap((void *)((floor + random[0] % floor) & ~(ptrma_page_size() - 1)),
-		     sizeof(*guard), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	guard = mmap((void *)ptrma_vacant_address(), sizeof(*guard), PROT_READ | PROT_WRITE,
+		     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (guard == MAP_FAILED)
 		return NULL;
 	madvise(guard, sizeof(*guard), MADV_DONTFORK);
-	guard->cookie = random[1];
+	randombytes_buf(&guard->cookie, sizeof(guard->cookie));
 	return guard;
 }
 

@@ -86,12 +86,13 @@ void ptrma_handles_unbind(struct ptrma_list *handles);
 
 /*
  * bind.c. These fill in a handle that is not bound, and enter it by PTRMA_LOCKED_SLOT. They return
- * false if the peer has published no such thing, or if this process cannot reach it.
+ * false if the peer has published no such thing, or if this process cannot reach it. In a
+ * dynamic window, the region is the attached range that holds `addr`.
  */
 bool ptrma_handle_open_region(struct ptrma_handle *handle, struct ptrma_local_peer *peer,
-			      uint64_t key);
+			      uint64_t key, uint64_t addr);
 bool ptrma_handle_open_area(struct ptrma_handle *handle, struct ptrma_local_peer *peer,
-				uint64_t key);
+			    uint64_t key);
 
 /* A peer's region as the application may use it. Unless it is empty, `map` is to be unmapped. */
 struct ptrma_user_view {

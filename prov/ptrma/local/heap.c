@@ -8,9 +8,9 @@
 #include "util/util.h"
 
 #include <fcntl.h>
+#include <search.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
 
 /*
  * No event tells that a child is gone, so the heap looks, less and less often. An idle process must
@@ -18,6 +18,8 @@
  */
 #define RECLAIM_FIRST (10 * PTRMA_MS)
 #define RECLAIM_MAX (5 * PTRMA_SECOND)
+/* Free offsets cost nothing, so a block that fits none of so many gaps goes at the end. */
+#define GAPS_TRIED 16
 
 int ptrma_heap_fd(struct ptrma_heap *heap)
 {
@@ -26,6 +28,9 @@ int ptrma_heap_fd(struct ptrma_heap *heap)
 
 	if (heap->file.fd >= 0)
 		return heap->file.fd;
+	if (!heap->flag_users &&
+	    !(heap->flag_users = calloc(PTRMA_ALIASED_FLAGS, sizeof(*heap->flag_users))))
+		return -ENOMEM;
 	fd = ptrma_memfd_share("ptrma-heap", ptrma_page_size(), &first_page);
 	if (fd < 0)
 		return fd;
@@ -38,6 +43,7 @@ int ptrma_heap_fd(struct ptrma_heap *heap)
 	/* A child that has no block must not keep the file alive. */
 	madvise(first_page, ptrma_page_size(), MADV_DONTFORK);
 	heap->file.first_page = first_page;
+	heap->origin = ptrma_vacant_address();
 	return fd;
 }
 
@@ -65,10 +71,54 @@ static bool give_back(struct ptrma_heap *heap, const struct ptrma_heap_block *bl
 	return true;
 }
 
-static void forget(struct ptrma_heap_block *block)
+static struct ptrma_heap_block *block_at(struct ptrma_list *node)
 {
+	return container_of(node, struct ptrma_heap_block, node);
+}
+
+/* Where the free offsets before a node of the list begin. */
+static size_t end_before(struct ptrma_heap *heap, struct ptrma_list *node)
+{
+	if (node->prev == &heap->blocks)
+		return ptrma_page_size();
+	return block_at(node->prev)->map.offset + block_at(node->prev)->map.len;
+}
+
+/* After a change just before the node. */
+static void update_gap(struct ptrma_heap *heap, struct ptrma_list *node)
+{
+	if (node == &heap->blocks)
+		return;
+	ptrma_list_remove(&block_at(node)->gap);
+	if (block_at(node)->map.offset > end_before(heap, node))
+		ptrma_list_append(heap->gaps.next, &block_at(node)->gap);
+}
+
+static uint32_t *flag_users(struct ptrma_heap *heap, const struct ptrma_heap_block *block)
+{
+	return &heap->flag_users[block->aliased - (_Atomic uint8_t *)heap->file.first_page];
+}
+
+static void forget(struct ptrma_heap *heap, struct ptrma_heap_block *block)
+{
+	struct ptrma_list *next = block->node.next;
+
+	--*flag_users(heap, block);
 	ptrma_list_remove(&block->node);
+	ptrma_list_remove(&block->gap);
+	update_gap(heap, next);
 	free(block);
+}
+
+/* Blocks that overlap count as equal, so a byte finds the block that holds it. */
+static int by_address(const void *first, const void *second)
+{
+	const struct ptrma_mapping *a = &((const struct ptrma_heap_block *)first)->map;
+	const struct ptrma_mapping *b = &((const struct ptrma_heap_block *)second)->map;
+
+	if ((uintptr_t)a->base < (uintptr_t)b->base)
+		return (uintptr_t)b->base - (uintptr_t)a->base < a->len ? 0 : -1;
+	return (uintptr_t)a->base - (uintptr_t)b->base >= b->len;
 }
 
 static void reclaim_after(struct ptrma_heap *heap, uint64_t delay)
@@ -95,7 +145,7 @@ static void reclaim(struct ptrma_timer *timer)
 		if (block->state != PTRMA_BLOCK_INHERITED || block->map.untracked)
 			continue;
 		if (give_back(heap, block))
-			forget(block);
+			forget(heap, block);
 		else
 			again = true;
 	}
@@ -110,12 +160,13 @@ static void release(struct ptrma_heap *heap, struct ptrma_heap_block *block)
 	bool gone;
 
 	block->state = PTRMA_BLOCK_CHANGING;
+	tdelete(block, &heap->by_address, by_address);
 	set_locked(heap, false);
 	ptrma_mapping_unmap(&block->map);
 	gone = give_back(heap, block);
 	set_locked(heap, true);
 	if (gone)
-		forget(block);
+		forget(heap, block);
 	else
 		block->state = PTRMA_BLOCK_INHERITED;
 	if (!gone || heap->reclaim_delay)
@@ -126,6 +177,7 @@ void ptrma_heap_init(struct ptrma_heap *heap, struct ptrma_loop *loop, struct pt
 {
 	*heap = (struct ptrma_heap){ .file.fd = -1, .lock = lock, .loop = loop };
 	ptrma_list_init(&heap->blocks);
+	ptrma_list_init(&heap->gaps);
 	ptrma_timer_init(&heap->reclaim, reclaim);
 	/*
 	 * Not at the fork: most children open no domain, and the flags slow the parent's atomics.
@@ -140,54 +192,53 @@ void ptrma_heap_destroy(struct ptrma_heap *heap)
 
 	ptrma_timer_stop(heap->loop, &heap->reclaim);
 	ptrma_list_for_each (&heap->blocks, block, node) {
-		if (block->state != PTRMA_BLOCK_INHERITED)
+		if (block->state != PTRMA_BLOCK_INHERITED) {
+			tdelete(block, &heap->by_address, by_address);
 			ptrma_mapping_unmap(&block->map);
+		}
 		give_back(heap, block);
-		forget(block);
+		forget(heap, block);
 	}
 	if (heap->file.first_page)
 		munmap(heap->file.first_page, ptrma_page_size());
 	ptrma_fd_close(&heap->file.fd);
+	free(heap->flag_users);
 }
 
-/* Reserving more than exists would end in the OOM killer, not in an error. */
-static bool could_fit(size_t len)
-{
-	struct sysinfo system;
-
-	return sysinfo(&system) || len / system.mem_unit < system.totalram + system.totalswap;
-}
-
-/* First fit. Returns the node that the new block goes before. */
-static struct ptrma_list *find_gap(struct ptrma_heap *heap, size_t len, size_t *offset)
+/* Returns the node that the new block goes before. */
+static struct ptrma_list *find_gap(struct ptrma_heap *heap, size_t len)
 {
 	struct ptrma_heap_block *block;
+	unsigned int tries = GAPS_TRIED;
 
-	*offset = ptrma_page_size();
-	ptrma_list_for_each (&heap->blocks, block, node) {
-		if (block->map.offset - *offset >= len)
+	ptrma_list_for_each (&heap->gaps, block, gap) {
+		if (block->map.offset - end_before(heap, &block->node) >= len)
 			return &block->node;
-		*offset = block->map.offset + block->map.len;
+		if (!--tries)
+			break;
 	}
 	return &heap->blocks;
 }
 
-/* For a block that is not listed yet. A flag may still be set for one that is gone. */
-static _Atomic uint8_t *take_flag(struct ptrma_heap *heap, size_t offset)
+static void place(struct ptrma_heap *heap, struct ptrma_heap_block *block)
 {
-	_Atomic uint8_t *flag = ptrma_aliased_flag(heap->file.first_page, offset);
-	struct ptrma_heap_block *other;
+	struct ptrma_list *next = find_gap(heap, block->map.len);
 
-	ptrma_list_for_each (&heap->blocks, other, node) {
-		if (other->aliased == flag)
-			return flag;
-	}
-	*flag = false;
-	return flag;
+	block->map.offset = end_before(heap, next);
+	ptrma_list_init(&block->gap);
+	ptrma_list_append(next, &block->node);
+	update_gap(heap, next);
+	block->aliased = ptrma_aliased_flag(heap->file.first_page, block->map.offset);
+	/* The flag may still be set for a block that is gone. */
+	if (!(*flag_users(heap, block))++)
+		*block->aliased = false;
 }
 
-/* Takes more address space than it needs, and gives back both ends. */
-static int map_aligned(int fd, struct ptrma_mapping *map, size_t alignment)
+/*
+ * To align, it takes more address space than it needs, and gives back both ends. Otherwise blocks
+ * lie as they do in the file, so that the kernel joins neighbours and has fewer mappings to count.
+ */
+static int map_aligned(const struct ptrma_heap *heap, struct ptrma_mapping *map, size_t alignment)
 {
 	size_t slack = alignment > ptrma_page_size() ? alignment - ptrma_page_size() : 0, lead = 0;
 	char *room = NULL;
@@ -204,8 +255,9 @@ static int map_aligned(int fd, struct ptrma_mapping *map, size_t alignment)
 			munmap(room + lead + map->len, slack - lead);
 		room += lead;
 	}
-	map->base = mmap(room, map->len, PROT_READ | PROT_WRITE,
-			 MAP_SHARED | (room ? MAP_FIXED : 0), fd, (off_t)map->offset);
+	map->base = mmap(room ? room : (char *)heap->origin + map->offset, map->len,
+			 PROT_READ | PROT_WRITE, MAP_SHARED | (room ? MAP_FIXED : 0), heap->file.fd,
+			 (off_t)map->offset);
 	ret = map->base == MAP_FAILED ? -ptrma_errno() : 0;
 	if (ret && room)
 		munmap(room, map->len);
@@ -214,10 +266,10 @@ static int map_aligned(int fd, struct ptrma_mapping *map, size_t alignment)
 
 static int back_and_map(struct ptrma_heap *heap, struct ptrma_heap_block *block, size_t alignment)
 {
-	int ret = ptrma_memfd_reserve(heap->file.fd, block->map.offset, block->map.len);
+	int ret = ptrma_memfd_extend(heap->file.fd, block->map.offset, block->map.len);
 
 	if (!ret)
-		ret = map_aligned(heap->file.fd, &block->map, alignment);
+		ret = map_aligned(heap, &block->map, alignment);
 	if (!ret && (ret = ptrma_mapping_track(&block->map, &heap->file)))
 		ptrma_mapping_unmap(&block->map);
 	if (ret)
@@ -234,27 +286,27 @@ int ptrma_heap_alloc(struct ptrma_heap *heap, size_t len, size_t alignment, void
 		return PTRMA_FAIL(FI_EINVAL, MR, "cannot allocate 0 bytes");
 	if (heap->reclaim_delay)
 		reclaim_soon(heap);
-	ret = could_fit(len) ? ptrma_heap_fd(heap) : -ENOMEM;
+	ret = ptrma_memory_is_available(len) ? ptrma_heap_fd(heap) : -ENOMEM;
 	if (ret >= 0) {
 		block = calloc(1, sizeof(*block));
 		ret = -ENOMEM;
 	}
 	if (block) {
-		struct ptrma_list *next;
-
 		block->map.len = ptrma_round_up(len, ptrma_page_size());
-		next = find_gap(heap, block->map.len, &block->map.offset);
-		block->aliased = take_flag(heap, block->map.offset);
-		ptrma_list_append(next, &block->node);
+		place(heap, block);
 		set_locked(heap, false);
 		ret = back_and_map(heap, block, alignment);
 		set_locked(heap, true);
-		if (!ret) {
+		if (ret) {
+			forget(heap, block);
+		} else if (!tsearch(block, &heap->by_address, by_address)) {
+			release(heap, block);
+			ret = -ENOMEM;
+		} else {
 			block->state = PTRMA_BLOCK_IN_USE;
 			*base = block->map.base;
 			return 0;
 		}
-		forget(block);
 	}
 	return PTRMA_FAIL(ret == -EMFILE ? FI_EMFILE : FI_ENOMEM, MR,
 			  "cannot allocate %zu mappable bytes: %s", len, fi_strerror(-ret));
@@ -262,18 +314,12 @@ int ptrma_heap_alloc(struct ptrma_heap *heap, size_t len, size_t alignment, void
 
 struct ptrma_heap_block *ptrma_heap_find(struct ptrma_heap *heap, const void *base, size_t len)
 {
-	struct ptrma_heap_block *block;
+	const struct ptrma_heap_block byte = { .map = { .base = (char *)base, .len = 1 } };
+	struct ptrma_heap_block **found = tfind(&byte, &heap->by_address, by_address);
 
-	ptrma_list_for_each (&heap->blocks, block, node) {
-		uintptr_t offset;
-
-		if (block->state != PTRMA_BLOCK_IN_USE && block->state != PTRMA_BLOCK_DISOWNED)
-			continue;
-		offset = (uintptr_t)base - (uintptr_t)block->map.base;
-		if (offset < block->map.len)
-			return len <= block->map.len - offset ? block : NULL;
-	}
-	return NULL;
+	if (!found || len > (*found)->map.len - (size_t)((const char *)base - (*found)->map.base))
+		return NULL;
+	return *found;
 }
 
 int ptrma_heap_free(struct ptrma_heap *heap, void *base)

@@ -20,7 +20,7 @@ enum ptrma_block_state {
 };
 
 struct ptrma_heap_block {
-	struct ptrma_list node;
+	struct ptrma_list node, gap;
 	struct ptrma_mapping map;
 	enum ptrma_block_state state;
 	size_t regions; /* registered on it */
@@ -31,6 +31,10 @@ struct ptrma_heap {
 	struct ptrma_heap_file file; /* its fd is -1 until needed */
 	struct ptrma_lock *lock;  /* if set, let go while the kernel works: that can take seconds */
 	struct ptrma_list blocks; /* by offset */
+	struct ptrma_list gaps;	  /* the blocks that have free offsets before them */
+	void *by_address;	  /* a tsearch() tree of those in use */
+	uintptr_t origin;	  /* where the file's first byte would best be mapped */
+	uint32_t *flag_users;	  /* how many blocks have each aliased flag */
 	struct ptrma_loop *loop;
 	struct ptrma_timer reclaim;
 	uint64_t reclaim_delay; /* 0 while no inherited block is left to look at */
@@ -42,7 +46,8 @@ void ptrma_heap_destroy(struct ptrma_heap *heap);
 /* The file, made on first use, or a negative errno. */
 int ptrma_heap_fd(struct ptrma_heap *heap);
 
-/* `alignment` is 0 or a power of two. A block is aligned to a page at least. */
+/* Its pages are taken as they are touched. `alignment` is 0 or a power of two. A block is aligned
+ * to a page at least. */
 int ptrma_heap_alloc(struct ptrma_heap *heap, size_t len, size_t alignment, void **base);
 /* -FI_EBUSY while a region is registered on the block. */
 int ptrma_heap_free(struct ptrma_heap *heap, void *base);

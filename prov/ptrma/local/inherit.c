@@ -45,8 +45,7 @@ static bool same_file(const struct ptrma_heap_file *a, const struct ptrma_heap_f
 	return a->device == b->device && a->inode == b->inode;
 }
 
-/* Unlike dup(), this gives an open file of its own. -1 if it cannot be had. */
-static int reopen(const struct ptrma_heap_file *file)
+int ptrma_heap_file_reopen(const struct ptrma_heap_file *file)
 {
 	struct ptrma_heap_file found = { 0 };
 	char path[64];
@@ -88,7 +87,7 @@ static void flag_blocks(const struct ptrma_tracked_file *tracked, void *first_pa
 
 static void lock_ranges(struct ptrma_tracked_file *tracked)
 {
-	int fd = reopen(&tracked->file);
+	int fd = ptrma_heap_file_reopen(&tracked->file);
 	struct ptrma_mapping *mapping;
 
 	tracked->holder =

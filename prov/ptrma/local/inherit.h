@@ -35,6 +35,9 @@ struct ptrma_mapping {
 /* Returns 0 or a negative errno. */
 int ptrma_heap_file_identify(struct ptrma_heap_file *file, int fd);
 
+/* Unlike dup(), this gives an open file of its own. -1 if it cannot be had. */
+int ptrma_heap_file_reopen(const struct ptrma_heap_file *file);
+
 /* Between these two, forks lock the range. The first returns 0 or -ENOMEM. */
 int ptrma_mapping_track(struct ptrma_mapping *mapping, const struct ptrma_heap_file *file);
 void ptrma_mapping_unmap(struct ptrma_mapping *mapping);

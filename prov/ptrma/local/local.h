@@ -12,6 +12,7 @@
 #include "util/params.h"
 
 #include <linux/futex.h>
+#include <rdma/fi_ext_ptrma.h>
 
 /* A domain's part. */
 struct ptrma_local {
@@ -21,6 +22,10 @@ struct ptrma_local {
 	unsigned int shm_paths;
 	struct ptrma_directory directory;
 	struct ptrma_heap heap;
+	/* See fi_ptrma_mem_source(3). The file's fd is -1 until a region lies in it. */
+	fi_ptrma_locate_fn *locate;
+	struct ptrma_heap_file user_file;
+	size_t published_ranges;
 	/* Closed windows that a peer was still inside. */
 	struct ptrma_retired_area *retired;
 	struct ptrma_stripes *stripes;
@@ -56,6 +61,8 @@ struct ptrma_local_peer {
 
 	void (*wake)(struct ptrma_local_peer *peer); /* its progress thread */
 	char *heap_seed; /* the first page again; the mappings of blocks grow out of it */
+	char *user_seed; /* the same for its application's file; MAP_FAILED if that is out of reach
+			  */
 	struct ptrma_heap_file heap_file;
 	struct ptrma_block_mapping *mappings, *mappings_by_key;
 	struct ptrma_list handles; /* those that use no mapping */
@@ -84,6 +91,10 @@ void ptrma_local_thread_started(struct ptrma_local *local);
 void ptrma_local_publish(struct ptrma_local *local, struct ptrma_region *region);
 /* No access begins after this. It is repeated until it returns true: no peer is inside any more. */
 bool ptrma_local_withdraw(struct ptrma_local *local, struct ptrma_region *region);
+/* The same for a range that is attached to the window with this key and area. */
+void ptrma_local_publish_range(struct ptrma_local *local, const struct ptrma_region *region,
+			       struct ptrma_area *area, struct ptrma_range *range);
+bool ptrma_local_withdraw_range(struct ptrma_local *local, struct ptrma_range *range);
 /* NULL if the directory is full. `rank` is the caller's among the members. */
 struct ptrma_area *ptrma_local_open_area(struct ptrma_local *local, uint64_t key, uint32_t members,
 					 uint32_t rank);

@@ -6,6 +6,7 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 /* An owner waits this long before it wakes its peers, so that many closes cost one wake-up. */
 #define NOTICE_DELAY (100 * PTRMA_MS)
@@ -13,21 +14,55 @@
 /* Of all domains. The application keeps half of what the kernel allows a process. */
 static atomic_size_t mapping_count;
 
+void *ptrma_mappings_seed(int fd)
+{
+	void *page = ptrma_memfd_map(fd, ptrma_page_size());
+
+	if (!page)
+		return NULL;
+	/* Mappings that grow out of the page inherit these. A core dump and a child need none. */
+	madvise(page, ptrma_page_size(), MADV_DONTDUMP);
+	madvise(page, ptrma_page_size(), MADV_DONTFORK);
+	/* Under mlockall(), growing would fill the file's holes with pages. */
+	munlock(page, ptrma_page_size());
+	return page;
+}
+
+/* The application's file may be younger than the connection, so it is opened through /proc. */
+static bool seed_user_file(struct ptrma_local_peer *peer)
+{
+	const struct ptrma_heap_file file = { peer->pid, peer->control->user_fd,
+					      peer->control->user_device,
+					      .inode = peer->control->user_inode };
+	int fd;
+
+	if (peer->user_seed)
+		return peer->user_seed != MAP_FAILED;
+	fd = peer->pid ? ptrma_heap_file_reopen(&file) : -1;
+	if (fd >= 0) {
+		peer->user_seed = ptrma_mappings_seed(fd);
+		close(fd);
+	}
+	if (!peer->user_seed)
+		peer->user_seed = MAP_FAILED;
+	return peer->user_seed != MAP_FAILED;
+}
+
 /*
  * A descriptor for each peer would double what a connection costs. So this stretches a mapping of
- * the heap's first page to the end of the range, and unmaps what lies between.
+ * the file's first page to the end of the range, and unmaps what lies between.
  */
-static char *map_range(struct ptrma_local_peer *peer, size_t offset, size_t len)
+static char *map_range(char **seed, size_t offset, size_t len)
 {
 	size_t page = ptrma_page_size();
 	char *heap;
 
 	if (!offset || !len || (offset | len) % page)
 		return NULL;
-	heap = mremap(peer->heap_seed, page, offset + len, MREMAP_MAYMOVE);
+	heap = mremap(*seed, page, offset + len, MREMAP_MAYMOVE);
 	if (heap == MAP_FAILED)
 		return NULL;
-	peer->heap_seed = heap;
+	*seed = heap;
 	/* The range is only the peer's word, and we would fault past the end of the file. */
 	if (ptrma_memory_usable(heap + offset + len - 1, 1, false) &&
 	    (offset == page || !munmap(heap + page, offset - page)))
@@ -60,7 +95,7 @@ void ptrma_mappings_drop_stale(struct ptrma_local_peer *peer)
 	if (!atomic_load_explicit(stale, memory_order_relaxed) || !atomic_exchange(stale, false))
 		return;
 	HASH_ITER (hh, peer->mappings, mapping, next) {
-		uint32_t index = ptrma_directory_find(peer->control, mapping->key, PTRMA_ENTRY_REGION);
+		uint32_t index = ptrma_directory_find(peer->control, mapping->key, mapping->kind);
 
 		if (!index || ptrma_entry_block(&peer->control->entries[index]) != mapping->block)
 			drop(peer, mapping);
@@ -92,22 +127,25 @@ void ptrma_mappings_drop_key(struct ptrma_local *local, uint64_t key)
 		drop_by_key(peer, key);
 }
 
-PTRMA_OUT_OF_LINE static struct ptrma_block_mapping *add(struct ptrma_local_peer *peer,
-							 uint64_t block, uint64_t key)
+PTRMA_OUT_OF_LINE static struct ptrma_block_mapping *
+add(struct ptrma_local_peer *peer, uint64_t block, uint64_t key, enum ptrma_entry_kind kind)
 {
+	bool of_user = block & PTRMA_BLOCK_OF_USER;
 	struct ptrma_block_mapping *mapping;
 
 	if (atomic_load_explicit(&mapping_count, memory_order_relaxed) >=
-	    peer->local->mapping_limit)
+		    peer->local->mapping_limit ||
+	    (of_user && !seed_user_file(peer)))
 		return NULL;
 	/* If the key has named another block before, that region is closed. */
 	drop_by_key(peer, key);
 	mapping = malloc(sizeof(*mapping));
 	if (!mapping)
 		return NULL;
-	*mapping = (struct ptrma_block_mapping){ .block = block, .key = key };
+	*mapping = (struct ptrma_block_mapping){ .block = block, .key = key, .kind = kind };
 	ptrma_list_init(&mapping->handles);
-	mapping->base = map_range(peer, ptrma_block_offset(block), ptrma_block_len(block));
+	mapping->base = map_range(of_user ? &peer->user_seed : &peer->heap_seed,
+				  ptrma_block_offset(block), ptrma_block_len(block));
 	if (mapping->base)
 		HASH_ADD(hh, peer->mappings, block, sizeof(block), mapping);
 	if (!PTRMA_HASH_ADDED(mapping)) {
@@ -123,13 +161,14 @@ PTRMA_OUT_OF_LINE static struct ptrma_block_mapping *add(struct ptrma_local_peer
 	return mapping;
 }
 
-struct ptrma_block_mapping *ptrma_mappings_get(struct ptrma_local_peer *peer, uint64_t block,
-					       uint64_t key)
+struct ptrma_block_mapping *ptrma_mappings_get(const struct ptrma_handle *handle, uint64_t block)
 {
 	struct ptrma_block_mapping *mapping;
 
-	HASH_FIND(hh, peer->mappings, &block, sizeof(block), mapping);
-	return mapping ? mapping : add(peer, block, key);
+	HASH_FIND(hh, handle->peer->mappings, &block, sizeof(block), mapping);
+	return mapping ? mapping
+		       : add(handle->peer, block, handle->entry->key,
+			     ptrma_generation_kind(handle->generation));
 }
 
 int ptrma_mappings_map_for_user(struct ptrma_local_peer *peer, size_t offset, size_t len,
@@ -141,7 +180,7 @@ int ptrma_mappings_map_for_user(struct ptrma_local_peer *peer, size_t offset, si
 
 	*mapping = (struct ptrma_mapping){ .offset = offset - lead,
 					   .len = ptrma_round_up(lead + len, page) };
-	mapping->base = map_range(peer, mapping->offset, mapping->len);
+	mapping->base = map_range(&peer->heap_seed, mapping->offset, mapping->len);
 	if (!mapping->base)
 		return -ENOMEM;
 	/* No process has the number -1, for a peer that this PID namespace cannot see. */

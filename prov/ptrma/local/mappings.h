@@ -10,7 +10,9 @@
 #include "local/handle.h"
 
 struct ptrma_block_mapping {
-	uint64_t block, key;
+	uint64_t block;
+	uint64_t key; /* of the entry that led to it */
+	enum ptrma_entry_kind kind;
 	char *base;
 	struct ptrma_list handles; /* these are unbound before it is unmapped */
 	UT_hash_handle hh, by_key;
@@ -18,9 +20,11 @@ struct ptrma_block_mapping {
 
 void ptrma_mappings_init(struct ptrma_local *local);
 
-/* The caller is inside the region with that key. NULL if the block cannot be mapped. */
-struct ptrma_block_mapping *ptrma_mappings_get(struct ptrma_local_peer *peer, uint64_t block,
-					       uint64_t key);
+/* Maps the first page of a peer's file, from which the mappings of its blocks grow; or NULL. */
+void *ptrma_mappings_seed(int fd);
+
+/* The caller is inside the handle, whose entry has named the block. NULL if it cannot be mapped. */
+struct ptrma_block_mapping *ptrma_mappings_get(const struct ptrma_handle *handle, uint64_t block);
 /* A mapping that outlives the connection. Negative errno. */
 int ptrma_mappings_map_for_user(struct ptrma_local_peer *peer, size_t offset, size_t len,
 				struct ptrma_mapping *mapping);

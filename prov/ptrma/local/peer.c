@@ -34,26 +34,12 @@ void ptrma_local_peer_init(struct ptrma_local_peer *peer, struct ptrma_local *lo
 	ptrma_list_init(&peer->node);
 }
 
-static void *map_first_page(int heap_fd)
-{
-	void *page = ptrma_memfd_map(heap_fd, ptrma_page_size());
-
-	if (!page)
-		return NULL;
-	/* Mappings that grow out of the page inherit these. A core dump and a child need none. */
-	madvise(page, ptrma_page_size(), MADV_DONTDUMP);
-	madvise(page, ptrma_page_size(), MADV_DONTFORK);
-	/* Under mlockall(), growing would fill the heap's holes with pages. */
-	munlock(page, ptrma_page_size());
-	return page;
-}
-
 int ptrma_local_attach(struct ptrma_local_peer *peer, const int fds[PTRMA_LOCAL_FDS])
 {
 	if (!(peer->control = ptrma_memfd_map(fds[PTRMA_FD_CONTROL], sizeof(*peer->control))) ||
 	    !(peer->stripes = ptrma_memfd_map(fds[PTRMA_FD_STRIPES], sizeof(*peer->stripes))) ||
-	    !(peer->first_page = map_first_page(fds[PTRMA_FD_HEAP])) ||
-	    !(peer->heap_seed = map_first_page(fds[PTRMA_FD_HEAP])))
+	    !(peer->first_page = ptrma_mappings_seed(fds[PTRMA_FD_HEAP])) ||
+	    !(peer->heap_seed = ptrma_mappings_seed(fds[PTRMA_FD_HEAP])))
 		return -ptrma_errno();
 	madvise(peer->control, sizeof(*peer->control), MADV_DONTDUMP);
 	ptrma_list_append(&peer->local->peers, &peer->node);
@@ -118,4 +104,6 @@ void ptrma_local_peer_destroy(struct ptrma_local_peer *peer)
 	unmap(peer->stripes, sizeof(*peer->stripes));
 	unmap(peer->first_page, ptrma_page_size());
 	unmap(peer->heap_seed, ptrma_page_size());
+	if (peer->user_seed != MAP_FAILED)
+		unmap(peer->user_seed, ptrma_page_size());
 }

@@ -21,8 +21,9 @@ struct ptrma_region {
 	uint64_t key;
 	uintptr_t base;
 	struct ptrma_bounds bounds;
-	struct ptrma_heap_block *block;	     /* if the memory is mappable */
-	const struct ptrma_ranges *attached; /* if set, peers reach only these */
+	struct ptrma_heap_block *block; /* if the memory is of the heap */
+	bool mappable;			/* by peers */
+	struct ptrma_ranges *attached;	/* if set, peers reach only these */
 	void *counter;	    /* counts remote writes, so each must pass through this process */
 	uint32_t published; /* its place in the shm directory, or 0 */
 	/* Without a block: an enum ptrma_aliasing, found when needed. The entry's, if published. */

@@ -24,20 +24,24 @@ static inline enum ptrma_entry_kind ptrma_generation_kind(uint32_t generation)
 
 _Static_assert(((uint64_t)PTRMA_DIR_ENTRIES << 14) == -PTRMA_HAZARD_CONN, "an index fits a hazard");
 
-/* A block of the heap is one word: its offset in the high half, its length in the low. */
+/*
+ * A block of mappable memory is one word: its offset in the high half, its length in the low. The
+ * top bit says that it lies in the application's file, and not in the heap.
+ */
 #define PTRMA_BLOCK_UNIT ((uint64_t)4096)
 #define PTRMA_NOT_MAPPABLE 0
+#define PTRMA_BLOCK_OF_USER (UINT64_C(1) << 63)
 
 static inline uint64_t ptrma_block(uint64_t offset, uint64_t len)
 {
-	return (offset + len) / PTRMA_BLOCK_UNIT > UINT32_MAX
+	return (offset + len) / PTRMA_BLOCK_UNIT > INT32_MAX
 		       ? PTRMA_NOT_MAPPABLE
 		       : offset / PTRMA_BLOCK_UNIT << 32 | len / PTRMA_BLOCK_UNIT;
 }
 
 static inline uint64_t ptrma_block_offset(uint64_t block)
 {
-	return (block >> 32) * PTRMA_BLOCK_UNIT;
+	return ((block & ~PTRMA_BLOCK_OF_USER) >> 32) * PTRMA_BLOCK_UNIT;
 }
 
 static inline uint64_t ptrma_block_len(uint64_t block)
@@ -53,7 +57,10 @@ struct ptrma_dir_entry {
 	union {
 		struct {
 			struct ptrma_bounds bounds;
-			uint64_t base;
+			union {
+				uint64_t base;
+				uint64_t window_key; /* of a range, whose base is its start */
+			};
 			_Atomic uint64_t block;	   /* also read without a hazard, as a hint */
 			uint32_t block_lead;	   /* whole units of the block before the region */
 			_Atomic uint32_t aliasing; /* set by whoever finds out */
@@ -90,6 +97,9 @@ struct ptrma_control_segment {
 	/* A robust futex of the progress thread: the kernel marks it before the death is seen. */
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t life;
 	int32_t heap_fd; /* in the owner, for a peer that forks */
+	/* The application's file, set before the first entry that names it. */
+	int32_t user_fd;
+	uint64_t user_device, user_inode;
 	/* The ready bitmap: a bit for each group of dormant rings in which one has frames again. */
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t ready;
 	_Alignas(PTRMA_CACHE_LINE) struct ptrma_tickets tickets;

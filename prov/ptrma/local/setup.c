@@ -21,7 +21,9 @@ int ptrma_local_open(struct ptrma_local *local, const struct ptrma_params *param
 {
 	int ret;
 
-	*local = (struct ptrma_local){ .lock = lock, .loop = loop, .shm_paths = params->shm_paths };
+	*local = (struct ptrma_local){
+		.lock = lock, .loop = loop, .shm_paths = params->shm_paths, .user_file.fd = -1
+	};
 	ret = ptrma_stripes_own(&local->stripes, &local->stripes_fd);
 	if (ret)
 		return ret;

@@ -145,32 +145,63 @@ static void unlock_word(_Atomic uint32_t *word)
 		syscall(SYS_futex, word, FUTEX_WAKE, 1, NULL, NULL, 0);
 }
 
-static _Atomic uint32_t *word_of(struct ptrma_stripes *stripes, uint64_t addr)
+static size_t first_of(uint64_t addr)
 {
-	return &stripes->stripe[addr / PTRMA_STRIPE_SPAN % PTRMA_STRIPE_COUNT].word;
+	return addr / PTRMA_STRIPE_SPAN % PTRMA_STRIPE_COUNT;
+}
+
+static size_t count_for(uint64_t addr, uint64_t len)
+{
+	return (addr % PTRMA_STRIPE_SPAN + len - 1) / PTRMA_STRIPE_SPAN + 1;
+}
+
+/* A range's words are taken from the lowest up, also where they wrap around the table. */
+static _Atomic uint32_t *nth_word(struct ptrma_stripes *stripes, size_t first, size_t count,
+				  size_t n)
+{
+	size_t wrapped =
+		first + count > PTRMA_STRIPE_COUNT ? first + count - PTRMA_STRIPE_COUNT : 0;
+
+	return &stripes->stripe[n < wrapped ? n : first + n - wrapped].word;
+}
+
+PTRMA_OUT_OF_LINE static void unlock_words(struct ptrma_stripes *stripes, size_t first,
+					   size_t count, size_t held)
+{
+	while (held)
+		unlock_word(nth_word(stripes, first, count, --held));
+}
+
+PTRMA_OUT_OF_LINE static bool lock_words(struct ptrma_stripes *stripes, size_t first, size_t count,
+					 uint32_t holder, uint64_t patience)
+{
+	for (size_t held = 0; held < count; held++) {
+		if (!lock_word(nth_word(stripes, first, count, held), holder, patience)) {
+			unlock_words(stripes, first, count, held);
+			return false;
+		}
+	}
+	return true;
 }
 
 bool ptrma_stripes_lock(struct ptrma_stripes *stripes, uint64_t addr, uint64_t len, uint32_t holder,
 			uint64_t patience)
 {
-	_Atomic uint32_t *a = word_of(stripes, addr), *b = word_of(stripes, addr + len - 1);
-	_Atomic uint32_t *low = a < b ? a : b, *high = a < b ? b : a;
+	size_t first = first_of(addr), count = count_for(addr, len);
 
-	if (!lock_word(low, holder, patience))
-		return false;
-	if (low == high || lock_word(high, holder, patience))
-		return true;
-	unlock_word(low);
-	return false;
+	assert(len <= PTRMA_STRIPES_EXTENT);
+	return count == 1 ? lock_word(&stripes->stripe[first].word, holder, patience)
+			  : lock_words(stripes, first, count, holder, patience);
 }
 
 void ptrma_stripes_unlock(struct ptrma_stripes *stripes, uint64_t addr, uint64_t len)
 {
-	_Atomic uint32_t *a = word_of(stripes, addr), *b = word_of(stripes, addr + len - 1);
+	size_t first = first_of(addr), count = count_for(addr, len);
 
-	unlock_word(a);
-	if (a != b)
-		unlock_word(b);
+	if (count == 1)
+		unlock_word(&stripes->stripe[first].word);
+	else
+		unlock_words(stripes, first, count, count);
 }
 
 void ptrma_stripes_recover(struct ptrma_stripes *stripes, uint32_t holder)

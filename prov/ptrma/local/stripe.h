@@ -15,6 +15,8 @@
 /* Large, so that a cross-process accumulate needs few system calls. */
 #define PTRMA_STRIPE_SPAN (64 * PTRMA_KIB)
 #define PTRMA_STRIPE_COUNT 1024
+/* The widest range that is locked at once. Only an access with gaps takes more than a span. */
+#define PTRMA_STRIPES_EXTENT (16 * PTRMA_STRIPE_SPAN)
 
 /* The holder for the process's own threads. */
 #define PTRMA_HOLDER_OWNER 1
@@ -36,7 +38,7 @@ void ptrma_stripes_release(void);
 uint32_t ptrma_stripes_new_holder(void);
 
 /*
- * Locks the one or two stripes of a range of 1 to PTRMA_STRIPE_SPAN bytes. After a short spin it
+ * Locks the stripes of a range of 1 to PTRMA_STRIPES_EXTENT bytes. After a short spin it
  * sleeps for at most `patience`, then gives up, holding nothing: the holder may be stopped.
  */
 bool ptrma_stripes_lock(struct ptrma_stripes *stripes, uint64_t addr, uint64_t len, uint32_t holder,

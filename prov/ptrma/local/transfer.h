@@ -29,6 +29,7 @@ struct ptrma_transfer {
 	uint64_t flags; /* libfabric's */
 	uint64_t cq_data;
 	void *context;
+	const struct fi_ptrma_stride *strides; /* NULL, or one for each piece */
 };
 
 /* The buffers that the kind does not use are NULL. */

@@ -39,10 +39,21 @@ static int mem_free(struct fid_domain *fid, void *base)
 	return ret;
 }
 
+static int mem_source(struct fid_domain *fid, fi_ptrma_locate_fn *locate)
+{
+	struct ptrma_ofi_domain *domain = ptrma_ofi_domain_of(ptrma_unhook(&fid->fid));
+
+	ptrma_ofi_domain_lock(domain);
+	domain->core.env.local.locate = locate;
+	ptrma_ofi_domain_unlock(domain);
+	return 0;
+}
+
 static int domain_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
 			   void *context)
 {
-	static struct fi_ptrma_ops_domain extension = { sizeof(extension), mem_alloc, mem_free };
+	static struct fi_ptrma_ops_domain extension = { sizeof(extension), mem_alloc, mem_free,
+							mem_source };
 
 	if (strcmp(name, FI_PTRMA_DOMAIN_OPS) != 0)
 		return ptrma_unhook_ops_open(fid, name, flags, ops, context);

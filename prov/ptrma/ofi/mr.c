@@ -76,8 +76,8 @@ static struct fi_ops mr_fid_ops = {
 };
 
 int ptrma_mr_open(struct ptrma_ofi_domain *domain, const void *buf, size_t len,
-		  const struct ptrma_ranges *attached, uint64_t access, uint64_t key,
-		  struct fid_mr **out, void *context)
+		  struct ptrma_ranges *attached, uint64_t access, uint64_t key, struct fid_mr **out,
+		  void *context)
 {
 	struct ptrma_mr *mr;
 	int ret;

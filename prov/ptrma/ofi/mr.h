@@ -14,7 +14,7 @@ struct ptrma_mr {
 
 /* As fi_mr_reg(), but with this key also in a domain whose keys the provider chooses. */
 int ptrma_mr_open(struct ptrma_ofi_domain *domain, const void *buf, size_t len,
-		  const struct ptrma_ranges *attached, uint64_t access, uint64_t key,
-		  struct fid_mr **mr, void *context);
+		  struct ptrma_ranges *attached, uint64_t access, uint64_t key, struct fid_mr **mr,
+		  void *context);
 
 #endif

@@ -179,6 +179,7 @@ PTRMA_OUT_OF_LINE static void bind_handle(struct ptrma_ctx *ctx, struct ptrma_ha
 {
 	struct ptrma_local_peer *peer = ptrma_channel_local_peer(route->queue->conn);
 	struct ptrma_local_stats *stats = peer ? ptrma_ep_local_stats(&ctx->ep->core) : NULL;
+	uint64_t addr = transfer->pieces->addr;
 
 	/* Outside an epoch there is no permit to withdraw when one opens. */
 	if (!stats || (route->window && !route->member))
@@ -187,11 +188,12 @@ PTRMA_OUT_OF_LINE static void bind_handle(struct ptrma_ctx *ctx, struct ptrma_ha
 		ptrma_sync_permit(&route->window->sync, route->member);
 	if (!handle)
 		handle = ptrma_cache_get(&ctx->tx->core.handles, transfer->target, transfer->key);
-	if (!handle || (ptrma_handle_is_bound(handle) && leads_to(handle, transfer) &&
-			ptrma_handle_is_live(handle)))
+	if (!handle ||
+	    (ptrma_handle_is_bound(handle) && leads_to(handle, transfer) &&
+	     ptrma_handle_is_live(handle) && addr - handle->bounds.start < handle->bounds.len))
 		return;
 	ptrma_handle_unbind(handle);
-	if (!ptrma_handle_open_region(handle, peer, transfer->key))
+	if (!ptrma_handle_open_region(handle, peer, transfer->key, addr))
 		return;
 	ptrma_handle_leave(peer->local, PTRMA_LOCKED_SLOT);
 	handle->target = transfer->target;
@@ -239,6 +241,8 @@ int ptrma_post(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 		    run_locally(ctx, handle, transfer))
 			return 0;
 	}
+	if (transfer->flags & FI_PTRMA_NOW)
+		return -FI_EBUSY;
 	return post_with_mutex(ctx, handle, ptrma_transfer_copy(&copy, transfer));
 }
 

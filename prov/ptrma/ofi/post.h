@@ -28,10 +28,10 @@ static inline const struct ptrma_transfer *ptrma_transfer_copy(struct ptrma_tran
 						       pieces->compare, pieces->result };
 		pieces = &copy->piece;
 	}
-	copy->transfer = (struct ptrma_transfer){ t->kind,   t->op,  t->datatype, t->rx_context,
-						  t->target, t->key, pieces,	  t->iovs,
-						  t->count,  t->len, t->flags,	  t->cq_data,
-						  t->context };
+	copy->transfer = (struct ptrma_transfer){ t->kind,    t->op,	 t->datatype, t->rx_context,
+						  t->target,  t->key,	 pieces,      t->iovs,
+						  t->count,   t->len,	 t->flags,    t->cq_data,
+						  t->context, t->strides };
 	return &copy->transfer;
 }
 

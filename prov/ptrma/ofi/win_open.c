@@ -126,8 +126,7 @@ static int read_attr(const struct fi_ptrma_win_attr *given, struct fi_ptrma_win_
 static int acquire_memory(struct ptrma_win *win, const struct fi_ptrma_win_attr *attr)
 {
 	struct ptrma_ofi_domain *domain = win->ep->domain;
-	const struct ptrma_ranges *attached =
-		attr->flags & FI_PTRMA_DYNAMIC ? &win->attached : NULL;
+	struct ptrma_ranges *attached = attr->flags & FI_PTRMA_DYNAMIC ? &win->attached : NULL;
 	struct fid_mr *mr = attr->mr;
 	struct fid *own;
 	int ret = 0;
@@ -198,7 +197,7 @@ static int open_window(struct ptrma_win *win, const struct fi_ptrma_win_attr *at
 		/* Operations with this key now belong to its epochs. */
 		ptrma_ep_unbind_handles(&ep->core);
 		ep->windows++;
-		win->unmapped = win->mr->region.bounds.len && !win->mr->region.block;
+		win->unmapped = win->mr->region.bounds.len && !win->mr->region.mappable;
 		ep->unmapped_windows += win->unmapped;
 		win->mr->windows++;
 	}

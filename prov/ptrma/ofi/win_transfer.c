@@ -9,7 +9,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define ALLOWED_FLAGS (FI_COMPLETION | FI_INJECT | FI_PTRMA_OWN_ERROR)
+#define ALLOWED_FLAGS (FI_COMPLETION | FI_INJECT | FI_MORE | FI_PTRMA_NOW | FI_PTRMA_OWN_ERROR)
 
 struct ptrma_win_handle {
 	struct fi_ptrma_handle user;
@@ -33,7 +33,7 @@ static int check_operation(const struct ptrma_ctx *ctx, const struct fi_ptrma_ms
 	if (transfer->flags & ~ALLOWED_FLAGS)
 		return PTRMA_FAIL(
 			FI_EBADFLAGS, EP_DATA,
-			"a transfer takes only FI_COMPLETION, FI_INJECT and FI_PTRMA_OWN_ERROR");
+			"a transfer takes only FI_COMPLETION, FI_INJECT, FI_MORE, FI_PTRMA_NOW and FI_PTRMA_OWN_ERROR");
 	if (!msg || (unsigned int)msg->kind >= count_of(kinds) || !msg->pieces || !msg->count ||
 	    msg->count > FI_PTRMA_PIECES_MAX)
 		return PTRMA_FAIL(FI_EINVAL, EP_DATA, "a transfer needs a kind, and 1 to %d pieces",
@@ -57,25 +57,41 @@ static int check_operation(const struct ptrma_ctx *ctx, const struct fi_ptrma_ms
 	return 0;
 }
 
+/* The bytes of all of a piece's blocks, or 0 if there are none or their addresses wrap around. */
+static uint64_t bytes_of(const struct fi_ptrma_piece *piece, const struct fi_ptrma_stride *stride)
+{
+	uint64_t bytes, last;
+	int64_t distance;
+
+	if (piece->len > UINT64_MAX - piece->addr)
+		return 0;
+	if (!stride)
+		return piece->len;
+	if (!stride->count || __builtin_mul_overflow(stride->count - 1, stride->addr, &distance) ||
+	    __builtin_add_overflow(piece->addr, distance, &last) || piece->len > UINT64_MAX - last)
+		return 0;
+	return __builtin_mul_overflow(piece->len, stride->count, &bytes) ? UINT64_MAX : bytes;
+}
+
 static int check_pieces(const struct fi_ptrma_msg *msg, struct ptrma_transfer *transfer)
 {
 	unsigned int inputs = ptrma_kind_inputs(transfer->kind, msg->op);
 
 	for (size_t i = 0; i < msg->count; i++) {
 		const struct fi_ptrma_piece *piece = &msg->pieces[i];
+		uint64_t bytes = bytes_of(piece, transfer->strides ? &transfer->strides[i] : NULL);
 
 		if ((inputs && !piece->operand) || (inputs == 2 && !piece->compare) ||
 		    (ptrma_kind_fetches(transfer->kind) && !piece->result))
 			return PTRMA_FAIL(FI_EINVAL, EP_DATA, "piece %zu lacks a buffer", i);
-		if (!piece->len || piece->len > UINT64_MAX - piece->addr ||
-		    (ptrma_kind_is_atomic(transfer->kind) &&
-		     !ptrma_atomic_fits(msg->datatype, piece->len)))
+		if (!bytes || (ptrma_kind_is_atomic(transfer->kind) &&
+			       !ptrma_atomic_fits(msg->datatype, piece->len)))
 			return PTRMA_FAIL(
 				FI_EINVAL, EP_DATA,
 				"piece %zu is empty, wraps around or misfits the datatype", i);
-		if (piece->len > PTRMA_MAX_MSG_SIZE - transfer->len)
+		if (bytes > PTRMA_MAX_MSG_SIZE - transfer->len)
 			return PTRMA_FAIL(FI_EMSGSIZE, EP_DATA, "the length passes max_msg_size");
-		transfer->len += piece->len;
+		transfer->len += bytes;
 	}
 	if ((transfer->flags & FI_INJECT) && transfer->len > FI_PTRMA_INJECT_MAX)
 		return PTRMA_FAIL(FI_EMSGSIZE, EP_DATA,
@@ -85,9 +101,11 @@ static int check_pieces(const struct fi_ptrma_msg *msg, struct ptrma_transfer *t
 
 /* `own` is NULL for a call that names its target in `msg`. */
 static int post(struct ptrma_win *win, struct ptrma_win_handle *own, const struct fi_ptrma_msg *msg,
-		uint64_t flags)
+		const struct fi_ptrma_stride *strides, uint64_t flags)
 {
-	struct ptrma_transfer transfer = { .key = win->mr->region.key, .flags = flags };
+	struct ptrma_transfer transfer = { .key = win->mr->region.key,
+					   .flags = flags,
+					   .strides = strides };
 	int ret = check_operation(&win->ep->ctx, msg, &transfer);
 
 	if (ret || (ret = check_pieces(msg, &transfer)))
@@ -104,15 +122,58 @@ static int post(struct ptrma_win *win, struct ptrma_win_handle *own, const struc
 PTRMA_SPECIALIZED int ptrma_win_transfer(struct fid_ptrma_win *fid, const struct fi_ptrma_msg *msg,
 					 uint64_t flags)
 {
-	return post(ptrma_win_of(&fid->fid), NULL, msg, flags);
+	return post(ptrma_win_of(&fid->fid), NULL, msg, NULL, flags);
+}
+
+static int post_on(struct fi_ptrma_handle *handle, const struct fi_ptrma_msg *msg,
+		   const struct fi_ptrma_stride *strides, uint64_t flags)
+{
+	struct ptrma_win_handle *own = container_of(handle, struct ptrma_win_handle, user);
+
+	return post(own->win, own, msg, strides, flags);
+}
+
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static int post_list(struct fi_ptrma_handle *handle,
+							 const struct fi_ptrma_msg *msg,
+							 const struct fi_ptrma_stride *strides,
+							 uint64_t flags)
+{
+	return post_on(handle, msg, strides, flags);
+}
+
+static int handle_strided(struct fi_ptrma_handle *handle, const struct fi_ptrma_msg *msg,
+			  const struct fi_ptrma_stride *strides, uint64_t flags)
+{
+	if (!strides || (msg && msg->kind == FI_PTRMA_COMPARE_ATOMIC))
+		return PTRMA_FAIL(FI_EINVAL, EP_DATA,
+				  "a strided transfer needs strides, and cannot be a compare");
+	return post_list(handle, msg, strides, flags);
+}
+
+/* With a constant kind. */
+static int post_one(struct fi_ptrma_handle *handle, const struct fi_ptrma_msg *msg,
+		    enum fi_ptrma_kind kind, uint64_t flags)
+{
+	const struct fi_ptrma_piece *given = msg->pieces;
+	const struct fi_ptrma_piece piece = { given->addr, given->len, given->operand, NULL,
+					      given->result };
+
+	return post_on(
+		handle,
+		&(struct fi_ptrma_msg){ kind, msg->op, msg->datatype, 0, &piece, 1, msg->context },
+		NULL, flags);
 }
 
 PTRMA_SPECIALIZED static int handle_transfer(struct fi_ptrma_handle *handle,
 					     const struct fi_ptrma_msg *msg, uint64_t flags)
 {
-	struct ptrma_win_handle *own = container_of(handle, struct ptrma_win_handle, user);
+	bool one = msg && msg->count == 1 && msg->pieces;
 
-	return post(own->win, own, msg, flags);
+	if (one && msg->kind == FI_PTRMA_FETCH_ATOMIC)
+		return post_one(handle, msg, FI_PTRMA_FETCH_ATOMIC, flags);
+	if (one && msg->kind == FI_PTRMA_ATOMIC)
+		return post_one(handle, msg, FI_PTRMA_ATOMIC, flags);
+	return post_list(handle, msg, NULL, flags);
 }
 
 PTRMA_SPECIALIZED static int handle_put(struct fi_ptrma_handle *handle, const void *buf, size_t len,
@@ -120,10 +181,10 @@ PTRMA_SPECIALIZED static int handle_put(struct fi_ptrma_handle *handle, const vo
 {
 	const struct fi_ptrma_piece piece = { addr, len, .operand = buf };
 
-	return handle_transfer(handle,
-			       &(struct fi_ptrma_msg){ FI_PTRMA_PUT, .pieces = &piece, .count = 1,
-						       .context = context },
-			       flags);
+	return post_on(handle,
+		       &(struct fi_ptrma_msg){ FI_PTRMA_PUT, .pieces = &piece, .count = 1,
+					       .context = context },
+		       NULL, flags);
 }
 
 PTRMA_SPECIALIZED static int handle_get(struct fi_ptrma_handle *handle, void *buf, size_t len,
@@ -131,16 +192,16 @@ PTRMA_SPECIALIZED static int handle_get(struct fi_ptrma_handle *handle, void *bu
 {
 	const struct fi_ptrma_piece piece = { addr, len, .result = buf };
 
-	return handle_transfer(handle,
-			       &(struct fi_ptrma_msg){ FI_PTRMA_GET, .pieces = &piece, .count = 1,
-						       .context = context },
-			       flags);
+	return post_on(handle,
+		       &(struct fi_ptrma_msg){ FI_PTRMA_GET, .pieces = &piece, .count = 1,
+					       .context = context },
+		       NULL, flags);
 }
 
 static int find_or_add(struct ptrma_win *win, fi_addr_t member, struct fi_ptrma_handle **out)
 {
 	static const struct fi_ptrma_ops_handle ops = { sizeof(ops), handle_put, handle_get,
-							handle_transfer };
+							handle_transfer, handle_strided };
 	struct ptrma_win_handle *own;
 	uint32_t rank;
 	int ret = ptrma_win_find_ranks(win, &member, 1, &rank);

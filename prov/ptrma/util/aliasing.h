@@ -25,6 +25,8 @@ enum ptrma_aliasing ptrma_aliasing_of(pid_t pid, uint64_t addr, uint64_t len);
  * second address. It is found by the block's offset. Blocks that share one lose only speed.
  * Readers need no ordering: the program orders its atomics after the call that set it.
  */
+#define PTRMA_ALIASED_FLAGS 4096
+
 static inline _Atomic uint8_t *ptrma_aliased_flag(void *first_page, uint64_t offset)
 {
 	return (_Atomic uint8_t *)first_page +

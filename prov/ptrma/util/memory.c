@@ -3,14 +3,14 @@
 
 #include "util/fd.h"
 #include "util/log.h"
+#include "util/maps.h"
 #include "util/util.h"
 
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <sodium.h>
 #include <stdint.h>
-#include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -20,36 +20,25 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
-#define DEFAULT_MAX_MAP_COUNT 65530
-
 size_t ptrma_page_size(void)
 {
 	return (size_t)sysconf(_SC_PAGESIZE);
 }
 
-size_t ptrma_max_map_count(void)
+uintptr_t ptrma_vacant_address(void)
 {
-	int fd = PTRMA_FD(open("/proc/sys/vm/max_map_count", O_RDONLY | O_CLOEXEC));
-	char text[32] = "";
-	bool known = fd >= 0 && read(fd, text, sizeof(text) - 1) > 0;
+	const uint64_t floor = UINT64_C(1) << 44;
+	uint64_t random;
 
-	ptrma_fd_close(&fd);
-	return known ? strtoul(text, NULL, 10) : DEFAULT_MAX_MAP_COUNT;
-}
-
-/* The kernel answers a file past this limit with SIGXFSZ, which would kill the application. */
-static bool within_file_limit(size_t size)
-{
-	struct rlimit limit;
-
-	return getrlimit(RLIMIT_FSIZE, &limit) || size <= limit.rlim_cur;
+	randombytes_buf(&random, sizeof(random));
+	return (floor + random % floor) & ~(ptrma_page_size() - 1);
 }
 
 int ptrma_memfd_create(const char *name, size_t size)
 {
 	int fd;
 
-	if (!within_file_limit(size))
+	if (!ptrma_file_size_is_allowed(size))
 		return -EFBIG;
 	fd = PTRMA_FD(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	if (fd < 0)
@@ -59,26 +48,6 @@ int ptrma_memfd_create(const char *name, size_t size)
 		return -ptrma_errno();
 	}
 	return fd;
-}
-
-int ptrma_memfd_reserve(int fd, size_t offset, size_t len)
-{
-	/*
-	 * An interrupted call is undone whole, so a profiler's ticks could starve a single big one.
-	 */
-	const size_t step = (size_t)1 << 20;
-
-	if (!within_file_limit(offset + len))
-		return -EFBIG;
-	for (size_t done = 0; done < len;) {
-		size_t piece = len - done < step ? len - done : step;
-
-		if (!fallocate(fd, 0, (off_t)(offset + done), (off_t)piece))
-			done += piece;
-		else if (errno != EINTR)
-			return -ptrma_errno();
-	}
-	return 0;
 }
 
 void *ptrma_memfd_map(int fd, size_t size)
@@ -145,8 +114,7 @@ PTRMA_OUT_OF_LINE bool ptrma_memory_probe(struct ptrma_probed *known, const void
 {
 	uintptr_t start = (uintptr_t)addr, mask;
 
-	if (start >= known->start && start < known->end && len <= known->end - start &&
-	    (known->writable || !write))
+	if (ptrma_probed_covers(known, addr, len, write))
 		return true;
 	if (!ptrma_memory_usable(addr, len, write))
 		return false;
@@ -155,4 +123,24 @@ PTRMA_OUT_OF_LINE bool ptrma_memory_probe(struct ptrma_probed *known, const void
 		*known =
 			(struct ptrma_probed){ start & ~mask, (start + len + mask) & ~mask, write };
 	return true;
+}
+
+void ptrma_memory_probe_mappings(struct ptrma_probed *known, const void *addr, size_t len,
+				 bool write)
+{
+	struct ptrma_probed found = { (uintptr_t)addr, (uintptr_t)addr, write };
+	struct ptrma_maps maps;
+	struct ptrma_map map;
+
+	if (!ptrma_maps_open(&maps, 0))
+		return;
+	/* A file may end before its mapping does. */
+	while (found.end - (uintptr_t)addr < len && ptrma_maps_next(&maps, found.end, &map) &&
+	       map.start <= found.end && !map.of_file && map.readable && (map.writable || !write)) {
+		found.start = ptrma_min(found.start, map.start);
+		found.end = map.end;
+	}
+	ptrma_maps_close(&maps);
+	if (ptrma_probed_covers(&found, addr, len, write))
+		*known = found;
 }

@@ -3,15 +3,12 @@
 #ifndef PTRMA_UTIL_MEMORY_H
 #define PTRMA_UTIL_MEMORY_H
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "util/backing.h"
+
 #include <stdint.h>
 
 /* A memfd of `size` bytes that can never shrink under those who map it. */
 int ptrma_memfd_create(const char *name, size_t size);
-
-/* Backs a range with pages, growing the file if need be, so that touching it cannot SIGBUS. */
-int ptrma_memfd_reserve(int fd, size_t offset, size_t len);
 
 /* Maps the first `size` bytes, after checking that they exist and will stay. NULL sets errno. */
 void *ptrma_memfd_map(int fd, size_t size);
@@ -31,8 +28,26 @@ struct ptrma_probed {
 /* The same, but asks the kernel only about what `known` lacks, and records a yes there. */
 bool ptrma_memory_probe(struct ptrma_probed *known, const void *addr, size_t len, bool write);
 
+/* Whether it is known to be usable, without a question to the kernel. */
+static inline bool ptrma_probed_covers(const struct ptrma_probed *known, const void *addr,
+				       size_t len, bool write)
+{
+	uintptr_t start = (uintptr_t)addr;
+
+	return start >= known->start && start < known->end && len <= known->end - start &&
+	       (known->writable || !write);
+}
+
+/*
+ * For a range with large gaps, whose pages a probe would fill. If it lies in anonymous mappings
+ * that allow the access, this records those in `known`.
+ */
+void ptrma_memory_probe_mappings(struct ptrma_probed *known, const void *addr, size_t len,
+				 bool write);
+
+/* A random page in a range where the kernel places nothing by itself, as a hint for mmap(). */
+uintptr_t ptrma_vacant_address(void);
+
 size_t ptrma_page_size(void);
-/* How many mappings the kernel allows a process. */
-size_t ptrma_max_map_count(void);
 
 #endif

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+#include "post.h"
+
+#include "error.h"
+
+int post(struct call *call, struct fi_ptrma_handle *handle, struct fi_ptrma_msg *msg,
+	 const struct fi_ptrma_stride *strides, uint64_t flags)
+{
+	bool reports = call->handle && post_needs_request(msg->kind, flags);
+	int ret;
+
+	msg->context = NULL;
+	if (reports && !post_once(handle, msg, strides, flags | FI_PTRMA_NOW))
+		return MPI_SUCCESS;
+	if (reports) {
+		if (!call->request &&
+		    !(call->request = request_start(call->window, call->name, call->handle)))
+			return error_raise_code(call->window, call->name, -FI_ENOMEM);
+		flags |= FI_COMPLETION | FI_PTRMA_OWN_ERROR;
+		msg->context = call->request;
+		request_add_op(call->request);
+	}
+	while ((ret = post_once(handle, msg, strides, flags)) == -FI_EAGAIN)
+		progress_before_retry();
+	if (!ret)
+		return MPI_SUCCESS;
+	if (reports)
+		request_end_op(call->request, 0);
+	return error_raise_code(call->window, call->name, ret);
+}
+
+int post_finish(struct call *call, int ret)
+{
+	if (call->request) {
+		request_end_op(call->request, 0);
+		if (ret)
+			NEXT(PMPI_Request_free)(call->handle);
+	} else if (!ret && request_get_complete(call->window, call->handle)) {
+		return error_raise_code(call->window, call->name, -FI_ENOMEM);
+	}
+	return ret;
+}

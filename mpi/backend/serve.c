@@ -1,0 +1,178 @@
+/* SPDX-License-Identifier: MIT */
+#include "serve.h"
+
+/* For the three below. The MPI's loop never takes it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static unsigned int private_windows; /* on one host */
+/* Polling their sockets would cost the MPI's messages a system call in every turn of its loop. */
+static unsigned int spanning_windows;
+static enum {
+	HOOK_UNTRIED,
+	HOOK_IN,
+	HOOK_OUT, /* for good: the MPI has none, or is ending */
+} hook;
+
+/* The loop reads these. It may see a change late, as the endpoint outlasts the loop. */
+static atomic_bool is_serving, is_ending;
+
+#ifdef OPEN_MPI
+
+/*
+ * A turn of Open MPI's loop takes less than one of our polls. So we poll in every turn only for
+ * this many after a request, and else in one of so many.
+ */
+#define EAGER_TURNS 4096
+#define TURNS_PER_POLL 8
+
+/* Returns the number of events, after which the loop does not yield. */
+static int on_turn(void)
+{
+	static atomic_uint turns; /* threads may lose a few */
+	unsigned int turn;
+
+	if (!LOAD(is_serving))
+		return 0;
+	turn = LOAD(turns) + 1;
+	STORE(turns, turn < EAGER_TURNS + TURNS_PER_POLL ? turn : EAGER_TURNS);
+	if (turn > EAGER_TURNS + 1 || !fabric_serve())
+		return 0;
+	STORE(turns, 0);
+	return 1;
+}
+
+static bool call_with_hook(const char *name)
+{
+	int (*function)(int (*callback)(void)) = front->function(name);
+
+	return function && !function(on_turn);
+}
+
+static bool hook_in(void)
+{
+	return call_with_hook("opal_progress_register");
+}
+
+static void hook_out(void)
+{
+	call_with_hook("opal_progress_unregister");
+}
+
+#else
+
+/* As in MPICH 5. An older mpi.h lacks them, and an older MPICH is not hooked. */
+#define ASYNC_NOPROGRESS 0
+#define ASYNC_DONE 1
+#define STREAM_NULL 0x3c000000
+
+/*
+ * A turn of MPICH's loop can take longer than a request and its answer. So after a request we stay
+ * for so many empty polls, and for so many polls in all.
+ */
+#define LINGER_POLLS 48
+#define POLLS_PER_TURN 4096
+
+static int on_turn(void *thing)
+{
+	unsigned int left = 1;
+
+	/* MPI_Finalize() waits for this. */
+	if (LOAD(is_ending))
+		return ASYNC_DONE;
+	for (unsigned int polls = 0; left-- && polls < POLLS_PER_TURN && LOAD(is_serving);
+	     polls++) {
+		if (fabric_serve())
+			left = LINGER_POLLS;
+	}
+	return ASYNC_NOPROGRESS;
+}
+
+static bool hook_in(void)
+{
+	int (*start)(int (*poll)(void *thing), void *state, int stream) =
+		front->function("PMPIX_Async_start");
+	int version = 0, subversion;
+
+	NEXT(PMPI_Get_version)(&version, &subversion);
+	return start && version >= 5 && sizeof(MPI_Comm) == sizeof(int) &&
+	       !start(on_turn, NULL, STREAM_NULL);
+}
+
+static void hook_out(void)
+{
+}
+
+#endif
+
+static void update(void)
+{
+	STORE(is_serving, hook == HOOK_IN && private_windows && !spanning_windows);
+}
+
+static int on_finalize(MPI_Comm comm, int key, void *value, void *unused)
+{
+	pthread_mutex_lock(&lock);
+	STORE(is_ending, true);
+	if (hook == HOOK_IN)
+		hook_out();
+	hook = HOOK_OUT;
+	update();
+	pthread_mutex_unlock(&lock);
+	return MPI_SUCCESS;
+}
+
+static int copy_nothing(MPI_Comm comm, int key, void *unused, void *value, void *copy, int *copied)
+{
+	*copied = false;
+	return MPI_SUCCESS;
+}
+
+/* MPI_Finalize() deletes the attributes of MPI_COMM_SELF first, by whichever way it is called. */
+static bool watch_finalize(void)
+{
+	int key, ret;
+
+	if (NEXT(PMPI_Comm_create_keyval)(copy_nothing, on_finalize, &key, NULL))
+		return false;
+	ret = NEXT(PMPI_Comm_set_attr)(MPI_COMM_SELF, key, NULL);
+	NEXT(PMPI_Comm_free_keyval)(&key);
+	return !ret;
+}
+
+static unsigned int *counter_of(const struct window *window)
+{
+	if (!window->one_host)
+		return &spanning_windows;
+	return window->count > 1 && window->members[window->rank].is_private ? &private_windows
+									     : NULL;
+}
+
+void serve_add(struct window *window)
+{
+	unsigned int *counter = counter_of(window);
+	bool may_hook = counter == &private_windows && front->has_world_model();
+
+	if (!counter)
+		return;
+	window->is_served = true;
+	pthread_mutex_lock(&lock);
+	++*counter;
+	if (hook == HOOK_UNTRIED && may_hook)
+		hook = watch_finalize() && hook_in() ? HOOK_IN : HOOK_OUT;
+	update();
+	pthread_mutex_unlock(&lock);
+}
+
+void serve_remove(struct window *window)
+{
+	if (!window->is_served)
+		return;
+	pthread_mutex_lock(&lock);
+	--*counter_of(window);
+	update();
+	pthread_mutex_unlock(&lock);
+}
+
+void serve_forget(void)
+{
+	private_windows = spanning_windows = 0;
+}

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A rank that waits in any call of the MPI serves ptrma from the MPI's own progress loop. Its peers
+ * on this host then reach its private memory through the ring, with no system call or wake-up.
+ * An MPI without such a hook loses only speed.
+ */
+#ifndef PTRMA_MPI_SERVE_H
+#define PTRMA_MPI_SERVE_H
+
+#include "window.h"
+
+void serve_add(struct window *window);
+/* Harmless for a window that was not added. */
+void serve_remove(struct window *window);
+/* Once the MPI has ended. */
+void serve_forget(void);
+
+#endif
