@@ -152,6 +152,11 @@ struct fi_ptrma_ops_handle {
 			uint64_t flags);
 	int (*strided)(struct fi_ptrma_handle *handle, const struct fi_ptrma_msg *msg,
 		       const struct fi_ptrma_stride *strides, uint64_t flags);
+	int (*atomic)(struct fi_ptrma_handle *handle, unsigned int op, unsigned int datatype,
+		      uint64_t addr, const void *operand, void *result);
+	int (*lock)(struct fi_ptrma_handle *handle, uint64_t flags);
+	int (*unlock)(struct fi_ptrma_handle *handle);
+	int (*flush)(struct fi_ptrma_handle *handle);
 };
 
 /* One member of one window. It belongs to the window, and ends with it. */
@@ -388,9 +393,31 @@ static inline int fi_ptrma_handle_strided(struct fi_ptrma_handle *handle,
 					  const struct fi_ptrma_msg *msg,
 					  const struct fi_ptrma_stride *strides, uint64_t flags)
 {
-	return FI_CHECK_OP(handle->ops, struct fi_ptrma_ops_handle, strided)
-		       ? handle->ops->strided(handle, msg, strides, flags)
-		       : -FI_ENOSYS;
+	return handle->ops->strided(handle, msg, strides, flags);
+}
+
+/* An atomic on one element, with FI_INJECT. It fetches unless `result` is NULL. */
+static inline int fi_ptrma_handle_atomic(struct fi_ptrma_handle *handle, unsigned int op,
+					 unsigned int datatype, uint64_t addr, const void *operand,
+					 void *result)
+{
+	return handle->ops->atomic(handle, op, datatype, addr, operand, result);
+}
+
+/* These three are the window's blocking calls on the handle's member. */
+static inline int fi_ptrma_handle_lock(struct fi_ptrma_handle *handle, uint64_t flags)
+{
+	return handle->ops->lock(handle, flags);
+}
+
+static inline int fi_ptrma_handle_unlock(struct fi_ptrma_handle *handle)
+{
+	return handle->ops->unlock(handle);
+}
+
+static inline int fi_ptrma_handle_flush(struct fi_ptrma_handle *handle)
+{
+	return handle->ops->flush(handle);
 }
 
 /*

@@ -70,7 +70,8 @@ static inline __attribute__((always_inline)) struct reduction reduction_of(MPI_O
 }
 
 /* False unless the operation is predefined, and defined for the element. */
-static inline bool element_op(const struct element *element, MPI_Op op, unsigned int *provider_op)
+static inline __attribute__((always_inline)) bool element_op(const struct element *element,
+							     MPI_Op op, unsigned int *provider_op)
 {
 	const struct reduction reduction = reduction_of(op);
 

@@ -15,13 +15,24 @@ static inline int on_member(const struct window *window, target_call *function, 
 	return function(window->win, window->members[rank].address, flags, NULL);
 }
 
+__attribute__((noinline)) static int lock_first_time(struct window *window, int rank,
+						     uint64_t flags)
+{
+	struct fi_ptrma_handle *handle;
+	int code = window_get_handle(window, rank, &handle);
+
+	return code ? code : fi_ptrma_handle_lock(handle, flags);
+}
+
 /*
  * The standard lets MPI_Win_lock() return before the grant. But the MPIs wait, and programs use
  * locks as mutexes. So `flags` has FI_PTRMA_WAIT, unless locks are lazy.
  */
 static inline int acquire(struct window *window, int rank, uint64_t flags)
 {
-	int code = on_member(window, fi_ptrma_lock, rank, flags);
+	struct fi_ptrma_handle *handle = member_handle(&window->members[rank]);
+	int code =
+		handle ? fi_ptrma_handle_lock(handle, flags) : lock_first_time(window, rank, flags);
 
 	if (!code)
 		STORE(window->members[rank].held, true);
@@ -34,7 +45,7 @@ static inline int release(struct window *window, int rank)
 	if (!LOAD(window->members[rank].held))
 		return on_member(window, fi_ptrma_flush, rank, 0);
 	STORE(window->members[rank].held, false);
-	return on_member(window, fi_ptrma_unlock, rank, 0);
+	return fi_ptrma_handle_unlock(member_handle(&window->members[rank]));
 }
 
 static inline void set_locked(struct window *window, int rank, bool locked)
@@ -198,13 +209,20 @@ int PMPI_Win_unlock_all(MPI_Win win)
 	return sync_finish_operations(window, THIS_CALL, code);
 }
 
-static inline int flush(struct window *window, const char *call, target_call *function, int rank)
+static inline __attribute__((always_inline)) int flush(struct window *window, const char *call,
+						       target_call *function, int rank)
 {
+	struct fi_ptrma_handle *handle;
+
 	if (!window_has_rank(window, rank))
 		return error_raise_rank_unless_null(window, call, rank);
 	if (!window_has_locked(window, rank) && !window_tolerates(window, ANY_EPOCH))
 		return sync_refuse(window, call, "the rank is not locked");
-	return sync_finish_operations(window, call, on_member(window, function, rank, 0));
+	handle = member_handle(&window->members[rank]);
+	return sync_finish_operations(window, call,
+				      handle && function == fi_ptrma_flush
+					      ? fi_ptrma_handle_flush(handle)
+					      : on_member(window, function, rank, 0));
 }
 
 int PMPI_Win_flush(int rank, MPI_Win win)

@@ -3,6 +3,29 @@
 
 #include "error.h"
 
+/* A request waits for as long as the buffers are in use. */
+static bool post_needs_request(enum fi_ptrma_kind kind, uint64_t flags)
+{
+	return !(flags & FI_INJECT) || (kind != FI_PTRMA_PUT && kind != FI_PTRMA_ATOMIC);
+}
+
+/* `strides` may be NULL. Returns the provider's code. */
+static int post_once(struct fi_ptrma_handle *handle, const struct fi_ptrma_msg *msg,
+		     const struct fi_ptrma_stride *strides, uint64_t flags)
+{
+	const struct fi_ptrma_piece *piece = msg->pieces;
+
+	if (strides)
+		return fi_ptrma_handle_strided(handle, msg, strides, flags);
+	if (msg->count == 1 && msg->kind == FI_PTRMA_PUT)
+		return fi_ptrma_handle_put(handle, piece->operand, piece->len, piece->addr, flags,
+					   msg->context);
+	if (msg->count == 1 && msg->kind == FI_PTRMA_GET)
+		return fi_ptrma_handle_get(handle, piece->result, piece->len, piece->addr, flags,
+					   msg->context);
+	return fi_ptrma_handle_transfer(handle, msg, flags);
+}
+
 int post(struct call *call, struct fi_ptrma_handle *handle, struct fi_ptrma_msg *msg,
 	 const struct fi_ptrma_stride *strides, uint64_t flags)
 {

@@ -2,7 +2,7 @@
 /* MPI's one-sided communication calls. */
 
 #include "error.h"
-#include "predefined.h"
+#include "layout_cache.h"
 #include "transfer.h"
 
 /* So that each call gets its own copy, in which its constant arguments take most checks away. */
@@ -13,20 +13,20 @@ SPECIALIZED bool is_like(const struct buffer *buffer, const struct target *targe
 	return buffer->type == target->type && buffer->count == target->count && buffer->address;
 }
 
-/* The commonest case: one count of one dense, predefined datatype on all sides, and nothing wrong.
+/* The commonest case: one count of one dense datatype on all sides, and nothing wrong.
  */
 SPECIALIZED bool is_one_piece(struct window *window, const struct transfer *transfer,
-			      struct fi_ptrma_msg *msg, struct fi_ptrma_piece *piece)
+			      const struct layout *layout, struct fi_ptrma_msg *msg,
+			      struct fi_ptrma_piece *piece)
 {
 	const struct target *target = &transfer->target;
 	const bool has_operand = transfer_has_operand(transfer);
-	const struct layout *layout;
 	const struct member *member;
 	MPI_Aint start, len;
 
 	if ((has_operand && !is_like(&transfer->operand, target)) ||
 	    (transfer_has_result(transfer) && !is_like(&transfer->result, target)) ||
-	    !window_has_rank(window, target->rank) || !(layout = predefined_find(target->type)))
+	    !window_has_rank(window, target->rank) || !layout)
 		return false;
 	member = &window->members[target->rank];
 	if (__builtin_mul_overflow(target->displacement, member->unit, &start) ||
@@ -43,59 +43,84 @@ SPECIALIZED bool is_one_piece(struct window *window, const struct transfer *tran
 	       member_handle(member) && window_admit(window, target->rank);
 }
 
-/* These two are out of line, and take copies, to keep the common case in registers. */
-__attribute__((noinline)) static int post_any(struct window *window, const char *name,
-					      MPI_Request *request, struct transfer transfer)
+/* `request` is NULL for a call that has none. */
+static int carry_out(struct window *window, const char *name, MPI_Request *request,
+		     const struct transfer *transfer)
 {
 	struct call call = { window, name, request, NULL };
-	int ret = transfer_post(&call, &transfer);
+	struct fi_ptrma_piece piece;
+	struct fi_ptrma_msg msg;
+	int ret;
 
+	if (is_one_piece(window, transfer, layout_find(transfer->target.type), &msg, &piece)) {
+		struct member *member = &window->members[transfer->target.rank];
+
+		ret = post(&call, member_handle(member), &msg, NULL,
+			   post_flags(window, member, piece.len));
+	} else {
+		ret = transfer_post(&call, transfer);
+	}
 	return request ? post_finish(&call, ret) : ret;
 }
 
-__attribute__((noinline)) static int post_again(struct call call, struct fi_ptrma_handle *handle,
-						struct fi_ptrma_msg msg,
-						struct fi_ptrma_piece piece, uint64_t flags)
-{
-	int ret;
-
-	msg.pieces = &piece;
-	ret = post(&call, handle, &msg, NULL, flags);
-	return call.handle ? post_finish(&call, ret) : ret;
-}
-
-/* `request` is NULL for a call that has none. */
-SPECIALIZED int carry_out(struct window *window, const char *name, MPI_Request *request,
-			  const struct transfer transfer)
-{
-	struct fi_ptrma_handle *handle;
-	struct fi_ptrma_piece piece;
-	struct fi_ptrma_msg msg;
-	struct member *member;
-	uint64_t flags, now;
-
-	if (__builtin_expect(!is_one_piece(window, &transfer, &msg, &piece), false))
-		return post_any(window, name, request, transfer);
-	member = &window->members[transfer.target.rank];
-	handle = member_handle(member);
-	flags = post_flags(window, member, piece.len);
-	now = request && post_needs_request(msg.kind, flags) ? FI_PTRMA_NOW : 0;
-	if (__builtin_expect(post_once(handle, &msg, NULL, flags | now), false))
-		return post_again((struct call){ window, name, request, NULL }, handle, msg, piece,
-				  flags);
-	if (request && !(*request = LOAD(request_shared)))
-		return post_finish(&(struct call){ window, name, request, NULL }, MPI_SUCCESS);
-	return MPI_SUCCESS;
-}
-
-SPECIALIZED int carry_out_with_request(struct window *window, const char *name,
-				       MPI_Request *request, const struct transfer transfer)
+static int carry_out_with_request(struct window *window, const char *name, MPI_Request *request,
+				  const struct transfer *transfer)
 {
 	if (!request)
 		return error_raise(window, name, MPI_ERR_ARG, "the request is NULL");
 	*request = MPI_REQUEST_NULL;
 	count_call(&window->requests);
 	return carry_out(window, name, request, transfer);
+}
+
+/*
+ * What carry_out() comes to for one piece of a predefined datatype, with no call but the
+ * provider's. After false nothing has happened.
+ */
+SPECIALIZED bool carry_out_at_once(struct window *window, const struct transfer *transfer,
+				   uint64_t flags)
+{
+	struct fi_ptrma_handle *handle;
+	struct fi_ptrma_piece piece;
+	struct fi_ptrma_msg msg;
+
+	if (!window ||
+	    !is_one_piece(window, transfer,
+			  table_peek(&predefined_layouts, (uintptr_t)transfer->target.type), &msg,
+			  &piece) ||
+	    window->members[transfer->target.rank].is_private)
+		return false;
+	handle = member_handle(&window->members[transfer->target.rank]);
+	flags |= post_copies(piece.len);
+	if (transfer->kind == FI_PTRMA_PUT)
+		return !fi_ptrma_handle_put(handle, transfer->operand.address, piece.len,
+					    piece.addr, flags, NULL);
+	if (transfer->kind == FI_PTRMA_GET)
+		return !fi_ptrma_handle_get(handle, (void *)transfer->result.address, piece.len,
+					    piece.addr, flags, NULL);
+	if (transfer->kind != FI_PTRMA_COMPARE_ATOMIC && transfer->target.count == 1 &&
+	    !(flags & FI_PTRMA_NOW))
+		return !fi_ptrma_handle_atomic(handle, msg.op, msg.datatype, piece.addr,
+					       piece.operand, piece.result);
+	/* Copies, so that only this case has these in memory. */
+	return !fi_ptrma_handle_transfer(
+		handle,
+		&(struct fi_ptrma_msg){
+			transfer->kind, msg.op, msg.datatype, .count = 1,
+			.pieces = &(struct fi_ptrma_piece){ piece.addr, piece.len, piece.operand,
+							    piece.compare, piece.result } },
+		flags);
+}
+
+SPECIALIZED bool complete_at_once(struct window *window, const struct transfer *transfer,
+				  MPI_Request *request)
+{
+	if (!window || !request || !(*request = LOAD(request_shared)) ||
+	    progress_is_due(&window->requests) ||
+	    !carry_out_at_once(window, transfer, FI_PTRMA_NOW))
+		return false;
+	STORE(window->requests, LOAD(window->requests) + 1);
+	return true;
 }
 
 /*
@@ -126,61 +151,64 @@ SPECIALIZED int carry_out_with_request(struct window *window, const char *name,
 	FI_PTRMA_FETCH_ATOMIC, { TARGET }, { origin, count, type }, \
 	{ result, result_count, result_type }, .op = op
 
-#define DEFINE(name, request_name, CALL, C) \
+#define FETCH_AND_OP_PARAMETERS(C) \
+	const void *origin, void *result, MPI_Datatype type, int rank, MPI_Aint displacement, MPI_Op op
+#define FETCH_AND_OP_NAMES origin, result, type, rank, displacement, op
+#define FETCH_AND_OP_TRANSFER \
+	FI_PTRMA_FETCH_ATOMIC, { rank, displacement, 1, type }, { origin, 1, type }, \
+	{ result, 1, type }, .op = op
+
+#define SWAP_PARAMETERS(C) \
+	const void *origin, const void *compare, void *result, MPI_Datatype type, int rank, \
+	MPI_Aint displacement
+#define SWAP_NAMES origin, compare, result, type, rank, displacement
+#define SWAP_TRANSFER \
+	FI_PTRMA_COMPARE_ATOMIC, { rank, displacement, 1, type }, { origin, 1, type }, \
+	{ result, 1, type }, .compare = compare
+
+#define PEEK(win) table_peek(&windows, (uintptr_t)(win))
+#define TRANSFER(CALL) (&(struct transfer){ CALL##_TRANSFER })
+
+/* All but the common case is a function of its own, so that this keeps its data in registers. */
+#define DEFINE_PLAIN(name, CALL, C) \
+	__attribute__((noinline)) static int any_##name(CALL##_PARAMETERS(C), MPI_Win win) \
+	{ \
+		struct window *window = window_find(win); \
+		return window ? carry_out(window, &#name[1], NULL, TRANSFER(CALL)) \
+			      : NEXT(name)(CALL##_NAMES, win); \
+	} \
 	int name(CALL##_PARAMETERS(C), MPI_Win win) \
 	{ \
-		struct window *window = window_find(win); \
-		if (!window) \
-			return NEXT(name)(CALL##_NAMES, win); \
-		return carry_out(window, THIS_CALL, NULL, (struct transfer){ CALL##_TRANSFER }); \
-	} \
-	int request_name(CALL##_PARAMETERS(C), MPI_Win win, MPI_Request *request) \
+		if (__builtin_expect(carry_out_at_once(PEEK(win), TRANSFER(CALL), 0), true)) \
+			return MPI_SUCCESS; \
+		return any_##name(CALL##_NAMES, win); \
+	}
+
+#define DEFINE(plain_name, name, CALL, C) \
+	DEFINE_PLAIN(plain_name, CALL, C) \
+	__attribute__((noinline)) static int any_##name(CALL##_PARAMETERS(C), MPI_Win win, \
+							MPI_Request *request) \
 	{ \
 		struct window *window = window_find(win); \
-		if (!window) \
-			return NEXT(request_name)(CALL##_NAMES, win, request); \
-		return carry_out_with_request(window, THIS_CALL, request, \
-					      (struct transfer){ CALL##_TRANSFER }); \
+		return window ? carry_out_with_request(window, &#name[1], request, TRANSFER(CALL)) \
+			      : NEXT(name)(CALL##_NAMES, win, request); \
+	} \
+	int name(CALL##_PARAMETERS(C), MPI_Win win, MPI_Request *request) \
+	{ \
+		if (__builtin_expect(complete_at_once(PEEK(win), TRANSFER(CALL), request), true)) \
+			return MPI_SUCCESS; \
+		return any_##name(CALL##_NAMES, win, request); \
 	}
 
 DEFINE(PMPI_Put, PMPI_Rput, PUT, int)
 DEFINE(PMPI_Get, PMPI_Rget, GET, int)
 DEFINE(PMPI_Accumulate, PMPI_Raccumulate, ACCUMULATE, int)
 DEFINE(PMPI_Get_accumulate, PMPI_Rget_accumulate, GET_ACCUMULATE, int)
+DEFINE_PLAIN(PMPI_Fetch_and_op, FETCH_AND_OP, int)
+DEFINE_PLAIN(PMPI_Compare_and_swap, SWAP, int)
 
 DEFINE(PMPI_Put_c, PMPI_Rput_c, PUT, MPI_Count)
 DEFINE(PMPI_Get_c, PMPI_Rget_c, GET, MPI_Count)
 DEFINE(PMPI_Accumulate_c, PMPI_Raccumulate_c, ACCUMULATE, MPI_Count)
 DEFINE(PMPI_Get_accumulate_c, PMPI_Rget_accumulate_c, GET_ACCUMULATE, MPI_Count)
 /* clang-format on */
-
-int PMPI_Fetch_and_op(const void *origin, void *result, MPI_Datatype type, int rank,
-		      MPI_Aint displacement, MPI_Op op, MPI_Win win)
-{
-	struct window *window = window_find(win);
-
-	if (!window)
-		return NEXT(PMPI_Fetch_and_op)(origin, result, type, rank, displacement, op, win);
-	return carry_out(window, THIS_CALL, NULL,
-			 (struct transfer){ FI_PTRMA_FETCH_ATOMIC,
-					    { rank, displacement, 1, type },
-					    { origin, 1, type },
-					    { result, 1, type },
-					    .op = op });
-}
-
-int PMPI_Compare_and_swap(const void *origin, const void *compare, void *result, MPI_Datatype type,
-			  int rank, MPI_Aint displacement, MPI_Win win)
-{
-	struct window *window = window_find(win);
-
-	if (!window)
-		return NEXT(PMPI_Compare_and_swap)(origin, compare, result, type, rank,
-						   displacement, win);
-	return carry_out(window, THIS_CALL, NULL,
-			 (struct transfer){ FI_PTRMA_COMPARE_ATOMIC,
-					    { rank, displacement, 1, type },
-					    { origin, 1, type },
-					    { result, 1, type },
-					    .compare = compare });
-}

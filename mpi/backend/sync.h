@@ -26,17 +26,24 @@ static inline int sync_refuse(const struct window *window, const char *call, con
 	return error_raise(window, call, MPI_ERR_RMA_SYNC, "%s", reason);
 }
 
+int sync_finish_slowly(struct window *window, const char *call, int code);
+int sync_finish_requests(struct window *window, const char *call, int code);
+
 /* Ends a synchronization call, for which the provider has returned `code`. */
 static inline int sync_finish(struct window *window, const char *call, int code)
 {
-	count_call(&window->calls);
-	return code ? error_raise_code(window, call, code) : MPI_SUCCESS;
+	if (__builtin_expect(code || progress_is_due(&window->calls), false))
+		return sync_finish_slowly(window, call, code);
+	STORE(window->calls, LOAD(window->calls) + 1);
+	return MPI_SUCCESS;
 }
 
 /* For a call that completes operations. */
 static inline int sync_finish_operations(struct window *window, const char *call, int code)
 {
-	return sync_finish(window, call, request_add_lost_error(window, code));
+	if (__builtin_expect(requests_pending() || requests_lost, false))
+		return sync_finish_requests(window, call, code);
+	return sync_finish(window, call, code);
 }
 
 #endif

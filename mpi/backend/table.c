@@ -18,22 +18,15 @@ static size_t place_of(const struct table_slots *slots, uintptr_t handle)
 	return at;
 }
 
-static void *look_up(const struct table_slots *slots, uintptr_t handle)
-{
-	struct table_slot *slot = &slots->at[place_of(slots, handle)];
-
-	return handle && slot->handle == handle ? slot->value : NULL;
-}
-
-void *table_search(struct table *table, uintptr_t handle)
+void *table_find(struct table *table, uintptr_t handle)
 {
 	unsigned int version = table->version;
-	void *value = look_up(table->slots, handle);
+	void *value = table_peek(table, handle);
 
-	if (!(version & 1) && table->version == version)
+	if (value || (!(version & 1) && table->version == version))
 		return value;
 	pthread_mutex_lock(&table->lock);
-	value = look_up(table->slots, handle);
+	value = table_peek(table, handle);
 	pthread_mutex_unlock(&table->lock);
 	return value;
 }
@@ -103,7 +96,7 @@ void *table_remove(struct table *table, uintptr_t handle)
 	void *value;
 
 	pthread_mutex_lock(&table->lock);
-	value = look_up(table->slots, handle);
+	value = table_peek(table, handle);
 	if (value) {
 		table->version++;
 		close_gap(table->slots, place_of(table->slots, handle));

@@ -46,23 +46,26 @@ static inline size_t table_home(const struct table_slots *slots, uintptr_t handl
 	return handle * UINT64_C(0x9e3779b97f4a7c15) >> slots->shift;
 }
 
-/* For a handle that is not in its first slot, or not there at all. */
-void *table_search(struct table *table, uintptr_t handle);
-
 /* NULL if there is none. The value may be removed meanwhile, unless the caller knows better. */
-static inline void *table_find(struct table *table, uintptr_t handle)
+void *table_find(struct table *table, uintptr_t handle);
+
+/* The same with no call. It may miss an entry while another thread removes one. */
+static inline void *table_peek(struct table *table, uintptr_t handle)
 {
 	const struct table_slots *slots = table->slots;
-	struct table_slot *slot = &slots->at[table_home(slots, handle)];
+	const struct table_slot *at = slots->at;
 
-	if (__builtin_expect(slot->handle == handle, true)) {
-		void *value = slot->value;
+	for (size_t place = table_home(slots, handle);;
+	     place = (place + 1) & (SIZE_MAX >> slots->shift)) {
+		const uintptr_t found = at[place].handle;
+		void *value = at[place].value;
 
+		if (!found)
+			return NULL;
 		/* A writer clears the handle first, and an entry never returns to a slot. */
-		if (__builtin_expect(slot->handle == handle && handle, true))
-			return value;
+		if (__builtin_expect(found == handle, true))
+			return at[place].handle == handle ? value : NULL;
 	}
-	return table_search(table, handle);
 }
 
 /* The handle is not 0, and not there yet. False without memory. */

@@ -331,15 +331,8 @@ static int plan_handle(struct plan *plan)
 		return RAISE(plan, MPI_ERR_RMA_SYNC, "no epoch is open on rank %d", rank);
 	plan->msg.target = member->address;
 	plan->flags = post_flags(window, member, plan->len);
-	plan->handle = member_handle(member);
-	if (plan->handle)
-		return MPI_SUCCESS;
-	ret = fi_ptrma_win_handle(window->win, member->address, &plan->handle);
-	if (ret)
-		return error_raise_code(window, plan->call->name, ret);
-	/* Release: see member_handle(). */
-	atomic_store_explicit(&member->handle, plan->handle, memory_order_release);
-	return MPI_SUCCESS;
+	ret = window_get_handle(window, rank, &plan->handle);
+	return ret ? error_raise_code(window, plan->call->name, ret) : MPI_SUCCESS;
 }
 
 static int plan_and_post(struct plan *plan)

@@ -16,6 +16,20 @@ void window_set_freeing(struct window *window)
 	being_freed = window;
 }
 
+int window_get_handle(struct window *window, int rank, struct fi_ptrma_handle **handle)
+{
+	struct member *member = &window->members[rank];
+	int code;
+
+	if ((*handle = member_handle(member)))
+		return 0;
+	code = fi_ptrma_win_handle(window->win, member->address, handle);
+	/* Release: see member_handle(). */
+	if (!code)
+		atomic_store_explicit(&member->handle, *handle, memory_order_release);
+	return code;
+}
+
 void window_destroy(struct window *window)
 {
 	if (window->win)

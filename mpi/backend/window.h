@@ -13,7 +13,7 @@
 
 struct member {
 	fi_addr_t address;
-	struct fi_ptrma_handle *_Atomic handle; /* NULL until the first operation on it */
+	struct fi_ptrma_handle *_Atomic handle;
 	MPI_Aint size;
 	int unit;
 	atomic_bool locked; /* by MPI_Win_lock() */
@@ -75,7 +75,9 @@ extern struct table windows __attribute__((visibility("hidden")));
 /* NULL for a window that is the MPI's. */
 static inline struct window *window_find(MPI_Win handle)
 {
-	return table_find(&windows, (uintptr_t)handle);
+	struct window *window = table_peek(&windows, (uintptr_t)handle);
+
+	return __builtin_expect(!window, false) ? table_find(&windows, (uintptr_t)handle) : window;
 }
 
 /* Also finds the window that this thread is freeing, for its attributes' delete functions. */
@@ -86,9 +88,18 @@ void window_set_freeing(struct window *window);
 /* Local. The window is in no table, and has no shadow. */
 void window_destroy(struct window *window);
 
+/* Acquire, since another thread may have asked for it. NULL until the first call on the member. */
+static inline struct fi_ptrma_handle *member_handle(const struct member *member)
+{
+	return atomic_load_explicit(&member->handle, memory_order_acquire);
+}
+
+/* Asks for the member's handle. Returns the provider's code. */
+int window_get_handle(struct window *window, int rank, struct fi_ptrma_handle **handle);
+
 static inline bool window_has_rank(const struct window *window, int rank)
 {
-	return rank >= 0 && rank < window->count;
+	return (unsigned int)rank < (unsigned int)window->count;
 }
 
 static inline bool window_tolerates(const struct window *window, enum tolerance tolerance)
@@ -126,13 +137,19 @@ static inline bool window_admit(struct window *window, int rank)
  * Runs the MPI every so many calls. A program may poll a window in a loop that never blocks, while
  * another rank waits for it to receive a message.
  */
-static inline void count_call(atomic_uint *counter)
+static inline bool progress_is_due(const atomic_uint *counter)
 {
 	const unsigned int calls_per_progress = 256;
-	unsigned int calls = LOAD(*counter) + 1;
 
-	STORE(*counter, calls);
-	if (!(calls % calls_per_progress))
+	return !((LOAD(*counter) + 1) % calls_per_progress);
+}
+
+static inline void count_call(atomic_uint *counter)
+{
+	const bool is_due = progress_is_due(counter);
+
+	STORE(*counter, LOAD(*counter) + 1);
+	if (__builtin_expect(is_due, false))
 		progress_mpi();
 }
 

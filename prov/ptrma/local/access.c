@@ -18,7 +18,7 @@ PTRMA_OUT_OF_LINE static void find_aliasing(const struct ptrma_handle *handle)
 {
 	enum ptrma_aliasing found =
 		ptrma_aliasing_of(handle->peer->pid, handle->address, handle->bounds.len);
-	uint32_t unknown = PTRMA_ALIASING_UNKNOWN;
+	uint16_t unknown = PTRMA_ALIASING_UNKNOWN;
 
 	atomic_compare_exchange_strong(&handle->entry->aliasing, &unknown,
 				       !found && handle->peer->self ? PTRMA_ALIASED : found);
@@ -328,10 +328,11 @@ bool ptrma_local_transfer(const struct ptrma_handle *handle, const struct ptrma_
 {
 	struct ptrma_access access = { transfer->kind, transfer->op, transfer->datatype,
 				       .patience = 0 };
+	struct ptrma_transfer_copy copy;
 
 	assert(transfer->pieces && !ptrma_kind_is_message(transfer->kind));
 	if (transfer->count > 1 || transfer->strides)
-		return transfer_list(handle, transfer);
+		return transfer_list(handle, ptrma_transfer_copy(&copy, transfer));
 	access.iov = ptrma_transfer_iov(transfer, 0);
 	return is_one_step(handle, transfer) &&
 	       ptrma_handle_covers(handle, access.kind, access.op, &access.iov) &&

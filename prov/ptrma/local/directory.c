@@ -72,7 +72,8 @@ static _Atomic uint32_t *find_link(struct ptrma_control_segment *control, uint64
 			break;
 		entry = &control->entries[*index];
 		if (atomic_load_explicit(&entry->key, memory_order_relaxed) == key &&
-		    ptrma_generation_kind(atomic_load_explicit(&entry->generation, memory_order_relaxed)) == kind)
+		    ptrma_generation_kind(
+			    atomic_load_explicit(&entry->generation, memory_order_relaxed)) == kind)
 			return link;
 		/* The last entry that a search reaches stays the last. */
 		if (steps < MAX_CHAIN)
@@ -82,7 +83,8 @@ static _Atomic uint32_t *find_link(struct ptrma_control_segment *control, uint64
 	return link;
 }
 
-uint32_t ptrma_directory_find(struct ptrma_control_segment *control, uint64_t key, enum ptrma_entry_kind kind)
+uint32_t ptrma_directory_find(struct ptrma_control_segment *control, uint64_t key,
+			      enum ptrma_entry_kind kind)
 {
 	uint32_t index;
 
@@ -97,7 +99,8 @@ static bool grow(struct ptrma_directory *directory)
 
 	if (directory->reserved == PTRMA_DIR_ENTRIES)
 		return false;
-	spare = realloc(directory->next_spare, (directory->reserved + ENTRIES_AT_ONCE) * sizeof(*spare));
+	spare = realloc(directory->next_spare,
+			(directory->reserved + ENTRIES_AT_ONCE) * sizeof(*spare));
 	if (!spare)
 		return false;
 	directory->next_spare = spare;
@@ -152,6 +155,7 @@ void ptrma_directory_publish(struct ptrma_directory *directory, uint32_t index,
 	_Atomic uint32_t *tail = find_link(directory->control, entry->key, kind, &found);
 
 	assert(!*tail && !entry->generation);
+	atomic_store_explicit(&entry->lights, 0, memory_order_relaxed);
 	atomic_store_explicit(&entry->next, 0, memory_order_relaxed);
 	atomic_store_explicit(&entry->generation, generation, memory_order_release);
 	atomic_store_explicit(tail, index, memory_order_release);

@@ -29,7 +29,7 @@ uint32_t ptrma_directory_add(struct ptrma_directory *directory, uint64_t key,
 			     enum ptrma_entry_kind kind, uint32_t lines);
 void ptrma_directory_publish(struct ptrma_directory *directory, uint32_t index,
 			     enum ptrma_entry_kind kind);
-/* No access begins after this. It may be repeated. */
+/* No access begins after this. */
 void ptrma_directory_withdraw(struct ptrma_directory *directory, uint32_t index);
 /* Once no hazard names the entry. */
 void ptrma_directory_free(struct ptrma_directory *directory, uint32_t index, uint32_t lines);

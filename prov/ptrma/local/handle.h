@@ -13,6 +13,7 @@
 
 struct ptrma_handle {
 	_Atomic uint64_t bound; /* `hazard` while the handle is bound, and otherwise 0 */
+	_Atomic uint64_t light; /* the same, while it is also light; see light.h */
 	uint64_t hazard;
 	struct ptrma_local_peer *peer;
 	struct ptrma_dir_entry *entry;
@@ -36,6 +37,7 @@ struct ptrma_handle {
 	const atomic_bool *queue_busy;	/* earlier operations have yet to complete */
 	const _Atomic uint8_t *permits; /* 0 while no epoch is granted; NULL if none is needed */
 	struct ptrma_local_stats *stats;
+	bool counts_as_light; /* at the peer */
 
 	struct ptrma_list *owner, node; /* the handles of its mapping, or else of its peer */
 };
@@ -80,6 +82,15 @@ bool ptrma_handle_enter_locked(const struct ptrma_handle *handle);
 
 /* Lets threads enter a handle that has been opened (bind.c). */
 void ptrma_handle_bind(struct ptrma_handle *handle);
+/* Makes a bound handle light, if both processes can afford that. */
+void ptrma_handle_make_light(struct ptrma_handle *handle);
+/*
+ * The reverse has two steps, so that many handles can share the heavy fence between them. The first
+ * returns whether that is needed. After the second the hazards of all threads inside are visible.
+ */
+bool ptrma_handle_begin_heavy(struct ptrma_handle *handle);
+void ptrma_handle_end_heavy(struct ptrma_handle *handle);
+void ptrma_handle_make_heavy(struct ptrma_handle *handle);
 /* When it returns, no thread is inside. Harmless on a handle that is zero or not bound. */
 void ptrma_handle_unbind(struct ptrma_handle *handle);
 void ptrma_handles_unbind(struct ptrma_list *handles);

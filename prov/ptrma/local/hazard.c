@@ -4,10 +4,14 @@
 /* Outlasts a small access. After that its thread has probably lost the CPU. */
 #define SPINS 256
 
-/* When all are assigned, the oldest is taken over: its thread may well have ended. */
+/* When all are assigned, the oldest that is not kept is taken over: its thread may well have ended.
+ */
 PTRMA_OUT_OF_LINE unsigned int ptrma_hazards_assign(struct ptrma_hazards *hazards)
 {
-	unsigned int slot = 1 + atomic_fetch_add(&hazards->assigned, 1) % (PTRMA_HAZARD_SLOTS - 1);
+	const unsigned int kept = PTRMA_LAST_KEPT_SLOT, others = PTRMA_HAZARD_SLOTS - 1 - kept;
+	uint64_t before = atomic_fetch_add(&hazards->assigned, 1);
+	unsigned int slot =
+		1 + (unsigned int)(before < kept ? before : kept + (before - kept) % others);
 	uint32_t last = atomic_load(&hazards->table->last);
 
 	while (last < slot && !atomic_compare_exchange_weak(&hazards->table->last, &last, slot))

@@ -6,7 +6,8 @@
  *
  * The accessor sets its slot and then checks that the entry is live. The others revoke the entry
  * and then read the slots. All four steps are seq_cst, so at least one side sees the other.
- * tests/model/revoke.pml checks this.
+ * tests/model/revoke.pml checks this. A light handle (light.h) moves the cost of that to the
+ * others.
  */
 #ifndef PTRMA_LOCAL_HAZARD_H
 #define PTRMA_LOCAL_HAZARD_H
@@ -18,6 +19,8 @@
 #define PTRMA_HAZARD_SLOTS 32
 /* This slot belongs to whoever holds the domain's mutex, so that thread never lacks one. */
 #define PTRMA_LOCKED_SLOT 0
+/* Those after it, up to this one, each stay with the thread that first gets it. */
+#define PTRMA_LAST_KEPT_SLOT 15
 
 /*
  * A slot's word has a connection's id, an entry's index, and a count of uses. By the count, a
@@ -43,11 +46,12 @@ struct ptrma_hazard_table {
 struct ptrma_hazards {
 	struct ptrma_hazard_table *table;
 	/*
-	 * The thread that last used each slot. This is only a hint, which keeps a slot in one CPU's
-	 * cache. Thread-local storage would cost a library call, or could make dlopen() fail.
+	 * The thread that last used each slot. Past the kept ones this is only a hint, which keeps
+	 * a slot in one CPU's cache. Thread-local storage would cost a library call, or could make
+	 * dlopen() fail.
 	 */
 	_Atomic uintptr_t threads[PTRMA_HAZARD_SLOTS];
-	atomic_uint assigned;
+	_Atomic uint64_t assigned;
 };
 
 unsigned int ptrma_hazards_assign(struct ptrma_hazards *hazards);

@@ -20,6 +20,7 @@ struct ptrma_local {
 	struct ptrma_lock *lock;
 	struct ptrma_loop *loop;
 	unsigned int shm_paths;
+	bool has_heavy_fence;
 	struct ptrma_directory directory;
 	struct ptrma_heap heap;
 	/* See fi_ptrma_mem_source(3). The file's fd is -1 until a region lies in it. */

@@ -27,12 +27,12 @@ static inline enum ptrma_take ptrma_local_lock(const struct ptrma_handle *handle
 	enum ptrma_take taken;
 
 	/* The owner's queue tells a rank that is out of range that it is no member. */
-	if (rank >= handle->members)
+	if (!PTRMA_LIKELY(rank < handle->members))
 		return PTRMA_BUSY_ASK;
 	taken = oldest ? ptrma_lockword_take_in_turn(lockword, &handle->peer->control->tickets,
 						     handle->local_rank, exclusive, oldest)
 		       : ptrma_lockword_take(lockword, handle->local_rank, exclusive);
-	if (!ptrma_is_gone(handle->liveness))
+	if (PTRMA_LIKELY(!ptrma_is_gone(handle->liveness)))
 		return taken;
 	/* An owner that has just ended the connection has cleared our rank, and will not again. */
 	ptrma_lockword_stop_waiting(lockword, handle->local_rank);

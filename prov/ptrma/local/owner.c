@@ -2,6 +2,7 @@
 /* The owner's side: publishes regions and windows, and takes them back. */
 #include "local/attached.h"
 #include "local/mappings.h"
+#include "util/heavy_fence.h"
 #include "util/memory.h"
 
 #include <stdlib.h>
@@ -109,9 +110,14 @@ void ptrma_local_publish_range(struct ptrma_local *local, const struct ptrma_reg
 /* False while a peer is inside. The entry is out of reach all the same. */
 static bool withdraw(struct ptrma_local *local, uint32_t index, uint32_t lines)
 {
+	const struct ptrma_dir_entry *entry = &local->directory.control->entries[index];
 	struct ptrma_local_peer *peer;
 
-	ptrma_directory_withdraw(&local->directory, index);
+	if (atomic_load_explicit(&entry->generation, memory_order_relaxed)) {
+		ptrma_directory_withdraw(&local->directory, index);
+		if (atomic_load(&entry->lights))
+			ptrma_heavy_fence_everywhere();
+	}
 	ptrma_list_for_each (&local->peers, peer, node) {
 		uint64_t hazard = ptrma_hazard_value(peer->terms.conn_id, index);
 

@@ -2,6 +2,7 @@
 /* The beginning and the end of access to a local peer. */
 #include "local/copy.h"
 #include "local/mappings.h"
+#include "util/heavy_fence.h"
 #include "util/log.h"
 #include "util/memory.h"
 
@@ -28,7 +29,8 @@ void ptrma_local_peer_init(struct ptrma_local_peer *peer, struct ptrma_local *lo
 			     .cookie = local->guard ? local->guard->cookie : 0,
 			     .conn_id = ptrma_stripes_new_holder(),
 			     .local_rank = take_rank(local),
-			     .counts_access = counts_access },
+			     .counts_access = counts_access,
+			     .has_heavy_fence = local->has_heavy_fence },
 	};
 	ptrma_list_init(&peer->handles);
 	ptrma_list_init(&peer->node);
@@ -76,6 +78,8 @@ bool ptrma_local_detach(struct ptrma_local_peer *peer)
 		return false;
 	/* seq_cst, as when a region is withdrawn. */
 	atomic_store(&peer->ours->closed, true);
+	if (atomic_load(&peer->theirs->lights))
+		ptrma_heavy_fence_everywhere();
 	return ptrma_hazard_is_set(&peer->control->hazards,
 				   ptrma_hazard_value(peer->terms.conn_id, 0), PTRMA_HAZARD_CONN);
 }

@@ -56,7 +56,7 @@ PTRMA_OUT_OF_LINE static bool attached_aliased(const struct ptrma_region *region
 /* Relaxed: the word guards no data, and all who look it up find the same. */
 bool ptrma_region_aliased(const struct ptrma_region *region, uint64_t addr, uint64_t len)
 {
-	uint32_t aliasing;
+	uint16_t aliasing;
 
 	/* Peers map a block too, but take our stripes. */
 	if (region->block)

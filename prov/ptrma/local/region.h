@@ -27,7 +27,7 @@ struct ptrma_region {
 	void *counter;	    /* counts remote writes, so each must pass through this process */
 	uint32_t published; /* its place in the shm directory, or 0 */
 	/* Without a block: an enum ptrma_aliasing, found when needed. The entry's, if published. */
-	_Atomic uint32_t *aliasing, own_aliasing;
+	_Atomic uint16_t *aliasing, own_aliasing;
 	struct ptrma_export *export; /* what an adapter has of it */
 	unsigned int bulk_requests;  /* bulk transfers in or out of it right now */
 	UT_hash_handle hh;

@@ -54,19 +54,17 @@ struct ptrma_dir_entry {
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t key;
 	_Atomic uint32_t next;	     /* in its bucket; 0 ends the chain */
 	_Atomic uint32_t generation; /* new for each use of the entry; 0 once it is withdrawn */
+	_Atomic uint16_t lights;     /* light handles to it; see light.h */
+	/* The rest is of a region or a range, but for the last two. */
+	_Atomic uint16_t aliasing; /* set by whoever finds out */
+	uint32_t block_lead;	   /* whole units of the block before the region */
+	_Atomic uint64_t block;	   /* also read without a hazard, as a hint */
+	struct ptrma_bounds bounds;
 	union {
+		uint64_t base;
+		uint64_t window_key; /* of a range, whose base is its start */
 		struct {
-			struct ptrma_bounds bounds;
-			union {
-				uint64_t base;
-				uint64_t window_key; /* of a range, whose base is its start */
-			};
-			_Atomic uint64_t block;	   /* also read without a hazard, as a hint */
-			uint32_t block_lead;	   /* whole units of the block before the region */
-			_Atomic uint32_t aliasing; /* set by whoever finds out */
-		};
-		struct {
-			uint32_t members, rank; /* the owner's */
+			uint32_t members, rank; /* of a window, and the owner's among them */
 		};
 	};
 };
@@ -113,6 +111,7 @@ struct ptrma_control_segment {
 struct ptrma_local_flags {
 	atomic_bool closed;
 	atomic_bool has_mappings;   /* of blocks of the other's heap */
+	_Atomic uint32_t lights;    /* light handles to entries of the other */
 	atomic_bool stale_mappings; /* set by the other, which has closed a region there */
 };
 
@@ -123,9 +122,9 @@ struct ptrma_local_terms {
 	 * The sender's hazards name the connection by this, and so do the receiver's stripe locks.
 	 */
 	uint32_t conn_id;
-	uint16_t local_rank;   /* the receiver's, on the sender's lock words */
-	uint8_t counts_access; /* the sender must see every operation, so none may be local */
-	uint8_t unused;
+	uint16_t local_rank;	 /* the receiver's, on the sender's lock words */
+	uint8_t counts_access;	 /* the sender must see every operation, so none may be local */
+	uint8_t has_heavy_fence; /* the sender can revoke light handles */
 };
 
 _Static_assert(sizeof(struct ptrma_local_terms) == 24, "wire format");

@@ -2,6 +2,7 @@
 /* Opens and closes a domain's part of local access. */
 #include "local/copy.h"
 #include "local/mappings.h"
+#include "util/heavy_fence.h"
 
 #include <errno.h>
 #include <sys/syscall.h>
@@ -33,6 +34,7 @@ int ptrma_local_open(struct ptrma_local *local, const struct ptrma_params *param
 		return ret;
 	}
 	local->hazards.table = &local->directory.control->hazards;
+	local->has_heavy_fence = ptrma_heavy_fence_exists();
 	ptrma_list_init(&local->peers);
 	ptrma_heap_init(&local->heap, loop, lock);
 	ptrma_mappings_init(local);

@@ -139,10 +139,22 @@ static bool lock_word(_Atomic uint32_t *word, uint32_t holder, uint64_t patience
 	return try_word(word, holder) || wait_for_word(word, holder, patience);
 }
 
+PTRMA_OUT_OF_LINE static void wake_sleeper(_Atomic uint32_t *word)
+{
+	syscall(SYS_futex, word, FUTEX_WAKE, 1, NULL, NULL, 0);
+}
+
+/*
+ * Not an exchange, which would cost a small atomic a fifth of its time. So a sleeper that arrives
+ * between the two steps is not woken, and sleeps out its patience.
+ */
 static void unlock_word(_Atomic uint32_t *word)
 {
-	if (atomic_exchange_explicit(word, 0, memory_order_release) & SLEEPERS)
-		syscall(SYS_futex, word, FUTEX_WAKE, 1, NULL, NULL, 0);
+	uint32_t seen = atomic_load_explicit(word, memory_order_relaxed);
+
+	atomic_store_explicit(word, 0, memory_order_release);
+	if (seen & SLEEPERS)
+		wake_sleeper(word);
 }
 
 static size_t first_of(uint64_t addr)
@@ -202,6 +214,18 @@ void ptrma_stripes_unlock(struct ptrma_stripes *stripes, uint64_t addr, uint64_t
 		unlock_word(&stripes->stripe[first].word);
 	else
 		unlock_words(stripes, first, count, count);
+}
+
+_Atomic uint32_t *ptrma_stripe_try(struct ptrma_stripes *stripes, uint64_t addr, uint32_t holder)
+{
+	_Atomic uint32_t *word = &stripes->stripe[first_of(addr)].word;
+
+	return try_word(word, holder) ? word : NULL;
+}
+
+void ptrma_stripe_release(_Atomic uint32_t *word)
+{
+	unlock_word(word);
 }
 
 void ptrma_stripes_recover(struct ptrma_stripes *stripes, uint32_t holder)

@@ -45,6 +45,11 @@ bool ptrma_stripes_lock(struct ptrma_stripes *stripes, uint64_t addr, uint64_t l
 			uint64_t patience);
 void ptrma_stripes_unlock(struct ptrma_stripes *stripes, uint64_t addr, uint64_t len);
 
+/* For one aligned element, which lies in one stripe. It does not wait, and gives NULL or the word.
+ */
+_Atomic uint32_t *ptrma_stripe_try(struct ptrma_stripes *stripes, uint64_t addr, uint32_t holder);
+void ptrma_stripe_release(_Atomic uint32_t *word);
+
 /* Frees whatever a peer held when it died. */
 void ptrma_stripes_recover(struct ptrma_stripes *stripes, uint32_t holder);
 

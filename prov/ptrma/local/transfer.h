@@ -50,4 +50,30 @@ static inline struct ptrma_iov ptrma_transfer_iov(const struct ptrma_transfer *t
 				   piece->len };
 }
 
+struct ptrma_transfer_copy {
+	struct ptrma_transfer transfer;
+	struct fi_ptrma_piece piece;
+};
+
+/*
+ * For a call that is out of line. The original can then stay in registers on the local path, as
+ * long as it is copied field by field.
+ */
+static inline const struct ptrma_transfer *ptrma_transfer_copy(struct ptrma_transfer_copy *copy,
+							       const struct ptrma_transfer *t)
+{
+	const struct fi_ptrma_piece *pieces = t->pieces;
+
+	if (pieces && t->count == 1) {
+		copy->piece = (struct fi_ptrma_piece){ pieces->addr, pieces->len, pieces->operand,
+						       pieces->compare, pieces->result };
+		pieces = &copy->piece;
+	}
+	copy->transfer = (struct ptrma_transfer){ t->kind,    t->op,	 t->datatype, t->rx_context,
+						  t->target,  t->key,	 pieces,      t->iovs,
+						  t->count,   t->len,	 t->flags,    t->cq_data,
+						  t->context, t->strides };
+	return &copy->transfer;
+}
+
 #endif

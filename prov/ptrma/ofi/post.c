@@ -20,17 +20,11 @@ static bool leads_to(const struct ptrma_handle *handle, const struct ptrma_trans
 	return handle->target == transfer->target && handle->key == transfer->key;
 }
 
-/*
- * Order is decided here: a local operation may pass nothing that its context has posted to this
- * peer, and in an epoch it needs the grant. Acquire, to see what those have left behind.
- */
 static bool is_next(const struct ptrma_handle *handle, uint64_t flags)
 {
-	if (atomic_load_explicit(handle->queue_busy, memory_order_acquire))
-		return false;
-	if (!handle->permits)
-		return !(flags & PTRMA_NEEDS_EPOCH);
-	return atomic_load_explicit(handle->permits, memory_order_acquire) & PTRMA_MAY_ACCESS;
+	if (handle->permits)
+		return ptrma_is_next_in_epoch(handle);
+	return ptrma_is_next_in_queue(handle) && !(flags & PTRMA_NEEDS_EPOCH);
 }
 
 /* The thread is inside a handle, and leaves it. From then on `notifying` holds off a close. */

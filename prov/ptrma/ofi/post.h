@@ -9,30 +9,19 @@
 #define PTRMA_NEEDS_EPOCH (1ULL << 60)	/* it is refused outside an epoch of its window */
 #define PTRMA_IS_TRIGGERED (1ULL << 61) /* its context is a struct ptrma_trigger */
 
-struct ptrma_transfer_copy {
-	struct ptrma_transfer transfer;
-	struct fi_ptrma_piece piece;
-};
-
 /*
- * For a call that is out of line. The original can then stay in registers on the local path, as
- * long as it is copied field by field.
+ * Order is decided here: a local operation may pass nothing that its context has posted to this
+ * peer, and in an epoch it needs the grant. Acquire, to see what those have left behind.
  */
-static inline const struct ptrma_transfer *ptrma_transfer_copy(struct ptrma_transfer_copy *copy,
-							       const struct ptrma_transfer *t)
+static inline bool ptrma_is_next_in_queue(const struct ptrma_handle *handle)
 {
-	const struct fi_ptrma_piece *pieces = t->pieces;
+	return !atomic_load_explicit(handle->queue_busy, memory_order_acquire);
+}
 
-	if (pieces && t->count == 1) {
-		copy->piece = (struct fi_ptrma_piece){ pieces->addr, pieces->len, pieces->operand,
-						       pieces->compare, pieces->result };
-		pieces = &copy->piece;
-	}
-	copy->transfer = (struct ptrma_transfer){ t->kind,    t->op,	 t->datatype, t->rx_context,
-						  t->target,  t->key,	 pieces,      t->iovs,
-						  t->count,   t->len,	 t->flags,    t->cq_data,
-						  t->context, t->strides };
-	return &copy->transfer;
+static inline bool ptrma_is_next_in_epoch(const struct ptrma_handle *handle)
+{
+	return ptrma_is_next_in_queue(handle) &&
+	       (atomic_load_explicit(handle->permits, memory_order_acquire) & PTRMA_MAY_ACCESS);
 }
 
 /* Without the mutex. `handle` is for this target and key; with NULL, the context's is used. */

@@ -19,6 +19,7 @@ struct ptrma_win {
 	struct ptrma_ranges attached;	    /* to a dynamic window */
 	struct ptrma_win_mapping *mappings; /* of other members' memory, by address */
 	struct ptrma_win_handle *handles;   /* by address */
+	atomic_bool has_light_handles;	    /* perhaps */
 	int timeout_ms;
 	unsigned int (*idle)(struct fid_ptrma_win *win, uint64_t waited_us);
 	struct ptrma_cond changed;

@@ -1,23 +1,16 @@
 /* SPDX-License-Identifier: MIT */
 /* fi_ptrma_transfer(3) and fi_ptrma_win_handle(3): checks their arguments, and posts. */
 
+#include "local/access.h"
 #include "local/atomic.h"
 #include "ofi/info.h"
 #include "ofi/post.h"
-#include "ofi/win.h"
+#include "ofi/win_handle.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 #define ALLOWED_FLAGS (FI_COMPLETION | FI_INJECT | FI_MORE | FI_PTRMA_NOW | FI_PTRMA_OWN_ERROR)
-
-struct ptrma_win_handle {
-	struct fi_ptrma_handle user;
-	struct ptrma_win *win;
-	fi_addr_t member;
-	struct ptrma_handle handle;
-	UT_hash_handle hh;
-};
 
 static int check_operation(const struct ptrma_ctx *ctx, const struct fi_ptrma_msg *msg,
 			   struct ptrma_transfer *transfer)
@@ -112,7 +105,7 @@ static int post(struct ptrma_win *win, struct ptrma_win_handle *own, const struc
 		return ret;
 	transfer.op = (uint8_t)msg->op;
 	transfer.datatype = (uint8_t)msg->datatype;
-	transfer.target = own ? own->member : msg->target;
+	transfer.target = own ? own->target : msg->target;
 	transfer.pieces = msg->pieces;
 	transfer.count = msg->count;
 	transfer.context = msg->context;
@@ -128,7 +121,7 @@ PTRMA_SPECIALIZED int ptrma_win_transfer(struct fid_ptrma_win *fid, const struct
 static int post_on(struct fi_ptrma_handle *handle, const struct fi_ptrma_msg *msg,
 		   const struct fi_ptrma_stride *strides, uint64_t flags)
 {
-	struct ptrma_win_handle *own = container_of(handle, struct ptrma_win_handle, user);
+	struct ptrma_win_handle *own = ptrma_win_handle_of(handle);
 
 	return post(own->win, own, msg, strides, flags);
 }
@@ -150,68 +143,149 @@ static int handle_strided(struct fi_ptrma_handle *handle, const struct fi_ptrma_
 	return post_list(handle, msg, strides, flags);
 }
 
-/* With a constant kind. */
-static int post_one(struct fi_ptrma_handle *handle, const struct fi_ptrma_msg *msg,
-		    enum fi_ptrma_kind kind, uint64_t flags)
+static int handle_transfer(struct fi_ptrma_handle *handle, const struct fi_ptrma_msg *msg,
+			   uint64_t flags)
 {
-	const struct fi_ptrma_piece *given = msg->pieces;
-	const struct fi_ptrma_piece piece = { given->addr, given->len, given->operand, NULL,
-					      given->result };
-
-	return post_on(
-		handle,
-		&(struct fi_ptrma_msg){ kind, msg->op, msg->datatype, 0, &piece, 1, msg->context },
-		NULL, flags);
+	return post_list(handle, msg, NULL, flags);
 }
 
-PTRMA_SPECIALIZED static int handle_transfer(struct fi_ptrma_handle *handle,
-					     const struct fi_ptrma_msg *msg, uint64_t flags)
+/* With a constant kind. */
+static int post_one(struct fi_ptrma_handle *handle, struct fi_ptrma_msg msg,
+		    struct fi_ptrma_piece piece, uint64_t flags)
 {
-	bool one = msg && msg->count == 1 && msg->pieces;
+	struct ptrma_win_handle *own = ptrma_win_handle_of(handle);
 
-	if (one && msg->kind == FI_PTRMA_FETCH_ATOMIC)
-		return post_one(handle, msg, FI_PTRMA_FETCH_ATOMIC, flags);
-	if (one && msg->kind == FI_PTRMA_ATOMIC)
-		return post_one(handle, msg, FI_PTRMA_ATOMIC, flags);
-	return post_list(handle, msg, NULL, flags);
+	if (!(flags & FI_COMPLETION))
+		ptrma_win_handle_used(own, &own->accesses);
+	msg.pieces = &piece;
+	msg.count = 1;
+	return post_on(handle, &msg, NULL, flags);
+}
+
+/* Whether these are all the checks that a copy needs, beside those of a light handle. */
+static bool is_plain_copy(const void *buf, size_t len, uint64_t flags)
+{
+	return !(flags & ~(FI_INJECT | FI_MORE | FI_PTRMA_NOW)) && buf &&
+	       len - 1 < (flags & FI_INJECT ? FI_PTRMA_INJECT_MAX : PTRMA_LOCAL_BUDGET);
+}
+
+/* Each of the two has a function for one word, which saves no register, and one for the rest. */
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static int put_any(struct fi_ptrma_handle *handle,
+						       const void *buf, size_t len, uint64_t addr,
+						       uint64_t flags, void *context)
+{
+	if (is_plain_copy(buf, len, flags) &&
+	    ptrma_win_copy_lightly(ptrma_win_handle_of(handle), (void *)buf, len, addr, true))
+		return 0;
+	return post_one(handle, (struct fi_ptrma_msg){ FI_PTRMA_PUT, .context = context },
+			(struct fi_ptrma_piece){ addr, len, .operand = buf }, flags);
+}
+
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static int get_any(struct fi_ptrma_handle *handle, void *buf,
+						       size_t len, uint64_t addr, uint64_t flags,
+						       void *context)
+{
+	if (is_plain_copy(buf, len, flags) &&
+	    ptrma_win_copy_lightly(ptrma_win_handle_of(handle), buf, len, addr, false))
+		return 0;
+	return post_one(handle, (struct fi_ptrma_msg){ FI_PTRMA_GET, .context = context },
+			(struct fi_ptrma_piece){ addr, len, .result = buf }, flags);
+}
+
+static bool copy_word(struct fi_ptrma_handle *handle, void *buf, size_t len, uint64_t addr,
+		      uint64_t flags, bool write)
+{
+	return len == sizeof(uint64_t) && is_plain_copy(buf, sizeof(uint64_t), flags) &&
+	       ptrma_win_copy_lightly(ptrma_win_handle_of(handle), buf, sizeof(uint64_t), addr,
+				      write);
 }
 
 PTRMA_SPECIALIZED static int handle_put(struct fi_ptrma_handle *handle, const void *buf, size_t len,
 					uint64_t addr, uint64_t flags, void *context)
 {
-	const struct fi_ptrma_piece piece = { addr, len, .operand = buf };
-
-	return post_on(handle,
-		       &(struct fi_ptrma_msg){ FI_PTRMA_PUT, .pieces = &piece, .count = 1,
-					       .context = context },
-		       NULL, flags);
+	return PTRMA_LIKELY(copy_word(handle, (void *)buf, len, addr, flags, true))
+		       ? 0
+		       : put_any(handle, buf, len, addr, flags, context);
 }
 
 PTRMA_SPECIALIZED static int handle_get(struct fi_ptrma_handle *handle, void *buf, size_t len,
 					uint64_t addr, uint64_t flags, void *context)
 {
-	const struct fi_ptrma_piece piece = { addr, len, .result = buf };
+	return PTRMA_LIKELY(copy_word(handle, buf, len, addr, flags, false))
+		       ? 0
+		       : get_any(handle, buf, len, addr, flags, context);
+}
 
-	return post_on(handle,
-		       &(struct fi_ptrma_msg){ FI_PTRMA_GET, .pieces = &piece, .count = 1,
-					       .context = context },
-		       NULL, flags);
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static int atomic_any(struct fi_ptrma_handle *handle,
+							  unsigned int op, unsigned int datatype,
+							  uint64_t addr, const void *operand,
+							  void *result)
+{
+	const struct fi_ptrma_piece piece = { addr, ptrma_datatype_size(datatype), operand, NULL,
+					      result };
+
+	if (result)
+		return post_one(handle,
+				(struct fi_ptrma_msg){ FI_PTRMA_FETCH_ATOMIC, op, datatype,
+						       .context = NULL },
+				piece, FI_INJECT);
+	return post_one(handle,
+			(struct fi_ptrma_msg){ FI_PTRMA_ATOMIC, op, datatype, .context = NULL },
+			piece, FI_INJECT);
+}
+
+PTRMA_SPECIALIZED static int handle_atomic(struct fi_ptrma_handle *handle, unsigned int op,
+					   unsigned int datatype, uint64_t addr,
+					   const void *operand, void *result)
+{
+	if (PTRMA_LIKELY(ptrma_win_apply_lightly(ptrma_win_handle_of(handle), op, datatype, addr,
+						 operand, result)))
+		return 0;
+	return atomic_any(handle, op, datatype, addr, operand, result);
+}
+
+/* See win_light.c. Nothing of this changes once the endpoint is enabled. */
+static bool completes_silently(const struct ptrma_ofi_ep *ep)
+{
+	const uint64_t caps = FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE;
+	const struct ptrma_transmitter *tx = ep->ctx.tx;
+
+	return tx && (ep->ctx.caps & caps) == caps && !tx->binding.forced_flags &&
+	       !ep->av->shared && !tx->binding.counters[PTRMA_COUNT_READS] &&
+	       !tx->binding.counters[PTRMA_COUNT_WRITES];
 }
 
 static int find_or_add(struct ptrma_win *win, fi_addr_t member, struct fi_ptrma_handle **out)
 {
-	static const struct fi_ptrma_ops_handle ops = { sizeof(ops), handle_put, handle_get,
-							handle_transfer, handle_strided };
+	static const struct fi_ptrma_ops_handle ops = { sizeof(ops),
+							handle_put,
+							handle_get,
+							handle_transfer,
+							handle_strided,
+							handle_atomic,
+							ptrma_win_handle_lock,
+							ptrma_win_handle_unlock,
+							ptrma_win_handle_flush };
 	struct ptrma_win_handle *own;
+	struct ptrma_member *state;
 	uint32_t rank;
 	int ret = ptrma_win_find_ranks(win, &member, 1, &rank);
 
 	if (ret)
 		return ret;
 	HASH_FIND(hh, win->handles, &member, sizeof(member), own);
-	if (!own && (own = malloc(sizeof(*own)))) {
-		*own = (struct ptrma_win_handle){ { &ops }, win, .member = member };
-		HASH_ADD(hh, win->handles, member, sizeof(member), own);
+	if (!own && (state = ptrma_member_get(&win->window->sync, rank)) &&
+	    (own = malloc(sizeof(*own)))) {
+		*own = (struct ptrma_win_handle){ { &ops },
+						  &win->window->local->hazards,
+						  win->window,
+						  state,
+						  .win = win,
+						  .target = member,
+						  .may_be_light =
+							  win->window->local->has_heavy_fence &&
+							  completes_silently(win->ep) };
+		HASH_ADD(hh, win->handles, target, sizeof(member), own);
 	}
 	if (!own || !PTRMA_HASH_ADDED(own)) {
 		free(own);
@@ -237,8 +311,12 @@ int ptrma_win_handle(struct fid_ptrma_win *fid, fi_addr_t member, struct fi_ptrm
 
 void ptrma_win_unbind_handles(struct ptrma_win *win)
 {
-	for (struct ptrma_win_handle *own = win->handles; own; own = own->hh.next)
+	ptrma_win_make_handles_heavy_locked(win);
+	for (struct ptrma_win_handle *own = win->handles; own; own = own->hh.next) {
 		ptrma_handle_unbind(&own->handle);
+		own->window = NULL;
+		own->member = NULL;
+	}
 }
 
 void ptrma_win_free_handles(struct ptrma_win *win)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* A window as an origin: carries out the machine's actions, by control messages and in sync areas. */
+/* A window as an origin: carries out the machine's actions, by control messages and in sync areas.
+ */
 #include "local/lock.h"
 #include "sync/window.h"
 
@@ -118,7 +119,8 @@ PTRMA_OUT_OF_LINE static bool bind_area(struct ptrma_window *window, struct ptrm
 		ptrma_channel_find(window->ep, ptrma_window_addr(window, member->rank)));
 
 	/* The local path may be using a delegated handle, and must find it as it was. */
-	if (!peer || member->delegated || (!member->area && !(member->area = new_area_handle(window))))
+	if (!peer || member->delegated ||
+	    (!member->area && !(member->area = new_area_handle(window))))
 		return false;
 	ptrma_handle_unbind(member->area);
 	if (!ptrma_handle_open_area(member->area, peer, window->key))
@@ -147,7 +149,8 @@ static enum ptrma_grab grab(struct ptrma_epoch *epoch)
 	if (!enter_area(window_of(epoch->sync), epoch->member))
 		return PTRMA_GRAB_IMPOSSIBLE;
 	handle = epoch->member->area;
-	taken = ptrma_local_lock(handle, epoch->sync->rank, epoch->flags & FI_PTRMA_EXCLUSIVE, NULL) == PTRMA_TAKEN;
+	taken = ptrma_local_lock(handle, epoch->sync->rank, epoch->flags & FI_PTRMA_EXCLUSIVE,
+				 NULL) == PTRMA_TAKEN;
 	ptrma_stat_add(&handle->stats[PTRMA_LOCKED_SLOT].locks, taken);
 	ptrma_handle_leave(window_of(epoch->sync)->local, PTRMA_LOCKED_SLOT);
 	epoch->token = handle->generation;
@@ -201,6 +204,7 @@ static enum ptrma_status drop(struct ptrma_epoch *epoch)
 
 static uint64_t revoke_lockword(struct ptrma_sync *sync, struct ptrma_member *member)
 {
+	ptrma_handle_make_heavy(member->area);
 	ptrma_hazards_drain(&window_of(sync)->local->hazards, member->area->hazard,
 			    PTRMA_HAZARD_ENTRY, PTRMA_NEVER);
 	return member->area->generation;
@@ -260,7 +264,8 @@ static void release(struct ptrma_epoch *epoch)
 }
 
 /* The counter of a member that agrees with us on the members, and takes counters; or NULL. */
-static _Atomic uint64_t *counter_at(const struct ptrma_sync *sync, const struct ptrma_member *member,
+static _Atomic uint64_t *counter_at(const struct ptrma_sync *sync,
+				    const struct ptrma_member *member,
 				    const struct ptrma_sync_msg *msg)
 {
 	const struct ptrma_handle *handle = member->area;

@@ -3,6 +3,7 @@
  * The local path for locks and flushes. It takes no mutex, and acts only where the machine has
  * permitted it (delegate.c). Between threads, the lock word itself decides who holds the lock.
  */
+#include "local/light.h"
 #include "local/lock.h"
 #include "sync/window.h"
 
@@ -12,19 +13,20 @@
  */
 #define TRIES_WITHOUT_TICKET 8
 
-/* Enters the handle of a delegated member's sync area, and returns the slot; or 0. */
-static unsigned int enter(struct ptrma_window *window, struct ptrma_member *member,
-			  const struct ptrma_handle **handle)
+/* Enters the handle of a delegated member's sync area, and returns it; or NULL. */
+static const struct ptrma_handle *enter(struct ptrma_window *window, struct ptrma_member *member,
+					bool lightly, struct ptrma_stay *stay)
 {
-	unsigned int slot;
+	const struct ptrma_handle *handle =
+		atomic_load_explicit(&member->delegated, memory_order_acquire);
 
-	*handle = member ? atomic_load_explicit(&member->delegated, memory_order_acquire) : NULL;
-	slot = *handle ? ptrma_handle_enter(window->local, *handle) : 0;
+	if (!PTRMA_LIKELY(handle && ptrma_handle_enter_as(window->local, handle, lightly, stay)))
+		return NULL;
 	/* Again, and seq_cst, now that the hazard is set: a reclaim from here on waits for us. */
-	if (!slot || atomic_load(&member->delegated))
-		return slot;
-	ptrma_handle_leave(window->local, slot);
-	return 0;
+	if (PTRMA_LIKELY(atomic_load(&member->delegated)))
+		return handle;
+	ptrma_stay_end(*stay);
+	return NULL;
 }
 
 static enum ptrma_take retry(const struct ptrma_handle *handle, uint32_t rank, bool exclusive,
@@ -35,66 +37,66 @@ static enum ptrma_take retry(const struct ptrma_handle *handle, uint32_t rank, b
 	wait->in_line |= ++wait->tries > TRIES_WITHOUT_TICKET ||
 			 ptrma_lockword_is_awaited(ptrma_handle_lockword(handle));
 	taken = ptrma_local_lock(handle, rank, exclusive, wait->in_line ? &wait->oldest : NULL);
-	wait->first = !wait->in_line ||
-		      wait->oldest == atomic_load(&handle->peer->control->tickets.of[handle->local_rank]);
+	wait->first =
+		!wait->in_line ||
+		wait->oldest == atomic_load(&handle->peer->control->tickets.of[handle->local_rank]);
 	return taken;
 }
 
-enum ptrma_take ptrma_window_lock_locally(struct ptrma_window *window, uint32_t rank,
-					  bool exclusive, struct ptrma_lock_wait *wait)
+enum ptrma_take ptrma_window_lock_locally(struct ptrma_window *window, struct ptrma_member *member,
+					  bool exclusive, bool lightly,
+					  struct ptrma_lock_wait *wait)
 {
-	struct ptrma_member *member = ptrma_member_find(&window->sync, rank);
 	enum ptrma_take taken = PTRMA_BUSY_ASK;
 	const struct ptrma_handle *handle;
-	unsigned int slot;
+	struct ptrma_stay stay;
 
 	/* It must not pass an earlier request of this thread. Relaxed, since we made that one. */
-	if ((!wait && atomic_load_explicit(&window->sync.work_queue->ordered, memory_order_relaxed)) ||
-	    !(slot = enter(window, member, &handle)))
+	if ((!wait &&
+	     atomic_load_explicit(&window->sync.work_queue->ordered, memory_order_relaxed)) ||
+	    !(handle = enter(window, member, lightly, &stay)))
 		return taken;
-	if (!atomic_load_explicit(&member->held, memory_order_relaxed))
+	if (PTRMA_LIKELY(!atomic_load_explicit(&member->held, memory_order_relaxed)))
 		taken = wait ? retry(handle, window->sync.rank, exclusive, wait)
 			     : ptrma_local_lock(handle, window->sync.rank, exclusive, NULL);
-	if (taken < PTRMA_BUSY) {
+	if (PTRMA_LIKELY(taken < PTRMA_BUSY)) {
 		/* Release: a thread that goes on under these sees what the last holder wrote. */
-		atomic_store_explicit(&member->held, exclusive ? FI_PTRMA_EXCLUSIVE : FI_PTRMA_SHARED,
+		atomic_store_explicit(&member->held,
+				      exclusive ? FI_PTRMA_EXCLUSIVE : FI_PTRMA_SHARED,
 				      memory_order_release);
 		if (!window->sync.relaxed)
 			atomic_store_explicit(&member->permits, PTRMA_MAY_ACCESS | PTRMA_MAY_FLUSH,
 					      memory_order_release);
-		ptrma_stat_add(&handle->stats[slot].locks, 1);
+		ptrma_stat_add(&handle->stats[stay.slot].locks, 1);
 	}
-	ptrma_handle_leave(window->local, slot);
+	ptrma_stay_end(stay);
 	return taken;
 }
 
-/* A local operation is complete when its call returns, and the permit says that no other is due. */
-static bool is_flushed(const struct ptrma_member *member)
+enum ptrma_local_unlock ptrma_window_unlock_locally(struct ptrma_window *window,
+						    struct ptrma_member *member, bool lightly)
 {
-	return atomic_load_explicit(&member->permits, memory_order_acquire) & PTRMA_MAY_FLUSH;
-}
-
-enum ptrma_local_unlock ptrma_window_unlock_locally(struct ptrma_window *window, uint32_t rank)
-{
-	struct ptrma_member *member = ptrma_member_find(&window->sync, rank);
 	enum ptrma_local_unlock result = PTRMA_UNLOCK_BY_MACHINE;
-	const struct ptrma_handle *handle;
-	unsigned int slot = enter(window, member, &handle), held;
+	struct ptrma_stay stay;
+	const struct ptrma_handle *handle = enter(window, member, lightly, &stay);
+	unsigned int held;
 
-	if (!slot)
+	if (!handle)
 		return result;
 	held = atomic_load_explicit(&member->held, memory_order_acquire);
-	if (held && !is_flushed(member)) {
-		result = PTRMA_UNLOCK_AFTER_FLUSH;
-	} else if (held) {
-		/* Before the lock word, or these could clear those of the next thread to take it. */
+	if (PTRMA_LIKELY(held && ptrma_member_is_flushed(member))) {
+		/* Before the lock word, or these could clear those of the next thread to take it.
+		 */
 		if (!window->sync.relaxed)
 			atomic_store_explicit(&member->permits, 0, memory_order_relaxed);
 		atomic_store_explicit(&member->held, 0, memory_order_relaxed);
-		result = ptrma_local_unlock(handle, held == FI_PTRMA_EXCLUSIVE) ? PTRMA_UNLOCKED_TELL
-										: PTRMA_UNLOCKED;
+		result = ptrma_local_unlock(handle, held == FI_PTRMA_EXCLUSIVE)
+				 ? PTRMA_UNLOCKED_TELL
+				 : PTRMA_UNLOCKED;
+	} else if (held) {
+		result = PTRMA_UNLOCK_AFTER_FLUSH;
 	}
-	ptrma_handle_leave(window->local, slot);
+	ptrma_stay_end(stay);
 	return result;
 }
 
@@ -102,7 +104,7 @@ bool ptrma_window_flush_locally(struct ptrma_window *window, uint32_t rank)
 {
 	const struct ptrma_member *member = ptrma_member_find(&window->sync, rank);
 
-	return member ? is_flushed(member) : ptrma_window_flush_all_locally(window);
+	return member ? ptrma_member_is_flushed(member) : ptrma_window_flush_all_locally(window);
 }
 
 bool ptrma_window_flush_all_locally(struct ptrma_window *window)

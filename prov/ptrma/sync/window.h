@@ -126,11 +126,13 @@ struct ptrma_lock_wait {
 };
 
 /*
- * After PTRMA_BUSY the caller may try again with a wait. After PTRMA_BUSY_ASK, or when it tires, the
- * machine is to take the call, and its request keeps the place in line.
+ * After PTRMA_BUSY the caller may try again with a wait. After PTRMA_BUSY_ASK, or when it tires,
+ * the machine is to take the call, and its request keeps the place in line. `lightly` is a
+ * constant; with it, only a light handle is used (local/light.h).
  */
-enum ptrma_take ptrma_window_lock_locally(struct ptrma_window *window, uint32_t rank,
-					  bool exclusive, struct ptrma_lock_wait *wait);
+enum ptrma_take ptrma_window_lock_locally(struct ptrma_window *window, struct ptrma_member *member,
+					  bool exclusive, bool lightly,
+					  struct ptrma_lock_wait *wait);
 
 enum ptrma_local_unlock {
 	PTRMA_UNLOCKED,
@@ -139,7 +141,15 @@ enum ptrma_local_unlock {
 	PTRMA_UNLOCK_BY_MACHINE,
 };
 
-enum ptrma_local_unlock ptrma_window_unlock_locally(struct ptrma_window *window, uint32_t rank);
+enum ptrma_local_unlock ptrma_window_unlock_locally(struct ptrma_window *window,
+						    struct ptrma_member *member, bool lightly);
+
+/* A local operation is complete when its call returns, and the permit says that no other is due. */
+static inline bool ptrma_member_is_flushed(const struct ptrma_member *member)
+{
+	return atomic_load_explicit(&member->permits, memory_order_acquire) & PTRMA_MAY_FLUSH;
+}
+
 /* These two return false if the machine is to take the call. */
 bool ptrma_window_flush_locally(struct ptrma_window *window, uint32_t rank);
 bool ptrma_window_flush_all_locally(struct ptrma_window *window);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* ptrma's own threads, which are joined and never cancelled. */
+/* ptrma's own threads, which are never cancelled. */
 #ifndef PTRMA_UTIL_THREAD_H
 #define PTRMA_UTIL_THREAD_H
 

@@ -38,6 +38,7 @@ _Static_assert(sizeof(void *) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
  */
 #define PTRMA_SPECIALIZED __attribute__((flatten))
 #define PTRMA_OUT_OF_LINE __attribute__((noinline))
+#define PTRMA_LIKELY(condition) __builtin_expect(!!(condition), true)
 
 static inline uint64_t ptrma_min(uint64_t a, uint64_t b)
 {

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: MIT */
+#include "sync.h"
+
+int sync_finish_slowly(struct window *window, const char *call, int code)
+{
+	count_call(&window->calls);
+	return code ? error_raise_code(window, call, code) : MPI_SUCCESS;
+}
+
+int sync_finish_requests(struct window *window, const char *call, int code)
+{
+	return sync_finish(window, call, request_add_lost_error(window, code));
+}
