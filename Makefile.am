@@ -16,12 +16,14 @@ rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_ptrma.h
 dist_man_MANS = \
 	man/fi_ptrma.7 \
-	man/fi_ptrma_mem_alloc.3 man/fi_ptrma_mem_free.3 \
+	man/fi_ptrma_mem_alloc.3 man/fi_ptrma_mem_free.3 man/fi_ptrma_mem_source.3 \
+	man/fi_ptrma_progress.3 \
 	man/fi_ptrma_lowest_descriptor.3 man/fi_ptrma_setting_error.3 man/fi_ptrma_stats.3 \
 	man/fi_ptrma_win_open.3 man/fi_ptrma_win_base.3 man/fi_ptrma_win_map.3 \
 	man/fi_ptrma_attach.3 man/fi_ptrma_detach.3 man/fi_ptrma_transfer.3 \
 	man/fi_ptrma_win_handle.3 man/fi_ptrma_handle_put.3 man/fi_ptrma_handle_get.3 \
-	man/fi_ptrma_handle_transfer.3 \
+	man/fi_ptrma_handle_transfer.3 man/fi_ptrma_handle_strided.3 man/fi_ptrma_handle_atomic.3 \
+	man/fi_ptrma_handle_lock.3 man/fi_ptrma_handle_unlock.3 man/fi_ptrma_handle_flush.3 \
 	man/fi_ptrma_lock.3 man/fi_ptrma_unlock.3 \
 	man/fi_ptrma_lock_all.3 man/fi_ptrma_unlock_all.3 \
 	man/fi_ptrma_lock_query.3 \
