@@ -295,13 +295,13 @@ static void results_equal_those_on_private_memory(void)
 	node_close(&node);
 }
 
-static hook_fn *real_fopen;
+static hook_fn *real_open;
 static atomic_size_t maps_opened;
 
-static long count_fopen(long path, long mode, long c, long d, long e, long f)
+static long count_open(long path, long flags, long mode, long d, long e, long f)
 {
 	maps_opened += strstr((const char *)path, "/maps") != NULL;
-	return real_fopen(path, mode, c, d, e, f);
+	return real_open(path, flags, mode, d, e, f);
 }
 
 /* Before Linux 6.11, each question reads the list of all mappings. */
@@ -315,7 +315,7 @@ static void kernel_is_asked_only_about_busy_attached_ranges(void)
 	struct node node;
 	fi_addr_t self;
 
-	assert_true(hook_provider("fopen", count_fopen, &real_fopen));
+	assert_true(hook_provider("open", count_open, &real_open));
 	node_open(&node, NULL);
 	self = node_insert(&node, &node.name);
 	assert_ok(fi_ptrma_win_open(node.ep, &attr, &win, NULL));

@@ -207,7 +207,7 @@ static bool run_timer(void)
 
 static void a_lasting_child_lets_the_heap_sleep(void **state)
 {
-	char *block = alloc(16 * page);
+	char *block = memset(alloc(16 * page), 1, 16 * page);
 	pid_t child = fork();
 	int looks = 0;
 
@@ -225,7 +225,7 @@ static void a_lasting_child_lets_the_heap_sleep(void **state)
 	assert_in_range(looks, 1, 20);
 	assert_int_equal(bytes_backed(), 17 * page);
 
-	alloc(page);
+	*alloc(page) = 1;
 	assert_true(run_timer());
 	assert_int_equal(bytes_backed(), 2 * page);
 	assert_false(run_timer());
