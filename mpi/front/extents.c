@@ -41,7 +41,24 @@ static bool has_file(void)
 	       now.st_ino == identity.st_ino;
 }
 
-/* Reading a hole would fill it, so this asks the file where its data is. */
+static void read_range(char *to, off_t from, off_t end)
+{
+	while (from < end) {
+		const ssize_t len = pread(file, to, (size_t)(end - from), from);
+
+		if (len > 0) {
+			to += len;
+			from += len;
+		} else if (!len || errno != EINTR) {
+			return;
+		}
+	}
+}
+
+/*
+ * Copying a hole would take pages, so this asks the file where its data is. It reads the file too,
+ * since the program may have protected a page of the mapping.
+ */
 static void copy_data(const struct extent *extent, char *copy)
 {
 	const off_t start = (off_t)extent->offset, end = start + (off_t)extent->len;
@@ -54,7 +71,7 @@ static void copy_data(const struct extent *extent, char *copy)
 	     data = hole) {
 		hole = lseek(file, data, SEEK_HOLE);
 		hole = hole < 0 || hole > end ? end : hole;
-		memcpy(copy + (data - start), extent->base + (data - start), (size_t)(hole - data));
+		read_range(copy + (data - start), data, hole);
 	}
 }
 

@@ -21,7 +21,10 @@
 #define FIRST_EXTENT ((size_t)1 << 20)
 #define LARGEST_EXTENT ((size_t)256 << 20)
 
-/* Free blocks from this class on keep their pages only up to so many bytes in all. */
+/*
+ * Free blocks from this class on keep their pages only up to so many bytes in all. Past that the
+ * earlier ones lose theirs, since the latest is the likeliest to be used again.
+ */
 #define LARGE_CLASS 17
 #define KEPT_MAX ((size_t)64 << 20)
 
@@ -71,17 +74,30 @@ static void *take_block(unsigned int shift)
 	return class->unused - ((size_t)1 << shift);
 }
 
+/* The kept blocks are the first of each list. The first page holds the link, and so stays. */
+static void drop_kept_pages(void)
+{
+	const size_t page = (size_t)getpagesize();
+
+	for (unsigned int shift = LARGE_CLASS; shift <= LARGEST_CLASS; shift++) {
+		for (struct free_block *block = classes[shift].free; block && block->is_kept;
+		     block = block->next) {
+			block->is_kept = false;
+			extents_drop_pages((char *)block + page, ((size_t)1 << shift) - page);
+		}
+	}
+	kept = 0;
+}
+
 static void give_block(struct free_block *block, unsigned int shift)
 {
-	const size_t len = (size_t)1 << shift, page = (size_t)getpagesize();
+	const size_t len = shift >= LARGE_CLASS ? (size_t)1 << shift : 0;
 
-	*block = (struct free_block){ classes[shift].free,
-				      shift >= LARGE_CLASS && kept + len <= KEPT_MAX };
+	if (kept + len > KEPT_MAX)
+		drop_kept_pages();
+	*block = (struct free_block){ classes[shift].free, len > 0 };
 	classes[shift].free = block;
-	if (block->is_kept)
-		kept += len;
-	else if (shift >= LARGE_CLASS)
-		extents_drop_pages((char *)block + page, len - page);
+	kept += len;
 }
 
 static void *take(size_t size)
