@@ -195,6 +195,7 @@ static void posts_go_out_while_the_origin_computes(void)
 	struct pair p;
 
 	pair_open(&p, last + sizeof(uint64_t), NULL);
+	p.served = true; /* FI_MORE gathers small writes for the target */
 	for (uint64_t round = 0; round < COUNT_OF(lens); round++) {
 		/* An origin that has just been polling must not be counted on to go on. */
 		for (size_t i = 0; i < round * 1000; i++)

@@ -311,6 +311,7 @@ static void every_completion_level_means_visible(void)
 	struct pair p;
 
 	pair_open(&p, sizeof(buf), NULL);
+	p.served = true; /* FI_MORE gathers small writes for the target */
 	for (size_t i = 0; i < COUNT_OF(levels); i++) {
 		random_fill(buf, sizeof(buf));
 		assert_ok(pair_writemsg(&p, buf, sizeof(buf), 0, levels[i], buf));

@@ -9,30 +9,38 @@
 #define RING_MAX (8 * PTRMA_KIB)
 /* Waking the target's thread costs about as much as so many copies by the kernel. */
 #define WAKE_UP_COPIES 8
+/* Asking the kernel about an attached range costs more than doing so many atomics the slow way. */
+#define USES_BEFORE_ASKING 16
 #define STACK_BOUNCE 1024
 /* The data of an atomic that holds several stripes, so that it keeps nobody waiting for long. */
 #define LIST_ATOMIC_MAX (4 * PTRMA_STRIPE_SPAN)
 
-/* If we cannot tell, the owner of a peer's memory finds out when it gets the frame. */
-PTRMA_OUT_OF_LINE static void find_aliasing(const struct ptrma_handle *handle)
+/*
+ * Counts a use of memory of which nobody knows yet, and asks when that pays. If we cannot tell, the
+ * owner of a peer's memory finds out when it gets the frame.
+ */
+PTRMA_OUT_OF_LINE static bool find_aliasing(const struct ptrma_handle *handle, uint16_t seen)
 {
-	enum ptrma_aliasing found =
-		ptrma_aliasing_of(handle->peer->pid, handle->address, handle->bounds.len);
-	uint16_t unknown = PTRMA_ALIASING_UNKNOWN;
+	uint16_t found = ptrma_max(seen, PTRMA_ALIASED) + 1;
 
-	atomic_compare_exchange_strong(&handle->entry->aliasing, &unknown,
-				       !found && handle->peer->self ? PTRMA_ALIASED : found);
+	if (ptrma_generation_kind(handle->generation) != PTRMA_ENTRY_RANGE ||
+	    found > PTRMA_ALIASED + USES_BEFORE_ASKING) {
+		found = ptrma_aliasing_of(handle->peer->pid, handle->address, handle->bounds.len);
+		found = !found && handle->peer->self ? PTRMA_ALIASED : found;
+	}
+	atomic_compare_exchange_strong(&handle->entry->aliasing, &seen, found);
+	return found != PTRMA_NOT_ALIASED;
 }
 
 /* Whether the memory may have a second address. Relaxed, as in ptrma_region_aliased(). */
 static bool is_aliased(const struct ptrma_handle *handle)
 {
+	uint16_t seen;
+
 	if (handle->aliased)
 		return atomic_load_explicit(handle->aliased, memory_order_relaxed);
-	if (!atomic_load_explicit(&handle->entry->aliasing, memory_order_relaxed))
-		find_aliasing(handle);
-	return atomic_load_explicit(&handle->entry->aliasing, memory_order_relaxed) !=
-	       PTRMA_NOT_ALIASED;
+	seen = atomic_load_explicit(&handle->entry->aliasing, memory_order_relaxed);
+	return seen != PTRMA_NOT_ALIASED && (seen == PTRMA_ALIASED || find_aliasing(handle, seen));
 }
 
 static bool ring_beats_copy(const struct ptrma_local_peer *peer, struct ptrma_shape shape)
