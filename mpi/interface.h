@@ -95,6 +95,8 @@ struct backend {
 	bool (*open)(struct attempt *attempt);
 	/* After every prepare() that has succeeded. */
 	void (*finish)(struct attempt *attempt);
+	/* Before the MPI's own MPI_Finalize(). It may be called more than once. */
+	void (*world_ends)(void);
 	/* The first: the world model and all sessions have ended. The second: one begins again. */
 	void (*mpi_ended)(void);
 	void (*mpi_restarts)(void);

@@ -48,6 +48,7 @@ const struct backend *ptrma_mpi_backend(const struct front *new_front, const cha
 		.prepare = create_prepare,
 		.open = create_open,
 		.finish = create_finish,
+		.world_ends = serve_end,
 		.mpi_ended = mpi_ended,
 		.mpi_restarts = mpi_restarts,
 		.statistics = fabric_statistics,

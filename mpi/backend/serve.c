@@ -108,7 +108,7 @@ static void update(void)
 	STORE(is_serving, hook == HOOK_IN && private_windows && !spanning_windows);
 }
 
-static int on_finalize(MPI_Comm comm, int key, void *value, void *unused)
+void serve_end(void)
 {
 	pthread_mutex_lock(&lock);
 	STORE(is_ending, true);
@@ -117,6 +117,11 @@ static int on_finalize(MPI_Comm comm, int key, void *value, void *unused)
 	hook = HOOK_OUT;
 	update();
 	pthread_mutex_unlock(&lock);
+}
+
+static int on_finalize(MPI_Comm comm, int key, void *value, void *unused)
+{
+	serve_end();
 	return MPI_SUCCESS;
 }
 
@@ -126,7 +131,7 @@ static int copy_nothing(MPI_Comm comm, int key, void *unused, void *value, void 
 	return MPI_SUCCESS;
 }
 
-/* MPI_Finalize() deletes the attributes of MPI_COMM_SELF first, by whichever way it is called. */
+/* For a call of MPI_Finalize() that passes the front by. */
 static bool watch_finalize(void)
 {
 	int key, ret;

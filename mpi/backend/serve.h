@@ -12,6 +12,8 @@
 void serve_add(struct window *window);
 /* Harmless for a window that was not added. */
 void serve_remove(struct window *window);
+/* Before MPI_Finalize(), in which MPICH waits for the hook before it deletes any attribute. */
+void serve_end(void);
 /* Once the MPI has ended. */
 void serve_forget(void);
 

@@ -57,6 +57,8 @@ static void *route(enum call call, void *ours)
 		symbols_keep_loaded(near);
 	if (!is_lifetime)
 		atomic_store_explicit(&routes[call], route, memory_order_relaxed);
+	else if (route != ours)
+		intercept_enter(call);
 	return route;
 }
 

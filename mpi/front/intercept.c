@@ -5,6 +5,7 @@
 #include "create.h"
 #include "inherit.h"
 #include "job.h"
+#include "load.h"
 #include "memory.h"
 #include "report.h"
 #include "timing.h"
@@ -33,6 +34,14 @@ static bool narrow(enum call call, const word *arguments)
 	return true;
 }
 
+void intercept_enter(enum call call)
+{
+	const struct backend *backend = call == CALL_Finalize ? load_result() : NULL;
+
+	if (backend)
+		backend->world_ends();
+}
+
 int intercept_return(enum call call, int ret)
 {
 	if (!ret && (call == CALL_Init || call == CALL_Init_thread))
@@ -42,6 +51,7 @@ int intercept_return(enum call call, int ret)
 
 static int begin_or_end(enum call call, const word *arguments)
 {
+	intercept_enter(call);
 	if (call == CALL_Session_finalize)
 		report_end_session();
 	else if (call != CALL_Finalize)
