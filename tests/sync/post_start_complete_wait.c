@@ -29,6 +29,23 @@ static void operations_wait_for_the_post(void)
 	team_close();
 }
 
+static void start_can_wait_for_the_post(void)
+{
+	team_open(2, NULL);
+	call_start(target, START, RANK(0), FI_PTRMA_WAIT);
+	/* Round trips, after which the start has long found no post. */
+	for (int i = 0; i < 100; i++)
+		assert_state(target, 0, 0, 0);
+	assert_ok(call(0, POST, RANK(target), 0));
+	assert_ok(call_finish(target));
+	assert_returns(call(target, FLUSH, 0, 0), -FI_EOPBADSTATE);
+	put(target, 0, 0, 7);
+	assert_ok(call(target, COMPLETE, 0, 0));
+	assert_ok(call(0, WAIT, 0, 0));
+	assert_int_equal(peek(0, 0), 7);
+	team_close();
+}
+
 static void early_post_is_kept(void)
 {
 	team_open(2, &(struct team_opts){ .cold = true });
@@ -291,6 +308,7 @@ int main(int argc, char **argv)
 {
 	static const struct link_test tests[] = {
 		OVER(SINGLE, operations_wait_for_the_post),
+		OVER(SINGLE, start_can_wait_for_the_post),
 		OVER(SINGLE, early_post_is_kept),
 		OVER(SEVERAL, post_for_a_later_epoch_is_kept_for_it),
 		OVER(SINGLE, post_counts_once),

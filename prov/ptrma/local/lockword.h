@@ -61,6 +61,7 @@ enum ptrma_take {
 	PTRMA_TAKEN_TELL, /* and the owner must be told, as its first request may now follow */
 	PTRMA_BUSY,
 	PTRMA_BUSY_ASK, /* the caller must send a request, since the owner may have seen this try */
+	PTRMA_UNTRIED, /* the lock word has not been touched */
 };
 
 /* A peer's side. The first passes nobody who waits. */

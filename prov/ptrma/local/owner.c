@@ -16,17 +16,22 @@ struct ptrma_retired_area {
 	uint32_t index, lines;
 };
 
-/* The first answer names the file, and later ones must agree. */
+/* The first answer names the file, and later ones must agree. A number can be used again. */
 static bool is_user_file(struct ptrma_local *local, int fd)
 {
 	struct ptrma_control_segment *control = local->directory.control;
+	struct ptrma_heap_file file;
 
-	if (local->user_file.fd < 0 && !ptrma_heap_file_identify(&local->user_file, fd)) {
+	if (ptrma_heap_file_identify(&file, fd))
+		return false;
+	if (local->user_file.fd < 0) {
+		local->user_file = file;
 		control->user_fd = fd;
-		control->user_device = local->user_file.device;
-		control->user_inode = local->user_file.inode;
+		control->user_device = file.device;
+		control->user_inode = file.inode;
 	}
-	return fd == local->user_file.fd;
+	return fd == local->user_file.fd && file.device == local->user_file.device &&
+	       file.inode == local->user_file.inode;
 }
 
 static uint64_t locate_in_user_file(struct ptrma_local *local, uintptr_t base, uint64_t len,

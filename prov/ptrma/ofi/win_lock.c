@@ -10,6 +10,8 @@
  */
 #define LINE_STANDS_STILL (500 * PTRMA_US)
 #define LINE_PATIENCE (4 * PTRMA_MS)
+/* With an idle function too, since only the owner's queue tells that the holder has died. */
+#define IDLING_LINE_STANDS_STILL (10 * PTRMA_MS)
 
 PTRMA_OUT_OF_LINE static int call_on_target(struct fid_ptrma_win *win, enum ptrma_verb verb,
 					    fi_addr_t target, uint64_t flags, void *context)
@@ -64,16 +66,18 @@ static enum ptrma_take wait_in_line(struct ptrma_win *win, struct ptrma_member *
 	enum ptrma_take taken = PTRMA_BUSY;
 	uint64_t moved = 0;
 
+	win->threads_in_line++;
+
 	while (taken == PTRMA_BUSY && ptrma_win_pause(win, spin, wait->first || !wait->in_line)) {
 		uint32_t oldest = wait->oldest;
 
 		taken = ptrma_window_lock_locally(win->window, member, exclusive, false, wait);
 		if (wait->oldest != oldest)
 			moved = spin->waited;
-		if (!spin->idles &&
-		    (spin->waited - moved >= LINE_STANDS_STILL || spin->waited >= LINE_PATIENCE))
+		if (spin->idles ? spin->waited - moved >= IDLING_LINE_STANDS_STILL : spin->waited - moved >= LINE_STANDS_STILL || spin->waited >= LINE_PATIENCE)
 			break;
 	}
+	win->threads_in_line--;
 	return taken;
 }
 
@@ -122,7 +126,7 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE int ptrma_win_lock(struct fid_ptrma_win *fid
 PTRMA_OUT_OF_LINE static int handle_lock_again(struct ptrma_win_handle *own, uint64_t flags,
 					       enum ptrma_take taken)
 {
-	if (taken == PTRMA_BUSY)
+	if (taken != PTRMA_UNTRIED)
 		return lock_contended(own->win, own->target, own->member, flags, taken);
 	ptrma_win_handle_used(own, &own->locks);
 	return ptrma_win_lock(&own->win->win, own->target, flags, NULL);
@@ -131,7 +135,7 @@ PTRMA_OUT_OF_LINE static int handle_lock_again(struct ptrma_win_handle *own, uin
 PTRMA_SPECIALIZED int ptrma_win_handle_lock(struct fi_ptrma_handle *handle, uint64_t flags)
 {
 	struct ptrma_win_handle *own = ptrma_win_handle_of(handle);
-	enum ptrma_take taken = PTRMA_BUSY_ASK;
+	enum ptrma_take taken = PTRMA_UNTRIED;
 
 	if (PTRMA_LIKELY(is_plain_lock(flags) && own->window))
 		taken = ptrma_window_lock_locally(own->window, own->member,

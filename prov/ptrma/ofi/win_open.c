@@ -55,8 +55,11 @@ static void close_window(struct ptrma_win *win)
 static int prepare_close(struct ptrma_win *win)
 {
 	struct ptrma_sync *sync = &win->window->sync;
-	int ret = ptrma_sync_may_close(sync);
+	int ret;
 
+	if (win->threads_in_line)
+		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "a thread is waiting for a lock of the window");
+	ret = ptrma_sync_may_close(sync);
 	if (ret || !sync->relaxed || sync->fence.running)
 		return ret;
 	/* Or every attempt would return their failure again. */

@@ -60,6 +60,8 @@ static int submit(struct ptrma_sync *sync, const struct ptrma_win_call *request,
 		return ptrma_sync_unlock(sync, request->ranks[0], wait);
 	case PTRMA_VERB_FLUSH:
 	case PTRMA_VERB_FLUSH_LOCAL:
+		if (request->for_post)
+			return ptrma_sync_await_post(sync, request->ranks[0], wait);
 		return ptrma_sync_flush(sync, request->ranks[0], verb == PTRMA_VERB_FLUSH_LOCAL, wait);
 	case PTRMA_VERB_LOCK_ALL:
 		return ptrma_sync_lock_all(sync, request->flags, (uintptr_t)pthread_self(), wait);

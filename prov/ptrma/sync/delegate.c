@@ -132,3 +132,10 @@ void ptrma_sync_reclaim_all(struct ptrma_sync *sync)
 	while (!ptrma_list_empty(&sync->delegated))
 		reclaim(sync, ptrma_list_first(&sync->delegated, struct ptrma_member, delegation));
 }
+
+struct ptrma_member *ptrma_member_to_use(struct ptrma_sync *sync, uint32_t rank)
+{
+	struct ptrma_member *member = ptrma_member_find(sync, rank);
+
+	return sync->relaxed ? member : ptrma_sync_reclaim(sync, member);
+}

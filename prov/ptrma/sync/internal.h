@@ -101,14 +101,8 @@ void ptrma_lock_order_leave(struct ptrma_lock_order *order);
 /* delegate.c. These take locks back from the local path. `member` may be NULL, and is returned. */
 struct ptrma_member *ptrma_sync_reclaim(struct ptrma_sync *sync, struct ptrma_member *member);
 void ptrma_sync_reclaim_all(struct ptrma_sync *sync);
-
 /* For an operation or a flush. On a relaxed window these need no epoch of the lock's. */
-static inline struct ptrma_member *ptrma_member_to_use(struct ptrma_sync *sync, uint32_t rank)
-{
-	struct ptrma_member *member = ptrma_member_find(sync, rank);
-
-	return sync->relaxed ? member : ptrma_sync_reclaim(sync, member);
-}
+struct ptrma_member *ptrma_member_to_use(struct ptrma_sync *sync, uint32_t rank);
 
 /* state.c */
 void ptrma_work_queue_run(struct ptrma_work_queue *work_queue);

@@ -32,22 +32,25 @@ static const struct ptrma_handle *enter(struct ptrma_window *window, struct ptrm
 static enum ptrma_take retry(const struct ptrma_handle *handle, uint32_t rank, bool exclusive,
 			     struct ptrma_lock_wait *wait)
 {
+	const bool had_ticket = wait->in_line;
+	const uint32_t drawn = wait->ticket;
 	enum ptrma_take taken;
 
 	wait->in_line |= ++wait->tries > TRIES_WITHOUT_TICKET ||
 			 ptrma_lockword_is_awaited(ptrma_handle_lockword(handle));
 	taken = ptrma_local_lock(handle, rank, exclusive, wait->in_line ? &wait->oldest : NULL);
-	wait->first =
-		!wait->in_line ||
-		wait->oldest == atomic_load(&handle->peer->control->tickets.of[handle->local_rank]);
-	return taken;
+	if (wait->in_line)
+		wait->ticket = atomic_load(&handle->peer->control->tickets.of[handle->local_rank]);
+	wait->first = !wait->in_line || wait->oldest == wait->ticket;
+	/* Another thread has drawn for another lock of this owner, who may be waiting for our turn. */
+	return taken == PTRMA_BUSY && had_ticket && wait->ticket != drawn ? PTRMA_BUSY_ASK : taken;
 }
 
 enum ptrma_take ptrma_window_lock_locally(struct ptrma_window *window, struct ptrma_member *member,
 					  bool exclusive, bool lightly,
 					  struct ptrma_lock_wait *wait)
 {
-	enum ptrma_take taken = PTRMA_BUSY_ASK;
+	enum ptrma_take taken = PTRMA_UNTRIED;
 	const struct ptrma_handle *handle;
 	struct ptrma_stay stay;
 

@@ -90,18 +90,9 @@ static void include(struct ptrma_sync_wait *wait, struct ptrma_epoch *epoch)
 		ptrma_epoch_hurry(epoch);
 }
 
-int ptrma_sync_flush(struct ptrma_sync *sync, uint32_t rank, bool local,
-		     struct ptrma_sync_wait *wait)
+static void flush_member(struct ptrma_sync *sync, struct ptrma_member *member,
+			 struct ptrma_epoch *epoch, bool local, struct ptrma_sync_wait *wait)
 {
-	struct ptrma_epoch *epoch = open_epoch(ptrma_member_to_use(sync, rank));
-	struct ptrma_member *member;
-
-	if (!sync->relaxed && sync->mode != PTRMA_MODE_LOCK_ALL &&
-	    (sync->mode != PTRMA_MODE_LOCKS || !epoch))
-		return PTRMA_MISUSE("flush without a lock on member %u", rank);
-	if (!epoch && sync->mode == PTRMA_MODE_LOCK_ALL && ptrma_sync_epoch_for(sync, rank, &epoch))
-		return -FI_ENOMEM;
-	member = epoch ? epoch->member : ptrma_member_find(sync, rank);
 	/* A member that has never been touched has nothing to wait for. */
 	ptrma_wait_add(sync, wait, member ? PTRMA_GOAL_FLUSH : PTRMA_GOAL_NONE, epoch);
 	wait->member = member;
@@ -111,6 +102,27 @@ int ptrma_sync_flush(struct ptrma_sync *sync, uint32_t rank, bool local,
 	if (member && sync->relaxed)
 		wait->remaining = awaited(wait, member->ops);
 	ptrma_work_queue_run(sync->work_queue);
+}
+
+int ptrma_sync_flush(struct ptrma_sync *sync, uint32_t rank, bool local,
+		     struct ptrma_sync_wait *wait)
+{
+	struct ptrma_epoch *epoch = open_epoch(ptrma_member_to_use(sync, rank));
+
+	if (!sync->relaxed && sync->mode != PTRMA_MODE_LOCK_ALL &&
+	    (sync->mode != PTRMA_MODE_LOCKS || !epoch))
+		return PTRMA_MISUSE("flush without a lock on member %u", rank);
+	if (!epoch && sync->mode == PTRMA_MODE_LOCK_ALL && ptrma_sync_epoch_for(sync, rank, &epoch))
+		return -FI_ENOMEM;
+	flush_member(sync, epoch ? epoch->member : ptrma_member_find(sync, rank), epoch, local, wait);
+	return 0;
+}
+
+int ptrma_sync_await_post(struct ptrma_sync *sync, uint32_t rank, struct ptrma_sync_wait *wait)
+{
+	struct ptrma_member *member = ptrma_member_to_use(sync, rank);
+
+	flush_member(sync, member, open_epoch(member), false, wait);
 	return 0;
 }
 

@@ -29,7 +29,7 @@ static void announce_first(struct ptrma_lock_queue *queue)
 	ptrma_lockword_set_flags(queue->lockword, flags_at_rest(queue) | PTRMA_LOCKWORD_QUEUED);
 }
 
-void ptrma_lock_queue_join(struct ptrma_lock_queue *queue, struct ptrma_lock_request *request,
+bool ptrma_lock_queue_join(struct ptrma_lock_queue *queue, struct ptrma_lock_request *request,
 			   unsigned int local_rank)
 {
 	bool has_waited = local_rank < PTRMA_LOCAL_RANKS && !request->try_only &&
@@ -49,6 +49,7 @@ void ptrma_lock_queue_join(struct ptrma_lock_queue *queue, struct ptrma_lock_req
 		announce_first(queue);
 		ptrma_lockword_stop_waiting(queue->lockword, local_rank);
 	}
+	return has_waited;
 }
 
 void ptrma_lock_queue_leave(struct ptrma_lock_queue *queue, struct ptrma_lock_request *request,

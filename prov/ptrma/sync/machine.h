@@ -338,6 +338,8 @@ int ptrma_sync_lock(struct ptrma_sync *sync, uint32_t rank, uint64_t flags, uint
 int ptrma_sync_unlock(struct ptrma_sync *sync, uint32_t rank, struct ptrma_sync_wait *wait);
 int ptrma_sync_flush(struct ptrma_sync *sync, uint32_t rank, bool local,
 		     struct ptrma_sync_wait *wait);
+/* For a target of the start that is open. */
+int ptrma_sync_await_post(struct ptrma_sync *sync, uint32_t rank, struct ptrma_sync_wait *wait);
 int ptrma_sync_lock_all(struct ptrma_sync *sync, uint64_t flags, uintptr_t thread,
 			struct ptrma_sync_wait *wait);
 int ptrma_sync_unlock_all(struct ptrma_sync *sync, struct ptrma_sync_wait *wait);

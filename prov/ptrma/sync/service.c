@@ -152,7 +152,9 @@ static void on_lock(struct ptrma_window *window, struct ptrma_control_msg *msg,
 		.and_unlock = header->flags & PTRMA_LOCK_AND_UNLOCK,
 	};
 	ptrma_list_append(ptrma_channel_lock_requests(msg->conn), &request->node);
-	ptrma_lock_queue_join(&window->queue, &request->entry, peer ? peer->offered.local_rank : PTRMA_NO_LOCAL_RANK);
+	/* One that has waited in line keeps its place, and so need not be the newest. */
+	if (ptrma_lock_queue_join(&window->queue, &request->entry, peer ? peer->offered.local_rank : PTRMA_NO_LOCAL_RANK))
+		request->waits_since = ptrma_now();
 }
 
 /* Finding no request is no error: a withdrawal can cross the answer that ended it. */

@@ -121,12 +121,13 @@ void ptrma_window_op_done(const struct ptrma_epoch_ref *ref, enum ptrma_status s
 /* A lock that has to wait. Zero at first. */
 struct ptrma_lock_wait {
 	unsigned int tries;
+	uint32_t ticket;
 	uint32_t oldest; /* changes when the line moves */
 	bool in_line, first;
 };
 
 /*
- * After PTRMA_BUSY the caller may try again with a wait. After PTRMA_BUSY_ASK, or when it tires,
+ * After PTRMA_BUSY the caller may try again with a wait. After any later value, or when it tires,
  * the machine is to take the call, and its request keeps the place in line. `lightly` is a
  * constant; with it, only a light handle is used (local/light.h).
  */
