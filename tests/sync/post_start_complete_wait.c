@@ -308,7 +308,7 @@ int main(int argc, char **argv)
 {
 	static const struct link_test tests[] = {
 		OVER(SINGLE, operations_wait_for_the_post),
-		OVER(SINGLE, start_can_wait_for_the_post),
+		OVER(REMOTE, start_can_wait_for_the_post),
 		OVER(SINGLE, early_post_is_kept),
 		OVER(SEVERAL, post_for_a_later_epoch_is_kept_for_it),
 		OVER(SINGLE, post_counts_once),
