@@ -105,9 +105,11 @@ static void take_step(const void *node, VISIT visit, int depth)
 	} else if (mapped->snapshot != MAP_FAILED) {
 		mremap(mapped->snapshot, extent->len, extent->len, MREMAP_MAYMOVE | MREMAP_FIXED,
 		       extent->base);
-	} else if (has_file()) {
-		mmap(extent->base, extent->len, rights, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
-		     file, (off_t)extent->offset);
+	} else if (!has_file() ||
+		   mmap(extent->base, extent->len, rights, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
+			file, (off_t)extent->offset) == MAP_FAILED) {
+		/* A fault in the child is better than a store to the parent's memory. */
+		mprotect(extent->base, extent->len, PROT_READ);
 	}
 }
 

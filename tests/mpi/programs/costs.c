@@ -29,14 +29,14 @@
 /* A put of so many small blocks on private memory always goes as a frame. */
 #define BLOCKS 8
 
-#define EXPECT(value, relation, limit)                                                      \
-	do {                                                                                \
-		const long got_ = (value), limit_ = (limit);                                \
-		if (!(got_ relation limit_)) {                                              \
-			fprintf(stderr, "rank %d, %s: %s is %ld, and should be %s %ld\n",   \
-				rank, __func__, #value, got_, #relation, limit_);           \
-			MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);                            \
-		}                                                                           \
+#define EXPECT(value, relation, limit)                                                          \
+	do {                                                                                    \
+		const long got_ = (value), limit_ = (limit);                                    \
+		if (!(got_ relation limit_)) {                                                  \
+			fprintf(stderr, "rank %d, %s: %s is %ld, and should be %s %ld\n", rank, \
+				__func__, #value, got_, #relation, limit_);                     \
+			MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);                                \
+		}                                                                               \
 	} while (0)
 
 static int rank, peer;
@@ -176,7 +176,7 @@ static void alloc_mem_loads_nothing(void)
 static void alloc_mem_is_private_across_fork(void)
 {
 	const long page = sysconf(_SC_PAGESIZE), size = 40 * MIB;
-	char *small = alloc_mem(1), *large = alloc_mem(size), byte = 0;
+	unsigned char *small = alloc_mem(1), *large = alloc_mem(size), byte = 0;
 	int ends[2], status = -1;
 	pid_t child;
 
@@ -352,13 +352,13 @@ static void a_vector_costs_its_description(void)
 {
 	const int rows = 2048, blocks = 1024, row_size = 4 * blocks + 3;
 	const long size = (long)rows * row_size;
-	char *data = malloc(2L * rows * blocks), *bytes;
+	unsigned char *data = malloc(2L * rows * blocks), *bytes;
 	MPI_Datatype row, type;
 	MPI_Win win;
 
 	begin(__func__);
 	for (long i = 0; i < 2L * rows * blocks; i++)
-		data[i] = (char)(1 + i % 127);
+		data[i] = (unsigned char)(1 + i % 251);
 	MPI_Type_vector(blocks, 2, 4, MPI_CHAR, &row);
 	MPI_Type_create_hvector(rows, 1, row_size, row, &type);
 	MPI_Type_commit(&type);
@@ -493,7 +493,7 @@ static void use_a_created_window(void)
 /* The job's only get. It is too long for the ring to be the better way. */
 static void get_from_an_attached_range(void)
 {
-	static char bytes[64 * KIB], got[sizeof(bytes)];
+	static unsigned char bytes[64 * KIB], got[sizeof(bytes)];
 	MPI_Aint at;
 	MPI_Win win;
 
