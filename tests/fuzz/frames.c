@@ -28,6 +28,7 @@ enum option {
 	WITH_MESSAGE = 1 << 3,
 	WITH_LOCK = 1 << 4,
 	WITH_RECEIVES = 1 << 5,
+	WITH_STRIDES = 1 << 6, /* under a lock that needs no grant */
 };
 
 /* In place of a frame's length. */
@@ -83,6 +84,19 @@ static struct ptrma_conn *connect_peer(int fd, unsigned int options)
 
 #define TRANSFER(call) (REQUIRE(!(call)), transfers++)
 
+/* Its blocks reach both ends of the buffer. */
+static void post_strided_get(fi_addr_t from)
+{
+	const struct fi_ptrma_piece piece = { 0, 8, .result = small_result + SMALL - 8 };
+	const struct fi_ptrma_stride stride = { SMALL / 8, 16, 0, -8 };
+	const struct fi_ptrma_msg get = { FI_PTRMA_GET, .pieces = &piece, .count = 1,
+					  .context = &transfers };
+	struct fi_ptrma_handle *handle;
+
+	REQUIRE(!fi_ptrma_win_handle(win, from, &handle));
+	TRANSFER(fi_ptrma_handle_strided(handle, &get, &stride, FI_COMPLETION));
+}
+
 static void post_work(unsigned int options)
 {
 	const struct iovec multi = { multi_inbox, sizeof(multi_inbox) };
@@ -102,9 +116,14 @@ static void post_work(unsigned int options)
 		const struct fi_ptrma_msg get = { FI_PTRMA_GET, .target = to, .pieces = pieces,
 						  .count = 2, .context = &transfers };
 
-		REQUIRE(!fi_ptrma_lock(win, to, FI_PTRMA_EXCLUSIVE, NULL));
+		REQUIRE(!fi_ptrma_lock(win, to,
+				       FI_PTRMA_EXCLUSIVE |
+					       (options & WITH_STRIDES ? FI_PTRMA_NOCHECK : 0),
+				       NULL));
 		TRANSFER(fi_read(rig.ep, small_result, 8, NULL, to, 0, KEY_WINDOW, &transfers));
 		TRANSFER(fi_ptrma_transfer(win, &get, FI_COMPLETION));
+		if (options & WITH_STRIDES)
+			post_strided_get(to);
 		TRANSFER(fi_ptrma_unlock(win, to, FI_PTRMA_ASYNC, &transfers));
 	}
 	if (options & WITH_RECEIVES) {

@@ -1,0 +1,362 @@
+/* SPDX-License-Identifier: MIT */
+/* A strided transfer does what a loop over its pieces and their blocks would, in few frames. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "../support/custom.h"
+
+#define MOST_PIECES 9
+/* More than one hold of the stripes covers. */
+#define WIDE (5 * MIB / 2)
+
+struct transfer {
+	struct fi_ptrma_msg msg;
+	size_t element;
+	struct fi_ptrma_piece pieces[MOST_PIECES];
+	struct fi_ptrma_stride strides[MOST_PIECES];
+};
+
+static struct fi_ptrma_handle *handle;
+/* The window and each of these buffers have `room` bytes. */
+static size_t room;
+static uint8_t *model, *operands, *results, *expected, *seen;
+
+static size_t below(size_t limit)
+{
+	return random_u64() % limit;
+}
+
+static void begin(size_t len)
+{
+	room = len;
+	team_open(2, NULL);
+	custom_open((struct fi_ptrma_win_attr){ .len = len });
+	handle = handle_for(target);
+	model = random_buffer(len);
+	operands = random_buffer(len);
+	results = random_buffer(len);
+	expected = memcpy(random_buffer(len), results, len);
+	seen = random_buffer(len);
+	hold(0, EXCLUSIVE);
+	assert_ok(fi_ptrma_handle_put(handle, model, len, 0, 0, NULL));
+	assert_ok(fi_ptrma_handle_flush(handle));
+}
+
+static void assert_as_modelled(void)
+{
+	assert_ok(fi_ptrma_handle_get(handle, seen, room, 0, 0, NULL));
+	assert_ok(fi_ptrma_handle_flush(handle));
+	assert_bytes(seen, model, room);
+	assert_bytes(results, expected, room);
+}
+
+static void end(void)
+{
+	assert_as_modelled();
+	release(0);
+	custom_close();
+	free(model);
+	free(operands);
+	free(results);
+	free(expected);
+	free(seen);
+}
+
+static void model_block(const struct transfer *t, uint8_t *at, const uint8_t *operand,
+			uint8_t *result, size_t len)
+{
+	enum fi_ptrma_kind kind = t->msg.kind;
+
+	if (kind == FI_PTRMA_GET || kind == FI_PTRMA_FETCH_ATOMIC)
+		memcpy(result, at, len);
+	if (kind == FI_PTRMA_GET || t->msg.op == FI_ATOMIC_READ)
+		return;
+	if (kind == FI_PTRMA_PUT || t->msg.op == FI_ATOMIC_WRITE) {
+		memcpy(at, operand, len);
+		return;
+	}
+	for (size_t i = 0; i < len; i += t->element) {
+		uint64_t old = 0, other = 0;
+
+		memcpy(&old, at + i, t->element);
+		memcpy(&other, operand + i, t->element);
+		old = t->msg.op == FI_SUM ? old + other : old ^ other;
+		memcpy(at + i, &old, t->element);
+	}
+}
+
+static int post(struct transfer *t, uint64_t flags)
+{
+	t->msg.pieces = t->pieces;
+	t->msg.context = t;
+	return fi_ptrma_handle_strided(handle, &t->msg, t->strides, flags);
+}
+
+static void run(struct transfer *t, uint64_t flags)
+{
+	assert_ok(post(t, flags));
+	for (size_t p = 0; p < t->msg.count; p++) {
+		const struct fi_ptrma_piece *piece = &t->pieces[p];
+		const struct fi_ptrma_stride *stride = &t->strides[p];
+
+		for (ptrdiff_t i = 0; i < (ptrdiff_t)stride->count; i++)
+			model_block(t, model + piece->addr + i * stride->addr,
+				    (const uint8_t *)piece->operand + i * stride->operand,
+				    expected + ((uint8_t *)piece->result - results) +
+					    i * stride->result,
+				    piece->len);
+	}
+	/* The lists are the caller's again. */
+	memset(t->pieces, 0xff, sizeof(t->pieces));
+	memset(t->strides, 0xff, sizeof(t->strides));
+	assert_ok(fi_ptrma_handle_flush(handle));
+}
+
+static struct transfer of_kind(enum fi_ptrma_kind kind)
+{
+	static const unsigned int ops[] = { FI_SUM, FI_BXOR, FI_ATOMIC_WRITE, FI_ATOMIC_READ };
+	static const unsigned int datatypes[] = { FI_UINT8, FI_UINT16, FI_UINT32, FI_UINT64 };
+	size_t type = below(COUNT_OF(datatypes));
+
+	if (kind == FI_PTRMA_PUT || kind == FI_PTRMA_GET)
+		return (struct transfer){ { .kind = kind }, .element = 1 };
+	return (struct transfer){ { kind, ops[below(kind == FI_PTRMA_ATOMIC ? 3 : 4)],
+				    .datatype = datatypes[type] },
+				  .element = (size_t)1 << type };
+}
+
+/* Chooses a stride, and returns an offset from which all the blocks lie within the room. */
+static size_t place(size_t len, size_t count, size_t element, ptrdiff_t *stride)
+{
+	size_t widest = (room - len) / (count > 1 ? count - 1 : 1);
+	const size_t steps[] = { 0, below(len), len, 2 * len, len + below(64), below(room) };
+	size_t step = steps[below(COUNT_OF(steps))], reach, slack;
+
+	step = (step < widest ? step : widest) / element * element;
+	reach = step * (count - 1);
+	slack = room - len - reach;
+	/* Often against either end. */
+	slack = below(4) ? below(slack + 1) / element * element : below(2) * slack;
+	*stride = below(3) ? (ptrdiff_t)step : -(ptrdiff_t)step;
+	return *stride < 0 ? slack + reach : slack;
+}
+
+static void add_piece(struct transfer *t)
+{
+	/* The last are on both sides of what a frame holds. */
+	static const size_t lengths[] = {
+		1, 2, 3, 4, 8, 8, 8, 16, 24, 100, 1000, 4090, 8180, 8200
+	};
+	struct fi_ptrma_piece *piece = &t->pieces[t->msg.count];
+	struct fi_ptrma_stride *stride = &t->strides[t->msg.count++];
+	size_t len = (lengths[below(COUNT_OF(lengths))] + t->element - 1) / t->element * t->element;
+
+	piece->len = len;
+	stride->count = 1 + below(below(2) ? 4 : 1 + 20000 / len);
+	piece->addr = place(len, stride->count, t->element, &stride->addr);
+	piece->operand = operands + place(len, stride->count, t->element, &stride->operand);
+	piece->result = results + place(len, stride->count, t->element, &stride->result);
+}
+
+static void run_at_random(size_t rounds, size_t between_checks)
+{
+	uint64_t before = operations(0, NULL, NULL), frames = frames_seen_by(0);
+
+	for (size_t round = 1; round <= rounds; round++) {
+		struct transfer t = of_kind((enum fi_ptrma_kind)(round % 4));
+
+		for (size_t pieces = 1 + below(below(2) ? 1 : MOST_PIECES); pieces--;)
+			add_piece(&t);
+		run(&t, below(4) ? 0 : FI_MORE);
+		if (round % between_checks == 0)
+			assert_as_modelled();
+	}
+	assert_int_equal(operations(0, NULL, NULL) - before, rounds + rounds / between_checks);
+	if (on_link == MAPPED)
+		assert_int_equal(frames_seen_by(0), frames);
+}
+
+static void any_strides_match_the_loop(void)
+{
+	begin(32 * KIB);
+	run_at_random(test_rounds(scaled(200, 40)), 1);
+	end();
+}
+
+static void wide_strides_match_the_loop(void)
+{
+	begin(WIDE);
+	run_at_random(test_rounds(scaled(60, 20)), 20);
+	end();
+}
+
+/* The columns of a matrix at the target are rows here, or the reverse. */
+static void transposes_match_the_loop(void)
+{
+	begin(32 * KIB);
+	for (size_t round = 0; round < 48; round++) {
+		struct transfer t = of_kind(round % 2 ? FI_PTRMA_PUT : FI_PTRMA_GET);
+		size_t len = (size_t)4 << round % 3, rows = 2 + below(100);
+		bool columns_there = round / 6 % 2;
+
+		t.msg.count = 1 + below(MOST_PIECES);
+		for (size_t i = 0; i < t.msg.count; i++) {
+			size_t column = i * len, row = i * rows * len;
+			size_t here = columns_there ? row : column;
+			ptrdiff_t down = (ptrdiff_t)(t.msg.count * len), along = (ptrdiff_t)len;
+			ptrdiff_t step = columns_there ? along : down;
+
+			t.pieces[i] =
+				(struct fi_ptrma_piece){ columns_there ? column : row, len,
+							 operands + here, NULL, results + here };
+			t.strides[i] = (struct fi_ptrma_stride){ rows, columns_there ? down : along,
+								 step, step };
+		}
+		run(&t, 0);
+		assert_as_modelled();
+	}
+	end();
+}
+
+static struct transfer of_words(enum fi_ptrma_kind kind, uint64_t addr, size_t count,
+				ptrdiff_t stride)
+{
+	return (struct transfer){ { kind, FI_SUM, FI_UINT64, .count = 1 },
+				  8,
+				  { { addr, 8, operands, NULL, results } },
+				  { { count, stride, 8, 8 } } };
+}
+
+static void blocks_share_frames(void)
+{
+	const size_t words = 4096;
+
+	begin(16 * words);
+	for (int kind = FI_PTRMA_PUT; kind <= FI_PTRMA_FETCH_ATOMIC; kind++) {
+		struct transfer t = of_words(kind, 0, words, 16);
+		uint64_t sent = figure(0, "frames_sent"), copies = operations(0, "shm", "copy");
+
+		run(&t, 0);
+		/* The data fills just over four. A descriptor for each word would take ten. */
+		assert_in_range(figure(0, "frames_sent") - sent, 1, 6);
+		assert_int_equal(operations(0, "shm", "copy"), copies);
+	}
+	end();
+}
+
+static void assert_out_of_range(struct transfer t)
+{
+	assert_ok(post(&t, 0));
+	await_entry(me.node, &t, FI_EFAULT);
+	assert_returns(fi_ptrma_handle_flush(handle), -FI_EFAULT);
+	assert_as_modelled();
+}
+
+/* These are checked as one extent. On private memory the kernel would copy fewer one by one. */
+static void an_extent_out_of_range_changes_nothing(void)
+{
+	const size_t counts[] = { on_link == PRIVATE ? 8 : 2, 9, 500 };
+
+	begin(32 * KIB);
+	for (int kind = FI_PTRMA_PUT; kind <= FI_PTRMA_FETCH_ATOMIC; kind++) {
+		for (size_t i = 0; i < COUNT_OF(counts); i++) {
+			size_t count = counts[i], reach = 16 * (count - 1);
+			struct transfer fits = of_words(kind, room - 8 - reach, count, 16);
+
+			run(&fits, 0);
+			/* Only the last block is outside, and then only the first. */
+			assert_out_of_range(of_words(kind, room - reach, count, 16));
+			assert_out_of_range(of_words(kind, room, count, -16));
+		}
+	}
+	end();
+}
+
+/* In several frames or copies, as with pieces, the blocks before a refused one may be applied. */
+static void a_late_refusal_touches_only_earlier_blocks(void)
+{
+	begin(32 * KIB);
+	for (size_t count = 2; count <= 2000; count *= 1000) {
+		size_t first = room - 16 * (count - 1);
+		struct transfer t = of_words(FI_PTRMA_PUT, first, count, 16);
+
+		assert_ok(post(&t, 0));
+		await_entry(me.node, &t, FI_EFAULT);
+		assert_returns(fi_ptrma_handle_flush(handle), -FI_EFAULT);
+		assert_ok(fi_ptrma_handle_get(handle, seen, room, 0, 0, NULL));
+		assert_ok(fi_ptrma_handle_flush(handle));
+		for (size_t i = 0; i < count - 1; i++) {
+			if (!memcmp(seen + first + 16 * i, operands + 8 * i, 8))
+				memcpy(model + first + 16 * i, operands + 8 * i, 8);
+		}
+		assert_bytes(seen, model, room);
+	}
+	end();
+}
+
+static void assert_refused(struct transfer t, uint64_t flags, int code)
+{
+	assert_returns(post(&t, flags), code);
+}
+
+static void impossible_strides_are_refused_at_the_call(void)
+{
+	const enum fi_ptrma_kind put = FI_PTRMA_PUT;
+	struct transfer t;
+
+	begin(32 * KIB);
+	assert_refused(of_words(put, 0, 0, 8), 0, -FI_EINVAL);
+	assert_refused(of_words(put, 8, 3, -8), 0, -FI_EINVAL);
+	assert_refused(of_words(put, 0, 5, (ptrdiff_t)1 << 62), 0, -FI_EINVAL);
+	assert_refused(of_words(put, 0, 3, PTRDIFF_MIN), 0, -FI_EINVAL);
+	assert_refused(of_words(put, UINT64_MAX - 20, 2, 16), 0, -FI_EINVAL);
+	assert_refused(of_words(put, 0, SIZE_MAX / 8 + 2, 0), 0, -FI_EMSGSIZE);
+	assert_refused(of_words(put, 0, FI_PTRMA_INJECT_MAX / 8 + 1, 8), FI_INJECT, -FI_EMSGSIZE);
+	t = of_words(FI_PTRMA_COMPARE_ATOMIC, 0, 2, 8);
+	t.msg.op = FI_CSWAP;
+	t.pieces->compare = operands;
+	assert_refused(t, 0, -FI_EINVAL);
+	t = of_words(put, 0, 2, 8);
+	t.msg.pieces = t.pieces;
+	assert_returns(fi_ptrma_handle_strided(handle, &t.msg, NULL, 0), -FI_EINVAL);
+	end();
+}
+
+/* The lock is not granted yet, so the operation has to keep its operands. */
+static void injected_blocks_are_copied_at_the_call(void)
+{
+	uint64_t words[64];
+	const struct fi_ptrma_piece piece = { 0, 8, .operand = &words[COUNT_OF(words) - 1] };
+	const struct fi_ptrma_msg msg = { FI_PTRMA_PUT, .pieces = &piece, .count = 1 };
+	const struct fi_ptrma_stride stride = { COUNT_OF(words) / 2, 24, -16, 0 };
+
+	for (size_t i = 0; i < COUNT_OF(words); i++)
+		words[i] = 100 + i;
+	team_open(3, NULL);
+	hold(1, EXCLUSIVE);
+	enqueue(0, EXCLUSIVE);
+	assert_ok(fi_ptrma_handle_strided(handle_for(target), &msg, &stride, FI_INJECT));
+	memset(words, 0, sizeof(words));
+	release(1);
+	assert_ok(outcome(0, LOCK));
+	release(0);
+	for (size_t i = 0; i < stride.count; i++)
+		assert_int_equal(peek(target, 3 * i), 100 + COUNT_OF(words) - 1 - 2 * i);
+	team_close();
+}
+
+int main(int argc, char **argv)
+{
+	static const struct link_test tests[] = {
+		OVER(SINGLE, any_strides_match_the_loop),
+		OVER(DIRECT | NETWORK, wide_strides_match_the_loop),
+		OVER(DIRECT | NETWORK, transposes_match_the_loop),
+		OVER(PRIVATE | DOORBELL | NETWORK, blocks_share_frames),
+		OVER(SINGLE, an_extent_out_of_range_changes_nothing),
+		OVER(DIRECT | NETWORK, a_late_refusal_touches_only_earlier_blocks),
+		OVER(MAPPED | NETWORK, impossible_strides_are_refused_at_the_call),
+		OVER(DIRECT | NETWORK, injected_blocks_are_copied_at_the_call),
+	};
+
+	return run_over_links(argc, argv, tests, COUNT_OF(tests));
+}
