@@ -18,14 +18,14 @@
 enum {
 	WRITERS,
 	READERS,
-	IDLE_CALLS,
+	HAVE_IDLED,
 	GRANTS,
 	FIRST_GRANTED
 };
 
 static unsigned int stay_awake(struct fid_ptrma_win *win, uint64_t waited_us)
 {
-	board[IDLE_CALLS]++;
+	board[HAVE_IDLED] |= RANK(me.rank);
 	nap();
 	return 0;
 }
@@ -139,12 +139,26 @@ static void posts_and_completes_send_nothing(void)
 	custom_close();
 }
 
+static void hold_until_all_wait(void)
+{
+	assert_ok(fi_ptrma_lock(WIN, target, EXCLUSIVE, NULL));
+	board[HAVE_IDLED] = 0;
+	team_barrier();
+	while (board[HAVE_IDLED] != RANK(target) - 1)
+		nap();
+	assert_ok(fi_ptrma_unlock(WIN, target, 0, NULL));
+}
+
 static void count_under_the_lock(void)
 {
 	struct fi_ptrma_handle *handle = handle_for(target);
 
+	if (me.rank == target) {
+		hold_until_all_wait();
+		return;
+	}
 	team_barrier();
-	for (size_t i = 0; i < LOCKS && me.rank != target; i++) {
+	for (size_t i = 0; i < LOCKS; i++) {
 		bool writes = i % 3;
 		uint64_t word = 0;
 
@@ -167,10 +181,8 @@ static void count_under_the_lock(void)
 static void a_contended_lock_excludes_and_sends_nothing(void)
 {
 	open_team(4, true);
-	board[IDLE_CALLS] = 0;
 	assert_needs_no_frames(team_size, count_under_the_lock);
 	assert_int_equal(peek(target, 0), 3 * (LOCKS / 3 * 2));
-	assert_true(board[IDLE_CALLS] > 0);
 	custom_close();
 }
 
