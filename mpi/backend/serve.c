@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "serve.h"
 
+/* Polls must come closer together than a few copies by the kernel take, or peers ignore them. */
+#define CALLS_PER_POLL 2
+
 /* For the three below. The MPI's loop never takes it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static unsigned int private_windows; /* on one host */
@@ -13,7 +16,7 @@ static enum {
 } hook;
 
 /* The loop reads these. It may see a change late, as the endpoint outlasts the loop. */
-static atomic_bool is_serving, is_ending;
+static atomic_bool is_worthwhile, is_serving, is_ending;
 
 #ifdef OPEN_MPI
 
@@ -105,7 +108,8 @@ static void hook_out(void)
 
 static void update(void)
 {
-	STORE(is_serving, hook == HOOK_IN && private_windows && !spanning_windows);
+	STORE(is_worthwhile, private_windows && !spanning_windows);
+	STORE(is_serving, hook == HOOK_IN && LOAD(is_worthwhile));
 }
 
 void serve_end(void)
@@ -156,6 +160,7 @@ void serve_add(struct window *window)
 	unsigned int *counter = counter_of(window);
 	bool may_hook = counter == &private_windows && front->has_world_model();
 
+	window->call_mask = (counter == &private_windows ? CALLS_PER_POLL : CALLS_PER_PROGRESS) - 1;
 	if (!counter)
 		return;
 	window->is_served = true;
@@ -175,6 +180,12 @@ void serve_remove(struct window *window)
 	--*counter_of(window);
 	update();
 	pthread_mutex_unlock(&lock);
+}
+
+void serve_in_call(void)
+{
+	if (LOAD(is_worthwhile))
+		fabric_serve();
 }
 
 void serve_forget(void)

@@ -2,7 +2,8 @@
 /*
  * A rank that waits in any call of the MPI serves ptrma from the MPI's own progress loop. Its peers
  * on this host then reach its private memory through the ring, with no system call or wake-up.
- * An MPI without such a hook loses only speed.
+ * So does a rank that is busy with calls on such a window. An MPI without such a hook loses only
+ * speed.
  */
 #ifndef PTRMA_MPI_SERVE_H
 #define PTRMA_MPI_SERVE_H
@@ -12,6 +13,7 @@
 void serve_add(struct window *window);
 /* Harmless for a window that was not added. */
 void serve_remove(struct window *window);
+void serve_in_call(void);
 /* Before MPI_Finalize(), in which MPICH waits for the hook before it deletes any attribute. */
 void serve_end(void);
 /* Once the MPI has ended. */

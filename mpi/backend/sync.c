@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 #include "sync.h"
 
+#include "serve.h"
+
 int sync_finish_slowly(struct window *window, const char *call, int code)
 {
 	count_call(&window->calls);
+	serve_in_call();
 	return code ? error_raise_code(window, call, code) : MPI_SUCCESS;
 }
 

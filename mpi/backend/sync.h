@@ -32,7 +32,7 @@ int sync_finish_requests(struct window *window, const char *call, int code);
 /* Ends a synchronization call, for which the provider has returned `code`. */
 static inline int sync_finish(struct window *window, const char *call, int code)
 {
-	if (__builtin_expect(code || progress_is_due(&window->calls), false))
+	if (__builtin_expect(code || !((LOAD(window->calls) + 1) & window->call_mask), false))
 		return sync_finish_slowly(window, call, code);
 	STORE(window->calls, LOAD(window->calls) + 1);
 	return MPI_SUCCESS;

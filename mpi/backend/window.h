@@ -60,6 +60,8 @@ struct window {
 	struct epochs epochs;
 	/* Of synchronization, and with a request. Threads may lose a few. */
 	atomic_uint calls, requests;
+	/* A synchronization call does more than count if the count has none of these bits. */
+	unsigned int call_mask;
 	struct hints hints;
 
 	/* The predefined attributes. */
@@ -137,11 +139,11 @@ static inline bool window_admit(struct window *window, int rank)
  * Runs the MPI every so many calls. A program may poll a window in a loop that never blocks, while
  * another rank waits for it to receive a message.
  */
+#define CALLS_PER_PROGRESS 256
+
 static inline bool progress_is_due(const atomic_uint *counter)
 {
-	const unsigned int calls_per_progress = 256;
-
-	return !((LOAD(*counter) + 1) % calls_per_progress);
+	return !((LOAD(*counter) + 1) % CALLS_PER_PROGRESS);
 }
 
 static inline void count_call(atomic_uint *counter)
