@@ -31,10 +31,10 @@ __attribute__((noinline)) static int lock_first_time(struct window *window, int 
 static inline int acquire(struct window *window, int rank, uint64_t flags)
 {
 	struct fi_ptrma_handle *handle = member_handle(&window->members[rank]);
-	int code =
-		handle ? fi_ptrma_handle_lock(handle, flags) : lock_first_time(window, rank, flags);
+	int code = LIKELY(handle) ? fi_ptrma_handle_lock(handle, flags)
+				  : lock_first_time(window, rank, flags);
 
-	if (!code)
+	if (LIKELY(!code))
 		STORE(window->members[rank].held, true);
 	return code;
 }
@@ -42,7 +42,7 @@ static inline int acquire(struct window *window, int rank, uint64_t flags)
 /* The provider's window needs no epoch, so one without a lock ends with a flush. */
 static inline int release(struct window *window, int rank)
 {
-	if (!LOAD(window->members[rank].held))
+	if (UNLIKELY(!LOAD(window->members[rank].held)))
 		return on_member(window, fi_ptrma_flush, rank, 0);
 	STORE(window->members[rank].held, false);
 	return fi_ptrma_handle_unlock(member_handle(&window->members[rank]));
@@ -50,13 +50,13 @@ static inline int release(struct window *window, int rank)
 
 static inline void set_locked(struct window *window, int rank, bool locked)
 {
-	if (window->lazy_locks)
+	if (UNLIKELY(window->lazy_locks))
 		STORE(window->members[rank].lazy_locker, locked ? &this_thread : NULL);
 	/* A lazy lock that has failed may be asked for again with no unlock between. */
-	if (LOAD(window->members[rank].locked) == locked)
+	if (UNLIKELY(LOAD(window->members[rank].locked) == locked))
 		return;
 	STORE(window->members[rank].locked, locked);
-	if (window->has_threads)
+	if (UNLIKELY(window->has_threads))
 		atomic_fetch_add_explicit(&window->epochs.locks, locked ? 1 : -1,
 					  memory_order_relaxed);
 	else
@@ -65,7 +65,8 @@ static inline void set_locked(struct window *window, int rank, bool locked)
 
 static inline bool may_lock(const struct window *window)
 {
-	return (!LOAD(window->epochs.started) && LOAD(window->epochs.fence) != FENCE_USED) ||
+	return (LIKELY(!LOAD(window->epochs.started)) &&
+		LIKELY(LOAD(window->epochs.fence) != FENCE_USED)) ||
 	       window_tolerates(window, ANY_EPOCH);
 }
 
@@ -80,7 +81,7 @@ int PMPI_Win_lock(int type, int rank, int assertions, MPI_Win win)
 	struct window *window = window_find(win);
 	int code = 0;
 
-	if (!window)
+	if (UNLIKELY(!window))
 		return NEXT(PMPI_Win_lock)(type, rank, assertions, win);
 	if (type != MPI_LOCK_SHARED && type != MPI_LOCK_EXCLUSIVE)
 		return error_raise(window, THIS_CALL, MPI_ERR_LOCKTYPE, "%d is not a lock type",
@@ -91,18 +92,18 @@ int PMPI_Win_lock(int type, int rank, int assertions, MPI_Win win)
 		return error_raise_rank_unless_null(window, THIS_CALL, rank);
 	if (!may_lock(window))
 		return raise_active(window, THIS_CALL);
-	if (LOAD(window->epochs.all)) {
+	if (UNLIKELY(LOAD(window->epochs.all))) {
 		if (!window_tolerates(window, NESTED_LOCK_ALL) || type != MPI_LOCK_SHARED ||
 		    LOAD(window->members[rank].locked))
 			return sync_refuse(window, THIS_CALL,
 					   "the epoch of MPI_Win_lock_all is open");
-	} else if (LOAD(window->members[rank].locked) &&
+	} else if (UNLIKELY(LOAD(window->members[rank].locked)) &&
 		   (assertions || !LOAD(window->members[rank].held))) {
 		return sync_refuse(window, THIS_CALL, "the rank is locked already");
-	} else if (!assertions) {
+	} else if (LIKELY(!assertions)) {
 		code = acquire(window, rank, mode | (window->lazy_locks ? 0 : FI_PTRMA_WAIT));
 	}
-	if (!code)
+	if (LIKELY(!code))
 		set_locked(window, rank, true);
 	return sync_finish(window, THIS_CALL, code);
 }
@@ -112,14 +113,14 @@ int PMPI_Win_unlock(int rank, MPI_Win win)
 	struct window *window = window_find(win);
 	int code;
 
-	if (!window)
+	if (UNLIKELY(!window))
 		return NEXT(PMPI_Win_unlock)(rank, win);
 	if (!window_has_rank(window, rank))
 		return error_raise_rank_unless_null(window, THIS_CALL, rank);
 	if (!LOAD(window->members[rank].locked))
 		return sync_refuse(window, THIS_CALL, "MPI_Win_lock has not locked the rank");
 	/* Within MPI_Win_lock_all(), the lock stays until that ends. */
-	if (LOAD(window->epochs.all))
+	if (UNLIKELY(LOAD(window->epochs.all)))
 		code = on_member(window, fi_ptrma_flush, rank, 0);
 	else
 		code = release(window, rank);
@@ -133,7 +134,7 @@ static int unlock_others(struct window *window, int end)
 	int code = 0;
 
 	for (int rank = 0; rank < end; rank++) {
-		int ret = LOAD(window->members[rank].locked)
+		int ret = UNLIKELY(LOAD(window->members[rank].locked))
 				  ? on_member(window, fi_ptrma_flush, rank, 0)
 				  : release(window, rank);
 
@@ -145,7 +146,7 @@ static int unlock_others(struct window *window, int end)
 static int lock_others(struct window *window)
 {
 	for (int rank = 0; rank < window->count; rank++) {
-		int code = LOAD(window->members[rank].locked)
+		int code = UNLIKELY(LOAD(window->members[rank].locked))
 				   ? 0
 				   : acquire(window, rank, FI_PTRMA_SHARED | FI_PTRMA_WAIT);
 
@@ -164,7 +165,7 @@ int PMPI_Win_lock_all(int assertions, MPI_Win win)
 	bool nested;
 	int code = 0;
 
-	if (!window)
+	if (UNLIKELY(!window))
 		return NEXT(PMPI_Win_lock_all)(assertions, win);
 	if (assertions & ~MPI_MODE_NOCHECK)
 		return sync_raise_assertion(window, THIS_CALL, assertions);
@@ -193,7 +194,7 @@ int PMPI_Win_unlock_all(MPI_Win win)
 	struct window *window = window_find(win);
 	int code;
 
-	if (!window)
+	if (UNLIKELY(!window))
 		return NEXT(PMPI_Win_unlock_all)(win);
 	if (!LOAD(window->epochs.all))
 		return sync_refuse(window, THIS_CALL, "no epoch of MPI_Win_lock_all is open");
@@ -229,7 +230,7 @@ int PMPI_Win_flush(int rank, MPI_Win win)
 {
 	struct window *window = window_find(win);
 
-	if (!window)
+	if (UNLIKELY(!window))
 		return NEXT(PMPI_Win_flush)(rank, win);
 	return flush(window, THIS_CALL, fi_ptrma_flush, rank);
 }
@@ -238,7 +239,7 @@ int PMPI_Win_flush_local(int rank, MPI_Win win)
 {
 	struct window *window = window_find(win);
 
-	if (!window)
+	if (UNLIKELY(!window))
 		return NEXT(PMPI_Win_flush_local)(rank, win);
 	return flush(window, THIS_CALL, fi_ptrma_flush_local, rank);
 }
@@ -283,7 +284,7 @@ int PMPI_Win_flush_all(MPI_Win win)
 {
 	struct window *window = window_find(win);
 
-	if (!window)
+	if (UNLIKELY(!window))
 		return NEXT(PMPI_Win_flush_all)(win);
 	return flush_all(window, THIS_CALL, false);
 }
@@ -292,7 +293,7 @@ int PMPI_Win_flush_local_all(MPI_Win win)
 {
 	struct window *window = window_find(win);
 
-	if (!window)
+	if (UNLIKELY(!window))
 		return NEXT(PMPI_Win_flush_local_all)(win);
 	return flush_all(window, THIS_CALL, true);
 }
@@ -301,7 +302,7 @@ int PMPI_Win_sync(MPI_Win win)
 {
 	struct window *window = window_find(win);
 
-	if (!window)
+	if (UNLIKELY(!window))
 		return NEXT(PMPI_Win_sync)(win);
 	return sync_finish(window, THIS_CALL, fi_ptrma_sync(window->win));
 }

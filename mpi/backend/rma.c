@@ -179,7 +179,7 @@ SPECIALIZED bool complete_at_once(struct window *window, const struct transfer *
 	} \
 	int name(CALL##_PARAMETERS(C), MPI_Win win) \
 	{ \
-		if (__builtin_expect(carry_out_at_once(PEEK(win), TRANSFER(CALL), 0), true)) \
+		if (LIKELY(carry_out_at_once(PEEK(win), TRANSFER(CALL), 0))) \
 			return MPI_SUCCESS; \
 		return any_##name(CALL##_NAMES, win); \
 	}
@@ -195,7 +195,7 @@ SPECIALIZED bool complete_at_once(struct window *window, const struct transfer *
 	} \
 	int name(CALL##_PARAMETERS(C), MPI_Win win, MPI_Request *request) \
 	{ \
-		if (__builtin_expect(complete_at_once(PEEK(win), TRANSFER(CALL), request), true)) \
+		if (LIKELY(complete_at_once(PEEK(win), TRANSFER(CALL), request))) \
 			return MPI_SUCCESS; \
 		return any_##name(CALL##_NAMES, win, request); \
 	}

@@ -32,7 +32,7 @@ int sync_finish_requests(struct window *window, const char *call, int code);
 /* Ends a synchronization call, for which the provider has returned `code`. */
 static inline int sync_finish(struct window *window, const char *call, int code)
 {
-	if (__builtin_expect(code || !((LOAD(window->calls) + 1) & window->call_mask), false))
+	if (UNLIKELY(code || !((LOAD(window->calls) + 1) & window->call_mask)))
 		return sync_finish_slowly(window, call, code);
 	STORE(window->calls, LOAD(window->calls) + 1);
 	return MPI_SUCCESS;
@@ -41,7 +41,7 @@ static inline int sync_finish(struct window *window, const char *call, int code)
 /* For a call that completes operations. */
 static inline int sync_finish_operations(struct window *window, const char *call, int code)
 {
-	if (__builtin_expect(requests_pending() || requests_lost, false))
+	if (UNLIKELY(requests_pending() || requests_lost))
 		return sync_finish_requests(window, call, code);
 	return sync_finish(window, call, code);
 }

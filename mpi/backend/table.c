@@ -11,7 +11,7 @@ static size_t mask_of(const struct table_slots *slots)
 /* The handle's slot, or the empty one that ends its run. */
 static size_t place_of(const struct table_slots *slots, uintptr_t handle)
 {
-	size_t at = table_home(slots, handle);
+	size_t at = table_home(slots->shift, handle);
 
 	for (uintptr_t found; (found = slots->at[at].handle) && found != handle;)
 		at = (at + 1) & mask_of(slots);
@@ -84,7 +84,7 @@ static void close_gap(struct table_slots *slots, size_t gap)
 	for (size_t at = (gap + 1) & mask; slots->at[at].handle; at = (at + 1) & mask) {
 		uintptr_t handle = slots->at[at].handle;
 
-		if (((at - table_home(slots, handle)) & mask) >= ((at - gap) & mask)) {
+		if (((at - table_home(slots->shift, handle)) & mask) >= ((at - gap) & mask)) {
 			fill(&slots->at[gap], handle, slots->at[at].value);
 			vacate(&slots->at[gap = at]);
 		}

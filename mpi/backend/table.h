@@ -3,13 +3,15 @@
 #ifndef PTRMA_MPI_TABLE_H
 #define PTRMA_MPI_TABLE_H
 
+#include "relaxed.h"
+
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-#define TABLE_FIRST_BITS 6
+#define TABLE_FIRST_BITS 7
 
 struct table_slot {
 	_Atomic uintptr_t handle; /* 0: the slot is empty, or being written */
@@ -40,32 +42,38 @@ struct table {
 		}                                                                      \
 	}
 
-static inline size_t table_home(const struct table_slots *slots, uintptr_t handle)
+static inline size_t table_home(unsigned int shift, uintptr_t handle)
 {
 	/* Fibonacci hashing, which spreads both pointers and small integers. */
-	return handle * UINT64_C(0x9e3779b97f4a7c15) >> slots->shift;
+	return handle * UINT64_C(0x9e3779b97f4a7c15) >> shift;
 }
 
 /* NULL if there is none. The value may be removed meanwhile, unless the caller knows better. */
 void *table_find(struct table *table, uintptr_t handle);
 
+static inline void *table_probe(const struct table_slot *at, unsigned int shift, uintptr_t handle)
+{
+	for (size_t place = table_home(shift, handle);; place = (place + 1) & (SIZE_MAX >> shift)) {
+		const uintptr_t found = at[place].handle;
+		void *value = at[place].value;
+
+		if (UNLIKELY(!found))
+			return NULL;
+		/* A writer clears the handle first, and an entry never returns to a slot. */
+		if (LIKELY(found == handle))
+			return LIKELY(at[place].handle == handle) ? value : NULL;
+	}
+}
+
 /* The same with no call. It may miss an entry while another thread removes one. */
 static inline void *table_peek(struct table *table, uintptr_t handle)
 {
 	const struct table_slots *slots = table->slots;
-	const struct table_slot *at = slots->at;
 
-	for (size_t place = table_home(slots, handle);;
-	     place = (place + 1) & (SIZE_MAX >> slots->shift)) {
-		const uintptr_t found = at[place].handle;
-		void *value = at[place].value;
-
-		if (!found)
-			return NULL;
-		/* A writer clears the handle first, and an entry never returns to a slot. */
-		if (__builtin_expect(found == handle, true))
-			return at[place].handle == handle ? value : NULL;
-	}
+	/* Most tables never grow, and knowing where their slots are spares two dependent loads. */
+	if (LIKELY(slots == &table->first))
+		return table_probe(table->first_at, 64 - TABLE_FIRST_BITS, handle);
+	return table_probe(slots->at, slots->shift, handle);
 }
 
 /* The handle is not 0, and not there yet. False without memory. */

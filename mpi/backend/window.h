@@ -79,7 +79,7 @@ static inline struct window *window_find(MPI_Win handle)
 {
 	struct window *window = table_peek(&windows, (uintptr_t)handle);
 
-	return __builtin_expect(!window, false) ? table_find(&windows, (uintptr_t)handle) : window;
+	return UNLIKELY(!window) ? table_find(&windows, (uintptr_t)handle) : window;
 }
 
 /* Also finds the window that this thread is freeing, for its attributes' delete functions. */
@@ -101,7 +101,7 @@ int window_get_handle(struct window *window, int rank, struct fi_ptrma_handle **
 
 static inline bool window_has_rank(const struct window *window, int rank)
 {
-	return (unsigned int)rank < (unsigned int)window->count;
+	return LIKELY((unsigned int)rank < (unsigned int)window->count);
 }
 
 static inline bool window_tolerates(const struct window *window, enum tolerance tolerance)
@@ -126,7 +126,7 @@ static inline bool window_admit(struct window *window, int rank)
 {
 	struct epochs *epochs = &window->epochs;
 
-	if (__builtin_expect(window_has_locked(window, rank), true) || LOAD(epochs->started))
+	if (LIKELY(window_has_locked(window, rank)) || LOAD(epochs->started))
 		return true;
 	if (LOAD(epochs->locks) || LOAD(epochs->fence) == FENCE_NONE)
 		return window_tolerates(window, ANY_EPOCH);
@@ -151,7 +151,7 @@ static inline void count_call(atomic_uint *counter)
 	const bool is_due = progress_is_due(counter);
 
 	STORE(*counter, LOAD(*counter) + 1);
-	if (__builtin_expect(is_due, false))
+	if (UNLIKELY(is_due))
 		progress_mpi();
 }
 

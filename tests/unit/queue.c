@@ -68,7 +68,8 @@ static bool take(unsigned int local_rank, bool exclusive)
 
 static enum ptrma_take take_in_turn(unsigned int local_rank, bool exclusive)
 {
-	return ptrma_lockword_take_in_turn(&lockword, &tickets, local_rank, exclusive, &(uint32_t){ 0 });
+	return ptrma_lockword_take_in_turn(&lockword, &tickets, local_rank, exclusive,
+					   &(uint32_t){ 0 });
 }
 
 static bool could_take(bool exclusive)
@@ -199,8 +200,7 @@ static void a_lockword_holder_hands_over_to_the_queue(void **state)
 
 static void a_death_clears_its_own_local_rank_alone(void **state)
 {
-	assert_true(take(1, false) &&
-		    take(65, false));
+	assert_true(take(1, false) && take(65, false));
 	assert_string_equal(join("A"), "");
 	ptrma_lock_queue_local_rank_died(&queue, 1);
 	assert_string_equal(serve(), "");

@@ -20,7 +20,7 @@ struct ptrma_progress {
 	bool leased;
 	bool after_gap;	   /* the next lease would be the first since a gap in the polls */
 	bool for_one_wait; /* the present lease ends with the application's wait for a reply */
-	bool attended; /* a caller polls for a moment, so peers on this host wake nobody */
+	bool attended;	   /* a caller polls for a moment, so peers on this host wake nobody */
 	bool checking;	   /* the thread's present sleep ends in time to check a lease */
 	struct ptrma_timer first_check; /* of a lease that began during an endless sleep */
 	struct ptrma_list delayed;

@@ -114,7 +114,8 @@ static uint64_t lease_price(const struct ptrma_domain *domain)
 {
 	const struct ptrma_progress *progress = &domain->progress;
 
-	return progress->after_gap && domain->outstanding && !progress->attended ? AWAITING_FOR : DENSE_FOR;
+	return progress->after_gap && domain->outstanding && !progress->attended ? AWAITING_FOR
+										 : DENSE_FOR;
 }
 
 /* Returns whether the lease has begun or ended. */
@@ -205,7 +206,8 @@ void ptrma_progress_stop_attending(struct ptrma_domain *domain)
 		return;
 	/* As in arm(). */
 	tell_neighbours(domain, PTRMA_ASLEEP);
-	ptrma_domain_poll(domain, atomic_load_explicit(&domain->progress.last_poll, memory_order_relaxed));
+	ptrma_domain_poll(domain,
+			  atomic_load_explicit(&domain->progress.last_poll, memory_order_relaxed));
 }
 
 void ptrma_progress_hand_over(struct ptrma_domain *domain)

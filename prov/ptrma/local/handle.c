@@ -33,11 +33,11 @@ void ptrma_handle_make_light(struct ptrma_handle *handle)
 		return;
 	/* A peer that dies does not take its count back, and the sum must not wrap. */
 	if (handle->entry->lights < INT16_MAX) {
-	/* seq_cst: an owner that misses these has revoked before any light access looks. */
-	handle->entry->lights++;
-	handle->peer->ours->lights++;
-	handle->counts_as_light = true;
-	handle->light = handle->hazard;
+		/* seq_cst: an owner that misses these has revoked before any light access looks. */
+		handle->entry->lights++;
+		handle->peer->ours->lights++;
+		handle->counts_as_light = true;
+		handle->light = handle->hazard;
 	}
 	ptrma_handle_leave(handle->peer->local, PTRMA_LOCKED_SLOT);
 }

@@ -50,7 +50,7 @@ static inline bool ptrma_handle_is_bound(const struct ptrma_handle *handle)
 /* With the mutex and a bound handle, or inside the handle. seq_cst, as local/hazard.h says. */
 static inline bool ptrma_handle_is_live(const struct ptrma_handle *handle)
 {
-	return atomic_load(&handle->entry->generation) == handle->generation &&
+	return PTRMA_LIKELY(atomic_load(&handle->entry->generation) == handle->generation) &&
 	       !ptrma_is_gone(handle->liveness);
 }
 

@@ -11,6 +11,14 @@
 #include "local/handle.h"
 #include "util/heavy_fence.h"
 
+/* The domain's hazards, kept beside a light handle: each dependent load shows in a small put. */
+struct ptrma_light {
+	struct ptrma_hazards *hazards;
+	struct ptrma_hazard_table *table;
+	const struct ptrma_handle
+		*_Atomic area; /* for locks: the member's, once it has been light */
+};
+
 /* A thread's stay in a handle, of either kind. */
 struct ptrma_stay {
 	_Atomic uint64_t *word;
@@ -24,15 +32,15 @@ static inline void ptrma_stay_end(struct ptrma_stay stay)
 	atomic_store_explicit(stay.word, (stay.uses + 1) & PTRMA_HAZARD_USES, memory_order_release);
 }
 
-static inline struct ptrma_stay ptrma_stay_in(struct ptrma_hazards *hazards, unsigned int slot)
+static inline struct ptrma_stay ptrma_stay_in(struct ptrma_hazard_table *table, unsigned int slot)
 {
-	_Atomic uint64_t *word = &hazards->table->slots[slot].word;
+	_Atomic uint64_t *word = &table->slots[slot].word;
 
 	return (struct ptrma_stay){ word, atomic_load_explicit(word, memory_order_relaxed), slot };
 }
 
 /* Without the mutex. False if the handle is not light, or the thread has no slot of its own. */
-static inline bool ptrma_handle_enter_lightly(struct ptrma_hazards *hazards,
+static inline bool ptrma_handle_enter_lightly(const struct ptrma_light *light,
 					      const struct ptrma_handle *handle,
 					      struct ptrma_stay *stay)
 {
@@ -43,12 +51,12 @@ static inline bool ptrma_handle_enter_lightly(struct ptrma_hazards *hazards,
 	if (!PTRMA_LIKELY(hazard))
 		return false;
 	/* Acquire: as in ptrma_hazards_own_slot(). */
-	while (!PTRMA_LIKELY(atomic_load_explicit(&hazards->threads[slot], memory_order_acquire) ==
-			     self)) {
+	while (!PTRMA_LIKELY(atomic_load_explicit(&light->hazards->threads[slot],
+						  memory_order_acquire) == self)) {
 		if (++slot > PTRMA_LAST_KEPT_SLOT)
 			return false;
 	}
-	*stay = ptrma_stay_in(hazards, slot);
+	*stay = ptrma_stay_in(light->table, slot);
 	/* Release: a holder of a lock word has said so before it touches the window. */
 	atomic_store_explicit(stay->word, stay->uses | hazard, memory_order_release);
 	ptrma_light_fence();
@@ -59,18 +67,18 @@ static inline bool ptrma_handle_enter_lightly(struct ptrma_hazards *hazards,
 	return false;
 }
 
-/* Either way, with a constant `lightly`. */
+/* Either way: lightly if there is a `light`. */
 static inline bool ptrma_handle_enter_as(struct ptrma_local *local,
-					 const struct ptrma_handle *handle, bool lightly,
-					 struct ptrma_stay *stay)
+					 const struct ptrma_handle *handle,
+					 const struct ptrma_light *light, struct ptrma_stay *stay)
 {
 	unsigned int slot;
 
-	if (lightly)
-		return ptrma_handle_enter_lightly(&local->hazards, handle, stay);
+	if (light)
+		return ptrma_handle_enter_lightly(light, handle, stay);
 	slot = ptrma_handle_enter(local, handle);
 	if (slot)
-		*stay = ptrma_stay_in(&local->hazards, slot);
+		*stay = ptrma_stay_in(local->hazards.table, slot);
 	return slot;
 }
 

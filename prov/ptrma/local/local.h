@@ -133,8 +133,9 @@ static inline struct ptrma_liveness ptrma_liveness_of(const struct ptrma_local_p
 static inline bool ptrma_is_gone(struct ptrma_liveness liveness)
 {
 	/* seq_cst, since closing a connection revokes all entries for it (local/hazard.h). */
-	return atomic_load(liveness.closed) ||
-	       (atomic_load_explicit(liveness.life, memory_order_relaxed) & FUTEX_OWNER_DIED);
+	return !PTRMA_LIKELY(!atomic_load(liveness.closed)) ||
+	       !PTRMA_LIKELY(!(atomic_load_explicit(liveness.life, memory_order_relaxed) &
+			       FUTEX_OWNER_DIED));
 }
 
 /* Without the mutex. Only a hint, for choosing a path: frames arrive either way. */

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "local/lockword.h"
 
+#include "util/util.h"
+
 #define WRITER_MASK ((uint32_t)UINT16_MAX)
 #define WORDS (PTRMA_LOCAL_RANKS / 64)
 
@@ -9,22 +11,30 @@ static uint64_t bit_of(unsigned int local_rank)
 	return UINT64_C(1) << local_rank % 64;
 }
 
+static void widen_for(struct ptrma_lockword *lockword, unsigned int local_rank)
+{
+	if (!PTRMA_LIKELY(local_rank < 64 || atomic_load(&lockword->is_wide)))
+		atomic_store(&lockword->is_wide, true);
+}
+
 static bool has_readers(struct ptrma_lockword *lockword)
 {
-	uint64_t any = 0;
+	uint64_t any = atomic_load(&lockword->ranks[0].readers);
 
-#pragma GCC unroll 8
-	for (size_t i = 0; i < WORDS; i++)
+	if (PTRMA_LIKELY(!atomic_load(&lockword->is_wide)))
+		return any;
+	for (size_t i = 1; i < WORDS; i++)
 		any |= atomic_load(&lockword->ranks[i].readers);
 	return any;
 }
 
 static bool has_waiters(struct ptrma_lockword *lockword)
 {
-	uint64_t any = 0;
+	uint64_t any = atomic_load(&lockword->ranks[0].waiters);
 
-#pragma GCC unroll 8
-	for (size_t i = 0; i < WORDS; i++)
+	if (PTRMA_LIKELY(!atomic_load(&lockword->is_wide)))
+		return any;
+	for (size_t i = 1; i < WORDS; i++)
 		any |= atomic_load(&lockword->ranks[i].waiters);
 	return any;
 }
@@ -34,11 +44,13 @@ static enum ptrma_take take_exclusive(struct ptrma_lockword *lockword, unsigned 
 {
 	uint32_t word = atomic_load(&lockword->word);
 
-	if ((word & ~passed) ||
-	    !atomic_compare_exchange_strong(&lockword->word, &word, word | (local_rank + 1)))
+	if (!PTRMA_LIKELY(!(word & ~passed) &&
+			  atomic_compare_exchange_strong(&lockword->word, &word,
+							 word | (local_rank + 1))))
 		return PTRMA_BUSY;
-	if (has_readers(lockword))
-		return ptrma_lockword_drop(lockword, local_rank, true) ? PTRMA_BUSY_ASK : PTRMA_BUSY;
+	if (!PTRMA_LIKELY(!has_readers(lockword)))
+		return ptrma_lockword_drop(lockword, local_rank, true) ? PTRMA_BUSY_ASK
+								       : PTRMA_BUSY;
 	/*
 	 * It matters only once the holder has touched the window, and every access and request
 	 * begins with a release of its own.
@@ -54,11 +66,12 @@ static enum ptrma_take take_shared(struct ptrma_lockword *lockword, unsigned int
 
 	if (atomic_load(&lockword->word) & obstacles)
 		return PTRMA_BUSY;
+	widen_for(lockword, local_rank);
 	/* Set already by an earlier epoch of ours that is still ending. */
 	if (atomic_fetch_or(&lockword->ranks[local_rank / 64].readers, bit_of(local_rank)) &
 	    bit_of(local_rank))
 		return PTRMA_BUSY_ASK;
-	if (!(atomic_load(&lockword->word) & obstacles))
+	if (PTRMA_LIKELY(!(atomic_load(&lockword->word) & obstacles)))
 		return PTRMA_TAKEN;
 	return ptrma_lockword_drop(lockword, local_rank, false) ? PTRMA_BUSY_ASK : PTRMA_BUSY;
 }
@@ -74,7 +87,8 @@ static enum ptrma_take take(struct ptrma_lockword *lockword, unsigned int local_
 enum ptrma_take ptrma_lockword_take(struct ptrma_lockword *lockword, unsigned int local_rank,
 				    bool exclusive)
 {
-	return has_waiters(lockword) ? PTRMA_BUSY : take(lockword, local_rank, exclusive, 0);
+	return PTRMA_LIKELY(!has_waiters(lockword)) ? take(lockword, local_rank, exclusive, 0)
+						    : PTRMA_BUSY;
 }
 
 enum ptrma_take ptrma_lockword_take_in_turn(struct ptrma_lockword *lockword,
@@ -88,11 +102,13 @@ enum ptrma_take ptrma_lockword_take_in_turn(struct ptrma_lockword *lockword,
 		/* Relaxed: whoever reads it has seen the bit. */
 		atomic_store_explicit(&tickets->of[local_rank], ptrma_ticket_draw(tickets),
 				      memory_order_relaxed);
+		widen_for(lockword, local_rank);
 		atomic_fetch_or(&lockword->ranks[local_rank / 64].waiters, bit_of(local_rank));
 	}
 	own = atomic_load(&tickets->of[local_rank]);
 	*oldest = ptrma_lockword_oldest(lockword, tickets, own);
-	/* After the waiters: a request that takes a waiter's place is queued before the bit goes. */
+	/* After the waiters: a request that takes a waiter's place is queued before the bit goes.
+	 */
 	if (atomic_load(&lockword->word) & PTRMA_LOCKWORD_QUEUED) {
 		uint32_t queued = atomic_load(&lockword->queue_ticket);
 
@@ -115,10 +131,11 @@ static uint32_t drop_writer(struct ptrma_lockword *lockword, unsigned int local_
 {
 	uint32_t word = atomic_load(&lockword->word);
 
-	while ((word & WRITER_MASK) == local_rank + 1) {
+	while (PTRMA_LIKELY((word & WRITER_MASK) == local_rank + 1)) {
 		/* Release: the holder's writes are whole before its death stops mattering. */
 		atomic_store_explicit(&lockword->holder, 0, memory_order_release);
-		if (atomic_compare_exchange_weak(&lockword->word, &word, word & ~WRITER_MASK))
+		if (PTRMA_LIKELY(atomic_compare_exchange_weak(&lockword->word, &word,
+							      word & ~WRITER_MASK)))
 			break;
 	}
 	return word;

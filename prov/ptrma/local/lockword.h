@@ -27,6 +27,8 @@ struct ptrma_lockword {
 	/* The same local rank plus one, once the writer has seen no reader. */
 	_Atomic uint32_t holder;
 	_Atomic uint32_t queue_ticket; /* with PTRMA_LOCKWORD_QUEUED */
+	/* Set for good, before the first bit past ranks[0]. Until then nobody need look there. */
+	_Atomic uint32_t is_wide;
 	struct {
 		_Atomic uint64_t readers, waiters;
 	} ranks[PTRMA_LOCAL_RANKS / 64];
@@ -61,7 +63,7 @@ enum ptrma_take {
 	PTRMA_TAKEN_TELL, /* and the owner must be told, as its first request may now follow */
 	PTRMA_BUSY,
 	PTRMA_BUSY_ASK, /* the caller must send a request, since the owner may have seen this try */
-	PTRMA_UNTRIED, /* the lock word has not been touched */
+	PTRMA_UNTRIED,	/* the lock word has not been touched */
 };
 
 /* A peer's side. The first passes nobody who waits. */

@@ -56,9 +56,10 @@ struct ptrma_dir_entry {
 	_Atomic uint32_t generation; /* new for each use of the entry; 0 once it is withdrawn */
 	_Atomic uint16_t lights;     /* light handles to it; see light.h */
 	/* The rest is of a region or a range, but for the last two. */
-	_Atomic uint16_t aliasing; /* set by whoever finds out; higher values count a range's uses */
-	uint32_t block_lead;	   /* whole units of the block before the region */
-	_Atomic uint64_t block;	   /* also read without a hazard, as a hint */
+	_Atomic uint16_t
+		aliasing;	/* set by whoever finds out; higher values count a range's uses */
+	uint32_t block_lead;	/* whole units of the block before the region */
+	_Atomic uint64_t block; /* also read without a hazard, as a hint */
 	struct ptrma_bounds bounds;
 	union {
 		uint64_t base;

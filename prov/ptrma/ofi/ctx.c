@@ -38,7 +38,8 @@ static int ep_progress(struct fid_ep *fid)
 
 int ptrma_ctx_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)
 {
-	static struct fi_ptrma_ops_ep extension = { sizeof(extension), ep_stats, ptrma_win_open, ep_progress };
+	static struct fi_ptrma_ops_ep extension = { sizeof(extension), ep_stats, ptrma_win_open,
+						    ep_progress };
 
 	if (!ptrma_ofi_ep_of(fid) || strcmp(name, FI_PTRMA_EP_OPS) != 0)
 		return ptrma_unhook_ops_open(fid, name, flags, ops, context);

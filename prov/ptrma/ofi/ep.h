@@ -74,7 +74,7 @@ struct ptrma_ofi_ep {
 	struct ptrma_eq *eq;
 	size_t windows;
 	atomic_size_t unmapped_windows; /* of those; waits read it without the mutex */
-	atomic_bool crowded; /* a wait has found another thread on its CPU */
+	atomic_bool crowded;		/* a wait has found another thread on its CPU */
 	struct ptrma_work_queue work_queue;
 	struct ptrma_list async_calls;
 	struct ptrma_ep core;

@@ -20,7 +20,7 @@ struct ptrma_win {
 	struct ptrma_win_mapping *mappings; /* of other members' memory, by address */
 	struct ptrma_win_handle *handles;   /* by address */
 	atomic_bool has_light_handles;	    /* perhaps */
-	atomic_uint threads_in_line; /* for a lock, and so on no list of pending calls */
+	atomic_uint threads_in_line;	    /* for a lock, and so on no list of pending calls */
 	int timeout_ms;
 	unsigned int (*idle)(struct fid_ptrma_win *win, uint64_t waited_us);
 	struct ptrma_cond changed;

@@ -7,7 +7,7 @@
 
 struct ptrma_win_handle {
 	struct fi_ptrma_handle user;
-	struct ptrma_hazards *hazards;
+	struct ptrma_light light;
 	struct ptrma_window *window; /* these two are NULL once a close has begun */
 	struct ptrma_member *member;
 	struct ptrma_handle handle; /* to its memory */

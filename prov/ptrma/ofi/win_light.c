@@ -23,10 +23,12 @@ static bool is_plain_mapping(const struct ptrma_handle *handle)
 PTRMA_OUT_OF_LINE static void make_light(struct ptrma_win_handle *own, bool for_locks)
 {
 	ptrma_ofi_domain_lock(own->win->ep->domain);
-	if (own->member && for_locks && own->member->delegated)
+	if (own->member && for_locks && own->member->delegated) {
 		ptrma_handle_make_light(own->member->area);
-	else if (!for_locks && is_plain_mapping(&own->handle))
+		own->light.area = own->member->area;
+	} else if (!for_locks && is_plain_mapping(&own->handle)) {
 		ptrma_handle_make_light(&own->handle);
+	}
 	own->win->has_light_handles = true;
 	ptrma_ofi_domain_unlock(own->win->ep->domain);
 }
@@ -81,7 +83,7 @@ static bool begin(const struct ptrma_win_handle *own, uint64_t addr, size_t len,
 {
 	const struct ptrma_handle *handle = &own->handle;
 
-	if (!ptrma_handle_enter_lightly(own->hazards, handle, stay))
+	if (!ptrma_handle_enter_lightly(&own->light, handle, stay))
 		return false;
 	*offset = addr - handle->bounds.start;
 	if (PTRMA_LIKELY(ptrma_is_next_in_epoch(handle) && *offset < handle->bounds.len &&

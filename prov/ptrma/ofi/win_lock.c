@@ -71,10 +71,12 @@ static enum ptrma_take wait_in_line(struct ptrma_win *win, struct ptrma_member *
 	while (taken == PTRMA_BUSY && ptrma_win_pause(win, spin, wait->first || !wait->in_line)) {
 		uint32_t oldest = wait->oldest;
 
-		taken = ptrma_window_lock_locally(win->window, member, exclusive, false, wait);
+		taken = ptrma_window_lock_locally(win->window, member, exclusive, NULL, wait);
 		if (wait->oldest != oldest)
 			moved = spin->waited;
-		if (spin->idles ? spin->waited - moved >= IDLING_LINE_STANDS_STILL : spin->waited - moved >= LINE_STANDS_STILL || spin->waited >= LINE_PATIENCE)
+		if (spin->idles ? spin->waited - moved >= IDLING_LINE_STANDS_STILL
+				: spin->waited - moved >= LINE_STANDS_STILL ||
+					  spin->waited >= LINE_PATIENCE)
 			break;
 	}
 	win->threads_in_line--;
@@ -114,7 +116,7 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE int ptrma_win_lock(struct fid_ptrma_win *fid
 				  "a lock is either FI_PTRMA_SHARED or FI_PTRMA_EXCLUSIVE");
 	if (!is_plain_lock(flags) || !member)
 		return call_on_target(fid, PTRMA_VERB_LOCK, target, flags, context);
-	taken = ptrma_window_lock_locally(win->window, member, flags & FI_PTRMA_EXCLUSIVE, false,
+	taken = ptrma_window_lock_locally(win->window, member, flags & FI_PTRMA_EXCLUSIVE, NULL,
 					  NULL);
 	if (taken != PTRMA_TAKEN)
 		return lock_contended(win, target, member, flags, taken);
@@ -139,7 +141,7 @@ PTRMA_SPECIALIZED int ptrma_win_handle_lock(struct fi_ptrma_handle *handle, uint
 
 	if (PTRMA_LIKELY(is_plain_lock(flags) && own->window))
 		taken = ptrma_window_lock_locally(own->window, own->member,
-						  flags & FI_PTRMA_EXCLUSIVE, true, NULL);
+						  flags & FI_PTRMA_EXCLUSIVE, &own->light, NULL);
 	if (!PTRMA_LIKELY(taken == PTRMA_TAKEN))
 		return handle_lock_again(own, flags, taken);
 	show_order_to_sanitizer(own->win, own->member->rank);
@@ -157,7 +159,7 @@ PTRMA_OUT_OF_LINE static int finish_unlock(struct ptrma_win *win, fi_addr_t targ
 	if (result == PTRMA_UNLOCK_AFTER_FLUSH) {
 		flushed = call_on_target(&win->win, PTRMA_VERB_FLUSH, target, 0, NULL);
 		show_order_to_sanitizer(win, rank);
-		result = ptrma_window_unlock_locally(win->window, member, false);
+		result = ptrma_window_unlock_locally(win->window, member, NULL);
 	}
 	if (result == PTRMA_UNLOCKED_TELL)
 		tell_changed(win, rank);
@@ -177,7 +179,7 @@ ptrma_win_unlock(struct fid_ptrma_win *fid, fi_addr_t target, uint64_t flags, vo
 	if (flags || !member)
 		return call_on_target(fid, PTRMA_VERB_UNLOCK, target, flags, context);
 	show_order_to_sanitizer(win, member->rank);
-	result = ptrma_window_unlock_locally(win->window, member, false);
+	result = ptrma_window_unlock_locally(win->window, member, NULL);
 	if (result != PTRMA_UNLOCKED)
 		return finish_unlock(win, target, member, result);
 	ptrma_fence_after_atomic();
@@ -191,7 +193,7 @@ PTRMA_SPECIALIZED int ptrma_win_handle_unlock(struct fi_ptrma_handle *handle)
 
 	if (PTRMA_LIKELY(own->window)) {
 		show_order_to_sanitizer(own->win, own->member->rank);
-		result = ptrma_window_unlock_locally(own->window, own->member, true);
+		result = ptrma_window_unlock_locally(own->window, own->member, &own->light);
 	}
 	if (PTRMA_LIKELY(result == PTRMA_UNLOCKED)) {
 		ptrma_fence_after_atomic();

@@ -58,7 +58,8 @@ static int prepare_close(struct ptrma_win *win)
 	int ret;
 
 	if (win->threads_in_line)
-		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "a thread is waiting for a lock of the window");
+		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
+				  "a thread is waiting for a lock of the window");
 	ret = ptrma_sync_may_close(sync);
 	if (ret || !sync->relaxed || sync->fence.running)
 		return ret;

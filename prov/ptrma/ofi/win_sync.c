@@ -17,7 +17,8 @@ static const struct {
 	 */
 	bool completes;
 } verbs[] = {
-	[PTRMA_VERB_LOCK] = { "lock", .flags = FI_PTRMA_SHARED | FI_PTRMA_EXCLUSIVE | FI_PTRMA_WAIT | LOCK_OPTIONS },
+	[PTRMA_VERB_LOCK] = { "lock", .flags = FI_PTRMA_SHARED | FI_PTRMA_EXCLUSIVE |
+					       FI_PTRMA_WAIT | LOCK_OPTIONS },
 	[PTRMA_VERB_UNLOCK] = { "unlock", .completes = true },
 	[PTRMA_VERB_FLUSH] = { "flush", .completes = true },
 	[PTRMA_VERB_FLUSH_LOCAL] = { "flush_local", .completes = true },
@@ -25,7 +26,8 @@ static const struct {
 	[PTRMA_VERB_UNLOCK_ALL] = { "unlock_all", .completes = true },
 	[PTRMA_VERB_FLUSH_ALL] = { "flush_all", .completes = true },
 	[PTRMA_VERB_FLUSH_LOCAL_ALL] = { "flush_local_all", .completes = true },
-	[PTRMA_VERB_FENCE] = { "fence", .flags = FI_PTRMA_NOPRECEDE | FI_PTRMA_NOSUCCEED, .completes = true },
+	[PTRMA_VERB_FENCE] = { "fence", .flags = FI_PTRMA_NOPRECEDE | FI_PTRMA_NOSUCCEED,
+			       .completes = true },
 	[PTRMA_VERB_POST] = { "post", .flags = FI_PTRMA_NOCHECK },
 	[PTRMA_VERB_START] = { "start", .flags = FI_PTRMA_NOCHECK | FI_PTRMA_WAIT },
 	[PTRMA_VERB_COMPLETE] = { "complete", .completes = true },
@@ -62,7 +64,8 @@ static int submit(struct ptrma_sync *sync, const struct ptrma_win_call *request,
 	case PTRMA_VERB_FLUSH_LOCAL:
 		if (request->for_post)
 			return ptrma_sync_await_post(sync, request->ranks[0], wait);
-		return ptrma_sync_flush(sync, request->ranks[0], verb == PTRMA_VERB_FLUSH_LOCAL, wait);
+		return ptrma_sync_flush(sync, request->ranks[0], verb == PTRMA_VERB_FLUSH_LOCAL,
+					wait);
 	case PTRMA_VERB_LOCK_ALL:
 		return ptrma_sync_lock_all(sync, request->flags, (uintptr_t)pthread_self(), wait);
 	case PTRMA_VERB_UNLOCK_ALL:
@@ -108,7 +111,10 @@ static int call_blocking(struct ptrma_win *win, const struct ptrma_win_call *req
 
 	if (ret)
 		return ret;
-	if (!pending.over && !ptrma_win_block_until(win, &pending.over, request->verb < PTRMA_VERB_FENCE && !request->for_post, request->began))
+	if (!pending.over &&
+	    !ptrma_win_block_until(win, &pending.over,
+				   request->verb < PTRMA_VERB_FENCE && !request->for_post,
+				   request->began))
 		ptrma_sync_give_up(&win->window->sync, &pending.wait, PTRMA_TIMED_OUT);
 	if (verbs[request->verb].completes)
 		ptrma_fence();
@@ -120,7 +126,8 @@ int ptrma_win_flush_all(struct ptrma_win *win)
 {
 	uint32_t no_rank = 0;
 
-	return call_blocking(win, &(struct ptrma_win_call){ .verb = PTRMA_VERB_FLUSH_ALL, .ranks = &no_rank });
+	return call_blocking(
+		win, &(struct ptrma_win_call){ .verb = PTRMA_VERB_FLUSH_ALL, .ranks = &no_rank });
 }
 
 static void on_failure_read(struct ptrma_cq_callback *callback)
@@ -136,7 +143,8 @@ static void write_entry(struct ptrma_sync_wait *wait)
 {
 	struct pending *pending = container_of(wait, struct pending, wait);
 	struct ptrma_cq *cq = pending->win->ep->tx.binding.cq;
-	bool failed_lock = wait->status && (pending->verb == PTRMA_VERB_LOCK || pending->verb == PTRMA_VERB_LOCK_ALL);
+	bool failed_lock = wait->status && (pending->verb == PTRMA_VERB_LOCK ||
+					    pending->verb == PTRMA_VERB_LOCK_ALL);
 
 	if (verbs[pending->verb].completes)
 		ptrma_fence();
@@ -205,13 +213,19 @@ static int await_posts(struct ptrma_win *win, const struct ptrma_win_call *start
 
 	ptrma_window_collect(win->window);
 	for (size_t i = 0; i < start->count && !ret; i++) {
-		const struct ptrma_member *member = ptrma_member_find(&win->window->sync, start->ranks[i]);
+		const struct ptrma_member *member =
+			ptrma_member_find(&win->window->sync, start->ranks[i]);
 
-		if (!member->epoch || member->epoch->state != PTRMA_EPOCH_GRANTED || member->epoch->failure)
-			ret = call_blocking(win, &(struct ptrma_win_call){ PTRMA_VERB_FLUSH, .ranks = &start->ranks[i], .for_post = true });
+		if (!member->epoch || member->epoch->state != PTRMA_EPOCH_GRANTED ||
+		    member->epoch->failure)
+			ret = call_blocking(win,
+					    &(struct ptrma_win_call){ PTRMA_VERB_FLUSH,
+								      .ranks = &start->ranks[i],
+								      .for_post = true });
 	}
 	if (ret)
-		call_blocking(win, &(struct ptrma_win_call){ PTRMA_VERB_COMPLETE, .ranks = start->ranks });
+		call_blocking(win, &(struct ptrma_win_call){ PTRMA_VERB_COMPLETE,
+							     .ranks = start->ranks });
 	return ret;
 }
 
@@ -239,7 +253,8 @@ static void resume_locally(struct ptrma_window *window, const struct ptrma_win_c
 	ptrma_sync_permit_flush_all(&window->sync);
 }
 
-PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE int ptrma_win_call(struct ptrma_win *win, const struct ptrma_win_call *request)
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE int ptrma_win_call(struct ptrma_win *win,
+						       const struct ptrma_win_call *request)
 {
 	struct ptrma_ofi_domain *domain = win->ep->domain;
 	uint64_t unknown = request->flags & ~(verbs[request->verb].flags | FI_PTRMA_ASYNC);

@@ -276,15 +276,16 @@ static int find_or_add(struct ptrma_win *win, fi_addr_t member, struct fi_ptrma_
 	HASH_FIND(hh, win->handles, &member, sizeof(member), own);
 	if (!own && (state = ptrma_member_get(&win->window->sync, rank)) &&
 	    (own = malloc(sizeof(*own)))) {
-		*own = (struct ptrma_win_handle){ { &ops },
-						  &win->window->local->hazards,
-						  win->window,
-						  state,
-						  .win = win,
-						  .target = member,
-						  .may_be_light =
-							  win->window->local->has_heavy_fence &&
-							  completes_silently(win->ep) };
+		*own = (struct ptrma_win_handle){
+			{ &ops },
+			{ &win->window->local->hazards, win->window->local->hazards.table, NULL },
+			win->window,
+			state,
+			.win = win,
+			.target = member,
+			.may_be_light =
+				win->window->local->has_heavy_fence && completes_silently(win->ep)
+		};
 		HASH_ADD(hh, win->handles, target, sizeof(member), own);
 	}
 	if (!own || !PTRMA_HASH_ADDED(own)) {

@@ -55,7 +55,8 @@ static void collect_post(struct ptrma_window *window, uint32_t rank)
 static void collect_complete(struct ptrma_window *window, const struct ptrma_member *member)
 {
 	if (member && member->exposed)
-		collect(window, member->rank, (struct ptrma_sync_msg){ .type = PTRMA_SYNC_COMPLETE },
+		collect(window, member->rank,
+			(struct ptrma_sync_msg){ .type = PTRMA_SYNC_COMPLETE },
 			member->exposures.number - 1, member->exposures.number);
 }
 

@@ -95,7 +95,8 @@ int ptrma_sync_fence(struct ptrma_sync *sync, uint64_t flags, struct ptrma_sync_
 
 static uint32_t neighbour(const struct ptrma_sync *sync, unsigned int round, bool onward)
 {
-	uint64_t step = UINT64_C(1) << round, rank = sync->rank + (onward ? step : sync->count - step);
+	uint64_t step = UINT64_C(1) << round,
+		 rank = sync->rank + (onward ? step : sync->count - step);
 
 	return (uint32_t)(rank < sync->count ? rank : rank - sync->count);
 }

@@ -15,12 +15,12 @@
 
 /* Enters the handle of a delegated member's sync area, and returns it; or NULL. */
 static const struct ptrma_handle *enter(struct ptrma_window *window, struct ptrma_member *member,
-					bool lightly, struct ptrma_stay *stay)
+					const struct ptrma_light *light, struct ptrma_stay *stay)
 {
-	const struct ptrma_handle *handle =
-		atomic_load_explicit(&member->delegated, memory_order_acquire);
+	const struct ptrma_handle *handle = atomic_load_explicit(
+		light ? &light->area : &member->delegated, memory_order_acquire);
 
-	if (!PTRMA_LIKELY(handle && ptrma_handle_enter_as(window->local, handle, lightly, stay)))
+	if (!PTRMA_LIKELY(handle && ptrma_handle_enter_as(window->local, handle, light, stay)))
 		return NULL;
 	/* Again, and seq_cst, now that the hazard is set: a reclaim from here on waits for us. */
 	if (PTRMA_LIKELY(atomic_load(&member->delegated)))
@@ -42,12 +42,13 @@ static enum ptrma_take retry(const struct ptrma_handle *handle, uint32_t rank, b
 	if (wait->in_line)
 		wait->ticket = atomic_load(&handle->peer->control->tickets.of[handle->local_rank]);
 	wait->first = !wait->in_line || wait->oldest == wait->ticket;
-	/* Another thread has drawn for another lock of this owner, who may be waiting for our turn. */
+	/* Another thread has drawn for another lock of this owner, who may be waiting for our turn.
+	 */
 	return taken == PTRMA_BUSY && had_ticket && wait->ticket != drawn ? PTRMA_BUSY_ASK : taken;
 }
 
 enum ptrma_take ptrma_window_lock_locally(struct ptrma_window *window, struct ptrma_member *member,
-					  bool exclusive, bool lightly,
+					  bool exclusive, const struct ptrma_light *light,
 					  struct ptrma_lock_wait *wait)
 {
 	enum ptrma_take taken = PTRMA_UNTRIED;
@@ -57,7 +58,7 @@ enum ptrma_take ptrma_window_lock_locally(struct ptrma_window *window, struct pt
 	/* It must not pass an earlier request of this thread. Relaxed, since we made that one. */
 	if ((!wait &&
 	     atomic_load_explicit(&window->sync.work_queue->ordered, memory_order_relaxed)) ||
-	    !(handle = enter(window, member, lightly, &stay)))
+	    !(handle = enter(window, member, light, &stay)))
 		return taken;
 	if (PTRMA_LIKELY(!atomic_load_explicit(&member->held, memory_order_relaxed)))
 		taken = wait ? retry(handle, window->sync.rank, exclusive, wait)
@@ -67,7 +68,7 @@ enum ptrma_take ptrma_window_lock_locally(struct ptrma_window *window, struct pt
 		atomic_store_explicit(&member->held,
 				      exclusive ? FI_PTRMA_EXCLUSIVE : FI_PTRMA_SHARED,
 				      memory_order_release);
-		if (!window->sync.relaxed)
+		if (!PTRMA_LIKELY(window->sync.relaxed))
 			atomic_store_explicit(&member->permits, PTRMA_MAY_ACCESS | PTRMA_MAY_FLUSH,
 					      memory_order_release);
 		ptrma_stat_add(&handle->stats[stay.slot].locks, 1);
@@ -77,11 +78,12 @@ enum ptrma_take ptrma_window_lock_locally(struct ptrma_window *window, struct pt
 }
 
 enum ptrma_local_unlock ptrma_window_unlock_locally(struct ptrma_window *window,
-						    struct ptrma_member *member, bool lightly)
+						    struct ptrma_member *member,
+						    const struct ptrma_light *light)
 {
 	enum ptrma_local_unlock result = PTRMA_UNLOCK_BY_MACHINE;
 	struct ptrma_stay stay;
-	const struct ptrma_handle *handle = enter(window, member, lightly, &stay);
+	const struct ptrma_handle *handle = enter(window, member, light, &stay);
 	unsigned int held;
 
 	if (!handle)
@@ -90,7 +92,7 @@ enum ptrma_local_unlock ptrma_window_unlock_locally(struct ptrma_window *window,
 	if (PTRMA_LIKELY(held && ptrma_member_is_flushed(member))) {
 		/* Before the lock word, or these could clear those of the next thread to take it.
 		 */
-		if (!window->sync.relaxed)
+		if (!PTRMA_LIKELY(window->sync.relaxed))
 			atomic_store_explicit(&member->permits, 0, memory_order_relaxed);
 		atomic_store_explicit(&member->held, 0, memory_order_relaxed);
 		result = ptrma_local_unlock(handle, held == FI_PTRMA_EXCLUSIVE)

@@ -24,7 +24,8 @@ static int check_lock(struct ptrma_sync *sync, uint32_t rank)
 int ptrma_sync_lock(struct ptrma_sync *sync, uint32_t rank, uint64_t flags, uintptr_t thread,
 		    struct ptrma_sync_wait *wait)
 {
-	bool needs_grant = rank == sync->rank || (flags & (FI_PTRMA_TRY | FI_PTRMA_ASYNC | FI_PTRMA_WAIT));
+	bool needs_grant =
+		rank == sync->rank || (flags & (FI_PTRMA_TRY | FI_PTRMA_ASYNC | FI_PTRMA_WAIT));
 	struct ptrma_member *member;
 	struct ptrma_epoch *epoch;
 	int ret = check_lock(sync, rank);
@@ -61,7 +62,8 @@ static struct ptrma_epoch *open_epoch(const struct ptrma_member *member)
 
 int ptrma_sync_unlock(struct ptrma_sync *sync, uint32_t rank, struct ptrma_sync_wait *wait)
 {
-	struct ptrma_epoch *epoch = open_epoch(ptrma_sync_reclaim(sync, ptrma_member_find(sync, rank)));
+	struct ptrma_epoch *epoch =
+		open_epoch(ptrma_sync_reclaim(sync, ptrma_member_find(sync, rank)));
 
 	if (sync->mode == PTRMA_MODE_LOCK_ALL)
 		return PTRMA_MISUSE("unlock of one target within lock_all");
@@ -114,7 +116,8 @@ int ptrma_sync_flush(struct ptrma_sync *sync, uint32_t rank, bool local,
 		return PTRMA_MISUSE("flush without a lock on member %u", rank);
 	if (!epoch && sync->mode == PTRMA_MODE_LOCK_ALL && ptrma_sync_epoch_for(sync, rank, &epoch))
 		return -FI_ENOMEM;
-	flush_member(sync, epoch ? epoch->member : ptrma_member_find(sync, rank), epoch, local, wait);
+	flush_member(sync, epoch ? epoch->member : ptrma_member_find(sync, rank), epoch, local,
+		     wait);
 	return 0;
 }
 

@@ -3,7 +3,8 @@
 
 #include "util/util.h"
 
-void ptrma_lock_queue_init(struct ptrma_lock_queue *queue, struct ptrma_lockword *lockword, struct ptrma_tickets *tickets)
+void ptrma_lock_queue_init(struct ptrma_lock_queue *queue, struct ptrma_lockword *lockword,
+			   struct ptrma_tickets *tickets)
 {
 	*queue = (struct ptrma_lock_queue){ .lockword = lockword, .tickets = tickets };
 	ptrma_list_init(&queue->waiting);
@@ -93,11 +94,13 @@ static bool conflicts(struct ptrma_lock_queue *queue, const struct ptrma_lock_re
 {
 	announce_first(queue);
 	if ((queue->holders && (queue->exclusive || request->exclusive)) ||
-	    ptrma_lockword_oldest(queue->lockword, queue->tickets, request->ticket) != request->ticket ||
+	    ptrma_lockword_oldest(queue->lockword, queue->tickets, request->ticket) !=
+		    request->ticket ||
 	    is_held_directly(queue, request->exclusive))
 		return true;
 	/* Announce, then look again, as a peer does that takes the word. */
-	ptrma_lockword_set_flags(queue->lockword, PTRMA_LOCKWORD_BLOCKS_ALL | PTRMA_LOCKWORD_QUEUED);
+	ptrma_lockword_set_flags(queue->lockword,
+				 PTRMA_LOCKWORD_BLOCKS_ALL | PTRMA_LOCKWORD_QUEUED);
 	if (!is_held_directly(queue, request->exclusive))
 		return false;
 	announce_first(queue);

@@ -34,14 +34,16 @@ enum ptrma_parting {
 	PTRMA_PARTING_DEATH,
 };
 
-void ptrma_lock_queue_init(struct ptrma_lock_queue *queue, struct ptrma_lockword *lockword, struct ptrma_tickets *tickets);
+void ptrma_lock_queue_init(struct ptrma_lock_queue *queue, struct ptrma_lockword *lockword,
+			   struct ptrma_tickets *tickets);
 
 /*
  * After these three, and after a direct holder's release, call ptrma_lock_queue_next() until NULL.
  * A request keeps the place in which its local rank has waited at the lock word, and joining
  * returns whether it had one.
  */
-bool ptrma_lock_queue_join(struct ptrma_lock_queue *queue, struct ptrma_lock_request *request, unsigned int local_rank);
+bool ptrma_lock_queue_join(struct ptrma_lock_queue *queue, struct ptrma_lock_request *request,
+			   unsigned int local_rank);
 void ptrma_lock_queue_leave(struct ptrma_lock_queue *queue, struct ptrma_lock_request *request,
 			    enum ptrma_parting why);
 void ptrma_lock_queue_local_rank_died(struct ptrma_lock_queue *queue, unsigned int local_rank);

@@ -124,7 +124,6 @@ struct ptrma_sent_msgs {
 enum ptrma_permit {
 	PTRMA_MAY_ACCESS = 1 << 0, /* its epoch is granted, and has nothing under way */
 	PTRMA_MAY_FLUSH = 1 << 1,
-	
 };
 
 /* Made when first needed, so a member that is never touched costs nothing. */
@@ -132,13 +131,14 @@ struct ptrma_member {
 	uint32_t rank;
 	/* The local path uses these three without the mutex; see delegate.c. */
 	_Atomic uint8_t permits;
-	/* FI_PTRMA_SHARED or FI_PTRMA_EXCLUSIVE if it has taken the lock, which has no epoch yet. */
+	/* FI_PTRMA_SHARED or FI_PTRMA_EXCLUSIVE if it has taken the lock, which has no epoch yet.
+	 */
 	_Atomic uint8_t held;
 	const struct ptrma_handle *_Atomic delegated; /* to its sync area */
 	struct ptrma_list delegation;
-	struct ptrma_epoch *reserve;   /* so that taking the lock back cannot fail */
-	struct ptrma_handle *area; /* the actions' own */
-	size_t epoch_count;	       /* closed ones too */
+	struct ptrma_epoch *reserve; /* so that taking the lock back cannot fail */
+	struct ptrma_handle *area;   /* the actions' own */
+	size_t epoch_count;	     /* closed ones too */
 
 	struct ptrma_epoch *epoch;    /* that a call has opened on it */
 	struct ptrma_epoch *implicit; /* takes operations while there is no other */
@@ -256,8 +256,8 @@ struct ptrma_fence_round {
 struct ptrma_fence {
 	uint64_t number; /* from 1, and the same on every member */
 	bool running, awaited;
-	bool unclaimed;	 /* it timed out; the next call is for the same one */
-	bool sent, lost; /* in this round */
+	bool unclaimed;	   /* it timed out; the next call is for the same one */
+	bool sent, lost;   /* in this round */
 	bool keeps_epochs; /* the implicit ones stay open */
 	unsigned int round;
 	size_t unanswered;

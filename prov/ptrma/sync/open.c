@@ -21,7 +21,8 @@ static enum ptrma_loss loss_of(struct ptrma_sync *sync, uint32_t rank, void *los
 
 static bool had_counters_with(struct ptrma_window *window, struct ptrma_conn *lost)
 {
-	for (uint32_t rank = 0; rank < window->sync.count && ptrma_area_has_counters(window->sync.count); rank++) {
+	for (uint32_t rank = 0;
+	     rank < window->sync.count && ptrma_area_has_counters(window->sync.count); rank++) {
 		if (loss_of(&window->sync, rank, lost))
 			return true;
 	}

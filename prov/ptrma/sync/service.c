@@ -135,7 +135,8 @@ static void on_lock(struct ptrma_window *window, struct ptrma_control_msg *msg,
 
 	if (!request) {
 		if (peer && peer->offered.local_rank != PTRMA_NO_LOCAL_RANK)
-			ptrma_lockword_stop_waiting(window->queue.lockword, peer->offered.local_rank);
+			ptrma_lockword_stop_waiting(window->queue.lockword,
+						    peer->offered.local_rank);
 		free(reply);
 		reply_plainly(msg, reply_len < 0 ? PTRMA_PROTOCOL : PTRMA_NO_MEMORY);
 		return;
@@ -153,7 +154,8 @@ static void on_lock(struct ptrma_window *window, struct ptrma_control_msg *msg,
 	};
 	ptrma_list_append(ptrma_channel_lock_requests(msg->conn), &request->node);
 	/* One that has waited in line keeps its place, and so need not be the newest. */
-	if (ptrma_lock_queue_join(&window->queue, &request->entry, peer ? peer->offered.local_rank : PTRMA_NO_LOCAL_RANK))
+	if (ptrma_lock_queue_join(&window->queue, &request->entry,
+				  peer ? peer->offered.local_rank : PTRMA_NO_LOCAL_RANK))
 		request->waits_since = ptrma_now();
 }
 
@@ -246,7 +248,6 @@ void ptrma_service_received(struct ptrma_channel_upcalls *up, struct ptrma_contr
 		ptrma_window_meet(window, msg->conn);
 		ptrma_window_collect_before(window, header.rank, &body);
 		reply_plainly(msg, ptrma_sync_received(&window->sync, header.rank, &body));
-		
 	}
 	if (window)
 		serve_queue(window);

@@ -8,6 +8,7 @@
 
 #include "core/channel.h"
 #include "local/handle.h"
+#include "local/light.h"
 #include "sync/lock_queue.h"
 #include "sync/machine.h"
 
@@ -128,11 +129,11 @@ struct ptrma_lock_wait {
 
 /*
  * After PTRMA_BUSY the caller may try again with a wait. After any later value, or when it tires,
- * the machine is to take the call, and its request keeps the place in line. `lightly` is a
- * constant; with it, only a light handle is used (local/light.h).
+ * the machine is to take the call, and its request keeps the place in line. With `light`, only
+ * a light handle is used.
  */
 enum ptrma_take ptrma_window_lock_locally(struct ptrma_window *window, struct ptrma_member *member,
-					  bool exclusive, bool lightly,
+					  bool exclusive, const struct ptrma_light *light,
 					  struct ptrma_lock_wait *wait);
 
 enum ptrma_local_unlock {
@@ -143,7 +144,8 @@ enum ptrma_local_unlock {
 };
 
 enum ptrma_local_unlock ptrma_window_unlock_locally(struct ptrma_window *window,
-						    struct ptrma_member *member, bool lightly);
+						    struct ptrma_member *member,
+						    const struct ptrma_light *light);
 
 /* A local operation is complete when its call returns, and the permit says that no other is due. */
 static inline bool ptrma_member_is_flushed(const struct ptrma_member *member)

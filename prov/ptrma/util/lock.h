@@ -64,7 +64,8 @@ static inline bool ptrma_lock_try(struct ptrma_lock *lock)
 
 static inline bool ptrma_lock_try_behind_gate(struct ptrma_lock *lock)
 {
-	return !atomic_load_explicit(&lock->gate_closed, memory_order_relaxed) && ptrma_lock_try(lock);
+	return !atomic_load_explicit(&lock->gate_closed, memory_order_relaxed) &&
+	       ptrma_lock_try(lock);
 }
 
 static inline void ptrma_lock(struct ptrma_lock *lock)

@@ -196,8 +196,7 @@ static void check_at_rest(struct sim_node *node)
 	sim_check(ptrma_list_empty(&node->requests) && !node->readers && !node->writers);
 	sim_check(!node->queue.waiters && !node->queue.holders);
 	sim_check(node->queue.owner_dead == node->tainted);
-	sim_check(node->lockword.word ==
-		  (node->tainted ? PTRMA_LOCKWORD_BLOCKS_ALL : 0));
+	sim_check(node->lockword.word == (node->tainted ? PTRMA_LOCKWORD_BLOCKS_ALL : 0));
 	sim_check(!ptrma_lockword_readers(&node->lockword));
 }
 

@@ -71,7 +71,8 @@ static int submit(struct ptrma_sync *sync, struct script_step *step)
 		return ptrma_sync_unlock_all(sync, wait);
 	case SCRIPT_FENCE:
 		step->script->fence_entered = step->phase;
-		return ptrma_sync_fence(sync, step->flags | (step->async ? FI_PTRMA_ASYNC : 0), wait);
+		return ptrma_sync_fence(sync, step->flags | (step->async ? FI_PTRMA_ASYNC : 0),
+					wait);
 	case SCRIPT_POST:
 		step->script->exposed = step->phase;
 		return ptrma_sync_post(sync, step->group, step->group_size, 0, wait);
