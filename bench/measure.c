@@ -58,6 +58,11 @@ static int by_value(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
+void bench_sort(double *samples, size_t count)
+{
+	qsort(samples, count, sizeof(*samples), by_value);
+}
+
 struct bench_times bench_measure(const struct bench_method *method)
 {
 	static double samples[MAX_SAMPLES];
@@ -75,7 +80,7 @@ struct bench_times bench_measure(const struct bench_method *method)
 		sum += samples[count++];
 	} while (count < MAX_SAMPLES && end - begin < method->duration);
 
-	qsort(samples, count, sizeof(samples[0]), by_value);
+	bench_sort(samples, count);
 	return (struct bench_times){
 		.median = samples[count / 2],
 		.mean = sum / count,

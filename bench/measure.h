@@ -41,6 +41,7 @@ struct bench_times {
 };
 
 struct bench_times bench_measure(const struct bench_method *method);
+void bench_sort(double *samples, size_t count);
 
 /* Begins a case's line; the caller may add fields, and ends it. */
 void bench_print(const char *name, struct bench_times times);

@@ -21,6 +21,8 @@
 #define ROWS 64
 #define COLUMNS 8
 #define ROW_LENGTH 64
+#define FEW_REQUESTS 1000
+#define MANY_REQUESTS 1000000
 
 struct memory {
 	uint64_t counter;
@@ -32,6 +34,7 @@ struct mpi_case {
 	const char *name;
 	void (*call)(void);
 	bool in_epoch;
+	int requests; /* that one call has outstanding; its time is then for each */
 };
 
 static MPI_Win win;
@@ -103,17 +106,49 @@ static void strided_get(void)
 			bench_fail("strided get", "wrong result");
 }
 
+static void get_with_requests(int count)
+{
+	static MPI_Request requests[MANY_REQUESTS];
+	static uint64_t got[MANY_REQUESTS];
+
+	for (int i = 0; i < count; i++)
+		MPI_Rget(&got[i], 1, MPI_UINT64_T, OWNER,
+			 offsetof(struct memory, matrix) + i % ROW_LENGTH * sizeof(*got), 1,
+			 MPI_UINT64_T, win, &requests[i]);
+	MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
+	for (int i = 0; i < count; i++) {
+		if (got[i] != 1U + i % ROW_LENGTH)
+			bench_fail("a get with a request", "wrong result");
+		got[i] = 0;
+	}
+}
+
+static void few_requests(void)
+{
+	get_with_requests(FEW_REQUESTS);
+}
+
+static void many_requests(void)
+{
+	get_with_requests(MANY_REQUESTS);
+}
+
 static const struct mpi_case cases[] = {
-	{ "lock_put_unlock", lock_put_unlock, false },
-	{ "fetch_add_flush", fetch_add_flush, true },
-	{ "accumulate_flush", accumulate_flush, true },
-	{ "strided_get", strided_get, true },
+	{ "lock_put_unlock", lock_put_unlock, false, 0 },
+	{ "fetch_add_flush", fetch_add_flush, true, 0 },
+	{ "accumulate_flush", accumulate_flush, true, 0 },
+	{ "strided_get", strided_get, true, 0 },
+	{ "requests_1000", few_requests, true, FEW_REQUESTS },
+	{ "requests_1000000", many_requests, true, MANY_REQUESTS },
 };
 
 static void run_uncontended(const struct mpi_case *test)
 {
 	const struct bench_method method = {
-		.call = test->call, .calls = 8, .ops = 1, .duration = DURATION
+		.call = test->call,
+		.calls = test->requests ? 1 : 8,
+		.ops = test->requests ? test->requests : 1,
+		.duration = DURATION,
 	};
 	struct bench_times times = { 0 };
 

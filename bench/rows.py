@@ -176,6 +176,14 @@ def flat(link: str, case: str, small: str, target: float | None, field: str = "m
     return Row(at_scale(link, case), case, None, reference, target, field)
 
 
+def requests(name: str, hosts: int) -> Row:
+    """Between hosts each request is really outstanding; on mapped memory it is complete at once."""
+    few, many = (f"requests_{count}" for count in (1000, 1000000))
+    command = ("mpi", "--barrier")
+    reference = library(name, hosts, command, few, (), 2.0).figure
+    return library(name, hosts, command, many, (reference,), 2.0)
+
+
 def scale_rows(link: str) -> tuple[Row, ...]:
     """A crowd of 16 on two cores may lose half its throughput before we call it a collapse."""
     return (
@@ -275,6 +283,10 @@ ROWS = (
     Row(at_scale("shm", "address"), "address", None, (), 64, "bytes"),
     *scale_rows("shm"),
     *scale_rows("tcp"),
+    flat("shm", "ranges_1000000", "ranges_1000", 2.0),
+    flat("shm", "windows_100000", "windows_100", 2.0),
+    requests("shm-scale", 1),
+    requests("tcp-scale", 2),
     flat("shm", "puts_by_2_threads", "puts_by_1_thread", 1.2, "per_ms"),
     # Two threads on their own contexts of a scalable endpoint.
     flat("shm", "puts_by_2_contexts", "puts_by_1_thread", 1.7, "per_ms"),

@@ -9,6 +9,9 @@ and its Open MPI 5 takes the place of the system's. With PTRMA_MPICH_PREFIX set,
 reference too. MPI jobs on two hosts run in network namespaces. The contended lock and NWChem use
 every CPU and the other rows the first two; choose them with taskset.
 
+The rows that begin with "patterns" compare libptrma-mpi, on each MPI, with the fastest MPI as
+shipped in the same round. A reference that fails or hangs in a case is left out of that case.
+
 With --host the tcp rows run between this host and that one, which must have the same packages,
 and see the source and build directories under the same names.
 
@@ -18,7 +21,6 @@ The exit status is 1 if a program or a check failed. A missed target is only sho
 from __future__ import annotations
 
 import argparse
-import csv
 import json
 import os
 import re
@@ -34,20 +36,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
+import patterns
 import sweeps
-from rows import ROWS, Figure, Row, Setup
+from paced import LAUNCH
+from results import (
+    MIN_PATH_SHARE,
+    Failure,
+    Result,
+    print_problems,
+    print_table,
+    show_progress,
+    write_csv,
+)
+from rows import FUTEX_WAKE, ROWS, Figure, Row, Setup
 
 LOOPBACK = {"FI_PTRMA_IFACE": "lo", "FI_TCP_IFACE": "lo"}
 # A job is built first, and a virtual machine can take half a minute to back 8 GiB of new memory.
 TIMEOUT_SECONDS = 120
-LAUNCH = Path(__file__).resolve().with_name("launch")
-
-# Not all: when a polling target is preempted, its peer rightly takes another path meanwhile.
-MIN_PATH_SHARE = 0.9
-
-
-class Failure(Exception):
-    """A figure that is missing or cannot be trusted."""
+ALL_ROWS = (*ROWS, *patterns.ROWS)
 
 
 @dataclass
@@ -59,30 +65,6 @@ class Output:
     paths: dict[str, Counter[str]] = field(default_factory=dict)  # operations by case and path
     counters: dict[str, Counter[str]] = field(default_factory=dict)  # by case and statistic
     links: set[str] = field(default_factory=set)
-
-
-@dataclass
-class Result:
-    """A row's medians over the rounds."""
-
-    row: Row
-    ptrma: float | None = None
-    reference: float | None = None
-    ratio: float | None = None
-    ratio_min: float | None = None
-    ratio_max: float | None = None
-    reference_name: str = ""
-    problems: list[str] = field(default_factory=list)
-
-    @property
-    def verdict(self) -> str:
-        value = self.ratio if self.row.references else self.ptrma
-        if self.problems or value is None:
-            return "FAILED"
-        if self.row.target is None:
-            return "shown"
-        met = value >= self.row.target if self.row.more_is_better else value <= self.row.target
-        return "met" if met else "missed"
 
 
 def parse(text: str) -> Output:
@@ -227,6 +209,12 @@ class Bench:
             setups.reverse()
         show_progress("")
 
+    def wake_up(self) -> float:
+        """What it takes just now to wake a thread beside one that computes."""
+        command = [str(self.build_dir / "bench/floors"), *(figure.case for figure in FUTEX_WAKE)]
+        output = parse(self.output_of(command, dict(os.environ)))
+        return min(output.figures[figure.case, figure.field] for figure in FUTEX_WAKE)
+
     def values(self, figure: Figure) -> list[float]:
         if figure.setup in self.failures:
             raise Failure(self.failures[figure.setup])
@@ -266,13 +254,11 @@ class Bench:
                 theirs = self.values(reference)
                 result.reference = median(theirs)
                 provider = self.outputs[reference.setup][0].provider
-                named = provider and reference.setup != row.setup
+                named = provider and not reference.setup.link
                 result.reference_name = provider if named else reference.case
         except Failure as failure:
             result.problems.append(str(failure))
-        if ratios := [mine / other for mine, other in zip(ours, theirs)]:
-            result.ratio = median(ratios)
-            result.ratio_min, result.ratio_max = min(ratios), max(ratios)
+        result.compare(ours, theirs)
         return result
 
 
@@ -280,46 +266,6 @@ def label(setup: Setup) -> str:
     if setup.link:
         return f"ptrma {setup.name}"
     return setup.name + (" (newer libfabric)" if setup.newer_libfabric else "")
-
-
-def show_progress(text: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
-    elif text:
-        print(text, file=sys.stderr, flush=True)
-
-
-def cell(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:.{3 if value < 10 else 1}f}"
-
-
-def print_table(results: list[Result]) -> None:
-    width = max(len(result.row.name) for result in results)
-    layout = f"{{:<{width}}} {{:>8}} {{:>9}} {{:>7}} {{:>8}}  {{:<7}} {{}}"
-    print(layout.format("row", "ptrma", "reference", "ratio", "target", "", "against"))
-    for result in results:
-        row = result.row
-        figures = map(cell, (result.ptrma, result.reference, result.ratio))
-        sign = ">=" if row.more_is_better else "<="
-        target = "-" if row.target is None else f"{sign} {row.target:g}"
-        line = layout.format(row.name, *figures, target, result.verdict, result.reference_name)
-        print(line.rstrip())
-    print("\nMicroseconds an operation, and seconds for nwchem, demo, no_window and children.")
-    print("A transfer's time is for each MiB. compute_kept is a percentage.")
-    print("per_ms is operations a millisecond, by all processes or threads together.")
-    print("Without a reference, the target is for ptrma's figure itself.")
-
-
-def write_csv(results: list[Result], path: Path) -> None:
-    columns = ("ptrma", "reference", "reference_name", "ratio", "ratio_min", "ratio_max", "verdict")
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(("row", "target", *columns))
-        for result in results:
-            values = (getattr(result, column) for column in columns)
-            writer.writerow((result.row.name, result.row.target, *values))
 
 
 def possible(rows: Iterable[Row], args: argparse.Namespace) -> list[Row]:
@@ -340,6 +286,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--sweeps", type=Path, metavar="DIR", help="measure 8 B to 16 MiB instead, and plot it here"
     )
+    parser.add_argument("--plot", type=Path, metavar="DIR", help="plot the patterns' rows here")
+    parser.add_argument(
+        "--seed", type=int, default=1, metavar="N", help="of the patterns' first round; default: 1"
+    )
     parser.add_argument("--host", help="run the tcp rows between this host and that one")
     parser.add_argument("--ssh", default="ssh", metavar="PROGRAM", help="which reaches that host")
     parser.add_argument("--list", action="store_true", help="only name the rows")
@@ -350,13 +300,14 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--rounds must be at least 1")
     if args.csv and not os.access(args.csv.parent, os.W_OK):
         parser.error(f"cannot write in {args.csv.parent}")
-    if args.sweeps and not os.access(args.sweeps, os.W_OK):
-        parser.error(f"cannot write in {args.sweeps}")
-    if args.sweeps and not shutil.which("gnuplot"):
-        parser.error("--sweeps needs gnuplot (Debian: gnuplot-nox)")
+    for directory in (path for path in (args.sweeps, args.plot) if path):
+        if not os.access(directory, os.W_OK):
+            parser.error(f"cannot write in {directory}")
+        if not shutil.which("gnuplot"):
+            parser.error("a plot needs gnuplot (Debian: gnuplot-nox)")
     for pattern in args.patterns:
         try:
-            if not any(re.search(pattern, row.name) for row in possible(ROWS, args)):
+            if not any(re.search(pattern, row.name) for row in possible(ALL_ROWS, args)):
                 parser.error(f"no row matches {pattern}; --list names them")
         except re.error as error:
             parser.error(f"{pattern}: {error}")
@@ -384,11 +335,16 @@ def run_sweeps(args: argparse.Namespace) -> int:
     return 1 if print_problems(list(results.values())) else 0
 
 
-def print_problems(results: list[Result]) -> bool:
-    problems = dict.fromkeys(problem for result in results for problem in result.problems)
-    for problem in problems:
-        print(f"FAILED: {problem}")
-    return bool(problems)
+def run_patterns(rows: list[Row], bench: Bench, args: argparse.Namespace) -> list[Result]:
+    jobs = patterns.Patterns(rows, bench.build_dir, bench.environment)
+    try:
+        for number in range(args.rounds):
+            jobs.run_round(args.seed + number, bench.wake_up)
+    except Failure as failure:
+        return [Result(row, problems=[str(failure)]) for row in rows]
+    for line in jobs.left_out():
+        print(f"left out: {line}")
+    return [jobs.result(row) for row in rows]
 
 
 def main() -> int:
@@ -396,19 +352,24 @@ def main() -> int:
     if args.sweeps:
         return run_sweeps(args)
     wanted = re.compile("|".join(f"(?:{pattern})" for pattern in args.patterns))
-    rows = [row for row in possible(ROWS, args) if wanted.search(row.name)]
+    rows = [row for row in possible(ALL_ROWS, args) if wanted.search(row.name)]
     if args.list:
         print("\n".join(row.name for row in rows))
         return 0
 
     start = time.monotonic()
-    bench = Bench(rows, args)
+    plain = [row for row in rows if row in ROWS]
+    bench = Bench(plain, args)
     bench.run(args.rounds)
-    results = [bench.result(row) for row in rows]
+    results = [bench.result(row) for row in plain]
+    of_patterns = run_patterns([row for row in rows if row not in plain], bench, args)
+    results += of_patterns
 
     print_table(results)
     if args.csv:
         write_csv(results, args.csv)
+    if args.plot and any(result.ratio for result in of_patterns):
+        patterns.plot(args.plot, of_patterns)
     print_problems(results)
     verdicts = Counter(result.verdict for result in results)
     print(

@@ -2,8 +2,8 @@
 /*
  * usage: scale CASE
  *
- * ptrma's memory and time with many addresses, peers, regions and bytes. Every peer is a process.
- * The first polls; the others sleep, or in a crowd add to the first one's counter.
+ * ptrma's memory and time with many addresses, peers, regions, ranges, windows and bytes. Every
+ * peer is a process. The first polls; the others sleep, or in a crowd add to its counter.
  */
 #include "measure.h"
 #include "stats.h"
@@ -32,6 +32,7 @@ struct scale_case {
 	void (*run)(void);
 	size_t peers;
 	size_t regions, bytes; /* at the first peer, beside its counter */
+	size_t objects;	       /* ranges or windows that exist at once */
 	bool crowd;
 	size_t threads; /* that put to mapped memory, with no help from the peer */
 	bool contexts;	/* each thread has its own, of a scalable endpoint */
@@ -53,6 +54,8 @@ static struct fid_cq *cq;
 static struct fid_ep *ep;
 static struct fid_ep *thread_eps[MAX_THREADS];
 static uint64_t fetched;
+static uint64_t *words;
+static struct fid_ptrma_win **windows;
 
 static void check(const char *what, long ret)
 {
@@ -369,6 +372,78 @@ static void puts_by_threads(void)
 		ep = scalable;
 }
 
+static struct fid_ptrma_win *open_window(uint64_t key, uint64_t *word, uint64_t flags)
+{
+	const struct fi_ptrma_win_attr attr = { .size = sizeof(attr),
+						.key = key,
+						.base = word,
+						.len = word ? sizeof(*word) : 0,
+						.flags = flags };
+	struct fid_ptrma_win *win = NULL;
+
+	OK(fi_ptrma_win_open(ep, &attr, &win, NULL));
+	return win;
+}
+
+/* Every second one first, so that each of the others goes in between two. */
+static void attach_and_detach(void)
+{
+	for (size_t first = 0; first < 2; first++)
+		for (size_t i = first; i < chosen->objects; i += 2)
+			OK(fi_ptrma_attach(windows[0], &words[i], sizeof(*words)));
+	require(fi_ptrma_attach(windows[0], words, sizeof(*words)) == -FI_EADDRINUSE, "an overlap");
+	for (size_t i = 0; i < chosen->objects; i++)
+		OK(fi_ptrma_detach(windows[0], &words[i]));
+}
+
+static void open_and_close(void)
+{
+	for (size_t i = 0; i < chosen->objects; i++)
+		windows[i] = open_window(1 + i, &words[i], 0);
+	for (size_t i = 0; i < chosen->objects; i++) {
+		require(fi_ptrma_win_base(windows[i]) == &words[i], "a window's base");
+		OK(fi_close(&windows[i]->fid));
+	}
+}
+
+/* A window's members are the first peer and this process. */
+static void prepare_objects(void)
+{
+	size_t len = FI_NAME_MAX;
+	char name[FI_NAME_MAX];
+
+	open_endpoint();
+	contact_all();
+	OK(fi_getname(&ep->fid, name, &len));
+	insert(name);
+	words = calloc(chosen->objects, sizeof(*words));
+	windows = calloc(chosen->objects, sizeof(struct fid_ptrma_win *));
+	MUST(words && windows);
+}
+
+/* The first call grows the tables, which a small case does only once in many. */
+static void measure_each(void (*call)(void))
+{
+	const struct bench_method method = { call, 1, chosen->objects, .duration = DURATION };
+
+	call();
+	bench_print(chosen->name, bench_measure(&method));
+	putchar('\n');
+}
+
+static void many_ranges(void)
+{
+	prepare_objects();
+	windows[0] = open_window(1, NULL, FI_PTRMA_DYNAMIC);
+	measure_each(attach_and_detach);
+}
+
+static void many_windows(void)
+{
+	prepare_objects();
+	measure_each(open_and_close);
+}
+
 static const struct scale_case cases[] = {
 	{ "idle_endpoint", idle_endpoint, .peers = 1 },
 	{ "address", address, .peers = 1 },
@@ -376,6 +451,10 @@ static const struct scale_case cases[] = {
 	{ "fetch_add", fetch_add, .peers = 2 },
 	{ "fetch_add_256_peers", fetch_add, .peers = MAX_PEERS },
 	{ "fetch_add_100000_regions", fetch_add, .peers = 2, .regions = 100000 },
+	{ "ranges_1000", many_ranges, .peers = 1, .objects = 1000 },
+	{ "ranges_1000000", many_ranges, .peers = 1, .objects = 1000000 },
+	{ "windows_100", many_windows, .peers = 1, .objects = 100 },
+	{ "windows_100000", many_windows, .peers = 1, .objects = 100000 },
 	{ "transfer_256m", transfer, .peers = 1, .bytes = (size_t)256 * MIB },
 	{ "transfer_4g", transfer, .peers = 1, .bytes = (size_t)4096 * MIB },
 	{ "crowd_of_2", crowd, .peers = 3, .crowd = true },
