@@ -13,7 +13,7 @@
 #define LARGE (128 * MIB)
 /* A touch may take a huge page. */
 #define ONE_TOUCH (4 * MIB)
-#define ABSURD ((size_t)1 << 46)
+#define ABSURD ((size_t)1 << 45)
 
 static int overcommit_mode(void)
 {

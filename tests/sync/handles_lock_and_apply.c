@@ -49,8 +49,10 @@ static void an_atomic_copies_its_operand_and_may_fetch(void)
 {
 	uint64_t sum = 0, operand, old, last;
 
-	open_team(2);
-	hold(0, SHARED);
+	open_team(3);
+	/* So that the first operations wait, and must keep their operands. */
+	hold(1, EXCLUSIVE);
+	enqueue(0, SHARED);
 	for (uint64_t round = 1; round <= ROUNDS; round++) {
 		operand = round;
 		assert_ok(apply(FI_SUM, &operand, NULL));
@@ -58,6 +60,10 @@ static void an_atomic_copies_its_operand_and_may_fetch(void)
 		assert_ok(apply(FI_SUM, &operand, &old));
 		operand = UINT64_MAX;
 		assert_ok(apply(FI_ATOMIC_READ, NULL, &last));
+		if (round == 1) {
+			release(1);
+			assert_ok(outcome(0, LOCK));
+		}
 		assert_ok(fi_ptrma_handle_flush(handle));
 		assert_int_equal(old, sum += round);
 		assert_int_equal(last, ++sum);
