@@ -122,7 +122,7 @@ PTRMA_OUT_OF_LINE static bool wait_for_word(_Atomic uint32_t *word, uint32_t hol
 			if (try_word(word, holder))
 				return true;
 		} else if (now < spin_end) {
-			ptrma_cpu_relax();
+			ptrma_back_off();
 		} else if (atomic_compare_exchange_strong(word, &seen, seen | SLEEPERS)) {
 			struct timespec left = ptrma_timespec(deadline - now);
 

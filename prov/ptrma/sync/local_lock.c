@@ -11,7 +11,7 @@
  * A lock for which nobody waits is tried so often before a ticket is drawn. Most are held for less
  * time than a ticket costs.
  */
-#define TRIES_WITHOUT_TICKET 8
+#define TRIES_WITHOUT_TICKET 4
 
 /* Enters the handle of a delegated member's sync area, and returns it; or NULL. */
 static const struct ptrma_handle *enter(struct ptrma_window *window, struct ptrma_member *member,

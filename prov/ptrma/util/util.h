@@ -149,4 +149,14 @@ static inline void ptrma_cpu_relax(void)
 #endif
 }
 
+/*
+ * After a failed try for a lock in shared memory. Looking again at once would take the cache line
+ * from the holder, which can do many more operations in the time of that one transfer.
+ */
+static inline void ptrma_back_off(void)
+{
+	for (uint64_t end = ptrma_now() + PTRMA_US / 2; ptrma_now() < end;)
+		ptrma_cpu_relax();
+}
+
 #endif
