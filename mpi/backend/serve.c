@@ -18,29 +18,38 @@ static enum {
 /* The loop reads these. It may see a change late, as the endpoint outlasts the loop. */
 static atomic_bool is_worthwhile, is_serving, is_ending;
 
-#ifdef OPEN_MPI
-
 /*
- * A turn of Open MPI's loop takes less than one of our polls. So we poll in every turn only for
- * this many after a request, and else in one of so many.
+ * A poll in every turn of the MPI's loop would slow its messages. So that is only for this many
+ * turns after a request, and otherwise we poll about once in a microsecond.
  */
 #define EAGER_TURNS 4096
-#define TURNS_PER_POLL 8
+
+static atomic_uint turns; /* since the last request; threads may lose a few */
+
+static bool is_poll_due(unsigned int turns_per_poll)
+{
+	unsigned int turn = LOAD(turns) + 1;
+
+	STORE(turns, turn < EAGER_TURNS + turns_per_poll ? turn : EAGER_TURNS);
+	return turn <= EAGER_TURNS + 1;
+}
+
+static bool serve_turn(void)
+{
+	if (!fabric_serve())
+		return false;
+	STORE(turns, 0);
+	return true;
+}
+
+#ifdef OPEN_MPI
+
+#define TURNS_PER_POLL 48
 
 /* Returns the number of events, after which the loop does not yield. */
 static int on_turn(void)
 {
-	static atomic_uint turns; /* threads may lose a few */
-	unsigned int turn;
-
-	if (!LOAD(is_serving))
-		return 0;
-	turn = LOAD(turns) + 1;
-	STORE(turns, turn < EAGER_TURNS + TURNS_PER_POLL ? turn : EAGER_TURNS);
-	if (turn > EAGER_TURNS + 1 || !fabric_serve())
-		return 0;
-	STORE(turns, 0);
-	return 1;
+	return LOAD(is_serving) && is_poll_due(TURNS_PER_POLL) && serve_turn();
 }
 
 static bool call_with_hook(const char *name)
@@ -71,19 +80,20 @@ static void hook_out(void)
  * A turn of MPICH's loop can take longer than a request and its answer. So after a request we stay
  * for so many empty polls, and for so many polls in all.
  */
+#define TURNS_PER_POLL 16
 #define LINGER_POLLS 48
 #define POLLS_PER_TURN 4096
 
 static int on_turn(void *thing)
 {
-	unsigned int left = 1;
+	unsigned int left = is_poll_due(TURNS_PER_POLL);
 
 	/* MPI_Finalize() waits for this. */
 	if (LOAD(is_ending))
 		return ASYNC_DONE;
 	for (unsigned int polls = 0; left-- && polls < POLLS_PER_TURN && LOAD(is_serving);
 	     polls++) {
-		if (fabric_serve())
+		if (serve_turn())
 			left = LINGER_POLLS;
 	}
 	return ASYNC_NOPROGRESS;
