@@ -6,6 +6,7 @@
 /* So many operations are timed together. They are a burst if little but their copies lay between.
  */
 #define TIMED 4
+#define TIMED_IN_BURST 16
 #define TIMED_NS 24000
 /* After a round with so many, the next is taken for a burst from its start. */
 #define LONG_ROUND 16
@@ -16,6 +17,7 @@ bool burst_count(struct burst *burst, unsigned int calls)
 {
 	unsigned int before = LOAD(burst->operations), waits = LOAD(burst_waits) | 1,
 		     round = calls + waits;
+	unsigned int timed;
 
 	STORE(burst_waits, waits);
 
@@ -25,8 +27,10 @@ bool burst_count(struct burst *burst, unsigned int calls)
 		before = 0;
 	}
 	STORE(burst->operations, before + 1);
+	/* Within a burst, far more fit into that time, and the clock would show. */
+	timed = LOAD(burst->is_on) ? TIMED_IN_BURST : TIMED;
 	/* Not the first of a round, for which its caller may well be waiting. */
-	if (before % TIMED == 1) {
+	if ((before & (timed - 1)) == 1) {
 		struct timespec time;
 		uint64_t now;
 

@@ -24,6 +24,8 @@ static atomic_bool is_worthwhile, is_serving, is_ending;
  */
 #define EAGER_TURNS 4096
 
+/* Turns for which the program counts as busy with windows, and not as waiting in the MPI. */
+static atomic_uint busy_turns;
 static atomic_uint turns; /* since the last request; threads may lose a few */
 
 static bool is_poll_due(unsigned int turns_per_poll)
@@ -78,7 +80,7 @@ static void hook_out(void)
 
 /*
  * A turn of MPICH's loop can take longer than a request and its answer. So after a request we stay
- * for so many empty polls, and for so many polls in all.
+ * for so many empty polls, and for so many polls in all, unless the program is only probing.
  */
 #define TURNS_PER_POLL 16
 #define LINGER_POLLS 48
@@ -86,14 +88,15 @@ static void hook_out(void)
 
 static int on_turn(void *thing)
 {
-	unsigned int left = is_poll_due(TURNS_PER_POLL);
+	unsigned int left = is_poll_due(TURNS_PER_POLL), busy = LOAD(busy_turns);
 
 	/* MPI_Finalize() waits for this. */
 	if (LOAD(is_ending))
 		return ASYNC_DONE;
+	STORE(busy_turns, busy - !!busy);
 	for (unsigned int polls = 0; left-- && polls < POLLS_PER_TURN && LOAD(is_serving);
 	     polls++) {
-		if (serve_turn())
+		if (serve_turn() && !busy)
 			left = LINGER_POLLS;
 	}
 	return ASYNC_NOPROGRESS;
@@ -194,8 +197,10 @@ void serve_remove(struct window *window)
 
 void serve_in_call(void)
 {
-	if (LOAD(is_worthwhile))
-		fabric_serve();
+	if (!LOAD(is_worthwhile))
+		return;
+	STORE(busy_turns, 2 * CALLS_PER_POLL);
+	fabric_serve();
 }
 
 void serve_forget(void)

@@ -47,10 +47,12 @@ void ptrma_ep_report(const struct ptrma_result *result)
 		ep->up->discard(result);
 		return;
 	}
-	if (result->status)
+	if (result->status) {
 		ep->stats.errors++;
-	else
+	} else {
 		ptrma_stats_count(&ep->stats, result->path, result->kind, result->len);
+		ep->stats.operations[result->path][result->kind].count += result->joined;
+	}
 	ep->up->complete(result);
 }
 

@@ -25,6 +25,7 @@ struct ptrma_result {
 	enum ptrma_kind kind;
 	enum ptrma_status status;
 	enum ptrma_path path;
+	unsigned int joined; /* further operations, in its batch */
 };
 
 /* A peer's operation that this process has applied. */

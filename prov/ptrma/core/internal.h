@@ -68,6 +68,9 @@ struct ptrma_region *ptrma_rdma_region_of(struct ptrma_stream *stream, uint64_t 
 /* Only queues, so it is safe in any upcall. */
 void ptrma_queue_post_later(struct ptrma_queue *queue, struct ptrma_op *op);
 void ptrma_origin_send(struct ptrma_queue *queue, bool may_sleep);
+/* For batch.c. The first appends the operation and leaves it unsent. */
+void ptrma_queue_open_batch(struct ptrma_queue *queue, struct ptrma_op *op);
+void ptrma_queue_send_batch(struct ptrma_queue *queue);
 void ptrma_origin_conclude(struct ptrma_queue *queue, struct ptrma_op *op);
 
 /* replies.c */

@@ -83,8 +83,10 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_origin_send(struct ptrma_queue *q
 	size_t budget = PTRMA_LOCAL_BUDGET;
 
 	for (struct ptrma_op *op; (op = origin->unsent);) {
-		enum ptrma_step step =
-			op->frames ? PTRMA_STEP_FRAMES : begin(queue, op, may_sleep, &budget);
+		enum ptrma_step step;
+
+		op->is_open_batch = false;
+		step = op->frames ? PTRMA_STEP_FRAMES : begin(queue, op, may_sleep, &budget);
 
 		while (step == PTRMA_STEP_FRAMES && !ptrma_cursor_at_end(&op->next, op)) {
 			if (!send_request(queue, op))
@@ -108,6 +110,8 @@ static bool append(struct ptrma_queue *queue, struct ptrma_op *op)
 	struct ptrma_origin *origin = &queue->origin;
 
 	assert(op->result.tx->queue == queue->id && !ptrma_list_linked(&op->node));
+	if (origin->unsent)
+		origin->unsent->is_open_batch = false;
 	ptrma_list_append(&origin->ops, &op->node);
 	/* Relaxed: only an operation that the program orders after this one has to see it. */
 	atomic_store_explicit(&origin->busy, true, memory_order_relaxed);
@@ -120,6 +124,22 @@ void ptrma_queue_post_later(struct ptrma_queue *queue, struct ptrma_op *op)
 {
 	append(queue, op);
 	ptrma_queue_wake(queue);
+}
+
+void ptrma_queue_open_batch(struct ptrma_queue *queue, struct ptrma_op *op)
+{
+	append(queue, op);
+	op->is_open_batch = true;
+	ptrma_queue_activate(queue);
+	ptrma_conn_stall(queue->conn);
+}
+
+void ptrma_queue_send_batch(struct ptrma_queue *queue)
+{
+	if (!queue->origin.unsent || !queue->origin.unsent->is_open_batch)
+		return;
+	ptrma_origin_send(queue, false);
+	ptrma_conn_flush(queue->conn);
 }
 
 /*
@@ -135,7 +155,10 @@ static bool may_gather(const struct ptrma_origin *origin, const struct ptrma_op 
 bool ptrma_queue_post(struct ptrma_queue *queue, struct ptrma_op *op, bool may_sleep)
 {
 	struct ptrma_conn *conn = queue->conn;
-	bool gathers = may_gather(&queue->origin, op);
+	bool gathers;
+
+	ptrma_queue_send_batch(queue);
+	gathers = may_gather(&queue->origin, op);
 
 	if (!append(queue, op))
 		return false;

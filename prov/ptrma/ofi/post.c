@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/post.h"
 
+#include "core/batch.h"
 #include "local/access.h"
 
 #include <inttypes.h>
@@ -131,6 +132,18 @@ static int find_route(struct ptrma_ctx *ctx, const struct ptrma_transfer *transf
 	return route->queue ? 0 : PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a context's queue");
 }
 
+static bool may_batch(const struct ptrma_transmitter *tx, const struct ptrma_transfer *transfer,
+		      const struct ptrma_epoch *epoch)
+{
+	const uint64_t needed = FI_MORE | PTRMA_NEEDS_EPOCH |
+				(ptrma_kind_inputs(transfer->kind, transfer->op) ? FI_INJECT : 0);
+
+	return (transfer->flags & (needed | FI_COMPLETION | FI_PTRMA_OWN_ERROR)) == needed &&
+	       epoch && epoch->state == PTRMA_EPOCH_GRANTED &&
+	       !tx->binding.counters[PTRMA_COUNT_READS] &&
+	       !tx->binding.counters[PTRMA_COUNT_WRITES] && ptrma_batch_suits(transfer);
+}
+
 /* Returns 1 if the operation has completed by local access, 0 if it is on its way, or an error. */
 static int enqueue(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer,
 		   struct route *route)
@@ -141,7 +154,10 @@ static int enqueue(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer,
 	struct ptrma_epoch *epoch;
 	struct ptrma_op *op;
 	int ret = find_route(ctx, transfer, route);
+	bool batches = !ret && may_batch(tx, transfer, route->epoch);
 
+	if (batches && ptrma_batch_join(route->queue, transfer, route->epoch))
+		return 0;
 	if (ret || (ret = ptrma_op_new(&tx->core, transfer, triggered, &op)))
 		return ret;
 	op->awaited =
@@ -155,6 +171,8 @@ static int enqueue(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer,
 						   !(flags & FI_INJECT) ||
 							   ptrma_kind_fetches(transfer->kind),
 						   flags & FI_PTRMA_OWN_ERROR);
+	if (batches)
+		return ptrma_batch_post(route->queue, op);
 	if (!epoch || epoch->state == PTRMA_EPOCH_GRANTED)
 		return ptrma_queue_post(route->queue, op, !triggered);
 	if (epoch->state == PTRMA_EPOCH_ENDED) {
