@@ -44,8 +44,9 @@ static inline bool transfer_is_atomic(const struct transfer *transfer)
 }
 
 /* The provider's operation for an atomic on `len` bytes of this element. False if there is none. */
-static inline bool transfer_op(const struct transfer *transfer, const struct element *element,
-			       MPI_Aint len, unsigned int *op)
+static inline __attribute__((always_inline)) bool transfer_op(const struct transfer *transfer,
+							      const struct element *element,
+							      MPI_Aint len, unsigned int *op)
 {
 	*op = FI_CSWAP;
 	if (transfer->kind == FI_PTRMA_COMPARE_ATOMIC)

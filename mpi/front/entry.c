@@ -74,26 +74,32 @@ static void *route(enum call call, void *ours)
 		const word arguments[arity + 1] = { EACH(arity, ARGUMENT) }; \
 		return intercept(CALL_##name, arguments); \
 	} \
+	static inline void *target_of_##name(void) \
+	{ \
+		void *function = atomic_load_explicit(&call_functions[CALL_##name], memory_order_acquire); \
+		return KIND_##kind <= KIND_CREATION || !function || timing_is_on() ? intercept_##name : function; \
+	} \
 	int symbol PARAMETERS(arity); \
 	int symbol PARAMETERS(arity) \
 	{ \
-		void *function = atomic_load_explicit(&call_functions[CALL_##name], memory_order_acquire); \
-		if (KIND_##kind <= KIND_CREATION || !function || timing_is_on()) \
-			function = intercept_##name; \
-		return JUMP(function, arity); \
+		return JUMP(target_of_##name(), arity); \
 	}
 
+/* An MPI_ name that leads to this library's own PMPI_ name makes that one's jump itself. */
 #define DEFINE_BOTH(name, arity, kind, ...) \
 	DEFINE_INNER(PMPI_##name, name, arity, kind) \
 	SLOW int route_##name PARAMETERS(arity) \
 	{ \
 		return intercept_return(CALL_##name, JUMP(route(CALL_##name, PMPI_##name), arity)); \
 	} \
+	static int own_##name PARAMETERS(arity) __attribute__((alias("PMPI_" #name))); \
 	int MPI_##name PARAMETERS(arity); \
 	int MPI_##name PARAMETERS(arity) \
 	{ \
 		void *function = atomic_load_explicit(&routes[CALL_##name], memory_order_relaxed); \
-		if (__builtin_expect(!function, false)) { \
+		if (__builtin_expect(function == own_##name, true)) { \
+			function = target_of_##name(); \
+		} else if (!function) { \
 			caller = __builtin_return_address(0); \
 			function = route_##name; \
 		} \
