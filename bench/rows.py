@@ -164,7 +164,8 @@ def contended(ranks: int, field: str) -> Row:
     """Both sides let the library allocate the window."""
     setup = Setup(f"shm-mapped-{ranks}-processes", ("contend", str(ranks)), ptrma_env("shm"), "shm")
     case = "contended_lock"
-    return Row(setup, case, "mapped", open_mpi(ranks, case, field), None, field)
+    target = 0.8 if field == "per_ms" else 2.0
+    return Row(setup, case, "mapped", open_mpi(ranks, case, field), target, field)
 
 
 def at_scale(link: str, case: str) -> Setup:
@@ -302,7 +303,7 @@ ROWS = (
     ),
     *(library("tcp-computing", 2, COMPUTING, case, TCP_WAKE, 1.0) for case in MPI_CASES),
     library("tcp", 2, NWCHEM, "nwchem", NWCHEM_PT2PT, 0.75),
-    library("shm", 1, NWCHEM, "nwchem", NWCHEM_SHIPPED, 1.05),
+    library("shm", 1, NWCHEM, "nwchem", NWCHEM_SHIPPED, 1.0),
     demo("btl-ofi-shm", "btl"),
     demo("libptrma-mpi-shm", "library"),
     *(windowless(mpi, 2, "no_window", 1.02) for mpi in ("ompi", "ompi5", "mpich")),
