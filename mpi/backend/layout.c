@@ -66,7 +66,7 @@ static int add_run(struct layout *layout, struct run run)
 		layout->only = run;
 		layout->count++;
 	} else if (!extend(layout->runs ? &layout->runs[layout->count - 1] : &layout->only, &run)) {
-		if (layout->count >= layout->capacity && !grow(layout))
+		if ((!layout->runs || layout->count >= layout->capacity) && !grow(layout))
 			return MPI_ERR_NO_MEM;
 		layout->runs[layout->count++] = run;
 	}

@@ -77,7 +77,7 @@ static void *route(enum call call, void *ours)
 	static inline void *target_of_##name(void) \
 	{ \
 		void *function = atomic_load_explicit(&call_functions[CALL_##name], memory_order_acquire); \
-		return KIND_##kind <= KIND_CREATION || !function || timing_is_on() ? intercept_##name : function; \
+		return KIND_##kind <= KIND_CREATION || !function || timing_is_on() ? (void *)intercept_##name : function; \
 	} \
 	int symbol PARAMETERS(arity); \
 	int symbol PARAMETERS(arity) \
@@ -97,7 +97,7 @@ static void *route(enum call call, void *ours)
 	int MPI_##name PARAMETERS(arity) \
 	{ \
 		void *function = atomic_load_explicit(&routes[CALL_##name], memory_order_relaxed); \
-		if (__builtin_expect(function == own_##name, true)) { \
+		if (__builtin_expect(function == (void *)own_##name, true)) { \
 			function = target_of_##name(); \
 		} else if (!function) { \
 			caller = __builtin_return_address(0); \

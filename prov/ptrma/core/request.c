@@ -44,10 +44,10 @@ void ptrma_request_write(const struct ptrma_request *request, const struct ptrma
 	char *payload = frame + sizeof(*request);
 
 	ptrma_request_store(request, frame);
-	if (ptrma_request_is_bulk(request) || !ptrma_request_payload(request))
+	if (ptrma_request_is_bulk(request) || !ptrma_request_payload(request) || !rest.operand)
 		return;
 	ptrma_copy(payload, rest.operand, request->len);
-	if (op->result.kind == PTRMA_KIND_COMPARE_ATOMIC)
+	if (op->result.kind == PTRMA_KIND_COMPARE_ATOMIC && rest.compare)
 		ptrma_copy(payload + request->len, rest.compare, request->len);
 }
 

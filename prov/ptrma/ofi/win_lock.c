@@ -66,8 +66,6 @@ static enum ptrma_take wait_in_line(struct ptrma_win *win, struct ptrma_member *
 	enum ptrma_take taken = PTRMA_BUSY;
 	uint64_t moved = 0;
 
-	win->threads_in_line++;
-
 	while (taken == PTRMA_BUSY && ptrma_win_pause(win, spin, wait->first || !wait->in_line)) {
 		uint32_t oldest = wait->oldest;
 
@@ -82,14 +80,11 @@ static enum ptrma_take wait_in_line(struct ptrma_win *win, struct ptrma_member *
 					  spin->waited >= LINE_PATIENCE)
 			break;
 	}
-	win->threads_in_line--;
 	return taken;
 }
 
-/* After a first try that has failed with `taken`. */
-PTRMA_OUT_OF_LINE static int lock_contended(struct ptrma_win *win, fi_addr_t target,
-					    struct ptrma_member *member, uint64_t flags,
-					    enum ptrma_take taken)
+static int wait_for_lock(struct ptrma_win *win, fi_addr_t target, struct ptrma_member *member,
+			 uint64_t flags, enum ptrma_take taken)
 {
 	uint32_t rank = member->rank;
 	struct ptrma_spin spin = { .idles = win->idle && (flags & FI_PTRMA_WAIT) };
@@ -105,6 +100,19 @@ PTRMA_OUT_OF_LINE static int lock_contended(struct ptrma_win *win, fi_addr_t tar
 		tell_changed(win, rank);
 	show_order_to_sanitizer(win, rank);
 	return 0;
+}
+
+/* After a first try that has failed with `taken`. */
+PTRMA_OUT_OF_LINE static int lock_contended(struct ptrma_win *win, fi_addr_t target,
+					    struct ptrma_member *member, uint64_t flags,
+					    enum ptrma_take taken)
+{
+	int ret;
+
+	win->threads_in_line++;
+	ret = wait_for_lock(win, target, member, flags, taken);
+	win->threads_in_line--;
+	return ret;
 }
 
 PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE int ptrma_win_lock(struct fid_ptrma_win *fid, fi_addr_t target,

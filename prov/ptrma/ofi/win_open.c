@@ -59,7 +59,7 @@ static int prepare_close(struct ptrma_win *win)
 
 	if (win->threads_in_line)
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
-				  "a thread is waiting for a lock of the window");
+				  "closing a window while a lock on it is pending");
 	ret = ptrma_sync_may_close(sync);
 	if (ret || !sync->relaxed || sync->fence.running)
 		return ret;

@@ -137,9 +137,10 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static int post_list(struct fi_ptrma_handle 
 static int handle_strided(struct fi_ptrma_handle *handle, const struct fi_ptrma_msg *msg,
 			  const struct fi_ptrma_stride *strides, uint64_t flags)
 {
-	if (!strides || (msg && msg->kind == FI_PTRMA_COMPARE_ATOMIC))
-		return PTRMA_FAIL(FI_EINVAL, EP_DATA,
-				  "a strided transfer needs strides, and cannot be a compare");
+	if (!msg || !strides || msg->kind == FI_PTRMA_COMPARE_ATOMIC)
+		return PTRMA_FAIL(
+			FI_EINVAL, EP_DATA,
+			"a strided transfer needs pieces and strides, and cannot be a compare");
 	return post_list(handle, msg, strides, flags);
 }
 
