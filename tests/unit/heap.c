@@ -207,9 +207,12 @@ static bool run_timer(void)
 
 static void a_lasting_child_lets_the_heap_sleep(void **state)
 {
-	char *block = memset(alloc(16 * page), 1, 16 * page);
-	pid_t child = fork();
+	char *block = alloc(16 * page);
+	pid_t child;
 	int looks = 0;
+
+	memset(block, 1, 16 * page);
+	child = fork();
 
 	assert_true(child >= 0);
 	if (!child) {
