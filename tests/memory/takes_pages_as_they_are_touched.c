@@ -132,19 +132,24 @@ static int locate_amiss(const void *base, size_t len, struct fi_ptrma_extent *ex
 	return 1;
 }
 
-static void do_open_on_own_file(struct node *node, void *arg)
+static void open_on_file(struct node *node, fi_ptrma_locate_fn *source)
 {
 	struct fi_ptrma_win_attr attr = { sizeof(attr), KEY + 1, .len = 8 * WORDS };
 
-	own.fd = memfd_create("own", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	assert_int_equal(ftruncate(own.fd, (off_t)(own.offset + own.len)), 0);
 	assert_int_equal(fcntl(own.fd, F_ADD_SEALS, F_SEAL_SHRINK), 0);
 	own.base =
 		mmap(NULL, own.len, PROT_READ | PROT_WRITE, MAP_SHARED, own.fd, (off_t)own.offset);
 	assert_true(own.base != MAP_FAILED);
-	assert_ok(fi_ptrma_mem_source(node->domain, *(fi_ptrma_locate_fn **)arg));
+	assert_ok(fi_ptrma_mem_source(node->domain, source));
 	attr.base = me.words[1] = (uint64_t *)own.base + LEAD / 8;
 	assert_ok(fi_ptrma_win_open(node->ep, &attr, &me.wins[1], NULL));
+}
+
+static void do_open_on_own_file(struct node *node, void *arg)
+{
+	own.fd = memfd_create("own", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	open_on_file(node, *(fi_ptrma_locate_fn **)arg);
 }
 
 /* The file is still the application's, with all that was written. */
@@ -199,12 +204,53 @@ static void memory_that_is_not_located_is_copied(void)
 	}
 }
 
+/* The first file lives on in its mapping, and the second takes its number. */
+static void open_on_another_file(void)
+{
+	const int number = own.fd;
+
+	assert_ok(fi_close(&WIN->fid));
+	assert_int_equal(close(number), 0);
+	own.fd = memfd_create("other", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	if (own.fd != number) {
+		assert_int_equal(dup3(own.fd, number, O_CLOEXEC), number);
+		assert_int_equal(close(own.fd), 0);
+		own.fd = number;
+	}
+	open_on_file(me.node, locate);
+}
+
+static void put_and_read(void)
+{
+	put_word(target, WORDS - 1, 12);
+	assert_int_equal(read_word(target, WORDS - 1), 12);
+}
+
+static void a_reused_descriptor_is_not_taken_for_the_first_file(void)
+{
+	fi_ptrma_locate_fn *source = locate;
+
+	team_open(3, NULL);
+	team_connect();
+	peer_call(member(target), do_open_on_own_file, &source, sizeof(source));
+	window = 1;
+	run_in(1, put_and_read);
+	run_in(target, open_on_another_file);
+	run_in(1, put_and_read);
+	run_in(target, close_and_read_the_file);
+	window = 0;
+	/* It has both mapped and copied, which team_close() does not allow. */
+	peer_kill(member(1));
+	team_close();
+}
+
 int main(int argc, char **argv)
 {
 	static const struct link_test tests[] = {
 		OVER(MAPPED, a_window_takes_only_the_pages_that_are_touched),
 		OVER(MAPPED, an_absurd_size_fails_at_the_call),
 		OVER(MAPPED, peers_map_the_file_of_the_application),
+		OVER(MAPPED, a_reused_descriptor_is_not_taken_for_the_first_file),
 		OVER(PRIVATE, memory_that_is_not_located_is_copied),
 	};
 
