@@ -57,6 +57,23 @@ static void a_waiter_learns_that_the_holder_died(void)
 	custom_close();
 }
 
+/* Only the owner could tell it of a holder's death, if the two have no connection. */
+static void a_line_that_stands_still_ends_in_a_request(void)
+{
+	int result;
+	pthread_t thread = start_waiter(&result);
+	uint64_t frames = figure(0, "frames_sent");
+
+	is_held_up = false;
+	while (figure(0, "frames_sent") == frames)
+		sleep_ms(1);
+	release(1);
+	pthread_join(thread, NULL);
+	assert_ok(result);
+	release(0);
+	custom_close();
+}
+
 static void a_window_with_a_waiter_does_not_close(void)
 {
 	int result;
@@ -111,6 +128,7 @@ int main(int argc, char **argv)
 {
 	static const struct link_test tests[] = {
 		OVER(MAPPED, a_waiter_learns_that_the_holder_died),
+		OVER(MAPPED, a_line_that_stands_still_ends_in_a_request),
 		OVER(MAPPED, a_window_with_a_waiter_does_not_close),
 		OVER(MAPPED, two_threads_wait_for_two_locks_of_one_owner),
 	};

@@ -13,6 +13,8 @@
 #define SLEEPERS (UINT32_C(1) << 31)
 /* Outlasts a holder that is reading and writing one element across processes. */
 #define SPIN (10 * PTRMA_US)
+/* A release can miss a sleeper, which therefore looks again after this long. */
+#define LONGEST_SLEEP (500 * PTRMA_US)
 
 /* Guarded by holding off forks. */
 static struct {
@@ -124,7 +126,8 @@ PTRMA_OUT_OF_LINE static bool wait_for_word(_Atomic uint32_t *word, uint32_t hol
 		} else if (now < spin_end) {
 			ptrma_back_off();
 		} else if (atomic_compare_exchange_strong(word, &seen, seen | SLEEPERS)) {
-			struct timespec left = ptrma_timespec(deadline - now);
+			struct timespec left =
+				ptrma_timespec(ptrma_min(deadline - now, LONGEST_SLEEP));
 
 			syscall(SYS_futex, word, FUTEX_WAIT, seen | SLEEPERS, &left, NULL, 0);
 			/* Only one sleeper is woken, so it answers for the others. */
@@ -146,7 +149,7 @@ PTRMA_OUT_OF_LINE static void wake_sleeper(_Atomic uint32_t *word)
 
 /*
  * Not an exchange, which would cost a small atomic a fifth of its time. So a sleeper that arrives
- * between the two steps is not woken, and sleeps out its patience.
+ * between the two steps is not woken, and ends its sleep by itself.
  */
 static void unlock_word(_Atomic uint32_t *word)
 {
