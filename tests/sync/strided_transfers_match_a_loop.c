@@ -252,10 +252,12 @@ static void assert_out_of_range(struct transfer t)
 	assert_as_modelled();
 }
 
-/* These are checked as one extent. On private memory the kernel would copy fewer one by one. */
+/* These are checked as one extent. The kernel, or an adapter, would copy fewer one by one. */
 static void an_extent_out_of_range_changes_nothing(void)
 {
-	const size_t counts[] = { on_link == PRIVATE ? 8 : 2, 9, 500 };
+	const bool by_rdma = on_link == NETWORK && !strcmp(link_config(NETWORK)->link, "verbs");
+	const size_t fewest = by_rdma ? 17 : on_link == PRIVATE ? 8 : 2;
+	const size_t counts[] = { fewest, fewest + 7, 500 };
 
 	begin(32 * KIB);
 	for (int kind = FI_PTRMA_PUT; kind <= FI_PTRMA_FETCH_ATOMIC; kind++) {
