@@ -41,7 +41,8 @@ class PacedJob:
             self.process = subprocess.Popen(
                 (str(LAUNCH), *setup.job, *setup.command, str(seed), "--from", str(prefix)),
                 cwd=build_dir,
-                env={**env, "FI_PTRMA_STATS": str(self.stats)},
+                # Jobs in namespaces have equal process ids, after which Open MPI names its files.
+                env={**env, "FI_PTRMA_STATS": str(self.stats), "TMPDIR": self.work.name},
                 stdout=subprocess.PIPE,
                 stderr=errors,
             )

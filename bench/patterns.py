@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The patterns of real programs on one host: libptrma-mpi against the fastest MPI as shipped.
+"""The patterns of real programs: libptrma-mpi against the fastest MPI as shipped.
 
 All jobs of a flavour are up at once and take turns at each case, so that the two sides of a ratio
 are measured within a fraction of a second. Each round has new jobs and another seed.
@@ -29,6 +29,8 @@ PTRMA_SECONDS = 30
 
 MAPPED = ("allocate", "alloc_mem")
 FLAVOURS = (*MAPPED, "create", "dynamic")
+FLAVOURS_BETWEEN_HOSTS = ("allocate", "create", "dynamic")
+LINKS = {1: "shm", 2: "tcp"}
 # By bench/launch's name: the title, and the variable that says where it is.
 MPIS = {
     "ompi": ("Open MPI 4.1", ""),
@@ -42,20 +44,37 @@ BATCHES = ("scattered_puts", "scattered_gets", "scattered_adds")
 STRIDED = ("column_get", "tile_add", "fresh_type_get", "transpose_get")
 ORIGIN_ONLY = (*SINGLE, *BATCHES, *STRIDED, "large_get", "large_add")
 BOTH_RANKS = ("contended_lock", "contended_add", "fence_halo", "pscw_halo", "signal_round_trip")
+LOCKS = ("lock_put_unlock", "contended_lock")
 THREADS = "two_threads"
 NO_OPERATIONS = ("open_close", "send_recv")
 MEAN = "geometric_mean"
 COMPUTING = "_computing"
 
 
-def library(mpi: str, flavour: str) -> Setup:
-    name, job = f"patterns-{mpi}-{flavour}", (mpi, "library", "1", "2")
-    return Setup(name, ("patterns", flavour), ptrma_env(""), "shm", job=job)
+def library(mpi: str, flavour: str, hosts: int) -> Setup:
+    name = f"patterns{'_tcp' if hosts == 2 else ''}-{mpi}-{flavour}"
+    job = (mpi, "library", str(hosts), "2")
+    return Setup(name, ("patterns", flavour), ptrma_env(""), LINKS[hosts], job=job)
 
 
-def shipped(mpi: str, flavour: str, way: str = "shipped") -> Setup:
-    name = MPIS[mpi][0] + {"shipped": "", "ob1": " on ob1", "ucx": " on UCX"}[way]
-    return Setup(name, ("patterns", flavour), job=(mpi, way, "1", "2"))
+def shipped(mpi: str, flavour: str, hosts: int, way: str = "shipped") -> Setup:
+    ways = {"shipped": "", "ob1": " on ob1", "ucx": " on UCX", "pt2pt": " pt2pt"}
+    return Setup(MPIS[mpi][0] + ways[way], ("patterns", flavour), job=(mpi, way, str(hosts), "2"))
+
+
+def way_of(mpi: str, hosts: int) -> str:
+    """The way in which this MPI carries the library. Between hosts, Open MPI 4.1 needs pt2pt."""
+    return {"ompi5": "ob1", "ompi": "pt2pt" if hosts == 2 else "shipped"}.get(mpi, "shipped")
+
+
+def compared_as(flavour: str) -> str:
+    """A window over MPI_Alloc_mem has to keep up with an allocated one."""
+    return "allocate" if flavour == "alloc_mem" else flavour
+
+
+def turn_of(setup: Setup) -> tuple[str, ...]:
+    """The same for all jobs that are up at once."""
+    return (f"{setup.job[2]} hosts", *setup.command[:-1], compared_as(setup.command[-1]))
 
 
 def threaded(setup: Setup) -> Setup:
@@ -68,28 +87,41 @@ def adds_wake_up(row: Row) -> bool:
     return row.path is None and row.case in (case + COMPUTING for case in (*BATCHES, *STRIDED))
 
 
-def rows_of(mpi: str, flavour: str) -> list[Row]:
-    ours = library(mpi, flavour)
-    theirs = tuple(shipped(other, flavour) for other in INSTALLED if other != "ompi5")
-    if "ompi5" in INSTALLED:
-        theirs += (shipped("ompi5", flavour, "ob1"), shipped("ompi5", flavour, "ucx"))
-    path = "mapped" if flavour in MAPPED else None
+def references(setups: tuple[Setup, ...], case: str) -> tuple[Figure, ...]:
+    """osc/pt2pt's MPI_Win_lock does not wait for the grant."""
+    return best(tuple(s for s in setups if case not in LOCKS or "pt2pt" not in s.job), case)
 
-    rows = [Row(ours, case, path, best(theirs, case), 1.2) for case in (*ORIGIN_ONLY, *BOTH_RANKS)]
-    if flavour == "allocate":
-        references = best(tuple(map(threaded, theirs)), THREADS)
-        rows.append(Row(threaded(ours), THREADS, path, references, 1.2))
+
+def rows_of(mpi: str, flavour: str, hosts: int) -> list[Row]:
+    ours, kind = library(mpi, flavour, hosts), compared_as(flavour)
+    theirs = tuple(shipped(other, kind, hosts, way_of(other, hosts)) for other in INSTALLED)
+    if "ompi5" in INSTALLED:
+        theirs += (shipped("ompi5", kind, hosts, "ucx"),)
+    path = "mapped" if flavour in MAPPED and hosts == 1 else None
+
+    cases = (*ORIGIN_ONLY, *BOTH_RANKS)
+    rows = [Row(ours, case, path, references(theirs, case), 1.2) for case in cases]
+    if flavour == "allocate" and hosts == 1:
+        fastest = best(tuple(map(threaded, theirs)), THREADS)
+        rows.append(Row(threaded(ours), THREADS, path, fastest, 1.2))
     # Its references are the figures that it is the mean of.
     rows.append(Row(ours, MEAN, None, tuple(row.figure for row in rows), 0.85))
     rows.append(Row(ours, "open_close", None, best(theirs, "open_close"), 2.0))
-    rows.append(Row(ours, "send_recv", None, best((shipped(mpi, flavour),), "send_recv"), 1.05))
+    alone = shipped(mpi, kind, hosts, way_of(mpi, hosts))
+    rows.append(Row(ours, "send_recv", None, best((alone,), "send_recv"), 1.05))
     for case in ORIGIN_ONLY:
         row = Row(ours, case + COMPUTING, path, best((ours,), case), None)
         rows.append(replace(row, target=1.05 if path else 1.5 if adds_wake_up(row) else None))
     return rows
 
 
-ROWS = tuple(row for flavour in FLAVOURS for mpi in INSTALLED for row in rows_of(mpi, flavour))
+ROWS = tuple(
+    row
+    for hosts, flavours in ((1, FLAVOURS), (2, FLAVOURS_BETWEEN_HOSTS))
+    for flavour in flavours
+    for mpi in INSTALLED
+    for row in rows_of(mpi, flavour, hosts)
+)
 ROW_OF = {row.figure: row for row in ROWS}
 
 
@@ -106,7 +138,8 @@ def check_route(setup: Setup, steps: Counter[str], statistics: str) -> None:
     least = sum(count for case, count in steps.items() if case not in NO_OPERATIONS)
     if sum(paths.values()) < least:
         raise Failure(f"{least} steps, but ptrma carried only {dict(paths)} on {setup.link}")
-    if setup.command[-1] in MAPPED and paths["mapped"] < MIN_PATH_SHARE * sum(paths.values()):
+    is_mapped = setup.command[-1] in MAPPED and setup.link == "shm"
+    if is_mapped and paths["mapped"] < MIN_PATH_SHARE * sum(paths.values()):
         raise Failure(f"expected path mapped, got {dict(paths)}")
 
 
@@ -133,9 +166,9 @@ class Patterns:
         self.times.append({})
         self.wake_ups.append(wake_up() if any(map(adds_wake_up, self.rows)) else 0)
         needed = dict.fromkeys(f for row in self.rows for f in (row.figure, *row.references))
-        for command in dict.fromkeys(figure.setup.command for figure in needed):
-            show_progress(f"round {len(self.times)}: {' '.join(command)}")
-            figures = [f for f in needed if f.setup.command == command and f not in self.failures]
+        for turn in dict.fromkeys(turn_of(figure.setup) for figure in needed):
+            show_progress(f"round {len(self.times)}: {' '.join(turn)}")
+            figures = [f for f in needed if turn_of(f.setup) == turn and f not in self.failures]
             # Neither side always goes first, so that a drift favours neither.
             figures.sort(
                 key=lambda f: (f.case.removesuffix(COMPUTING), not f.setup.link, f.setup.name),
@@ -192,7 +225,7 @@ class Patterns:
     def left_out(self) -> list[str]:
         """What the references could not do."""
         failed = [(f.setup, why) for f, why in self.failures.items() if not f.setup.link]
-        return [f"{s.name}, {' '.join(s.command[1:])}, {why}" for s, why in dict.fromkeys(failed)]
+        return [f"{s.name}, {' '.join(turn_of(s))}, {why}" for s, why in dict.fromkeys(failed)]
 
     def mean_result(self, row: Row) -> Result:
         parts = [self.result(ROW_OF[figure]) for figure in row.references]

@@ -77,8 +77,10 @@ struct front {
 	bool (*locate)(const void *base, size_t len, struct extent *extent);
 	/*
 	 * Collective. True if every rank passed NULL; else the lowest rank that failed prints why.
+	 * *any becomes true if it was so on any rank.
 	 */
-	bool (*all_succeeded)(const struct creation *creation, const struct failure *failure);
+	bool (*all_succeeded)(const struct creation *creation, const struct failure *failure,
+			      bool *any);
 	/*
 	 * Prints and counts a failure that all ranks know of. The lowest rank that failed calls it.
 	 */

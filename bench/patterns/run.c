@@ -29,6 +29,7 @@ static double median_step(const struct pattern *pattern)
 	double samples[MAX_SAMPLES];
 	/* The first step makes contact, and faults the pages in. */
 	double spent = time_steps(pattern, 1);
+	double least = spent;
 	size_t taken = 0;
 	long count = 1;
 
@@ -37,8 +38,10 @@ static double median_step(const struct pattern *pattern)
 
 		spent += time;
 		samples[taken++] = time / count;
-		/* Samples that were too short only warmed up. */
-		if (time < SAMPLE_US && spent < PATTERN_US / 2) {
+		/* Samples that were too short only warmed up. One may be long only by a preemption.
+		 */
+		least = time / count < least ? time / count : least;
+		if (least * count < SAMPLE_US && spent < PATTERN_US / 2) {
 			count *= 2;
 			taken = 0;
 		}

@@ -33,6 +33,8 @@ extern "C" {
 #define FI_PTRMA_NOSUCCEED (1ULL << 6)
 #define FI_PTRMA_ASYNC (1ULL << 7)
 #define FI_PTRMA_WAIT (1ULL << 10)
+#define FI_PTRMA_LOCAL (1ULL << 11)
+#define FI_PTRMA_HOME (1ULL << 12)
 
 /* In the flags of a window: its memory is what fi_ptrma_attach() adds, by virtual address. */
 #define FI_PTRMA_DYNAMIC (1ULL << 8)

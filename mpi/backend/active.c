@@ -29,7 +29,7 @@ int PMPI_Win_fence(int assertions, MPI_Win win)
 	    !window_tolerates(window, ANY_EPOCH))
 		return sync_refuse(window, THIS_CALL,
 				   "a lock, or the epoch of MPI_Win_start, is open");
-	code = fi_ptrma_fence(window->win, sync_flags(assertions), NULL);
+	code = fi_ptrma_fence(window->win, sync_flags(assertions) | FI_PTRMA_LOCAL, NULL);
 	STORE(window->epochs.fence, assertions & MPI_MODE_NOSUCCEED ? FENCE_NONE : FENCE_EMPTY);
 	return sync_finish_operations(window, THIS_CALL, code);
 }
@@ -129,7 +129,8 @@ int PMPI_Win_complete(MPI_Win win)
 			       : sync_refuse(window, THIS_CALL,
 					     "no epoch of MPI_Win_start is open");
 	STORE(window->epochs.started, false);
-	return sync_finish_operations(window, THIS_CALL, fi_ptrma_complete(window->win, 0, NULL));
+	return sync_finish_operations(window, THIS_CALL,
+				      fi_ptrma_complete(window->win, FI_PTRMA_LOCAL, NULL));
 }
 
 int PMPI_Win_wait(MPI_Win win)

@@ -183,9 +183,10 @@ static int open_part(struct attempt *attempt)
 		window->members[rank].address = attempt->addresses[rank];
 		window->members[rank].size = dynamic ? PTRDIFF_MAX : peer->size;
 		window->members[rank].unit = peer->unit;
+		window->members[rank].is_here = peer->host == attempt->own.host;
 		window->members[rank].is_private =
-			!peer->is_mappable && peer->host == attempt->own.host;
-		window->one_host &= peer->host == attempt->own.host;
+			!peer->is_mappable || !window->members[rank].is_here;
+		window->one_host &= window->members[rank].is_here;
 	}
 	attr.idle = window->one_host ? idle_on_one_host : idle;
 	window->tolerances = tolerances_of(window->flavor, window->one_host);
@@ -203,9 +204,9 @@ static int open_part(struct attempt *attempt)
 }
 
 /* Collective, and a barrier. */
-static bool all_succeeded(struct attempt *attempt, int code)
+static bool all_succeeded(struct attempt *attempt, int code, bool *any)
 {
-	return front->all_succeeded(attempt->creation, explain(&attempt->failure, code));
+	return front->all_succeeded(attempt->creation, explain(&attempt->failure, code), any);
 }
 
 bool create_open(struct attempt *attempt)
@@ -213,10 +214,18 @@ bool create_open(struct attempt *attempt)
 	const struct creation *creation = attempt->creation;
 	struct window *window = attempt->window;
 
-	if (!exchange_names(attempt) || !all_succeeded(attempt, open_part(attempt)))
+	bool must_try;
+	int code;
+
+	if (!exchange_names(attempt))
 		return false;
-	if (creation->count > 1 &&
-	    !all_succeeded(attempt, reach_members(window, attempt->peers, &attempt->failure)))
+	code = open_part(attempt);
+	/* Most windows are among ranks that have met, and need no further collective call. */
+	must_try = !code && !reach_is_known(window, attempt->peers);
+	if (!all_succeeded(attempt, code, &must_try) ||
+	    (must_try &&
+	     !all_succeeded(attempt, reach_members(window, attempt->peers, &attempt->failure),
+			    &must_try)))
 		return false;
 	serve_add(window);
 	*(MPI_Win *)creation->handle = window->handle;

@@ -161,7 +161,7 @@ int fabric_reach(struct fid_ptrma_win *win, const struct fabric_name *name)
 	struct peer *peer;
 	int ret = find_peer(name, &peer);
 
-	if (ret || (ret = peer->reach) != UNTRIED)
+	if (ret || (ret = peer->reach) != UNTRIED || !win)
 		return ret;
 	ret = fi_ptrma_lock_query(win, peer->address, &state);
 	/*

@@ -16,7 +16,10 @@ struct fabric_name {
 int fabric_open(int members, struct fabric_name *own, struct failure *failure);
 int fabric_address(const struct fabric_name *name, fi_addr_t *address);
 int fabric_open_window(const struct fi_ptrma_win_attr *attr, struct fid_ptrma_win **win);
-/* Whether a member of the window answers. Each process is tried only once. */
+/*
+ * 0 if a member of the window answers. Each process is tried only once. Without a window nothing is
+ * sent, and the result is positive for one that has not been tried.
+ */
 int fabric_reach(struct fid_ptrma_win *win, const struct fabric_name *name);
 
 /* Makes progress and empties the completion queue, which completes the requests that are due. */

@@ -18,15 +18,14 @@
  */
 #define FAILED_TAG INT_MIN
 
-/* A wait gives back so many at most. More than a program has under way at once are completed. */
-#define SPARE_MAX 1024
-
 MPI_Request _Atomic request_shared;
 
-/* Incomplete in the MPI, and unknown to the program. Nothing is called under the lock. */
+/*
+ * Incomplete in the MPI, and unknown to the program. They are as many as it has had under way at
+ * once, as in an MPI's own free list. Nothing is called under the lock.
+ */
 static pthread_mutex_t spare_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct request *spare;
-static size_t spare_count;
 
 /* The failed requests that this thread's present call has found complete, the last one first. */
 static _Thread_local struct request *found;
@@ -60,27 +59,18 @@ static struct request *take_spare(void)
 
 	pthread_mutex_lock(&spare_lock);
 	request = spare;
-	if (request) {
+	if (request)
 		spare = request->next;
-		spare_count--;
-	}
 	pthread_mutex_unlock(&spare_lock);
 	return request;
 }
 
-static bool add_spare(struct request *request)
+static void add_spare(struct request *request)
 {
-	bool has_room;
-
 	pthread_mutex_lock(&spare_lock);
-	has_room = spare_count < SPARE_MAX;
-	if (has_room) {
-		request->next = spare;
-		spare = request;
-		spare_count++;
-	}
+	request->next = spare;
+	spare = request;
 	pthread_mutex_unlock(&spare_lock);
-	return has_room;
 }
 
 /* For one that the program has never seen, or has seen end. */
@@ -140,10 +130,11 @@ struct request *request_claim(MPI_Request handle)
 bool request_reclaim(struct request *request, bool to_mpi)
 {
 	request->is_claimed = false;
-	if (to_mpi || request->code || !add_spare(request)) {
+	if (to_mpi || request->code) {
 		request_end_op(request, 0);
 		return false;
 	}
+	add_spare(request);
 	requests_incomplete--;
 	return true;
 }

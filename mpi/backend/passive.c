@@ -4,6 +4,9 @@
 #include "pmpi.h"
 #include "sync.h"
 
+#define LOCK_CALL "MPI_Win_lock"
+#define UNLOCK_CALL "MPI_Win_unlock"
+
 typedef int target_call(struct fid_ptrma_win *win, fi_addr_t target, uint64_t flags, void *context);
 
 /* Its address identifies the thread. */
@@ -48,6 +51,19 @@ static inline int release(struct window *window, int rank)
 	return fi_ptrma_handle_unlock(member_handle(&window->members[rank]));
 }
 
+static inline void count_locks(struct window *window, int change)
+{
+	if (UNLIKELY(window->has_threads))
+		atomic_fetch_add_explicit(&window->epochs.locks, change, memory_order_relaxed);
+	else
+		STORE(window->epochs.locks, LOAD(window->epochs.locks) + change);
+}
+
+static inline uint64_t mode_of(int type)
+{
+	return type == MPI_LOCK_SHARED ? FI_PTRMA_SHARED : FI_PTRMA_EXCLUSIVE;
+}
+
 static inline void set_locked(struct window *window, int rank, bool locked)
 {
 	if (UNLIKELY(window->lazy_locks))
@@ -56,11 +72,7 @@ static inline void set_locked(struct window *window, int rank, bool locked)
 	if (UNLIKELY(LOAD(window->members[rank].locked) == locked))
 		return;
 	STORE(window->members[rank].locked, locked);
-	if (UNLIKELY(window->has_threads))
-		atomic_fetch_add_explicit(&window->epochs.locks, locked ? 1 : -1,
-					  memory_order_relaxed);
-	else
-		STORE(window->epochs.locks, LOAD(window->epochs.locks) + (locked ? 1 : -1));
+	count_locks(window, locked ? 1 : -1);
 }
 
 static inline bool may_lock(const struct window *window)
@@ -75,40 +87,65 @@ static int raise_active(const struct window *window, const char *call)
 	return sync_refuse(window, call, "the epoch of a fence or of MPI_Win_start is open");
 }
 
-int PMPI_Win_lock(int type, int rank, int assertions, MPI_Win win)
+__attribute__((noinline)) static int lock_any(int type, int rank, int assertions, MPI_Win win)
 {
-	uint64_t mode = type == MPI_LOCK_SHARED ? FI_PTRMA_SHARED : FI_PTRMA_EXCLUSIVE;
 	struct window *window = window_find(win);
 	int code = 0;
 
 	if (UNLIKELY(!window))
 		return NEXT(PMPI_Win_lock)(type, rank, assertions, win);
 	if (type != MPI_LOCK_SHARED && type != MPI_LOCK_EXCLUSIVE)
-		return error_raise(window, THIS_CALL, MPI_ERR_LOCKTYPE, "%d is not a lock type",
+		return error_raise(window, LOCK_CALL, MPI_ERR_LOCKTYPE, "%d is not a lock type",
 				   type);
 	if (assertions & ~MPI_MODE_NOCHECK)
-		return sync_raise_assertion(window, THIS_CALL, assertions);
+		return sync_raise_assertion(window, LOCK_CALL, assertions);
 	if (!window_has_rank(window, rank))
-		return error_raise_rank_unless_null(window, THIS_CALL, rank);
+		return error_raise_rank_unless_null(window, LOCK_CALL, rank);
 	if (!may_lock(window))
-		return raise_active(window, THIS_CALL);
+		return raise_active(window, LOCK_CALL);
 	if (UNLIKELY(LOAD(window->epochs.all))) {
 		if (!window_tolerates(window, NESTED_LOCK_ALL) || type != MPI_LOCK_SHARED ||
 		    LOAD(window->members[rank].locked))
-			return sync_refuse(window, THIS_CALL,
+			return sync_refuse(window, LOCK_CALL,
 					   "the epoch of MPI_Win_lock_all is open");
 	} else if (UNLIKELY(LOAD(window->members[rank].locked)) &&
 		   (assertions || !LOAD(window->members[rank].held))) {
-		return sync_refuse(window, THIS_CALL, "the rank is locked already");
+		return sync_refuse(window, LOCK_CALL, "the rank is locked already");
 	} else if (LIKELY(!assertions)) {
-		code = acquire(window, rank, mode | (window->lazy_locks ? 0 : FI_PTRMA_WAIT));
+		code = acquire(window, rank,
+			       mode_of(type) | (window->lazy_locks ? 0 : FI_PTRMA_WAIT));
 	}
 	if (LIKELY(!code))
 		set_locked(window, rank, true);
-	return sync_finish(window, THIS_CALL, code);
+	return sync_finish(window, LOCK_CALL, code);
 }
 
-int PMPI_Win_unlock(int rank, MPI_Win win)
+/* Here and in the unlock the commonest case stands apart, so that it saves few registers. */
+int PMPI_Win_lock(int type, int rank, int assertions, MPI_Win win)
+{
+	struct window *window = table_glance(&windows, (uintptr_t)win);
+	struct fi_ptrma_handle *handle;
+	struct member *member;
+	int code;
+
+	if (UNLIKELY(!window || assertions || !window_has_rank(window, rank) ||
+		     (type != MPI_LOCK_SHARED && type != MPI_LOCK_EXCLUSIVE) ||
+		     window->lazy_locks || !may_lock(window) || LOAD(window->epochs.all)))
+		return lock_any(type, rank, assertions, win);
+	member = &window->members[rank];
+	handle = member_handle(member);
+	if (UNLIKELY(!handle || LOAD(member->locked)))
+		return lock_any(type, rank, assertions, win);
+	code = fi_ptrma_handle_lock(handle, mode_of(type) | FI_PTRMA_WAIT);
+	if (LIKELY(!code)) {
+		STORE(member->held, true);
+		STORE(member->locked, true);
+		count_locks(window, 1);
+	}
+	return sync_finish(window, LOCK_CALL, code);
+}
+
+__attribute__((noinline)) static int unlock_any(int rank, MPI_Win win)
 {
 	struct window *window = window_find(win);
 	int code;
@@ -116,20 +153,37 @@ int PMPI_Win_unlock(int rank, MPI_Win win)
 	if (UNLIKELY(!window))
 		return NEXT(PMPI_Win_unlock)(rank, win);
 	if (!window_has_rank(window, rank))
-		return error_raise_rank_unless_null(window, THIS_CALL, rank);
+		return error_raise_rank_unless_null(window, UNLOCK_CALL, rank);
 	if (!LOAD(window->members[rank].locked))
-		return sync_refuse(window, THIS_CALL, "MPI_Win_lock has not locked the rank");
+		return sync_refuse(window, UNLOCK_CALL, "MPI_Win_lock has not locked the rank");
 	/* Within MPI_Win_lock_all(), the lock stays until that ends. */
 	if (UNLIKELY(LOAD(window->epochs.all)))
 		code = on_member(window, fi_ptrma_flush, rank, 0);
 	else
 		code = release(window, rank);
 	set_locked(window, rank, false);
-	return sync_finish_operations(window, THIS_CALL, code);
+	return sync_finish_operations(window, UNLOCK_CALL, code);
+}
+
+int PMPI_Win_unlock(int rank, MPI_Win win)
+{
+	struct window *window = table_glance(&windows, (uintptr_t)win);
+	struct member *member;
+
+	if (UNLIKELY(!window) || !window_has_rank(window, rank) || UNLIKELY(window->lazy_locks) ||
+	    UNLIKELY(LOAD(window->epochs.all)) || UNLIKELY(!LOAD(window->members[rank].held)) ||
+	    UNLIKELY(window->has_threads))
+		return unlock_any(rank, win);
+	member = &window->members[rank];
+	STORE(member->held, false);
+	STORE(member->locked, false);
+	count_locks(window, -1);
+	return sync_finish_operations(window, UNLOCK_CALL,
+				      fi_ptrma_handle_unlock(member_handle(member)));
 }
 
 /* Unlocks the members before `end`, but only flushes those that MPI_Win_lock() has locked. */
-static int unlock_others(struct window *window, int end)
+static inline __attribute__((always_inline)) int unlock_others(struct window *window, int end)
 {
 	int code = 0;
 
@@ -171,17 +225,17 @@ int PMPI_Win_lock_all(int assertions, MPI_Win win)
 		return sync_raise_assertion(window, THIS_CALL, assertions);
 	if (!may_lock(window))
 		return raise_active(window, THIS_CALL);
-	nested = LOAD(window->epochs.locks);
+	nested = UNLIKELY(LOAD(window->epochs.locks));
 	if (LOAD(window->epochs.all) || (nested && !window_tolerates(window, NESTED_LOCK_ALL)))
 		return sync_refuse(window, THIS_CALL, "a lock is open");
-	if (nested)
+	if (UNLIKELY(nested))
 		kind = LOCK_ALL_NESTED;
 	else if (assertions)
 		kind = LOCK_ALL_UNCHECKED;
 	else
 		kind = window->one_host ? LOCK_ALL_BY_MEMBER : LOCK_ALL_WHOLE;
 	if (kind == LOCK_ALL_WHOLE)
-		code = fi_ptrma_lock_all(window->win, 0, NULL);
+		code = fi_ptrma_lock_all(window->win, FI_PTRMA_HOME, NULL);
 	else if (!assertions)
 		code = lock_others(window);
 	if (!code)
@@ -192,20 +246,22 @@ int PMPI_Win_lock_all(int assertions, MPI_Win win)
 int PMPI_Win_unlock_all(MPI_Win win)
 {
 	struct window *window = window_find(win);
+	enum lock_all kind;
 	int code;
 
 	if (UNLIKELY(!window))
 		return NEXT(PMPI_Win_unlock_all)(win);
-	if (!LOAD(window->epochs.all))
+	kind = LOAD(window->epochs.all);
+	if (!kind)
 		return sync_refuse(window, THIS_CALL, "no epoch of MPI_Win_lock_all is open");
-	if (LOAD(window->epochs.locks) && LOAD(window->epochs.all) != LOCK_ALL_NESTED)
+	if (UNLIKELY(LOAD(window->epochs.locks)) && kind != LOCK_ALL_NESTED)
 		return sync_refuse(window, THIS_CALL, "a lock within it is still open");
-	if (LOAD(window->epochs.all) == LOCK_ALL_WHOLE)
-		code = fi_ptrma_unlock_all(window->win, 0, NULL);
-	else if (LOAD(window->epochs.all) == LOCK_ALL_UNCHECKED)
-		code = fi_ptrma_flush_all(window->win, 0, NULL);
-	else
+	if (LIKELY(kind >= LOCK_ALL_BY_MEMBER))
 		code = unlock_others(window, window->count);
+	else if (kind == LOCK_ALL_WHOLE)
+		code = fi_ptrma_unlock_all(window->win, 0, NULL);
+	else
+		code = fi_ptrma_flush_all(window->win, 0, NULL);
 	STORE(window->epochs.all, LOCK_ALL_NONE);
 	return sync_finish_operations(window, THIS_CALL, code);
 }

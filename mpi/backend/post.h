@@ -24,9 +24,13 @@ static inline uint64_t post_flags(struct window *window, struct member *member, 
 {
 	uint64_t flags = post_copies(len);
 
-	return member->is_private && burst_count(&member->burst, LOAD(window->calls))
-		       ? flags | FI_MORE
-		       : flags;
+	if (!member->is_private)
+		return flags;
+	/* Nobody can wait for it before its epoch ends, with whose message it can share a write. */
+	if (!member->is_here && (LOAD(window->epochs.started) || LOAD(window->epochs.fence)) &&
+	    !window_is_locked(window))
+		return flags | FI_MORE;
+	return burst_count(&member->burst, LOAD(window->calls)) ? flags | FI_MORE : flags;
 }
 
 /* These return an error class, and have then raised that error. */

@@ -49,24 +49,26 @@ static int by_config_and_rank(const void *first, const void *second, void *conte
 	return a - b;
 }
 
+/* Without `failure` it only recalls what earlier windows have found. */
 static int try_rank(const struct window *window, const struct peer_info *peers, int rank,
 		    struct failure *failure)
 {
-	int ret = rank == window->rank ? 0 : fabric_reach(window->win, &peers[rank].name);
+	int ret = rank == window->rank
+			  ? 0
+			  : fabric_reach(failure ? window->win : NULL, &peers[rank].name);
 
-	if (ret)
+	if (ret && failure)
 		snprintf(failure->cause, sizeof(failure->cause), "rank %d: %s", rank,
 			 fi_strerror(-ret));
 	return ret;
 }
 
-int reach_members(const struct window *window, const struct peer_info *peers,
-		  struct failure *failure)
+static int try_ranks(const struct window *window, const struct peer_info *peers,
+		     struct failure *failure)
 {
 	int *sorted = calloc(window->count, sizeof(*sorted));
 	int first = 0, position = 0, config_size = 1, configs = 0, tries = 0, ret;
 
-	failure->step = "cannot reach another rank (FI_LOG_LEVEL=warn tells more)";
 	if (!sorted)
 		return -FI_ENOMEM;
 	for (int rank = 0; rank < window->count; rank++) {
@@ -93,4 +95,16 @@ int reach_members(const struct window *window, const struct peer_info *peers,
 	}
 	free(sorted);
 	return ret;
+}
+
+bool reach_is_known(const struct window *window, const struct peer_info *peers)
+{
+	return !try_ranks(window, peers, NULL);
+}
+
+int reach_members(const struct window *window, const struct peer_info *peers,
+		  struct failure *failure)
+{
+	failure->step = "cannot reach another rank (FI_LOG_LEVEL=warn tells more)";
+	return try_ranks(window, peers, failure);
 }

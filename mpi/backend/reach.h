@@ -27,4 +27,7 @@ void reach_describe(struct peer_info *own);
 int reach_members(const struct window *window, const struct peer_info *peers,
 		  struct failure *failure);
 
+/* Whether this rank's part of that has succeeded before. It sends nothing. */
+bool reach_is_known(const struct window *window, const struct peer_info *peers);
+
 #endif

@@ -10,12 +10,13 @@
 
 SPECIALIZED bool is_like(const struct buffer *buffer, const struct target *target)
 {
-	return buffer->type == target->type && buffer->count == target->count && buffer->address;
+	return LIKELY(buffer->type == target->type) && LIKELY(buffer->count == target->count) &&
+	       LIKELY(buffer->address);
 }
 
 /* The commonest case: one count of one dense datatype on all sides, and nothing wrong.
  */
-SPECIALIZED bool is_one_piece(struct window *window, const struct transfer *transfer,
+SPECIALIZED bool is_one_piece(const struct window *window, const struct transfer *transfer,
 			      const struct layout *layout, struct fi_ptrma_msg *msg,
 			      struct fi_ptrma_piece *piece)
 {
@@ -29,9 +30,12 @@ SPECIALIZED bool is_one_piece(struct window *window, const struct transfer *tran
 	    !window_has_rank(window, target->rank) || !layout)
 		return false;
 	member = &window->members[target->rank];
-	if (__builtin_mul_overflow(target->displacement, member->unit, &start) ||
-	    __builtin_mul_overflow(target->count, layout->dense_size, &len) || start < 0 ||
-	    len <= 0 || len > member->size - start)
+	/* Unsigned, so that what is negative is too large. */
+	if (UNLIKELY(__builtin_mul_overflow(target->displacement, member->unit, &start)) ||
+	    UNLIKELY((size_t)start > (size_t)member->size))
+		return false;
+	if (UNLIKELY(__builtin_mul_overflow(target->count, layout->dense_size, &len)) ||
+	    UNLIKELY((size_t)len - 1 >= (size_t)(member->size - start)))
 		return false;
 	*piece = (struct fi_ptrma_piece){ start, len, transfer->operand.address, transfer->compare,
 					  (void *)transfer->result.address };
@@ -40,21 +44,51 @@ SPECIALIZED bool is_one_piece(struct window *window, const struct transfer *tran
 	return (!transfer_is_atomic(transfer) ||
 		(layout->element.family != FAMILY_PAIR &&
 		 transfer_op(transfer, &layout->element, len, &msg->op))) &&
-	       member_handle(member) && window_admit(window, target->rank);
+	       member_handle(member);
+}
+
+/* For a member whose memory is not private. After false nothing has happened. */
+SPECIALIZED bool give(struct fi_ptrma_handle *handle, const struct transfer *transfer,
+		      const struct fi_ptrma_msg *msg, struct fi_ptrma_piece piece, uint64_t flags)
+{
+	flags |= post_copies(piece.len);
+	if (transfer->kind == FI_PTRMA_PUT)
+		return !fi_ptrma_handle_put(handle, piece.operand, piece.len, piece.addr, flags,
+					    NULL);
+	if (transfer->kind == FI_PTRMA_GET)
+		return !fi_ptrma_handle_get(handle, piece.result, piece.len, piece.addr, flags,
+					    NULL);
+	if (transfer->kind != FI_PTRMA_COMPARE_ATOMIC && transfer->target.count == 1 &&
+	    !(flags & FI_PTRMA_NOW))
+		return !fi_ptrma_handle_atomic(handle, msg->op, msg->datatype, piece.addr,
+					       piece.operand, piece.result);
+	/* Copies, so that only this case has these in memory. */
+	return !fi_ptrma_handle_transfer(
+		handle,
+		&(struct fi_ptrma_msg){
+			transfer->kind, msg->op, msg->datatype, .count = 1,
+			.pieces = &(struct fi_ptrma_piece){ piece.addr, piece.len, piece.operand,
+							    piece.compare, piece.result } },
+		flags);
 }
 
 /* `request` is NULL for a call that has none. */
 static int carry_out(struct window *window, const char *name, MPI_Request *request,
 		     const struct transfer *transfer)
 {
+	const struct layout *layout = layout_find(transfer->target.type);
 	struct call call = { window, name, request, NULL };
 	struct fi_ptrma_piece piece;
 	struct fi_ptrma_msg msg;
 	int ret;
 
-	if (is_one_piece(window, transfer, layout_find(transfer->target.type), &msg, &piece)) {
+	if (is_one_piece(window, transfer, layout, &msg, &piece) &&
+	    window_admit(window, transfer->target.rank)) {
 		struct member *member = &window->members[transfer->target.rank];
 
+		if (!request && !member->is_private && piece.len == layout->element.size &&
+		    give(member_handle(member), transfer, &msg, piece, 0))
+			return MPI_SUCCESS;
 		ret = post(&call, member_handle(member), &msg, NULL,
 			   post_flags(window, member, piece.len));
 	} else {
@@ -69,7 +103,7 @@ static int carry_out_with_request(struct window *window, const char *name, MPI_R
 	if (!request)
 		return error_raise(window, name, MPI_ERR_ARG, "the request is NULL");
 	*request = MPI_REQUEST_NULL;
-	count_call(&window->requests);
+	count_call(window, &window->requests);
 	return carry_out(window, name, request, transfer);
 }
 
@@ -80,43 +114,25 @@ static int carry_out_with_request(struct window *window, const char *name, MPI_R
 SPECIALIZED bool carry_out_at_once(struct window *window, const struct transfer *transfer,
 				   uint64_t flags)
 {
-	struct fi_ptrma_handle *handle;
+	const int rank = transfer->target.rank;
 	struct fi_ptrma_piece piece;
 	struct fi_ptrma_msg msg;
 
-	if (!window ||
-	    !is_one_piece(window, transfer,
-			  table_peek(&predefined_layouts, (uintptr_t)transfer->target.type), &msg,
-			  &piece) ||
-	    window->members[transfer->target.rank].is_private)
-		return false;
-	handle = member_handle(&window->members[transfer->target.rank]);
-	flags |= post_copies(piece.len);
-	if (transfer->kind == FI_PTRMA_PUT)
-		return !fi_ptrma_handle_put(handle, transfer->operand.address, piece.len,
-					    piece.addr, flags, NULL);
-	if (transfer->kind == FI_PTRMA_GET)
-		return !fi_ptrma_handle_get(handle, (void *)transfer->result.address, piece.len,
-					    piece.addr, flags, NULL);
-	if (transfer->kind != FI_PTRMA_COMPARE_ATOMIC && transfer->target.count == 1 &&
-	    !(flags & FI_PTRMA_NOW))
-		return !fi_ptrma_handle_atomic(handle, msg.op, msg.datatype, piece.addr,
-					       piece.operand, piece.result);
-	/* Copies, so that only this case has these in memory. */
-	return !fi_ptrma_handle_transfer(
-		handle,
-		&(struct fi_ptrma_msg){
-			transfer->kind, msg.op, msg.datatype, .count = 1,
-			.pieces = &(struct fi_ptrma_piece){ piece.addr, piece.len, piece.operand,
-							    piece.compare, piece.result } },
-		flags);
+	return LIKELY(window) &&
+	       LIKELY(is_one_piece(
+		       window, transfer,
+		       table_glance(&predefined_layouts, (uintptr_t)transfer->target.type), &msg,
+		       &piece)) &&
+	       LIKELY(!window->members[rank].is_private) &&
+	       LIKELY(window_is_open_to(window, rank)) &&
+	       give(member_handle(&window->members[rank]), transfer, &msg, piece, flags);
 }
 
 SPECIALIZED bool complete_at_once(struct window *window, const struct transfer *transfer,
 				  MPI_Request *request)
 {
 	if (!window || !request || !(*request = LOAD(request_shared)) ||
-	    progress_is_due(&window->requests) ||
+	    progress_is_due(window, &window->requests) ||
 	    !carry_out_at_once(window, transfer, FI_PTRMA_NOW))
 		return false;
 	STORE(window->requests, LOAD(window->requests) + 1);
@@ -166,7 +182,7 @@ SPECIALIZED bool complete_at_once(struct window *window, const struct transfer *
 	FI_PTRMA_COMPARE_ATOMIC, { rank, displacement, 1, type }, { origin, 1, type }, \
 	{ result, 1, type }, .compare = compare
 
-#define PEEK(win) table_peek(&windows, (uintptr_t)(win))
+#define GLANCE(win) table_glance(&windows, (uintptr_t)(win))
 #define TRANSFER(CALL) (&(struct transfer){ CALL##_TRANSFER })
 
 /* All but the common case is a function of its own, so that this keeps its data in registers. */
@@ -179,7 +195,7 @@ SPECIALIZED bool complete_at_once(struct window *window, const struct transfer *
 	} \
 	int name(CALL##_PARAMETERS(C), MPI_Win win) \
 	{ \
-		if (LIKELY(carry_out_at_once(PEEK(win), TRANSFER(CALL), 0))) \
+		if (LIKELY(carry_out_at_once(GLANCE(win), TRANSFER(CALL), 0))) \
 			return MPI_SUCCESS; \
 		return any_##name(CALL##_NAMES, win); \
 	}
@@ -195,7 +211,7 @@ SPECIALIZED bool complete_at_once(struct window *window, const struct transfer *
 	} \
 	int name(CALL##_PARAMETERS(C), MPI_Win win, MPI_Request *request) \
 	{ \
-		if (LIKELY(complete_at_once(PEEK(win), TRANSFER(CALL), request))) \
+		if (LIKELY(complete_at_once(GLANCE(win), TRANSFER(CALL), request))) \
 			return MPI_SUCCESS; \
 		return any_##name(CALL##_NAMES, win, request); \
 	}

@@ -4,11 +4,9 @@
 /* Polls must come closer together than a few copies by the kernel take, or peers ignore them. */
 #define CALLS_PER_POLL 2
 
-/* For the three below. The MPI's loop never takes it. */
+/* For the two below. The MPI's loop never takes it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static unsigned int private_windows; /* on one host */
-/* Polling their sockets would cost the MPI's messages a system call in every turn of its loop. */
-static unsigned int spanning_windows;
+static unsigned int served_windows; /* which some member reaches by frames */
 static enum {
 	HOOK_UNTRIED,
 	HOOK_IN,
@@ -121,7 +119,7 @@ static void hook_out(void)
 
 static void update(void)
 {
-	STORE(is_worthwhile, private_windows && !spanning_windows);
+	STORE(is_worthwhile, served_windows);
 	STORE(is_serving, hook == HOOK_IN && LOAD(is_worthwhile));
 }
 
@@ -160,26 +158,29 @@ static bool watch_finalize(void)
 	return !ret;
 }
 
-static unsigned int *counter_of(const struct window *window)
+static bool is_all_mapped(const struct window *window)
 {
-	if (!window->one_host)
-		return &spanning_windows;
-	return window->count > 1 && window->members[window->rank].is_private ? &private_windows
-									     : NULL;
+	for (int rank = 0; rank < window->count; rank++) {
+		if (window->members[rank].is_private)
+			return false;
+	}
+	return true;
 }
 
 void serve_add(struct window *window)
 {
-	unsigned int *counter = counter_of(window);
-	bool may_hook = counter == &private_windows && front->has_world_model();
+	const bool is_private = window->count > 1 && window->members[window->rank].is_private;
 
-	window->call_mask = (counter == &private_windows ? CALLS_PER_POLL : CALLS_PER_PROGRESS) - 1;
-	if (!counter)
+	window->progress_mask =
+		(is_all_mapped(window) ? MAPPED_CALLS_PER_PROGRESS : CALLS_PER_PROGRESS) - 1;
+	window->call_mask =
+		window->one_host && is_private ? CALLS_PER_POLL - 1 : window->progress_mask;
+	window->is_served = is_private || !window->one_host;
+	if (!window->is_served)
 		return;
-	window->is_served = true;
 	pthread_mutex_lock(&lock);
-	++*counter;
-	if (hook == HOOK_UNTRIED && may_hook)
+	served_windows++;
+	if (hook == HOOK_UNTRIED && front->has_world_model())
 		hook = watch_finalize() && hook_in() ? HOOK_IN : HOOK_OUT;
 	update();
 	pthread_mutex_unlock(&lock);
@@ -190,7 +191,7 @@ void serve_remove(struct window *window)
 	if (!window->is_served)
 		return;
 	pthread_mutex_lock(&lock);
-	--*counter_of(window);
+	served_windows--;
 	update();
 	pthread_mutex_unlock(&lock);
 }
@@ -205,5 +206,5 @@ void serve_in_call(void)
 
 void serve_forget(void)
 {
-	private_windows = spanning_windows = 0;
+	served_windows = 0;
 }

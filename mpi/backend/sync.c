@@ -5,7 +5,7 @@
 
 int sync_finish_slowly(struct window *window, const char *call, int code)
 {
-	count_call(&window->calls);
+	count_call(window, &window->calls);
 	serve_in_call();
 	return code ? error_raise_code(window, call, code) : MPI_SUCCESS;
 }

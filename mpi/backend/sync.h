@@ -32,9 +32,11 @@ int sync_finish_requests(struct window *window, const char *call, int code);
 /* Ends a synchronization call, for which the provider has returned `code`. */
 static inline int sync_finish(struct window *window, const char *call, int code)
 {
-	if (UNLIKELY(code || !((LOAD(window->calls) + 1) & window->call_mask)))
+	const unsigned int calls = LOAD(window->calls) + 1;
+
+	if (UNLIKELY(code || !(calls & window->call_mask)))
 		return sync_finish_slowly(window, call, code);
-	STORE(window->calls, LOAD(window->calls) + 1);
+	STORE(window->calls, calls);
 	return MPI_SUCCESS;
 }
 

@@ -5,7 +5,7 @@
 
 static size_t mask_of(const struct table_slots *slots)
 {
-	return SIZE_MAX >> slots->shift;
+	return UINT32_MAX >> slots->shift;
 }
 
 /* The handle's slot, or the empty one that ends its run. */
@@ -18,15 +18,29 @@ static size_t place_of(const struct table_slots *slots, uintptr_t handle)
 	return at;
 }
 
+/* It may miss an entry while another thread moves entries. */
+static void *peek(struct table *table, uintptr_t handle)
+{
+	const struct table_slots *slots = table->slots;
+	const struct table_slot *slot = &slots->at[place_of(slots, handle)];
+	void *value;
+
+	if (slot->handle != handle)
+		return NULL;
+	/* As in table_glance(). */
+	value = slot->value;
+	return slot->handle == handle ? value : NULL;
+}
+
 void *table_find(struct table *table, uintptr_t handle)
 {
 	unsigned int version = table->version;
-	void *value = table_peek(table, handle);
+	void *value = peek(table, handle);
 
 	if (value || (!(version & 1) && table->version == version))
 		return value;
 	pthread_mutex_lock(&table->lock);
-	value = table_peek(table, handle);
+	value = peek(table, handle);
 	pthread_mutex_unlock(&table->lock);
 	return value;
 }
@@ -41,6 +55,7 @@ static void fill(struct table_slot *slot, uintptr_t handle, void *value)
 static void vacate(struct table_slot *slot)
 {
 	atomic_store_explicit(&slot->handle, 0, memory_order_release);
+	atomic_store_explicit(&slot->value, NULL, memory_order_release);
 }
 
 static bool grow(struct table *table)
@@ -57,7 +72,11 @@ static bool grow(struct table *table)
 			fill(&slots->at[place_of(slots, old->at[i].handle)], old->at[i].handle,
 			     old->at[i].value);
 	}
+	table->version++;
 	table->slots = slots;
+	for (size_t i = 0; old == &table->first && i <= mask_of(old); i++)
+		vacate(&old->at[i]);
+	table->version++;
 	return true;
 }
 
@@ -96,7 +115,7 @@ void *table_remove(struct table *table, uintptr_t handle)
 	void *value;
 
 	pthread_mutex_lock(&table->lock);
-	value = table_peek(table, handle);
+	value = peek(table, handle);
 	if (value) {
 		table->version++;
 		close_gap(table->slots, place_of(table->slots, handle));
@@ -113,8 +132,10 @@ void table_clear(struct table *table, void (*release)(void *value))
 
 	for (size_t i = 0; i <= mask_of(slots); i++) {
 		if (slots->at[i].handle) {
+			void *value = slots->at[i].value;
+
 			vacate(&slots->at[i]);
-			release(slots->at[i].value);
+			release(value);
 		}
 	}
 	table->count = 0;

@@ -26,18 +26,18 @@ struct table_slots {
 };
 
 struct table {
+	struct table_slot first_at[1 << TABLE_FIRST_BITS];
 	struct table_slots *_Atomic slots;
 	atomic_uint version; /* odd while entries move */
 	size_t count;
 	pthread_mutex_t lock; /* for changes; nothing is called under it */
 	struct table_slots first;
-	struct table_slot first_at[1 << TABLE_FIRST_BITS];
 };
 
 #define TABLE_INITIALIZER(table)                                                       \
 	{                                                                              \
 		.slots = &(table).first, .lock = PTHREAD_MUTEX_INITIALIZER, .first = { \
-			64 - TABLE_FIRST_BITS,                                         \
+			32 - TABLE_FIRST_BITS,                                         \
 			.at = (table).first_at                                         \
 		}                                                                      \
 	}
@@ -45,35 +45,26 @@ struct table {
 static inline size_t table_home(unsigned int shift, uintptr_t handle)
 {
 	/* Fibonacci hashing, which spreads both pointers and small integers. */
-	return handle * UINT64_C(0x9e3779b97f4a7c15) >> shift;
+	return (uint32_t)handle * UINT32_C(0x9e3779b1) >> shift;
 }
 
 /* NULL if there is none. The value may be removed meanwhile, unless the caller knows better. */
 void *table_find(struct table *table, uintptr_t handle);
 
-static inline void *table_probe(const struct table_slot *at, unsigned int shift, uintptr_t handle)
+/*
+ * For the quickest calls, which have a slower way too. It finds only an entry that is at its home
+ * in the first slots, as most are. A table that has grown has none there.
+ */
+static inline void *table_glance(struct table *table, uintptr_t handle)
 {
-	for (size_t place = table_home(shift, handle);; place = (place + 1) & (SIZE_MAX >> shift)) {
-		const uintptr_t found = at[place].handle;
-		void *value = at[place].value;
+	const struct table_slot *home = &table->first_at[table_home(32 - TABLE_FIRST_BITS, handle)];
+	void *value;
 
-		if (UNLIKELY(!found))
-			return NULL;
-		/* A writer clears the handle first, and an entry never returns to a slot. */
-		if (LIKELY(found == handle))
-			return LIKELY(at[place].handle == handle) ? value : NULL;
-	}
-}
-
-/* The same with no call. It may miss an entry while another thread removes one. */
-static inline void *table_peek(struct table *table, uintptr_t handle)
-{
-	const struct table_slots *slots = table->slots;
-
-	/* Most tables never grow, and knowing where their slots are spares two dependent loads. */
-	if (LIKELY(slots == &table->first))
-		return table_probe(table->first_at, 64 - TABLE_FIRST_BITS, handle);
-	return table_probe(slots->at, slots->shift, handle);
+	if (UNLIKELY(home->handle != handle))
+		return NULL;
+	value = home->value;
+	/* A writer clears the handle first, and an entry never returns to a slot. */
+	return LIKELY(home->handle == handle) ? value : NULL;
 }
 
 /* The handle is not 0, and not there yet. False without memory. */

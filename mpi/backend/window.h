@@ -14,11 +14,13 @@
 struct member {
 	fi_addr_t address;
 	struct fi_ptrma_handle *_Atomic handle;
+
 	MPI_Aint size;
 	int unit;
 	atomic_bool locked; /* by MPI_Win_lock() */
 	atomic_bool held;   /* the provider has its lock for us */
-	bool is_private;    /* it is on this host, and has memory that we cannot map */
+	bool is_private;    /* we cannot map its memory */
+	bool is_here;	    /* on this host */
 	struct burst burst;
 	/* The thread whose lazy lock this is, until its next MPI_Win_flush_all() or the unlock. */
 	const void *_Atomic lazy_locker;
@@ -62,6 +64,7 @@ struct window {
 	atomic_uint calls, requests;
 	/* A synchronization call does more than count if the count has none of these bits. */
 	unsigned int call_mask;
+	unsigned int progress_mask; /* likewise, for running the MPI */
 	struct hints hints;
 
 	/* The predefined attributes. */
@@ -77,7 +80,7 @@ extern struct table windows __attribute__((visibility("hidden")));
 /* NULL for a window that is the MPI's. */
 static inline struct window *window_find(MPI_Win handle)
 {
-	struct window *window = table_peek(&windows, (uintptr_t)handle);
+	struct window *window = table_glance(&windows, (uintptr_t)handle);
 
 	return UNLIKELY(!window) ? table_find(&windows, (uintptr_t)handle) : window;
 }
@@ -121,12 +124,20 @@ static inline bool window_has_locked(const struct window *window, int rank)
 	       (LOAD(window->epochs.locks) && window_tolerates(window, UNLOCKED_TARGET));
 }
 
+/* The common cases of window_admit(), which change nothing. */
+static inline bool window_is_open_to(const struct window *window, int rank)
+{
+	return LOAD(window->members[rank].locked) || LIKELY(LOAD(window->epochs.all)) ||
+	       LOAD(window->epochs.started) ||
+	       (LOAD(window->epochs.fence) == FENCE_USED && !LOAD(window->epochs.locks));
+}
+
 /* Whether an operation on the rank may be posted now. It then counts as posted. */
 static inline bool window_admit(struct window *window, int rank)
 {
 	struct epochs *epochs = &window->epochs;
 
-	if (LIKELY(window_has_locked(window, rank)) || LOAD(epochs->started))
+	if (window_has_locked(window, rank) || LOAD(epochs->started))
 		return true;
 	if (LOAD(epochs->locks) || LOAD(epochs->fence) == FENCE_NONE)
 		return window_tolerates(window, ANY_EPOCH);
@@ -140,15 +151,17 @@ static inline bool window_admit(struct window *window, int rank)
  * another rank waits for it to receive a message.
  */
 #define CALLS_PER_PROGRESS 256
+/* Where each is a few loads and stores, and a turn of the MPI's loop takes as long as fifty. */
+#define MAPPED_CALLS_PER_PROGRESS 4096
 
-static inline bool progress_is_due(const atomic_uint *counter)
+static inline bool progress_is_due(const struct window *window, const atomic_uint *counter)
 {
-	return !((LOAD(*counter) + 1) % CALLS_PER_PROGRESS);
+	return !((LOAD(*counter) + 1) & window->progress_mask);
 }
 
-static inline void count_call(atomic_uint *counter)
+static inline void count_call(const struct window *window, atomic_uint *counter)
 {
-	const bool is_due = progress_is_due(counter);
+	const bool is_due = progress_is_due(window, counter);
 
 	STORE(*counter, LOAD(*counter) + 1);
 	if (UNLIKELY(is_due))

@@ -18,6 +18,7 @@ const struct call_info calls[CALL_COUNT] = {
 /* clang-format on */
 
 void *_Atomic call_functions[CALL_COUNT];
+atomic_bool calls_are_final;
 
 void *call_function(enum call call)
 {

@@ -156,6 +156,9 @@ extern const struct call_info calls[CALL_COUNT];
  */
 extern void *_Atomic call_functions[CALL_COUNT] __attribute__((visibility("hidden")));
 
+/* No entry changes any more, and no timing will begin. */
+extern atomic_bool calls_are_final __attribute__((visibility("hidden")));
+
 /* Fills in the call's entry, and returns it. NULL if the MPI has no such call. */
 void *call_function(enum call call);
 

@@ -22,7 +22,7 @@
 
 /* Each field names the lowest such rank. */
 struct vote {
-	int failed, wants_settings, has_settings;
+	int failed, wants_settings, has_settings, said_yes;
 };
 
 /* These reasons are not printed on standard error. */
@@ -58,9 +58,13 @@ static bool hold_vote(const struct creation *creation, const struct failure *fai
 	return vote->failed == NOBODY;
 }
 
-static bool all_succeeded(const struct creation *creation, const struct failure *failure)
+static bool all_succeeded(const struct creation *creation, const struct failure *failure, bool *any)
 {
-	return hold_vote(creation, failure, &(struct vote){ 0 });
+	struct vote vote = { .said_yes = *any ? creation->rank : NOBODY };
+	const bool succeeded = hold_vote(creation, failure, &vote);
+
+	*any = vote.said_yes != NOBODY;
+	return succeeded;
 }
 
 static const struct front front = {
@@ -129,6 +133,9 @@ static bool agree(const struct abi *abi, const struct creation *creation)
 		share_settings(abi, creation, vote.has_settings);
 	agreed = agreed && load_result()->open(attempt);
 	load_result()->finish(attempt);
+	/* Timing begins in MPI_Init(), which may yet follow a session's window. */
+	if (agreed && job_has_world_model())
+		calls_are_final = true;
 	if (agreed && !creation->rank)
 		timing_count_window();
 	return agreed;

@@ -11,6 +11,11 @@
 /* Where each MPI_ name leads. Relaxed, as every thread finds the same address. */
 static void *_Atomic routes[CALL_COUNT];
 /*
+ * The same, once that is our PMPI_ name and where that leads is final. Release and acquire, as for
+ * call_functions.
+ */
+static void *_Atomic shortcuts[CALL_COUNT];
+/*
  * The caller of an MPI_ name that has no route yet. With this TLS model, storing it needs no
  * function call.
  */
@@ -96,9 +101,15 @@ static void *route(enum call call, void *ours)
 	int MPI_##name PARAMETERS(arity); \
 	int MPI_##name PARAMETERS(arity) \
 	{ \
-		void *function = atomic_load_explicit(&routes[CALL_##name], memory_order_relaxed); \
-		if (__builtin_expect(function == (void *)own_##name, true)) { \
+		void *function = atomic_load_explicit(&shortcuts[CALL_##name], memory_order_acquire); \
+		if (__builtin_expect(function != NULL, true)) \
+			return JUMP(function, arity); \
+		function = atomic_load_explicit(&routes[CALL_##name], memory_order_relaxed); \
+		if (function == (void *)own_##name) { \
+			const bool is_final = calls_are_final; \
 			function = target_of_##name(); \
+			if (is_final && function != (void *)intercept_##name) \
+				atomic_store_explicit(&shortcuts[CALL_##name], function, memory_order_release); \
 		} else if (!function) { \
 			caller = __builtin_return_address(0); \
 			function = route_##name; \

@@ -55,10 +55,11 @@ static bool acks_can_wait(const struct ptrma_queue *queue)
 
 void ptrma_acks_send_or_delay(struct ptrma_queue *queue)
 {
-	if (acks_can_wait(queue))
-		ptrma_progress_delay(queue->conn->ep->domain, &queue->target.delayed_ack);
-	else
+	if (!acks_can_wait(queue))
 		ptrma_acks_send(queue);
+	/* Otherwise they leave with those replies. */
+	else if (ptrma_list_empty(&queue->conn->control.delayed))
+		ptrma_progress_delay(queue->conn->ep->domain, &queue->target.delayed_ack);
 }
 
 PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_conn_flush(struct ptrma_conn *conn)
@@ -69,6 +70,8 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_conn_flush(struct ptrma_conn *con
 		return;
 	ptrma_list_for_each (&conn->active, queue, node)
 		ptrma_acks_send(queue);
+	if (!ptrma_list_empty(&conn->control.delayed))
+		ptrma_control_send_delayed(conn);
 	conn->unflushed = false;
 	ptrma_conn_update_awaited(conn);
 	conn->stream->ops->flush(conn->stream);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Small operations with FI_MORE share one posted operation, as its pieces. A batch is open only
- * while a reply is due, so that reply sends it if nothing else does.
+ * Small operations with FI_MORE share one posted operation, as its pieces. A batch leaves when it
+ * is full, with the next other operation, synchronization call or poll, or after
+ * FI_PTRMA_FLUSH_DELAY.
  */
 #ifndef PTRMA_CORE_BATCH_H
 #define PTRMA_CORE_BATCH_H
@@ -18,10 +19,16 @@ static inline bool ptrma_batch_suits(const struct ptrma_transfer *transfer)
 	       transfer->kind != PTRMA_KIND_COMPARE_ATOMIC;
 }
 
-/* False unless the queue's open batch is of this kind and epoch, and has room. */
-bool ptrma_batch_join(struct ptrma_queue *queue, const struct ptrma_transfer *transfer,
-		      const void *epoch);
+/*
+ * False unless the context has an open batch of such operations, with room. It is of their epoch,
+ * since every call that changes epochs closes the batches.
+ */
+bool ptrma_batch_join(struct ptrma_tx *tx, const struct ptrma_transfer *transfer);
 /* As ptrma_queue_post(), but the operation may open a batch. */
 bool ptrma_batch_post(struct ptrma_queue *queue, struct ptrma_op *op);
+
+/* Commits the open batches. They leave at the next drain, with whatever is queued until then. */
+void ptrma_batches_close(struct ptrma_domain *domain);
+void ptrma_batches_init(struct ptrma_domain *domain);
 
 #endif

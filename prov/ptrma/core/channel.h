@@ -21,16 +21,21 @@ struct ptrma_position {
 	uint64_t requests;
 };
 
+struct ptrma_control_msg;
+
+typedef void ptrma_reply_fn(struct ptrma_control_msg *msg, enum ptrma_status status,
+			    const char *body, size_t len);
+
 struct ptrma_control_msg {
 	struct ptrma_list node;
 	struct ptrma_conn *conn;
 	uint64_t id;
 	struct ptrma_position after; /* the target takes the message only once it is this far */
 	enum ptrma_status status;    /* of a reply */
-	uint8_t type, path;	     /* the core's own */
+	bool delay_reply; /* nobody waits for it, or for the acks of the requests that it follows */
+	uint8_t type, path; /* the core's own */
 	/* Called once, with a failure if the connection ends. The core then frees the message. */
-	void (*on_reply)(struct ptrma_control_msg *msg, enum ptrma_status status, const char *body,
-			 size_t len);
+	ptrma_reply_fn *on_reply;
 	void *owner, *subject;
 	uint64_t tag;
 	size_t len;

@@ -16,6 +16,7 @@ static void init_queue(struct ptrma_queue *queue, struct ptrma_conn *conn, unsig
 	*queue = (struct ptrma_queue){ .conn = conn, .id = (uint16_t)id };
 	ptrma_list_init(&queue->node);
 	ptrma_list_init(&queue->origin.ops);
+	ptrma_list_init(&queue->origin.batch);
 	ptrma_list_init(&queue->target.deferred);
 	ptrma_work_init(&queue->target.delayed_ack, end_ack_delay);
 }
@@ -24,6 +25,7 @@ void ptrma_queue_reset(struct ptrma_queue *queue)
 {
 	assert(ptrma_list_empty(&queue->origin.ops) && ptrma_list_empty(&queue->target.deferred));
 	ptrma_list_remove(&queue->node);
+	ptrma_list_remove(&queue->origin.batch);
 	ptrma_list_remove(&queue->target.delayed_ack.node);
 	init_queue(queue, queue->conn, queue->id);
 }

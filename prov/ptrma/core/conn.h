@@ -2,7 +2,8 @@
 /*
  * A connection, on which this process is both an origin and a target. An endpoint sends all its
  * requests to another over one connection, the first there is, and replies on the connection that a
- * request came by. If both connect at once there are two, and neither has to be dropped.
+ * request came by. If both connect at once there may be two, and neither has to be dropped;
+ * introduce.c makes that rare on a network.
  *
  * A connection carries a queue for each transmit context. Each queue has its own order, credits and
  * failures, so a request that must wait holds up only its own.
@@ -23,6 +24,7 @@ struct ptrma_origin {
 	size_t credits_used;	 /* by requests that are not yet answered */
 	size_t rndvs;		 /* messages that wait to be read */
 	uint64_t sent;		 /* requests */
+	struct ptrma_list batch; /* among the domain's, if it may have an open batch */
 };
 
 /* The peer's requests on a queue. */
@@ -97,6 +99,8 @@ struct ptrma_conn {
 		struct ptrma_list awaited; /* our messages that have left */
 		struct ptrma_list early;   /* the peer's, which have passed their requests */
 		size_t unanswered;	   /* the peer's */
+		struct ptrma_list delayed; /* replies that wait to share a write, */
+		struct ptrma_work delay;   /* until this runs */
 	} control;
 	struct ptrma_list lock_requests; /* for sync/ */
 
@@ -107,8 +111,10 @@ struct ptrma_conn {
 	uint64_t backoff;
 	struct ptrma_connector *connector;
 	struct ptrma_session session;
-	bool initiator;	 /* we made the connection */
-	bool introduced; /* counts among its peer's connections */
+	bool initiator;	  /* we made the connection */
+	bool is_silent;	  /* the peer has made it, and has sent no frame yet */
+	bool stands_back; /* until `retry`: the peer may be connecting too, so we send nothing */
+	bool introduced;  /* counts among its peer's connections */
 
 	unsigned int addresses; /* that are bound to it */
 	struct ptrma_name name; /* no form until an address is bound */

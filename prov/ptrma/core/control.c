@@ -2,6 +2,8 @@
 /* Control messages on the wire; channel.h says what they are. */
 #include "core/internal.h"
 
+#include "core/progress.h"
+
 #include <stdlib.h>
 
 /* Bounds what one peer can make this process hold. */
@@ -31,13 +33,56 @@ void ptrma_control_send(struct ptrma_control_msg *msg)
 	enqueue(msg->conn, msg, PTRMA_FRAME_CONTROL);
 }
 
+static bool may_delay(const struct ptrma_control_msg *msg)
+{
+	const struct ptrma_conn *conn = msg->conn;
+
+	return msg->delay_reply && conn->stream->ops->costly_flush &&
+	       conn->ep->domain->progress.leased && !conn->ep->finished;
+}
+
 void ptrma_control_reply(const struct ptrma_control_msg *msg, struct ptrma_control_msg *reply,
 			 enum ptrma_status status)
 {
-	assert(msg->conn->control.unanswered);
+	struct ptrma_conn *conn = msg->conn;
+	struct ptrma_queue *queue = ptrma_conn_find_queue(conn, msg->after.queue);
+
+	assert(conn->control.unanswered);
 	reply->id = msg->id;
 	reply->status = status;
-	enqueue(msg->conn, reply, PTRMA_FRAME_CONTROL_REPLY);
+	if (status || !may_delay(msg)) {
+		enqueue(conn, reply, PTRMA_FRAME_CONTROL_REPLY);
+		return;
+	}
+	if (queue && msg->after.requests == queue->target.finished && msg->after.requests)
+		queue->target.ack_now = false;
+	reply->type = PTRMA_FRAME_CONTROL_REPLY;
+	ptrma_list_append(&conn->control.delayed, &reply->node);
+	ptrma_progress_delay_past_polls(conn->ep->domain, &conn->control.delay);
+}
+
+static void take_delayed(struct ptrma_conn *conn)
+{
+	ptrma_list_remove(&conn->control.delay.node);
+	while (!ptrma_list_empty(&conn->control.delayed))
+		ptrma_list_append(&conn->control.unsent, ptrma_list_shift(&conn->control.delayed));
+}
+
+static void end_delay(struct ptrma_work *work)
+{
+	struct ptrma_conn *conn = container_of(work, struct ptrma_conn, control.delay);
+
+	take_delayed(conn);
+	ptrma_conn_wake(conn);
+}
+
+void ptrma_control_init(struct ptrma_conn *conn)
+{
+	ptrma_list_init(&conn->control.unsent);
+	ptrma_list_init(&conn->control.awaited);
+	ptrma_list_init(&conn->control.early);
+	ptrma_list_init(&conn->control.delayed);
+	ptrma_work_init(&conn->control.delay, end_delay);
 }
 
 void ptrma_control_send_fin(struct ptrma_control_msg *fin, enum ptrma_path path)
@@ -73,6 +118,8 @@ static bool write_frame(struct ptrma_conn *conn, const struct ptrma_control_msg 
 	const struct ptrma_control_header header = { .type = msg->type,
 						     .status = (uint8_t)msg->status,
 						     .path = msg->path,
+						     .delay_reply =
+							     msg->on_reply && msg->delay_reply,
 						     .queue = msg->after.queue,
 						     .id = msg->id,
 						     .after = msg->after.requests };
@@ -101,11 +148,10 @@ static void deliver(struct ptrma_conn *conn)
 	}
 }
 
-void ptrma_control_run(struct ptrma_conn *conn)
+static void write_unsent(struct ptrma_conn *conn)
 {
 	struct ptrma_control_msg *msg;
 
-	deliver(conn);
 	ptrma_list_for_each (&conn->control.unsent, msg, node) {
 		if ((msg->on_reply && conn->must_introduce) || !write_frame(conn, msg))
 			break;
@@ -115,6 +161,18 @@ void ptrma_control_run(struct ptrma_conn *conn)
 		else
 			dispose(conn, msg);
 	}
+}
+
+void ptrma_control_run(struct ptrma_conn *conn)
+{
+	deliver(conn);
+	write_unsent(conn);
+}
+
+void ptrma_control_send_delayed(struct ptrma_conn *conn)
+{
+	take_delayed(conn);
+	write_unsent(conn);
 }
 
 static enum ptrma_status take_message(struct ptrma_conn *conn,
@@ -131,6 +189,7 @@ static enum ptrma_status take_message(struct ptrma_conn *conn,
 		return PTRMA_NO_MEMORY;
 	msg->conn = conn;
 	msg->id = header->id;
+	msg->delay_reply = header->delay_reply;
 	msg->after = (struct ptrma_position){ header->queue, header->after };
 	memcpy(msg->body, body, len);
 	conn->control.unanswered++;
@@ -172,6 +231,7 @@ void ptrma_control_reset(struct ptrma_conn *conn, struct ptrma_list *unanswered)
 {
 	struct ptrma_control_msg *msg;
 
+	take_delayed(conn);
 	while (!ptrma_list_empty(&conn->control.awaited))
 		ptrma_list_append(unanswered, ptrma_list_shift(&conn->control.awaited));
 	while (!ptrma_list_empty(&conn->control.early))

@@ -122,6 +122,9 @@ static void on_frame(struct ptrma_stream *stream, const char *frame, size_t len)
 	default:
 		ptrma_target_request(conn->receiving[PTRMA_REQUESTS], frame, len);
 	}
+	/* A connection that has given its stream away stays silent. */
+	conn = stream->owner;
+	ptrma_conn_end_silence(conn);
 	ptrma_conn_update_awaited(conn);
 }
 

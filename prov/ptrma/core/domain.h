@@ -24,8 +24,12 @@ struct ptrma_progress {
 	bool checking;	   /* the thread's present sleep ends in time to check a lease */
 	struct ptrma_timer first_check; /* of a lease that began during an endless sleep */
 	struct ptrma_list delayed;
+	struct ptrma_list leased_work;	/* delayed work that polls leave until it is due */
 	struct ptrma_timer delay_timer; /* off under a lease, whose end is soon enough */
 	uint64_t last_request;
+	/* For ptrma_progress_serve(), which reads the first without the mutex. */
+	atomic_bool is_costly; /* a poll would take system calls, and no peer has asked of late */
+	uint64_t requests_seen, seen_at;
 	unsigned int spin_skips, spin_penalty;
 	unsigned int slow_replies; /* in a row, to blocking calls */
 };
@@ -48,9 +52,12 @@ struct ptrma_domain {
 	struct ptrma_list ready;    /* connections with something to do */
 	struct ptrma_list deferred; /* the upper layer's; it runs when no connection is ready */
 	struct ptrma_list stalled;  /* connections to try again at the next poll */
+	struct ptrma_list batches;  /* of queues; see batch.h */
+	struct ptrma_work batch_delay;
 	struct ptrma_cond drained; /* a context that is closing may have nothing left to wait for */
 	size_t outstanding;	   /* operations posted and not complete */
 	uint64_t requests;	   /* ever received */
+	size_t remote_streams;	   /* whose links poll by system calls */
 	bool impatient; /* at exit: a close gives up at the timeout, even on a connected peer */
 	unsigned int generation;
 	struct ptrma_list node; /* among the process's domains */

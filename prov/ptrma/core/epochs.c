@@ -85,6 +85,17 @@ bool ptrma_channel_position(const struct ptrma_conn *conn, struct ptrma_position
 	return !queue || (!queue->origin.unsent && !queue->origin.rdmas);
 }
 
+/* So that a control message can follow them in the same write.  Without a local path or an adapter,
+ * none can end in here. */
+static void commit_frames(struct ptrma_queue *queue)
+{
+	const struct ptrma_conn *conn = queue->conn;
+
+	if (conn->stream && !conn->stream->local && !conn->stream->link->ops->rdma &&
+	    !conn->must_introduce && !conn->failure)
+		ptrma_origin_send(queue, false);
+}
+
 void ptrma_channel_release(struct ptrma_conn *conn, struct ptrma_list *ops,
 			   enum ptrma_status status)
 {
@@ -95,6 +106,8 @@ void ptrma_channel_release(struct ptrma_conn *conn, struct ptrma_list *ops,
 
 		if (queue) {
 			ptrma_queue_post_later(queue, op);
+			if (queue->origin.unsent == op)
+				commit_frames(queue);
 		} else {
 			op->result.status = status ? status : PTRMA_NO_MEMORY;
 			ptrma_op_complete(op);

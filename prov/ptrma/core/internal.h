@@ -5,6 +5,21 @@
 
 #include "core/api.h"
 
+/* control.c */
+void ptrma_control_init(struct ptrma_conn *conn);
+/* `fin` has the sender's connection, the id of its rendezvous, and a status. */
+void ptrma_control_send_fin(struct ptrma_control_msg *fin, enum ptrma_path path);
+/* Lets so many requests with CQ data pass a full CQ. Without memory they wait as usual. */
+void ptrma_control_send_closing(struct ptrma_queue *queue, uint64_t requests);
+void ptrma_control_receive(struct ptrma_conn *conn, const struct ptrma_control_header *header,
+			   const char *body, size_t len);
+void ptrma_control_run(struct ptrma_conn *conn);
+/* Commits the replies that were waiting to share a write. */
+void ptrma_control_send_delayed(struct ptrma_conn *conn);
+/* Empties the channel, and moves our messages to `unanswered` for ptrma_control_fail(). */
+void ptrma_control_reset(struct ptrma_conn *conn, struct ptrma_list *unanswered);
+void ptrma_control_fail(struct ptrma_list *unanswered, enum ptrma_status status);
+
 /* acks.c */
 /* Fills the header of a reserved frame, which carries all the acks so far, and commits it. */
 void ptrma_reply_commit(struct ptrma_queue *queue, char *frame, enum ptrma_outcome outcome,
@@ -26,18 +41,6 @@ bool ptrma_domain_withdraw(struct ptrma_domain *domain, struct ptrma_region *reg
 void ptrma_bulk_leave_region(struct ptrma_bulk_request *bulk);
 /* Bulk data in or out of the region goes on as zeroes, or is discarded. */
 void ptrma_conn_cut_bulk(struct ptrma_conn *conn, struct ptrma_region *region);
-
-/* control.c */
-/* `fin` has the sender's connection, the id of its rendezvous, and a status. */
-void ptrma_control_send_fin(struct ptrma_control_msg *fin, enum ptrma_path path);
-/* Lets so many requests with CQ data pass a full CQ. Without memory they wait as usual. */
-void ptrma_control_send_closing(struct ptrma_queue *queue, uint64_t requests);
-void ptrma_control_receive(struct ptrma_conn *conn, const struct ptrma_control_header *header,
-			   const char *body, size_t len);
-void ptrma_control_run(struct ptrma_conn *conn);
-/* Empties the channel, and moves our messages to `unanswered` for ptrma_control_fail(). */
-void ptrma_control_reset(struct ptrma_conn *conn, struct ptrma_list *unanswered);
-void ptrma_control_fail(struct ptrma_list *unanswered, enum ptrma_status status);
 
 /* What has become of the first unsent operation of a queue. */
 enum ptrma_step {
@@ -69,7 +72,7 @@ struct ptrma_region *ptrma_rdma_region_of(struct ptrma_stream *stream, uint64_t 
 void ptrma_queue_post_later(struct ptrma_queue *queue, struct ptrma_op *op);
 void ptrma_origin_send(struct ptrma_queue *queue, bool may_sleep);
 /* For batch.c. The first appends the operation and leaves it unsent. */
-void ptrma_queue_open_batch(struct ptrma_queue *queue, struct ptrma_op *op);
+void ptrma_queue_open_batch(struct ptrma_queue *queue, struct ptrma_op *op, unsigned int room);
 void ptrma_queue_send_batch(struct ptrma_queue *queue);
 void ptrma_origin_conclude(struct ptrma_queue *queue, struct ptrma_op *op);
 
@@ -91,8 +94,17 @@ void ptrma_target_resume(struct ptrma_queue *queue);
 struct ptrma_conn *ptrma_conn_find(struct ptrma_ep *ep, const struct ptrma_id *id);
 bool ptrma_conn_list(struct ptrma_conn *conn, const struct ptrma_id *id);
 void ptrma_conn_unlist(struct ptrma_conn *conn);
+/* For a connection that we have just made. */
+void ptrma_introduction_prepare(struct ptrma_conn *conn);
 void ptrma_introduction_send(struct ptrma_conn *conn);
+/* The stream may belong to another connection afterwards. */
 void ptrma_introduction_receive(struct ptrma_conn *conn, const char *frame, size_t len);
+
+static inline void ptrma_conn_end_silence(struct ptrma_conn *conn)
+{
+	conn->ep->silent_conns -= conn->is_silent;
+	conn->is_silent = false;
+}
 
 /* dispatch.c */
 extern const struct ptrma_link_upcalls ptrma_conn_upcalls;

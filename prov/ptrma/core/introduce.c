@@ -1,6 +1,15 @@
 /* SPDX-License-Identifier: MIT */
-/* Introductions, by which a listener learns who has connected, and may use that connection too. */
+/*
+ * Introductions, by which a listener learns who has connected, and may use that connection too.
+ *
+ * Two endpoints often connect to each other at once. With one socket, a reply can share a write
+ * with a request, and the kernel's acknowledgements travel with both. So an endpoint that has sent
+ * nothing on its own stream yet takes the peer's instead, and the one with the higher id waits a
+ * moment for that if anybody is connecting to it.
+ */
 #include "core/internal.h"
+
+#define STAND_BACK_FOR PTRMA_MS
 
 struct ptrma_conn *ptrma_conn_find(struct ptrma_ep *ep, const struct ptrma_id *id)
 {
@@ -42,6 +51,46 @@ static bool read_others(struct ptrma_other_addresses *others, const char *bytes,
 	return true;
 }
 
+void ptrma_introduction_prepare(struct ptrma_conn *conn)
+{
+	const struct ptrma_ep *ep = conn->ep;
+
+	conn->stands_back = !conn->stream->local && conn->name.form == PTRMA_NAME_OPAQUE &&
+			    (ep->listener.pending_count || ep->silent_conns) &&
+			    memcmp(&ep->listener.id, &conn->id, sizeof(conn->id)) > 0;
+	if (conn->stands_back)
+		ptrma_timer_start(&ep->domain->env.loop, &conn->retry, STAND_BACK_FOR);
+}
+
+static bool can_take_over(const struct ptrma_conn *own, const struct ptrma_conn *accepted,
+			  const struct ptrma_introduction *hello)
+{
+	return accepted->is_silent && !accepted->stream->local && !own->failure &&
+	       (own->stream ? own->stands_back : own->connector != NULL) &&
+	       own->name.form == PTRMA_NAME_OPAQUE && own->peer == accepted->peer &&
+	       ptrma_session_verify(&accepted->session, PTRMA_PROOF_CLAIM, own->name.secret,
+				    &hello->proof);
+}
+
+/* The two exchange their streams, and the one that was accepted ends with what it has then. */
+static void take_over(struct ptrma_conn *own, struct ptrma_conn *accepted)
+{
+	struct ptrma_stream *unused = own->stream;
+
+	own->stream = accepted->stream;
+	own->stream->owner = own;
+	own->session = accepted->session;
+	own->initiator = own->stands_back = false;
+	own->must_introduce = true;
+	ptrma_conn_wake(own);
+	accepted->stream = unused;
+	if (unused)
+		unused->owner = accepted;
+	ptrma_peer_put(&own->ep->domain->peers, accepted->peer);
+	accepted->peer = NULL;
+	ptrma_conn_fail(accepted, PTRMA_PEER_GONE);
+}
+
 /*
  * Both proofs are by the initiator's secret: the initiator owns it, and the listener has its name.
  */
@@ -51,7 +100,9 @@ PTRMA_OUT_OF_LINE void ptrma_introduction_send(struct ptrma_conn *conn)
 	struct ptrma_introduction hello = { PTRMA_FRAME_INTRODUCTION, .id = listener->id,
 					    .name = *ptrma_listener_public_name(listener) };
 	size_t extra = others_size(&listener->others);
-	char *frame = ptrma_conn_reserve(conn, sizeof(hello) + extra, PTRMA_SLOT_CONTROL);
+	char *frame = conn->stands_back
+			      ? NULL
+			      : ptrma_conn_reserve(conn, sizeof(hello) + extra, PTRMA_SLOT_CONTROL);
 
 	if (!frame)
 		return;
@@ -74,6 +125,7 @@ PTRMA_OUT_OF_LINE void ptrma_introduction_receive(struct ptrma_conn *conn, const
 	struct ptrma_peers *peers = &conn->ep->domain->peers;
 	struct ptrma_other_addresses others = { 0 };
 	struct ptrma_introduction hello;
+	struct ptrma_conn *own;
 
 	if (len < sizeof(hello) ||
 	    !read_others(&others, frame + sizeof(hello), len - sizeof(hello)) ||
@@ -99,9 +151,14 @@ PTRMA_OUT_OF_LINE void ptrma_introduction_receive(struct ptrma_conn *conn, const
 		ptrma_conn_fail(conn, PTRMA_NO_MEMORY);
 		return;
 	}
+	own = ptrma_conn_find(conn->ep, &hello.id);
+	if (own && can_take_over(own, conn, &hello)) {
+		take_over(own, conn);
+		conn = own;
+	}
+	conn->peer->connections += !conn->introduced;
 	conn->introduced = true;
-	conn->peer->connections++;
-	if (!ptrma_conn_find(conn->ep, &hello.id)) {
+	if (!own) {
 		conn->claim = hello.proof;
 		ptrma_conn_list(conn, &hello.id);
 	}

@@ -11,7 +11,10 @@ static void run(struct ptrma_work *work);
 
 static void on_retry(struct ptrma_timer *timer)
 {
-	ptrma_conn_wake(container_of(timer, struct ptrma_conn, retry));
+	struct ptrma_conn *conn = container_of(timer, struct ptrma_conn, retry);
+
+	conn->stands_back = false;
+	ptrma_conn_wake(conn);
 }
 
 /* Every stream begins on the first queue. */
@@ -37,9 +40,7 @@ static struct ptrma_conn *create(struct ptrma_ep *ep)
 	ptrma_work_init(&conn->work, run);
 	ptrma_list_init(&conn->active);
 	ptrma_list_init(&conn->unmatched_rts);
-	ptrma_list_init(&conn->control.unsent);
-	ptrma_list_init(&conn->control.awaited);
-	ptrma_list_init(&conn->control.early);
+	ptrma_control_init(conn);
 	ptrma_list_init(&conn->lock_requests);
 	ptrma_timer_init(&conn->retry, on_retry);
 	ptrma_list_append(&ep->conns, &conn->node);
@@ -74,17 +75,22 @@ static void disconnect(struct ptrma_conn *conn, enum ptrma_status status)
 	unsigned int local_rank = local ? local->offered.local_rank : PTRMA_NO_LOCAL_RANK;
 	struct ptrma_domain *domain = conn->ep->domain;
 	const struct ptrma_op *in_bulk = conn->in_bulk;
+	/* Nothing of ours or of the peer's can depend on it. */
+	const bool was_unused = conn->is_silent && !local;
 	struct ptrma_list ops, unanswered;
 
+	ptrma_conn_end_silence(conn);
 	if (conn->connector)
 		ptrma_connector_cancel(conn->connector);
 	/* First, since this waits for the local operations, which look at the queues. */
-	if (conn->stream)
+	if (conn->stream) {
+		conn->ep->domain->remote_streams -= !conn->stream->local;
 		conn->stream->ops->disconnect(conn->stream);
+	}
 	conn->connector = NULL;
 	conn->stream = NULL;
 	conn->failure = PTRMA_OK;
-	conn->unflushed = conn->must_introduce = conn->watched = false;
+	conn->unflushed = conn->must_introduce = conn->watched = conn->stands_back = false;
 	ptrma_timer_stop(&domain->env.loop, &conn->retry);
 	ptrma_list_init(&ops);
 	ptrma_list_init(&unanswered);
@@ -93,7 +99,8 @@ static void disconnect(struct ptrma_conn *conn, enum ptrma_status status)
 
 	ptrma_rx_queue_sender_lost(conn, status);
 	ptrma_rndvs_fail(conn, status);
-	domain->channel->conn_lost(domain->channel, conn->ep, conn, status, local_rank);
+	if (!was_unused)
+		domain->channel->conn_lost(domain->channel, conn->ep, conn, status, local_rank);
 	ptrma_control_fail(&unanswered, status);
 	while (!ptrma_list_empty(&ops)) {
 		struct ptrma_op *op = ptrma_list_pop(&ops, struct ptrma_op, node);
@@ -171,6 +178,7 @@ static void attach(struct ptrma_conn *conn, struct ptrma_stream *stream, bool in
 {
 	assert(!conn->stream);
 	conn->stream = stream;
+	conn->ep->domain->remote_streams += !stream->local;
 	stream->owner = conn;
 	conn->initiator = conn->must_introduce = initiator;
 	stream->trusted = !initiator;
@@ -189,6 +197,8 @@ void ptrma_conn_accepted(struct ptrma_listener *listener, struct ptrma_stream *s
 	}
 	conn->session = *session;
 	conn->ep->stats.connections++;
+	conn->is_silent = true;
+	conn->ep->silent_conns++;
 	attach(conn, stream, false);
 }
 
@@ -198,6 +208,12 @@ static void on_connected(void *owner, struct ptrma_stream *stream,
 	struct ptrma_conn *conn = owner;
 
 	conn->connector = NULL;
+	/* It has just taken over the peer's. */
+	if (conn->stream) {
+		if (stream)
+			stream->ops->disconnect(stream);
+		return;
+	}
 	if (!stream) {
 		ptrma_conn_fail(conn, status);
 		return;
@@ -207,6 +223,7 @@ static void on_connected(void *owner, struct ptrma_stream *stream,
 	conn->session = *session;
 	conn->ep->stats.connections++;
 	attach(conn, stream, true);
+	ptrma_introduction_prepare(conn);
 }
 
 PTRMA_OUT_OF_LINE static void start_connecting(struct ptrma_conn *conn)
@@ -244,6 +261,10 @@ static void run(struct ptrma_work *work)
 {
 	struct ptrma_conn *conn = container_of(work, struct ptrma_conn, work);
 
+	if (conn->connector && conn->stream) {
+		ptrma_connector_cancel(conn->connector);
+		conn->connector = NULL;
+	}
 	if (conn->failure)
 		tear_down(conn);
 	else if (conn->stream)

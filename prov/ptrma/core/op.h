@@ -25,7 +25,8 @@ struct ptrma_op {
 	bool awaited;	/* of a message: its success will be reported */
 	bool held;	/* it has waited for a grant, and takes no place in the transmit queue */
 	bool by_frames; /* RDMA or a kernel copy was refused, so the rest goes by frames */
-	bool is_open_batch;	/* see batch.h */
+	unsigned int batch_room; /* the most iovs, while it is an open batch; else 0 */
+	fi_addr_t batch_target;
 	unsigned int iov_count; /* at least one */
 	unsigned int rdmas;	/* transfers in flight, which begin at `fetched` */
 

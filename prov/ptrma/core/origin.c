@@ -3,6 +3,7 @@
 #include "core/internal.h"
 
 #include "core/pieces.h"
+#include "core/progress.h"
 #include "local/access.h"
 
 void ptrma_origin_conclude(struct ptrma_queue *queue, struct ptrma_op *op)
@@ -24,7 +25,7 @@ static bool send_range(struct ptrma_queue *queue, struct ptrma_op *op)
 		return false;
 	ptrma_request_write(&request, op, frame);
 	ptrma_queue_commit_request(queue, op, &request);
-	if (ptrma_request_is_bulk(&request) && op->result.kind == PTRMA_KIND_WRITE) {
+	if (ptrma_request_is_bulk(&request) && op->result.kind != PTRMA_KIND_READ) {
 		assert(!conn->out.queue && !conn->stream->out.left);
 		conn->stream->out = (struct ptrma_bulk){ (char *)ptrma_op_rest(op).operand,
 							 request.len, .vital = true };
@@ -85,7 +86,7 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_origin_send(struct ptrma_queue *q
 	for (struct ptrma_op *op; (op = origin->unsent);) {
 		enum ptrma_step step;
 
-		op->is_open_batch = false;
+		op->batch_room = 0;
 		step = op->frames ? PTRMA_STEP_FRAMES : begin(queue, op, may_sleep, &budget);
 
 		while (step == PTRMA_STEP_FRAMES && !ptrma_cursor_at_end(&op->next, op)) {
@@ -111,7 +112,7 @@ static bool append(struct ptrma_queue *queue, struct ptrma_op *op)
 
 	assert(op->result.tx->queue == queue->id && !ptrma_list_linked(&op->node));
 	if (origin->unsent)
-		origin->unsent->is_open_batch = false;
+		origin->unsent->batch_room = 0;
 	ptrma_list_append(&origin->ops, &op->node);
 	/* Relaxed: only an operation that the program orders after this one has to see it. */
 	atomic_store_explicit(&origin->busy, true, memory_order_relaxed);
@@ -126,17 +127,31 @@ void ptrma_queue_post_later(struct ptrma_queue *queue, struct ptrma_op *op)
 	ptrma_queue_wake(queue);
 }
 
-void ptrma_queue_open_batch(struct ptrma_queue *queue, struct ptrma_op *op)
+/* Until ptrma_batches_close(). */
+static void hold_back(struct ptrma_queue *queue)
+{
+	struct ptrma_domain *domain = queue->conn->ep->domain;
+
+	ptrma_list_move(&domain->batches, &queue->origin.batch);
+	ptrma_progress_delay(domain, &domain->batch_delay);
+}
+
+void ptrma_queue_open_batch(struct ptrma_queue *queue, struct ptrma_op *op, unsigned int room)
 {
 	append(queue, op);
-	op->is_open_batch = true;
+	op->batch_room = room;
 	ptrma_queue_activate(queue);
-	ptrma_conn_stall(queue->conn);
+	hold_back(queue);
+}
+
+static bool has_open_batch(const struct ptrma_queue *queue)
+{
+	return queue->origin.unsent && queue->origin.unsent->batch_room;
 }
 
 void ptrma_queue_send_batch(struct ptrma_queue *queue)
 {
-	if (!queue->origin.unsent || !queue->origin.unsent->is_open_batch)
+	if (!has_open_batch(queue))
 		return;
 	ptrma_origin_send(queue, false);
 	ptrma_conn_flush(queue->conn);
@@ -155,9 +170,13 @@ static bool may_gather(const struct ptrma_origin *origin, const struct ptrma_op 
 bool ptrma_queue_post(struct ptrma_queue *queue, struct ptrma_op *op, bool may_sleep)
 {
 	struct ptrma_conn *conn = queue->conn;
+	const bool has_more = (op->result.flags & FI_MORE) && op->epoch.epoch;
 	bool gathers;
 
-	ptrma_queue_send_batch(queue);
+	if (!has_more || !conn->stream || !conn->stream->ops->costly_flush)
+		ptrma_queue_send_batch(queue);
+	else if (has_open_batch(queue))
+		ptrma_origin_send(queue, false);
 	gathers = may_gather(&queue->origin, op);
 
 	if (!append(queue, op))
@@ -169,7 +188,11 @@ bool ptrma_queue_post(struct ptrma_queue *queue, struct ptrma_op *op, bool may_s
 	ptrma_origin_send(queue, may_sleep);
 	if (ptrma_list_empty(&queue->origin.ops))
 		return true;
-	if (!gathers || queue->origin.unsent || conn->stream->out.left)
+	if (queue->origin.unsent || conn->stream->out.left)
+		ptrma_conn_flush(conn);
+	else if (has_more && conn->stream->ops->costly_flush)
+		hold_back(queue);
+	else if (!gathers)
 		ptrma_conn_flush(conn);
 	else if (conn->unflushed)
 		ptrma_conn_stall(conn);

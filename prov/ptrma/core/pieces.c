@@ -80,6 +80,16 @@ PTRMA_OUT_OF_LINE bool ptrma_pieces_next(const struct ptrma_op *op, struct ptrma
 	return true;
 }
 
+/* To or from a frame, which overlaps no buffer. */
+static void copy_blocks(char *to, ptrdiff_t to_stride, const char *from, ptrdiff_t from_stride,
+			size_t len, size_t count)
+{
+	if (count == 1 || (to_stride == (ptrdiff_t)len && from_stride == (ptrdiff_t)len))
+		ptrma_copy(to, from, len * count);
+	else
+		ptrma_copy_blocks(to, to_stride, from, from_stride, len, count);
+}
+
 /* As many of the whole blocks at the cursor as `len` bytes hold. */
 static struct fi_ptrma_stride blocks_in(const struct ptrma_op *op,
 					const struct ptrma_cursor *cursor, uint64_t len)
@@ -108,8 +118,8 @@ PTRMA_OUT_OF_LINE struct ptrma_cursor ptrma_pieces_write(const struct ptrma_requ
 		memcpy(list, &piece, sizeof(piece));
 		list += sizeof(piece);
 		if (first.operand)
-			ptrma_copy_blocks(data + done, piece.len, first.operand, stride.operand,
-					  piece.len, piece.count);
+			copy_blocks(data + done, piece.len, first.operand, stride.operand,
+				    piece.len, piece.count);
 		bytes = (uint64_t)piece.len * piece.count;
 		ptrma_cursor_advance(&cursor, op, bytes);
 	}
@@ -123,7 +133,7 @@ PTRMA_OUT_OF_LINE bool ptrma_pieces_scatter(struct ptrma_op *op, const char *dat
 		const struct fi_ptrma_stride stride = blocks_in(op, &op->fetched, len);
 		size_t block = ptrma_min(len, rest.len), count = ptrma_max(stride.count, 1);
 
-		ptrma_copy_blocks(rest.result, stride.result, data, (ptrdiff_t)block, block, count);
+		copy_blocks(rest.result, stride.result, data, (ptrdiff_t)block, block, count);
 		ptrma_cursor_advance(&op->fetched, op, block * count);
 		data += block * count;
 		len -= block * count;

@@ -23,7 +23,7 @@
 
 /* Requests this close together make the thread wait SPIN_GAP for another, instead of sleeping. */
 #define SPIN_AFTER (150 * PTRMA_US)
-#define SPIN_GAP (50 * PTRMA_US)
+#define SPIN_GAP (15 * PTRMA_US)
 #define SPIN_MAX PTRMA_MS
 #define SPIN_PENALTY_MAX 255
 
@@ -32,6 +32,9 @@
 /* After so many replies in a row that took this long, the CPU is better left to who owes them. */
 #define SLOW_REPLIES 2
 #define SLOW_REPLY (3 * WAIT_SPIN)
+
+/* A caller that only serves polls a network for so long after a request. */
+#define SERVE_FOR (2 * PTRMA_MS)
 
 static uint64_t since_poll(struct ptrma_progress *progress, uint64_t now)
 {
@@ -78,6 +81,31 @@ void ptrma_progress_delay(struct ptrma_domain *domain, struct ptrma_work *delaye
 				  domain->env.params.flush_delay);
 }
 
+void ptrma_progress_delay_past_polls(struct ptrma_domain *domain, struct ptrma_work *work)
+{
+	struct ptrma_progress *progress = &domain->progress;
+
+	assert(progress->leased);
+	if (ptrma_list_linked(&work->node))
+		return;
+	work->due = atomic_load_explicit(&progress->last_poll, memory_order_relaxed) +
+		    domain->env.params.flush_delay;
+	ptrma_list_append(&progress->leased_work, &work->node);
+}
+
+static void run_leased_work(struct ptrma_progress *progress, uint64_t now)
+{
+	while (!ptrma_list_empty(&progress->leased_work)) {
+		struct ptrma_work *first =
+			ptrma_list_first(&progress->leased_work, struct ptrma_work, node);
+
+		if (first->due > now)
+			return;
+		ptrma_list_shift(&progress->leased_work);
+		first->run(first);
+	}
+}
+
 /* Arm, fence, look again: whatever a peer sent without ringing is found by this poll. */
 static void arm(struct ptrma_domain *domain)
 {
@@ -87,6 +115,7 @@ static void arm(struct ptrma_domain *domain)
 	ptrma_timer_stop(&domain->env.loop, &domain->progress.first_check);
 	ptrma_domain_set_poll_state(domain, PTRMA_ASLEEP);
 	run_delayed(domain, now);
+	run_leased_work(&domain->progress, PTRMA_NEVER);
 	ptrma_domain_poll(domain, now);
 }
 
@@ -130,6 +159,7 @@ static bool judge_pace(struct ptrma_domain *domain, uint64_t now)
 	else if (gap <= DENSE_GAP)
 		progress->dense_for += gap;
 	atomic_store_explicit(&progress->last_poll, now, memory_order_relaxed);
+	run_leased_work(progress, now);
 	progress->untimed_polls = gap < BRISK_GAP ? UNTIMED_POLLS : 0;
 	if (progress->leased && !progress->dense_for)
 		arm(domain);
@@ -167,18 +197,36 @@ PTRMA_OUT_OF_LINE void ptrma_progress_poll(struct ptrma_domain *domain)
 		atomic_store_explicit(&progress->last_poll, ptrma_now(), memory_order_relaxed);
 }
 
-bool ptrma_progress_try_poll(struct ptrma_domain *domain)
+void ptrma_progress_try_poll(struct ptrma_domain *domain)
 {
-	uint64_t requests;
-	bool served;
-
 	if (!ptrma_lock_try_behind_gate(&domain->lock))
-		return false;
-	requests = domain->requests;
+		return;
 	ptrma_progress_poll(domain);
-	served = domain->requests != requests;
 	ptrma_unlock(&domain->lock);
-	return served;
+}
+
+bool ptrma_progress_serve(struct ptrma_domain *domain)
+{
+	struct ptrma_progress *progress = &domain->progress;
+	uint64_t now;
+	bool asked;
+
+	/* Relaxed: it is only a hint, since the thread serves whoever we do not. */
+	if (atomic_load_explicit(&progress->is_costly, memory_order_relaxed) ||
+	    !ptrma_lock_try_behind_gate(&domain->lock))
+		return false;
+	ptrma_progress_poll(domain);
+	now = atomic_load_explicit(&progress->last_poll, memory_order_relaxed);
+	asked = domain->requests != progress->requests_seen;
+	if (asked) {
+		progress->requests_seen = domain->requests;
+		progress->seen_at = now;
+	} else if (domain->remote_streams && now - progress->seen_at > SERVE_FOR) {
+		atomic_store_explicit(&progress->is_costly, true, memory_order_relaxed);
+		ptrma_progress_hand_over(domain);
+	}
+	ptrma_unlock(&domain->lock);
+	return asked;
 }
 
 static void tell_neighbours(struct ptrma_domain *domain, enum ptrma_poll_state poll_state)
@@ -331,6 +379,8 @@ static void serve(struct ptrma_domain *domain, const struct ptrma_events *events
 	}
 	ptrma_loop_dispatch(&domain->env.loop, events);
 	ptrma_domain_poll(domain, now);
+	if (domain->requests != requests)
+		atomic_store_explicit(&progress->is_costly, false, memory_order_relaxed);
 	if (!progress->leased) {
 		if (domain->requests != requests)
 			spin_if_it_pays(domain);
@@ -389,6 +439,7 @@ int ptrma_progress_start(struct ptrma_domain *domain)
 	int ret;
 
 	ptrma_list_init(&domain->progress.delayed);
+	ptrma_list_init(&domain->progress.leased_work);
 	ptrma_timer_init(&domain->progress.delay_timer, on_delay_timer);
 	ptrma_timer_init(&domain->progress.first_check, on_first_check);
 	ret = ptrma_thread_start(&domain->progress.thread, CPU_COUNT(cpus) ? cpus : NULL, run,

@@ -15,8 +15,13 @@ void ptrma_progress_stop(struct ptrma_domain *domain, uint64_t patience);
 
 /* An application's poll. */
 void ptrma_progress_poll(struct ptrma_domain *domain);
-/* The same without the mutex, unless another thread has that. True if it served a request. */
-bool ptrma_progress_try_poll(struct ptrma_domain *domain);
+/* The same without the mutex, unless another thread has that. */
+void ptrma_progress_try_poll(struct ptrma_domain *domain);
+/*
+ * The same for a caller that waits for something else, and whom system calls would slow. With peers
+ * on a network it polls only while requests are coming. True if one has come since its last call.
+ */
+bool ptrma_progress_serve(struct ptrma_domain *domain);
 
 /*
  * Between these two the caller polls without a break, and peers on this host do not wake the
@@ -27,6 +32,9 @@ void ptrma_progress_stop_attending(struct ptrma_domain *domain);
 
 /* Runs it at the application's next poll, or after FI_PTRMA_FLUSH_DELAY. It may wait already. */
 void ptrma_progress_delay(struct ptrma_domain *domain, struct ptrma_work *work);
+
+/* Under a lease only: runs it after FI_PTRMA_FLUSH_DELAY, or when the lease ends. */
+void ptrma_progress_delay_past_polls(struct ptrma_domain *domain, struct ptrma_work *work);
 
 /* The caller is about to sleep by its own means: delayed work runs, and the thread takes over. */
 void ptrma_progress_hand_over(struct ptrma_domain *domain);

@@ -5,13 +5,23 @@
 
 #include "util/memory.h"
 
+/* 0 for an atomic that fetches, whose reply would need a buffer too. */
+static size_t most_as_bulk(enum ptrma_kind kind, size_t bulk_max)
+{
+	if (kind == PTRMA_KIND_ATOMIC)
+		return ptrma_min(bulk_max, PTRMA_BULK_ATOMIC_MAX);
+	return ptrma_kind_is_atomic(kind) ? 0 : bulk_max;
+}
+
 struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_max)
 {
 	const struct ptrma_iov rest = ptrma_op_rest(op);
-	bool bulk = bulk_max && !ptrma_kind_is_atomic(op->result.kind) &&
-		    op->iovs[op->next.iov].len > PTRMA_INLINE_MAX;
-	size_t most = bulk ? bulk_max
-			   : PTRMA_INLINE_MAX >> (op->result.kind == PTRMA_KIND_COMPARE_ATOMIC);
+	size_t as_bulk = most_as_bulk(op->result.kind, bulk_max);
+	bool bulk =
+		as_bulk && op->iovs[op->next.iov].len > PTRMA_INLINE_MAX &&
+		!(op->result.kind == PTRMA_KIND_ATOMIC && (op->result.flags & FI_REMOTE_CQ_DATA));
+	size_t most =
+		bulk ? as_bulk : PTRMA_INLINE_MAX >> (op->result.kind == PTRMA_KIND_COMPARE_ATOMIC);
 	struct ptrma_request request = {
 		.kind = (uint8_t)op->result.kind,
 		.flags = (bulk ? PTRMA_REQUEST_BULK : 0) |
@@ -85,12 +95,13 @@ bool ptrma_request_valid(const struct ptrma_request *request, size_t payload, si
 	     (request->kind != PTRMA_KIND_READ || (request->flags & PTRMA_REQUEST_CQ_DATA))) ||
 	    ((request->flags & PTRMA_REQUEST_CQ_DATA) && !(request->flags & PTRMA_REQUEST_LAST)))
 		return false;
-	if (ptrma_request_is_bulk(request))
-		return !atomic && !payload && request->len && request->len <= bulk_max &&
-		       !(request->flags & PTRMA_REQUEST_CQ_DATA);
 	if (atomic && (!ptrma_atomic_defined(request->kind, request->op, request->datatype) ||
 		       !ptrma_atomic_fits(request->datatype, request->len)))
 		return false;
+	if (ptrma_request_is_bulk(request))
+		return !payload && request->len &&
+		       request->len <= most_as_bulk(request->kind, bulk_max) &&
+		       !(request->flags & PTRMA_REQUEST_CQ_DATA);
 	return request->len <= PTRMA_INLINE_MAX && payload == ptrma_request_payload(request);
 }
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Opens and closes domains, opens endpoints, and finishes what is still open at exit. */
+#include "core/batch.h"
 #include "core/internal.h"
 
 #include "util/fd.h"
@@ -67,6 +68,7 @@ int ptrma_domain_open(struct ptrma_domain *domain, struct ptrma_channel_upcalls 
 	ptrma_list_init(&domain->ready);
 	ptrma_list_init(&domain->deferred);
 	ptrma_list_init(&domain->stalled);
+	ptrma_batches_init(domain);
 	ptrma_pool_init(&env->pool, &domain->lock);
 	ptrma_pool_tune(&env->pool, env->params.slot_size, (uint32_t)env->params.slot_count,
 			env->params.slot_align);

@@ -279,7 +279,9 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_target_request(struct ptrma_queue
 		begin_bulk(&conn->in, &conn->stream->in,
 			   (struct ptrma_bulk_request){ queue, request, status ? NULL : region,
 							status });
-	} else if (!may_serve || !serve(queue, &request, frame + sizeof(request))) {
+	} else if (!may_serve ||
+		   (ptrma_request_is_bulk(&request) && request.kind == PTRMA_KIND_ATOMIC) ||
+		   !serve(queue, &request, frame + sizeof(request))) {
 		defer(queue, &request, frame + sizeof(request));
 	} else if (queue->target.ack_now && conn->stream->local &&
 		   !ptrma_list_linked(&conn->work.node)) {
@@ -287,25 +289,6 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_target_request(struct ptrma_queue
 		ptrma_acks_send(queue);
 	}
 	ptrma_queue_wake(queue);
-}
-
-void ptrma_target_bulk_received(struct ptrma_conn *conn)
-{
-	if (conn->in.queue)
-		end_bulk(&conn->in, &conn->stream->in);
-	conn->filling = NULL;
-	ptrma_conn_wake(conn);
-}
-
-bool ptrma_target_end_read(struct ptrma_conn *conn)
-{
-	struct ptrma_queue *queue = conn->out.queue;
-
-	if (!queue || conn->stream->out.left)
-		return false;
-	end_bulk(&conn->out, &conn->stream->out);
-	ptrma_acks_send(queue);
-	return true;
 }
 
 PTRMA_OUT_OF_LINE static void serve_deferred(struct ptrma_queue *queue)
@@ -326,6 +309,30 @@ PTRMA_OUT_OF_LINE static void serve_deferred(struct ptrma_queue *queue)
 		target->deferred_cost -= ptrma_request_cost(&first->request);
 		free(ptrma_list_pop(&target->deferred, struct ptrma_deferred_request, node));
 	}
+}
+
+void ptrma_target_bulk_received(struct ptrma_conn *conn)
+{
+	const bool was_deferred = conn->filling;
+
+	if (conn->in.queue)
+		end_bulk(&conn->in, &conn->stream->in);
+	conn->filling = NULL;
+	/* At once, while an atomic's operands are in the cache, and before the next take memory. */
+	if (was_deferred && !conn->failure)
+		serve_deferred(conn->receiving[PTRMA_REQUESTS]);
+	ptrma_queue_wake(conn->receiving[PTRMA_REQUESTS]);
+}
+
+bool ptrma_target_end_read(struct ptrma_conn *conn)
+{
+	struct ptrma_queue *queue = conn->out.queue;
+
+	if (!queue || conn->stream->out.left)
+		return false;
+	end_bulk(&conn->out, &conn->stream->out);
+	ptrma_acks_send(queue);
+	return true;
 }
 
 void ptrma_target_resume(struct ptrma_queue *queue)

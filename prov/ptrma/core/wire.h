@@ -13,6 +13,9 @@
 /* The most data in one frame. More goes in several, or as bulk where the link has that. */
 #define PTRMA_INLINE_MAX (8 * PTRMA_KIB)
 
+/* The most operands of an atomic as bulk. The target keeps them until they are all there. */
+#define PTRMA_BULK_ATOMIC_MAX (96 * PTRMA_KIB)
+
 /* The most transmit or receive contexts of an endpoint. */
 #define PTRMA_CONTEXTS_MAX 64
 
@@ -132,9 +135,9 @@ struct ptrma_introduction {
 /* Begins a control message or its reply; see channel.h. */
 struct ptrma_control_header {
 	uint8_t type, status;
-	uint8_t path; /* by which a rendezvous was read, for the statistics */
-	uint8_t unused;
-	uint16_t queue; /* that `after`, or a closing, is about */
+	uint8_t path;	     /* by which a rendezvous was read, for the statistics */
+	uint8_t delay_reply; /* nobody waits for its reply, or for the acks before it */
+	uint16_t queue;	     /* that `after`, or a closing, is about */
 	uint16_t padding;
 	uint64_t id; /* chosen by the sender, and never used twice */
 	uint64_t after;

@@ -40,7 +40,7 @@ static inline bool ptrma_area_has_counters(uint32_t members)
 
 static inline uint32_t ptrma_area_rounds(uint32_t members)
 {
-	return members > 1 ? 32 - (uint32_t)__builtin_clz(members - 1) : 0;
+	return ptrma_log2_up(members);
 }
 
 static inline uint32_t ptrma_area_lines(uint32_t members)

@@ -23,7 +23,7 @@ struct ptrma_light {
 struct ptrma_stay {
 	_Atomic uint64_t *word;
 	uint64_t uses;
-	unsigned int slot;
+	size_t slot;
 };
 
 /* Release: as in ptrma_hazard_clear(). */
@@ -32,7 +32,7 @@ static inline void ptrma_stay_end(struct ptrma_stay stay)
 	atomic_store_explicit(stay.word, (stay.uses + 1) & PTRMA_HAZARD_USES, memory_order_release);
 }
 
-static inline struct ptrma_stay ptrma_stay_in(struct ptrma_hazard_table *table, unsigned int slot)
+static inline struct ptrma_stay ptrma_stay_in(struct ptrma_hazard_table *table, size_t slot)
 {
 	_Atomic uint64_t *word = &table->slots[slot].word;
 
@@ -46,7 +46,7 @@ static inline bool ptrma_handle_enter_lightly(const struct ptrma_light *light,
 {
 	const uint64_t hazard = atomic_load_explicit(&handle->light, memory_order_relaxed);
 	const uintptr_t self = ptrma_thread_id();
-	unsigned int slot = 1;
+	size_t slot = 1;
 
 	if (!PTRMA_LIKELY(hazard))
 		return false;

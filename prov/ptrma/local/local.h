@@ -32,6 +32,8 @@ struct ptrma_local {
 	struct ptrma_stripes *stripes;
 	int stripes_fd;
 	struct ptrma_guard *guard;
+	char *sieve_buffer; /* NULL until sieve.c needs it */
+
 	struct ptrma_list peers;
 	bool rank_taken[PTRMA_LOCAL_RANKS];
 	atomic_bool warned_of_copy;
@@ -133,9 +135,9 @@ static inline struct ptrma_liveness ptrma_liveness_of(const struct ptrma_local_p
 static inline bool ptrma_is_gone(struct ptrma_liveness liveness)
 {
 	/* seq_cst, since closing a connection revokes all entries for it (local/hazard.h). */
-	return !PTRMA_LIKELY(!atomic_load(liveness.closed)) ||
-	       !PTRMA_LIKELY(!(atomic_load_explicit(liveness.life, memory_order_relaxed) &
-			       FUTEX_OWNER_DIED));
+	return PTRMA_UNLIKELY(atomic_load(liveness.closed)) ||
+	       PTRMA_UNLIKELY(atomic_load_explicit(liveness.life, memory_order_relaxed) &
+			      FUTEX_OWNER_DIED);
 }
 
 /* Without the mutex. Only a hint, for choosing a path: frames arrive either way. */

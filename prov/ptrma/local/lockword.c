@@ -17,26 +17,37 @@ static void widen_for(struct ptrma_lockword *lockword, unsigned int local_rank)
 		atomic_store(&lockword->is_wide, true);
 }
 
-static bool has_readers(struct ptrma_lockword *lockword)
-{
-	uint64_t any = atomic_load(&lockword->ranks[0].readers);
+enum party {
+	READERS,
+	WAITERS,
+};
 
-	if (PTRMA_LIKELY(!atomic_load(&lockword->is_wide)))
-		return any;
-	for (size_t i = 1; i < WORDS; i++)
-		any |= atomic_load(&lockword->ranks[i].readers);
-	return any;
+static uint64_t bits_at(struct ptrma_lockword *lockword, size_t index, enum party party)
+{
+	return atomic_load(party == READERS ? &lockword->ranks[index].readers
+					    : &lockword->ranks[index].waiters);
 }
 
-static bool has_waiters(struct ptrma_lockword *lockword)
+static bool has(struct ptrma_lockword *lockword, enum party party)
 {
-	uint64_t any = atomic_load(&lockword->ranks[0].waiters);
-
+	if (PTRMA_UNLIKELY(bits_at(lockword, 0, party)))
+		return true;
 	if (PTRMA_LIKELY(!atomic_load(&lockword->is_wide)))
-		return any;
-	for (size_t i = 1; i < WORDS; i++)
-		any |= atomic_load(&lockword->ranks[i].waiters);
-	return any;
+		return false;
+	for (size_t i = 1; i < WORDS; i++) {
+		if (bits_at(lockword, i, party))
+			return true;
+	}
+	return false;
+}
+
+static size_t count_of_party(struct ptrma_lockword *lockword, enum party party)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < WORDS; i++)
+		count += (size_t)__builtin_popcountll(bits_at(lockword, i, party));
+	return count;
 }
 
 static enum ptrma_take take_exclusive(struct ptrma_lockword *lockword, unsigned int local_rank,
@@ -48,7 +59,7 @@ static enum ptrma_take take_exclusive(struct ptrma_lockword *lockword, unsigned 
 			  atomic_compare_exchange_strong(&lockword->word, &word,
 							 word | (local_rank + 1))))
 		return PTRMA_BUSY;
-	if (!PTRMA_LIKELY(!has_readers(lockword)))
+	if (PTRMA_UNLIKELY(has(lockword, READERS)))
 		return ptrma_lockword_drop(lockword, local_rank, true) ? PTRMA_BUSY_ASK
 								       : PTRMA_BUSY;
 	/*
@@ -62,7 +73,8 @@ static enum ptrma_take take_exclusive(struct ptrma_lockword *lockword, unsigned 
 static enum ptrma_take take_shared(struct ptrma_lockword *lockword, unsigned int local_rank,
 				   uint32_t passed)
 {
-	const uint32_t obstacles = ~(passed | PTRMA_LOCKWORD_BLOCKS_WRITERS);
+	const uint32_t obstacles =
+		~(passed | PTRMA_LOCKWORD_BLOCKS_WRITERS | PTRMA_LOCKWORD_CACHED);
 
 	if (atomic_load(&lockword->word) & obstacles)
 		return PTRMA_BUSY;
@@ -87,8 +99,8 @@ static enum ptrma_take take(struct ptrma_lockword *lockword, unsigned int local_
 enum ptrma_take ptrma_lockword_take(struct ptrma_lockword *lockword, unsigned int local_rank,
 				    bool exclusive)
 {
-	return PTRMA_LIKELY(!has_waiters(lockword)) ? take(lockword, local_rank, exclusive, 0)
-						    : PTRMA_BUSY;
+	return PTRMA_LIKELY(!has(lockword, WAITERS)) ? take(lockword, local_rank, exclusive, 0)
+						     : PTRMA_BUSY;
 }
 
 enum ptrma_take ptrma_lockword_take_in_turn(struct ptrma_lockword *lockword,
@@ -114,7 +126,7 @@ enum ptrma_take ptrma_lockword_take_in_turn(struct ptrma_lockword *lockword,
 
 		*oldest = ptrma_ticket_is_older(queued, *oldest) ? queued : *oldest;
 	}
-	if (*oldest != own || (exclusive && has_readers(lockword)))
+	if (*oldest != own || (exclusive && has(lockword, READERS)))
 		return PTRMA_BUSY;
 	taken = take(lockword, local_rank, exclusive, PTRMA_LOCKWORD_QUEUED);
 	if (taken != PTRMA_TAKEN)
@@ -157,7 +169,12 @@ bool ptrma_lockword_stop_waiting(struct ptrma_lockword *lockword, unsigned int l
 
 bool ptrma_lockword_is_awaited(struct ptrma_lockword *lockword)
 {
-	return has_waiters(lockword) || (atomic_load(&lockword->word) & PTRMA_LOCKWORD_QUEUED);
+	return has(lockword, WAITERS) || (atomic_load(&lockword->word) & PTRMA_LOCKWORD_QUEUED);
+}
+
+bool ptrma_lockword_is_cached(struct ptrma_lockword *lockword)
+{
+	return atomic_load(&lockword->word) & PTRMA_LOCKWORD_CACHED;
 }
 
 bool ptrma_lockword_awaited_by(struct ptrma_lockword *lockword, unsigned int local_rank)
@@ -200,18 +217,10 @@ unsigned int ptrma_lockword_writer(struct ptrma_lockword *lockword)
 
 size_t ptrma_lockword_readers(struct ptrma_lockword *lockword)
 {
-	size_t count = 0;
-
-	for (size_t i = 0; i < WORDS; i++)
-		count += (size_t)__builtin_popcountll(atomic_load(&lockword->ranks[i].readers));
-	return count;
+	return count_of_party(lockword, READERS);
 }
 
 size_t ptrma_lockword_waiters(struct ptrma_lockword *lockword)
 {
-	size_t count = 0;
-
-	for (size_t i = 0; i < WORDS; i++)
-		count += (size_t)__builtin_popcountll(atomic_load(&lockword->ranks[i].waiters));
-	return count;
+	return count_of_party(lockword, WAITERS);
 }

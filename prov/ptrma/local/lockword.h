@@ -40,6 +40,8 @@ enum {
 	PTRMA_LOCKWORD_BLOCKS_ALL = 1 << 17,
 	/* A request waits in the owner's queue, so the owner must be told of each release. */
 	PTRMA_LOCKWORD_QUEUED = 1 << 18,
+	/* A holder lets go only when the owner asks it to, so a writer must send a request. */
+	PTRMA_LOCKWORD_CACHED = 1 << 19,
 };
 
 /* All of a domain's locks share these, since a process seldom waits for two of them at once. */
@@ -80,6 +82,7 @@ enum ptrma_take ptrma_lockword_take_in_turn(struct ptrma_lockword *lockword,
 bool ptrma_lockword_drop(struct ptrma_lockword *lockword, unsigned int local_rank, bool exclusive);
 bool ptrma_lockword_stop_waiting(struct ptrma_lockword *lockword, unsigned int local_rank);
 bool ptrma_lockword_is_awaited(struct ptrma_lockword *lockword);
+bool ptrma_lockword_is_cached(struct ptrma_lockword *lockword);
 
 /* The owner's side. */
 bool ptrma_lockword_awaited_by(struct ptrma_lockword *lockword, unsigned int local_rank);

@@ -5,6 +5,7 @@
 #include "util/heavy_fence.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -47,6 +48,7 @@ void ptrma_local_close(struct ptrma_local *local)
 	ptrma_timer_stop(local->loop, &local->notice);
 	ptrma_local_free_retired(local);
 	ptrma_guard_destroy(local->guard);
+	free(local->sieve_buffer);
 	ptrma_heap_destroy(&local->heap);
 	ptrma_directory_close(&local->directory);
 	ptrma_stripes_release();

@@ -117,6 +117,7 @@ PTRMA_OUT_OF_LINE static bool wait_for_word(_Atomic uint32_t *word, uint32_t hol
 {
 	uint64_t now = ptrma_now(), spin_end = now + SPIN, deadline = spin_end + patience;
 
+	ptrma_back_off();
 	for (; now < deadline; now = ptrma_now()) {
 		uint32_t seen = atomic_load_explicit(word, memory_order_relaxed);
 
@@ -199,20 +200,38 @@ PTRMA_OUT_OF_LINE static bool lock_words(struct ptrma_stripes *stripes, size_t f
 	return true;
 }
 
+/* A holder that died has left its number odd. Release: readers see the even one after the data. */
+static void advance_sequences(struct ptrma_stripes *stripes, size_t first, size_t count, bool odd)
+{
+	for (size_t i = first; i < first + count; i++) {
+		_Atomic uint32_t *number = &stripes->sequence[i % PTRMA_STRIPE_COUNT].number;
+
+		atomic_store_explicit(
+			number, (atomic_load_explicit(number, memory_order_relaxed) + 1) | odd,
+			memory_order_release);
+	}
+}
+
 bool ptrma_stripes_lock(struct ptrma_stripes *stripes, uint64_t addr, uint64_t len, uint32_t holder,
 			uint64_t patience)
 {
 	size_t first = first_of(addr), count = count_for(addr, len);
 
 	assert(len <= PTRMA_STRIPES_EXTENT);
-	return count == 1 ? lock_word(&stripes->stripe[first].word, holder, patience)
-			  : lock_words(stripes, first, count, holder, patience);
+	if (count == 1 ? !lock_word(&stripes->stripe[first].word, holder, patience)
+		       : !lock_words(stripes, first, count, holder, patience))
+		return false;
+	advance_sequences(stripes, first, count, true);
+	/* A reader that sees any of the holder's stores sees that its number has changed. */
+	ptrma_store_fence();
+	return true;
 }
 
 void ptrma_stripes_unlock(struct ptrma_stripes *stripes, uint64_t addr, uint64_t len)
 {
 	size_t first = first_of(addr), count = count_for(addr, len);
 
+	advance_sequences(stripes, first, count, false);
 	if (count == 1)
 		unlock_word(&stripes->stripe[first].word);
 	else
@@ -223,12 +242,26 @@ _Atomic uint32_t *ptrma_stripe_try(struct ptrma_stripes *stripes, uint64_t addr,
 {
 	_Atomic uint32_t *word = &stripes->stripe[first_of(addr)].word;
 
-	return try_word(word, holder) ? word : NULL;
+	return lock_word(word, holder, 0) ? word : NULL;
 }
 
 void ptrma_stripe_release(_Atomic uint32_t *word)
 {
 	unlock_word(word);
+}
+
+/* Acquire, so that the three loads stay in order. */
+bool ptrma_stripe_read(struct ptrma_stripes *stripes, uint64_t addr, const void *element,
+		       size_t size, uint64_t *value)
+{
+	_Atomic uint32_t *number = &stripes->sequence[first_of(addr)].number;
+	const uint32_t before = atomic_load_explicit(number, memory_order_acquire);
+
+	*value = size == sizeof(uint64_t) ? atomic_load_explicit((const _Atomic uint64_t *)element,
+								 memory_order_acquire)
+					  : atomic_load_explicit((const _Atomic uint32_t *)element,
+								 memory_order_acquire);
+	return !(before & 1) && atomic_load_explicit(number, memory_order_relaxed) == before;
 }
 
 void ptrma_stripes_recover(struct ptrma_stripes *stripes, uint32_t holder)

@@ -25,6 +25,14 @@ struct ptrma_stripes {
 	struct {
 		_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t word;
 	} stripe[PTRMA_STRIPE_COUNT];
+	/*
+	 * A sequence lock for each, which is odd during a hold that may write an element in parts.
+	 * By it, one aligned element can be read without the stripe. It has a line of its own, so
+	 * a reader that polls a flag does not pull the stripe away from the flag's writer.
+	 */
+	struct {
+		_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t number;
+	} sequence[PTRMA_STRIPE_COUNT];
 };
 
 /*
@@ -45,10 +53,19 @@ bool ptrma_stripes_lock(struct ptrma_stripes *stripes, uint64_t addr, uint64_t l
 			uint64_t patience);
 void ptrma_stripes_unlock(struct ptrma_stripes *stripes, uint64_t addr, uint64_t len);
 
-/* For one aligned element, which lies in one stripe. It does not wait, and gives NULL or the word.
+/*
+ * For one aligned element, which the holder must write by one atomic store. It only spins, and
+ * gives NULL or the word.
  */
 _Atomic uint32_t *ptrma_stripe_try(struct ptrma_stripes *stripes, uint64_t addr, uint32_t holder);
 void ptrma_stripe_release(_Atomic uint32_t *word);
+
+/*
+ * Reads an aligned element of 4 or 8 bytes, which the owner has at `addr` and we at `element`.
+ * False if the caller must take the stripe instead.
+ */
+bool ptrma_stripe_read(struct ptrma_stripes *stripes, uint64_t addr, const void *element,
+		       size_t size, uint64_t *value);
 
 /* Frees whatever a peer held when it died. */
 void ptrma_stripes_recover(struct ptrma_stripes *stripes, uint32_t holder);

@@ -33,7 +33,7 @@ static int ep_progress(struct fid_ep *fid)
 {
 	struct ptrma_domain *domain = &ptrma_ofi_ep_of(ptrma_unhook(&fid->fid))->domain->core;
 
-	return ptrma_progress_try_poll(domain);
+	return ptrma_progress_serve(domain);
 }
 
 int ptrma_ctx_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)

@@ -156,8 +156,6 @@ static int enqueue(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer,
 	int ret = find_route(ctx, transfer, route);
 	bool batches = !ret && may_batch(tx, transfer, route->epoch);
 
-	if (batches && ptrma_batch_join(route->queue, transfer, route->epoch))
-		return 0;
 	if (ret || (ret = ptrma_op_new(&tx->core, transfer, triggered, &op)))
 		return ret;
 	op->awaited =
@@ -171,8 +169,10 @@ static int enqueue(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer,
 						   !(flags & FI_INJECT) ||
 							   ptrma_kind_fetches(transfer->kind),
 						   flags & FI_PTRMA_OWN_ERROR);
-	if (batches)
+	if (batches) {
+		op->batch_target = transfer->target;
 		return ptrma_batch_post(route->queue, op);
+	}
 	if (!epoch || epoch->state == PTRMA_EPOCH_GRANTED)
 		return ptrma_queue_post(route->queue, op, !triggered);
 	if (epoch->state == PTRMA_EPOCH_ENDED) {
@@ -240,6 +240,18 @@ post_with_mutex(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 	return ret > 0 ? 0 : ret;
 }
 
+static bool join_batch(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer)
+{
+	bool joined;
+
+	if (!ptrma_batch_suits(transfer) || !ptrma_av_is_current(ctx->ep->av))
+		return false;
+	ptrma_ofi_domain_lock(ctx->domain);
+	joined = ptrma_batch_join(&ctx->tx->core, transfer);
+	ptrma_ofi_domain_unlock(ctx->domain);
+	return joined;
+}
+
 int ptrma_post(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 	       const struct ptrma_transfer *transfer)
 {
@@ -255,6 +267,9 @@ int ptrma_post(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 	}
 	if (transfer->flags & FI_PTRMA_NOW)
 		return -FI_EBUSY;
+	if ((transfer->flags & FI_MORE) && (transfer->flags & PTRMA_NEEDS_EPOCH) &&
+	    join_batch(ctx, transfer))
+		return 0;
 	return post_with_mutex(ctx, handle, ptrma_transfer_copy(&copy, transfer));
 }
 

@@ -114,29 +114,30 @@ bool ptrma_win_copy_lightly(const struct ptrma_win_handle *own, void *buf, size_
 	return true;
 }
 
-/* What a counter or a flag needs. Any other arithmetic is a kernel's. */
-static bool is_word_operation(unsigned int op, unsigned int datatype)
-{
-	return op == FI_ATOMIC_READ || op == FI_ATOMIC_WRITE ||
-	       (op == FI_SUM && datatype <= FI_UINT64);
-}
-
-/* With a constant size of 4 or 8. The result goes last, since it may overwrite the operand. */
-static void apply(unsigned int op, unsigned int datatype, char *target, const void *operand,
-		  void *result, size_t size)
+/* With a constant size of 4 or 8, under the stripe. Returns the old value. */
+static uint64_t apply(unsigned int op, unsigned int datatype, char *target, const void *operand,
+		      size_t size)
 {
 	uint64_t old = 0, word = 0;
 
 	memcpy(&old, target, size);
-	if (!is_word_operation(op, datatype)) {
-		ptrma_datatypes[datatype].kernels[op](target, operand, NULL, 1);
-	} else if (op != FI_ATOMIC_READ) {
+	/* What a counter or a flag needs. Any other arithmetic is a kernel's. */
+	if (op == FI_ATOMIC_WRITE || (op == FI_SUM && datatype <= FI_UINT64)) {
 		memcpy(&word, operand, size);
 		word += op == FI_SUM ? old : 0;
-		memcpy(target, &word, size);
+	} else {
+		uint64_t copy = old;
+
+		ptrma_datatypes[datatype].kernels[op]((char *)&copy, operand, NULL, 1);
+		word = copy;
 	}
-	if (result)
-		memcpy(result, &old, size);
+	/* Release, for a reader that does not take the stripe. */
+	if (size == sizeof(uint64_t))
+		atomic_store_explicit((_Atomic uint64_t *)target, word, memory_order_release);
+	else
+		atomic_store_explicit((_Atomic uint32_t *)target, (uint32_t)word,
+				      memory_order_release);
+	return old;
 }
 
 static bool is_known_not_aliased(const struct ptrma_handle *handle)
@@ -147,27 +148,45 @@ static bool is_known_not_aliased(const struct ptrma_handle *handle)
 						      memory_order_relaxed) == PTRMA_NOT_ALIASED;
 }
 
+static bool try_on_word(const struct ptrma_handle *handle, unsigned int op, unsigned int datatype,
+			uint64_t offset, const void *operand, uint64_t *old, size_t size)
+{
+	const struct ptrma_local_peer *peer = handle->peer;
+	const uint64_t address = handle->address + offset;
+	_Atomic uint32_t *stripe;
+
+	if (PTRMA_UNLIKELY(address % size || !is_known_not_aliased(handle)))
+		return false;
+	if (op == FI_ATOMIC_READ)
+		return ptrma_stripe_read(peer->stripes, address, handle->base + offset, size, old);
+	stripe = ptrma_stripe_try(peer->stripes, address, peer->terms.conn_id);
+	if (PTRMA_UNLIKELY(!stripe))
+		return false;
+	*old = apply(op, datatype, handle->base + offset, operand, size);
+	ptrma_stripe_release(stripe);
+	return true;
+}
+
 static bool apply_to_word(const struct ptrma_win_handle *own, unsigned int op,
 			  unsigned int datatype, uint64_t addr, const void *operand, void *result,
 			  size_t size)
 {
 	const struct ptrma_handle *handle = &own->handle;
-	_Atomic uint32_t *stripe = NULL;
 	struct ptrma_stay stay;
-	uint64_t offset;
+	uint64_t offset, old;
+	bool done;
 
 	if (!begin(own, addr, size, &stay, &offset))
 		return false;
-	if (PTRMA_LIKELY(!((handle->address + offset) % size) && is_known_not_aliased(handle)))
-		stripe = ptrma_stripe_try(handle->peer->stripes, handle->address + offset,
-					  handle->peer->terms.conn_id);
-	if (PTRMA_LIKELY(stripe)) {
-		apply(op, datatype, handle->base + offset, operand, result, size);
-		ptrma_stripe_release(stripe);
+	done = try_on_word(handle, op, datatype, offset, operand, &old, size);
+	if (PTRMA_LIKELY(done)) {
+		/* Last, since it may overwrite the operand. */
+		if (result)
+			memcpy(result, &old, size);
 		count(handle, stay, result ? PTRMA_KIND_FETCH_ATOMIC : PTRMA_KIND_ATOMIC, size);
 	}
 	ptrma_stay_end(stay);
-	return stripe;
+	return done;
 }
 
 bool ptrma_win_apply_lightly(const struct ptrma_win_handle *own, unsigned int op,

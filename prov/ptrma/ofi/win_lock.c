@@ -145,18 +145,41 @@ PTRMA_OUT_OF_LINE static int handle_lock_again(struct ptrma_win_handle *own, uin
 	return ptrma_win_lock(&own->win->win, own->target, flags, NULL);
 }
 
-PTRMA_SPECIALIZED int ptrma_win_handle_lock(struct fi_ptrma_handle *handle, uint64_t flags)
+static int lock_by_handle(struct ptrma_win_handle *own, uint64_t flags, bool exclusive)
 {
-	struct ptrma_win_handle *own = ptrma_win_handle_of(handle);
 	enum ptrma_take taken = PTRMA_UNTRIED;
 
-	if (PTRMA_LIKELY(is_plain_lock(flags) && own->window))
-		taken = ptrma_window_lock_locally(own->window, own->member,
-						  flags & FI_PTRMA_EXCLUSIVE, &own->light, NULL);
-	if (!PTRMA_LIKELY(taken == PTRMA_TAKEN))
+	if (PTRMA_LIKELY(own->window))
+		taken = ptrma_window_lock_locally(own->window, own->member, exclusive, &own->light,
+						  NULL);
+	if (PTRMA_UNLIKELY(taken != PTRMA_TAKEN))
 		return handle_lock_again(own, flags, taken);
 	show_order_to_sanitizer(own->win, own->member->rank);
 	return 0;
+}
+
+/* A function for each mode saves fewer registers than one for both. */
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static int lock_exclusive(struct ptrma_win_handle *own,
+							      uint64_t flags)
+{
+	return lock_by_handle(own, flags, true);
+}
+
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static int lock_shared(struct ptrma_win_handle *own,
+							   uint64_t flags)
+{
+	return lock_by_handle(own, flags, false);
+}
+
+int ptrma_win_handle_lock(struct fi_ptrma_handle *handle, uint64_t flags)
+{
+	struct ptrma_win_handle *own = ptrma_win_handle_of(handle);
+
+	if ((flags & ~FI_PTRMA_WAIT) == FI_PTRMA_EXCLUSIVE)
+		return lock_exclusive(own, flags);
+	if ((flags & ~FI_PTRMA_WAIT) == FI_PTRMA_SHARED)
+		return lock_shared(own, flags);
+	return handle_lock_again(own, flags, PTRMA_UNTRIED);
 }
 
 /* After a try that has not just released the lock. */

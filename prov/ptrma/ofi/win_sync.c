@@ -3,6 +3,8 @@
 
 #include "ofi/win_sync.h"
 
+#include "core/batch.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -22,17 +24,20 @@ static const struct {
 	[PTRMA_VERB_UNLOCK] = { "unlock", .completes = true },
 	[PTRMA_VERB_FLUSH] = { "flush", .completes = true },
 	[PTRMA_VERB_FLUSH_LOCAL] = { "flush_local", .completes = true },
-	[PTRMA_VERB_LOCK_ALL] = { "lock_all", .flags = FI_PTRMA_SHARED | LOCK_OPTIONS },
+	[PTRMA_VERB_LOCK_ALL] = { "lock_all",
+				  .flags = FI_PTRMA_SHARED | FI_PTRMA_HOME | LOCK_OPTIONS },
 	[PTRMA_VERB_UNLOCK_ALL] = { "unlock_all", .completes = true },
 	[PTRMA_VERB_FLUSH_ALL] = { "flush_all", .completes = true },
 	[PTRMA_VERB_FLUSH_LOCAL_ALL] = { "flush_local_all", .completes = true },
-	[PTRMA_VERB_FENCE] = { "fence", .flags = FI_PTRMA_NOPRECEDE | FI_PTRMA_NOSUCCEED,
+	[PTRMA_VERB_FENCE] = { "fence",
+			       .flags = FI_PTRMA_NOPRECEDE | FI_PTRMA_NOSUCCEED | FI_PTRMA_LOCAL,
 			       .completes = true },
 	[PTRMA_VERB_POST] = { "post", .flags = FI_PTRMA_NOCHECK },
 	[PTRMA_VERB_START] = { "start", .flags = FI_PTRMA_NOCHECK | FI_PTRMA_WAIT },
-	[PTRMA_VERB_COMPLETE] = { "complete", .completes = true },
+	[PTRMA_VERB_COMPLETE] = { "complete", .flags = FI_PTRMA_LOCAL, .completes = true },
 	[PTRMA_VERB_WAIT] = { "wait", .flags = 0 },
 	[PTRMA_VERB_TEST] = { "test", .flags = 0 },
+	[PTRMA_VERB_AWAIT_POST] = { "start", .flags = 0 },
 };
 
 struct pending {
@@ -62,8 +67,6 @@ static int submit(struct ptrma_sync *sync, const struct ptrma_win_call *request,
 		return ptrma_sync_unlock(sync, request->ranks[0], wait);
 	case PTRMA_VERB_FLUSH:
 	case PTRMA_VERB_FLUSH_LOCAL:
-		if (request->for_post)
-			return ptrma_sync_await_post(sync, request->ranks[0], wait);
 		return ptrma_sync_flush(sync, request->ranks[0], verb == PTRMA_VERB_FLUSH_LOCAL,
 					wait);
 	case PTRMA_VERB_LOCK_ALL:
@@ -80,7 +83,9 @@ static int submit(struct ptrma_sync *sync, const struct ptrma_win_call *request,
 	case PTRMA_VERB_START:
 		return ptrma_sync_start(sync, request->ranks, request->count, request->flags, wait);
 	case PTRMA_VERB_COMPLETE:
-		return ptrma_sync_complete(sync, wait);
+		return ptrma_sync_complete(sync, request->flags, wait);
+	case PTRMA_VERB_AWAIT_POST:
+		return ptrma_sync_await_post(sync, request->ranks[0], wait);
 	default:
 		return ptrma_sync_wait_for_origins(sync, verb == PTRMA_VERB_TEST, wait);
 	}
@@ -112,8 +117,7 @@ static int call_blocking(struct ptrma_win *win, const struct ptrma_win_call *req
 	if (ret)
 		return ret;
 	if (!pending.over &&
-	    !ptrma_win_block_until(win, &pending.over,
-				   request->verb < PTRMA_VERB_FENCE && !request->for_post,
+	    !ptrma_win_block_until(win, &pending.over, request->verb < PTRMA_VERB_FENCE,
 				   request->began))
 		ptrma_sync_give_up(&win->window->sync, &pending.wait, PTRMA_TIMED_OUT);
 	if (verbs[request->verb].completes)
@@ -219,9 +223,8 @@ static int await_posts(struct ptrma_win *win, const struct ptrma_win_call *start
 		if (!member->epoch || member->epoch->state != PTRMA_EPOCH_GRANTED ||
 		    member->epoch->failure)
 			ret = call_blocking(win,
-					    &(struct ptrma_win_call){ PTRMA_VERB_FLUSH,
-								      .ranks = &start->ranks[i],
-								      .for_post = true });
+					    &(struct ptrma_win_call){ PTRMA_VERB_AWAIT_POST,
+								      .ranks = &start->ranks[i] });
 	}
 	if (ret)
 		call_blocking(win, &(struct ptrma_win_call){ PTRMA_VERB_COMPLETE,
@@ -229,10 +232,53 @@ static int await_posts(struct ptrma_win *win, const struct ptrma_win_call *start
 	return ret;
 }
 
+/* Looks at the counters for a microsecond or two, since a partner seldom comes later. */
+#define LOOKS_AT_ONCE 64
+
+static enum ptrma_attempt attempt(struct ptrma_sync *sync, const struct ptrma_win_call *request,
+				  unsigned int looks)
+{
+	switch (request->verb) {
+	case PTRMA_VERB_FENCE:
+		return ptrma_sync_fence_at_once(sync, looks);
+	case PTRMA_VERB_POST:
+		return ptrma_sync_post_at_once(sync, request->ranks, request->count);
+	case PTRMA_VERB_START:
+		return ptrma_sync_start_at_once(sync, request->ranks, request->count);
+	case PTRMA_VERB_COMPLETE:
+		return ptrma_sync_complete_at_once(sync);
+	case PTRMA_VERB_WAIT:
+		return ptrma_sync_wait_at_once(sync);
+	default:
+		return PTRMA_ATTEMPT_REFUSED;
+	}
+}
+
+static bool is_done_at_once(struct ptrma_win *win, const struct ptrma_win_call *request)
+{
+	/* If members reach our memory by frames, they cannot end their epochs unless we poll. */
+	unsigned int looks = request->verb != PTRMA_VERB_START && win->unmapped ? 1 : LOOKS_AT_ONCE;
+	enum ptrma_attempt result;
+
+	if (!win->window->uses_counters || (request->flags & (FI_PTRMA_ASYNC | FI_PTRMA_NOCHECK)))
+		return false;
+	while ((result = attempt(&win->window->sync, request, looks)) == PTRMA_ATTEMPT_EARLY &&
+	       --looks)
+		ptrma_cpu_relax();
+	if (!result && verbs[request->verb].completes)
+		ptrma_fence();
+	return !result;
+}
+
 static int carry_out(struct ptrma_win *win, const struct ptrma_win_call *request)
 {
 	int ret;
 
+	/* Nothing may join them in another epoch. An unlock or a complete can then share their
+	 * write. */
+	ptrma_batches_close(&win->ep->domain->core);
+	if (is_done_at_once(win, request))
+		return 0;
 	if (request->verb == PTRMA_VERB_TEST)
 		ptrma_progress_poll(&win->ep->domain->core);
 	if (request->verb == PTRMA_VERB_TEST || request->verb == PTRMA_VERB_WAIT)

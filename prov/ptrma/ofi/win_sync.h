@@ -21,6 +21,7 @@ enum ptrma_verb {
 	PTRMA_VERB_COMPLETE,
 	PTRMA_VERB_WAIT,
 	PTRMA_VERB_TEST,
+	PTRMA_VERB_AWAIT_POST, /* of one target, for a start */
 };
 
 struct ptrma_win_call {
@@ -30,7 +31,6 @@ struct ptrma_win_call {
 	const fi_addr_t *addrs; /* the target, or the group */
 	size_t count;
 	uint32_t *ranks; /* room for as many, and for one at least */
-	bool for_post;	 /* a flush that waits for nothing else */
 	/* Of a lock that has waited on the local path. */
 	bool in_line;
 	uint64_t began;

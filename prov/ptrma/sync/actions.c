@@ -80,7 +80,8 @@ static enum ptrma_status compose(struct ptrma_window *window, uint32_t rank,
 }
 
 static void send_header(struct ptrma_sync *sync, uint32_t rank, struct ptrma_sync_header header,
-			struct ptrma_epoch *epoch)
+			struct ptrma_epoch *epoch, const struct ptrma_epoch *after,
+			bool delay_reply)
 {
 	struct ptrma_control_msg *msg = NULL;
 	enum ptrma_status status = compose(window_of(sync), rank, header, 0, &msg);
@@ -90,12 +91,13 @@ static void send_header(struct ptrma_sync *sync, uint32_t rank, struct ptrma_syn
 		return;
 	}
 	msg->subject = epoch;
+	msg->delay_reply = delay_reply;
 	/* It follows the epoch's operations, or else the request that it may withdraw. */
-	if (epoch && epoch->ops.all && !epoch->abandoned) {
-		msg->after.queue = epoch->queue;
+	if (after && after->ops.all && !after->abandoned) {
+		msg->after.queue = after->queue;
 		ptrma_channel_position(msg->conn, &msg->after);
-	} else if (epoch) {
-		msg->after = (struct ptrma_position){ epoch->after_queue, epoch->after };
+	} else if (after) {
+		msg->after = (struct ptrma_position){ after->after_queue, after->after };
 	}
 	ptrma_control_send(msg);
 }
@@ -146,7 +148,7 @@ static enum ptrma_grab grab(struct ptrma_epoch *epoch)
 	const struct ptrma_handle *handle;
 	bool taken;
 
-	if (!enter_area(window_of(epoch->sync), epoch->member))
+	if ((epoch->flags & FI_PTRMA_HOME) || !enter_area(window_of(epoch->sync), epoch->member))
 		return PTRMA_GRAB_IMPOSSIBLE;
 	handle = epoch->member->area;
 	taken = ptrma_local_lock(handle, epoch->sync->rank, epoch->flags & FI_PTRMA_EXCLUSIVE,
@@ -157,15 +159,23 @@ static enum ptrma_grab grab(struct ptrma_epoch *epoch)
 	return taken ? PTRMA_GRAB_TAKEN : PTRMA_GRAB_CONTENDED;
 }
 
+enum ptrma_status ptrma_window_send(struct ptrma_window *window, uint32_t rank,
+				    enum ptrma_sync_type type, ptrma_reply_fn *on_answer)
+{
+	struct ptrma_control_msg *msg = NULL;
+	enum ptrma_status status =
+		compose(window, rank, (struct ptrma_sync_header){ .type = (uint8_t)type }, 0, &msg);
+
+	if (status)
+		return status;
+	msg->on_reply = on_answer;
+	ptrma_control_send(msg);
+	return PTRMA_OK;
+}
+
 void ptrma_window_tell_changed(struct ptrma_window *window, uint32_t rank)
 {
-	const struct ptrma_sync_header header = { .type = PTRMA_SYNC_CHANGED };
-	struct ptrma_control_msg *msg = NULL;
-
-	if (compose(window, rank, header, 0, &msg))
-		return;
-	msg->on_reply = ignore_reply;
-	ptrma_control_send(msg);
+	ptrma_window_send(window, rank, PTRMA_SYNC_CHANGED, ignore_reply);
 }
 
 void ptrma_window_stop_waiting(struct ptrma_window *window, uint32_t rank)
@@ -236,6 +246,7 @@ static bool ask(struct ptrma_epoch *epoch, bool and_unlock)
 	header.flags = (epoch->flags & FI_PTRMA_EXCLUSIVE ? PTRMA_LOCK_EXCLUSIVE : 0) |
 		       (epoch->flags & FI_PTRMA_TRY ? PTRMA_LOCK_TRY : 0) |
 		       (epoch->flags & FI_PTRMA_RECOVER ? PTRMA_LOCK_RECOVER : 0) |
+		       (epoch->flags & FI_PTRMA_HOME ? PTRMA_LOCK_AT_HOME : 0) |
 		       (and_unlock ? PTRMA_LOCK_AND_UNLOCK : 0);
 	status = compose(window, epoch->member->rank, header, len, &msg);
 	if (status) {
@@ -260,7 +271,7 @@ static void release(struct ptrma_epoch *epoch)
 						  epoch->abandoned ? PTRMA_LOCK_UNUSED : 0,
 						  .lock = epoch->token };
 
-	send_header(epoch->sync, epoch->member->rank, header, epoch);
+	send_header(epoch->sync, epoch->member->rank, header, epoch, epoch, epoch->reports_late);
 }
 
 /* The counter of a member that agrees with us on the members, and takes counters; or NULL. */
@@ -278,9 +289,9 @@ static _Atomic uint64_t *counter_at(const struct ptrma_sync *sync,
 }
 
 /* See counters.c. False if it takes a message. */
-static bool store_counter(struct ptrma_window *window, uint32_t rank,
-			  const struct ptrma_sync_msg *msg)
+static bool store_counter(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync_msg *msg)
 {
+	struct ptrma_window *window = window_of(sync);
 	struct ptrma_member *member =
 		window->uses_counters ? ptrma_member_get(&window->sync, rank) : NULL;
 	_Atomic uint64_t *counter;
@@ -299,6 +310,15 @@ static bool store_counter(struct ptrma_window *window, uint32_t rank,
 	return counter;
 }
 
+static uint64_t load_counter(struct ptrma_sync *sync, uint32_t rank,
+			     const struct ptrma_sync_msg *like)
+{
+	_Atomic uint64_t *counter =
+		ptrma_counter_for(window_of(sync)->area, sync->count, rank, like);
+
+	return counter ? atomic_load(counter) : 0;
+}
+
 static void tell(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync_msg *msg,
 		 struct ptrma_epoch *epoch)
 {
@@ -308,10 +328,10 @@ static void tell(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync
 						  .number = msg->number };
 
 	/* Only a message can follow operations that are still on their way. */
-	if (!msg->status && !(epoch && epoch->ops.all) && store_counter(window_of(sync), rank, msg))
+	if (!msg->status && !(msg->after && msg->after->ops.all) && store_counter(sync, rank, msg))
 		ptrma_sync_answered(sync, epoch, rank, msg, PTRMA_OK);
 	else
-		send_header(sync, rank, header, epoch);
+		send_header(sync, rank, header, epoch, msg->after, msg->delay_reply);
 }
 
 static enum ptrma_loss has_rank(struct ptrma_sync *sync, uint32_t rank, void *wanted)
@@ -355,6 +375,8 @@ const struct ptrma_sync_actions ptrma_window_actions = {
 	.can_follow = can_follow,
 	.release = release,
 	.tell = tell,
+	.store = store_counter,
+	.load = load_counter,
 	.watch = watch,
 	.unblock = unblock,
 	.closed = closed,

@@ -34,7 +34,7 @@ void ptrma_sync_permit_flush_all(struct ptrma_sync *sync)
 {
 	/* Release, as for a member's permits. */
 	if (sync->relaxed && ptrma_list_empty(&sync->busy) && !sync->all.pending &&
-	    !sync->all.refused)
+	    !sync->all.refused && !sync->late_error)
 		atomic_store_explicit(&sync->may_flush_all, true, memory_order_release);
 }
 
@@ -72,31 +72,6 @@ void ptrma_sync_delegate(struct ptrma_sync *sync, struct ptrma_member *member,
 	member->delegated = area;
 }
 
-/* The implicit epoch becomes the lock's, so that the release waits for its operations. */
-static struct ptrma_epoch *convert_implicit(struct ptrma_sync *sync, struct ptrma_member *member,
-					    uint64_t mode)
-{
-	struct ptrma_epoch *epoch = member->implicit;
-
-	member->implicit = NULL;
-	member->epoch = epoch;
-	epoch->kind = PTRMA_EPOCH_LOCK;
-	epoch->flags = mode;
-	ptrma_list_move(&sync->open, &epoch->node);
-	return epoch;
-}
-
-static struct ptrma_epoch *open_granted(struct ptrma_sync *sync, struct ptrma_member *member,
-					uint64_t mode)
-{
-	struct ptrma_epoch *epoch = ptrma_epoch_open(sync, member, PTRMA_EPOCH_LOCK, mode);
-
-	epoch->state = PTRMA_EPOCH_GRANTED;
-	sync->ungranted--;
-	ptrma_list_remove(&epoch->due);
-	return epoch;
-}
-
 PTRMA_OUT_OF_LINE static void reclaim(struct ptrma_sync *sync, struct ptrma_member *member)
 {
 	struct ptrma_epoch *epoch;
@@ -115,7 +90,12 @@ PTRMA_OUT_OF_LINE static void reclaim(struct ptrma_sync *sync, struct ptrma_memb
 		return;
 	assert(sync->mode == PTRMA_MODE_NONE || sync->mode == PTRMA_MODE_LOCKS);
 	sync->mode = PTRMA_MODE_LOCKS;
-	epoch = (sync->relaxed ? convert_implicit : open_granted)(sync, member, mode);
+	/* The implicit epoch becomes the lock's, so that the release waits for its operations. */
+	if (sync->relaxed)
+		ptrma_epoch_convert(member->implicit, PTRMA_EPOCH_LOCK, mode);
+	else
+		ptrma_epoch_open_granted(sync, member, PTRMA_EPOCH_LOCK, mode);
+	epoch = member->epoch;
 	epoch->tried = epoch->direct = true;
 	epoch->token = token;
 }

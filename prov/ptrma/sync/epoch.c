@@ -52,6 +52,31 @@ struct ptrma_epoch *ptrma_epoch_open(struct ptrma_sync *sync, struct ptrma_membe
 	return epoch;
 }
 
+struct ptrma_epoch *ptrma_epoch_open_granted(struct ptrma_sync *sync, struct ptrma_member *member,
+					     enum ptrma_epoch_kind kind, uint64_t flags)
+{
+	struct ptrma_epoch *epoch = ptrma_epoch_open(sync, member, kind, flags);
+
+	epoch->state = PTRMA_EPOCH_GRANTED;
+	sync->ungranted -= kind == PTRMA_EPOCH_LOCK;
+	ptrma_list_remove(&epoch->due);
+	return epoch;
+}
+
+void ptrma_epoch_convert(struct ptrma_epoch *epoch, enum ptrma_epoch_kind kind, uint64_t flags)
+{
+	const bool implicit = kind == PTRMA_EPOCH_IMPLICIT;
+	struct ptrma_member *member = epoch->member;
+
+	assert(epoch->state == PTRMA_EPOCH_GRANTED &&
+	       !(implicit ? member->implicit : member->epoch));
+	member->implicit = implicit ? epoch : NULL;
+	member->epoch = implicit ? NULL : epoch;
+	epoch->kind = kind;
+	epoch->flags = flags;
+	ptrma_list_move(implicit ? &epoch->sync->implicit : &epoch->sync->open, &epoch->node);
+}
+
 void ptrma_epoch_close(struct ptrma_epoch *epoch, struct ptrma_sync_wait *closer)
 {
 	struct ptrma_sync *sync = epoch->sync;
@@ -200,7 +225,9 @@ static void request_lock(struct ptrma_epoch *epoch)
 static void tell_complete(struct ptrma_epoch *epoch)
 {
 	const struct ptrma_sync_msg complete = { PTRMA_SYNC_COMPLETE, .status = epoch->failure,
-						 .number = epoch->number };
+						 .number = epoch->number,
+						 .delay_reply = epoch->reports_late,
+						 .after = epoch };
 
 	epoch->unanswered++;
 	epoch->sync->actions->tell(epoch->sync, epoch->member->rank, &complete, epoch);
@@ -256,6 +283,18 @@ static void advance_waiting(struct ptrma_epoch *epoch)
 		decide(epoch, PTRMA_EPOCH_GRANTED);
 }
 
+/* Under FI_PTRMA_LOCAL the closing call returns as the last message leaves. */
+static void let_closer_go(struct ptrma_epoch *epoch)
+{
+	if (!(epoch->flags & FI_PTRMA_LOCAL) || !epoch->closer || epoch->ops.borrowing ||
+	    epoch->error)
+		return;
+	epoch->closer->remaining--;
+	epoch->closer = NULL;
+	epoch->reports_late = true;
+	ptrma_sync_touch(epoch->sync);
+}
+
 static void release(struct ptrma_epoch *epoch)
 {
 	const struct ptrma_sync_actions *actions = epoch->sync->actions;
@@ -269,6 +308,7 @@ static void release(struct ptrma_epoch *epoch)
 	if (epoch->direct) {
 		epoch->failure = actions->drop(epoch);
 	} else if (epoch->kind == PTRMA_EPOCH_START) {
+		let_closer_go(epoch);
 		tell_complete(epoch);
 	} else if (by_msg) {
 		epoch->unanswered++;
@@ -313,9 +353,13 @@ static void finish(struct ptrma_epoch *epoch)
 		ptrma_status_merge(&epoch->closer->status,
 				   epoch->failure ? epoch->failure : epoch->error);
 		epoch->closer->remaining--;
+	} else if (epoch->reports_late) {
+		ptrma_status_merge(&sync->late_error,
+				   epoch->failure ? epoch->failure : epoch->error);
+		epoch->reports_late = false;
 	}
-	if (epoch->then)
-		ptrma_epoch_close(epoch->then, epoch->closer);
+	if (epoch->then && !--epoch->then->preceding)
+		ptrma_epoch_close(epoch->then, epoch->then->reports_late ? NULL : epoch->closer);
 	epoch->closer = NULL;
 	epoch->then = NULL;
 	ptrma_sync_touch(sync);

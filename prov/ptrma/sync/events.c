@@ -27,8 +27,12 @@ bool ptrma_sync_init(struct ptrma_sync *sync, const struct ptrma_sync_actions *a
 	ptrma_list_init(&sync->waits);
 	ptrma_list_init(&sync->due);
 	ptrma_list_init(&sync->all.order.node);
-	sync->pages = calloc(page_count(sync), sizeof(*sync->pages));
-	return sync->pages;
+	sync->pages = calloc(1, page_count(sync) * sizeof(*sync->pages) +
+					ptrma_log2_up(count) * sizeof(*sync->fence.rounds));
+	if (!sync->pages)
+		return false;
+	sync->fence.rounds = (struct ptrma_fence_round *)(sync->pages + page_count(sync));
+	return true;
 }
 
 static void destroy(struct ptrma_sync *sync)
@@ -162,6 +166,8 @@ int ptrma_sync_epoch_for(struct ptrma_sync *sync, uint32_t rank, struct ptrma_ep
 		(*epoch)->failure = sync->all.failure;
 	else if (sync->all.shares && !sync->all.pending)
 		(*epoch)->failure = sync->all.shares[rank]->failure;
+	else if (sync->all.home && !sync->all.pending)
+		(*epoch)->failure = sync->all.home->failure;
 	ptrma_work_queue_run(sync->work_queue);
 	return 0;
 }
@@ -202,6 +208,18 @@ enum ptrma_status ptrma_sync_received(struct ptrma_sync *sync, uint32_t rank,
 	return status;
 }
 
+void ptrma_sync_retain(struct ptrma_sync *sync)
+{
+	sync->unanswered++;
+}
+
+void ptrma_sync_release(struct ptrma_sync *sync)
+{
+	sync->unanswered--;
+	ptrma_sync_touch(sync);
+	ptrma_work_queue_run(sync->work_queue);
+}
+
 void ptrma_sync_hurry(struct ptrma_sync *sync)
 {
 	struct ptrma_lock_order *order;
@@ -226,8 +244,9 @@ static enum ptrma_loss fatal_loss(const struct ptrma_epoch *epoch)
 		return epoch->state == PTRMA_EPOCH_ENDED ? PTRMA_LOSS_NONE : PTRMA_LOSS_INBOUND;
 	if (epoch->state != PTRMA_EPOCH_GRANTED || epoch->kind == PTRMA_EPOCH_IMPLICIT)
 		return PTRMA_LOSS_NONE;
-	return epoch->kind != PTRMA_EPOCH_FREE || epoch->sync->all.shares ? PTRMA_LOSS_OUTBOUND
-									  : PTRMA_LOSS_NONE;
+	return epoch->kind != PTRMA_EPOCH_FREE || epoch->sync->all.shares || epoch->sync->all.home
+		       ? PTRMA_LOSS_OUTBOUND
+		       : PTRMA_LOSS_NONE;
 }
 
 void ptrma_sync_lost(struct ptrma_sync *sync, ptrma_loss_fn *loss_of, void *arg,
@@ -247,6 +266,7 @@ void ptrma_sync_lost(struct ptrma_sync *sync, ptrma_loss_fn *loss_of, void *arg,
 			}
 		}
 	}
+	ptrma_lock_all_lost(sync);
 	ptrma_pscw_lost(sync, loss_of, arg, status);
 	ptrma_fence_lost(sync, loss_of, arg, status);
 	ptrma_sync_touch(sync);

@@ -62,9 +62,11 @@ static void begin(struct ptrma_sync *sync, uint64_t flags)
 	fence->running = sync->relaxed || (flags & neither) != neither;
 	fence->number += fence->running;
 	fence->round = 0;
+	fence->follows = false;
 	fence->failure = fence->drain.status = PTRMA_OK;
 	/* The caller posts nothing meanwhile, and its next operation then finds its permit. */
 	fence->keeps_epochs = sync->relaxed && !(flags & FI_PTRMA_ASYNC);
+	fence->is_local = fence->keeps_epochs && (flags & FI_PTRMA_LOCAL);
 	if (!fence->keeps_epochs)
 		close_implicit(sync);
 	if (sync->relaxed) {
@@ -108,7 +110,7 @@ uint32_t ptrma_fence_source(const struct ptrma_sync *sync, unsigned int round)
 
 static bool is_round(const struct ptrma_sync *sync, unsigned int round)
 {
-	return round < PTRMA_FENCE_ROUNDS && UINT64_C(1) << round < sync->count;
+	return round < ptrma_log2_up(sync->count);
 }
 
 static bool awaits_msg(const struct ptrma_fence *fence)
@@ -205,11 +207,12 @@ enum ptrma_status ptrma_fence_received(struct ptrma_sync *sync, uint32_t rank,
 	return PTRMA_OK;
 }
 
-static void send_onward(struct ptrma_sync *sync, unsigned int round)
+static void send_onward(struct ptrma_sync *sync, unsigned int round,
+			const struct ptrma_epoch *after)
 {
 	struct ptrma_fence *fence = &sync->fence;
-	const struct ptrma_sync_msg msg = { PTRMA_SYNC_FENCE, round, fence->failure,
-					    fence->number };
+	const struct ptrma_sync_msg msg = { PTRMA_SYNC_FENCE, round,	       fence->failure,
+					    fence->number,    fence->is_local, after };
 
 	fence->unanswered++;
 	fence->rounds[round].onward.number = fence->number;
@@ -225,7 +228,7 @@ static bool play_round(struct ptrma_sync *sync)
 
 	if (!fence->sent) {
 		fence->sent = true;
-		send_onward(sync, fence->round);
+		send_onward(sync, fence->round, NULL);
 		watch_source(sync);
 	}
 	if (round->heard < fence->number && !fence->lost)
@@ -235,6 +238,47 @@ static bool play_round(struct ptrma_sync *sync)
 		ptrma_status_merge(&fence->failure, round->failure);
 	fence->sent = fence->lost = false;
 	return true;
+}
+
+static bool play_round_at_once(struct ptrma_sync *sync, unsigned int looks)
+{
+	struct ptrma_fence *fence = &sync->fence;
+	struct ptrma_fence_round *round = &fence->rounds[fence->round];
+	const struct ptrma_sync_msg msg = { PTRMA_SYNC_FENCE, fence->round,
+					    .number = fence->number };
+	const uint32_t source = neighbour(sync, fence->round, false);
+	uint64_t heard;
+
+	if (round->unsure || round->heard != round->sound ||
+	    !sync->actions->store(sync, neighbour(sync, fence->round, true), &msg))
+		return false;
+	round->onward.number = fence->number;
+	round->onward.status = PTRMA_OK;
+	while ((heard = sync->actions->load(sync, source, &msg)) < fence->number && --looks)
+		ptrma_cpu_relax();
+	round->heard = round->sound = ptrma_max(round->heard, heard);
+	fence->sent = round->heard < fence->number;
+	return !fence->sent;
+}
+
+enum ptrma_attempt ptrma_sync_fence_at_once(struct ptrma_sync *sync, unsigned int looks)
+{
+	struct ptrma_fence *fence = &sync->fence;
+
+	if (!sync->relaxed || fence->running || fence->awaited || fence->unclaimed ||
+	    fence->unanswered || fence->lost_ops || sync->late_error ||
+	    !ptrma_list_empty(&sync->busy))
+		return PTRMA_ATTEMPT_REFUSED;
+	begin(sync, 0);
+	for (; is_round(sync, fence->round); fence->round++) {
+		if (!play_round_at_once(sync, looks)) {
+			fence->unclaimed = true;
+			watch_source(sync);
+			return PTRMA_ATTEMPT_REFUSED;
+		}
+	}
+	fence->running = false;
+	return PTRMA_ATTEMPT_DONE;
 }
 
 /* No connection ends with a window, so nothing else would tell those who wait for our messages. */
@@ -247,7 +291,34 @@ void ptrma_fence_abandon(struct ptrma_sync *sync)
 	fence->running = false;
 	ptrma_status_merge(&fence->failure, PTRMA_NO_WINDOW);
 	for (unsigned int round = fence->round + fence->sent; is_round(sync, round); round++)
-		send_onward(sync, round);
+		send_onward(sync, round, NULL);
+}
+
+/*
+ * The first message need not wait for operations that it can follow. A member that hears of us by
+ * way of its receiver does so after these are applied, and the other rounds still wait for them.
+ */
+static void follow_operations(struct ptrma_sync *sync)
+{
+	const struct ptrma_member *next = ptrma_member_find(sync, neighbour(sync, 0, true));
+	struct ptrma_epoch *epoch = next ? next->implicit : NULL;
+	struct ptrma_fence *fence = &sync->fence;
+
+	if (!epoch || epoch->state != PTRMA_EPOCH_GRANTED || epoch->ops.all != sync->ops.all ||
+	    fence->lost_ops || !sync->actions->can_follow(epoch))
+		return;
+	fence->sent = fence->follows = true;
+	send_onward(sync, 0, epoch);
+	watch_source(sync);
+}
+
+/* Whether the fence waits for its operations. With one round, only their buffers matter. */
+static bool is_draining(const struct ptrma_sync *sync)
+{
+	const struct ptrma_fence *fence = &sync->fence;
+
+	return fence->drain.remaining ||
+	       (fence->ops && (!fence->follows || is_round(sync, 1) || sync->ops.borrowing));
 }
 
 void ptrma_fence_advance(struct ptrma_sync *sync)
@@ -255,7 +326,9 @@ void ptrma_fence_advance(struct ptrma_sync *sync)
 	struct ptrma_fence *fence = &sync->fence;
 	struct ptrma_epoch *epoch;
 
-	if (fence->drain.remaining || fence->ops)
+	if (fence->ops && fence->is_local && !fence->sent && !fence->round && is_round(sync, 0))
+		follow_operations(sync);
+	if (is_draining(sync))
 		return;
 	ptrma_status_merge(&fence->failure, fence->lost_ops);
 	fence->lost_ops = PTRMA_OK;
@@ -267,7 +340,7 @@ void ptrma_fence_advance(struct ptrma_sync *sync)
 	 * Until our messages are acknowledged, our exit could reach a neighbour first and look like
 	 * death.
 	 */
-	if (fence->unanswered)
+	if (fence->unanswered && !fence->is_local)
 		return;
 	fence->running = false;
 	ptrma_list_for_each (&sync->busy, epoch, busy) {

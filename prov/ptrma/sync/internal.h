@@ -88,6 +88,11 @@ int ptrma_epochs_reserve(struct ptrma_sync *sync, size_t count);
 /* From the reserve. All but a share are open on the member from now on. */
 struct ptrma_epoch *ptrma_epoch_open(struct ptrma_sync *sync, struct ptrma_member *member,
 				     enum ptrma_epoch_kind kind, uint64_t flags);
+/* The same for a lock or a start whose grant has come already. */
+struct ptrma_epoch *ptrma_epoch_open_granted(struct ptrma_sync *sync, struct ptrma_member *member,
+					     enum ptrma_epoch_kind kind, uint64_t flags);
+/* Makes a granted epoch the member's implicit one, or the reverse. It keeps its operations. */
+void ptrma_epoch_convert(struct ptrma_epoch *epoch, enum ptrma_epoch_kind kind, uint64_t flags);
 void ptrma_epoch_close(struct ptrma_epoch *epoch, struct ptrma_sync_wait *closer);
 void ptrma_epoch_advance(struct ptrma_epoch *epoch);
 void ptrma_epochs_touch(struct ptrma_list *epochs);
@@ -121,6 +126,8 @@ void ptrma_waits_advance(struct ptrma_sync *sync);
 
 /* lock_all.c */
 void ptrma_lock_all_advance(struct ptrma_sync *sync);
+/* After a loss has failed the epochs on its member. */
+void ptrma_lock_all_lost(struct ptrma_sync *sync);
 void ptrma_lock_all_withdraw(struct ptrma_sync *sync, enum ptrma_status status);
 
 /* fence.c */
@@ -137,6 +144,9 @@ void ptrma_fence_give_up(struct ptrma_sync *sync);
 void ptrma_fence_abandon(struct ptrma_sync *sync);
 
 /* pscw.c */
+/* Opens the exposure, after the checks of a post. */
+void ptrma_pscw_expose(struct ptrma_sync *sync, const uint32_t *group, size_t count,
+		       uint64_t flags);
 enum ptrma_status ptrma_pscw_received(struct ptrma_sync *sync, uint32_t rank,
 				      const struct ptrma_sync_msg *msg);
 void ptrma_pscw_answered(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync_msg *msg,

@@ -42,6 +42,9 @@ static enum ptrma_take retry(const struct ptrma_handle *handle, uint32_t rank, b
 	if (wait->in_line)
 		wait->ticket = atomic_load(&handle->peer->control->tickets.of[handle->local_rank]);
 	wait->first = !wait->in_line || wait->oldest == wait->ticket;
+	if (taken == PTRMA_BUSY && exclusive &&
+	    ptrma_lockword_is_cached(ptrma_handle_lockword(handle)))
+		return PTRMA_BUSY_ASK;
 	/* Another thread has drawn for another lock of this owner, who may be waiting for our turn.
 	 */
 	return taken == PTRMA_BUSY && had_ticket && wait->ticket != drawn ? PTRMA_BUSY_ASK : taken;

@@ -125,7 +125,11 @@ int ptrma_sync_await_post(struct ptrma_sync *sync, uint32_t rank, struct ptrma_s
 {
 	struct ptrma_member *member = ptrma_member_to_use(sync, rank);
 
-	flush_member(sync, member, open_epoch(member), false, wait);
+	/* A flush that is for no operation, since those of the last epoch may be answered late. */
+	ptrma_wait_add(sync, wait, PTRMA_GOAL_FLUSH, member->epoch);
+	wait->member = member;
+	wait->ticket = 0;
+	ptrma_work_queue_run(sync->work_queue);
 	return 0;
 }
 

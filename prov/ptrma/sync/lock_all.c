@@ -2,6 +2,7 @@
 /*
  * lock_all tries every member at once. At the first that is busy it gives back those beyond, queues
  * for that one, and tries the rest again: so it only ever waits as if it had locked them in order.
+ * With FI_PTRMA_HOME it first tries the one share that stands for all (home.h).
  */
 
 #include "sync/internal.h"
@@ -22,7 +23,7 @@ int ptrma_sync_lock_all(struct ptrma_sync *sync, uint64_t flags, uintptr_t threa
 		return PTRMA_MISUSE("lock_all within a lock or lock_all");
 	if (mode || ptrma_fence_forbids_epochs(sync) || (sync->exposure.open && !sync->relaxed))
 		return PTRMA_MISUSE("lock_all within an active epoch");
-	if (!(flags & FI_PTRMA_NOCHECK) &&
+	if (!(flags & (FI_PTRMA_NOCHECK | FI_PTRMA_HOME)) &&
 	    !(shares = calloc(sync->count, sizeof(struct ptrma_epoch *))))
 		return PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for lock_all");
 	ptrma_sync_switch(sync, PTRMA_MODE_LOCK_ALL, NULL);
@@ -30,7 +31,7 @@ int ptrma_sync_lock_all(struct ptrma_sync *sync, uint64_t flags, uintptr_t threa
 	/* They stay open, but further operations must wait for the grant. */
 	ptrma_epochs_touch(&sync->implicit);
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_LOCK_ALL, NULL);
-	if (shares) {
+	if (!(flags & FI_PTRMA_NOCHECK)) {
 		*all = (struct ptrma_lock_all){ .pending = true,
 						.flags = flags,
 						.shares = shares,
@@ -42,17 +43,19 @@ int ptrma_sync_lock_all(struct ptrma_sync *sync, uint64_t flags, uintptr_t threa
 	return 0;
 }
 
-static void give_back(struct ptrma_sync *sync, uint32_t from, struct ptrma_sync_wait *closer)
+static void give_back(struct ptrma_epoch **share, struct ptrma_sync_wait *closer)
 {
-	for (uint32_t rank = from; rank < sync->count; rank++) {
-		struct ptrma_epoch *share = sync->all.shares[rank];
+	if (!*share)
+		return;
+	(*share)->abandoned = true;
+	ptrma_epoch_close(*share, closer);
+	*share = NULL;
+}
 
-		if (!share)
-			continue;
-		share->abandoned = true;
-		ptrma_epoch_close(share, closer);
-		sync->all.shares[rank] = NULL;
-	}
+static void give_back_from(struct ptrma_sync *sync, uint32_t from, struct ptrma_sync_wait *closer)
+{
+	for (uint32_t rank = from; sync->all.shares && rank < sync->count; rank++)
+		give_back(&sync->all.shares[rank], closer);
 }
 
 static void conclude(struct ptrma_sync *sync)
@@ -75,7 +78,8 @@ static void fail(struct ptrma_sync *sync, enum ptrma_status status)
 	struct ptrma_epoch *epoch;
 
 	sync->all.wait->status = status;
-	give_back(sync, 0, sync->all.wait);
+	give_back(&sync->all.home, sync->all.wait);
+	give_back_from(sync, 0, sync->all.wait);
 	forget_shares(sync);
 	ptrma_list_for_each (&sync->open, epoch, node)
 		epoch->failure = status == PTRMA_TIMED_OUT ? PTRMA_CANCELED : status;
@@ -88,18 +92,25 @@ void ptrma_lock_all_withdraw(struct ptrma_sync *sync, enum ptrma_status status)
 	ptrma_sync_switch(sync, PTRMA_MODE_NONE, NULL);
 }
 
+static bool request_share(struct ptrma_sync *sync, uint32_t rank, uint64_t flags,
+			  struct ptrma_epoch **share)
+{
+	struct ptrma_member *member = ptrma_member_get(sync, rank);
+
+	if (!member || ptrma_epochs_reserve(sync, 1))
+		return false;
+	*share = ptrma_epoch_open(sync, member, PTRMA_EPOCH_SHARE,
+				  flags | FI_PTRMA_SHARED | (sync->all.flags & FI_PTRMA_RECOVER));
+	(*share)->urgent = true;
+	sync->all.undecided++;
+	return true;
+}
+
 static bool request(struct ptrma_sync *sync, uint32_t from, uint32_t to, uint64_t flags)
 {
 	for (uint32_t rank = from; rank < to; rank++) {
-		struct ptrma_member *member = ptrma_member_get(sync, rank);
-
-		if (!member || ptrma_epochs_reserve(sync, 1))
+		if (!request_share(sync, rank, flags, &sync->all.shares[rank]))
 			return false;
-		sync->all.shares[rank] = ptrma_epoch_open(
-			sync, member, PTRMA_EPOCH_SHARE,
-			flags | FI_PTRMA_SHARED | (sync->all.flags & FI_PTRMA_RECOVER));
-		sync->all.shares[rank]->urgent = true;
-		sync->all.undecided++;
 	}
 	return true;
 }
@@ -121,10 +132,40 @@ static enum ptrma_status next_step(struct ptrma_sync *sync)
 	} else if (all->flags & FI_PTRMA_TRY) {
 		return PTRMA_LOCK_BUSY;
 	} else {
-		give_back(sync, all->held, NULL);
+		give_back_from(sync, all->held, NULL);
 		requested = request(sync, all->held, all->held + 1, 0);
 	}
 	return requested ? PTRMA_OK : PTRMA_NO_MEMORY;
+}
+
+static enum ptrma_status next_step_at_home(struct ptrma_sync *sync)
+{
+	struct ptrma_lock_all *all = &sync->all;
+
+	if (!all->home)
+		return request_share(sync, PTRMA_HOME_RANK, FI_PTRMA_HOME | FI_PTRMA_TRY,
+				     &all->home)
+			       ? PTRMA_OK
+			       : PTRMA_NO_MEMORY;
+	if (!all->home->failure) {
+		conclude(sync);
+		return PTRMA_OK;
+	}
+	give_back(&all->home, NULL);
+	all->shares = calloc(sync->count, sizeof(struct ptrma_epoch *));
+	return all->shares ? next_step(sync) : PTRMA_NO_MEMORY;
+}
+
+void ptrma_lock_all_lost(struct ptrma_sync *sync)
+{
+	struct ptrma_epoch *epoch;
+
+	if (!sync->all.home || !sync->all.home->failure || sync->all.pending)
+		return;
+	ptrma_list_for_each (&sync->open, epoch, node) {
+		ptrma_status_merge(&epoch->failure, sync->all.home->failure);
+		ptrma_epoch_touch(epoch);
+	}
 }
 
 void ptrma_lock_all_advance(struct ptrma_sync *sync)
@@ -132,13 +173,33 @@ void ptrma_lock_all_advance(struct ptrma_sync *sync)
 	struct ptrma_lock_all *all = &sync->all;
 
 	if (!all->failure && !all->undecided && ptrma_lock_order_is_first(&all->order))
-		all->failure = next_step(sync);
+		all->failure = all->shares ? next_step(sync) : next_step_at_home(sync);
 	if (all->failure && (all->flags & FI_PTRMA_ASYNC)) {
 		fail(sync, all->failure);
 		all->refused = true;
 	} else if (all->failure) {
 		ptrma_lock_all_withdraw(sync, all->failure);
 	}
+}
+
+static void release_after(struct ptrma_epoch *share, struct ptrma_epoch *epoch)
+{
+	epoch->then = share;
+	share->preceding++;
+}
+
+/* The operations on all members come first. Nobody need wait for the answer. */
+static void release_home(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
+{
+	struct ptrma_epoch *home = sync->all.home, *epoch;
+
+	wait->status = home->failure;
+	home->reports_late = !home->failure;
+	ptrma_list_for_each (&sync->open, epoch, node)
+		release_after(home, epoch);
+	if (!home->preceding)
+		ptrma_epoch_close(home, NULL);
+	sync->all.home = NULL;
 }
 
 int ptrma_sync_unlock_all(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
@@ -154,10 +215,12 @@ int ptrma_sync_unlock_all(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
 		struct ptrma_epoch *share = sync->all.shares[rank];
 
 		if (share->member->epoch)
-			share->member->epoch->then = share;
+			release_after(share, share->member->epoch);
 		else
 			ptrma_epoch_close(share, wait);
 	}
+	if (sync->all.home)
+		release_home(sync, wait);
 	forget_shares(sync);
 	ptrma_sync_switch(sync, PTRMA_MODE_NONE, wait);
 	ptrma_sync_close_implicit(sync, wait);

@@ -15,7 +15,8 @@ static uint32_t flags_at_rest(const struct ptrma_lock_queue *queue)
 {
 	if (queue->owner_dead || (queue->holders && queue->exclusive))
 		return PTRMA_LOCKWORD_BLOCKS_ALL;
-	return queue->holders ? PTRMA_LOCKWORD_BLOCKS_WRITERS : 0;
+	return (queue->holders ? PTRMA_LOCKWORD_BLOCKS_WRITERS : 0) |
+	       (queue->is_cached ? PTRMA_LOCKWORD_CACHED : 0);
 }
 
 static struct ptrma_lock_request *request_at(struct ptrma_list *node)
@@ -136,4 +137,24 @@ struct ptrma_lock_request *ptrma_lock_queue_next(struct ptrma_lock_queue *queue,
 	request->recovered = queue->owner_dead;
 	queue->owner_dead = false;
 	return request;
+}
+
+enum ptrma_status ptrma_lock_queue_cache(struct ptrma_lock_queue *queue)
+{
+	struct ptrma_lock_request request = { .try_only = true };
+	enum ptrma_status verdict = PTRMA_LOCK_BUSY;
+
+	ptrma_lock_queue_join(queue, &request, PTRMA_NO_LOCAL_RANK);
+	ptrma_lock_queue_next(queue, &verdict);
+	ptrma_list_remove(&request.node);
+	queue->is_cached = !verdict;
+	return verdict;
+}
+
+void ptrma_lock_queue_uncache(struct ptrma_lock_queue *queue, bool as_dead_owner)
+{
+	assert(queue->is_cached && queue->holders);
+	queue->is_cached = false;
+	queue->holders--;
+	queue->owner_dead |= as_dead_owner;
 }

@@ -26,6 +26,7 @@ struct ptrma_lock_queue {
 	size_t waiters, holders;
 	bool exclusive; /* of the holders */
 	bool owner_dead;
+	bool is_cached; /* one of the holders is the home (home.h), which is in no list */
 };
 
 enum ptrma_parting {
@@ -51,5 +52,9 @@ void ptrma_lock_queue_local_rank_died(struct ptrma_lock_queue *queue, unsigned i
 /* The next request to be decided. Unless *verdict is PTRMA_OK it has left the queue. */
 struct ptrma_lock_request *ptrma_lock_queue_next(struct ptrma_lock_queue *queue,
 						 enum ptrma_status *verdict);
+
+/* Gives the home a shared lock if that needs no wait, and takes it back. */
+enum ptrma_status ptrma_lock_queue_cache(struct ptrma_lock_queue *queue);
+void ptrma_lock_queue_uncache(struct ptrma_lock_queue *queue, bool as_dead_owner);
 
 #endif

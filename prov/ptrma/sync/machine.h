@@ -28,6 +28,9 @@ enum ptrma_sync_type {
 	/* These ask what has become of a message that the sender waits for, and may have missed. */
 	PTRMA_SYNC_QUERY_POST,
 	PTRMA_SYNC_QUERY_FENCE,
+	/* See home.h. */
+	PTRMA_SYNC_CACHE,
+	PTRMA_SYNC_RECALL,
 	PTRMA_SYNC_TYPES,
 };
 
@@ -37,6 +40,9 @@ struct ptrma_sync_msg {
 	unsigned int round;	  /* of a fence */
 	enum ptrma_status status; /* the failure that a fence or a complete passes on */
 	uint64_t number; /* from 1: of the fence, or of the epoch between this origin and target */
+	/* These two are only for its sending. */
+	bool delay_reply;		 /* no call waits for its answer */
+	const struct ptrma_epoch *after; /* it follows this one's operations; may be NULL */
 };
 
 /* Shared by the windows of an endpoint, since a thread's locks are ordered across all of them. */
@@ -93,6 +99,8 @@ struct ptrma_epoch {
 	bool tried, direct; /* the lock word; for a start, `tried` is having asked to watch */
 	bool unlock_asked;  /* with the request */
 	bool answered, abandoned, reported;
+	bool reports_late; /* the call that closed it has returned, so a later call reports its
+			      error */
 	enum ptrma_status failure; /* of the epoch itself */
 	enum ptrma_status error;   /* the first of its operations' that nobody has been told */
 	struct ptrma_op_count ops;
@@ -103,6 +111,7 @@ struct ptrma_epoch {
 	const struct ptrma_sync_wait *ended_by;
 	struct ptrma_sync_wait *closer;
 	struct ptrma_epoch *then; /* the share to release after this */
+	size_t preceding;	  /* of a share: the epochs that name it so */
 
 	/* The actions' own. */
 	struct ptrma_list held, piggybacked;
@@ -213,6 +222,10 @@ struct ptrma_sync_actions {
 	/* `epoch` is that of a complete, and otherwise NULL. */
 	void (*tell)(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync_msg *msg,
 		     struct ptrma_epoch *epoch);
+	/* Stores the message in the member's counter, which needs no answer. False if it cannot. */
+	bool (*store)(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync_msg *msg);
+	/* The number of the member's latest such message in our counters; 0 if there is none. */
+	uint64_t (*load)(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync_msg *like);
 	/* From now on the member's death must lead to ptrma_sync_lost(). */
 	void (*watch)(struct ptrma_sync *sync, uint32_t rank);
 	/* Sends the held operations on their way, or fails them. */
@@ -229,11 +242,15 @@ enum ptrma_mode {
 	PTRMA_MODE_FENCE, /* never on a relaxed window, which needs no fence to take operations */
 };
 
+/* The member that FI_PTRMA_HOME asks. */
+#define PTRMA_HOME_RANK 0
+
 struct ptrma_lock_all {
 	bool pending;
 	uint64_t flags;
 	struct ptrma_lock_order order;
-	struct ptrma_epoch **shares; /* by rank; NULL under NOCHECK */
+	struct ptrma_epoch **shares; /* by rank; NULL under NOCHECK, or with the next */
+	struct ptrma_epoch *home;    /* the share that stands for all, under FI_PTRMA_HOME */
 	uint32_t held;		     /* so many from rank 0 on */
 	size_t undecided;
 	enum ptrma_status failure;
@@ -241,8 +258,6 @@ struct ptrma_lock_all {
 	struct ptrma_sync_wait *wait;
 	const struct ptrma_sync_wait *ended_by; /* as for an epoch */
 };
-
-#define PTRMA_FENCE_ROUNDS 32
 
 /* What one round's source has said. It can be a fence ahead, or any number if they fail. */
 struct ptrma_fence_round {
@@ -259,13 +274,15 @@ struct ptrma_fence {
 	bool unclaimed;	   /* it timed out; the next call is for the same one */
 	bool sent, lost;   /* in this round */
 	bool keeps_epochs; /* the implicit ones stay open */
+	bool is_local;	   /* FI_PTRMA_LOCAL */
+	bool follows;	   /* its first message has followed all outstanding operations */
 	unsigned int round;
 	size_t unanswered;
 	enum ptrma_status failure;
 	enum ptrma_status lost_ops;   /* the next fence fails for all, as its promise is broken */
 	struct ptrma_sync_wait drain; /* for the implicit epochs */
 	size_t ops; /* of a relaxed window: those from before drain's ticket, in any epoch */
-	struct ptrma_fence_round rounds[PTRMA_FENCE_ROUNDS];
+	struct ptrma_fence_round *rounds; /* behind the pages of members, in one allocation */
 };
 
 struct ptrma_exposure {
@@ -295,6 +312,7 @@ struct ptrma_sync {
 	uint64_t clock;
 	size_t unanswered;
 	bool closed;
+	enum ptrma_status late_error; /* of an epoch that reports late */
 	struct ptrma_lock_all all;
 	struct ptrma_fence fence;
 	struct ptrma_exposure exposure;
@@ -349,7 +367,7 @@ int ptrma_sync_post(struct ptrma_sync *sync, const uint32_t *group, size_t count
 		    struct ptrma_sync_wait *wait);
 int ptrma_sync_start(struct ptrma_sync *sync, const uint32_t *group, size_t count, uint64_t flags,
 		     struct ptrma_sync_wait *wait);
-int ptrma_sync_complete(struct ptrma_sync *sync, struct ptrma_sync_wait *wait);
+int ptrma_sync_complete(struct ptrma_sync *sync, uint64_t flags, struct ptrma_sync_wait *wait);
 /* With `test`, -FI_EAGAIN if it would have to wait. */
 int ptrma_sync_wait_for_origins(struct ptrma_sync *sync, bool test, struct ptrma_sync_wait *wait);
 /*
@@ -363,6 +381,22 @@ void ptrma_sync_permit_flush_all(struct ptrma_sync *sync);
 /* Lets the local path take and release the member's lock, if no rule needs the machine for that. */
 void ptrma_sync_delegate(struct ptrma_sync *sync, struct ptrma_member *member,
 			 const struct ptrma_handle *area);
+
+/* at_once.c: post, start, complete and wait on a relaxed window, where they need no wait. */
+enum ptrma_attempt {
+	PTRMA_ATTEMPT_DONE,
+	PTRMA_ATTEMPT_EARLY,   /* a counter has yet to change: try again, or make the call above */
+	PTRMA_ATTEMPT_REFUSED, /* make the call above, which does whatever is left */
+};
+
+enum ptrma_attempt ptrma_sync_post_at_once(struct ptrma_sync *sync, const uint32_t *group,
+					   size_t count);
+enum ptrma_attempt ptrma_sync_start_at_once(struct ptrma_sync *sync, const uint32_t *group,
+					    size_t count);
+enum ptrma_attempt ptrma_sync_complete_at_once(struct ptrma_sync *sync);
+enum ptrma_attempt ptrma_sync_wait_at_once(struct ptrma_sync *sync);
+/* The same for a fence, which looks so often in each round. ptrma_sync_fence() resumes it. */
+enum ptrma_attempt ptrma_sync_fence_at_once(struct ptrma_sync *sync, unsigned int looks);
 
 /* The member whose message this round of a fence waits for. */
 uint32_t ptrma_fence_source(const struct ptrma_sync *sync, unsigned int round);
@@ -390,6 +424,9 @@ void ptrma_sync_answered(struct ptrma_sync *sync, struct ptrma_epoch *epoch, uin
 /* Returns the answer for the sender. */
 enum ptrma_status ptrma_sync_received(struct ptrma_sync *sync, uint32_t rank,
 				      const struct ptrma_sync_msg *msg);
+/* For a message that is not the machine's, but whose answer needs the window to be there. */
+void ptrma_sync_retain(struct ptrma_sync *sync);
+void ptrma_sync_release(struct ptrma_sync *sync);
 void ptrma_sync_hurry(struct ptrma_sync *sync);
 /* For a new window: messages may have come before it was open. */
 void ptrma_sync_opened_late(struct ptrma_sync *sync);

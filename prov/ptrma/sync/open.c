@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Opens and closes windows, and tells them of lost connections. */
 
-#include "sync/window.h"
+#include "sync/home.h"
 
 #include "util/log.h"
 
@@ -42,6 +42,10 @@ static void on_conn_lost(struct ptrma_channel_upcalls *up, struct ptrma_ep *ep,
 		/* A member that has stored a counter and then ended has done its part. */
 		if (had_counters_with(window, conn))
 			ptrma_window_refuse_counters(window);
+		for (uint32_t rank = 0; window->home && rank < window->sync.count; rank++) {
+			if (loss_of(&window->sync, rank, conn))
+				ptrma_home_forget(window->home, rank);
+		}
 		ptrma_sync_lost(&window->sync, loss_of, conn, status);
 	}
 }
@@ -49,7 +53,8 @@ static void on_conn_lost(struct ptrma_channel_upcalls *up, struct ptrma_ep *ep,
 void ptrma_windows_init(struct ptrma_windows *windows)
 {
 	*windows = (struct ptrma_windows){ .up = { ptrma_service_received, on_conn_lost,
-						   ptrma_window_op_done } };
+						   ptrma_window_op_done },
+					   .serve = ptrma_service_run };
 	ptrma_list_init(&windows->all);
 }
 

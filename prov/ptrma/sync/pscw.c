@@ -46,6 +46,29 @@ static int check_post(struct ptrma_sync *sync)
 	return 0;
 }
 
+void ptrma_pscw_expose(struct ptrma_sync *sync, const uint32_t *group, size_t count, uint64_t flags)
+{
+	sync->exposure.open = true;
+	for (size_t i = 0; i < count; i++) {
+		struct ptrma_member *member = ptrma_member_find(sync, group[i]);
+		const struct ptrma_sync_msg msg = { PTRMA_SYNC_POST,
+						    .number = ++member->exposures.number,
+						    .delay_reply = true };
+
+		member->exposed = member->completes < msg.number;
+		sync->exposure.missing += member->exposed;
+		expect(sync, member);
+		if (flags & FI_PTRMA_NOCHECK) {
+			sync->actions->watch(sync, group[i]);
+		} else if (sync->actions->store(sync, group[i], &msg)) {
+			member->exposures.status = PTRMA_OK;
+		} else {
+			member->exposures.unanswered++;
+			ptrma_sync_tell(sync, group[i], msg);
+		}
+	}
+}
+
 int ptrma_sync_post(struct ptrma_sync *sync, const uint32_t *group, size_t count, uint64_t flags,
 		    struct ptrma_sync_wait *wait)
 {
@@ -56,22 +79,7 @@ int ptrma_sync_post(struct ptrma_sync *sync, const uint32_t *group, size_t count
 		return ret;
 	if (sync->mode == PTRMA_MODE_FENCE)
 		sync->mode = PTRMA_MODE_NONE;
-	sync->exposure.open = true;
-	for (size_t i = 0; i < count; i++) {
-		struct ptrma_member *member = ptrma_member_find(sync, group[i]);
-		const struct ptrma_sync_msg msg = { PTRMA_SYNC_POST,
-						    .number = ++member->exposures.number };
-
-		member->exposed = member->completes < msg.number;
-		sync->exposure.missing += member->exposed;
-		expect(sync, member);
-		if (flags & FI_PTRMA_NOCHECK) {
-			sync->actions->watch(sync, group[i]);
-		} else {
-			member->exposures.unanswered++;
-			ptrma_sync_tell(sync, group[i], msg);
-		}
-	}
+	ptrma_pscw_expose(sync, group, count, flags);
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_NONE, NULL);
 	ptrma_work_queue_run(sync->work_queue);
 	return 0;
@@ -125,7 +133,7 @@ int ptrma_sync_start(struct ptrma_sync *sync, const uint32_t *group, size_t coun
 	return 0;
 }
 
-int ptrma_sync_complete(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
+int ptrma_sync_complete(struct ptrma_sync *sync, uint64_t flags, struct ptrma_sync_wait *wait)
 {
 	struct ptrma_epoch *epoch;
 
@@ -133,8 +141,10 @@ int ptrma_sync_complete(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
 		return PTRMA_MISUSE("complete without start");
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_CLOSE, NULL);
 	ptrma_list_for_each (&sync->open, epoch, node) {
-		if (epoch->kind == PTRMA_EPOCH_START)
-			ptrma_epoch_close(epoch, wait);
+		if (epoch->kind != PTRMA_EPOCH_START)
+			continue;
+		epoch->flags |= flags & FI_PTRMA_LOCAL;
+		ptrma_epoch_close(epoch, wait);
 	}
 	ptrma_sync_close_implicit(sync, wait);
 	sync->mode = ptrma_list_empty(&sync->open) ? PTRMA_MODE_NONE : PTRMA_MODE_LOCKS;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* A window as a target: answers the members' messages, with no help from the application. */
 
-#include "sync/window.h"
+#include "sync/home.h"
 
 #include "util/log.h"
 
@@ -13,6 +13,8 @@ struct request {
 	struct ptrma_lock_request entry;
 	struct ptrma_list node; /* among its connection's */
 	struct ptrma_window *window;
+	struct ptrma_lock_queue
+		*queue; /* the window's or its home's; NULL while it is pending there */
 	struct ptrma_control_msg *msg;
 	struct ptrma_control_msg *reply; /* NULL once it is sent */
 	struct ptrma_piggyback_run run;
@@ -50,7 +52,10 @@ static void free_request(struct request *request)
 
 static void remove_request(struct request *request, enum ptrma_parting why)
 {
-	ptrma_lock_queue_leave(&request->window->queue, &request->entry, why);
+	if (request->queue)
+		ptrma_lock_queue_leave(request->queue, &request->entry, why);
+	else
+		ptrma_list_remove(&request->entry.node);
 	free_request(request);
 }
 
@@ -84,17 +89,19 @@ static void count_wait(const struct request *request)
 	stats->lock_wait_time += ptrma_now() - request->waits_since;
 }
 
-static void serve_queue(struct ptrma_window *window)
+/* Returns whether somebody has had to wait, or has tried in vain. */
+static bool serve_queue(struct ptrma_lock_queue *queue)
 {
 	enum ptrma_status verdict;
 	struct request *newest;
+	bool was_busy = false;
 
-	for (struct ptrma_lock_request *entry;
-	     (entry = ptrma_lock_queue_next(&window->queue, &verdict));) {
+	for (struct ptrma_lock_request *entry; (entry = ptrma_lock_queue_next(queue, &verdict));) {
 		struct request *request = request_of(entry);
 
 		count_wait(request);
 		if (verdict) {
+			was_busy |= verdict == PTRMA_LOCK_BUSY;
 			send_reply(request, verdict);
 			free_request(request);
 		} else if (died_waiting(request)) {
@@ -103,12 +110,38 @@ static void serve_queue(struct ptrma_window *window)
 			run_granted(request);
 		}
 	}
-	if (!window->queue.waiters)
-		return;
-	newest = request_of(
-		container_of(window->queue.waiting.prev, struct ptrma_lock_request, node));
+	if (!queue->waiters)
+		return was_busy;
+	newest = request_of(container_of(queue->waiting.prev, struct ptrma_lock_request, node));
 	if (!newest->waits_since)
 		newest->waits_since = ptrma_now();
+	return true;
+}
+
+static void serve_home(struct ptrma_home *home)
+{
+	serve_queue(&home->queue);
+	while (!home->unanswered && !ptrma_list_empty(&home->pending)) {
+		struct request *request =
+			request_of(ptrma_list_pop(&home->pending, struct ptrma_lock_request, node));
+
+		if (home->missing) {
+			send_reply(request, PTRMA_LOCK_BUSY);
+			free_request(request);
+			continue;
+		}
+		request->queue = &home->queue;
+		ptrma_lock_queue_join(request->queue, &request->entry, PTRMA_NO_LOCAL_RANK);
+		serve_queue(request->queue);
+	}
+}
+
+void ptrma_service_run(struct ptrma_window *window)
+{
+	if (serve_queue(&window->queue) && ptrma_share_recall(window))
+		serve_queue(&window->queue);
+	if (window->home)
+		serve_home(window->home);
 }
 
 static void on_retry(struct ptrma_timer *timer)
@@ -120,13 +153,13 @@ static void on_retry(struct ptrma_timer *timer)
 		if (request_of(entry)->reply)
 			run_granted(request_of(entry));
 	}
-	serve_queue(window);
+	ptrma_service_run(window);
 }
 
-static void on_lock(struct ptrma_window *window, struct ptrma_control_msg *msg,
-		    const struct ptrma_sync_header *header)
+/* NULL, with the message answered, if it is wrong or there is no memory. */
+static struct request *new_request(struct ptrma_window *window, struct ptrma_control_msg *msg,
+				   const struct ptrma_sync_header *header)
 {
-	const struct ptrma_local_peer *peer = ptrma_channel_local_peer(msg->conn);
 	const char *piggyback = msg->body + sizeof(*header);
 	ssize_t reply_len = ptrma_piggyback_check(piggyback, msg->len - sizeof(*header));
 	struct ptrma_control_msg *reply =
@@ -134,12 +167,9 @@ static void on_lock(struct ptrma_window *window, struct ptrma_control_msg *msg,
 	struct request *request = reply ? malloc(sizeof(*request)) : NULL;
 
 	if (!request) {
-		if (peer && peer->offered.local_rank != PTRMA_NO_LOCAL_RANK)
-			ptrma_lockword_stop_waiting(window->queue.lockword,
-						    peer->offered.local_rank);
 		free(reply);
 		reply_plainly(msg, reply_len < 0 ? PTRMA_PROTOCOL : PTRMA_NO_MEMORY);
-		return;
+		return NULL;
 	}
 	*request = (struct request){
 		.entry = { .exclusive = header->flags & PTRMA_LOCK_EXCLUSIVE,
@@ -153,10 +183,57 @@ static void on_lock(struct ptrma_window *window, struct ptrma_control_msg *msg,
 		.and_unlock = header->flags & PTRMA_LOCK_AND_UNLOCK,
 	};
 	ptrma_list_append(ptrma_channel_lock_requests(msg->conn), &request->node);
+	return request;
+}
+
+static void on_lock(struct ptrma_window *window, struct ptrma_control_msg *msg,
+		    const struct ptrma_sync_header *header)
+{
+	const struct ptrma_local_peer *peer = ptrma_channel_local_peer(msg->conn);
+	const unsigned int local_rank = peer ? peer->offered.local_rank : PTRMA_NO_LOCAL_RANK;
+	struct request *request = new_request(window, msg, header);
+
+	if (!request) {
+		if (local_rank != PTRMA_NO_LOCAL_RANK)
+			ptrma_lockword_stop_waiting(window->queue.lockword, local_rank);
+		return;
+	}
+	request->queue = &window->queue;
 	/* One that has waited in line keeps its place, and so need not be the newest. */
-	if (ptrma_lock_queue_join(&window->queue, &request->entry,
-				  peer ? peer->offered.local_rank : PTRMA_NO_LOCAL_RANK))
+	if (ptrma_lock_queue_join(request->queue, &request->entry, local_rank))
 		request->waits_since = ptrma_now();
+}
+
+/* A lock for all members, or the recall of a share. */
+static void on_home_request(struct ptrma_window *window, struct ptrma_control_msg *msg,
+			    struct ptrma_sync_header header)
+{
+	const bool is_recall = header.type == PTRMA_SYNC_RECALL;
+	struct ptrma_home *home;
+	struct request *request;
+
+	if (window->sync.rank != PTRMA_HOME_RANK || msg->len != sizeof(header)) {
+		reply_plainly(msg,
+			      msg->len != sizeof(header) ? PTRMA_PROTOCOL : PTRMA_OTHER_MEMBERS);
+		return;
+	}
+	home = ptrma_home_get(window);
+	if (!home) {
+		reply_plainly(msg, PTRMA_NO_MEMORY);
+		return;
+	}
+	if (is_recall)
+		ptrma_home_forget(home, header.rank);
+	header.flags = is_recall ? PTRMA_LOCK_EXCLUSIVE | PTRMA_LOCK_AND_UNLOCK
+				 : PTRMA_LOCK_TRY | (header.flags & PTRMA_LOCK_AND_UNLOCK);
+	request = new_request(window, msg, &header);
+	if (request && is_recall) {
+		request->queue = &home->queue;
+		ptrma_lock_queue_join(request->queue, &request->entry, PTRMA_NO_LOCAL_RANK);
+	} else if (request) {
+		ptrma_list_append(&home->pending, &request->entry.node);
+		ptrma_home_ask(window);
+	}
 }
 
 /* Finding no request is no error: a withdrawal can cross the answer that ended it. */
@@ -197,7 +274,9 @@ static void on_query(struct ptrma_window *window, struct ptrma_control_msg *msg)
 
 	_Static_assert(sizeof(report) <= sizeof(struct ptrma_sync_header),
 		       "the msg has room for its reply");
-	if (queue->holders)
+	if (queue->is_cached)
+		report.holder = PTRMA_HOME_RANK;
+	if (!ptrma_list_empty(&queue->holding))
 		report.holder = request_of(ptrma_list_first(&queue->holding,
 							    struct ptrma_lock_request, node))
 					->rank;
@@ -233,6 +312,11 @@ void ptrma_service_received(struct ptrma_channel_upcalls *up, struct ptrma_contr
 
 	if (status) {
 		reply_plainly(msg, status);
+	} else if (header.type == PTRMA_SYNC_RECALL ||
+		   (header.type == PTRMA_SYNC_LOCK && (header.flags & PTRMA_LOCK_AT_HOME))) {
+		on_home_request(window, msg, header);
+	} else if (header.type == PTRMA_SYNC_CACHE) {
+		reply_plainly(msg, ptrma_share_cache(window));
 	} else if (header.type == PTRMA_SYNC_LOCK) {
 		on_lock(window, msg, &header);
 	} else if (header.type == PTRMA_SYNC_UNLOCK) {
@@ -250,7 +334,7 @@ void ptrma_service_received(struct ptrma_channel_upcalls *up, struct ptrma_contr
 		reply_plainly(msg, ptrma_sync_received(&window->sync, header.rank, &body));
 	}
 	if (window)
-		serve_queue(window);
+		ptrma_service_run(window);
 }
 
 static void warn_of_dead_owner(const struct ptrma_window *window, bool before)
@@ -284,7 +368,7 @@ void ptrma_service_conn_lost(struct ptrma_windows *windows, struct ptrma_conn *c
 		if (local_rank != PTRMA_NO_LOCAL_RANK)
 			ptrma_lock_queue_local_rank_died(&window->queue, local_rank);
 		warn_of_dead_owner(window, before);
-		serve_queue(window);
+		ptrma_service_run(window);
 	}
 }
 
@@ -316,6 +400,11 @@ void ptrma_service_close(struct ptrma_window *window)
 {
 	dismiss(&window->queue.waiting);
 	dismiss(&window->queue.holding);
+	if (window->home) {
+		dismiss(&window->home->pending);
+		dismiss(&window->home->queue.waiting);
+		dismiss(&window->home->queue.holding);
+	}
 	ptrma_timer_stop(window->local->loop, &window->retry);
 	if (window->area)
 		ptrma_local_close_area(window->local, window->area, window->sync.count);

@@ -159,6 +159,11 @@ static void collect(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
 		wait->status = sync->exposure.failure;
 		sync->exposure = (struct ptrma_exposure){ .open = false };
 	}
+	if (!wait->status && (wait->goal == PTRMA_GOAL_CLOSE || wait->goal == PTRMA_GOAL_FENCE ||
+			      (wait->goal == PTRMA_GOAL_FLUSH && !wait->member))) {
+		wait->status = sync->late_error;
+		sync->late_error = PTRMA_OK;
+	}
 }
 
 void ptrma_wait_end(struct ptrma_sync_wait *wait)

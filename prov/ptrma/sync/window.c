@@ -70,6 +70,7 @@ void ptrma_window_free(struct ptrma_window *window)
 	}
 	ptrma_list_remove(&window->delayed.node);
 	ptrma_list_remove(&window->node);
+	free(window->home);
 	free(window->addrs);
 	free(window->ranks);
 	free(window);

@@ -17,7 +17,8 @@ enum ptrma_lock_flag {
 	PTRMA_LOCK_TRY = 1 << 1,
 	PTRMA_LOCK_RECOVER = 1 << 2,
 	PTRMA_LOCK_AND_UNLOCK = 1 << 3,
-	PTRMA_LOCK_UNUSED = 1 << 4, /* of an unlock: the request is withdrawn */
+	PTRMA_LOCK_UNUSED = 1 << 4,  /* of an unlock: the request is withdrawn */
+	PTRMA_LOCK_AT_HOME = 1 << 5, /* it is for all members; see home.h */
 };
 
 /* The body of a control message. In a lock request, piggybacked operations follow it. */
@@ -34,7 +35,8 @@ struct ptrma_sync_header {
 static inline struct ptrma_sync_msg ptrma_sync_header_msg(const struct ptrma_sync_header *header)
 {
 	return (struct ptrma_sync_msg){ (enum ptrma_sync_type)header->type, header->round,
-					(enum ptrma_status)header->status, header->number };
+					(enum ptrma_status)header->status,
+					.number = header->number };
 }
 
 #define PTRMA_NO_RANK UINT32_MAX
@@ -55,7 +57,8 @@ struct ptrma_windows {
 	struct ptrma_window *by_key; /* the open ones */
 	struct ptrma_window *last;
 	struct ptrma_list all; /* also those that are closed but still have something under way */
-	bool refused_msg;      /* for want of its window, which may yet be opened */
+	void (*serve)(struct ptrma_window *window); /* grants what locks it can */
+	bool refused_msg; /* for want of its window, which may yet be opened */
 };
 
 struct ptrma_rank_entry {
@@ -86,6 +89,10 @@ struct ptrma_window {
 	struct ptrma_lockword private_lockword; /* without an area */
 	struct ptrma_timer retry;		/* for piggybacked atomics that met a held stripe */
 	uint64_t backoff;
+
+	/* See home.h. */
+	struct ptrma_home *home; /* NULL until somebody asks us for all members */
+	bool is_recalling;
 
 	struct ptrma_list node;
 	UT_hash_handle hh;
@@ -179,6 +186,9 @@ void ptrma_window_meet(struct ptrma_window *window, const struct ptrma_conn *con
 /* actions.c */
 extern const struct ptrma_sync_actions ptrma_window_actions;
 
+/* Sends a bare message. After a failure `on_answer` is not called. Its `tag` is the rank. */
+enum ptrma_status ptrma_window_send(struct ptrma_window *window, uint32_t rank,
+				    enum ptrma_sync_type type, ptrma_reply_fn *on_answer);
 void ptrma_window_tell_changed(struct ptrma_window *window, uint32_t rank);
 /* For a lock that has waited in line, and that the machine has then refused. */
 void ptrma_window_stop_waiting(struct ptrma_window *window, uint32_t rank);
@@ -195,6 +205,7 @@ void ptrma_window_query(struct ptrma_window *window, uint32_t rank, struct ptrma
 void ptrma_window_forget_query(struct ptrma_query *query);
 
 /* service.c */
+void ptrma_service_run(struct ptrma_window *window);
 void ptrma_service_open(struct ptrma_window *window);
 void ptrma_service_close(struct ptrma_window *window);
 void ptrma_service_received(struct ptrma_channel_upcalls *up, struct ptrma_control_msg *msg);

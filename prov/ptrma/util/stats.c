@@ -57,8 +57,8 @@ void ptrma_stats_merge(struct ptrma_stats *stats, const struct ptrma_local_stats
 		struct ptrma_tally *tallies = stats->operations[ptrma_path_of_local(path)];
 
 		for (size_t kind = 0; kind < count_of(local->operations[path]); kind++) {
-			tallies[kind].count += local->operations[path][kind].count;
-			tallies[kind].bytes += local->operations[path][kind].bytes;
+			tallies[kind].count += local->operations[kind][path].count;
+			tallies[kind].bytes += local->operations[kind][path].bytes;
 		}
 	}
 	stats->direct_locks += local->locks;

@@ -56,9 +56,9 @@ enum ptrma_path ptrma_path_of_local(enum ptrma_local_path path);
  * the thread in that slot writes. The fields are atomic only so that they can be read meanwhile.
  */
 struct ptrma_local_stats {
-	struct {
+	struct ptrma_local_tally {
 		_Atomic uint64_t count, bytes;
-	} operations[PTRMA_LOCAL_PATHS][PTRMA_KIND_SEND];
+	} operations[PTRMA_KIND_SEND][PTRMA_LOCAL_PATHS];
 	_Atomic uint64_t locks;
 } __attribute__((aligned(2 * PTRMA_CACHE_LINE)));
 
@@ -72,8 +72,10 @@ static inline void ptrma_local_stats_count(struct ptrma_local_stats *stats,
 					   enum ptrma_local_path path, enum ptrma_kind kind,
 					   uint64_t bytes)
 {
-	ptrma_stat_add(&stats->operations[path][kind].count, 1);
-	ptrma_stat_add(&stats->operations[path][kind].bytes, bytes);
+	struct ptrma_local_tally *tally = &stats->operations[kind][path];
+
+	ptrma_stat_add(&tally->count, 1);
+	ptrma_stat_add(&tally->bytes, bytes);
 }
 
 void ptrma_stats_merge(struct ptrma_stats *stats, const struct ptrma_local_stats *local);

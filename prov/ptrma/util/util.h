@@ -39,6 +39,7 @@ _Static_assert(sizeof(void *) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 #define PTRMA_SPECIALIZED __attribute__((flatten))
 #define PTRMA_OUT_OF_LINE __attribute__((noinline))
 #define PTRMA_LIKELY(condition) __builtin_expect(!!(condition), true)
+#define PTRMA_UNLIKELY(condition) __builtin_expect(!!(condition), false)
 
 static inline uint64_t ptrma_min(uint64_t a, uint64_t b)
 {
@@ -53,6 +54,11 @@ static inline uint64_t ptrma_max(uint64_t a, uint64_t b)
 static inline uint64_t ptrma_round_up(uint64_t value, uint64_t power_of_two)
 {
 	return (value + power_of_two - 1) & ~(power_of_two - 1);
+}
+
+static inline uint32_t ptrma_log2_up(uint32_t value)
+{
+	return value > 1 ? 32 - (uint32_t)__builtin_clz(value - 1) : 0;
 }
 
 static inline uint64_t ptrma_now(void)
@@ -107,7 +113,18 @@ static inline void ptrma_fence(void)
 #endif
 }
 
-/* The same, just after a seq_cst read-modify-write. On x86 that has been a full fence already. */
+/* Keeps later stores from passing an earlier one. */
+static inline void ptrma_store_fence(void)
+{
+#ifdef __SANITIZE_THREAD__
+	ptrma_fence();
+#else
+	atomic_thread_fence(memory_order_release);
+#endif
+}
+
+/* The same as ptrma_fence(), just after a seq_cst read-modify-write. On x86 that has been a full
+ * fence already. */
 static inline void ptrma_fence_after_atomic(void)
 {
 #if defined(__x86_64__)

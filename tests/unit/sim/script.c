@@ -79,7 +79,7 @@ static int submit(struct ptrma_sync *sync, struct script_step *step)
 	case SCRIPT_START:
 		return ptrma_sync_start(sync, step->group, step->group_size, 0, wait);
 	case SCRIPT_COMPLETE:
-		return ptrma_sync_complete(sync, wait);
+		return ptrma_sync_complete(sync, 0, wait);
 	default:
 		return ptrma_sync_wait_for_origins(sync, false, wait);
 	}
