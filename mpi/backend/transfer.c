@@ -8,11 +8,15 @@
 #include "error.h"
 #include "layout_cache.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* An operation ends at either. The provider copies a few MiB at most without taking its mutex. */
 #define PIECES_AT_ONCE 256
-#define BYTES_AT_ONCE (2 << 20)
+#define BYTES_AT_ONCE (7 << 19)
+/* A longer transfer is worth an allocation, so that the provider sees a transpose's whole rows. */
+#define MANY_BYTES (512 << 10)
+#define MANY_PIECES 1024
 
 #define RAISE(plan, ...) error_raise((plan)->call->window, (plan)->call->name, __VA_ARGS__)
 
@@ -125,18 +129,16 @@ __attribute__((noinline)) static int fetch_around_gaps(const struct plan *plan)
 	return MPI_SUCCESS;
 }
 
-/* Posts the next `len` bytes. */
-static int post_pieces(struct plan *plan, size_t len)
+static int post_from(struct plan *plan, size_t len, struct fi_ptrma_piece *pieces,
+		     struct fi_ptrma_stride *strides, size_t room)
 {
-	struct fi_ptrma_piece pieces[PIECES_AT_ONCE];
-	struct fi_ptrma_stride strides[PIECES_AT_ONCE];
 	int ret = 0;
 
 	plan->msg.pieces = pieces;
 	while (len && !ret) {
 		size_t count = 0, bytes = 0, blocks = 0;
 
-		for (; bytes < least(len, BYTES_AT_ONCE) && count < PIECES_AT_ONCE; count++) {
+		for (; bytes < least(len, BYTES_AT_ONCE) && count < room; count++) {
 			bytes += plan->pair ? next_pair(plan, &pieces[count], &strides[count])
 					    : next_piece(plan, len - bytes, &pieces[count],
 							 &strides[count]);
@@ -152,6 +154,24 @@ static int post_pieces(struct plan *plan, size_t len)
 				   blocks > count ? strides : NULL, plan->flags);
 	}
 	plan->msg.pieces = NULL;
+	return ret;
+}
+
+/* Posts the next `len` bytes. */
+static int post_pieces(struct plan *plan, size_t len)
+{
+	struct fi_ptrma_piece pieces[PIECES_AT_ONCE];
+	struct fi_ptrma_stride strides[PIECES_AT_ONCE];
+	struct {
+		struct fi_ptrma_piece pieces[MANY_PIECES];
+		struct fi_ptrma_stride strides[MANY_PIECES];
+	} *many = len > MANY_BYTES && !plan->pair ? malloc(sizeof(*many)) : NULL;
+	int ret;
+
+	if (!many)
+		return post_from(plan, len, pieces, strides, PIECES_AT_ONCE);
+	ret = post_from(plan, len, many->pieces, many->strides, MANY_PIECES);
+	free(many);
 	return ret;
 }
 

@@ -7,7 +7,7 @@
 
 #include "local/access.h"
 #include "local/atomic.h"
-#include "local/sieve.h"
+#include "local/rows.h"
 
 /* How long a caller sleeps for a stripe. The progress thread and a poller only try. */
 #define PATIENCE (500 * PTRMA_US)
@@ -98,29 +98,30 @@ PTRMA_OUT_OF_LINE static enum ptrma_step run_in_region(struct ptrma_conn *conn, 
 	return step;
 }
 
-/* For a strided get that has not begun. PTRMA_STEP_FRAMES if it is to go on as any other. */
-PTRMA_OUT_OF_LINE static enum ptrma_step run_by_sieve(struct ptrma_conn *conn, struct ptrma_op *op,
-						      struct ptrma_shape shape, size_t *budget)
+/* For a strided get. False if it is to go on as any other. */
+PTRMA_OUT_OF_LINE static bool get_by_rows(struct ptrma_conn *conn, struct ptrma_op *op,
+					  size_t *budget)
 {
-	struct ptrma_sieve sieve = { op->iovs, op->strides, .count = op->iov_count };
 	struct ptrma_local_peer *peer = conn->stream->local;
+	struct ptrma_columns columns;
 	struct ptrma_handle handle;
 	int ret;
 
 	atomic_init(&handle.bound, 0);
-	if (!ptrma_sieve_pays(&sieve, peer, shape) ||
-	    !ptrma_handle_open_region(&handle, peer, op->iovs->key, sieve.extent.low))
-		return PTRMA_STEP_FRAMES;
-	ret = ptrma_sieve_get(&sieve, &handle);
+	if (op->by_frames || op->next.iov || op->next.offset ||
+	    !ptrma_columns_of(op->iovs, op->strides, op->iov_count, &columns) ||
+	    !ptrma_rows_pay(&columns, peer) ||
+	    !ptrma_handle_open_region(&handle, peer, op->iovs->key, columns.addr))
+		return false;
+	ret = ptrma_rows_get(&columns, &handle);
 	ptrma_handle_leave(peer->local, PTRMA_LOCKED_SLOT);
 	op->by_frames |= ret == PTRMA_LOCAL_FAULTED;
-	if (ret < 0)
-		return PTRMA_STEP_FRAMES;
+	if (ret)
+		return false;
 	conn->ep->domain->progress.did_work = true;
-	*budget -= ptrma_min(sieve.extent.high - sieve.extent.low, *budget);
+	*budget -= ptrma_min(op->result.len, *budget);
 	op->result.path = ptrma_path_of_local(handle.path);
-	op->result.status = (enum ptrma_status)ret;
-	return PTRMA_STEP_DONE;
+	return true;
 }
 
 enum ptrma_step ptrma_run_locally(struct ptrma_conn *conn, struct ptrma_op *op, bool in_order,
@@ -131,9 +132,8 @@ enum ptrma_step ptrma_run_locally(struct ptrma_conn *conn, struct ptrma_op *op, 
 					   op->result.flags & FI_MORE };
 	struct ptrma_handle handle;
 
-	if (op->strides && shape.kind == PTRMA_KIND_READ && in_order && *budget && !op->by_frames &&
-	    !op->next.iov && !op->next.offset &&
-	    run_by_sieve(conn, op, shape, budget) == PTRMA_STEP_DONE)
+	if (op->strides && shape.kind == PTRMA_KIND_READ && in_order && *budget &&
+	    get_by_rows(conn, op, budget))
 		return PTRMA_STEP_DONE;
 	if (ptrma_local_prefers_frames(peer, &op->iovs[op->next.iov], shape))
 		return PTRMA_STEP_FRAMES;

@@ -128,6 +128,8 @@ int ptrma_op_new(struct ptrma_tx *tx, const struct ptrma_transfer *transfer, boo
 	op->next = (struct ptrma_cursor){ 0, 0 };
 	op->fetched = (struct ptrma_cursor){ 0, 0 };
 	op->frames = op->answered = op->rndv = 0;
+	op->column.len = 0;
+	op->column.distance = 0;
 	op->done = NULL;
 	op->epoch.epoch = NULL;
 	tx->queued++;

@@ -42,6 +42,12 @@ struct ptrma_op {
 	/* NULL, or one for each iov, which is then the first of its blocks. */
 	struct fi_ptrma_stride *strides;
 	uint64_t blocks; /* of all iovs */
+	/* See ptrma_pieces_merge(). A block then has a part of `len` bytes from each of several
+	 * columns. */
+	struct {
+		size_t len;	    /* 0 unless they are merged */
+		ptrdiff_t distance; /* between their buffers */
+	} column;
 	struct ptrma_iov own_iovs[PTRMA_OP_IOV_MAX];
 	char injected[2 * PTRMA_INJECT_SIZE];
 };

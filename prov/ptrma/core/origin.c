@@ -87,7 +87,13 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_origin_send(struct ptrma_queue *q
 		enum ptrma_step step;
 
 		op->batch_room = 0;
-		step = op->frames ? PTRMA_STEP_FRAMES : begin(queue, op, may_sleep, &budget);
+		if (op->frames || op->column.len) {
+			step = PTRMA_STEP_FRAMES;
+		} else {
+			step = begin(queue, op, may_sleep, &budget);
+			if (step == PTRMA_STEP_FRAMES && op->strides)
+				ptrma_pieces_merge(op);
+		}
 
 		while (step == PTRMA_STEP_FRAMES && !ptrma_cursor_at_end(&op->next, op)) {
 			if (!send_request(queue, op))

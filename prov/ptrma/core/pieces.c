@@ -1,12 +1,34 @@
 /* SPDX-License-Identifier: MIT */
 #include "core/pieces.h"
 
+#include "local/columns.h"
 #include "local/strided.h"
 
 /* A probe faults in the gaps too. */
 #define EXTENT_PROBED_WHOLE (64 * PTRMA_KIB)
 /* Asking for the mappings costs as much as so many probes, and more before Linux 6.11. */
 #define WORTH_MAPPINGS 32
+
+PTRMA_OUT_OF_LINE void ptrma_pieces_merge(struct ptrma_op *op)
+{
+	const size_t len = op->iovs->len, most = PTRMA_CACHE_LINE / len;
+	struct ptrma_columns columns;
+	unsigned int merged = 0;
+
+	if (most < 2 || op->iov_count < 2 || op->next.iov || op->next.offset ||
+	    (ptrma_kind_is_atomic(op->result.kind) &&
+	     (op->result.kind != PTRMA_KIND_ATOMIC || ptrma_datatypes[op->datatype].locate)) ||
+	    !ptrma_columns_of(op->iovs, op->strides, op->iov_count, &columns))
+		return;
+	op->column.len = len;
+	op->column.distance = columns.buffer.column;
+	for (size_t first = 0; first < op->iov_count; first += most, merged++) {
+		op->iovs[merged] = op->iovs[first];
+		op->iovs[merged].len = op->iovs[merged].reach =
+			len * ptrma_min(most, op->iov_count - first);
+	}
+	op->iov_count = merged;
+}
 
 /* What a request has taken so far. */
 struct filling {
@@ -62,7 +84,7 @@ PTRMA_OUT_OF_LINE bool ptrma_pieces_next(const struct ptrma_op *op, struct ptrma
 		len += (uint32_t)bytes;
 		ptrma_cursor_advance(&cursor, op, bytes);
 	} while (!cursor.offset && !ptrma_cursor_at_end(&cursor, op));
-	if (filling.blocks < 2)
+	if (filling.blocks < 2 && !op->column.len)
 		return false;
 	*request = (struct ptrma_request){
 		.kind = (uint8_t)op->result.kind,
@@ -80,14 +102,21 @@ PTRMA_OUT_OF_LINE bool ptrma_pieces_next(const struct ptrma_op *op, struct ptrma
 	return true;
 }
 
-/* To or from a frame, which overlaps no buffer. */
-static void copy_blocks(char *to, ptrdiff_t to_stride, const char *from, ptrdiff_t from_stride,
-			size_t len, size_t count)
+/* Whole blocks, between a frame and the operation's buffer. */
+static void copy_blocks(const struct ptrma_op *op, char *data, struct ptrma_matrix buffer,
+			size_t len, size_t count, bool to_frame)
 {
-	if (count == 1 || (to_stride == (ptrdiff_t)len && from_stride == (ptrdiff_t)len))
-		ptrma_copy(to, from, len * count);
-	else
-		ptrma_copy_blocks(to, to_stride, from, from_stride, len, count);
+	const size_t part = op->column.len ? op->column.len : len;
+	const struct ptrma_matrix frame = { data, (ptrdiff_t)len, (ptrdiff_t)part };
+
+	/* The commonest case by far, in a batch. */
+	if (count == 1 && part == len) {
+		ptrma_copy(to_frame ? data : buffer.at, to_frame ? buffer.at : data, len);
+		return;
+	}
+	buffer.column = op->column.distance;
+	ptrma_copy_matrix(to_frame ? frame : buffer, to_frame ? buffer : frame, part, count,
+			  len / part);
 }
 
 /* As many of the whole blocks at the cursor as `len` bytes hold. */
@@ -118,8 +147,10 @@ PTRMA_OUT_OF_LINE struct ptrma_cursor ptrma_pieces_write(const struct ptrma_requ
 		memcpy(list, &piece, sizeof(piece));
 		list += sizeof(piece);
 		if (first.operand)
-			copy_blocks(data + done, piece.len, first.operand, stride.operand,
-				    piece.len, piece.count);
+			copy_blocks(op, data + done,
+				    (struct ptrma_matrix){ (char *)first.operand,
+							   .row = stride.operand },
+				    piece.len, piece.count, true);
 		bytes = (uint64_t)piece.len * piece.count;
 		ptrma_cursor_advance(&cursor, op, bytes);
 	}
@@ -133,7 +164,11 @@ PTRMA_OUT_OF_LINE bool ptrma_pieces_scatter(struct ptrma_op *op, const char *dat
 		const struct fi_ptrma_stride stride = blocks_in(op, &op->fetched, len);
 		size_t block = ptrma_min(len, rest.len), count = ptrma_max(stride.count, 1);
 
-		copy_blocks(rest.result, stride.result, data, (ptrdiff_t)block, block, count);
+		if (op->column.len && !stride.count)
+			return false;
+		copy_blocks(op, (char *)data,
+			    (struct ptrma_matrix){ rest.result, .row = stride.result }, block,
+			    count, false);
 		ptrma_cursor_advance(&op->fetched, op, block * count);
 		data += block * count;
 		len -= block * count;
@@ -181,7 +216,7 @@ static enum ptrma_status probe_blocks(const struct ptrma_request *request,
 
 /* A no may be about a gap, and so decides nothing. */
 static bool extent_is_usable(const struct ptrma_request *request, const struct ptrma_region *region,
-			     struct ptrma_probed *known, struct ptrma_probed *for_op)
+			     struct ptrma_probed *known, struct ptrma_probed *for_op, int *maps_fd)
 {
 	const char *memory = ptrma_region_at(region, request->addr);
 	bool write = ptrma_kind_inputs(request->kind, request->op);
@@ -195,15 +230,17 @@ static bool extent_is_usable(const struct ptrma_request *request, const struct p
 	if (extent <= EXTENT_PROBED_WHOLE)
 		return !ptrma_request_probe(request, region, known);
 	if (request->len >= WORTH_MAPPINGS * sizeof(uint64_t))
-		ptrma_memory_probe_mappings(for_op, memory, extent, write);
+		ptrma_memory_probe_mappings(maps_fd, for_op, memory, extent, write);
 	return ptrma_probed_covers(for_op, memory, extent, write);
 }
 
-PTRMA_OUT_OF_LINE enum ptrma_status
-ptrma_pieces_probe(const struct ptrma_request *request, const struct ptrma_region *region,
-		   const char *payload, struct ptrma_probed *known, struct ptrma_probed *for_op)
+PTRMA_OUT_OF_LINE enum ptrma_status ptrma_pieces_probe(const struct ptrma_request *request,
+						       const struct ptrma_region *region,
+						       const char *payload,
+						       struct ptrma_probed *known,
+						       struct ptrma_probed *for_op, int *maps_fd)
 {
-	bool usable = extent_is_usable(request, region, known, for_op);
+	bool usable = extent_is_usable(request, region, known, for_op, maps_fd);
 	enum ptrma_status status = PTRMA_OK;
 	struct ptrma_piece piece;
 	uint32_t done = 0;

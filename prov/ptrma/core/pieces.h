@@ -5,6 +5,13 @@
 
 #include "core/request.h"
 
+/*
+ * For a strided operation that is to go as frames. If its pieces are narrow columns, it merges
+ * those that share a cache line. The target then visits each line once, and we transpose to or from
+ * frames.
+ */
+void ptrma_pieces_merge(struct ptrma_op *op);
+
 /* The request for a listed operation's next blocks; false unless two or more can share one. */
 bool ptrma_pieces_next(const struct ptrma_op *op, struct ptrma_request *request);
 /* Writes that request and its payload, and returns where the operation goes on. */
@@ -19,7 +26,8 @@ bool ptrma_pieces_scatter(struct ptrma_op *op, const char *data, size_t len);
  */
 enum ptrma_status ptrma_pieces_probe(const struct ptrma_request *request,
 				     const struct ptrma_region *region, const char *payload,
-				     struct ptrma_probed *known, struct ptrma_probed *for_op);
+				     struct ptrma_probed *known, struct ptrma_probed *for_op,
+				     int *maps_fd);
 void ptrma_pieces_apply(const struct ptrma_request *request, const struct ptrma_region *region,
 			const char *payload, char *result);
 

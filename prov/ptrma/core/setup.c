@@ -69,6 +69,7 @@ int ptrma_domain_open(struct ptrma_domain *domain, struct ptrma_channel_upcalls 
 	ptrma_list_init(&domain->deferred);
 	ptrma_list_init(&domain->stalled);
 	ptrma_batches_init(domain);
+	env->maps_fd = -1;
 	ptrma_pool_init(&env->pool, &domain->lock);
 	ptrma_pool_tune(&env->pool, env->params.slot_size, (uint32_t)env->params.slot_count,
 			env->params.slot_align);
@@ -86,6 +87,7 @@ void ptrma_domain_close(struct ptrma_domain *domain)
 	ptrma_progress_stop(domain, PTRMA_NEVER);
 	assert(ptrma_list_empty(&domain->eps) && !domain->outstanding);
 	ptrma_links_close(&domain->env);
+	ptrma_fd_close(&domain->env.maps_fd);
 	free_resources(domain);
 }
 

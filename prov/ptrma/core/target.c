@@ -179,7 +179,7 @@ static enum ptrma_status probe(struct ptrma_queue *queue, const struct ptrma_req
 
 	return ptrma_request_has_pieces(request)
 		       ? ptrma_pieces_probe(request, region, payload, known,
-					    &queue->target.op_probed)
+					    &queue->target.op_probed, &stream->link->env->maps_fd)
 		       : ptrma_request_probe(request, region, known);
 }
 

@@ -47,6 +47,7 @@ struct ptrma_link_env {
 	struct ptrma_local local;
 	struct ptrma_regions regions;
 	struct ptrma_probed probed; /* cleared for new frames, which may follow a munmap() */
+	int maps_fd;		    /* for ptrma_memory_probe_mappings() */
 	const struct ptrma_link_upcalls *up;
 	struct ptrma_list starved;		    /* connections that wait for a slot */
 	uint32_t resident_slots;		    /* which links keep for good, to receive in */

@@ -100,6 +100,26 @@ PTRMA_OUT_OF_LINE int ptrma_copy_by_kernel(struct ptrma_local_peer *peer, void *
 	return PTRMA_LOCAL_REFUSED;
 }
 
+bool ptrma_copy_rows(const struct ptrma_local_peer *peer, void *local, uint64_t address, size_t len,
+		     uint64_t stride, size_t count)
+{
+	uint64_t cookie = 0;
+	const struct iovec here[] = { { &cookie, sizeof(cookie) }, { local, len * count } };
+	struct iovec there[1 + PTRMA_COPY_ROWS_MAX];
+
+	assert(count <= PTRMA_COPY_ROWS_MAX);
+	if (stride == len) {
+		len *= count;
+		count = 1;
+	}
+	there[0] = (struct iovec){ (void *)peer->terms.guard, sizeof(cookie) };
+	for (size_t i = 0; i < count; i++)
+		there[1 + i] = (struct iovec){ (void *)(address + i * stride), len };
+	return process_vm_readv(peer->pid, here, 2, there, 1 + count, 0) ==
+		       (ssize_t)(sizeof(cookie) + len * count) &&
+	       cookie == peer->terms.cookie;
+}
+
 int ptrma_local_get(struct ptrma_local_peer *peer, void *local, uint64_t address, size_t len)
 {
 	int ret;

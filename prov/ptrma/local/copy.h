@@ -36,6 +36,11 @@ bool ptrma_copy_is_allowed(struct ptrma_local_peer *peer);
 /* A fault sets *len to the bytes before it. */
 int ptrma_copy_by_kernel(struct ptrma_local_peer *peer, void *local, uint64_t address, size_t *len,
 			 bool write);
+#define PTRMA_COPY_ROWS_MAX 128
+
+/* Reads `count` rows, a stride apart, and leaves no gap between them. False if any has failed. */
+bool ptrma_copy_rows(const struct ptrma_local_peer *peer, void *local, uint64_t address, size_t len,
+		     uint64_t stride, size_t count);
 /* Reads memory that the peer has named in a frame. */
 int ptrma_local_get(struct ptrma_local_peer *peer, void *local, uint64_t address, size_t len);
 

@@ -32,7 +32,7 @@ struct ptrma_local {
 	struct ptrma_stripes *stripes;
 	int stripes_fd;
 	struct ptrma_guard *guard;
-	char *sieve_buffer; /* NULL until sieve.c needs it */
+	char *row_buffer; /* NULL until rows.c needs it */
 
 	struct ptrma_list peers;
 	bool rank_taken[PTRMA_LOCAL_RANKS];

@@ -48,7 +48,7 @@ void ptrma_local_close(struct ptrma_local *local)
 	ptrma_timer_stop(local->loop, &local->notice);
 	ptrma_local_free_retired(local);
 	ptrma_guard_destroy(local->guard);
-	free(local->sieve_buffer);
+	free(local->row_buffer);
 	ptrma_heap_destroy(&local->heap);
 	ptrma_directory_close(&local->directory);
 	ptrma_stripes_release();

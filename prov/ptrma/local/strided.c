@@ -39,6 +39,14 @@ PTRMA_OUT_OF_LINE void ptrma_copy_blocks(char *to, ptrdiff_t to_stride, const ch
 	case 16:
 		copy_loop(to, to_stride, from, from_stride, 16, count);
 		break;
+	case PTRMA_CACHE_LINE:
+		for (ptrdiff_t i = 0; i < (ptrdiff_t)count; i++) {
+			char line[PTRMA_CACHE_LINE];
+
+			memcpy(line, from + i * from_stride, sizeof(line));
+			memcpy(to + i * to_stride, line, sizeof(line));
+		}
+		break;
 	default:
 		copy_loop(to, to_stride, from, from_stride, len, count);
 	}

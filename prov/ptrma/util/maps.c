@@ -76,7 +76,7 @@ bool ptrma_maps_next(struct ptrma_maps *maps, uint64_t address, struct ptrma_map
 	}
 	if (!maps->lines && errno == ENOENT)
 		return false;
-	if (!maps->lines)
+	if (!maps->lines && !maps->only_queries)
 		maps->lines = fdopen(maps->fd, "r");
 	while (maps->lines && read_line(maps->lines, map)) {
 		if (map->end > address)

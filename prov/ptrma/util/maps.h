@@ -16,8 +16,9 @@ struct ptrma_map {
 
 struct ptrma_maps {
 	int fd;
-	FILE *lines; /* only where the kernel answers no queries */
-	bool failed; /* the end of the list has not been seen */
+	FILE *lines;	   /* only where the kernel answers no queries */
+	bool only_queries; /* the descriptor is not ours to close */
+	bool failed;	   /* the end of the list has not been seen */
 };
 
 /* A `pid` of 0 is this process. False if the kernel will not tell. */

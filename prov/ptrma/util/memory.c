@@ -125,14 +125,14 @@ PTRMA_OUT_OF_LINE bool ptrma_memory_probe(struct ptrma_probed *known, const void
 	return true;
 }
 
-void ptrma_memory_probe_mappings(struct ptrma_probed *known, const void *addr, size_t len,
-				 bool write)
+void ptrma_memory_probe_mappings(int *kept, struct ptrma_probed *known, const void *addr,
+				 size_t len, bool write)
 {
 	struct ptrma_probed found = { (uintptr_t)addr, (uintptr_t)addr, write };
-	struct ptrma_maps maps;
+	struct ptrma_maps maps = { .fd = *kept, .only_queries = *kept >= 0 };
 	struct ptrma_map map;
 
-	if (!ptrma_maps_open(&maps, 0))
+	if (*kept < 0 && !ptrma_maps_open(&maps, 0))
 		return;
 	/* A file may end before its mapping does. */
 	while (found.end - (uintptr_t)addr < len && ptrma_maps_next(&maps, found.end, &map) &&
@@ -140,7 +140,11 @@ void ptrma_memory_probe_mappings(struct ptrma_probed *known, const void *addr, s
 		found.start = ptrma_min(found.start, map.start);
 		found.end = map.end;
 	}
-	ptrma_maps_close(&maps);
+	/* Opening it costs ten times as much as a query. A list of lines cannot be kept. */
+	if (*kept < 0 && !maps.lines && !maps.failed)
+		*kept = PTRMA_FD(fcntl(maps.fd, F_DUPFD_CLOEXEC, 0));
+	if (maps.fd != *kept)
+		ptrma_maps_close(&maps);
 	if (ptrma_probed_covers(&found, addr, len, write))
 		*known = found;
 }

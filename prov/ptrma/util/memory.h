@@ -42,8 +42,9 @@ static inline bool ptrma_probed_covers(const struct ptrma_probed *known, const v
  * For a range with large gaps, whose pages a probe would fill. If it lies in anonymous mappings
  * that allow the access, this records those in `known`.
  */
-void ptrma_memory_probe_mappings(struct ptrma_probed *known, const void *addr, size_t len,
-				 bool write);
+/* *kept is a descriptor for the next call, or -1. The caller closes it in the end. */
+void ptrma_memory_probe_mappings(int *kept, struct ptrma_probed *known, const void *addr,
+				 size_t len, bool write);
 
 /* A random page in a range where the kernel places nothing by itself, as a hint for mmap(). */
 uintptr_t ptrma_vacant_address(void);
