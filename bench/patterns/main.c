@@ -87,7 +87,8 @@ static void run_cases_from(const char *prefix)
 	snprintf(path, sizeof(path), "%s.%d", prefix, job.rank);
 	cases = fopen(path, "r");
 	MUST(cases);
-	MPI_Barrier(MPI_COMM_WORLD);
+	/* So that the first case does not also pay for what a library sets up at its first use. */
+	pattern_run(pattern_named("put_flush"), false);
 	if (job.rank == ORIGIN)
 		puts("ready");
 	while (fscanf(cases, "%63s", name) == 1)

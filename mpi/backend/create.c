@@ -12,12 +12,11 @@
 #include <sys/random.h>
 
 /*
- * A wait first polls for POLL_US, as a sleep would cost as much. Then it sleeps SLEEP_US at a time,
- * and runs the MPI in between. On one host, where all else takes less than a microsecond, it polls
- * until the wake-up no longer shows beside the wait.
+ * A wait polls, as the MPI's own do, until a wake-up no longer shows beside it, and yields its CPU
+ * after the first moments. Then it sleeps SLEEP_US at a time, and runs the MPI in between.
  */
-#define POLL_US 200
-#define POLL_ON_ONE_HOST_US 5000
+#define YIELD_AFTER_US 200
+#define POLL_US 5000
 #define SLEEP_US 100
 
 struct attempt {
@@ -34,15 +33,9 @@ struct attempt {
 static unsigned int idle(struct fid_ptrma_win *win, uint64_t waited_us)
 {
 	progress_mpi();
-	return waited_us < POLL_US ? 0 : SLEEP_US;
-}
-
-static unsigned int idle_on_one_host(struct fid_ptrma_win *win, uint64_t waited_us)
-{
-	progress_mpi();
-	if (waited_us >= POLL_US)
+	if (waited_us >= YIELD_AFTER_US)
 		sched_yield();
-	return waited_us < POLL_ON_ONE_HOST_US ? 0 : SLEEP_US;
+	return waited_us < POLL_US ? 0 : SLEEP_US;
 }
 
 /*
@@ -169,6 +162,7 @@ static int open_part(struct attempt *attempt)
 		.members = attempt->addresses,
 		.count = creation->count,
 		.flags = FI_PTRMA_RELAXED | (dynamic ? FI_PTRMA_DYNAMIC : 0),
+		.idle = idle,
 		.alignment = hints_alignment(&window->hints),
 	};
 	int ret;
@@ -188,7 +182,6 @@ static int open_part(struct attempt *attempt)
 			!peer->is_mappable || !window->members[rank].is_here;
 		window->one_host &= window->members[rank].is_here;
 	}
-	attr.idle = window->one_host ? idle_on_one_host : idle;
 	window->tolerances = tolerances_of(window->flavor, window->one_host);
 	window->lazy_locks = front->has_lazy_locks();
 	attempt->failure.step = "cannot open its part of the window";

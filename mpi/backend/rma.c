@@ -47,7 +47,7 @@ SPECIALIZED bool is_one_piece(const struct window *window, const struct transfer
 	       member_handle(member);
 }
 
-/* For a member whose memory is not private. After false nothing has happened. */
+/* After false nothing has happened. */
 SPECIALIZED bool give(struct fi_ptrma_handle *handle, const struct transfer *transfer,
 		      const struct fi_ptrma_msg *msg, struct fi_ptrma_piece piece, uint64_t flags)
 {
@@ -85,12 +85,12 @@ static int carry_out(struct window *window, const char *name, MPI_Request *reque
 	if (is_one_piece(window, transfer, layout, &msg, &piece) &&
 	    window_admit(window, transfer->target.rank)) {
 		struct member *member = &window->members[transfer->target.rank];
+		const uint64_t flags = post_flags(window, member, piece.len);
 
-		if (!request && !member->is_private && piece.len == layout->element.size &&
+		if (!request && flags == FI_INJECT && piece.len == layout->element.size &&
 		    give(member_handle(member), transfer, &msg, piece, 0))
 			return MPI_SUCCESS;
-		ret = post(&call, member_handle(member), &msg, NULL,
-			   post_flags(window, member, piece.len));
+		ret = post(&call, member_handle(member), &msg, NULL, flags);
 	} else {
 		ret = transfer_post(&call, transfer);
 	}

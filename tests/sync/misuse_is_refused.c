@@ -193,10 +193,11 @@ static void flags_that_a_call_does_not_take(void)
 {
 	static const uint64_t taken[WAIT + 1] = {
 		[LOCK] = SHARED | EXCLUSIVE | NOCHECK | TRY | RECOVER | FI_PTRMA_WAIT,
-		[LOCK_ALL] = SHARED | NOCHECK | TRY | RECOVER,
-		[FENCE] = NOPRECEDE | NOSUCCEED,
+		[LOCK_ALL] = SHARED | NOCHECK | TRY | RECOVER | FI_PTRMA_HOME,
+		[FENCE] = NOPRECEDE | NOSUCCEED | FI_PTRMA_LOCAL,
 		[POST] = NOCHECK,
 		[START] = NOCHECK | FI_PTRMA_WAIT,
+		[COMPLETE] = FI_PTRMA_LOCAL,
 	};
 
 	team_open(2, NULL);

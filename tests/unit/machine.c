@@ -344,10 +344,10 @@ static void each_start_uses_one_post(void **state)
 	assert_ok(CALL(post, at(1), &origin, 1, 0));
 	assert_int_equal(ptrma_sync_wait_for_origins(at(1), true, fresh()), -FI_EAGAIN);
 	CALL(start, at(0), &target, 1, 0);
-	assert_ok(CALL(complete, at(0)));
+	assert_ok(CALL(complete, at(0), 0));
 	CALL(start, at(0), &target, 1, 0);
 	put(0, 1, true);
-	complete = CALL(complete, at(0));
+	complete = CALL(complete, at(0), 0);
 	assert_ok(CALL(wait_for_origins, at(1), true));
 	assert_outcome(complete, PENDING);
 	assert_int_equal(tally.applied, 0);
@@ -376,7 +376,7 @@ static void assert_back_in_step(void)
 	struct sim_call *call;
 
 	start_and_put();
-	call = CALL(complete, at(0));
+	call = CALL(complete, at(0), 0);
 	assert_outcome(call, PENDING);
 	assert_int_equal(tally.applied, applied);
 	post();
@@ -387,7 +387,7 @@ static void assert_back_in_step(void)
 	call = CALL(wait_for_origins, at(1), false);
 	assert_outcome(call, PENDING);
 	start_and_put();
-	assert_ok(CALL(complete, at(0)));
+	assert_ok(CALL(complete, at(0), 0));
 	assert_ok(call);
 	assert_int_equal(tally.applied, applied + 2);
 	sim_end();
@@ -398,7 +398,7 @@ static void a_late_post_does_not_count_for_the_next_start(void **state)
 	begin(2);
 	start_and_put();
 	sim_lose(&sim.nodes[0], &sim.nodes[1]);
-	assert_outcome(CALL(complete, at(0)), PTRMA_PEER_GONE);
+	assert_outcome(CALL(complete, at(0), 0), PTRMA_PEER_GONE);
 	post();
 	assert_outcome(CALL(wait_for_origins, at(1), false), PTRMA_PEER_GONE);
 	assert_back_in_step();
@@ -416,10 +416,10 @@ static void a_late_complete_does_not_count_for_the_next_post(void **state)
 	assert_outcome(CALL(wait_for_origins, at(1), false), PTRMA_PEER_GONE);
 	post();
 	wait = CALL(wait_for_origins, at(1), false);
-	assert_outcome(CALL(complete, at(0)), PTRMA_PEER_GONE);
+	assert_outcome(CALL(complete, at(0), 0), PTRMA_PEER_GONE);
 	assert_outcome(wait, PENDING);
 	start_and_put();
-	assert_ok(CALL(complete, at(0)));
+	assert_ok(CALL(complete, at(0), 0));
 	assert_ok(wait);
 	assert_back_in_step();
 }
@@ -441,7 +441,7 @@ static void a_post_does_not_outlive_its_connection(void **state)
 		if (!started)
 			CALL(start, at(0), &(uint32_t){ 1 }, 1, 0);
 		put(0, 1, true);
-		assert_outcome(CALL(complete, at(0)), PTRMA_PEER_GONE);
+		assert_outcome(CALL(complete, at(0), 0), PTRMA_PEER_GONE);
 		assert_outcome(CALL(wait_for_origins, at(1), false), PTRMA_PEER_GONE);
 		assert_int_equal(tally.applied, 0);
 		assert_back_in_step();
@@ -613,7 +613,7 @@ static void misuse_of_active_epochs_changes_nothing(void **state)
 	const uint32_t twice[] = { 0, 0 };
 
 	begin(1);
-	assert_misuse(complete, at(0));
+	assert_misuse(complete, at(0), 0);
 	assert_misuse(wait_for_origins, at(0), false);
 	assert_int_equal(ptrma_sync_post(at(0), twice, 2, 0, fresh()), -FI_EINVAL);
 	assert_int_equal(ptrma_sync_start(at(0), twice, 2, 0, fresh()), -FI_EINVAL);
@@ -624,7 +624,7 @@ static void misuse_of_active_epochs_changes_nothing(void **state)
 	assert_int_equal(ptrma_sync_may_close(at(0)), -FI_EBUSY);
 	CALL(start, at(0), twice, 1, 0);
 	assert_misuse(start, at(0), twice, 1, 0);
-	assert_ok(CALL(complete, at(0)));
+	assert_ok(CALL(complete, at(0), 0));
 	assert_ok(CALL(wait_for_origins, at(0), false));
 	assert_ok(CALL(fence, at(0), 0));
 	assert_int_equal(ptrma_sync_may_close(at(0)), 0);

@@ -92,7 +92,7 @@ static void only_sound_lists_pass_and_none_leaves_the_extent(void **state)
 		sound = model_write(model, pieces, count, payload + count * sizeof(*pieces),
 				    request.len);
 		assert_int_equal(ptrma_pieces_probe(&request, &region, payload, NULL,
-						    &(struct ptrma_probed){ 0 }),
+						    &(struct ptrma_probed){ 0 }, &(int){ -1 }),
 				 sound ? PTRMA_OK : PTRMA_PROTOCOL);
 		/* Whatever the verdict, since a peer can change a list in a ring after it. */
 		ptrma_pieces_apply(&request, &region, payload, NULL);

@@ -12,15 +12,15 @@ struct ptrma_progress {
 	pthread_t thread;
 	atomic_bool stop;
 	_Atomic uint64_t wakeups;
-	/* The thread also reads this without the mutex, to leave a busy poller alone. */
-	_Atomic uint64_t last_poll;
+	/* The thread also reads these without the mutex, to leave a busy poller alone. */
+	_Atomic uint64_t last_poll, mutual_until;
 	uint64_t dense_for;
 	unsigned int untimed_polls;
 	bool did_work; /* the present poll has done something that may take long */
 	bool leased;
 	bool after_gap;	   /* the next lease would be the first since a gap in the polls */
 	bool for_one_wait; /* the present lease ends with the application's wait for a reply */
-	bool attended;	   /* a caller polls for a moment, so peers on this host wake nobody */
+	bool attended;	   /* a caller polls for a moment, so peers wake nobody */
 	bool checking;	   /* the thread's present sleep ends in time to check a lease */
 	struct ptrma_timer first_check; /* of a lease that began during an endless sleep */
 	struct ptrma_list delayed;

@@ -12,6 +12,12 @@
 #define DENSE_GAP (20 * PTRMA_US)
 #define DENSE_FOR (50 * PTRMA_US)
 #define LAPSE_GAP (60 * PTRMA_US)
+/*
+ * Both gaps are this long for MUTUAL_FOR after the application has posted to a peer that fetches
+ * from it too. Each wakes the other's thread otherwise, which costs both more than they wait.
+ */
+#define MUTUAL_GAP (150 * PTRMA_US)
+#define MUTUAL_FOR (2 * PTRMA_MS)
 #define LEASE_CHECK_MS 1
 /* The first wait after a gap earns one so soon, or its reply would wake the thread as well. */
 #define AWAITING_FOR (2 * PTRMA_US)
@@ -41,6 +47,25 @@ static uint64_t since_poll(struct ptrma_progress *progress, uint64_t now)
 	uint64_t last = atomic_load_explicit(&progress->last_poll, memory_order_relaxed);
 
 	return now > last ? now - last : 0;
+}
+
+/* Relaxed: the thread may judge by an old value, and then looks again under the mutex or later. */
+static uint64_t gap_for(const struct ptrma_progress *progress, uint64_t usual, uint64_t now)
+{
+	return now < atomic_load_explicit(&progress->mutual_until, memory_order_relaxed)
+		       ? MUTUAL_GAP
+		       : usual;
+}
+
+static bool has_lapsed(struct ptrma_progress *progress, uint64_t now)
+{
+	return since_poll(progress, now) >= gap_for(progress, LAPSE_GAP, now);
+}
+
+void ptrma_progress_set_mutual(struct ptrma_domain *domain)
+{
+	atomic_store_explicit(&domain->progress.mutual_until, ptrma_now() + MUTUAL_FOR,
+			      memory_order_relaxed);
 }
 
 static void run_delayed(struct ptrma_domain *domain, uint64_t now)
@@ -111,9 +136,13 @@ static void arm(struct ptrma_domain *domain)
 {
 	uint64_t now = ptrma_now();
 
+	/* The other is left to run out, since setting the kernel's timer costs as much as a write.
+	 */
+	if (domain->progress.for_one_wait)
+		ptrma_timer_stop(&domain->env.loop, &domain->progress.first_check);
 	domain->progress.leased = domain->progress.for_one_wait = false;
-	ptrma_timer_stop(&domain->env.loop, &domain->progress.first_check);
-	ptrma_domain_set_poll_state(domain, PTRMA_ASLEEP);
+	ptrma_domain_set_poll_state(domain,
+				    domain->progress.attended ? PTRMA_ATTENDED : PTRMA_ASLEEP);
 	run_delayed(domain, now);
 	run_leased_work(&domain->progress, PTRMA_NEVER);
 	ptrma_domain_poll(domain, now);
@@ -129,7 +158,7 @@ static void take_lease(struct ptrma_domain *domain)
 	ptrma_domain_set_poll_state(domain, PTRMA_POLLING);
 	if (progress->for_one_wait)
 		ptrma_timer_start(&domain->env.loop, &progress->first_check, AWAITING_CHECK);
-	else if (!progress->checking)
+	else if (!progress->checking && !ptrma_timer_running(&progress->first_check))
 		ptrma_timer_start(&domain->env.loop, &progress->first_check,
 				  LEASE_CHECK_MS * PTRMA_MS);
 }
@@ -153,11 +182,12 @@ static bool judge_pace(struct ptrma_domain *domain, uint64_t now)
 	struct ptrma_progress *progress = &domain->progress;
 	uint64_t gap = since_poll(progress, now);
 
-	progress->after_gap |= gap >= LAPSE_GAP;
-	if (gap >= LAPSE_GAP)
+	if (has_lapsed(progress, now)) {
+		progress->after_gap = true;
 		progress->dense_for = 0;
-	else if (gap <= DENSE_GAP)
+	} else if (gap <= gap_for(progress, DENSE_GAP, now)) {
 		progress->dense_for += gap;
+	}
 	atomic_store_explicit(&progress->last_poll, now, memory_order_relaxed);
 	run_leased_work(progress, now);
 	progress->untimed_polls = gap < BRISK_GAP ? UNTIMED_POLLS : 0;
@@ -229,20 +259,12 @@ bool ptrma_progress_serve(struct ptrma_domain *domain)
 	return asked;
 }
 
-static void tell_neighbours(struct ptrma_domain *domain, enum ptrma_poll_state poll_state)
-{
-	ptrma_for_each_link (&domain->env, link) {
-		if (link->ops->same_host && link->ops->set_poll_state)
-			link->ops->set_poll_state(link, poll_state);
-	}
-}
-
 void ptrma_progress_attend(struct ptrma_domain *domain)
 {
 	if (domain->progress.leased || domain->progress.attended)
 		return;
 	domain->progress.attended = true;
-	tell_neighbours(domain, PTRMA_AWAKE);
+	ptrma_domain_set_poll_state(domain, PTRMA_ATTENDED);
 }
 
 void ptrma_progress_stop_attending(struct ptrma_domain *domain)
@@ -253,7 +275,7 @@ void ptrma_progress_stop_attending(struct ptrma_domain *domain)
 	if (domain->progress.leased)
 		return;
 	/* As in arm(). */
-	tell_neighbours(domain, PTRMA_ASLEEP);
+	ptrma_domain_set_poll_state(domain, PTRMA_ASLEEP);
 	ptrma_domain_poll(domain,
 			  atomic_load_explicit(&domain->progress.last_poll, memory_order_relaxed));
 }
@@ -373,7 +395,7 @@ static void serve(struct ptrma_domain *domain, const struct ptrma_events *events
 	struct ptrma_progress *progress = &domain->progress;
 	uint64_t requests = domain->requests, now = ptrma_now();
 
-	if (since_poll(progress, now) >= LAPSE_GAP) {
+	if (has_lapsed(progress, now)) {
 		progress->leased = false;
 		progress->dense_for = 0;
 	}
@@ -421,7 +443,7 @@ static void *run(void *arg)
 		if (atomic_load(&progress->stop))
 			return NULL;
 		atomic_fetch_add_explicit(&progress->wakeups, 1, memory_order_relaxed);
-		if (!events.count && since_poll(progress, ptrma_now()) < LAPSE_GAP)
+		if (!events.count && !has_lapsed(progress, ptrma_now()))
 			continue;
 		ptrma_lock_ahead(&domain->lock);
 		serve(domain, &events);

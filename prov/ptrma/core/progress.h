@@ -24,11 +24,14 @@ void ptrma_progress_try_poll(struct ptrma_domain *domain);
 bool ptrma_progress_serve(struct ptrma_domain *domain);
 
 /*
- * Between these two the caller polls without a break, and peers on this host do not wake the
+ * Between these two the caller polls without a break, and peers do not wake the
  * thread. Unlike a lease this needs no timer, so the caller must run no code but ours meanwhile.
  */
 void ptrma_progress_attend(struct ptrma_domain *domain);
 void ptrma_progress_stop_attending(struct ptrma_domain *domain);
+
+/* The application has posted to a peer on a network, which fetches from it too. */
+void ptrma_progress_set_mutual(struct ptrma_domain *domain);
 
 /* Runs it at the application's next poll, or after FI_PTRMA_FLUSH_DELAY. It may wait already. */
 void ptrma_progress_delay(struct ptrma_domain *domain, struct ptrma_work *work);

@@ -15,6 +15,8 @@
 _Static_assert(sizeof(struct ptrma_deferred_request) <= 2 * sizeof(struct ptrma_request),
 	       "within its cost");
 
+#define POSTS_AFTER_A_FETCH 4
+
 static char *reserve_reply(struct ptrma_queue *queue, size_t data)
 {
 	return ptrma_queue_reserve(queue, PTRMA_REPLIES, sizeof(struct ptrma_reply) + data);
@@ -272,6 +274,8 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_target_request(struct ptrma_queue
 		return;
 	}
 	conn->ep->domain->requests++;
+	if (ptrma_kind_fetches(request.kind))
+		conn->asks_too = POSTS_AFTER_A_FETCH;
 	if (may_serve && ptrma_request_is_bulk(&request) && request.kind == PTRMA_KIND_WRITE) {
 		struct ptrma_region *region;
 		enum ptrma_status status = locate(queue, &request, &region);

@@ -84,9 +84,10 @@ static inline uint64_t ptrma_entry_block(const struct ptrma_dir_entry *entry)
 
 /* Who is looking at a domain's links. */
 enum ptrma_poll_state {
-	PTRMA_ASLEEP,  /* nobody: the thread must be woken. The core polls once after saying so. */
-	PTRMA_AWAKE,   /* the progress thread, briefly */
-	PTRMA_POLLING, /* the application, densely: the thread is to be left alone */
+	PTRMA_ASLEEP,	/* nobody: the thread must be woken. The core polls once after saying so. */
+	PTRMA_AWAKE,	/* the progress thread, briefly */
+	PTRMA_POLLING,	/* the application, densely: the thread is to be left alone */
+	PTRMA_ATTENDED, /* the application, for one wait: likewise, but it may soon be computing */
 };
 
 /* One for each domain, mapped by all of its local peers. Only the entries in use have pages. */

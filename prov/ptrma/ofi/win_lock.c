@@ -191,7 +191,8 @@ PTRMA_OUT_OF_LINE static int finish_unlock(struct ptrma_win *win, fi_addr_t targ
 	int flushed = 0, ret = 0;
 
 	if (result == PTRMA_UNLOCK_AFTER_FLUSH) {
-		flushed = call_on_target(&win->win, PTRMA_VERB_FLUSH, target, 0, NULL);
+		if (!ptrma_win_flush_at_once(win, member))
+			flushed = call_on_target(&win->win, PTRMA_VERB_FLUSH, target, 0, NULL);
 		show_order_to_sanitizer(win, rank);
 		result = ptrma_window_unlock_locally(win->window, member, NULL);
 	}
@@ -262,12 +263,20 @@ PTRMA_SPECIALIZED int ptrma_win_flush_local(struct fid_ptrma_win *win, fi_addr_t
 	return flush(win, PTRMA_VERB_FLUSH_LOCAL, target, flags, context);
 }
 
+PTRMA_OUT_OF_LINE static int flush_outstanding(struct ptrma_win_handle *own)
+{
+	if (!own->window || !ptrma_win_flush_at_once(own->win, own->member))
+		return call_on_target(&own->win->win, PTRMA_VERB_FLUSH, own->target, 0, NULL);
+	ptrma_fence();
+	return 0;
+}
+
 int ptrma_win_handle_flush(struct fi_ptrma_handle *handle)
 {
 	struct ptrma_win_handle *own = ptrma_win_handle_of(handle);
 
 	if (!PTRMA_LIKELY(own->window && ptrma_member_is_flushed(own->member)))
-		return call_on_target(&own->win->win, PTRMA_VERB_FLUSH, own->target, 0, NULL);
+		return flush_outstanding(own);
 	ptrma_fence();
 	return 0;
 }

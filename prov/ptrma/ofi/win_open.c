@@ -204,10 +204,6 @@ static int open_window(struct ptrma_win *win, const struct fi_ptrma_win_attr *at
 		win->unmapped = win->mr->region.bounds.len && !win->mr->region.mappable;
 		ep->unmapped_windows += win->unmapped;
 		win->mr->windows++;
-		/* It takes a while, and the window's handles will want it. */
-		if (ep->domain->core.env.local.has_heavy_fence && ep->ctx.tx &&
-		    !ep->ctx.tx->binding.forced_flags)
-			ptrma_heavy_fence_reaches_us();
 	}
 	ptrma_domain_drain(&ep->domain->core);
 	ptrma_ofi_domain_unlock(ep->domain);

@@ -232,44 +232,6 @@ static int await_posts(struct ptrma_win *win, const struct ptrma_win_call *start
 	return ret;
 }
 
-/* Looks at the counters for a microsecond or two, since a partner seldom comes later. */
-#define LOOKS_AT_ONCE 64
-
-static enum ptrma_attempt attempt(struct ptrma_sync *sync, const struct ptrma_win_call *request,
-				  unsigned int looks)
-{
-	switch (request->verb) {
-	case PTRMA_VERB_FENCE:
-		return ptrma_sync_fence_at_once(sync, looks);
-	case PTRMA_VERB_POST:
-		return ptrma_sync_post_at_once(sync, request->ranks, request->count);
-	case PTRMA_VERB_START:
-		return ptrma_sync_start_at_once(sync, request->ranks, request->count);
-	case PTRMA_VERB_COMPLETE:
-		return ptrma_sync_complete_at_once(sync);
-	case PTRMA_VERB_WAIT:
-		return ptrma_sync_wait_at_once(sync);
-	default:
-		return PTRMA_ATTEMPT_REFUSED;
-	}
-}
-
-static bool is_done_at_once(struct ptrma_win *win, const struct ptrma_win_call *request)
-{
-	/* If members reach our memory by frames, they cannot end their epochs unless we poll. */
-	unsigned int looks = request->verb != PTRMA_VERB_START && win->unmapped ? 1 : LOOKS_AT_ONCE;
-	enum ptrma_attempt result;
-
-	if (!win->window->uses_counters || (request->flags & (FI_PTRMA_ASYNC | FI_PTRMA_NOCHECK)))
-		return false;
-	while ((result = attempt(&win->window->sync, request, looks)) == PTRMA_ATTEMPT_EARLY &&
-	       --looks)
-		ptrma_cpu_relax();
-	if (!result && verbs[request->verb].completes)
-		ptrma_fence();
-	return !result;
-}
-
 static int carry_out(struct ptrma_win *win, const struct ptrma_win_call *request)
 {
 	int ret;
@@ -277,7 +239,7 @@ static int carry_out(struct ptrma_win *win, const struct ptrma_win_call *request
 	/* Nothing may join them in another epoch. An unlock or a complete can then share their
 	 * write. */
 	ptrma_batches_close(&win->ep->domain->core);
-	if (is_done_at_once(win, request))
+	if (ptrma_win_call_at_once(win, request))
 		return 0;
 	if (request->verb == PTRMA_VERB_TEST)
 		ptrma_progress_poll(&win->ep->domain->core);

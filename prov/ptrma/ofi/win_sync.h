@@ -39,4 +39,8 @@ struct ptrma_win_call {
 /* Without the mutex. */
 int ptrma_win_call(struct ptrma_win *win, const struct ptrma_win_call *request);
 
+/* win_at_once.c. After false the machine is to take the call. The first needs the mutex. */
+bool ptrma_win_call_at_once(struct ptrma_win *win, const struct ptrma_win_call *request);
+bool ptrma_win_flush_at_once(struct ptrma_win *win, struct ptrma_member *member);
+
 #endif

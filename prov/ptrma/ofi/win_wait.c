@@ -73,7 +73,8 @@ static bool must_poll(const struct ptrma_win *win)
 {
 	const struct ptrma_domain *core = &win->ep->domain->core;
 
-	return core->outstanding || core->progress.leased || win->window->sync.unanswered ||
+	return !win->window->uses_counters || core->outstanding || core->progress.leased ||
+	       win->window->sync.unanswered ||
 	       atomic_load_explicit(&win->ep->unmapped_windows, memory_order_relaxed);
 }
 
@@ -92,14 +93,14 @@ static void look(struct ptrma_win *win, const struct ptrma_spin *spin, bool for_
 	ptrma_progress_poll(core);
 }
 
-/* For a window whose members are all on this host, as far as it knows. */
+/* For a window whose members are all on this host, or whose user decides how long to poll. */
 static void spin_until(struct ptrma_win *win, struct ptrma_spin *spin, const bool *over,
 		       bool for_reply)
 {
 	struct ptrma_ofi_domain *domain = win->ep->domain;
 	bool goes_on = true;
 
-	while (goes_on && win->window && win->window->uses_counters) {
+	while (goes_on && win->window && (win->window->uses_counters || spin->idles)) {
 		uint64_t now;
 
 		look(win, spin, for_reply);

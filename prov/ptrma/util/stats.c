@@ -56,7 +56,7 @@ void ptrma_stats_merge(struct ptrma_stats *stats, const struct ptrma_local_stats
 	for (enum ptrma_local_path path = 0; path < PTRMA_LOCAL_PATHS; path++) {
 		struct ptrma_tally *tallies = stats->operations[ptrma_path_of_local(path)];
 
-		for (size_t kind = 0; kind < count_of(local->operations[path]); kind++) {
+		for (size_t kind = 0; kind < count_of(local->operations); kind++) {
 			tallies[kind].count += local->operations[kind][path].count;
 			tallies[kind].bytes += local->operations[kind][path].bytes;
 		}

@@ -216,6 +216,12 @@ static void tell(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync
 		 (struct sim_msg){ .msg = *msg, .epoch = epoch });
 }
 
+/* The members of a simulation share no memory. */
+static bool store(struct ptrma_sync *sync, uint32_t rank, const struct ptrma_sync_msg *msg)
+{
+	return false;
+}
+
 static void watch(struct ptrma_sync *sync, uint32_t rank)
 {
 	struct sim_node *origin = &sim.nodes[sync->rank], *target = &sim.nodes[rank];
@@ -250,6 +256,7 @@ static const struct ptrma_sync_actions actions = {
 	.can_follow = can_follow,
 	.release = release,
 	.tell = tell,
+	.store = store,
 	.watch = watch,
 	.unblock = unblock,
 	.closed = closed,

@@ -86,7 +86,7 @@ static bool tcp_poll(struct ptrma_link *base, uint64_t now)
 static void tcp_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state poll_state)
 {
 	struct tcp_link *link = tcp_link_of(base);
-	bool watched = poll_state != PTRMA_POLLING;
+	bool watched = poll_state < PTRMA_POLLING;
 
 	if (watched != link->watched)
 		ptrma_loop_change(&base->env->loop, &link->sockets, watched ? EPOLLIN : 0);
