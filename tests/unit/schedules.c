@@ -122,6 +122,7 @@ static void add_fences(unsigned int phase, unsigned int epochs)
 			if (relaxed) {
 				step.flags = sometimes(50, FI_PTRMA_NOPRECEDE);
 				step.flags |= sometimes(50, FI_PTRMA_NOSUCCEED);
+				step.flags |= sometimes(50, FI_PTRMA_LOCAL);
 			}
 			step.async = i < epochs && sim_chance(30);
 			fence = script_add(rank, step);
@@ -154,6 +155,7 @@ static void add_exchange(unsigned int phase)
 		for (uint32_t i = 0; i < size; i++)
 			(relaxed ? add_work : add_ops)(rank, opener, start.group[i]);
 		script_add(rank, (struct script_step){ SCRIPT_COMPLETE, .async = sim_chance(25),
+						       .flags = sometimes(50, FI_PTRMA_LOCAL),
 						       .opener = opener });
 		script_add(rank, (struct script_step){ .verb = SCRIPT_WAIT });
 	}
@@ -236,7 +238,8 @@ static void locks_bear_both(void **state)
 
 static void active_epochs_contain_their_operations(void **state)
 {
-	explore(write_active_programs, false, false);
+	if (explore(write_active_programs, false, false))
+		assert_true(sim_coverage.left_early);
 }
 
 static void active_epochs_bear_giving_up(void **state)

@@ -32,6 +32,7 @@ static bool fails_at_once(const struct sim_node *origin, const struct sim_node *
 static void complete(struct sim_op *op, enum ptrma_status status)
 {
 	op->tally->pending--;
+	op->tally->borrowing -= op->borrows;
 	op->tally->failed += status != PTRMA_OK;
 	ptrma_sync_op_done(op->epoch, op->ticket, op->borrows, status);
 	free(op);
@@ -93,6 +94,7 @@ void sim_post(struct sim_node *origin, struct sim_node *target, struct sim_op mo
 	sim_check(!ptrma_sync_epoch_for(origin->sync, target->rank, &op->epoch) && op->epoch);
 	op->ticket = ptrma_sync_op_posted(op->epoch, op->borrows);
 	op->tally->pending++;
+	op->tally->borrowing += op->borrows;
 	if (op->epoch->state == PTRMA_EPOCH_GRANTED) {
 		launch(op);
 	} else if (op->epoch->state == PTRMA_EPOCH_ENDED) {

@@ -79,7 +79,7 @@ static int submit(struct ptrma_sync *sync, struct script_step *step)
 	case SCRIPT_START:
 		return ptrma_sync_start(sync, step->group, step->group_size, 0, wait);
 	case SCRIPT_COMPLETE:
-		return ptrma_sync_complete(sync, 0, wait);
+		return ptrma_sync_complete(sync, step->flags, wait);
 	default:
 		return ptrma_sync_wait_for_origins(sync, false, wait);
 	}
@@ -124,6 +124,11 @@ static void check_success(const struct script_step *step)
 	if (!step->opener || (flush && (step->local || step->async)) ||
 	    (step->verb == SCRIPT_FLUSH && step->opener->verb != SCRIPT_LOCK))
 		return;
+	if (step->flags & FI_PTRMA_LOCAL) {
+		sim_check(!step->opener->tally.borrowing);
+		sim_coverage.left_early += step->opener->tally.pending > 0;
+		return;
+	}
 	sim_check(!step->opener->tally.pending || (flush && step->opener->call.wait.status));
 	/* A death can fail one operation, which is reported once, perhaps by an earlier flush. */
 	sim_check(!step->opener->tally.failed || faults.deaths || flush);

@@ -48,6 +48,7 @@ struct sim_node {
 
 struct sim_tally {
 	size_t pending, applied, failed;
+	size_t borrowing; /* of those pending */
 };
 
 struct sim_op {
@@ -100,6 +101,7 @@ extern struct sim {
 /* How often the runs so far have met each case that they exist for. */
 extern struct sim_coverage {
 	size_t direct, queued, joined_readers, busy, withdrawn, owner_dead, piggybacked, notices;
+	size_t left_early; /* a call with FI_PTRMA_LOCAL, before its operations had ended */
 } sim_coverage;
 
 #define sim_check(condition) ((condition) ? (void)0 : sim_fail(#condition, __FILE__, __LINE__))
