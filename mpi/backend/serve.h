@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A rank that waits in any call of the MPI serves ptrma from the MPI's own progress loop. Its peers
- * on this host then reach its private memory through the ring, with no system call or wake-up.
- * So does a rank that is busy with calls on such a window. An MPI without such a hook loses only
- * speed.
+ * A rank that waits in any call of the MPI serves ptrma from the MPI's own progress loop, so that
+ * its peers wake no thread, and on this host need no system call. So does a rank that is busy with
+ * calls on such a window. An MPI without such a hook loses only speed.
  */
 #ifndef PTRMA_MPI_SERVE_H
 #define PTRMA_MPI_SERVE_H

@@ -40,11 +40,6 @@ int ptrma_heap_file_identify(struct ptrma_heap_file *file, int fd)
 	return 0;
 }
 
-static bool same_file(const struct ptrma_heap_file *a, const struct ptrma_heap_file *b)
-{
-	return a->device == b->device && a->inode == b->inode;
-}
-
 int ptrma_heap_file_reopen(const struct ptrma_heap_file *file)
 {
 	struct ptrma_heap_file found = { 0 };
@@ -60,7 +55,7 @@ int ptrma_heap_file_reopen(const struct ptrma_heap_file *file)
 	if (place < 0)
 		return -1;
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", place);
-	if (!ptrma_heap_file_identify(&found, place) && same_file(&found, file))
+	if (!ptrma_heap_file_identify(&found, place) && ptrma_heap_file_is(&found, file))
 		fd = open(path, O_RDWR | O_CLOEXEC);
 	close(place);
 	return fd;
@@ -149,7 +144,7 @@ static struct ptrma_tracked_file *find_or_add(const struct ptrma_heap_file *file
 	struct ptrma_tracked_file *tracked;
 
 	ptrma_list_for_each (&files, tracked, node) {
-		if (same_file(&tracked->file, file))
+		if (ptrma_heap_file_is(&tracked->file, file))
 			return tracked;
 	}
 	tracked = malloc(sizeof(*tracked));

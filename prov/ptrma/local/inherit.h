@@ -23,6 +23,12 @@ struct ptrma_heap_file {
 	void *first_page; /* in its owner */
 };
 
+static inline bool ptrma_heap_file_is(const struct ptrma_heap_file *a,
+				      const struct ptrma_heap_file *b)
+{
+	return a->device == b->device && a->inode == b->inode;
+}
+
 /* A range of a heap that the application may load from and store to. */
 struct ptrma_mapping {
 	char *base;

@@ -30,8 +30,7 @@ static bool is_user_file(struct ptrma_local *local, int fd)
 		control->user_device = file.device;
 		control->user_inode = file.inode;
 	}
-	return fd == local->user_file.fd && file.device == local->user_file.device &&
-	       file.inode == local->user_file.inode;
+	return fd == local->user_file.fd && ptrma_heap_file_is(&file, &local->user_file);
 }
 
 static uint64_t locate_in_user_file(struct ptrma_local *local, uintptr_t base, uint64_t len,
