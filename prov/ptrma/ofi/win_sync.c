@@ -213,6 +213,8 @@ bool ptrma_win_cancel(struct ptrma_ofi_ep *ep, void *context)
 /* For a start with FI_PTRMA_WAIT. If it fails, it leaves no epoch open. */
 static int await_posts(struct ptrma_win *win, const struct ptrma_win_call *start)
 {
+	/* All of its steps share one timeout. */
+	const uint64_t began = win->timeout_ms > 0 ? ptrma_now() : 0;
 	int ret = 0;
 
 	ptrma_window_collect(win->window);
@@ -224,11 +226,13 @@ static int await_posts(struct ptrma_win *win, const struct ptrma_win_call *start
 		    member->epoch->failure)
 			ret = call_blocking(win,
 					    &(struct ptrma_win_call){ PTRMA_VERB_AWAIT_POST,
-								      .ranks = &start->ranks[i] });
+								      .ranks = &start->ranks[i],
+								      .began = began });
 	}
 	if (ret)
-		call_blocking(win, &(struct ptrma_win_call){ PTRMA_VERB_COMPLETE,
-							     .ranks = start->ranks });
+		call_blocking(win,
+			      &(struct ptrma_win_call){ PTRMA_VERB_COMPLETE, .ranks = start->ranks,
+							.began = began });
 	return ret;
 }
 

@@ -31,9 +31,8 @@ struct ptrma_win_call {
 	const fi_addr_t *addrs; /* the target, or the group */
 	size_t count;
 	uint32_t *ranks; /* room for as many, and for one at least */
-	/* Of a lock that has waited on the local path. */
-	bool in_line;
-	uint64_t began;
+	bool in_line;	 /* a lock that has waited on the local path */
+	uint64_t began;	 /* 0, or when an earlier step of the call began to wait */
 };
 
 /* Without the mutex. */
