@@ -58,6 +58,8 @@ struct ptrma_channel_upcalls {
 			  struct ptrma_conn *conn, enum ptrma_status status,
 			  unsigned int local_rank);
 	void (*op_done)(const struct ptrma_epoch_ref *ref, enum ptrma_status status);
+	/* It may have touched a lock word since its connection was lost, and has died there. */
+	void (*local_rank_left)(struct ptrma_channel_upcalls *up, unsigned int local_rank);
 };
 
 /* control.c */

@@ -148,11 +148,20 @@ static void on_closed(struct ptrma_stream *stream, enum ptrma_status status)
 	ptrma_conn_fail(stream->owner, status);
 }
 
+static void on_vacated(struct ptrma_link_env *env, unsigned int local_rank)
+{
+	struct ptrma_channel_upcalls *channel =
+		container_of(env, struct ptrma_domain, env)->channel;
+
+	channel->local_rank_left(channel, local_rank);
+}
+
 const struct ptrma_link_upcalls ptrma_conn_upcalls = {
 	.frame = on_frame,
 	.bulk_received = on_bulk_received,
 	.writable = on_writable,
 	.closed = on_closed,
+	.vacated = on_vacated,
 	.moved = ptrma_rdma_moved,
 	.unmoved = ptrma_rdma_unmoved,
 	.region_of = ptrma_rdma_region_of,

@@ -16,6 +16,7 @@
 /* Every link carries frames of this size. */
 #define PTRMA_FRAME_MAX (8 * PTRMA_KIB + 128)
 
+struct ptrma_link_env;
 struct ptrma_stream;
 
 /*
@@ -30,6 +31,9 @@ struct ptrma_link_upcalls {
 	void (*writable)(struct ptrma_stream *stream);
 	/* Every frame that arrived has been reported before this. */
 	void (*closed)(struct ptrma_stream *stream, enum ptrma_status status);
+
+	/* A local peer that was inside a sync area at its disconnect has hung up at last. */
+	void (*vacated)(struct ptrma_link_env *env, unsigned int local_rank);
 
 	/* The oldest RDMA transfer is done, and visible at its destination. */
 	void (*moved)(struct ptrma_stream *stream, void *context, size_t len);

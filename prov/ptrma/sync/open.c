@@ -53,7 +53,8 @@ static void on_conn_lost(struct ptrma_channel_upcalls *up, struct ptrma_ep *ep,
 void ptrma_windows_init(struct ptrma_windows *windows)
 {
 	*windows = (struct ptrma_windows){ .up = { ptrma_service_received, on_conn_lost,
-						   ptrma_window_op_done },
+						   ptrma_window_op_done,
+						   ptrma_service_local_rank_left },
 					   .serve = ptrma_service_run };
 	ptrma_list_init(&windows->all);
 }

@@ -346,6 +346,20 @@ static void warn_of_dead_owner(const struct ptrma_window *window, bool before)
 			   window->key);
 }
 
+void ptrma_service_local_rank_left(struct ptrma_channel_upcalls *up, unsigned int local_rank)
+{
+	const struct ptrma_windows *windows = container_of(up, struct ptrma_windows, up);
+
+	for (struct ptrma_window *window = windows->by_key; window; window = window->hh.next) {
+		bool before = window->queue.owner_dead;
+
+		if (local_rank != PTRMA_NO_LOCAL_RANK)
+			ptrma_lock_queue_local_rank_died(&window->queue, local_rank);
+		warn_of_dead_owner(window, before);
+		ptrma_service_run(window);
+	}
+}
+
 void ptrma_service_conn_lost(struct ptrma_windows *windows, struct ptrma_conn *conn,
 			     unsigned int local_rank)
 {
@@ -362,14 +376,7 @@ void ptrma_service_conn_lost(struct ptrma_windows *windows, struct ptrma_conn *c
 		remove_request(request, PTRMA_PARTING_DEATH);
 		warn_of_dead_owner(window, before);
 	}
-	for (struct ptrma_window *window = windows->by_key; window; window = window->hh.next) {
-		bool before = window->queue.owner_dead;
-
-		if (local_rank != PTRMA_NO_LOCAL_RANK)
-			ptrma_lock_queue_local_rank_died(&window->queue, local_rank);
-		warn_of_dead_owner(window, before);
-		ptrma_service_run(window);
-	}
+	ptrma_service_local_rank_left(&windows->up, local_rank);
 }
 
 void ptrma_service_open(struct ptrma_window *window)

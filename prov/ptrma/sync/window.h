@@ -209,6 +209,7 @@ void ptrma_service_run(struct ptrma_window *window);
 void ptrma_service_open(struct ptrma_window *window);
 void ptrma_service_close(struct ptrma_window *window);
 void ptrma_service_received(struct ptrma_channel_upcalls *up, struct ptrma_control_msg *msg);
+void ptrma_service_local_rank_left(struct ptrma_channel_upcalls *up, unsigned int local_rank);
 void ptrma_service_conn_lost(struct ptrma_windows *windows, struct ptrma_conn *conn,
 			     unsigned int local_rank);
 

@@ -38,6 +38,8 @@ static void on_hang_up(struct shm_stream *shm)
 
 	ptrma_local_hung_up(&shm->local);
 	if (shm->local.detached) {
+		if (shm->local.offered.local_rank != PTRMA_NO_LOCAL_RANK)
+			env->up->vacated(env, shm->local.offered.local_rank);
 		free_stream(shm);
 		return;
 	}
