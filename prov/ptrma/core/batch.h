@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Small operations with FI_MORE share one posted operation, as its pieces. A batch leaves when it
- * is full, with the next other operation, synchronization call or poll, or after
+ * Small operations with FI_MORE share one posted operation, as its pieces. A batch leaves with the
+ * next operation that does not fit it, synchronization call or poll, or after
  * FI_PTRMA_FLUSH_DELAY.
  */
 #ifndef PTRMA_CORE_BATCH_H

@@ -353,7 +353,7 @@ static void finish(struct ptrma_epoch *epoch)
 		ptrma_status_merge(&epoch->closer->status,
 				   epoch->failure ? epoch->failure : epoch->error);
 		epoch->closer->remaining--;
-	} else if (epoch->reports_late) {
+	} else if (epoch->reports_late && epoch->kind != PTRMA_EPOCH_SHARE) {
 		ptrma_status_merge(&sync->late_error,
 				   epoch->failure ? epoch->failure : epoch->error);
 		epoch->reports_late = false;

@@ -170,7 +170,8 @@ void ptrma_fence_answered(struct ptrma_sync *sync, const struct ptrma_sync_msg *
 		fence->unanswered--;
 		sent->unanswered--;
 		sent->status = status;
-		ptrma_status_merge(&fence->failure, status);
+		/* Under FI_PTRMA_LOCAL its fence may have returned. */
+		ptrma_status_merge(fence->running && msg->number == fence->number ? &fence->failure : &sync->late_error, status);
 		/* Whoever lacks the window sends no messages either. */
 		if (status == PTRMA_NO_WINDOW) {
 			ptrma_fence_doubt(sync);
@@ -207,12 +208,18 @@ enum ptrma_status ptrma_fence_received(struct ptrma_sync *sync, uint32_t rank,
 	return PTRMA_OK;
 }
 
+/* Of operations that its first message has followed. With one round, only their buffers matter. */
+static bool needs_acks(const struct ptrma_sync *sync)
+{
+	return is_round(sync, 1) || sync->ops.borrowing;
+}
+
 static void send_onward(struct ptrma_sync *sync, unsigned int round,
 			const struct ptrma_epoch *after)
 {
 	struct ptrma_fence *fence = &sync->fence;
-	const struct ptrma_sync_msg msg = { PTRMA_SYNC_FENCE, round,	       fence->failure,
-					    fence->number,    fence->is_local, after };
+	const struct ptrma_sync_msg msg = { PTRMA_SYNC_FENCE, round,	       fence->failure, fence->number,
+ fence->is_local && !(after && needs_acks(sync)), after };
 
 	fence->unanswered++;
 	fence->rounds[round].onward.number = fence->number;
@@ -312,13 +319,13 @@ static void follow_operations(struct ptrma_sync *sync)
 	watch_source(sync);
 }
 
-/* Whether the fence waits for its operations. With one round, only their buffers matter. */
+
 static bool is_draining(const struct ptrma_sync *sync)
 {
 	const struct ptrma_fence *fence = &sync->fence;
 
 	return fence->drain.remaining ||
-	       (fence->ops && (!fence->follows || is_round(sync, 1) || sync->ops.borrowing));
+	       (fence->ops && (!fence->follows || needs_acks(sync)));
 }
 
 void ptrma_fence_advance(struct ptrma_sync *sync)

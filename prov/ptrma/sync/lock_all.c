@@ -188,7 +188,10 @@ static void release_after(struct ptrma_epoch *share, struct ptrma_epoch *epoch)
 	share->preceding++;
 }
 
-/* The operations on all members come first. Nobody need wait for the answer. */
+/*
+ * The operations on all members come first. Nobody waits for the answer or heeds it, since the home may
+ * have closed by then.
+ */
 static void release_home(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
 {
 	struct ptrma_epoch *home = sync->all.home, *epoch;

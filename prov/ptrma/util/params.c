@@ -219,7 +219,7 @@ static const struct param {
 	  "How long a silent host is waited for, and how long a close waits for a peer",
 	  "1 to 86400 seconds, or that with a unit, such as 2min" },
 	{ "flush_delay", set_flush_delay, "100",
-	  "How long a lock request waits for operations and the unlock to share its frame",
+	  "How long a lock request, an operation with FI_MORE or a reply waits to share a write",
 	  "0 to 10000000 microseconds, or that with a unit, such as 1ms" },
 	{ "progress_cpu", set_progress_cpu, NULL,
 	  "The CPUs for the progress thread; unset, those of the thread that opens the domain",
