@@ -168,14 +168,14 @@ enum ptrma_status ptrma_window_send(struct ptrma_window *window, uint32_t rank,
 
 	if (status)
 		return status;
-	msg->on_reply = on_answer;
+	msg->on_reply = on_answer ? on_answer : ignore_reply;
 	ptrma_control_send(msg);
 	return PTRMA_OK;
 }
 
 void ptrma_window_tell_changed(struct ptrma_window *window, uint32_t rank)
 {
-	ptrma_window_send(window, rank, PTRMA_SYNC_CHANGED, ignore_reply);
+	ptrma_window_send(window, rank, PTRMA_SYNC_CHANGED, NULL);
 }
 
 void ptrma_window_stop_waiting(struct ptrma_window *window, uint32_t rank)

@@ -72,10 +72,28 @@ enum ptrma_status ptrma_share_cache(struct ptrma_window *window)
 	return window->queue.is_cached ? PTRMA_OK : ptrma_lock_queue_cache(&window->queue);
 }
 
+void ptrma_share_uncache(struct ptrma_window *window)
+{
+	if (window->queue.is_cached)
+		ptrma_lock_queue_uncache(&window->queue, false);
+}
+
+void ptrma_share_inherit(struct ptrma_window *window)
+{
+	const struct ptrma_window *earlier;
+
+	if (!window->windows->closed_recalls)
+		return;
+	ptrma_list_for_each (&window->windows->all, earlier, node) {
+		if (earlier->key == window->key && earlier->is_recalling)
+			ptrma_share_cache(window);
+	}
+}
+
 /* A home that is gone cannot tell whether a caller still counts on the share. */
 static void end_recall(struct ptrma_window *window, enum ptrma_status status)
 {
-	const bool is_unsure = status && status != PTRMA_NO_WINDOW;
+	const bool is_unsure = window->queue.is_cached && status && status != PTRMA_NO_WINDOW;
 
 	if (is_unsure)
 		PTRMA_WARN(EP_CTRL,
@@ -83,7 +101,8 @@ static void end_recall(struct ptrma_window *window, enum ptrma_status status)
 			   " is lost (%s); its lock here now needs FI_PTRMA_RECOVER",
 			   window->key, ptrma_status_text(status));
 	window->is_recalling = false;
-	ptrma_lock_queue_uncache(&window->queue, is_unsure);
+	if (window->queue.is_cached)
+		ptrma_lock_queue_uncache(&window->queue, is_unsure);
 }
 
 static void on_recalled(struct ptrma_control_msg *msg, enum ptrma_status status, const char *body,
@@ -91,7 +110,10 @@ static void on_recalled(struct ptrma_control_msg *msg, enum ptrma_status status,
 {
 	struct ptrma_window *window = msg->owner;
 
-	if (!window->sync.closed) {
+	if (window->sync.closed) {
+		window->windows->closed_recalls--;
+		window->is_recalling = false;
+	} else {
 		end_recall(window, status);
 		window->windows->serve(window);
 	}
@@ -111,4 +133,15 @@ bool ptrma_share_recall(struct ptrma_window *window)
 	else
 		ptrma_sync_retain(&window->sync);
 	return status;
+}
+
+void ptrma_home_close(struct ptrma_window *window)
+{
+	for (uint32_t rank = 0; window->home && rank < window->sync.count; rank++) {
+		if (window->home->shares[rank] && rank != window->sync.rank)
+			ptrma_window_send(window, rank, PTRMA_SYNC_UNCACHE, NULL);
+	}
+	if (window->sync.rank != PTRMA_HOME_RANK)
+		ptrma_share_recall(window);
+	window->windows->closed_recalls += window->is_recalling;
 }

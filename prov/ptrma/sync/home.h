@@ -27,8 +27,15 @@ void ptrma_home_ask(struct ptrma_window *window);
 /* The member has recalled its share, or may have died. */
 void ptrma_home_forget(struct ptrma_home *home, uint32_t rank);
 
+/* For a window that closes: gives back what it has cached as the home, and recalls its own share.
+ */
+void ptrma_home_close(struct ptrma_window *window);
+
 /* A member's side. The first returns the answer for the home. */
 enum ptrma_status ptrma_share_cache(struct ptrma_window *window);
+void ptrma_share_uncache(struct ptrma_window *window);
+/* For a new window, whose key may have had one of which the home still counts on the share. */
+void ptrma_share_inherit(struct ptrma_window *window);
 /* Harmless if none is cached. True if it has failed at once, which has freed the lock. */
 bool ptrma_share_recall(struct ptrma_window *window);
 

@@ -31,6 +31,7 @@ enum ptrma_sync_type {
 	/* See home.h. */
 	PTRMA_SYNC_CACHE,
 	PTRMA_SYNC_RECALL,
+	PTRMA_SYNC_UNCACHE,
 	PTRMA_SYNC_TYPES,
 };
 

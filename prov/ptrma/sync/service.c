@@ -315,6 +315,9 @@ void ptrma_service_received(struct ptrma_channel_upcalls *up, struct ptrma_contr
 	} else if (header.type == PTRMA_SYNC_RECALL ||
 		   (header.type == PTRMA_SYNC_LOCK && (header.flags & PTRMA_LOCK_AT_HOME))) {
 		on_home_request(window, msg, header);
+	} else if (header.type == PTRMA_SYNC_UNCACHE) {
+		ptrma_share_uncache(window);
+		reply_plainly(msg, PTRMA_OK);
 	} else if (header.type == PTRMA_SYNC_CACHE) {
 		reply_plainly(msg, ptrma_share_cache(window));
 	} else if (header.type == PTRMA_SYNC_LOCK) {
@@ -389,6 +392,8 @@ void ptrma_service_open(struct ptrma_window *window)
 			      window->area ? &window->area->lockword : &window->private_lockword,
 			      &window->local->directory.control->tickets);
 	ptrma_timer_init(&window->retry, on_retry);
+	ptrma_share_inherit(window);
+	ptrma_service_run(window);
 }
 
 static void dismiss(struct ptrma_list *lock_requests)
@@ -405,6 +410,7 @@ static void dismiss(struct ptrma_list *lock_requests)
 
 void ptrma_service_close(struct ptrma_window *window)
 {
+	ptrma_home_close(window);
 	dismiss(&window->queue.waiting);
 	dismiss(&window->queue.holding);
 	if (window->home) {

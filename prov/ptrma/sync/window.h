@@ -58,6 +58,7 @@ struct ptrma_windows {
 	struct ptrma_window *last;
 	struct ptrma_list all; /* also those that are closed but still have something under way */
 	void (*serve)(struct ptrma_window *window); /* grants what locks it can */
+	size_t closed_recalls;			    /* closed ones whose recall is unanswered */
 	bool refused_msg; /* for want of its window, which may yet be opened */
 };
 
@@ -186,7 +187,7 @@ void ptrma_window_meet(struct ptrma_window *window, const struct ptrma_conn *con
 /* actions.c */
 extern const struct ptrma_sync_actions ptrma_window_actions;
 
-/* Sends a bare message. After a failure `on_answer` is not called. Its `tag` is the rank. */
+/* Sends a bare message, whose `tag` is the rank. `on_answer`, if any, is not called on failure. */
 enum ptrma_status ptrma_window_send(struct ptrma_window *window, uint32_t rank,
 				    enum ptrma_sync_type type, ptrma_reply_fn *on_answer);
 void ptrma_window_tell_changed(struct ptrma_window *window, uint32_t rank);
