@@ -32,7 +32,8 @@ int window_get_handle(struct window *window, int rank, struct fi_ptrma_handle **
 
 void window_destroy(struct window *window)
 {
-	if (window->win)
+	/* The first may only report a failure that has come after the last fence. */
+	if (window->win && fi_close(&window->win->fid))
 		fi_close(&window->win->fid);
 	NEXT(PMPI_Group_free)(&window->group);
 	free(window);

@@ -132,6 +132,8 @@ enum ptrma_status ptrma_ep_finish(struct ptrma_ep *ep)
 	ep->finished = true;
 	/* At exit other threads still run, and one that went on injecting would keep us waiting. */
 	ep->tx_depth = 0;
+	/* Replies that were waiting to share a write leave now. */
+	ptrma_progress_hand_over(ep->domain);
 	lost = deliver_injects(ep);
 	deadline = ptrma_now() + env->params.timeout;
 	while ((slot = unsent_replies(ep)) && !ptrma_pool_await(&env->pool, *slot, deadline))

@@ -210,6 +210,19 @@ bool ptrma_win_cancel(struct ptrma_ofi_ep *ep, void *context)
 	return false;
 }
 
+/* Nobody reads the result of this complete, so it must not take an earlier epoch's error. */
+static void end_failed_start(struct ptrma_win *win, const struct ptrma_win_call *start,
+			     uint64_t began)
+{
+	struct ptrma_sync *sync = &win->window->sync;
+	const enum ptrma_status earlier = sync->late_error;
+
+	call_blocking(win, &(struct ptrma_win_call){ PTRMA_VERB_COMPLETE, .ranks = start->ranks,
+						     .began = began });
+	if (earlier)
+		sync->late_error = earlier;
+}
+
 /* For a start with FI_PTRMA_WAIT. If it fails, it leaves no epoch open. */
 static int await_posts(struct ptrma_win *win, const struct ptrma_win_call *start)
 {
@@ -230,9 +243,7 @@ static int await_posts(struct ptrma_win *win, const struct ptrma_win_call *start
 								      .began = began });
 	}
 	if (ret)
-		call_blocking(win,
-			      &(struct ptrma_win_call){ PTRMA_VERB_COMPLETE, .ranks = start->ranks,
-							.began = began });
+		end_failed_start(win, start, began);
 	return ret;
 }
 
