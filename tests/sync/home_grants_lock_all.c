@@ -199,8 +199,22 @@ static void closed_home_gives_its_shares_back(void)
 	lock_and_unlock_all(0);
 	assert_state(target, SHARED, 1, 0);
 	assert_ok(call(OTHER_HOME, CLOSE, 0, 0));
+	/* A recall would now find nobody, just as after a death. */
+	peer_exit(member(OTHER_HOME));
+	await_state(target, 0, 0, 0);
 	hold(2, EXCLUSIVE);
-	assert_false(state_of(target).owner_dead);
+	release(2);
+	team_close();
+}
+
+static void reopened_member_stays_locked_for_the_holder(void)
+{
+	open_with_other_home(0);
+	assert_ok(call(0, LOCK_ALL, 0, HOME));
+	run_in(target, reopen_with_other_home);
+	assert_returns(call(2, LOCK, target, EXCLUSIVE | TRY), -FI_EBUSY);
+	assert_ok(call(0, UNLOCK_ALL, 0, 0));
+	hold(2, EXCLUSIVE);
 	release(2);
 	team_close();
 }
@@ -255,6 +269,7 @@ int main(int argc, char **argv)
 		OVER(MIXED, dead_caller_holds_nothing),
 		OVER(MAPPED | NETWORK, dead_home_fails_the_holder_and_marks_the_lock),
 		OVER(MAPPED | NETWORK, closed_home_gives_its_shares_back),
+		OVER(MAPPED | NETWORK, reopened_member_stays_locked_for_the_holder),
 		OVER(NETWORK, timeout_withdraws_a_pending_request),
 		OVER(MAPPED | NETWORK, cancel_withdraws_a_pending_request),
 	};
