@@ -27,8 +27,7 @@ void ptrma_home_ask(struct ptrma_window *window);
 /* The member has recalled its share, or may have died. */
 void ptrma_home_forget(struct ptrma_home *home, uint32_t rank);
 
-/* For a window that closes: gives back what it has cached as the home, and recalls its own share.
- */
+/* Gives back what a closing window has cached as the home, and recalls its own share. */
 void ptrma_home_close(struct ptrma_window *window);
 
 /* A member's side. The first returns the answer for the home. */
