@@ -3,7 +3,7 @@
  * On one host most waits end within a microsecond or two, and a wait in the machine would add a
  * third to that. So a blocking call first looks for that long, and keeps the mutex meanwhile.
  */
-#include "ofi/win_sync.h"
+#include "ofi/win_at_once.h"
 
 #define LOOKS 64
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The locks and flushes of one target. They try the local path here, and else go to win_sync.c. */
+#include "ofi/win_at_once.h"
 #include "ofi/win_handle.h"
 #include "ofi/win_sync.h"
 
