@@ -2,18 +2,21 @@
 /* A strided transfer does what a loop over its pieces and their blocks would, in few frames. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "../support/custom.h"
 
 #define MOST_PIECES 9
+#define MOST_COLUMNS 515
 /* More than one hold of the stripes covers. */
 #define WIDE (5 * MIB / 2)
 
 struct transfer {
 	struct fi_ptrma_msg msg;
 	size_t element;
-	struct fi_ptrma_piece pieces[MOST_PIECES];
-	struct fi_ptrma_stride strides[MOST_PIECES];
+	struct fi_ptrma_piece pieces[MOST_COLUMNS];
+	struct fi_ptrma_stride strides[MOST_COLUMNS];
 };
 
 static struct fi_ptrma_handle *handle;
@@ -218,6 +221,151 @@ static void transposes_match_the_loop(void)
 	end();
 }
 
+/* Columns that lie side by side at the target, in rows with gaps. Each is contiguous here. */
+static struct transfer of_columns(struct transfer t, size_t len, size_t rows, size_t columns)
+{
+	t.msg.count = columns;
+	for (size_t i = 0; i < columns; i++) {
+		size_t here = i * (rows + 1) * len;
+
+		t.pieces[i] = (struct fi_ptrma_piece){ (1 + i) * len, len, operands + here, NULL,
+						       results + here };
+		t.strides[i] = (struct fi_ptrma_stride){ rows, (ptrdiff_t)((columns + 2) * len),
+							 (ptrdiff_t)len, (ptrdiff_t)len };
+	}
+	return t;
+}
+
+static void narrow_columns_match_the_loop(void)
+{
+	begin(128 * KIB);
+	for (size_t len = 1; len <= 32; len++) {
+		for (int kind = FI_PTRMA_PUT; kind <= FI_PTRMA_FETCH_ATOMIC; kind++) {
+			struct transfer t;
+
+			do
+				t = of_kind(kind);
+			while (len % t.element);
+			t = of_columns(t, len, 1 + 2 * below(25), 3 + 2 * below(35));
+			run(&t, 0);
+		}
+		assert_as_modelled();
+	}
+	end();
+}
+
+static bool on_an_adapter(void)
+{
+	return on_link == NETWORK && strcmp(link_config(NETWORK)->link, "tcp");
+}
+
+static void narrow_columns_share_descriptors(void)
+{
+	if (on_an_adapter())
+		skip_test("an adapter may take the blocks");
+	begin(32 * KIB);
+	for (int kind = FI_PTRMA_PUT; kind <= FI_PTRMA_ATOMIC; kind++) {
+		struct transfer t = of_columns(
+			(struct transfer){ { kind, FI_SUM, .datatype = FI_UINT32 }, .element = 4 },
+			4, 3, MOST_COLUMNS);
+		uint64_t sent = figure(0, "frames_sent");
+
+		run(&t, 0);
+		/* With a descriptor for each column, it would not fit. */
+		assert_int_equal(figure(0, "frames_sent") - sent, 1);
+	}
+	end();
+}
+
+/* The second size is one that would go by rows. */
+static void overlapping_columns_keep_their_order(void)
+{
+	static const size_t sizes[][2] = { { 5, 11 }, { 131, 65 } };
+
+	begin(128 * KIB);
+	for (size_t round = 0; round < 8; round++) {
+		const size_t rows = sizes[round / 4][0], columns = sizes[round / 4][1];
+		struct transfer t = of_columns(
+			of_kind(round % 4 == 3 ? FI_PTRMA_PUT : FI_PTRMA_GET), 8, rows, columns);
+
+		for (size_t i = 0; i < columns; i++) {
+			if (round % 4 == 0)
+				t.pieces[i].result = results + 8 * i * (rows - 1);
+			else if (round % 4 == 1)
+				t.pieces[i].result = results + 8 * i;
+			else if (round % 4 == 2)
+				t.strides[i].result = 4;
+			else
+				t.strides[i].addr = (ptrdiff_t)(8 * (columns - 1));
+		}
+		run(&t, 0);
+		assert_as_modelled();
+	}
+	end();
+}
+
+/* A target's thread that is still polling gets frames instead, so this tries until it sleeps. */
+static void get_by_rows(size_t len, size_t rows, size_t columns)
+{
+	for (int tries = 0; tries < 200; tries++) {
+		struct transfer t = of_columns(of_kind(FI_PTRMA_GET), len, rows, columns);
+		uint64_t copies = operations(0, "shm", "copy"), sent = figure(0, "frames_sent");
+
+		memset(results, 0, room);
+		memset(expected, 0, room);
+		run(&t, 0);
+		assert_bytes(results, expected, room);
+		if (operations(0, "shm", "copy") == copies + 1 && figure(0, "frames_sent") == sent)
+			return;
+		sleep_ms(5);
+	}
+	fail_test("columns of %zu bytes are never copied by rows", len);
+}
+
+static void columns_of_a_computing_target_are_copied_by_rows(void)
+{
+	static const size_t lengths[] = { 1, 2, 3, 4, 8, 12, 16, 31, 32 };
+
+	begin(384 * KIB);
+	for (size_t i = 0; i < COUNT_OF(lengths); i++)
+		get_by_rows(lengths[i], 129, (512 / lengths[i] + 1) | 1);
+	/* More than the buffer holds at a time. */
+	get_by_rows(8, 601, 67);
+	end();
+}
+
+static void do_protect_a_page(struct node *node, void *protection)
+{
+	const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
+	const uintptr_t inside = (uintptr_t)me.words[1] + 128 * KIB;
+
+	assert_int_equal(mprotect((void *)(inside / page * page), page, *(int *)protection), 0);
+}
+
+static void protect_a_page(int protection)
+{
+	peer_call(member(target), do_protect_a_page, &protection, sizeof(protection));
+}
+
+static void an_unreadable_row_gives_an_error(void)
+{
+	struct transfer t;
+
+	if (under_valgrind() || on_an_adapter())
+		skip_test("valgrind reports the bad address, and an adapter has pinned the page");
+	begin(256 * KIB);
+	if (on_link == PRIVATE)
+		get_by_rows(8, 401, 65);
+	protect_a_page(PROT_NONE);
+	t = of_columns(of_kind(FI_PTRMA_GET), 8, 401, 65);
+	assert_ok(post(&t, 0));
+	await_entry(me.node, &t, FI_EFAULT);
+	assert_returns(fi_ptrma_handle_flush(handle), -FI_EFAULT);
+	protect_a_page(PROT_READ | PROT_WRITE);
+	run(&t, 0);
+	end();
+}
+
 static struct transfer of_words(enum fi_ptrma_kind kind, uint64_t addr, size_t count,
 				ptrdiff_t stride)
 {
@@ -353,6 +501,11 @@ int main(int argc, char **argv)
 		OVER(SINGLE, any_strides_match_the_loop),
 		OVER(DIRECT | NETWORK, wide_strides_match_the_loop),
 		OVER(DIRECT | NETWORK, transposes_match_the_loop),
+		OVER(REMOTE, narrow_columns_match_the_loop),
+		OVER(DOORBELL | NETWORK, narrow_columns_share_descriptors),
+		OVER(PRIVATE | NETWORK, overlapping_columns_keep_their_order),
+		OVER(PRIVATE, columns_of_a_computing_target_are_copied_by_rows),
+		OVER(PRIVATE | NETWORK, an_unreadable_row_gives_an_error),
 		OVER(PRIVATE | DOORBELL | NETWORK, blocks_share_frames),
 		OVER(SINGLE, an_extent_out_of_range_changes_nothing),
 		OVER(DIRECT | NETWORK, a_late_refusal_touches_only_earlier_blocks),

@@ -2,6 +2,7 @@
 /* Copying several pieces at a time gives what copying each block in turn would. */
 #include "unit.h"
 
+#include "local/columns.h"
 #include "local/strided.h"
 
 #include <stdlib.h>
@@ -135,12 +136,112 @@ static void as_many_blocks_as_fit_are_within_an_extent(void **state)
 	}
 }
 
+/* By rows or by columns, with or without gaps, and now and then backwards. */
+static struct ptrma_matrix any_matrix(char *buffer, ptrdiff_t len, ptrdiff_t rows,
+				      ptrdiff_t columns)
+{
+	const ptrdiff_t near = (len + (below(4) ? 0 : below(9))) * (below(8) ? 1 : -1);
+	const bool by_rows = below(2);
+	const ptrdiff_t far = (labs(near) * (by_rows ? columns : rows) + below(2) * below(9)) *
+			      (below(8) ? 1 : -1);
+
+	return (struct ptrma_matrix){ buffer + ROOM / 2 + below(8), by_rows ? far : near,
+				      by_rows ? near : far };
+}
+
+static void any_matrix_is_copied_as_by_a_loop(void **state)
+{
+	for (int round = 0; round < 10000; round++) {
+		const ptrdiff_t len = below(2) ? 8 : 1 + below(32);
+		const ptrdiff_t rows = 1 + below(MOST_BLOCKS), columns = 1 + below(PIECES);
+		const struct ptrma_matrix to = any_matrix(copied, len, rows, columns);
+		const struct ptrma_matrix from = any_matrix(source, len, rows, columns);
+
+		memset(copied, 0, ROOM);
+		memset(model, 0, ROOM);
+		for (ptrdiff_t row = 0; row < rows; row++) {
+			for (ptrdiff_t column = 0; column < columns; column++)
+				memcpy(model + (to.at - copied) + row * to.row + column * to.column,
+				       from.at + row * from.row + column * from.column, len);
+		}
+		ptrma_copy_matrix(to, from, len, rows, columns);
+		assert_true(!memcmp(copied, model, ROOM));
+	}
+}
+
+/* The columns name every block of the pieces, and no byte is written twice. */
+static void assert_describe(const struct ptrma_columns *columns, const struct ptrma_iov *iovs,
+			    const struct fi_ptrma_stride *strides, size_t count)
+{
+	assert_int_equal(columns->count, count);
+	memset(model, 0, ROOM);
+	for (ptrdiff_t i = 0; i < (ptrdiff_t)count; i++) {
+		assert_int_equal(columns->len, iovs[i].len);
+		assert_int_equal(columns->rows, strides[i].count);
+		for (ptrdiff_t row = 0; row < (ptrdiff_t)strides[i].count; row++) {
+			const uint64_t there = iovs[i].addr + row * strides[i].addr;
+			const char *here =
+				iovs->result
+					? (char *)iovs[i].result + row * strides[i].result
+					: (const char *)iovs[i].operand + row * strides[i].operand;
+			char *written = model + (iovs->result ? here - copied : (ptrdiff_t)there);
+
+			assert_int_equal(columns->addr + row * columns->stride + i * columns->len,
+					 there);
+			assert_ptr_equal(columns->buffer.at + row * columns->buffer.row +
+						 i * columns->buffer.column,
+					 here);
+			assert_null(memchr(written, 1, columns->len));
+			memset(written, 1, columns->len);
+		}
+	}
+}
+
+static void only_adjacent_pieces_that_do_not_overlap_are_columns(void **state)
+{
+	size_t found[2] = { 0 };
+
+	for (int round = 0; round < 20000; round++) {
+		const ptrdiff_t len = 1 + below(32), blocks = 1 + below(MOST_BLOCKS);
+		const struct side there = any_side(len, blocks), here = any_side(len, blocks);
+		const size_t count = 1 + (size_t)below(PIECES);
+		const bool write = round % 2;
+		struct fi_ptrma_stride strides[PIECES];
+		struct ptrma_iov iovs[PIECES];
+		struct ptrma_columns columns;
+
+		for (size_t i = 0; i < PIECES; i++) {
+			iovs[i] = (struct ptrma_iov){
+				.addr = (uint64_t)there.start[i],
+				.len = (size_t)len + !below(100),
+				.operand = write ? source + here.start[i] : NULL,
+				.result = write ? NULL : copied + here.start[i],
+			};
+			strides[i] = (struct fi_ptrma_stride){ (size_t)blocks + !below(100),
+							       there.stride[i],
+							       write ? here.stride[i] : 0,
+							       write ? 0 : here.stride[i] };
+		}
+		if (!ptrma_columns_of(iovs, strides, count, &columns))
+			continue;
+		assert_describe(&columns, iovs, strides, count);
+		found[write] += count > 1;
+		/* An atomic that fetches has two buffers. */
+		iovs->operand = source;
+		iovs->result = copied;
+		assert_false(ptrma_columns_of(iovs, strides, count, &columns));
+	}
+	assert_true(found[0] > 100 && found[1] > 100);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(any_pieces_match_the_loop),
 		cmocka_unit_test(a_transpose_copies_four_pieces_at_a_time),
 		cmocka_unit_test(as_many_blocks_as_fit_are_within_an_extent),
+		cmocka_unit_test(any_matrix_is_copied_as_by_a_loop),
+		cmocka_unit_test(only_adjacent_pieces_that_do_not_overlap_are_columns),
 	};
 
 	for (size_t i = 0; i < ROOM; i++)
