@@ -8,7 +8,9 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #define SPAN PTRMA_STRIPE_SPAN
@@ -207,6 +209,127 @@ static void recovery_frees_only_what_the_dead_held(void **state)
 	assert_false(try_lock(5 * SPAN, 8, ALICE));
 }
 
+static bool can_read(uint64_t addr)
+{
+	static const _Atomic uint64_t wide = 0x0123456789abcdef;
+	static const _Atomic uint32_t narrow = 0xfedcba98;
+	uint64_t value;
+
+	if (!ptrma_stripe_read(stripes, addr, (const void *)&wide, 8, &value))
+		return false;
+	assert_int_equal(value, 0x0123456789abcdef);
+	assert_true(ptrma_stripe_read(stripes, addr, (const void *)&narrow, 4, &value));
+	assert_int_equal(value, 0xfedcba98);
+	return true;
+}
+
+static void a_hold_keeps_readers_from_all_its_stripes(void **state)
+{
+	_Atomic uint32_t *word;
+
+	assert_true(try_lock(LAP - 4, SPAN + 8, ALICE));
+	for (uint64_t i = 0; i < 5; i++)
+		assert_int_equal(can_read(LAP - 2 * SPAN + i * SPAN), i == 0 || i == 4);
+	ptrma_stripes_unlock(stripes, LAP - 4, SPAN + 8);
+	for (uint64_t i = 0; i < 5; i++)
+		assert_true(can_read(LAP - 2 * SPAN + i * SPAN));
+
+	/* This holder writes whole elements, and an attempt that fails writes nothing. */
+	word = ptrma_stripe_try(stripes, SPAN, BOB);
+	assert_non_null(word);
+	assert_false(try_lock(SPAN - 4, 8, ALICE));
+	assert_true(can_read(0) && can_read(SPAN));
+	ptrma_stripe_release(word);
+}
+
+static struct {
+	_Atomic uint32_t *halves;
+	size_t page;
+} trap;
+
+/* A whole hold, of which the reader is going to see only the first half. */
+static void hold_during_the_load(int signo)
+{
+	mprotect((void *)trap.halves, trap.page, PROT_READ | PROT_WRITE);
+	if (try_lock(0, 8, ALICE)) {
+		trap.halves[0] = 1;
+		ptrma_stripes_unlock(stripes, 0, 8);
+	}
+}
+
+/* The reader's load of the element faults, which puts a hold between its looks at the number. */
+static void a_read_that_a_hold_overtakes_is_refused(void **state)
+{
+	struct sigaction before;
+	uint64_t value;
+
+#ifdef __SANITIZE_THREAD__
+	skip();
+#endif
+	if (getenv("PTRMA_TEST_VALGRIND"))
+		skip();
+	trap.page = (size_t)sysconf(_SC_PAGESIZE);
+	trap.halves = mmap(NULL, trap.page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	assert_true(trap.halves != MAP_FAILED);
+	sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = hold_during_the_load }, &before);
+	assert_false(ptrma_stripe_read(stripes, 0, (void *)trap.halves, 8, &value));
+	sigaction(SIGSEGV, &before, NULL);
+	assert_int_equal(trap.halves[0], 1);
+	assert_true(can_read(0));
+	munmap((void *)trap.halves, trap.page);
+}
+
+/* It stops after each half, and after each hold. */
+static _Noreturn void write_in_halves(volatile uint32_t *halves)
+{
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	for (uint32_t value = 1; try_lock(0, 8, ALICE); value++) {
+		for (int i = 0; i < 2; i++) {
+			halves[i] = value;
+			raise(SIGSTOP);
+		}
+		ptrma_stripes_unlock(stripes, 0, 8);
+		raise(SIGSTOP);
+	}
+	_exit(1);
+}
+
+static void a_word_that_is_written_in_parts_is_never_read_torn(void **state)
+{
+	uint32_t *halves = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	uint64_t value;
+	pid_t child;
+
+	assert_true(halves != MAP_FAILED);
+	child = fork();
+	assert_true(child >= 0);
+	if (!child)
+		write_in_halves(halves);
+	for (uint64_t step = 1; step <= 7; step++) {
+		int status;
+
+		if (step > 1)
+			kill(child, SIGCONT);
+		assert_int_equal(waitpid(child, &status, WUNTRACED), child);
+		assert_true(WIFSTOPPED(status));
+		assert_int_equal(ptrma_stripe_read(stripes, 0, halves, 8, &value), step % 3 == 0);
+		if (step % 3 == 0)
+			assert_int_equal(value, step / 3 << 32 | step / 3);
+	}
+
+	/* It dies between two halves. The reader's own hold then puts the number right. */
+	kill(child, SIGKILL);
+	assert_int_equal(waitpid(child, NULL, 0), child);
+	ptrma_stripes_recover(stripes, ALICE);
+	for (int round = 0; round < 2; round++) {
+		assert_true(try_lock(0, 8, BOB));
+		assert_false(can_read(0));
+		ptrma_stripes_unlock(stripes, 0, 8);
+		assert_true(can_read(0));
+	}
+	munmap(halves, 8);
+}
+
 static void peers_get_names_of_their_own(void **state)
 {
 	uint32_t first = ptrma_stripes_new_holder(), second = ptrma_stripes_new_holder();
@@ -262,6 +385,9 @@ int main(void)
 		TEST(one_unlock_lets_every_sleeper_through),
 		TEST(contended_sums_are_exact),
 		TEST(recovery_frees_only_what_the_dead_held),
+		TEST(a_hold_keeps_readers_from_all_its_stripes),
+		TEST(a_read_that_a_hold_overtakes_is_refused),
+		TEST(a_word_that_is_written_in_parts_is_never_read_torn),
 		TEST(peers_get_names_of_their_own),
 		TEST(a_process_has_one_set_which_peers_map),
 		TEST(a_forked_child_gets_a_new_set),
