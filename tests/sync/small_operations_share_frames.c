@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Small operations with FI_MORE travel in batches. A batch is open only while a reply is due, so
- * a test that needs one stops the target.
- */
+/* Small operations with FI_MORE travel in batches. */
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,15 +24,26 @@ enum action {
 
 static struct fi_ptrma_handle *handle;
 
-static void open_team(void)
+static void open_team_of(size_t size, uint64_t flags)
 {
 	const char *network = getenv("PTRMA_TEST_LINK");
 
 	if (on_link == NETWORK && network && strcmp(network, "tcp"))
 		skip_test("other links may take no frames for a stopped target");
-	team_open(2, NULL);
+	team_open(size, &(struct team_opts){ .flags = flags });
 	team_connect();
 	handle = handle_for(target);
+}
+
+static void open_team(void)
+{
+	open_team_of(2, 0);
+}
+
+/* Before the team opens. No batch then leaves because its time is up. */
+static void delay_batches(void)
+{
+	setenv("FI_PTRMA_FLUSH_DELAY", "10s", 1);
 }
 
 static void post(enum action action, size_t index, size_t count, const uint64_t *operand,
@@ -79,6 +87,13 @@ static void assert_arrived(void)
 {
 	for (size_t i = 0; i < FEW; i++)
 		assert_int_equal(peek(target, i), i + 1);
+}
+
+static void await_arrival(void)
+{
+	while (peek(target, FEW - 1) != FEW)
+		sleep_ms(1);
+	assert_arrived();
 }
 
 static void a_burst_takes_few_frames_and_counts_in_full(void)
@@ -156,10 +171,86 @@ static void the_last_arrives_without_a_further_call(void)
 	hold(0, EXCLUSIVE);
 	leave_a_batch_open();
 	peer_continue(member(target));
-	while (peek(target, FEW - 1) != FEW)
-		sleep_ms(1);
+	await_arrival();
 	release(0);
+	team_close();
+}
+
+/* With no reply due. The origin has just polled in one round, and has long slept in the next. */
+static void a_lone_operation_leaves_without_a_further_call(void)
+{
+	static uint64_t words[128];
+
+	open_team();
+	hold(0, EXCLUSIVE);
+	for (uint64_t round = 0; round < 4; round++) {
+		const size_t count = round < 2 ? 1 : COUNT_OF(words);
+
+		if (round % 2)
+			sleep_ms(10);
+		words[count - 1] = round + 1;
+		post(PUT, 0, count, words, NULL, count == 1 ? MORE : FI_MORE);
+		while (peek(target, count - 1) != round + 1)
+			sleep_ms(1);
+		assert_ok(fi_ptrma_handle_flush(handle));
+	}
+	release(0);
+	team_close();
+}
+
+static void a_batch_and_its_flush_take_one_write(void)
+{
+	static const uint64_t large[128] = { 7 };
+
+	delay_batches();
+	open_team();
+	hold(0, EXCLUSIVE);
+	for (size_t round = 0; round < 6; round++) {
+		uint64_t writes = figure(0, "socket_writes");
+
+		burst(PUT, FEW, NULL);
+		if (round % 2)
+			post(PUT, FEW, COUNT_OF(large), large, NULL, FI_MORE);
+		assert_ok(fi_ptrma_handle_flush(handle));
+		assert_int_equal(figure(0, "socket_writes") - writes, 1);
+	}
 	assert_arrived();
+	assert_int_equal(peek(target, FEW), 7);
+	release(0);
+	team_close();
+}
+
+/* Only a relaxed window can be closed with operations under way. */
+static void closing_the_window_and_endpoint_loses_no_batch(void)
+{
+	delay_batches();
+	open_team_of(2, FI_PTRMA_RELAXED);
+	burst(PUT, FEW, NULL);
+	assert_ok(call(0, CLOSE, 0, 0));
+	node_close(me.node);
+	await_arrival();
+	assert_ok(call(target, CLOSE, 0, 0));
+	peer_exit(member(target));
+}
+
+static void a_put_after_a_lock_joins_no_batch_from_before(void)
+{
+	const uint64_t word = 1;
+
+	delay_batches();
+	open_team_of(3, FI_PTRMA_RELAXED);
+	hold(1, EXCLUSIVE);
+	burst(PUT, FEW, NULL);
+	assert_ok(call(0, LOCK, target, EXCLUSIVE));
+	post(PUT, FEW, 1, &word, NULL, MORE);
+	assert_ok(call(0, FLUSH, target, ASYNC));
+	await_state(target, EXCLUSIVE, 1, 1);
+	await_arrival();
+	assert_int_equal(peek(target, FEW), 0);
+	release(1);
+	assert_ok(outcome(0, FLUSH));
+	release(0);
+	assert_int_equal(peek(target, FEW), 1);
 	team_close();
 }
 
@@ -255,6 +346,10 @@ int main(int argc, char **argv)
 		OVER(PRIVATE | NETWORK, a_burst_takes_few_frames_and_counts_in_full),
 		OVER(PRIVATE | NETWORK, mixed_operations_match_a_loop),
 		OVER(PRIVATE | NETWORK, the_last_arrives_without_a_further_call),
+		OVER(PRIVATE | DOORBELL | NETWORK, a_lone_operation_leaves_without_a_further_call),
+		OVER(NETWORK, a_batch_and_its_flush_take_one_write),
+		OVER(PRIVATE | NETWORK, closing_the_window_and_endpoint_loses_no_batch),
+		OVER(PRIVATE | NETWORK, a_put_after_a_lock_joins_no_batch_from_before),
 		OVER(PRIVATE | NETWORK, an_unlock_covers_an_open_batch),
 		OVER(PRIVATE | NETWORK, a_fence_covers_an_open_batch),
 		OVER(PRIVATE | NETWORK, a_complete_covers_an_open_batch),
