@@ -28,12 +28,14 @@ enum option {
 	WITH_MESSAGE = 1 << 3,
 	WITH_LOCK = 1 << 4,
 	WITH_RECEIVES = 1 << 5,
-	WITH_STRIDES = 1 << 6, /* under a lock that needs no grant */
+	WITH_STRIDES = 1 << 6, /* under a lock that needs no grant; without WITH_LOCK, lock_all */
+	AS_HOME = 1 << 7,      /* the endpoint is the first member, and not the peer */
 };
 
 /* In place of a frame's length. */
 #define RAW 0xff
 #define ZEROES 0xfe
+#define TOGGLE_LEASE 0xfd /* replies are delayed only under one */
 
 /* Each by itself, so that a sanitizer sees an overrun. */
 static char open_memory[LARGE], read_only[SMALL], window_memory[SMALL];
@@ -44,19 +46,23 @@ static const char zeroes[LARGE];
 static struct fuzz_rig rig;
 static struct fid_mr *regions[2];
 static struct fid_ptrma_win *win;
-static fi_addr_t members[2]; /* the peer, and the endpoint itself */
+static fi_addr_t peer;
 static unsigned int transfers;
 
-static void open_objects(void)
+static void open_objects(unsigned int options)
 {
+	const size_t own_rank = !(options & AS_HOME);
+	fi_addr_t members[2] = { 0 };
 	/* It has no address, so nothing is ever dialed. */
 	const struct ptrma_name name = { .form = PTRMA_NAME_OPAQUE, .families = 1 };
 	const struct fi_ptrma_win_attr attr = { sizeof(attr), KEY_WINDOW,	  window_memory,
 						SMALL,	      .members = members, .count = 2 };
 
 	fuzz_rig_open(&rig);
-	REQUIRE(fi_av_insert(rig.av, &name, 1, &members[0], 0, NULL) == 1);
-	REQUIRE(fi_av_insert(rig.av, &rig.core->listener.name, 1, &members[1], 0, NULL) == 1);
+	REQUIRE(fi_av_insert(rig.av, &name, 1, &peer, 0, NULL) == 1);
+	members[!own_rank] = peer;
+	REQUIRE(fi_av_insert(rig.av, &rig.core->listener.name, 1, &members[own_rank], 0, NULL) ==
+		1);
 	REQUIRE(!fi_mr_reg(rig.domain, open_memory, LARGE, FI_REMOTE_READ | FI_REMOTE_WRITE, 0,
 			   KEY_OPEN, 0, &regions[0], NULL));
 	REQUIRE(!fi_mr_reg(rig.domain, read_only, SMALL, FI_REMOTE_READ, 0, KEY_READ_ONLY, 0,
@@ -72,10 +78,11 @@ static struct ptrma_conn *connect_peer(int fd, unsigned int options)
 	struct ptrma_conn *conn;
 
 	ptrma_lock(&rig.core->domain->lock);
-	REQUIRE(!ptrma_ep_reach(rig.core, members[0], &conn));
+	REQUIRE(!ptrma_ep_reach(rig.core, peer, &conn));
 	REQUIRE(!link->ops->prepare(link, &rig.core->listener.stream_attr, &conn->stream, &offer));
 	REQUIRE(!link->ops->start(conn->stream, PTRMA_FD(fd), &offer));
 	conn->stream->owner = conn;
+	rig.core->domain->remote_streams++;
 	conn->stream->trusted = !(options & UNTRUSTED);
 	conn->initiator = options & INITIATOR;
 	ptrma_unlock(&rig.core->domain->lock);
@@ -102,7 +109,7 @@ static void post_work(unsigned int options)
 	const struct iovec multi = { multi_inbox, sizeof(multi_inbox) };
 	const struct fi_ptrma_piece pieces[] = { { 0, 8, .result = small_result },
 						 { 16, 8, .result = small_result + SMALL - 8 } };
-	fi_addr_t to = members[0];
+	fi_addr_t to = peer;
 
 	transfers = 0;
 	if (options & WITH_TRANSFERS) {
@@ -125,6 +132,9 @@ static void post_work(unsigned int options)
 		if (options & WITH_STRIDES)
 			post_strided_get(to);
 		TRANSFER(fi_ptrma_unlock(win, to, FI_PTRMA_ASYNC, &transfers));
+	} else if (options & WITH_STRIDES) {
+		TRANSFER(fi_ptrma_lock_all(win, FI_PTRMA_HOME | FI_PTRMA_ASYNC, &transfers));
+		post_strided_get(to);
 	}
 	if (options & WITH_RECEIVES) {
 		REQUIRE(!fi_trecv(rig.ep, small_inbox, SMALL, NULL, FI_ADDR_UNSPEC, 0, 1, NULL));
@@ -141,6 +151,10 @@ static void send_next(int fd, struct fuzz_input *input)
 	char bytes[sizeof(len) + UINT8_MAX];
 	const char *start = bytes;
 
+	if (len == TOGGLE_LEASE) {
+		rig.core->domain->progress.leased = !rig.core->domain->progress.leased;
+		return;
+	}
 	if (len == ZEROES) {
 		start = zeroes;
 		len = LARGE >> fuzz_byte(input) % 8;
@@ -159,8 +173,10 @@ static void converse(struct ptrma_conn *conn, int fd, struct fuzz_input *input)
 {
 	struct ptrma_domain *domain = rig.core->domain;
 	static char sink[64 * PTRMA_KIB];
+	bool leased;
 
 	ptrma_lock(&domain->lock);
+	leased = domain->progress.leased;
 	while (conn->stream) {
 		if (input->left)
 			send_next(fd, input);
@@ -170,6 +186,7 @@ static void converse(struct ptrma_conn *conn, int fd, struct fuzz_input *input)
 		while (read(fd, sink, sizeof(sink)) > 0)
 			;
 	}
+	domain->progress.leased = leased;
 	ptrma_unlock(&domain->lock);
 }
 
@@ -191,7 +208,7 @@ void fuzz_frames(struct fuzz_input *input)
 	int ends[2];
 
 	REQUIRE(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
-	open_objects();
+	open_objects(options);
 	conn = connect_peer(ends[0], options);
 	memset(open_memory, 0, sizeof(open_memory));
 	memset(window_memory, 0, sizeof(window_memory));
@@ -200,6 +217,9 @@ void fuzz_frames(struct fuzz_input *input)
 	converse(conn, ends[1], input);
 	close(ends[1]);
 	await_transfers();
+	/* Whatever it returns, no epoch is open afterwards. */
+	if ((options & (WITH_LOCK | WITH_STRIDES)) == WITH_STRIDES)
+		fi_ptrma_unlock_all(win, 0, NULL);
 
 	REQUIRE(!memcmp(read_only, zeroes, SMALL));
 	REQUIRE(!(options & UNTRUSTED) ||
