@@ -265,14 +265,18 @@ def plot(directory: Path, results: Iterable[Result]) -> None:
     cases = (*ORIGIN_ONLY, *BOTH_RANKS, THREADS, MEAN, *NO_OPERATIONS)
     with (directory / "patterns.csv").open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(("flavour", "mpi", "case", "ratio", "target", "ptrma", "reference", "is"))
+        header = ("hosts", "flavour", "mpi", "case", "ratio", "target", "ptrma", "reference", "is")
+        writer.writerow(header)
         for result in results:
             row = result.row
             if not result.problems:
                 figures = (result.ratio, row.target, result.ptrma, result.reference)
                 cells = ("" if figure is None else f"{figure:.4g}" for figure in figures)
-                names = (row.setup.command[-1], MPIS[row.setup.job[0]][0], row.case)
+                mpi, _, hosts, _ = row.setup.job
+                names = (hosts, row.setup.command[-1], MPIS[mpi][0], row.case)
                 writer.writerow((*names, *cells, result.reference_name))
     mpis = " ".join(f'"{MPIS[mpi][0]}"' for mpi in INSTALLED)
-    settings = f"flavours='{' '.join(FLAVOURS)}'; cases='{' '.join(cases)}'; mpis='{mpis}'"
+    lists = {"flavours": FLAVOURS, "between_hosts": FLAVOURS_BETWEEN_HOSTS, "cases": cases}
+    settings = "".join(f"{name}='{' '.join(words)}'; " for name, words in lists.items())
+    settings += f"mpis='{mpis}'"
     subprocess.run(("gnuplot", "-e", settings, PLOT), cwd=directory, check=True)
