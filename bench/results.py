@@ -74,6 +74,7 @@ def print_table(results: list[Result]) -> None:
         print(line.rstrip())
     print("\nMicroseconds an operation, and seconds for nwchem, demo, no_window and children.")
     print("A transfer's time is for each MiB. compute_kept is a percentage.")
+    print("The round-trips rows are round trips a step.")
     print("per_ms is operations a millisecond, by all processes or threads together.")
     print("Without a reference, the target is for ptrma's figure itself.")
 

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -17,12 +17,13 @@ class Setup:
     newer_libfabric: bool = False  # run on the libfabric in PTRMA_OMPI5_PREFIX
     only: str = ""  # the one case that it runs, if it must not share a run
     job: tuple[str, ...] = ()  # for an MPI program: the MPI, way, hosts and ranks of bench/launch
+    counts: bool = False  # its figures are counts, so it runs in the first round only
 
     @property
     def spans_hosts(self) -> bool:
-        """Whether it goes by TCP, and has just two processes."""
+        """Whether it goes by TCP, and has just two processes, which share no memory."""
         if self.job:
-            return self.job[2] == "2"
+            return self.job[2] == "2" and self.command[0] != "trips"
         return self.command[0] == "ofi" and (self.link or self.command[1]).startswith("tcp")
 
 
@@ -46,6 +47,7 @@ class Row:
     target: float | None  # None: only shown
     field: str = "median"
     counter: str | None = None  # a statistic that must also count the case's operations
+    suffix: str = ""  # of its name, where another row has the same figure
 
     @property
     def figure(self) -> Figure:
@@ -54,7 +56,7 @@ class Row:
     @property
     def name(self) -> str:
         detail = "" if self.field == "median" else f".{self.field}"
-        return f"{self.setup.name}/{self.case}{detail}"
+        return f"{self.setup.name}/{self.case}{detail}{self.suffix}"
 
     @property
     def more_is_better(self) -> bool:
@@ -133,6 +135,13 @@ def library(
     mpi = "ompi5" if hosts == 1 and command != NWCHEM else "ompi"
     job = (mpi, way, hosts)
     return mpi_row(f"libptrma-mpi-{name}", job, command, case, references, target)
+
+
+def nwchem(case: str, hosts: int, reference: tuple[str, int], target: float) -> Row:
+    """The reference is a way and a number of hosts. Equal setups run only once a round."""
+    theirs = replace(without_ptrma("ompi", *reference, *NWCHEM), only=case)
+    row = library("shm" if hosts == 1 else "tcp", hosts, NWCHEM, case, best((theirs,), case), target)
+    return row if reference[1] == hosts else replace(row, suffix="_over_one_host")
 
 
 def btl(name: str, command: tuple[str, ...], case: str, reference: Setup, target: float) -> Row:
@@ -237,8 +246,29 @@ PT2PT = without_ptrma("ompi", "pt2pt", 2, *IN_BARRIER)
 OMPI5_TCP = without_ptrma("ompi5", "shipped", 2, *IN_BARRIER)
 EVERY_MPI = (PT2PT, OMPI5_TCP, without_ptrma("mpich", "shipped", 2, *IN_BARRIER))
 BTL_SOCKETS = without_ptrma("ompi5", "btl", 2, *COMPUTING)
-NWCHEM_SHIPPED = best((without_ptrma("ompi", "shipped", 1, *NWCHEM),), "nwchem")
-NWCHEM_PT2PT = best((without_ptrma("ompi", "pt2pt", 2, *NWCHEM),), "nwchem")
+SCF = "nwchem_scf"
+CCSD = "nwchem_ccsd"
+
+# The round trips that a step of each pattern needs between two hosts.
+TRIPS = {
+    "lock_put_unlock": 2,
+    **dict.fromkeys(("lock_all_get", "put_flush", "fetch_add", "rget_wait"), 1),
+    **dict.fromkeys(("scattered_puts", "scattered_gets", "scattered_adds"), 1),
+    **dict.fromkeys(("column_get", "tile_add", "fresh_type_get", "transpose_get"), 1),
+    **dict.fromkeys(("large_get", "large_add", "contended_add"), 1),
+    "contended_lock": 3,
+    "fence_halo": 0.5,
+    "pscw_halo": 1,
+    "signal_round_trip": 3,
+}
+COUNTING = Setup(
+    "round-trips",
+    ("trips", "allocate", "1"),
+    ptrma_env(""),
+    "tcp",
+    job=("ompi", "library", "2", "2"),
+    counts=True,
+)
 
 ROWS = (
     Row(SELF, "fetch_add", "direct", best(STOCK_SHM, "fetch_add"), 0.2),
@@ -302,8 +332,12 @@ ROWS = (
         for case in ("accumulate_flush", "strided_get")
     ),
     *(library("tcp-computing", 2, COMPUTING, case, TCP_WAKE, 1.0) for case in MPI_CASES),
-    library("tcp", 2, NWCHEM, "nwchem", NWCHEM_PT2PT, 0.75),
-    library("shm", 1, NWCHEM, "nwchem", NWCHEM_SHIPPED, 1.0),
+    *(Row(COUNTING, case, None, (), trips) for case, trips in TRIPS.items()),
+    nwchem(SCF, 2, ("pt2pt", 2), 0.75),
+    nwchem(SCF, 2, ("shipped", 1), 1.05),
+    nwchem(SCF, 1, ("shipped", 1), 1.0),
+    nwchem(CCSD, 1, ("shipped", 1), 1.0),
+    nwchem(CCSD, 2, ("shipped", 1), 2.0),
     demo("btl-ofi-shm", "btl"),
     demo("libptrma-mpi-shm", "library"),
     *(windowless(mpi, 2, "no_window", 1.02) for mpi in ("ompi", "ompi5", "mpich")),

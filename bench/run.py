@@ -12,6 +12,9 @@ every CPU and the other rows the first two; choose them with taskset.
 The rows that begin with "patterns" compare libptrma-mpi, on each MPI, with the fastest MPI as
 shipped in the same round. A reference that fails or hangs in a case is left out of that case.
 
+The rows that begin with "round-trips" count the longest chain of messages in a step of each
+pattern, between two hosts. They need no clock, and are counted once.
+
 With --host the tcp rows run between this host and that one, which must have the same packages,
 and see the source and build directories under the same names.
 
@@ -196,7 +199,7 @@ class Bench:
         setups = list(self.cases)
         for number in range(1, rounds + 1):
             for step, setup in enumerate(setups, 1):
-                if setup in self.failures:
+                if setup in self.failures or (setup.counts and number > 1):
                     continue
                 show_progress(f"round {number}/{rounds}, {step}/{len(setups)}: {label(setup)}")
                 try:
@@ -225,6 +228,8 @@ class Bench:
             if output.links != {row.setup.link}:
                 links = ", ".join(sorted(output.links)) or "none"
                 raise Failure(f"{row.setup.name}: expected link {row.setup.link}, got {links}")
+            if not row.path and not row.counter:
+                continue
             paths = output.paths[row.case]
             if row.path and paths[row.path] <= MIN_PATH_SHARE * sum(paths.values()):
                 raise Failure(f"{row.name}: expected path {row.path}, got {dict(paths)}")

@@ -9,6 +9,8 @@
  *
  * With --from, each rank reads the cases from the named pipe PREFIX.RANK. It sleeps there between
  * them, so that several jobs can take turns.
+ *
+ * Linked with trips.c in place of times.c, the program is called trips, and prints round trips.
  */
 #include "patterns.h"
 
@@ -37,6 +39,7 @@ static void open_job(long seed)
 	if (job.rank == TARGET)
 		bench_pin_target();
 
+	prepare_to_measure();
 	shape_choose(&job.shape, seed);
 	job.local = malloc(job.shape.words * sizeof(long));
 	MUST(job.local);
@@ -62,7 +65,7 @@ static void run_case(char *name)
 {
 	char *computing = strstr(name, "_computing");
 	const struct pattern *pattern;
-	double time;
+	double figure;
 	int level;
 
 	if (computing)
@@ -73,9 +76,9 @@ static void run_case(char *name)
 	MPI_Query_thread(&level);
 	if ((pattern->flags & THREADED) && level != MPI_THREAD_MULTIPLE)
 		bench_fail(name, "needs --threads, and an MPI that allows them");
-	time = pattern_run(pattern, computing);
+	figure = pattern_run(pattern, computing);
 	if (job.rank == ORIGIN)
-		printf("%s%s median %.4f steps %ld\n", name, computing ? "_computing" : "", time,
+		printf("%s%s median %.4f steps %ld\n", name, computing ? "_computing" : "", figure,
 		       job.step);
 }
 

@@ -7,6 +7,9 @@
 
 #include <mpi.h>
 
+/* For so long a pattern is timed. */
+#define PATTERN_US 2e4
+
 /* Where only one rank works, it is the origin. */
 enum {
 	ORIGIN,
@@ -78,7 +81,11 @@ void window_close(enum flavour flavour, struct window *window);
 /* steps.c */
 const struct pattern *pattern_named(const char *name);
 
-/* run.c. Collective; returns the time of a step, on the origin. */
+/* times.c or trips.c. The first is collective, and precedes all windows. */
+void prepare_to_measure(void);
+double median_step(const struct pattern *pattern);
+
+/* run.c. Collective; returns what a step takes, on the origin. */
 double pattern_run(const struct pattern *pattern, bool target_computes);
 
 static inline void expect(long got, long wanted)
