@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: MIT
+/*
+ * usage: remote_costs WINDOWS, with a rank on each of two hosts
+ *
+ * Opens and frees the windows, whose frames tests/mpi/remote reads in the statistics. On the last,
+ * rank 1 has to serve requests from within MPI_Barrier while its thread sleeps.
+ */
+#include <mpi.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+/*
+ * A busy machine wakes the thread for most requests, and rightly. So the total proves nothing, and
+ * the rounds go on until enough requests in a row have done without it.
+ */
+#define IN_A_ROW 5
+#define REQUESTS 50
+#define MAX_ROUNDS 1000
+
+static atomic_int replies_in_a_row, has_served, has_seen_thread;
+
+static int is_ptrmas_thread(void)
+{
+	char name[16] = "";
+
+	pthread_getname_np(pthread_self(), name, sizeof(name));
+	return !strcmp(name, "ptrma-progress");
+}
+
+int epoll_wait(int fd, struct epoll_event *events, int count, int timeout)
+{
+	int ret = epoll_pwait(fd, events, count, timeout, NULL);
+
+	if (is_ptrmas_thread()) {
+		has_seen_thread = 1;
+		replies_in_a_row = 0;
+	}
+	return ret;
+}
+
+/* Open MPI writes its own messages with other calls. */
+ssize_t send(int fd, const void *bytes, size_t len, int flags)
+{
+	if (!is_ptrmas_thread() && ++replies_in_a_row >= IN_A_ROW)
+		has_served = 1;
+	return sendto(fd, bytes, len, flags, NULL, 0);
+}
+
+static void fail(const char *why)
+{
+	fprintf(stderr, "%s\n", why);
+	MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+}
+
+static void count_up(MPI_Win win, long from)
+{
+	MPI_Win_lock(MPI_LOCK_SHARED, 1, MPI_MODE_NOCHECK, win);
+	for (long wanted = from, old; wanted < from + REQUESTS; wanted++) {
+		MPI_Fetch_and_op(&(long){ 1 }, &old, MPI_LONG, 1, 0, MPI_SUM, win);
+		MPI_Win_flush(1, win);
+		if (old != wanted)
+			fail("a request fetched the wrong value");
+	}
+	MPI_Win_unlock(1, win);
+}
+
+static void is_served_in_a_barrier(MPI_Win win, int rank)
+{
+	int is_done = 0;
+
+	replies_in_a_row = has_served = 0;
+	MPI_Barrier(MPI_COMM_WORLD);
+	for (long round = 0; !is_done; round++) {
+		if (round == MAX_ROUNDS)
+			fail("rank 1 never served its requests without its thread");
+		if (!rank)
+			count_up(win, round * REQUESTS);
+		MPI_Barrier(MPI_COMM_WORLD);
+		is_done = has_served && has_seen_thread;
+		MPI_Bcast(&is_done, 1, MPI_INT, 1, MPI_COMM_WORLD);
+	}
+}
+
+int main(int argc, char **argv)
+{
+	long counter = 0;
+	int rank;
+
+	if (argc != 2)
+		return EXIT_FAILURE;
+	MPI_Init(NULL, NULL);
+	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+	for (long left = strtol(argv[1], NULL, 10); left > 0; left--) {
+		MPI_Win win;
+
+		MPI_Win_create(&counter, sizeof(counter), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+		if (left == 1)
+			is_served_in_a_barrier(win, rank);
+		MPI_Win_free(&win);
+	}
+	MPI_Finalize();
+	return 0;
+}
