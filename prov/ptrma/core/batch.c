@@ -27,16 +27,14 @@ bool ptrma_batch_join(struct ptrma_tx *tx, const struct ptrma_transfer *transfer
 {
 	const struct ptrma_conn *conn = ptrma_ep_conn(tx->ep, transfer->target);
 	const struct ptrma_queue *queue = conn ? ptrma_conn_find_queue(conn, tx->queue) : NULL;
-	struct ptrma_op *op = queue ? queue->origin.unsent : NULL;
+	struct ptrma_op *op = queue ? ptrma_origin_batch(&queue->origin) : NULL;
 
-	if (!op || !op->batch_room || op->batch_target != transfer->target ||
-	    op->iovs->key != transfer->key || op->result.kind != transfer->kind ||
-	    op->result.flags != transfer->flags || op->op != transfer->op ||
-	    op->datatype != transfer->datatype || op->iov_count == op->batch_room ||
-	    op->result.len + transfer->len > DATA_MAX)
+	if (!op || op->batch_target != transfer->target || op->iovs->key != transfer->key ||
+	    op->result.kind != transfer->kind || op->result.flags != transfer->flags ||
+	    op->op != transfer->op || op->datatype != transfer->datatype ||
+	    op->iov_count == op->batch_room || op->result.len + transfer->len > DATA_MAX)
 		return false;
-	/* Whatever is posted behind a batch closes it. */
-	assert(op->node.next == &queue->origin.ops);
+
 	add(op, ptrma_transfer_iov(transfer, 0), op->result.len);
 	op->blocks++;
 	op->result.len += transfer->len;
@@ -67,7 +65,7 @@ bool ptrma_batch_post(struct ptrma_queue *queue, struct ptrma_op *op)
 
 	assert(!ptrma_op_is_listed(op) && op->iov_count == 1);
 	ptrma_queue_send_batch(queue);
-	if (!queue->origin.unsent && takes_frames(queue, op))
+	if (takes_frames(queue, op))
 		iovs = malloc(PIECES * sizeof(*iovs) + DATA_MAX);
 	if (!iovs)
 		return ptrma_queue_post(queue, op, true);
@@ -88,6 +86,9 @@ void ptrma_batches_close(struct ptrma_domain *domain)
 
 		if (queue->origin.unsent && queue->origin.unsent->batch_room)
 			ptrma_origin_send(queue, false);
+		/* One that waits behind others leaves in its turn. */
+		ptrma_origin_close_batch(&queue->origin);
+
 		if (queue->conn->unflushed)
 			ptrma_conn_wake(queue->conn);
 	}

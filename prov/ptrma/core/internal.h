@@ -100,6 +100,23 @@ void ptrma_introduction_send(struct ptrma_conn *conn);
 /* The stream may belong to another connection afterwards. */
 void ptrma_introduction_receive(struct ptrma_conn *conn, const char *frame, size_t len);
 
+/* Only the last operation can be an open batch, and only while it is unsent. */
+static inline struct ptrma_op *ptrma_origin_batch(const struct ptrma_origin *origin)
+{
+	struct ptrma_op *last =
+		origin->unsent ? container_of(origin->ops.prev, struct ptrma_op, node) : NULL;
+
+	return last && last->batch_room ? last : NULL;
+}
+
+static inline void ptrma_origin_close_batch(struct ptrma_origin *origin)
+{
+	struct ptrma_op *batch = ptrma_origin_batch(origin);
+
+	if (batch)
+		batch->batch_room = 0;
+}
+
 static inline void ptrma_conn_end_silence(struct ptrma_conn *conn)
 {
 	conn->ep->silent_conns -= conn->is_silent;

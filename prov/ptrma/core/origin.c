@@ -117,8 +117,8 @@ static bool append(struct ptrma_queue *queue, struct ptrma_op *op)
 	struct ptrma_origin *origin = &queue->origin;
 
 	assert(op->result.tx->queue == queue->id && !ptrma_list_linked(&op->node));
-	if (origin->unsent)
-		origin->unsent->batch_room = 0;
+	ptrma_origin_close_batch(origin);
+
 	ptrma_list_append(&origin->ops, &op->node);
 	/* Relaxed: only an operation that the program orders after this one has to see it. */
 	atomic_store_explicit(&origin->busy, true, memory_order_relaxed);
