@@ -109,6 +109,7 @@ static void copy_blocks(const struct ptrma_op *op, char *data, struct ptrma_matr
 	const size_t part = op->column.len ? op->column.len : len;
 	const struct ptrma_matrix frame = { data, (ptrdiff_t)len, (ptrdiff_t)part };
 
+	assert(buffer.at);
 	/* The commonest case by far, in a batch. */
 	if (count == 1 && part == len) {
 		ptrma_copy(to_frame ? data : buffer.at, to_frame ? buffer.at : data, len);

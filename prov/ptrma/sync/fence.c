@@ -171,7 +171,10 @@ void ptrma_fence_answered(struct ptrma_sync *sync, const struct ptrma_sync_msg *
 		sent->unanswered--;
 		sent->status = status;
 		/* Under FI_PTRMA_LOCAL its fence may have returned. */
-		ptrma_status_merge(fence->running && msg->number == fence->number ? &fence->failure : &sync->late_error, status);
+		ptrma_status_merge(fence->running && msg->number == fence->number
+					   ? &fence->failure
+					   : &sync->late_error,
+				   status);
 		/* Whoever lacks the window sends no messages either. */
 		if (status == PTRMA_NO_WINDOW) {
 			ptrma_fence_doubt(sync);
@@ -218,8 +221,12 @@ static void send_onward(struct ptrma_sync *sync, unsigned int round,
 			const struct ptrma_epoch *after)
 {
 	struct ptrma_fence *fence = &sync->fence;
-	const struct ptrma_sync_msg msg = { PTRMA_SYNC_FENCE, round,	       fence->failure, fence->number,
- fence->is_local && !(after && needs_acks(sync)), after };
+	const struct ptrma_sync_msg msg = { PTRMA_SYNC_FENCE,
+					    round,
+					    fence->failure,
+					    fence->number,
+					    fence->is_local && !(after && needs_acks(sync)),
+					    after };
 
 	fence->unanswered++;
 	fence->rounds[round].onward.number = fence->number;
@@ -319,13 +326,11 @@ static void follow_operations(struct ptrma_sync *sync)
 	watch_source(sync);
 }
 
-
 static bool is_draining(const struct ptrma_sync *sync)
 {
 	const struct ptrma_fence *fence = &sync->fence;
 
-	return fence->drain.remaining ||
-	       (fence->ops && (!fence->follows || needs_acks(sync)));
+	return fence->drain.remaining || (fence->ops && (!fence->follows || needs_acks(sync)));
 }
 
 void ptrma_fence_advance(struct ptrma_sync *sync)

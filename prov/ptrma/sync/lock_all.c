@@ -12,8 +12,9 @@
 int ptrma_sync_lock_all(struct ptrma_sync *sync, uint64_t flags, uintptr_t thread,
 			struct ptrma_sync_wait *wait)
 {
-
+	const bool is_checked = !(flags & FI_PTRMA_NOCHECK);
 	struct ptrma_lock_all *all = &sync->all;
+
 	struct ptrma_epoch **shares = NULL;
 	enum ptrma_mode mode;
 
@@ -23,7 +24,8 @@ int ptrma_sync_lock_all(struct ptrma_sync *sync, uint64_t flags, uintptr_t threa
 		return PTRMA_MISUSE("lock_all within a lock or lock_all");
 	if (mode || ptrma_fence_forbids_epochs(sync) || (sync->exposure.open && !sync->relaxed))
 		return PTRMA_MISUSE("lock_all within an active epoch");
-	if (!(flags & (FI_PTRMA_NOCHECK | FI_PTRMA_HOME)) &&
+	if (is_checked && !(flags & FI_PTRMA_HOME) &&
+
 	    !(shares = calloc(sync->count, sizeof(struct ptrma_epoch *))))
 		return PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for lock_all");
 	ptrma_sync_switch(sync, PTRMA_MODE_LOCK_ALL, NULL);
@@ -31,7 +33,7 @@ int ptrma_sync_lock_all(struct ptrma_sync *sync, uint64_t flags, uintptr_t threa
 	/* They stay open, but further operations must wait for the grant. */
 	ptrma_epochs_touch(&sync->implicit);
 	ptrma_wait_add(sync, wait, PTRMA_GOAL_LOCK_ALL, NULL);
-	if (!(flags & FI_PTRMA_NOCHECK)) {
+	if (is_checked) {
 		*all = (struct ptrma_lock_all){ .pending = true,
 						.flags = flags,
 						.shares = shares,
@@ -189,8 +191,8 @@ static void release_after(struct ptrma_epoch *share, struct ptrma_epoch *epoch)
 }
 
 /*
- * The operations on all members come first. Nobody waits for the answer or heeds it, since the home may
- * have closed by then.
+ * The operations on all members come first. Nobody waits for the answer or heeds it, since the home
+ * may have closed by then.
  */
 static void release_home(struct ptrma_sync *sync, struct ptrma_sync_wait *wait)
 {
