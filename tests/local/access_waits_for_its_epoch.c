@@ -33,10 +33,20 @@ static uint64_t local_operations(void)
 		      : operations(0, "self", "direct");
 }
 
+/* A target that has just waited in a call is sent frames until its lease has lapsed. */
+static void await_local_path(void)
+{
+	for (const uint64_t before = local_operations(); local_operations() == before;)
+		read_word(target, WARM);
+}
+
 /* In an epoch that is granted, or with plain RMA alone. */
 static void warm_up(bool in_epoch)
 {
-	uint64_t before = local_operations();
+	uint64_t before;
+
+	await_local_path();
+	before = local_operations();
 
 	for (size_t i = 0; i < WARM_ACCESSES; i++) {
 		put_word(target, WARM, i);
