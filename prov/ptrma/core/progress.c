@@ -13,8 +13,8 @@
 #define DENSE_FOR (50 * PTRMA_US)
 #define LAPSE_GAP (60 * PTRMA_US)
 /*
- * Both gaps are this long for MUTUAL_FOR after the application has posted to a peer that fetches
- * from it too. Each wakes the other's thread otherwise, which costs both more than they wait.
+ * Both gaps are this long for MUTUAL_FOR after ptrma_progress_set_mutual(). Each peer wakes the
+ * other's thread otherwise, which costs both more than they wait.
  */
 #define MUTUAL_GAP (150 * PTRMA_US)
 #define MUTUAL_FOR (2 * PTRMA_MS)

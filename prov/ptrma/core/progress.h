@@ -30,7 +30,7 @@ bool ptrma_progress_serve(struct ptrma_domain *domain);
 void ptrma_progress_attend(struct ptrma_domain *domain);
 void ptrma_progress_stop_attending(struct ptrma_domain *domain);
 
-/* The application has posted to a peer on a network, which fetches from it too. */
+/* The application takes turns with a peer: they fetch from each other, or exchange in epochs. */
 void ptrma_progress_set_mutual(struct ptrma_domain *domain);
 
 /* Runs it at the application's next poll, or after FI_PTRMA_FLUSH_DELAY. It may wait already. */

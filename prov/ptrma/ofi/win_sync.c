@@ -249,6 +249,20 @@ static int await_posts(struct ptrma_win *win, const struct ptrma_win_call *start
 	return ret;
 }
 
+/*
+ * Once the thread delivers the members' messages, no call has to wait, so none would poll and earn
+ * the lease that spares those wake-ups.
+ */
+static void keep_pace(struct ptrma_win *win)
+{
+	struct ptrma_domain *core = &win->ep->domain->core;
+
+	if (win->window->uses_counters || core->progress.leased)
+		return;
+	ptrma_progress_set_mutual(core);
+	ptrma_progress_poll(core);
+}
+
 static int carry_out(struct ptrma_win *win, const struct ptrma_win_call *request)
 {
 	int ret;
@@ -260,6 +274,9 @@ static int carry_out(struct ptrma_win *win, const struct ptrma_win_call *request
 		return 0;
 	if (request->verb == PTRMA_VERB_TEST)
 		ptrma_progress_poll(&win->ep->domain->core);
+	if (request->verb == PTRMA_VERB_WAIT)
+		keep_pace(win);
+
 	if (request->verb == PTRMA_VERB_TEST || request->verb == PTRMA_VERB_WAIT)
 		ptrma_window_collect(win->window);
 	if (request->flags & FI_PTRMA_ASYNC)
