@@ -2,6 +2,8 @@
 /* Passive-target synchronization: locks and flushes. */
 
 #include "pmpi.h"
+#include "serve.h"
+
 #include "sync.h"
 
 #define LOCK_CALL "MPI_Win_lock"
@@ -275,6 +277,9 @@ static inline __attribute__((always_inline)) int flush(struct window *window, co
 		return error_raise_rank_unless_null(window, call, rank);
 	if (!window_has_locked(window, rank) && !window_tolerates(window, ANY_EPOCH))
 		return sync_refuse(window, call, "the rank is not locked");
+	/* Most likely it polls a flag of its own, which a peer is about to set. */
+	if (UNLIKELY(!window->one_host) && rank == window->rank)
+		serve_in_call();
 	handle = member_handle(&window->members[rank]);
 	return sync_finish_operations(window, call,
 				      handle && function == fi_ptrma_flush
