@@ -200,11 +200,17 @@ PTRMA_OUT_OF_LINE static bool lock_words(struct ptrma_stripes *stripes, size_t f
 	return true;
 }
 
+/* On the page of the stripe's word, but so far from it that a prefetch does not take both. */
+static _Atomic uint32_t *sequence_of(struct ptrma_stripes *stripes, size_t index)
+{
+	return &stripes->stripe[index ^ 16].sequence;
+}
+
 /* A holder that died has left its number odd. Release: readers see the even one after the data. */
 static void advance_sequences(struct ptrma_stripes *stripes, size_t first, size_t count, bool odd)
 {
 	for (size_t i = first; i < first + count; i++) {
-		_Atomic uint32_t *number = &stripes->sequence[i % PTRMA_STRIPE_COUNT].number;
+		_Atomic uint32_t *number = sequence_of(stripes, i % PTRMA_STRIPE_COUNT);
 
 		atomic_store_explicit(
 			number, (atomic_load_explicit(number, memory_order_relaxed) + 1) | odd,
@@ -254,7 +260,7 @@ void ptrma_stripe_release(_Atomic uint32_t *word)
 bool ptrma_stripe_read(struct ptrma_stripes *stripes, uint64_t addr, const void *element,
 		       size_t size, uint64_t *value)
 {
-	_Atomic uint32_t *number = &stripes->sequence[first_of(addr)].number;
+	_Atomic uint32_t *number = sequence_of(stripes, first_of(addr));
 	const uint32_t before = atomic_load_explicit(number, memory_order_acquire);
 
 	*value = size == sizeof(uint64_t) ? atomic_load_explicit((const _Atomic uint64_t *)element,

@@ -24,15 +24,15 @@
 struct ptrma_stripes {
 	struct {
 		_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t word;
+		/*
+		 * A sequence lock, which is odd during a hold that may write an element in parts.
+		 * By it, one aligned element can be read without the stripe. It has a line of its
+		 * own, so a reader that polls a flag does not pull the word away from the writer.
+		 * sequence_of() tells which is whose.
+
+		 */
+		_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t sequence;
 	} stripe[PTRMA_STRIPE_COUNT];
-	/*
-	 * A sequence lock for each, which is odd during a hold that may write an element in parts.
-	 * By it, one aligned element can be read without the stripe. It has a line of its own, so
-	 * a reader that polls a flag does not pull the stripe away from the flag's writer.
-	 */
-	struct {
-		_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t number;
-	} sequence[PTRMA_STRIPE_COUNT];
 };
 
 /*
