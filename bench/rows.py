@@ -308,7 +308,7 @@ ROWS = (
     Row(TCP_INTERMITTENT, SPARSE, "batched", TCP_WAKE, 2.0),
     accumulate(SHM_MAPPED, "mapped", "put_1m"),
     accumulate(SHM_COMPUTING, "copy", "get_put_1m"),
-    accumulate(TCP_POLLING, "batched", "put_1m"),
+    accumulate(TCP_POLLING, "bulk", "put_1m"),
     overlap(SHM_COMPUTING),
     overlap(TCP_COMPUTING),
     Row(at_scale("shm", "address"), "address", None, (), 64, "bytes"),
