@@ -84,7 +84,7 @@ void ptrma_batches_close(struct ptrma_domain *domain)
 		struct ptrma_queue *queue =
 			ptrma_list_pop(&domain->batches, struct ptrma_queue, origin.batch);
 
-		if (queue->origin.unsent && queue->origin.unsent->batch_room)
+		if (ptrma_origin_batch_is_next(&queue->origin))
 			ptrma_origin_send(queue, false);
 		/* One that waits behind others leaves in its turn. */
 		ptrma_origin_close_batch(&queue->origin);

@@ -109,6 +109,11 @@ static inline struct ptrma_op *ptrma_origin_batch(const struct ptrma_origin *ori
 	return last && last->batch_room ? last : NULL;
 }
 
+static inline bool ptrma_origin_batch_is_next(const struct ptrma_origin *origin)
+{
+	return origin->unsent && origin->unsent->batch_room;
+}
+
 static inline void ptrma_origin_close_batch(struct ptrma_origin *origin)
 {
 	struct ptrma_op *batch = ptrma_origin_batch(origin);

@@ -150,14 +150,9 @@ void ptrma_queue_open_batch(struct ptrma_queue *queue, struct ptrma_op *op, unsi
 	hold_back(queue);
 }
 
-static bool has_open_batch(const struct ptrma_queue *queue)
-{
-	return queue->origin.unsent && queue->origin.unsent->batch_room;
-}
-
 void ptrma_queue_send_batch(struct ptrma_queue *queue)
 {
-	if (!has_open_batch(queue))
+	if (!ptrma_origin_batch_is_next(&queue->origin))
 		return;
 	ptrma_origin_send(queue, false);
 	ptrma_conn_flush(queue->conn);
@@ -209,7 +204,7 @@ bool ptrma_queue_post(struct ptrma_queue *queue, struct ptrma_op *op, bool may_s
 
 	if (!has_more || !conn->stream || !conn->stream->ops->costly_flush)
 		ptrma_queue_send_batch(queue);
-	else if (has_open_batch(queue))
+	else if (ptrma_origin_batch_is_next(&queue->origin))
 		ptrma_origin_send(queue, false);
 	gathers = may_gather(&queue->origin, op);
 

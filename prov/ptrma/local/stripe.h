@@ -29,7 +29,6 @@ struct ptrma_stripes {
 		 * By it, one aligned element can be read without the stripe. It has a line of its
 		 * own, so a reader that polls a flag does not pull the word away from the writer.
 		 * sequence_of() tells which is whose.
-
 		 */
 		_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t sequence;
 	} stripe[PTRMA_STRIPE_COUNT];

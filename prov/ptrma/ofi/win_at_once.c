@@ -37,8 +37,6 @@ static enum ptrma_attempt attempt(struct ptrma_win *win, const struct ptrma_win_
 {
 	struct ptrma_sync *sync = &win->window->sync;
 
-	if (!win->window->uses_counters)
-		return PTRMA_ATTEMPT_REFUSED;
 	switch (request->verb) {
 	case PTRMA_VERB_FENCE:
 		/* If members reach our memory by frames, they cannot arrive unless we poll. */

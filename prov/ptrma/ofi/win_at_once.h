@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-/* SPDX-License-Identifier: MIT */
 /* Calls that end without a wait in the machine. After false the machine is to take the call. */
 #ifndef PTRMA_OFI_WIN_AT_ONCE_H
 #define PTRMA_OFI_WIN_AT_ONCE_H

@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-/* SPDX-License-Identifier: MIT */
 /* A synchronization call, as win_ops.c gives it to the posted path. */
 #ifndef PTRMA_OFI_WIN_CALL_H
 #define PTRMA_OFI_WIN_CALL_H

@@ -1,5 +1,4 @@
 /* SPDX-License-Identifier: MIT */
-/* SPDX-License-Identifier: MIT */
 #ifndef PTRMA_OFI_WIN_SYNC_H
 #define PTRMA_OFI_WIN_SYNC_H
 
