@@ -12,7 +12,7 @@
 /* From docs/protocol.md. */
 #define TCP_PREFIX 4
 #define TYPE_INTRODUCTION 0x41
-#define INTRODUCTION_SIZE 120
+#define INTRODUCTION_SIZE 104
 
 /* Ranks 1 and 2 connect to each other, and rank 0 directs them. */
 #define OTHER (3 - me.rank)

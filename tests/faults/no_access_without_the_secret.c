@@ -13,8 +13,8 @@
 /* From docs/protocol.md. */
 #define GREETING_SIZE 112
 #define MAGIC "pRMA"
-#define NAME_PORT_OFFSET 2
-#define NAME_SECRET_OFFSET 12
+#define NAME_PORT_OFFSET 26
+#define NAME_SECRET_OFFSET 32
 #define SECRET_SIZE 16
 #define MAX_STRANGERS 256
 

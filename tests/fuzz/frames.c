@@ -54,7 +54,7 @@ static void open_objects(unsigned int options)
 	const size_t own_rank = !(options & AS_HOME);
 	fi_addr_t members[2] = { 0 };
 	/* It has no address, so nothing is ever dialed. */
-	const struct ptrma_name name = { .form = PTRMA_NAME_OPAQUE, .families = 1 };
+	const struct ptrma_name name = { .form = PTRMA_NAME_OPAQUE };
 	const struct fi_ptrma_win_attr attr = { sizeof(attr), KEY_WINDOW,	  window_memory,
 						SMALL,	      .members = members, .count = 2 };
 

@@ -7,7 +7,7 @@
 
 #include "../support/pair.h"
 
-#define NAME_LEN ((size_t)60)
+#define NAME_LEN ((size_t)48)
 
 static void name_is_sixty_bytes_and_unique(void)
 {

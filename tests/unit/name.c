@@ -40,44 +40,60 @@ static void new_names_share_the_host_and_not_the_secret(void **state)
 	assert_int_equal(addresses.count, 0);
 }
 
-/* Offers eight addresses, the ith being IPv6 if bit i is set. */
-static void check_mix(unsigned int families)
+/* Offers the addresses in turn, and returns how many the name has kept. */
+static size_t check_round_trip(const char *const *texts, size_t count)
 {
 	struct ptrma_addresses kept = { 0 }, found;
 	struct ptrma_name name;
-	size_t room = sizeof(name.addresses);
 
 	ptrma_name_create(&name);
 	name.port = PORT;
-	for (unsigned int i = 0; i < 8; i++) {
+	for (size_t i = 0; i < count; i++) {
+		const union ptrma_address address = address_of(texts[i]);
 		const struct ptrma_name before = name;
-		bool v6 = families & (1U << i);
-		size_t width = v6 ? 16 : 4;
-		bool fits = width <= room && kept.count < 7;
-		union ptrma_address address;
-		char text[32];
 
-		snprintf(text, sizeof(text), v6 ? "2001:db8::%u" : "192.0.2.%u", i + 1);
-		address = address_of(text);
-		assert_int_equal(ptrma_name_add_address(&name, &address), fits);
-		if (fits) {
+		if (ptrma_name_add_address(&name, &address))
 			kept.at[kept.count++] = address;
-			room -= width;
-		} else {
+		else
 			assert_memory_equal(&name, &before, sizeof(name));
-		}
 	}
 	assert_true(ptrma_name_valid(&name));
 	ptrma_name_addresses(&name, &found);
 	assert_int_equal(found.count, kept.count);
 	for (size_t i = 0; i < kept.count; i++)
 		assert_memory_equal(&found.at[i], &kept.at[i], ptrma_address_len(&kept.at[i]));
+	return kept.count;
 }
+
+#define KEPT_OF(...)                                           \
+	check_round_trip((const char *const[]){ __VA_ARGS__ }, \
+			 sizeof((const char *const[]){ __VA_ARGS__ }) / sizeof(char *))
 
 static void every_mix_of_addresses_comes_back_in_order(void **state)
 {
-	for (unsigned int families = 0; families < 256; families++)
-		check_mix(families);
+	static const char *const pool[] = { "192.0.2.1", "192.0.2.2",	   "198.51.100.0",
+					    "0.0.0.0",	 "2001:db8::1",	   "2001:db8:1::",
+					    "::",	 "1:2:3:4:5:6:7:8" };
+
+	for (unsigned int mix = 0; mix < 1 << 15; mix++) {
+		const char *texts[5];
+
+		for (unsigned int i = 0; i < 5; i++)
+			texts[i] = pool[mix >> 3 * i & 7];
+		assert_true(check_round_trip(texts, 5) > 0);
+	}
+}
+
+static void usual_hosts_fit_whole(void **state)
+{
+	assert_int_equal(KEPT_OF("1.2.3.4", "5.6.7.8", "9.1.2.3", "4.5.6.7", "8.9.1.2", "8.9.1.3"),
+			 5);
+	assert_int_equal(KEPT_OF("10.1.3.7", "10.2.3.7", "10.3.3.7", "10.4.3.7", "10.5.3.7",
+				 "10.6.3.7", "10.7.3.7", "10.8.3.7", "172.17.0.1"),
+			 9);
+	assert_int_equal(KEPT_OF("10.1.3.7", "10.2.3.7", "2001:db8:1:2:3:4:5:6"), 3);
+	assert_int_equal(KEPT_OF("2001:db8:1:2:3:4:5:6", "2001:db8:1:3:3:4:5:6"), 2);
+	assert_int_equal(KEPT_OF("fd00:1::3:7", "fd00:2::3:7", "fd00:3::3:7", "fd00:4::3:7"), 4);
 }
 
 static void only_known_forms_are_valid(void **state)
@@ -97,15 +113,19 @@ static void a_name_cannot_claim_more_than_it_holds(void **state)
 	struct ptrma_name name;
 
 	ptrma_name_create(&name);
-	name.families = 0;
-	assert_false(ptrma_name_valid(&name));
-	for (unsigned int families = 1; families < 256; families++) {
-		int count = 31 - __builtin_clz(families), v6 = __builtin_popcount(families) - 1;
-
-		name.families = (uint8_t)families;
+	/* Addresses of one byte each, and then the last one's tag in the last byte but one. */
+	memset(name.addresses, 0x40, sizeof(name.addresses));
+	name.addresses[sizeof(name.addresses) - 1] = 0;
+	for (unsigned int tag = 0; tag < 256; tag++) {
+		name.addresses[sizeof(name.addresses) - 2] = (uint8_t)tag;
 		assert_int_equal(ptrma_name_valid(&name),
-				 16 * v6 + 4 * (count - v6) <= (int)sizeof(name.addresses));
+				 !tag || tag == 0x60 ||
+					 (tag >> 4 == 4 && __builtin_popcount(tag) <= 2));
 	}
+	memset(name.addresses, 0x40, sizeof(name.addresses));
+	assert_true(ptrma_name_valid(&name));
+	name.addresses[sizeof(name.addresses) - 1] = 0x60;
+	assert_false(ptrma_name_valid(&name));
 }
 
 static void the_id_depends_on_every_byte(void **state)
@@ -171,6 +191,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(new_names_share_the_host_and_not_the_secret),
 		cmocka_unit_test(every_mix_of_addresses_comes_back_in_order),
+		cmocka_unit_test(usual_hosts_fit_whole),
 		cmocka_unit_test(only_known_forms_are_valid),
 		cmocka_unit_test(a_name_cannot_claim_more_than_it_holds),
 		cmocka_unit_test(the_id_depends_on_every_byte),

@@ -159,6 +159,5 @@ PTRMA_OUT_OF_LINE void ptrma_peer_put(struct ptrma_peers *peers, struct ptrma_pe
 bool ptrma_peer_has_name(const struct ptrma_peer *peer, const struct ptrma_name *name)
 {
 	return !memcmp(name, &peer->name, offsetof(struct ptrma_name, secret)) &&
-	       !memcmp(name->addresses, peer->name.addresses, sizeof(name->addresses)) &&
 	       is_whole(&peer->id, name);
 }

@@ -129,7 +129,6 @@ struct ptrma_introduction {
 	struct ptrma_proof proof;
 	struct ptrma_id peer;	/* of the name by which users know it */
 	struct ptrma_name name; /* that one; its secret is blank unless it was asked for */
-	uint8_t padding[4];
 };
 
 /* Begins a control message or its reply; see channel.h. */
@@ -148,7 +147,7 @@ _Static_assert(sizeof(struct ptrma_control_header) == 24, "wire format");
 _Static_assert(sizeof(struct ptrma_request) == 32, "wire format");
 _Static_assert(sizeof(struct ptrma_piece) == 12 && PTRMA_INLINE_MAX <= UINT16_MAX, "wire format");
 _Static_assert(sizeof(struct ptrma_reply) == 16, "wire format");
-_Static_assert(sizeof(struct ptrma_introduction) == 120, "wire format");
+_Static_assert(sizeof(struct ptrma_introduction) == 104, "wire format");
 _Static_assert(sizeof(struct ptrma_request) + PTRMA_INLINE_MAX <= PTRMA_FRAME_MAX,
 	       "fits every link");
 

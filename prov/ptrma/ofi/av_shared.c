@@ -179,7 +179,7 @@ void ptrma_shared_av_close(struct ptrma_ofi_domain *domain, struct ptrma_shared_
 int ptrma_shared_av_add(struct ptrma_shared_av *shared, const struct ptrma_name *name,
 			fi_addr_t *addr)
 {
-	const size_t after_form = offsetof(struct ptrma_name, families);
+	const size_t after_form = offsetof(struct ptrma_name, addresses);
 	uint64_t count = atomic_load(&shared->header->count);
 
 	for (; *addr < shared->capacity; ++*addr) {

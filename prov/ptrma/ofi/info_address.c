@@ -16,7 +16,7 @@ static bool known(const union ptrma_address *address)
 }
 
 /* An opaque name is made with its endpoint. Until then the source address is this. */
-static const struct ptrma_name placeholder = { .form = PTRMA_NAME_OPAQUE, .families = 1 };
+static const struct ptrma_name placeholder = { .form = PTRMA_NAME_OPAQUE };
 
 static bool is_placeholder(const struct fi_info *hints)
 {

@@ -289,8 +289,13 @@ static int open_inet(struct ptrma_listener *listener, const union ptrma_address 
 	ret = listen_on_inet(listener, &where);
 	if (ret)
 		return ret;
-	for (size_t i = 0; i < named.count; i++)
-		ptrma_name_add_address(&listener->name, &named.at[i]);
+	for (size_t i = 0; i < named.count; i++) {
+		if (!ptrma_name_add_address(&listener->name, &named.at[i]) && !asked)
+			PTRMA_INFO(
+				EP_CTRL,
+				"the name has no room for %s; to use it, put it first in FI_PTRMA_IFACE",
+				ptrma_address_format(&named.at[i]).text);
+	}
 	return asked ? take_alias(listener, &named, &where) : 0;
 }
 

@@ -9,23 +9,23 @@
 #include <stdint.h>
 
 #define PTRMA_SECRET_SIZE 16
+#define PTRMA_HOST_ID_SIZE 4
 
 enum ptrma_name_form {
 	PTRMA_NAME_NONE,
-	PTRMA_NAME_OPAQUE = 0xb1, /* what fi_getname() gives; the low digit is its version */
+	PTRMA_NAME_OPAQUE = 0xb2, /* what fi_getname() gives; the low digit is its version */
 	PTRMA_NAME_SOCKET = 0x5c, /* a user's socket address, kept in the same shape */
 };
 
 struct ptrma_name {
 	uint8_t form;
-	uint8_t families; /* low bit first: 1 for each IPv6 address, 0 for IPv4; then a 1 */
+	uint8_t addresses[25]; /* compressed; see name.c */
 	uint16_t port;
-	uint8_t host[8]; /* equal where loopback and Unix sockets are shared */
+	uint8_t host[PTRMA_HOST_ID_SIZE]; /* equal where loopback and Unix sockets are shared */
 	uint8_t secret[PTRMA_SECRET_SIZE];
-	uint8_t addresses[32];
 };
 
-_Static_assert(sizeof(struct ptrma_name) == 60, "MPI libraries allow a name 64 bytes");
+_Static_assert(sizeof(struct ptrma_name) == 48, "the smallest room that a runtime has for a name");
 
 /* For a name in a table that other processes write. */
 static inline _Atomic uint8_t *ptrma_name_form(struct ptrma_name *name)
@@ -39,7 +39,7 @@ static inline _Atomic uint8_t *ptrma_name_form(struct ptrma_name *name)
  */
 struct ptrma_other_addresses {
 	size_t count;
-	uint8_t host[8];
+	uint8_t host[PTRMA_HOST_ID_SIZE];
 	struct in6_addr at[PTRMA_ADDRESSES_MAX]; /* packed */
 };
 
