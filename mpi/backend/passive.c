@@ -3,7 +3,6 @@
 
 #include "pmpi.h"
 #include "serve.h"
-
 #include "sync.h"
 
 #define LOCK_CALL "MPI_Win_lock"
@@ -33,11 +32,17 @@ __attribute__((noinline)) static int lock_first_time(struct window *window, int 
  * The standard lets MPI_Win_lock() return before the grant. But the MPIs wait, and programs use
  * locks as mutexes. So `flags` has FI_PTRMA_WAIT, unless locks are lazy.
  */
+static inline int lock_member(struct window *window, struct member *member, uint64_t flags)
+{
+	struct fi_ptrma_handle *handle = member_handle(member);
+
+	return LIKELY(handle) ? fi_ptrma_handle_lock(handle, flags)
+			      : lock_first_time(window, (int)(member - window->members), flags);
+}
+
 static inline int acquire(struct window *window, int rank, uint64_t flags)
 {
-	struct fi_ptrma_handle *handle = member_handle(&window->members[rank]);
-	int code = LIKELY(handle) ? fi_ptrma_handle_lock(handle, flags)
-				  : lock_first_time(window, rank, flags);
+	int code = lock_member(window, &window->members[rank], flags);
 
 	if (LIKELY(!code))
 		STORE(window->members[rank].held, true);
@@ -185,7 +190,7 @@ int PMPI_Win_unlock(int rank, MPI_Win win)
 }
 
 /* Unlocks the members before `end`, but only flushes those that MPI_Win_lock() has locked. */
-static inline __attribute__((always_inline)) int unlock_others(struct window *window, int end)
+static int unlock_others(struct window *window, int end)
 {
 	int code = 0;
 
@@ -214,6 +219,35 @@ static int lock_others(struct window *window)
 	return 0;
 }
 
+/* Outside any other lock, all members before `end` are held, and so need no record of that. */
+static inline int unlock_members(const struct window *window, const struct member *end)
+{
+	int code = 0;
+
+	for (const struct member *member = window->members; member != end; member++) {
+		int ret = fi_ptrma_handle_unlock(member_handle(member));
+
+		if (UNLIKELY(ret) && !code)
+			code = ret;
+	}
+	return code;
+}
+
+static inline int lock_members(struct window *window)
+{
+	const struct member *end = window->members + window->count;
+
+	for (struct member *member = window->members; member != end; member++) {
+		int code = lock_member(window, member, FI_PTRMA_SHARED | FI_PTRMA_WAIT);
+
+		if (UNLIKELY(code)) {
+			unlock_members(window, member);
+			return code;
+		}
+	}
+	return 0;
+}
+
 int PMPI_Win_lock_all(int assertions, MPI_Win win)
 {
 	struct window *window = window_find(win);
@@ -236,7 +270,9 @@ int PMPI_Win_lock_all(int assertions, MPI_Win win)
 		kind = LOCK_ALL_UNCHECKED;
 	else
 		kind = window->one_host ? LOCK_ALL_BY_MEMBER : LOCK_ALL_WHOLE;
-	if (kind == LOCK_ALL_WHOLE)
+	if (LIKELY(kind == LOCK_ALL_BY_MEMBER))
+		code = lock_members(window);
+	else if (kind == LOCK_ALL_WHOLE)
 		code = fi_ptrma_lock_all(window->win, FI_PTRMA_HOME, NULL);
 	else if (!assertions)
 		code = lock_others(window);
@@ -258,7 +294,9 @@ int PMPI_Win_unlock_all(MPI_Win win)
 		return sync_refuse(window, THIS_CALL, "no epoch of MPI_Win_lock_all is open");
 	if (UNLIKELY(LOAD(window->epochs.locks)) && kind != LOCK_ALL_NESTED)
 		return sync_refuse(window, THIS_CALL, "a lock within it is still open");
-	if (LIKELY(kind >= LOCK_ALL_BY_MEMBER))
+	if (LIKELY(kind == LOCK_ALL_BY_MEMBER))
+		code = unlock_members(window, window->members + window->count);
+	else if (kind == LOCK_ALL_NESTED)
 		code = unlock_others(window, window->count);
 	else if (kind == LOCK_ALL_WHOLE)
 		code = fi_ptrma_unlock_all(window->win, 0, NULL);

@@ -17,6 +17,15 @@ static void widen_for(struct ptrma_lockword *lockword, unsigned int local_rank)
 		atomic_store(&lockword->is_wide, true);
 }
 
+/* Where the reader's bit is. The first word has a branch of its own, which needs no index. */
+static _Atomic uint64_t *readers_of(struct ptrma_lockword *lockword, unsigned int local_rank)
+{
+	if (PTRMA_LIKELY(local_rank < 64))
+		return &lockword->ranks[0].readers;
+	widen_for(lockword, local_rank);
+	return &lockword->ranks[local_rank / 64].readers;
+}
+
 enum party {
 	READERS,
 	WAITERS,
@@ -78,9 +87,8 @@ static enum ptrma_take take_shared(struct ptrma_lockword *lockword, unsigned int
 
 	if (atomic_load(&lockword->word) & obstacles)
 		return PTRMA_BUSY;
-	widen_for(lockword, local_rank);
 	/* Set already by an earlier epoch of ours that is still ending. */
-	if (atomic_fetch_or(&lockword->ranks[local_rank / 64].readers, bit_of(local_rank)) &
+	if (atomic_fetch_or(readers_of(lockword, local_rank), bit_of(local_rank)) &
 	    bit_of(local_rank))
 		return PTRMA_BUSY_ASK;
 	if (PTRMA_LIKELY(!(atomic_load(&lockword->word) & obstacles)))
