@@ -300,6 +300,25 @@ static void lock_all_is_withdrawn(void)
 	team_close();
 }
 
+/* The write is too long to leave with the lock request. */
+static void operation_is_canceled_before_its_grant(void)
+{
+	static uint64_t large[WORDS / 2] = { 2 };
+
+	team_open(3, NULL);
+	hold(1, EXCLUSIVE);
+	assert_ok(call(0, LOCK, target, EXCLUSIVE));
+	assert_ok(fi_write(me.node->ep, large, sizeof(large), NULL, target, 8, KEY, large));
+	put_word(target, 0, 1);
+	assert_ok(fi_cancel(&me.node->ep->fid, large));
+	await_entry(me.node, large, FI_ECANCELED);
+	release(1);
+	assert_ok(call(0, UNLOCK, target, 0));
+	assert_int_equal(peek(target, 0), 1);
+	assert_int_equal(peek(target, 1), 0);
+	team_close();
+}
+
 static void flush_can_be_repeated(void)
 {
 	open_to_give_up(3);
@@ -440,6 +459,7 @@ int main(int argc, char **argv)
 		OVER(MAPPED | NETWORK, no_timeout_applies_to_async),
 		OVER(EVERY, cancelled_writer_lets_the_readers_behind_it_in),
 		OVER(EVERY, cancel_races_with_the_grant),
+		OVER(REMOTE, operation_is_canceled_before_its_grant),
 		OVER(SINGLE, lock_is_withdrawn),
 		/* No other blocking lock waits for its grant. */
 		OVER(SELF, lock_is_withdrawn_on_timeout),

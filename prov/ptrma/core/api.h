@@ -34,6 +34,9 @@ bool ptrma_ep_wait_to_close(struct ptrma_ep *ep, const struct ptrma_closer *clos
 enum ptrma_status ptrma_ep_finish(struct ptrma_ep *ep);
 void ptrma_ep_close(struct ptrma_ep *ep);
 
+/* cancel.c. False unless a queued operation with this context had not begun, and has ended. */
+bool ptrma_tx_cancel(const struct ptrma_tx *tx, const void *context);
+
 /* addresses.c */
 /* As ptrma_ep_conn(), but also on the address's first use. */
 int ptrma_ep_reach(struct ptrma_ep *ep, fi_addr_t addr, struct ptrma_conn **conn);

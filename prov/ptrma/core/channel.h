@@ -14,6 +14,7 @@
 
 struct ptrma_conn;
 struct ptrma_ep;
+struct ptrma_tx;
 
 /* A point in the requests that one queue has sent on a connection. Zero is the beginning. */
 struct ptrma_position {
@@ -106,6 +107,9 @@ bool ptrma_channel_position(const struct ptrma_conn *conn, struct ptrma_position
 /* Empties a list of held operations: posts them to `conn`, or fails them if `status` says so. */
 void ptrma_channel_release(struct ptrma_conn *conn, struct ptrma_list *ops,
 			   enum ptrma_status status);
+
+/* cancel.c. Ends the held operation that has this context; false if there is none. */
+bool ptrma_channel_cancel(struct ptrma_list *ops, const struct ptrma_tx *tx, const void *context);
 
 /*
  * piggyback.c: small operations inside a control message, which the target applies when its sync/

@@ -100,6 +100,14 @@ void ptrma_introduction_send(struct ptrma_conn *conn);
 /* The stream may belong to another connection afterwards. */
 void ptrma_introduction_receive(struct ptrma_conn *conn, const char *frame, size_t len);
 
+/* NULL after the last. */
+static inline struct ptrma_op *ptrma_origin_after(const struct ptrma_origin *origin,
+						  const struct ptrma_op *op)
+{
+	return op->node.next == &origin->ops ? NULL
+					     : container_of(op->node.next, struct ptrma_op, node);
+}
+
 /* Only the last operation can be an open batch, and only while it is unsent. */
 static inline struct ptrma_op *ptrma_origin_batch(const struct ptrma_origin *origin)
 {

@@ -103,9 +103,7 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_origin_send(struct ptrma_queue *q
 			ptrma_queue_activate(queue);
 			return;
 		}
-		origin->unsent = op->node.next == &origin->ops
-					 ? NULL
-					 : container_of(op->node.next, struct ptrma_op, node);
+		origin->unsent = ptrma_origin_after(origin, op);
 		if (step == PTRMA_STEP_DONE)
 			ptrma_origin_conclude(queue, op);
 	}

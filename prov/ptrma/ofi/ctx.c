@@ -4,6 +4,7 @@
 #include "ofi/ep.h"
 #include "ofi/hook.h"
 #include "ofi/info.h"
+#include "ofi/post.h"
 #include "ofi/trigger.h"
 #include "ofi/unsupported.h"
 #include "ofi/win.h"
@@ -154,7 +155,7 @@ static ssize_t ep_cancel(fid_t fid, void *context)
 	ptrma_ofi_domain_lock(ctx->domain);
 	found = (ctx->rx && ptrma_rx_queue_cancel(&ctx->rx->rx_queue, context)) ||
 		(ctx->ep && ptrma_win_cancel(ctx->ep, context)) ||
-		ptrma_triggers_cancel(ctx, context);
+		ptrma_triggers_cancel(ctx, context) || ptrma_post_cancel(ctx, context);
 	ptrma_domain_drain(&ctx->domain->core);
 	ptrma_ofi_domain_unlock(ctx->domain);
 	return found ? 0 : -FI_ENOENT;

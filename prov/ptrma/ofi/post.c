@@ -280,3 +280,14 @@ int ptrma_post_triggered(struct ptrma_ctx *ctx, const struct ptrma_transfer *tra
 	assert(transfer->flags & PTRMA_IS_TRIGGERED);
 	return ret > 0 ? 0 : ret;
 }
+
+bool ptrma_post_cancel(struct ptrma_ctx *ctx, const void *context)
+{
+	const struct ptrma_tx *tx = ctx->tx ? &ctx->tx->core : NULL;
+
+	/* An inject has no context. */
+	if (!tx || !context || !ctx->tx->outstanding)
+		return false;
+	return ptrma_tx_cancel(tx, context) ||
+	       (tx->ep->held_ops && ptrma_windows_cancel_op(&ctx->domain->windows, tx, context));
+}

@@ -31,4 +31,7 @@ int ptrma_post(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 /* With the mutex. It has reserved its room in the CQ already, and is never told to wait. */
 int ptrma_post_triggered(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer);
 
+/* With the mutex. False unless an operation with this context had not begun, and has ended. */
+bool ptrma_post_cancel(struct ptrma_ctx *ctx, const void *context);
+
 #endif

@@ -271,8 +271,9 @@ bool ptrma_triggers_cancel(struct ptrma_ctx *ctx, void *context)
 		     (!ctx->rx || work->binding != &ctx->rx->binding)))
 			continue;
 		if (has_started(work))
-			return work->type == WORK_RECEIVE &&
-			       ptrma_rx_queue_cancel(&ctx->rx->rx_queue, work);
+			return work->type == WORK_RECEIVE
+				       ? ptrma_rx_queue_cancel(&ctx->rx->rx_queue, work)
+				       : ptrma_post_cancel(ctx, work);
 		start(work, PTRMA_CANCELED);
 		return true;
 	}

@@ -124,6 +124,9 @@ void ptrma_window_free(struct ptrma_window *window);
 struct ptrma_epoch_ref ptrma_window_op_posted(struct ptrma_epoch *epoch, uint16_t queue,
 					      bool borrows, bool own_error);
 void ptrma_window_op_done(const struct ptrma_epoch_ref *ref, enum ptrma_status status);
+/* False unless an operation with this context was waiting for its epoch, and has ended. */
+bool ptrma_windows_cancel_op(struct ptrma_windows *windows, const struct ptrma_tx *tx,
+			     const void *context);
 
 /* local_lock.c: the local path for locks and flushes, without the mutex. */
 
