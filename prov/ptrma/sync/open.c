@@ -102,7 +102,6 @@ int ptrma_window_open(struct ptrma_windows *windows, struct ptrma_ep *ep,
 
 void ptrma_window_close(struct ptrma_window *window)
 {
-
 	HASH_DELETE(hh, window->windows->by_key, window);
 	window->windows->last = NULL;
 	ptrma_service_close(window);
