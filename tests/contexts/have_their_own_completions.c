@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /* Scalable endpoints: one name, and contexts that each have their own queues and counters. */
+#include <malloc.h>
 #include <stdlib.h>
 
 #include "../support/waiting.h"
 
-#define MAX_CONTEXTS 64
+#define MAX_CONTEXTS 1024
+#define MAX_OPEN 64
 #define KEY 1
 #define ROUNDS 200
 
@@ -19,7 +21,7 @@ struct fixture {
 	struct peer partner;
 	fi_addr_t partner_addr, own_addr;
 	size_t count;
-	struct context tx[MAX_CONTEXTS], rx[MAX_CONTEXTS];
+	struct context tx[MAX_OPEN], rx[MAX_OPEN];
 };
 
 static void context_bind(struct fixture *f, struct context *c, uint64_t side, uint64_t counted)
@@ -47,15 +49,17 @@ static void context_close(struct context *c)
 	c->ep = NULL;
 }
 
-static void fixture_open(struct fixture *f, size_t count)
+/* Opens the first `count` contexts each way. With none, the endpoint is left disabled. */
+static void fixture_open_some(struct fixture *f, size_t count, size_t tx_count, size_t rx_count)
 {
 	struct base_opts opts = { .caps = FI_NAMED_RX_CTX, .rx_ctx_bits = RX_CTX_BITS };
 
 	*f = (struct fixture){ .count = count };
 	partner_open(&f->partner, &opts);
-	opts.tx_ctx_cnt = opts.rx_ctx_cnt = count;
+	opts.tx_ctx_cnt = tx_count;
+	opts.rx_ctx_cnt = rx_count;
 	base_open(&f->node, &opts);
-	assert_int_equal(f->node.info->ep_attr->rx_ctx_cnt, count);
+	assert_int_equal(f->node.info->ep_attr->rx_ctx_cnt, rx_count);
 	assert_ok(fi_scalable_ep(f->node.domain, f->node.info, &f->node.ep, NULL));
 	assert_ok(fi_scalable_ep_bind(f->node.ep, &f->node.av->fid, 0));
 	for (size_t i = 0; i < count; i++) {
@@ -65,9 +69,15 @@ static void fixture_open(struct fixture *f, size_t count)
 		assert_ok(fi_enable(f->tx[i].ep));
 		assert_ok(fi_enable(f->rx[i].ep));
 	}
-	assert_ok(fi_enable(f->node.ep));
+	if (count)
+		assert_ok(fi_enable(f->node.ep));
 	f->partner_addr = node_insert(&f->node, &f->partner.name);
 	f->own_addr = partner_learn(&f->partner, f->node.ep);
+}
+
+static void fixture_open(struct fixture *f, size_t count)
+{
+	fixture_open_some(f, count, count, count);
 }
 
 static void fixture_close(struct fixture *f)
@@ -105,15 +115,99 @@ static void message_reaches_the_named_context(void)
 {
 	struct fixture f;
 
-	fixture_open(&f, MAX_CONTEXTS);
-	for (size_t i = MAX_CONTEXTS; i--;)
+	fixture_open(&f, MAX_OPEN);
+	for (size_t i = MAX_OPEN; i--;)
 		partner_send(&f.partner, context_addr(f.own_addr, i), 100 + i);
-	for (size_t i = 0; i < MAX_CONTEXTS; i++) {
+	for (size_t i = 0; i < MAX_OPEN; i++) {
 		assert_int_equal(receive(&f.rx[i]), 100 + i);
 		expect_count(f.rx[i].cntr, 1);
 	}
 	partner_send(&f.partner, f.own_addr, 7);
 	assert_int_equal(receive(&f.rx[0]), 7);
+	fixture_close(&f);
+}
+
+/* An index that was cut to 6, 8 or 11 bits would lead to a context that is open. */
+static void last_context_sends_and_receives(void)
+{
+	struct context tx, rx;
+	uint64_t value = 42;
+	struct fixture f;
+
+	fixture_open_some(&f, MAX_OPEN, MAX_CONTEXTS, MAX_CONTEXTS);
+	assert_ok(fi_tx_context(f.node.ep, MAX_CONTEXTS - 1, NULL, &tx.ep, NULL));
+	assert_ok(fi_rx_context(f.node.ep, MAX_CONTEXTS - 1, NULL, &rx.ep, NULL));
+	context_bind(&f, &tx, FI_TRANSMIT, FI_SEND);
+	context_bind(&f, &rx, FI_RECV, FI_RECV);
+	assert_ok(fi_enable(tx.ep));
+	assert_ok(fi_enable(rx.ep));
+
+	assert_ok(fi_send(tx.ep, &value, 8, NULL, f.partner_addr, &value));
+	expect_entry(tx.cq, &value, 0);
+	assert_int_equal(partner_receive(&f.partner), 42);
+	partner_send(&f.partner, context_addr(f.own_addr, MAX_CONTEXTS - 1), 7);
+	assert_int_equal(receive(&rx), 7);
+	for (size_t absent = MAX_OPEN; absent < 1 << RX_CTX_BITS; absent *= 2)
+		assert_int_equal(send_error(&f, absent), FI_ENOCQ);
+	context_close(&tx);
+	context_close(&rx);
+	fixture_close(&f);
+}
+
+static size_t heap_for_endpoint(struct node *node, size_t contexts)
+{
+	size_t before = mallinfo2().uordblks, after;
+	struct fid_ep *ep;
+
+	node->info->ep_attr->tx_ctx_cnt = node->info->ep_attr->rx_ctx_cnt = contexts;
+	assert_ok(fi_scalable_ep(node->domain, node->info, &ep, NULL));
+	after = mallinfo2().uordblks;
+	CLOSE(ep);
+	return after - before;
+}
+
+static void unopened_context_takes_a_pointer(void)
+{
+	struct node node;
+	size_t few;
+
+	base_open(&node, NULL);
+	if (!heap_for_endpoint(&node, 2))
+		skip_test("malloc is not the C library's");
+	few = heap_for_endpoint(&node, 2);
+	assert_in_range(heap_for_endpoint(&node, MAX_CONTEXTS), few, few + 8 * MAX_CONTEXTS + KIB);
+	node_close(&node);
+}
+
+static void one_direction_is_shared_and_the_other_scalable(void)
+{
+	uint64_t value = 42;
+	struct context own;
+	struct fid_stx *stx;
+	struct fid_ep *srx;
+	struct fixture f;
+
+	fixture_open_some(&f, 0, FI_SHARED_CONTEXT, 2);
+	own.ep = f.node.ep;
+	assert_ok(fi_stx_context(f.node.domain, NULL, &stx, NULL));
+	assert_ok(fi_srx_context(f.node.domain, NULL, &srx, NULL));
+	assert_ok(fi_ep_bind(own.ep, &stx->fid, 0));
+	assert_returns(fi_ep_bind(own.ep, &srx->fid, 0), -FI_EINVAL);
+	assert_returns(fi_tx_context(own.ep, 0, NULL, &f.tx[0].ep, NULL), -FI_EINVAL);
+	context_bind(&f, &own, FI_TRANSMIT, FI_SEND);
+	rx_open(&f, 1);
+	assert_ok(fi_enable(f.rx[1].ep));
+
+	assert_ok(fi_send(own.ep, &value, 8, NULL, f.partner_addr, &value));
+	expect_entry(own.cq, &value, 0);
+	assert_int_equal(partner_receive(&f.partner), 42);
+	partner_send(&f.partner, context_addr(f.own_addr, 1), 7);
+	assert_int_equal(receive(&f.rx[1]), 7);
+	context_close(&f.rx[1]);
+	context_close(&own);
+	f.node.ep = NULL;
+	CLOSE(stx);
+	CLOSE(srx);
 	fixture_close(&f);
 }
 
@@ -310,6 +404,9 @@ int main(int argc, char **argv)
 {
 	static const struct variant_test tests[] = {
 		OVER(LINKS, message_reaches_the_named_context),
+		OVER(LINKS, last_context_sends_and_receives),
+		OVER(ONCE, unopened_context_takes_a_pointer),
+		OVER(ONCE, one_direction_is_shared_and_the_other_scalable),
 		OVER(ONCE, large_tagged_message_passes_between_own_contexts),
 		OVER(LINKS, data_and_counts_reach_the_named_context),
 		OVER(LINKS, each_thread_sends_on_its_own_context),

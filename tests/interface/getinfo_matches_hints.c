@@ -71,8 +71,8 @@ static void assert_contract(const struct fi_info *info)
 	assert_int_equal(info->domain_attr->mr_key_size, 8);
 	assert_int_equal(info->domain_attr->cq_data_size, 8);
 	assert_int_equal(info->domain_attr->resource_mgmt, FI_RM_ENABLED);
-	assert_int_equal(info->domain_attr->max_ep_tx_ctx, 64);
-	assert_int_equal(info->domain_attr->max_ep_rx_ctx, 64);
+	assert_int_equal(info->domain_attr->max_ep_tx_ctx, 1024);
+	assert_int_equal(info->domain_attr->max_ep_rx_ctx, 1024);
 	assert_int_not_equal(info->domain_attr->max_ep_stx_ctx, 0);
 
 	assert_true(info->ep_attr->max_msg_size >= 1ULL << 40);
@@ -234,7 +234,7 @@ static void what_cannot_be_met_is_refused(void)
 	assert_refuses(addr_format, FI_ADDR_PSMX2);
 	assert_refuses(ep_attr->protocol, FI_PROTO_IWARP);
 	assert_refuses(ep_attr->max_msg_size, SIZE_MAX);
-	assert_refuses(ep_attr->tx_ctx_cnt, 65);
+	assert_refuses(ep_attr->tx_ctx_cnt, 1025);
 	assert_refuses(tx_attr->caps, FI_RMA | FI_HMEM);
 	assert_refuses(tx_attr->inject_size, INJECT_SIZE + 1);
 	assert_refuses(tx_attr->iov_limit, IOV_LIMIT + 1);
@@ -244,7 +244,7 @@ static void what_cannot_be_met_is_refused(void)
 	assert_refuses(domain_attr->cq_data_size, 9);
 	assert_refuses(domain_attr->mr_key_size, 9);
 	assert_refuses(domain_attr->mr_iov_limit, 2);
-	assert_refuses(domain_attr->max_ep_tx_ctx, 65);
+	assert_refuses(domain_attr->max_ep_tx_ctx, 1025);
 	assert_refuses(domain_attr->name, strdup("elsewhere"));
 	assert_refuses(fabric_attr->name, strdup("elsewhere"));
 }

@@ -8,7 +8,7 @@
 #include "pair.h"
 #include "variants.h"
 
-#define RX_CTX_BITS 6
+#define RX_CTX_BITS 12
 #define CLOSE(object) assert_ok(fi_close(&(object)->fid))
 #define assert_busy(object) assert_returns(fi_close(&(object)->fid), -FI_EBUSY)
 

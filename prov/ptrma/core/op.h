@@ -21,7 +21,7 @@ struct ptrma_op {
 	struct ptrma_result result; /* filled in as the operation goes along */
 	uint64_t cq_data;
 	uint8_t op, datatype;
-	uint8_t rx_context;
+	uint16_t rx_context;
 	bool awaited;	/* of a message: its success will be reported */
 	bool held;	/* it has waited for a grant, and takes no place in the transmit queue */
 	bool by_frames; /* RDMA or a kernel copy was refused, so the rest goes by frames */

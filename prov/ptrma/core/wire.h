@@ -17,7 +17,7 @@
 #define PTRMA_BULK_ATOMIC_MAX (96 * PTRMA_KIB)
 
 /* The most transmit or receive contexts of an endpoint. */
-#define PTRMA_CONTEXTS_MAX 64
+#define PTRMA_CONTEXTS_MAX 1024
 
 /* A connection has a queue for each transmit context, and one for the reads of rendezvous. */
 #define PTRMA_QUEUE_RNDV 1
@@ -78,8 +78,9 @@ enum ptrma_request_flag {
 struct ptrma_request {
 	uint8_t kind, flags;
 	uint8_t op, datatype;
-	uint32_t len : 24;
-	uint32_t context : 8; /* the receive context, at a scalable endpoint */
+	uint32_t len : 21;
+	/* The receive context, at a scalable endpoint; PTRMA_CONTEXTS_MAX for any higher one. */
+	uint32_t context : 11;
 	uint64_t key, addr;
 	union {
 		uint64_t beyond;  /* bytes of the range in later frames; it is judged whole */
@@ -144,7 +145,7 @@ struct ptrma_control_header {
 
 _Static_assert(sizeof(struct ptrma_select) == 4, "wire format");
 _Static_assert(sizeof(struct ptrma_control_header) == 24, "wire format");
-_Static_assert(sizeof(struct ptrma_request) == 32, "wire format");
+_Static_assert(sizeof(struct ptrma_request) == 32 && PTRMA_CONTEXTS_MAX < 1 << 11, "wire format");
 _Static_assert(sizeof(struct ptrma_piece) == 12 && PTRMA_INLINE_MAX <= UINT16_MAX, "wire format");
 _Static_assert(sizeof(struct ptrma_reply) == 16, "wire format");
 _Static_assert(sizeof(struct ptrma_introduction) == 104, "wire format");

@@ -117,7 +117,7 @@ typedef void ptrma_confirmed(struct ptrma_stream *stream, enum ptrma_status stat
 struct ptrma_stream_ops {
 	bool costly_flush; /* so an ack that nobody waits for should share a later write */
 	bool probes;	   /* a request is worth a system call, to learn if its memory is there */
-	size_t bulk_max;   /* 0: frames only */
+	size_t bulk_max;   /* 0: frames only. Below 2 MiB, to fit a request's length. */
 	size_t credits;	   /* bytes of one queue's requests that may be unanswered */
 
 	/* Room for a frame, or NULL until writable(). A reservation may be left uncommitted. */

@@ -18,7 +18,7 @@ struct ptrma_iov {
 struct ptrma_transfer {
 	enum ptrma_kind kind;
 	uint8_t op, datatype;
-	uint8_t rx_context;
+	uint16_t rx_context;
 	fi_addr_t target; /* without the bits of the receive context */
 	uint64_t key;	  /* the first range's; a message has its tag here */
 	/* Pieces that are each a whole range under that key; or, if these are NULL, `iovs`. */

@@ -115,12 +115,11 @@ int ptrma_ofi_ep_enable(struct ptrma_ctx *ctx)
 	struct ptrma_ofi_ep *ep = ctx->ep;
 	struct ptrma_cntr *const *remote = ep->receiver.binding.counters;
 	/* A context with a remote counter may be opened after a peer has connected. */
-	bool counts_access = ptrma_ofi_ep_is_scalable(ep)
-				     ? ctx->caps & FI_RMA_EVENT
-				     : remote[PTRMA_COUNT_READS] || remote[PTRMA_COUNT_WRITES];
+	bool counts_access = ctx->rx ? remote[PTRMA_COUNT_READS] || remote[PTRMA_COUNT_WRITES]
+				     : ctx->caps & FI_RMA_EVENT;
 	int ret = ep->av ? 0 : PTRMA_FAIL(FI_ENOAV, EP_CTRL, "the endpoint has no address vector");
 
-	if (!ret && !ptrma_ofi_ep_is_scalable(ep))
+	if (!ret && ctx->tx)
 		ret = ptrma_binding_check_tx(&ep->tx.binding, ctx->caps);
 	if (ret)
 		return ret;

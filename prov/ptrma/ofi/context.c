@@ -22,9 +22,15 @@ static struct context *context_of(struct ptrma_ctx *ctx)
 	return container_of(ctx, struct context, ctx);
 }
 
-static uint64_t *opened_of(const struct ptrma_ctx *ctx)
+/* Returns whether a context of this direction and index was open before. */
+static bool mark_open(const struct context *context, bool open)
 {
-	return ctx->tx ? &ctx->ep->tx_opened : &ctx->ep->rx_opened;
+	struct ptrma_ofi_ep *ep = context->ctx.ep;
+	uint64_t *word = &(context->ctx.tx ? ep->tx_opened : ep->rx_opened)[context->index / 64];
+	uint64_t bit = UINT64_C(1) << context->index % 64, before = *word;
+
+	*word = open ? before | bit : before & ~bit;
+	return before & bit;
 }
 
 static int context_bind(struct fid *fid, struct fid *other, uint64_t flags)
@@ -123,7 +129,7 @@ static int context_close(struct fid *fid)
 		if (ctx->ep && ctx->rx)
 			ctx->ep->receivers[context->index] = NULL;
 		if (ctx->ep)
-			*opened_of(ctx) &= ~(UINT64_C(1) << context->index);
+			mark_open(context, false);
 		--*(ctx->ep ? &ctx->ep->ctx.dependents : &domain->children);
 		if (ctx->tx)
 			ptrma_tx_destroy(&ctx->tx->core);
@@ -170,7 +176,7 @@ static int open_context(struct fid_ep *sep, size_t class, int index, const uint6
 	bool transmit = class == FI_CLASS_TX_CTX, taken;
 	struct context *context;
 
-	if (sep->fid.fclass != FI_CLASS_SEP || index < 0 ||
+	if ((transmit ? !!ep->ctx.tx : !!ep->ctx.rx) || index < 0 ||
 	    (size_t)index >= (transmit ? ep->tx_contexts : ep->rx_contexts))
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "the endpoint has no context %d", index);
 	context = create(ep->domain, class, user_context);
@@ -183,8 +189,7 @@ static int open_context(struct fid_ep *sep, size_t class, int index, const uint6
 	context->ctx.rx_flags = op_flags ? *op_flags & PTRMA_RX_OP_FLAGS : ep->ctx.rx_flags;
 	ptrma_ofi_domain_lock(ep->domain);
 	context->receiver.rx_queue.min_multi_recv = ep->receiver.rx_queue.min_multi_recv;
-	taken = (*opened_of(&context->ctx) >> index) & 1;
-	*opened_of(&context->ctx) |= UINT64_C(1) << index;
+	taken = mark_open(context, true);
 	ep->ctx.dependents += !taken;
 	if (transmit && !taken)
 		ptrma_tx_init(&context->tx.core, &ep->core, context->index);
@@ -252,6 +257,9 @@ int ptrma_ofi_ep_share(struct ptrma_ofi_ep *ep, struct fid *other)
 
 	if (shared->domain != ep->domain)
 		return PTRMA_FAIL(FI_EDOMAIN, EP_CTRL, "the context belongs to another domain");
+	if (place == &ep->shared_tx ? !ep->ctx.tx : !ep->ctx.rx)
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
+				  "the endpoint has scalable contexts for this direction");
 	if (*place)
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
 				  "the endpoint has a shared context for this direction already");

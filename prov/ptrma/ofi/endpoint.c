@@ -34,13 +34,14 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		ret = PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the endpoint is enabled already");
 	else if (other->fclass == FI_CLASS_AV)
 		ret = bind_av(ep, ptrma_av_of(other));
-	else if (ptrma_ofi_ep_is_scalable(ep))
+	else if (!ep->ctx.tx && !ep->ctx.rx)
 		ret = PTRMA_FAIL(FI_EINVAL, EP_CTRL,
 				 "this is bound to a scalable endpoint's contexts, not to itself");
 	else if (other->fclass == FI_CLASS_STX_CTX || other->fclass == FI_CLASS_SRX_CTX)
 		ret = ptrma_ofi_ep_share(ep, other);
 	else
-		ret = ptrma_bind(ep->domain, &ep->tx.binding, &ep->receiver.binding, other, flags);
+		ret = ptrma_bind(ep->domain, ep->ctx.tx ? &ep->tx.binding : NULL,
+				 ep->ctx.rx ? &ep->receiver.binding : NULL, other, flags);
 	ptrma_ofi_domain_unlock(ep->domain);
 	return ret;
 }
@@ -133,14 +134,19 @@ static int open_core(struct ptrma_ofi_ep *ep, const struct fi_info *info)
 	return ptrma_ep_open(&ep->core, &domain->core, &ptrma_ofi_ep_upcalls, &attr, tx_depth);
 }
 
+static size_t count_contexts(size_t asked)
+{
+	return asked && asked != FI_SHARED_CONTEXT ? asked : 1;
+}
+
 static int check_info(const struct fi_info *info, bool scalable)
 {
 	const struct fi_ep_attr *attr = info ? info->ep_attr : NULL;
 
 	if (!info || (attr && attr->type != FI_EP_RDM && attr->type != FI_EP_UNSPEC))
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "ptrma has only FI_EP_RDM endpoints");
-	if (scalable && (!attr || attr->tx_ctx_cnt > PTRMA_CONTEXTS_MAX ||
-			 attr->rx_ctx_cnt > PTRMA_CONTEXTS_MAX))
+	if (scalable && (!attr || count_contexts(attr->tx_ctx_cnt) > PTRMA_CONTEXTS_MAX ||
+			 count_contexts(attr->rx_ctx_cnt) > PTRMA_CONTEXTS_MAX))
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
 				  "a scalable endpoint has up to %d contexts each way",
 				  PTRMA_CONTEXTS_MAX);
@@ -152,10 +158,21 @@ static int open_ep(struct fid_domain *domain, const struct fi_info *info, size_t
 		   struct fid_ep **out, void *context)
 {
 	int ret = check_info(info, class == FI_CLASS_SEP);
-	struct ptrma_ofi_ep *ep = ret ? NULL : calloc(1, sizeof(*ep));
+	/* In a direction that is shared, a scalable endpoint acts as a plain one. */
+	struct fi_ep_attr attr = { .tx_ctx_cnt = FI_SHARED_CONTEXT,
+				   .rx_ctx_cnt = FI_SHARED_CONTEXT };
+	struct ptrma_ofi_ep *ep;
 
+	if (ret)
+		return ret;
+	if (class == FI_CLASS_SEP)
+		attr = *info->ep_attr;
+	ep = calloc(1, sizeof(*ep) +
+			       count_contexts(attr.rx_ctx_cnt) * sizeof(struct ptrma_receiver *));
 	if (!ep)
-		return ret ? ret : -FI_ENOMEM;
+		return -FI_ENOMEM;
+	ep->tx_contexts = count_contexts(attr.tx_ctx_cnt);
+	ep->rx_contexts = count_contexts(attr.rx_ctx_cnt);
 	ep->domain = ptrma_ofi_domain_of(&domain->fid);
 	ptrma_ctx_init(&ep->ctx, ep->domain, (struct fid){ class, context, &ep_fid_ops });
 	ep->ops = *ep->ctx.fid.ops;
@@ -166,13 +183,10 @@ static int open_ep(struct fid_domain *domain, const struct fi_info *info, size_t
 	ep->ctx.caps = ptrma_caps_complete(info->caps & PTRMA_CAPS);
 	ep->ctx.tx_flags = info->tx_attr ? info->tx_attr->op_flags & PTRMA_TX_OP_FLAGS : 0;
 	ep->ctx.rx_flags = info->rx_attr ? info->rx_attr->op_flags & PTRMA_RX_OP_FLAGS : 0;
-	if (ptrma_ofi_ep_is_scalable(ep)) {
-		ep->tx_contexts = ptrma_max(info->ep_attr->tx_ctx_cnt, 1);
-		ep->rx_contexts = ptrma_max(info->ep_attr->rx_ctx_cnt, 1);
-	} else {
+	if (attr.tx_ctx_cnt == FI_SHARED_CONTEXT)
 		ep->ctx.tx = &ep->tx;
+	if (attr.rx_ctx_cnt == FI_SHARED_CONTEXT)
 		ep->ctx.rx = ep->receivers[0] = &ep->receiver;
-	}
 	ptrma_receiver_init(&ep->receiver, ep->domain);
 	ptrma_work_queue_init(&ep->work_queue);
 	ptrma_list_init(&ep->async_calls);

@@ -60,13 +60,8 @@ struct ptrma_ofi_ep {
 	struct ptrma_ofi_domain *domain;
 	struct ptrma_transmitter tx;
 	struct ptrma_receiver receiver;
-	/*
-	 * By context. A plain endpoint has its own as the first; a scalable one, those that are
-	 * enabled.
-	 */
-	struct ptrma_receiver *receivers[PTRMA_CONTEXTS_MAX];
-	size_t tx_contexts, rx_contexts; /* the most that it may open */
-	uint64_t tx_opened, rx_opened;
+	size_t tx_contexts, rx_contexts; /* 1 for a direction that is not scalable */
+	uint64_t tx_opened[PTRMA_CONTEXTS_MAX / 64], rx_opened[PTRMA_CONTEXTS_MAX / 64];
 	struct ptrma_ctx *shared_tx, *shared_rx;
 	struct ptrma_list shared_node;
 	struct ptrma_av *av;
@@ -78,6 +73,8 @@ struct ptrma_ofi_ep {
 	struct ptrma_work_queue work_queue;
 	struct ptrma_list async_calls;
 	struct ptrma_ep core;
+	/* By context: the endpoint's own, or those of the receive contexts that are enabled. */
+	struct ptrma_receiver *receivers[];
 };
 
 static inline struct ptrma_ctx *ptrma_ctx_of(struct fid *fid)
@@ -88,11 +85,6 @@ static inline struct ptrma_ctx *ptrma_ctx_of(struct fid *fid)
 static inline struct ptrma_ofi_ep *ptrma_ofi_ep_of(struct fid *fid)
 {
 	return ptrma_ctx_of(fid)->ep;
-}
-
-static inline bool ptrma_ofi_ep_is_scalable(const struct ptrma_ofi_ep *ep)
-{
-	return ep->ctx.fid.fid.fclass == FI_CLASS_SEP;
 }
 
 /* The endpoint through which it resolves addresses; NULL for a shared context without one. */

@@ -220,8 +220,8 @@ PTRMA_SPECIALIZED ssize_t ptrma_submit(struct fid_ep *fid, const struct ptrma_ar
 		.op = (uint8_t)args->op,
 		.datatype = (uint8_t)args->datatype,
 		.rx_context = av->context_bits
-				      ? (uint8_t)ptrma_min(args->peer >> (64 - av->context_bits),
-							   UINT8_MAX)
+				      ? (uint16_t)ptrma_min(args->peer >> (64 - av->context_bits),
+							    PTRMA_CONTEXTS_MAX)
 				      : 0,
 		.target = args->peer & av->address_mask,
 		.key = args->remote ? args->remote->key : args->key,

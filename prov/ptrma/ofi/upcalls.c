@@ -60,7 +60,7 @@ static const struct ptrma_name *name_of(struct ptrma_ep *core, fi_addr_t addr)
 
 static struct ptrma_receiver *receiver_at(struct ptrma_ep *core, unsigned int context)
 {
-	return context < PTRMA_CONTEXTS_MAX ? ep_of(core)->receivers[context] : NULL;
+	return context < ep_of(core)->rx_contexts ? ep_of(core)->receivers[context] : NULL;
 }
 
 static struct ptrma_rx_queue *rx_queue_at(struct ptrma_ep *core, unsigned int context)
