@@ -196,6 +196,10 @@ static void wrong_values_are_refused(void)
 		{ PREFIX "PORT_RANGE", "65536", "65535" },
 		{ PREFIX "VERBS_PORT", "0", "255" },
 		{ PREFIX "VERBS_GID", "256", "255" },
+		{ PREFIX "VERBS_PKEY", "0x8000", "0xffff" },
+		{ PREFIX "VERBS_PKEY", "0x10001", "0xffff" },
+		{ PREFIX "VERBS_TCLASS", "256", "255" },
+		{ PREFIX "VERBS_SL", "16", "15" },
 		{ PREFIX "TIMEOUT", "0", "86400" },
 		{ PREFIX "TIMEOUT", "-1", "86400" },
 		{ PREFIX "TIMEOUT", "soon", "86400" },
@@ -221,7 +225,6 @@ static void wrong_values_are_refused(void)
 		{ PREFIX "IFACE", "^0.0.0.0/0,::/0", "no address" },
 		{ PREFIX "UNEXPECTED_SIZE", "1025g", "1024g" },
 		{ PREFIX "UNEXPECTED_COUNT", "0", "1 to 1g" },
-		{ PREFIX "VERBS_DEVICE", "mlx5_0,mlx5_1", "63 characters" },
 	};
 
 	for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -307,6 +310,12 @@ static void long_text_is_refused_and_a_key_is_not_shown(void)
 	setenv(PREFIX "IFACE", text, 1);
 	assert_returns(node_try_open(&node, NULL), -FI_EINVAL);
 	assert_logged("511 characters");
+	unsetenv(PREFIX "IFACE");
+
+	text[128] = '\0';
+	setenv(PREFIX "VERBS_DEVICE", text, 1);
+	assert_returns(node_try_open(&node, NULL), -FI_EINVAL);
+	assert_logged("127 characters");
 }
 
 static void unknown_name_is_warned_of_with_the_nearest(void)

@@ -24,3 +24,12 @@ void limit_pinning(struct peer *peer, size_t bytes)
 {
 	peer_call(peer, do_limit, &bytes, sizeof(bytes));
 }
+
+void close_after(struct pair *p, const char *link)
+{
+	assert_pair_works(p);
+	assert_route(&p->origin, link, NULL);
+	region_close(&p->region);
+	node_close(&p->origin);
+	peer_exit(&p->target);
+}

@@ -1,12 +1,15 @@
 /* SPDX-License-Identifier: MIT */
-/* Locked memory, as the kernel counts and limits it. */
+/* Locked memory, as the kernel counts and limits it, and what else the link's tests share. */
 #ifndef TESTS_VERBS_PINNING_H
 #define TESTS_VERBS_PINNING_H
 
-#include "../support/peer.h"
+#include "../support/pair.h"
 
 size_t pinned_bytes(pid_t pid);
 /* Only the soft limit, so that it can be raised again. Root is held to it too. */
 void limit_pinning(struct peer *peer, size_t bytes);
+
+/* As pair_close(), for a pair that took another link than the configuration's. */
+void close_after(struct pair *p, const char *link);
 
 #endif

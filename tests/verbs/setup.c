@@ -13,16 +13,6 @@ static void open_target(struct pair *p, const char *links)
 	peer_open(&p->target, NULL);
 }
 
-/* As pair_close(), for a pair that took another link than the configuration's. */
-static void close_after(struct pair *p, const char *link)
-{
-	assert_pair_works(p);
-	assert_route(&p->origin, link, NULL);
-	region_close(&p->region);
-	node_close(&p->origin);
-	peer_exit(&p->target);
-}
-
 static void verbs_comes_before_tcp_by_default(void)
 {
 	struct pair p;
@@ -58,7 +48,8 @@ static void missing_port_is_named(void)
 {
 	static const char *const settings[][2] = { { "FI_PTRMA_VERBS_DEVICE", "none_0" },
 						   { "FI_PTRMA_VERBS_PORT", "200" },
-						   { "FI_PTRMA_VERBS_GID", "254" } };
+						   { "FI_PTRMA_VERBS_GID", "254" },
+						   { "FI_PTRMA_VERBS_PKEY", "0x1234" } };
 
 	for (size_t i = 0; i < COUNT_OF(settings); i++) {
 		struct node node;
@@ -147,8 +138,8 @@ static void failed_start_is_undone_and_may_succeed_later(void)
 	close_after(&p, "verbs");
 }
 
-/* Each takes two send queues, and together more than the completion queue first holds. */
-static void many_peers_grow_the_completion_queue(void)
+/* Each takes two send queues, and together more than one completion queue holds. */
+static void many_peers_share_the_smallest_pool(void)
 {
 	static struct node nodes[20];
 	struct pair p;
@@ -206,7 +197,7 @@ int main(int argc, char **argv)
 		TEST(first_gid_can_be_chosen),
 		TEST(adapters_that_cannot_meet_leave_it_to_the_next_link),
 		TEST(failed_start_is_undone_and_may_succeed_later),
-		TEST(many_peers_grow_the_completion_queue),
+		TEST(many_peers_share_the_smallest_pool),
 		TEST(idle_processes_do_not_wake),
 	};
 

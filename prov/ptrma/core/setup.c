@@ -116,6 +116,7 @@ int ptrma_ep_open(struct ptrma_ep *ep, struct ptrma_domain *domain,
 	if (ret)
 		return ret;
 	ep->listener.stream_attr.stats = &ep->stats;
+	ep->listener.stream_attr.tclass = attr->tclass;
 	ep->listener.accepted = ptrma_conn_accepted;
 	ptrma_list_init(&ep->conns);
 	ptrma_list_init(&ep->txs);

@@ -101,6 +101,7 @@ struct ptrma_stream {
 
 struct ptrma_stream_attr {
 	struct ptrma_stats *stats;
+	uint32_t tclass; /* as in fi_tx_attr */
 	bool initiator;
 	bool counts_access; /* the endpoint must see every operation, so none may be direct */
 };

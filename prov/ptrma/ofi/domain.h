@@ -17,7 +17,7 @@ struct ptrma_fabric {
 struct ptrma_ofi_domain {
 	struct fid_domain domain;
 	struct ptrma_fabric *fabric;
-	uint32_t addr_format;
+	uint32_t addr_format, tclass;
 	bool virtual_addresses, provider_keys;
 	_Atomic uint64_t next_key;
 	uint8_t *auth_key;

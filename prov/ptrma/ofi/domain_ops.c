@@ -146,6 +146,7 @@ static int take_attributes(struct ptrma_ofi_domain *domain, const struct fi_doma
 {
 	domain->virtual_addresses = attr->mr_mode & (FI_MR_BASIC | FI_MR_VIRT_ADDR);
 	domain->provider_keys = attr->mr_mode & (FI_MR_BASIC | FI_MR_PROV_KEY);
+	domain->tclass = attr->tclass;
 	if (!attr->auth_key || !attr->auth_key_size)
 		return 0;
 	domain->auth_key = malloc(attr->auth_key_size);

@@ -108,7 +108,7 @@ static int open_core(struct ptrma_ofi_ep *ep, const struct fi_info *info)
 {
 	struct ptrma_ofi_domain *domain = ep->domain;
 	const char *key = domain->core.env.params.auth_key;
-	struct ptrma_listener_attr attr = { NULL, key, strlen(key) };
+	struct ptrma_listener_attr attr = { .job_key = key, .job_key_len = strlen(key) };
 	size_t tx_depth =
 		info->tx_attr && info->tx_attr->size ? info->tx_attr->size : PTRMA_QUEUE_SIZE;
 	union ptrma_address address = { .v6.sin6_family = domain->addr_format == FI_SOCKADDR_IN6
@@ -131,6 +131,8 @@ static int open_core(struct ptrma_ofi_ep *ep, const struct fi_info *info)
 		attr.job_key = domain->auth_key;
 		attr.job_key_len = domain->auth_key_size;
 	}
+	attr.tclass =
+		info->tx_attr && info->tx_attr->tclass ? info->tx_attr->tclass : domain->tclass;
 	return ptrma_ep_open(&ep->core, &domain->core, &ptrma_ofi_ep_upcalls, &attr, tx_depth);
 }
 

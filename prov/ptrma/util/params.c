@@ -107,20 +107,38 @@ static bool set_port_range(struct ptrma_params *params, char *text)
 
 static bool set_verbs_device(struct ptrma_params *params, char *text)
 {
-	const char *name = ptrma_parse_item(&text);
+	return set_text(params->verbs_device, sizeof(params->verbs_device), text);
+}
 
-	return name && !ptrma_parse_item(&text) &&
-	       set_text(params->verbs_device, sizeof(params->verbs_device), name);
+static bool set_number(unsigned int *field, const char *text, uint64_t least, uint64_t most)
+{
+	uint64_t value;
+
+	if (!ptrma_parse_number(text, &value) || value < least || value > most)
+		return false;
+	*field = (unsigned int)value;
+	return true;
 }
 
 static bool set_verbs_port(struct ptrma_params *params, char *text)
 {
-	uint64_t port;
+	return set_number(&params->verbs_port, text, 1, UINT8_MAX);
+}
 
-	if (!ptrma_parse_number(text, &port) || !port || port > UINT8_MAX)
-		return false;
-	params->verbs_port = (unsigned int)port;
-	return true;
+/* The top bit is the kind of membership, and the rest the partition. */
+static bool set_verbs_pkey(struct ptrma_params *params, char *text)
+{
+	return set_number(&params->verbs_pkey, text, 1, UINT16_MAX) && params->verbs_pkey != 0x8000;
+}
+
+static bool set_verbs_tclass(struct ptrma_params *params, char *text)
+{
+	return set_number(&params->verbs_tclass, text, 0, UINT8_MAX);
+}
+
+static bool set_verbs_sl(struct ptrma_params *params, char *text)
+{
+	return set_number(&params->verbs_sl, text, 0, 15);
 }
 
 static bool set_verbs_gid(struct ptrma_params *params, char *text)
@@ -205,13 +223,20 @@ static const struct param {
 	{ "port_range", set_port_range, NULL, "The TCP ports to choose from; unset, any",
 	  "a port or FIRST-LAST, within 1-65535" },
 	{ "verbs_device", set_verbs_device, NULL,
-	  "The RDMA device; unset, the first with the best active port",
-	  "a name such as mlx5_0, up to 63 characters" },
+	  "The RDMA devices of which to take the nearest; unset, those with the best active port",
+	  "a list of names such as mlx5_0, up to 127 characters" },
 	{ "verbs_port", set_verbs_port, NULL, "The port of that device; unset, the best active one",
 	  "1 to 255" },
 	{ "verbs_gid", set_verbs_gid, NULL,
 	  "The index of the port's GID; unset, InfiniBand's, or else RoCE v2 over IPv4 if there is one",
 	  "0 to 255" },
+	{ "verbs_pkey", set_verbs_pkey, NULL,
+	  "The partition key; unset, the port's first with full membership",
+	  "0x1 to 0xffff, except 0x8000" },
+	{ "verbs_tclass", set_verbs_tclass, "0",
+	  "The traffic class, which is 4 times the DSCP, unless the program asks for a DSCP",
+	  "0 to 255" },
+	{ "verbs_sl", set_verbs_sl, "0", "The service level", "0 to 15" },
 	{ "auth_key", set_auth_key, NULL,
 	  "The job's key, which lets other hosts and users reach an endpoint named by socket address",
 	  "text of up to 1023 characters" },

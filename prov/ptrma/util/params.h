@@ -40,7 +40,9 @@ struct ptrma_params {
 	uint64_t unexpected_size, unexpected_count;
 	unsigned int verbs_port; /* 0: the best */
 	int verbs_gid;		 /* -1: the best */
-	char verbs_device[64];
+	unsigned int verbs_pkey; /* 0: the first */
+	unsigned int verbs_tclass, verbs_sl;
+	char verbs_device[128];
 	char iface[512];
 	char auth_key[1024];
 	char stats[PATH_MAX];

@@ -9,6 +9,7 @@ struct ptrma_listener_attr {
 	const union ptrma_address *address; /* NULL: an opaque name only */
 	const void *job_key;
 	size_t job_key_len;
+	uint32_t tclass; /* as in fi_tx_attr */
 };
 
 /* Binds, so that the name is known. Nobody is accepted before ptrma_listener_start(). */

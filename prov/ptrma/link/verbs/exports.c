@@ -31,7 +31,8 @@ struct ptrma_export {
 
 void ptrma_verbs_answer_open(struct verbs_stream *verbs, struct verbs_qp_info theirs)
 {
-	struct ibv_qp_init_attr attr = { .cap = { 1, 1, 1, 1, 0 } };
+	struct ibv_qp_init_attr attr = { .send_cq = verbs->frames.cq->cq,
+					 .cap = { 1, 1, 1, 1, 0 } };
 	struct verbs_ctrl opened = { .type = VERBS_OPENED };
 
 	ptrma_verbs_qp_destroy(verbs, &verbs->responder);

@@ -15,14 +15,29 @@
 
 /* Work requests in a send queue. The last entry is kept for one that completes the others. */
 #define VERBS_DEPTH 64U
-#define VERBS_RECEIVES_MAX 96
+#define VERBS_CQS_MAX 32
 /* For devices that never report that a stopped queue pair has released its receive buffers. */
 #define VERBS_DRAIN_TIME (200 * PTRMA_MS)
+
+/* Never resized: not every driver can do that, and bnxt_re frees the ring if the attempt fails. */
+struct verbs_cq {
+	struct ibv_cq *cq;
+	unsigned int room; /* for more send queues */
+	bool armed;
+};
+
+/* The buffers of the shared receive queue. They come from the slot pool, and stay. */
+struct verbs_receives {
+	uint32_t count, most;
+	struct ibv_sge *buffers;
+	struct ptrma_slot *slots;
+};
 
 struct verbs_link {
 	struct ptrma_link link;
 	struct verbs_device device;
 	struct ptrma_list streams;
+	unsigned int stream_count;
 	struct verbs_queue *queues; /* by number */
 	uint32_t last_serial;
 	bool broken;
@@ -36,18 +51,16 @@ struct verbs_link {
 	/* The rest is created for the first connection. */
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *channel;
-	struct ibv_cq *cq;
+	struct verbs_cq cqs[VERBS_CQS_MAX];
+	unsigned int cq_count;
 	struct ibv_srq *srq;
+	struct verbs_receives receives;
+	uint32_t inline_max; /* the most that the driver has not refused */
 	struct ptrma_watch completions, events;
-	bool armed;
-	int cq_need; /* entries that could be in it at once */
 	struct ptrma_registrar registrar;
 	struct ibv_mr **blocks; /* the pool's */
 	uint64_t flush_byte;
 	struct ibv_mr *flush_mr;
-	struct ptrma_slot receive_slots[VERBS_RECEIVES_MAX];
-	unsigned int receive_slot_count;
-	struct ibv_sge receives[VERBS_RECEIVES_MAX];
 };
 
 /* What to do when a work request has ended. */
@@ -63,6 +76,7 @@ struct verbs_work {
 
 struct verbs_queue {
 	struct ibv_qp *qp;
+	struct verbs_cq *cq;
 	struct verbs_stream *stream;
 	struct verbs_qp_info info;
 	uint32_t serial; /* tells it from an earlier queue pair with the same number */
@@ -103,6 +117,7 @@ struct verbs_stream {
 	struct ptrma_watch socket;
 	struct verbs_offer peer;
 	ptrma_confirmed *confirmed;
+	uint8_t traffic_class;
 	bool counts_access, closed, refused;
 	bool opened; /* it has been given a responder */
 	uint64_t reap_due;
@@ -143,15 +158,19 @@ void ptrma_verbs_report_acked(struct verbs_stream *verbs);
 int ptrma_verbs_resources_open(struct verbs_link *link);
 void ptrma_verbs_resources_close(struct verbs_link *link);
 int ptrma_verbs_post_receive(struct verbs_link *link, uint64_t index);
+/* Adds buffers until there are enough for the connections, or no more can be had. */
+void ptrma_verbs_grow_receives(struct verbs_link *link);
 struct ibv_sge ptrma_verbs_sge(struct verbs_link *link, const struct ptrma_slot *slot,
 			       size_t offset, size_t len);
+/* The bytes that the receive buffers may pin. Regions and sending need the rest of the limit. */
+uint64_t ptrma_verbs_pinning_share(void);
 /* NULL with errno set, as the library's. */
 struct ibv_mr *ptrma_verbs_register(struct verbs_link *link, void *base, size_t len, int access);
 
 /* poll.c */
 void ptrma_verbs_break_link(struct verbs_link *link, const char *why);
 bool ptrma_verbs_poll(struct ptrma_link *base, uint64_t now);
-/* Reports all that is in the completion queue now. */
+/* Reports all that is in the completion queues now. */
 void ptrma_verbs_poll_all(struct verbs_link *link);
 void ptrma_verbs_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state poll_state);
 void ptrma_verbs_on_completions(struct ptrma_watch *watch);
@@ -168,6 +187,8 @@ int ptrma_verbs_qp_connect(struct verbs_stream *verbs, struct ibv_qp *qp, uint32
 			   struct verbs_qp_info theirs);
 void ptrma_verbs_qp_stop(struct verbs_stream *verbs, struct ibv_qp *qp);
 void ptrma_verbs_qp_destroy(struct verbs_stream *verbs, struct ibv_qp **qp);
+/* For an endpoint with this fi_tx_attr::tclass. */
+uint8_t ptrma_verbs_traffic_class(const struct ptrma_params *params, uint32_t tclass);
 void ptrma_verbs_describe(const struct verbs_link *link, struct verbs_offer *offer);
 bool ptrma_verbs_compatible(const struct verbs_link *link, const struct verbs_offer *theirs);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Polls the completion queue, and hands each entry to the code that it concerns. */
+/* Polls the completion queues, and hands each entry to the code that it concerns. */
 
 #include "link/verbs/internal.h"
 
@@ -70,7 +70,8 @@ static void complete(struct verbs_link *link, const struct ibv_wc *done)
 		if (verbs && done->status)
 			ptrma_verbs_fail_work(verbs, done->status);
 		else if (verbs)
-			take_packet(verbs, (const char *)(uintptr_t)link->receives[index].addr,
+			take_packet(verbs,
+				    (const char *)(uintptr_t)link->receives.buffers[index].addr,
 				    done->byte_len);
 		if (ptrma_verbs_post_receive(link, index))
 			ptrma_verbs_break_link(link, "it refuses a receive buffer");
@@ -85,10 +86,10 @@ static void complete(struct verbs_link *link, const struct ibv_wc *done)
 	}
 }
 
-static int poll_batch(struct verbs_link *link)
+static int poll_batch(struct verbs_link *link, struct ibv_cq *cq)
 {
 	struct ibv_wc done[BATCH];
-	int count = ibv_poll_cq(link->cq, BATCH, done);
+	int count = ibv_poll_cq(cq, BATCH, done);
 
 	if (count < 0)
 		ptrma_verbs_break_link(link, "its completion queue cannot be read");
@@ -97,38 +98,48 @@ static int poll_batch(struct verbs_link *link)
 	return count;
 }
 
-bool ptrma_verbs_poll(struct ptrma_link *base, uint64_t now)
+static bool poll_cq(struct verbs_link *link, struct ibv_cq *cq)
 {
-	struct verbs_link *link = verbs_link_of(base);
-
-	if (!link->cq)
-		return false;
 	for (int batch = 0; batch < BATCHES_AT_ONCE; batch++) {
-		int count = poll_batch(link);
+		int count = poll_batch(link, cq);
 
 		if (count < BATCH)
 			return batch || count > 0;
 	}
 	/* The channel reports only new entries, so wake the thread for those that remain. */
-	ptrma_loop_kick(&base->env->loop);
+	ptrma_loop_kick(&link->link.env->loop);
 	return true;
+}
+
+bool ptrma_verbs_poll(struct ptrma_link *base, uint64_t now)
+{
+	struct verbs_link *link = verbs_link_of(base);
+	bool any = false;
+
+	for (unsigned int i = 0; i < link->cq_count; i++)
+		any |= poll_cq(link, link->cqs[i].cq);
+	return any;
 }
 
 void ptrma_verbs_poll_all(struct verbs_link *link)
 {
-	for (int left = link->cq->cqe; left > 0 && poll_batch(link) == BATCH;)
-		left -= BATCH;
+	for (unsigned int i = 0; i < link->cq_count; i++) {
+		struct ibv_cq *cq = link->cqs[i].cq;
+
+		for (int left = cq->cqe; left > 0 && poll_batch(link, cq) == BATCH;)
+			left -= BATCH;
+	}
 }
 
 void ptrma_verbs_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state poll_state)
 {
 	struct verbs_link *link = verbs_link_of(base);
 
-	if (poll_state != PTRMA_ASLEEP || !link->cq || link->armed)
-		return;
-	link->armed = true;
-	if (ibv_req_notify_cq(link->cq, 0))
-		ptrma_verbs_break_link(link, "its completion queue cannot be armed");
+	for (unsigned int i = 0; poll_state == PTRMA_ASLEEP && i < link->cq_count; i++) {
+		if (!link->cqs[i].armed && ibv_req_notify_cq(link->cqs[i].cq, 0))
+			ptrma_verbs_break_link(link, "its completion queue cannot be armed");
+		link->cqs[i].armed = true;
+	}
 }
 
 /* Only consumes the event: the progress thread polls every link once it is awake. */
@@ -140,7 +151,7 @@ void ptrma_verbs_on_completions(struct ptrma_watch *watch)
 
 	if (!link->device.api.ibv_get_cq_event(link->channel, &cq, &context)) {
 		link->device.api.ibv_ack_cq_events(cq, 1);
-		link->armed = false;
+		((struct verbs_cq *)context)->armed = false;
 	} else if (errno != EAGAIN && errno != EINTR) {
 		ptrma_loop_remove(&link->link.env->loop, watch);
 		ptrma_verbs_break_link(link, "its completion channel has ended");

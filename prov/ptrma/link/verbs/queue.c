@@ -5,21 +5,48 @@
 
 #include "util/log.h"
 
-#define INLINE_WANTED 256
+/* The first completion queue has room for about so many send queues. */
+#define FIRST_CQ_ROOM 16
+#define CQ_GROWTH_MAX 8
 
-/* An error makes every request complete, signalled or not, and an overrun would be fatal. */
-static int grow_cq(struct verbs_link *link)
+/*
+ * An overrun would be fatal. So there is an entry for every receive buffer, and for every request
+ * in a send queue, since an error completes unsignalled ones too. One more send queue's worth is
+ * for what a destroyed queue pair leaves behind.
+ */
+static struct verbs_cq *add_cq(struct verbs_link *link)
 {
-	int need = link->cq_need + (int)VERBS_DEPTH, most = link->device.limits.max_cqe,
-	    ret = ENOSPC;
+	const struct verbs_device *device = &link->device;
+	struct verbs_cq *added = &link->cqs[link->cq_count];
+	uint32_t room = FIRST_CQ_ROOM << ptrma_min(2 * link->cq_count, CQ_GROWTH_MAX);
+	/* Less one, as drivers add one and round up to a power of two. */
+	uint32_t size = (uint32_t)ptrma_min(link->receives.most + room * VERBS_DEPTH - 1,
+					    (uint64_t)device->limits.max_cqe);
 
-	if (need <= link->cq->cqe)
-		return 0;
-	if (need <= most)
-		ret = link->device.api.ibv_resize_cq(link->cq, need < most / 2 ? 2 * need : most);
-	return ret ? PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "verbs cannot have %d completion entries: %s",
-				need, fi_strerror(ret))
-		   : 0;
+	errno = ENOSPC;
+	room = (size - link->receives.most) / VERBS_DEPTH;
+	if (link->cq_count == VERBS_CQS_MAX || room < 2 ||
+	    !(added->cq = device->api.ibv_create_cq(device->context, (int)size, added,
+						    link->channel, 0))) {
+		PTRMA_WARN(EP_CTRL, "verbs cannot make a completion queue of %u entries: %s", size,
+			   fi_strerror(errno));
+		return NULL;
+	}
+	added->room = room - 1;
+	added->armed = false;
+	link->cq_count++;
+	/* The progress thread arms it. */
+	ptrma_loop_kick(&link->link.env->loop);
+	return added;
+}
+
+static struct verbs_cq *cq_with_room(struct verbs_link *link)
+{
+	for (unsigned int i = 0; i < link->cq_count; i++) {
+		if (link->cqs[i].room)
+			return &link->cqs[i];
+	}
+	return add_cq(link);
 }
 
 int ptrma_verbs_queue_open(struct verbs_queue *queue, struct verbs_stream *verbs,
@@ -31,11 +58,12 @@ int ptrma_verbs_queue_open(struct verbs_queue *queue, struct verbs_stream *verbs
 						  .max_send_sge = 1,
 						  .max_recv_wr = !srq,
 						  .max_recv_sge = !srq,
-						  .max_inline_data = INLINE_WANTED } };
-	int ret = grow_cq(link);
+						  .max_inline_data = link->inline_max } };
 
-	if (ret)
-		return ret;
+	queue->cq = cq_with_room(link);
+	if (!queue->cq)
+		return -ENOMEM;
+	attr.send_cq = queue->cq->cq;
 	queue->stream = verbs;
 	queue->qp = ptrma_verbs_qp_create(verbs, &attr, 0, &queue->info);
 	if (!queue->qp)
@@ -47,7 +75,7 @@ int ptrma_verbs_queue_open(struct verbs_queue *queue, struct verbs_stream *verbs
 	}
 	queue->serial = ++link->last_serial;
 	queue->inline_max = attr.cap.max_inline_data;
-	link->cq_need += (int)VERBS_DEPTH;
+	queue->cq->room--;
 	return 0;
 }
 
@@ -60,7 +88,7 @@ void ptrma_verbs_queue_close(struct verbs_queue *queue)
 	link = verbs_link_of(queue->stream->stream.link);
 	HASH_DELETE(hh, link->queues, queue);
 	ptrma_verbs_qp_destroy(queue->stream, &queue->qp);
-	link->cq_need -= (int)VERBS_DEPTH;
+	queue->cq->room++;
 }
 
 struct verbs_queue *ptrma_verbs_queue_find(struct verbs_link *link, uint32_t qp_num)

@@ -7,9 +7,13 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
-#define FIRST_CQ_SIZE 1024
-#define FIXED_CQ_SIZE 65536
+/* A sender that finds no receive buffer pauses for most of a millisecond. */
+#define RECEIVES_SHARED 80
+#define RECEIVES_PER_PEER 16
+#define RECEIVES_MAX 4096
+#define INLINE_WANTED 256
 
 static int report_errno(const char *what)
 {
@@ -69,35 +73,15 @@ static int watch(struct verbs_link *link, struct ptrma_watch *watch, int fd)
 	return ptrma_loop_add(&link->link.env->loop, watch, EPOLLIN);
 }
 
-static struct ibv_cq *make_cq(const struct verbs_link *link)
+static int make_queues(struct verbs_link *link)
 {
 	const struct verbs_device *device = &link->device;
-	struct ibv_cq *cq = device->api.ibv_create_cq(device->context, FIRST_CQ_SIZE / 2, NULL,
-						      link->channel, 0);
-
-	if (!cq || !device->api.ibv_resize_cq(cq, FIRST_CQ_SIZE))
-		return cq;
-	/* This driver cannot grow it later. */
-	device->api.ibv_destroy_cq(cq);
-	return device->api.ibv_create_cq(
-		device->context, (int)ptrma_min(FIXED_CQ_SIZE, (uint64_t)device->limits.max_cqe),
-		NULL, link->channel, 0);
-}
-
-static int make_queues(struct verbs_link *link, uint32_t receives)
-{
-	const struct verbs_device *device = &link->device;
-	struct ibv_srq_init_attr srq = { .attr = { .max_wr = receives, .max_sge = 1 } };
+	struct ibv_srq_init_attr srq = { .attr = { .max_wr = link->receives.most, .max_sge = 1 } };
 	int ret;
 
 	link->channel = device->api.ibv_create_comp_channel(device->context);
 	if (!link->channel)
 		return report_errno("make a completion channel");
-	link->cq = make_cq(link);
-	if (!link->cq)
-		return report_errno("make a completion queue");
-	/* Leave room for entries that a destroyed queue pair has left behind. */
-	link->cq_need = (int)(receives + VERBS_DEPTH);
 	link->srq = device->api.ibv_create_srq(link->pd, &srq);
 	if (!link->srq)
 		return report_errno("make a shared receive queue");
@@ -107,40 +91,90 @@ static int make_queues(struct verbs_link *link, uint32_t receives)
 
 int ptrma_verbs_post_receive(struct verbs_link *link, uint64_t index)
 {
-	struct ibv_recv_wr receive = { index << 1 | 1, NULL, &link->receives[index], 1 }, *refused;
+	struct ibv_recv_wr receive = { index << 1 | 1, NULL, &link->receives.buffers[index], 1 };
+	struct ibv_recv_wr *refused;
 
 	return -ibv_post_srq_recv(link->srq, &receive, &refused);
 }
 
-static int fill_receive_queue(struct verbs_link *link, uint32_t receives)
+uint64_t ptrma_verbs_pinning_share(void)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_MEMLOCK, &limit) ? 0 : limit.rlim_cur / 4;
+}
+
+static uint32_t buffers_per_slot(const struct verbs_link *link)
+{
+	return (uint32_t)(link->link.env->pool.slot_size / VERBS_PACKET_SIZE);
+}
+
+static int add_receive(struct verbs_link *link)
 {
 	struct ptrma_link_env *env = link->link.env;
-	size_t per_slot = env->pool.slot_size / VERBS_PACKET_SIZE;
+	struct verbs_receives *receives = &link->receives;
+	uint32_t index = receives->count, per_slot = buffers_per_slot(link);
+	struct ptrma_slot *slot = &receives->slots[index / per_slot];
+	int ret;
+
+	if (!slot->data) {
+		/* Pin some slots for sending too, before regions use up the locked memory. */
+		if (ptrma_pool_provide(&env->pool, 2 + PTRMA_SLOTS_SPARED) ||
+		    ptrma_pool_take(&env->pool, PTRMA_SLOT_CONTROL, 0, slot))
+			return -ENOMEM;
+		env->resident_slots++;
+	}
+	receives->buffers[index] = ptrma_verbs_sge(link, slot, index % per_slot * VERBS_PACKET_SIZE,
+						   VERBS_PACKET_SIZE);
+	ret = ptrma_verbs_post_receive(link, index);
+	receives->count += !ret;
+	return ret;
+}
+
+static int fill_receives(struct verbs_link *link, uint64_t wanted)
+{
 	int ret = 0;
 
-	for (uint32_t i = 0; i < receives && !ret; i++) {
-		struct ptrma_slot *slot = &link->receive_slots[i / per_slot];
+	while (!ret && link->receives.count < ptrma_min(wanted, link->receives.most))
+		ret = add_receive(link);
+	return ret;
+}
 
-		if (!slot->data) {
-			if (ptrma_pool_take(&env->pool, PTRMA_SLOT_CONTROL, 0, slot))
-				return -ENOMEM;
-			link->receive_slot_count++;
-			env->resident_slots++;
-		}
-		link->receives[i] = ptrma_verbs_sge(link, slot, i % per_slot * VERBS_PACKET_SIZE,
-						    VERBS_PACKET_SIZE);
-		ret = ptrma_verbs_post_receive(link, i);
+void ptrma_verbs_grow_receives(struct verbs_link *link)
+{
+	fill_receives(link, ptrma_min(RECEIVES_SHARED + RECEIVES_PER_PEER * link->stream_count,
+				      ptrma_verbs_pinning_share() / VERBS_PACKET_SIZE));
+}
+
+/* They take at most a quarter of the pool, and of a completion queue. */
+static int plan_receives(struct verbs_link *link)
+{
+	const struct ibv_device_attr *limits = &link->device.limits;
+	struct verbs_receives *receives = &link->receives;
+	uint64_t in_pool = (uint64_t)link->link.env->pool.cap / 4 * buffers_per_slot(link);
+	uint64_t in_device = ptrma_min((uint64_t)limits->max_srq_wr, (uint64_t)limits->max_cqe / 4);
+
+	receives->most = (uint32_t)ptrma_min(RECEIVES_MAX, ptrma_min(in_pool, in_device));
+	receives->buffers = calloc(receives->most, sizeof(*receives->buffers));
+	/* An empty one ends them. */
+	receives->slots =
+		calloc(receives->most / buffers_per_slot(link) + 2, sizeof(*receives->slots));
+	return receives->buffers && receives->slots ? 0 : -ENOMEM;
+}
+
+static void free_receives(struct verbs_link *link)
+{
+	for (struct ptrma_slot *slot = link->receives.slots; slot && slot->data; slot++) {
+		link->link.env->resident_slots--;
+		ptrma_link_give_slot(&link->link, slot);
 	}
-	/* Pin some slots for sending now, before regions use up the locked memory. */
-	return ret ? ret : ptrma_pool_provide(&env->pool, 1 + PTRMA_SLOTS_SPARED);
+	free(link->receives.buffers);
+	free(link->receives.slots);
+	link->receives = (struct verbs_receives){ 0 };
 }
 
 static int make_all(struct verbs_link *link)
 {
-	struct ptrma_pool *pool = &link->link.env->pool;
-	uint64_t affordable = pool->cap / 4 * (pool->slot_size / VERBS_PACKET_SIZE);
-	uint32_t receives = (uint32_t)ptrma_min(ptrma_min(VERBS_RECEIVES_MAX, affordable),
-						(uint64_t)link->device.limits.max_srq_wr);
 	int ret;
 
 	link->pd = link->device.api.ibv_alloc_pd(link->device.context);
@@ -150,10 +184,10 @@ static int make_all(struct verbs_link *link)
 					      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
 	if (!link->flush_mr)
 		return report_errno("register memory");
-	ret = make_queues(link, receives);
-	if (!ret)
-		ret = ptrma_pool_attach(pool, &link->registrar);
-	return ret ? ret : fill_receive_queue(link, receives);
+	if ((ret = plan_receives(link)) || (ret = make_queues(link)) ||
+	    (ret = ptrma_pool_attach(&link->link.env->pool, &link->registrar)))
+		return ret;
+	return fill_receives(link, RECEIVES_SHARED + RECEIVES_PER_PEER);
 }
 
 int ptrma_verbs_resources_open(struct verbs_link *link)
@@ -165,6 +199,7 @@ int ptrma_verbs_resources_open(struct verbs_link *link)
 	link->registrar = (struct ptrma_registrar){ .add = add_block, .remove = remove_block };
 	ptrma_list_init(&link->registrar.node);
 	link->completions.fd = link->events.fd = -1;
+	link->inline_max = INLINE_WANTED;
 	ret = make_all(link);
 	if (ret)
 		ptrma_verbs_resources_close(link);
@@ -182,12 +217,11 @@ void ptrma_verbs_resources_close(struct verbs_link *link)
 	ptrma_loop_remove(&env->loop, &link->completions);
 	if (link->srq)
 		api->ibv_destroy_srq(link->srq);
-	if (link->cq)
-		api->ibv_destroy_cq(link->cq);
+	while (link->cq_count)
+		api->ibv_destroy_cq(link->cqs[--link->cq_count].cq);
 	if (link->channel)
 		api->ibv_destroy_comp_channel(link->channel);
-	for (; link->receive_slot_count; env->resident_slots--)
-		ptrma_link_give_slot(&link->link, &link->receive_slots[--link->receive_slot_count]);
+	free_receives(link);
 	if (ptrma_list_linked(&link->registrar.node))
 		ptrma_pool_detach(&env->pool, &link->registrar);
 	free(link->blocks);
@@ -195,10 +229,8 @@ void ptrma_verbs_resources_close(struct verbs_link *link)
 		api->ibv_dereg_mr(link->flush_mr);
 	api->ibv_dealloc_pd(link->pd);
 	link->srq = NULL;
-	link->cq = NULL;
 	link->channel = NULL;
 	link->blocks = NULL;
 	link->flush_mr = NULL;
 	link->pd = NULL;
-	link->armed = false;
 }

@@ -46,6 +46,7 @@ static void verbs_disconnect(struct ptrma_stream *stream)
 	ptrma_verbs_drop_ctrl(verbs);
 	ptrma_verbs_forget_keys(verbs);
 	verbs->reap_due = ptrma_now() + VERBS_DRAIN_TIME;
+	link->stream_count--;
 	ptrma_list_move(&link->draining, &verbs->node);
 	if (!ptrma_timer_running(&link->reap))
 		ptrma_timer_start(loop, &link->reap, VERBS_DRAIN_TIME);
@@ -68,12 +69,15 @@ static int verbs_prepare(struct ptrma_link *base, const struct ptrma_stream_attr
 	ptrma_list_init(&verbs->ctrl_queue);
 	verbs->socket = (struct ptrma_watch){ on_socket, -1 };
 	verbs->counts_access = attr->counts_access;
+	verbs->traffic_class = ptrma_verbs_traffic_class(&base->env->params, attr->tclass);
 	ret = ptrma_verbs_queue_open(&verbs->frames, verbs, link->srq);
 	if (ret) {
 		free(verbs);
 		return ret;
 	}
 	ptrma_list_append(&link->streams, &verbs->node);
+	link->stream_count++;
+	ptrma_verbs_grow_receives(link);
 	ptrma_verbs_describe(link, &offer);
 	offer.frames = verbs->frames.info;
 	memcpy(ours->body, &offer, sizeof(offer));
@@ -93,8 +97,8 @@ static int verbs_start(struct ptrma_stream *stream, int fd, const struct ptrma_o
 	if (!ptrma_verbs_compatible(verbs_link_of(stream->link), &verbs->peer))
 		return PTRMA_FAIL(
 			EHOSTUNREACH, EP_CTRL,
-			"a peer's RDMA port is of another kind; see FI_PTRMA_VERBS_DEVICE "
-			"and FI_PTRMA_VERBS_GID");
+			"a peer's RDMA port is of another kind or partition; see "
+			"FI_PTRMA_VERBS_DEVICE, FI_PTRMA_VERBS_GID and FI_PTRMA_VERBS_PKEY");
 	ret = ptrma_verbs_qp_connect(verbs, verbs->frames.qp, verbs->frames.info.psn,
 				     verbs->peer.frames);
 	if (ret)

@@ -21,7 +21,7 @@ struct verbs_offer {
 	uint16_t lid;
 	uint8_t mtu, link_layer, gid_type;
 	uint8_t reads; /* RDMA reads that it serves at once on a queue pair */
-	uint8_t unused[2];
+	uint16_t pkey;
 	struct verbs_qp_info frames;
 	uint64_t flush_addr; /* a byte that peers read to flush their writes */
 	uint32_t flush_rkey, padding;
