@@ -30,6 +30,7 @@ struct ptrma_region {
 	_Atomic uint16_t *aliasing, own_aliasing;
 	struct ptrma_export *export; /* what an adapter has of it */
 	unsigned int bulk_requests;  /* bulk transfers in or out of it right now */
+	void *window;		     /* the one that is open on it, if any */
 	UT_hash_handle hh;
 };
 

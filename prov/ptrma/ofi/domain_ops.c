@@ -168,7 +168,7 @@ int ptrma_ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struc
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return -FI_ENOMEM;
-	ptrma_windows_init(&domain->windows);
+	ptrma_windows_init(&domain->windows, &domain->core.env.regions);
 	ret = take_attributes(domain, info->domain_attr);
 	if (!ret)
 		ret = ptrma_domain_open(&domain->core, &domain->windows.up);

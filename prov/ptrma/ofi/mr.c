@@ -28,7 +28,7 @@ static int mr_close(struct fid *fid)
 	if (ptrma_domain_inherited(&mr->domain->core))
 		return 0;
 	ptrma_ofi_domain_lock(mr->domain);
-	if (mr->windows)
+	if (mr->region.window)
 		ret = PTRMA_FAIL(FI_EBUSY, MR, "a window is open on the region");
 	else
 		ret = ptrma_domain_remove_region(&mr->domain->core, &mr->region);

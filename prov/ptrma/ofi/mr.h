@@ -9,7 +9,6 @@ struct ptrma_mr {
 	struct fid_mr mr;
 	struct ptrma_ofi_domain *domain;
 	struct ptrma_region region;
-	size_t windows;
 };
 
 /* As fi_mr_reg(), but with this key also in a domain whose keys the provider chooses. */

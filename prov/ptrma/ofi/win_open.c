@@ -7,7 +7,6 @@
 #include "ofi/win.h"
 
 #include <inttypes.h>
-
 #include <stdlib.h>
 
 /* -FI_EBUSY if a stopped peer is inside the region. */
@@ -37,7 +36,6 @@ static void close_window(struct ptrma_win *win)
 	ptrma_win_unbind_handles(win);
 	ptrma_window_close(win->window);
 	win->window = NULL;
-	win->mr->windows--;
 	win->ep->unmapped_windows -= win->unmapped;
 	ptrma_domain_drain(core);
 	/*
@@ -187,7 +185,7 @@ static int find_own_rank(const struct ptrma_ofi_ep *ep, size_t count,
 static int open_window(struct ptrma_win *win, const struct fi_ptrma_win_attr *attr)
 {
 	struct ptrma_ofi_ep *ep = win->ep;
-	struct ptrma_window_attr window_attr = { win->mr->region.key, attr->members,
+	struct ptrma_window_attr window_attr = { &win->mr->region, attr->members,
 						 .relaxed = attr->flags & FI_PTRMA_RELAXED };
 	int ret;
 
@@ -203,7 +201,6 @@ static int open_window(struct ptrma_win *win, const struct fi_ptrma_win_attr *at
 		ep->windows++;
 		win->unmapped = win->mr->region.bounds.len && !win->mr->region.mappable;
 		ep->unmapped_windows += win->unmapped;
-		win->mr->windows++;
 	}
 	ptrma_domain_drain(&ep->domain->core);
 	ptrma_ofi_domain_unlock(ep->domain);

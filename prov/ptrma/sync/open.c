@@ -50,11 +50,12 @@ static void on_conn_lost(struct ptrma_channel_upcalls *up, struct ptrma_ep *ep,
 	}
 }
 
-void ptrma_windows_init(struct ptrma_windows *windows)
+void ptrma_windows_init(struct ptrma_windows *windows, struct ptrma_regions *regions)
 {
 	*windows = (struct ptrma_windows){ .up = { ptrma_service_received, on_conn_lost,
 						   ptrma_window_op_done,
 						   ptrma_service_local_rank_left },
+					   .regions = regions,
 					   .serve = ptrma_service_run };
 	ptrma_list_init(&windows->all);
 }
@@ -71,27 +72,27 @@ int ptrma_window_open(struct ptrma_windows *windows, struct ptrma_ep *ep,
 	struct ptrma_window *window;
 	int ret;
 
-	if (ptrma_window_find(windows, attr->key))
+	if (attr->region->window)
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
 				  "the region with key %#" PRIx64 " has a window already",
-				  attr->key);
+				  attr->region->key);
 	window = malloc(sizeof(*window));
 	if (!window)
 		return PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for a window");
-	*window = (struct ptrma_window){
-		.key = attr->key, .windows = windows, .ep = ep, .local = ptrma_channel_local(ep)
-	};
+	*window = (struct ptrma_window){ .key = attr->region->key,
+					 .windows = windows,
+					 .ep = ep,
+					 .local = ptrma_channel_local(ep) };
 	ptrma_work_init(&window->delayed, end_delay);
 	ptrma_list_append(&windows->all, &window->node);
 	ret = ptrma_window_set_members(window, attr->members, attr->count);
-	if (!ret && ptrma_sync_init(&window->sync, &ptrma_window_actions, work_queue, attr->rank,
-				    attr->count))
-		HASH_ADD(hh, windows->by_key, key, sizeof(window->key), window);
-	if (!PTRMA_HASH_ADDED(window)) {
-		free(window->sync.pages);
+	if (ret || !ptrma_sync_init(&window->sync, &ptrma_window_actions, work_queue, attr->rank,
+				    attr->count)) {
 		ptrma_window_free(window);
 		return ret ? ret : PTRMA_FAIL(FI_ENOMEM, EP_CTRL, "no memory for a window");
 	}
+	window->region = attr->region;
+	attr->region->window = window;
 	window->sync.relaxed = attr->relaxed;
 	if (windows->refused_msg)
 		ptrma_sync_opened_late(&window->sync);
@@ -102,7 +103,8 @@ int ptrma_window_open(struct ptrma_windows *windows, struct ptrma_ep *ep,
 
 void ptrma_window_close(struct ptrma_window *window)
 {
-	HASH_DELETE(hh, window->windows->by_key, window);
+	window->region->window = NULL;
+	window->region = NULL;
 	window->windows->last = NULL;
 	ptrma_service_close(window);
 	ptrma_sync_close(&window->sync);

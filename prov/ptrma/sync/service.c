@@ -351,11 +351,14 @@ static void warn_of_dead_owner(const struct ptrma_window *window, bool before)
 
 void ptrma_service_local_rank_left(struct ptrma_channel_upcalls *up, unsigned int local_rank)
 {
-	const struct ptrma_windows *windows = container_of(up, struct ptrma_windows, up);
+	struct ptrma_windows *windows = container_of(up, struct ptrma_windows, up);
+	struct ptrma_window *window;
 
-	for (struct ptrma_window *window = windows->by_key; window; window = window->hh.next) {
+	ptrma_list_for_each (&windows->all, window, node) {
 		bool before = window->queue.owner_dead;
 
+		if (!window->region)
+			continue;
 		if (local_rank != PTRMA_NO_LOCAL_RANK)
 			ptrma_lock_queue_local_rank_died(&window->queue, local_rank);
 		warn_of_dead_owner(window, before);

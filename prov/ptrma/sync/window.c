@@ -27,9 +27,11 @@ uint32_t ptrma_window_rank(const struct ptrma_window *window, fi_addr_t addr)
 bool ptrma_windows_have_member(struct ptrma_windows *windows, const struct ptrma_ep *ep,
 			       fi_addr_t addr)
 {
-	for (const struct ptrma_window *window = windows->by_key; window;
-	     window = window->hh.next) {
-		if (window->ep == ep && ptrma_window_rank(window, addr) != PTRMA_NO_RANK)
+	struct ptrma_window *window;
+
+	ptrma_list_for_each (&windows->all, window, node) {
+		if (window->region && window->ep == ep &&
+		    ptrma_window_rank(window, addr) != PTRMA_NO_RANK)
 			return true;
 	}
 	return false;

@@ -54,7 +54,7 @@ _Static_assert(sizeof(struct ptrma_sync_header) == 24 && sizeof(struct ptrma_loc
 /* A domain's windows. */
 struct ptrma_windows {
 	struct ptrma_channel_upcalls up;
-	struct ptrma_window *by_key; /* the open ones */
+	struct ptrma_regions *regions; /* by which the open ones are found */
 	struct ptrma_window *last;
 	struct ptrma_list all; /* also those that are closed but still have something under way */
 	void (*serve)(struct ptrma_window *window); /* grants what locks it can */
@@ -75,6 +75,7 @@ struct ptrma_area_handle {
 
 struct ptrma_window {
 	uint64_t key;
+	struct ptrma_region *region; /* NULL once it is closed */
 	struct ptrma_windows *windows;
 	struct ptrma_ep *ep;
 	struct ptrma_local *local;
@@ -96,13 +97,15 @@ struct ptrma_window {
 	bool is_recalling;
 
 	struct ptrma_list node;
-	UT_hash_handle hh;
 };
 
 static inline struct ptrma_window *ptrma_window_find(struct ptrma_windows *windows, uint64_t key)
 {
-	if (!windows->last || windows->last->key != key)
-		HASH_FIND(hh, windows->by_key, &key, sizeof(key), windows->last);
+	if (!windows->last || windows->last->key != key) {
+		const struct ptrma_region *region = ptrma_regions_find(windows->regions, key);
+
+		windows->last = region ? region->window : NULL;
+	}
 	return windows->last;
 }
 
@@ -218,10 +221,10 @@ void ptrma_service_conn_lost(struct ptrma_windows *windows, struct ptrma_conn *c
 			     unsigned int local_rank);
 
 /* open.c */
-void ptrma_windows_init(struct ptrma_windows *windows);
+void ptrma_windows_init(struct ptrma_windows *windows, struct ptrma_regions *regions);
 
 struct ptrma_window_attr {
-	uint64_t key;
+	struct ptrma_region *region;
 	const fi_addr_t *members;
 	uint32_t count, rank; /* the caller's */
 	bool relaxed;
