@@ -4,7 +4,8 @@
  *
  * One-sided calls in plain MPI. Rank 0 is the target: it computes, or with --barrier waits in one.
  * Its window is from MPI_Win_allocate, or with --create from MPI_Win_create. All cases take two
- * ranks but contended_lock, which is as in contend.c and takes any number.
+ * ranks but contended_lock, which is as in contend.c and takes any number. The case windows_COUNT
+ * opens so many further windows, and frees them.
  */
 #include "measure.h"
 
@@ -23,6 +24,9 @@
 #define ROW_LENGTH 64
 #define FEW_REQUESTS 1000
 #define MANY_REQUESTS 1000000
+#define WINDOWS_CASE "windows_"
+#define WINDOW_SAMPLES 3
+#define WINDOWS_IN_A_SAMPLE 2000
 
 struct memory {
 	uint64_t counter;
@@ -191,6 +195,45 @@ static void run_contended(const char *name)
 	free(all);
 }
 
+/* Collective, so the ranks take a fixed number of samples, and not as many as fit a time. */
+static void run_windows(const char *name)
+{
+	const long count = strtol(name + strlen(WINDOWS_CASE), NULL, 10);
+	MPI_Win *windows = count > 0 ? calloc(count, sizeof(MPI_Win)) : NULL;
+	uint64_t *words = count > 0 ? calloc(count, sizeof(*words)) : NULL;
+	double samples[WINDOW_SAMPLES], sum = 0;
+
+	if (!windows || !words)
+		bench_fail(name, "no such number of windows");
+	for (int sample = 0; sample < WINDOW_SAMPLES; sample++) {
+		const double start = bench_now();
+		long opened = 0;
+
+		for (; opened < WINDOWS_IN_A_SAMPLE; opened += count) {
+			for (long i = 0; i < count; i++)
+				MPI_Win_create(&words[i], sizeof(*words), 1, MPI_INFO_NULL,
+					       MPI_COMM_WORLD, &windows[i]);
+			for (long i = 0; i < count; i++)
+				MPI_Win_free(&windows[i]);
+		}
+		sum += samples[sample] = (bench_now() - start) / (double)opened;
+	}
+	bench_sort(samples, WINDOW_SAMPLES);
+	if (rank == OWNER) {
+		bench_print(name,
+			    (struct bench_times){ samples[WINDOW_SAMPLES / 2], sum / WINDOW_SAMPLES,
+						  samples[WINDOW_SAMPLES - 1] });
+		putchar('\n');
+	}
+	free(words);
+	free(windows);
+}
+
+static bool is_windows_case(const char *name)
+{
+	return !strncmp(name, WINDOWS_CASE, strlen(WINDOWS_CASE));
+}
+
 static void print_version(void)
 {
 	char version[MPI_MAX_LIBRARY_VERSION_STRING];
@@ -241,7 +284,7 @@ static bool is_case(const char *name)
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
 		if (!strcmp(cases[i].name, name))
 			return true;
-	return false;
+	return is_windows_case(name);
 }
 
 int main(int argc, char **argv)
@@ -274,6 +317,9 @@ int main(int argc, char **argv)
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
 		if (bench_chosen(names, cases[i].name))
 			run_uncontended(&cases[i]);
+	for (char **name = names; *name; name++)
+		if (is_windows_case(*name))
+			run_windows(*name);
 
 	if (rank == OWNER)
 		verify();

@@ -194,6 +194,13 @@ def requests(name: str, hosts: int) -> Row:
     return library(name, hosts, command, many, (reference,), 2.0)
 
 
+def mpi_windows(mpi: str, count: int) -> Row:
+    """Nearly as many windows as that MPI can have by itself."""
+    name, job, command = f"libptrma-mpi-{mpi}-scale", (mpi, "library", 1), ("mpi", "--barrier")
+    few = mpi_row(name, job, command, f"windows_{count // 1000}", (), 2.0).figure
+    return mpi_row(name, job, command, f"windows_{count}", (few,), 2.0)
+
+
 def scale_rows(link: str) -> tuple[Row, ...]:
     """A crowd of 16 on two cores may lose half its throughput before we call it a collapse."""
     return (
@@ -316,6 +323,9 @@ ROWS = (
     *scale_rows("tcp"),
     flat("shm", "ranges_1000000", "ranges_1000", 2.0),
     flat("shm", "windows_100000", "windows_100", 2.0),
+    mpi_windows("ompi", 60000),
+    mpi_windows("ompi5", 60000),
+    mpi_windows("mpich", 2000),
     requests("shm-scale", 1),
     requests("tcp-scale", 2),
     flat("shm", "puts_by_2_threads", "puts_by_1_thread", 1.2, "per_ms"),
