@@ -230,7 +230,6 @@ static void failures_go_to_the_contexts_own_cq(void)
 	uint64_t word;
 
 	contexts_open(&f);
-	assert_true(fi_recv(f.srx, &word, 8, NULL, FI_ADDR_UNSPEC, NULL) < 0);
 	f.node.rx_cq = cq_open(&f.node);
 	assert_ok(fi_ep_bind(f.srx, &f.node.rx_cq->fid, FI_RECV));
 	assert_busy(f.node.rx_cq);
@@ -272,7 +271,7 @@ static void endpoint_leaves_with_its_messages_only(void)
 	fixture_close(&f);
 }
 
-static void contexts_close_last(void)
+static void receive_context_closes_last(void)
 {
 	struct fixture f;
 	uint64_t word;
@@ -280,7 +279,6 @@ static void contexts_close_last(void)
 	fixture_open(&f);
 	post(f.srx, &word);
 	for (size_t i = 0; i < MEMBERS; i++) {
-		assert_busy(f.stx);
 		assert_busy(f.srx);
 		member_close(&f.members[(i + 1) % MEMBERS]);
 	}
@@ -300,11 +298,9 @@ static void misuse_is_refused(void)
 	fixture_open(&f);
 	assert_true(fi_send(f.srx, &word, 8, NULL, f.partner_addr, NULL) < 0);
 	assert_true(fi_getname(&f.srx->fid, &word, &(size_t){ sizeof(word) }) < 0);
-	assert_true(fi_ep_bind(f.members[0].ep, &f.srx->fid, 0) < 0);
 
-	ep = ep_open(&f.node, f.members[0].cq, f.members[0].cq);
-	assert_ok(fi_ep_bind(ep, &f.srx->fid, 0));
-	assert_true(fi_ep_bind(ep, &f.srx->fid, 0) < 0);
+	assert_ok(fi_srx_context(f.node.domain, NULL, &ep, NULL));
+	assert_returns(fi_ep_bind(f.members[0].ep, &ep->fid, 0), -FI_EINVAL);
 	CLOSE(ep);
 
 	base_open(&other, NULL);
@@ -326,7 +322,7 @@ int main(int argc, char **argv)
 		OVER(ONCE, failures_go_to_the_first_endpoint),
 		OVER(LINKS, failures_go_to_the_contexts_own_cq),
 		OVER(LINKS, endpoint_leaves_with_its_messages_only),
-		OVER(ONCE, contexts_close_last),
+		OVER(ONCE, receive_context_closes_last),
 		OVER(ONCE, misuse_is_refused),
 	};
 

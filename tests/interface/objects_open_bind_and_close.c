@@ -231,7 +231,6 @@ static void endpoint_needs_enabling(void)
 	pair_open(&p, 8, NULL);
 	assert_ok(fi_endpoint(p.origin.domain, p.origin.info, &ep, NULL));
 	assert_ok(fi_ep_bind(ep, &p.origin.tx_cq->fid, FI_TRANSMIT | FI_RECV));
-	assert_returns(fi_enable(ep), -FI_ENOAV);
 	assert_ok(fi_ep_bind(ep, &p.origin.av->fid, 0));
 	assert_returns(fi_write(ep, &value, 8, NULL, p.addr, 0, p.key, NULL), -FI_EOPBADSTATE);
 	assert_returns(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, 1000, &value, sizeof(value)),

@@ -2,8 +2,9 @@
 /* fi_atomic(3). */
 
 #include "local/atomic.h"
-#include "ofi/info.h"
 #include "ofi/submit.h"
+
+#include <limits.h>
 
 struct buffers {
 	struct ptrma_vector operand, compare, result;
@@ -158,8 +159,9 @@ static int valid(enum ptrma_kind kind, enum fi_datatype datatype, enum fi_op op,
 {
 	if (!ptrma_atomic_valid(kind, op, datatype))
 		return -FI_EOPNOTSUPP;
+	/* More work too, but OpenSHMEM keeps this in an int. */
 	if (count)
-		*count = PTRMA_MAX_MSG_SIZE / ptrma_datatype_size(datatype);
+		*count = INT_MAX;
 	return 0;
 }
 

@@ -140,7 +140,14 @@ static bool cntr_look(struct ptrma_waiter *waiter, bool to_sleep)
 
 static int cntr_control(struct fid *fid, int command, void *arg)
 {
-	return ptrma_waiter_control(&ptrma_cntr_of(fid)->waiter, command, arg);
+	uint64_t *flags = arg;
+
+	if (command == FI_SETOPSFLAG)
+		return *flags ? PTRMA_FAIL(FI_EBADFLAGS, CNTR, "a counter has no flags") : 0;
+	if (command != FI_GETOPSFLAG)
+		return ptrma_waiter_control(&ptrma_cntr_of(fid)->waiter, command, arg);
+	*flags = 0;
+	return 0;
 }
 
 static int cntr_close(struct fid *fid)
@@ -183,10 +190,12 @@ static struct fi_ops_cntr cntr_ops = {
 int ptrma_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **out,
 		    void *context)
 {
+	struct fi_cntr_attr defaults = { .events = FI_CNTR_EVENTS_COMP };
 	struct ptrma_cntr *cntr;
 	int ret;
 
-	if (!attr || attr->events != FI_CNTR_EVENTS_COMP || attr->flags)
+	attr = attr ? attr : &defaults;
+	if (attr->events != FI_CNTR_EVENTS_COMP || attr->flags)
 		return PTRMA_FAIL(FI_EINVAL, CNTR,
 				  "a counter counts completions, and takes no flags");
 	cntr = aligned_alloc(_Alignof(struct ptrma_cntr), sizeof(*cntr));

@@ -41,12 +41,8 @@ static int context_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	ptrma_ofi_domain_lock(ctx->domain);
 	if (ctx->ep && other->fclass == FI_CLASS_AV && ptrma_av_of(other) == ctx->ep->av)
 		ret = 0;
-	else if (ctx->enabled && ctx->ep)
-		ret = PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the context is enabled already");
 	else
-		ret = ptrma_bind(ctx->domain, ctx->tx ? &ctx->tx->binding : NULL,
-				 ctx->rx ? &ctx->rx->binding : NULL, other, flags);
-	ctx->enabled |= !ctx->ep && ctx->rx && ctx->rx->binding.cq;
+		ret = ptrma_bind(ctx, other, flags);
 	ptrma_ofi_domain_unlock(ctx->domain);
 	return ret;
 }
@@ -54,17 +50,13 @@ static int context_bind(struct fid *fid, struct fid *other, uint64_t flags)
 static int enable(struct ptrma_ctx *ctx)
 {
 	struct ptrma_ofi_ep *ep = ctx->ep;
-	int ret = ctx->tx ? ptrma_binding_check_tx(&ctx->tx->binding, ctx->caps) : 0;
-
 	/* Some users enable only the contexts. */
-	if (!ret && ep && ep->av && !ep->ctx.enabled)
-		ret = ptrma_ofi_ep_enable(&ep->ctx);
-	if (ret || !ep)
-		return ret;
-	if (ctx->rx)
+	int ret = ep && !ep->ctx.enabled ? ptrma_ofi_ep_enable(&ep->ctx) : 0;
+
+	if (ep && ctx->rx && !ret)
 		ep->receivers[context_of(ctx)->index] = ctx->rx;
-	ctx->enabled = true;
-	return 0;
+	ctx->enabled = !ret;
+	return ret;
 }
 
 static int context_control(struct fid *fid, int command, void *arg)
@@ -249,33 +241,42 @@ int ptrma_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fi
 	return 0;
 }
 
+static bool is_empty(const struct ptrma_rx_queue *queue)
+{
+	return !queue->unexpected_count && ptrma_list_empty(&queue->matchers[0].posted) &&
+	       ptrma_list_empty(&queue->matchers[1].posted);
+}
+
 int ptrma_ofi_ep_share(struct ptrma_ofi_ep *ep, struct fid *other)
 {
-	struct ptrma_ctx *shared = ptrma_ctx_of(other)->owner;
-	struct ptrma_ctx **place =
-		other->fclass == FI_CLASS_STX_CTX ? &ep->shared_tx : &ep->shared_rx;
+	struct ptrma_ctx *shared = ptrma_ctx_of(other)->owner, *alias;
+	bool transmit = other->fclass == FI_CLASS_STX_CTX;
 
 	if (shared->domain != ep->domain)
 		return PTRMA_FAIL(FI_EDOMAIN, EP_CTRL, "the context belongs to another domain");
-	if (place == &ep->shared_tx ? !ep->ctx.tx : !ep->ctx.rx)
+	if (transmit ? !ep->ctx.tx : !ep->ctx.rx)
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
 				  "the endpoint has scalable contexts for this direction");
-	if (*place)
+	/* A shared transmit context holds nothing, so it may also be closed first. */
+	if (transmit || ep->shared_rx == shared)
+		return 0;
+	if (ep->shared_rx)
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
-				  "the endpoint has a shared context for this direction already");
-	*place = shared;
+				  "the endpoint has a shared receive context already");
+	if (!is_empty(&ep->receiver.rx_queue))
+		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
+				  "receives or messages wait in the endpoint's own receive queue");
+	ep->shared_rx = shared;
+	ep->ctx.rx = shared->rx;
+	ptrma_list_for_each (&ep->ctx.aliases, alias, alias_node)
+		alias->rx = shared->rx;
 	shared->dependents++;
-	if (place == &ep->shared_rx) {
-		ep->ctx.rx = shared->rx;
-		ptrma_list_append(&shared->rx->endpoints, &ep->shared_node);
-	}
+	ptrma_list_append(&shared->rx->endpoints, &ep->shared_node);
 	return 0;
 }
 
 void ptrma_ofi_ep_unshare(struct ptrma_ofi_ep *ep)
 {
-	if (ep->shared_tx)
-		ep->shared_tx->dependents--;
 	if (!ep->shared_rx)
 		return;
 	ptrma_rx_queue_forget_ep(&ep->shared_rx->rx->rx_queue, &ep->core);

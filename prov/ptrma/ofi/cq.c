@@ -388,10 +388,12 @@ int ptrma_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 		[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
 		[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
 	};
+	struct fi_cq_attr defaults = { .format = FI_CQ_FORMAT_CONTEXT };
 	struct ptrma_cq *cq;
 	int ret;
 
-	if (!attr || attr->format > FI_CQ_FORMAT_TAGGED || attr->size > MAX_LIMIT)
+	attr = attr ? attr : &defaults;
+	if (attr->format > FI_CQ_FORMAT_TAGGED || attr->size > MAX_LIMIT)
 		return PTRMA_FAIL(FI_EINVAL, CQ, "unknown CQ format, or more than %zu entries",
 				  MAX_LIMIT);
 	if (attr->flags & ~FI_AFFINITY)

@@ -74,6 +74,7 @@ static int alias_close(struct fid *fid)
 		return 0;
 	ptrma_ofi_domain_lock(alias->domain);
 	alias->owner->dependents--;
+	ptrma_list_remove(&alias->alias_node);
 	ptrma_ofi_domain_unlock(alias->domain);
 	free(alias);
 	return 0;
@@ -101,9 +102,6 @@ static int open_alias(struct ptrma_ctx *ctx, const struct fi_alias *request)
 	uint64_t flags = request->flags;
 	int ret;
 
-	if (!ctx->owner->enabled)
-		return PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL,
-				  "an alias is made of an endpoint that is enabled");
 	alias = malloc(sizeof(*alias));
 	if (!alias)
 		return -FI_ENOMEM;
@@ -115,6 +113,7 @@ static int open_alias(struct ptrma_ctx *ctx, const struct fi_alias *request)
 		return ret;
 	}
 	alias->owner->dependents++;
+	ptrma_list_append(&alias->owner->aliases, &alias->alias_node);
 	*request->fid = &alias->fid.fid;
 	return 0;
 }
@@ -233,4 +232,5 @@ void ptrma_ctx_init(struct ptrma_ctx *ctx, struct ptrma_ofi_domain *domain, stru
 		.domain = domain,
 		.owner = ctx,
 	};
+	ptrma_list_init(&ctx->aliases);
 }

@@ -10,6 +10,8 @@
 
 static int bind_av(struct ptrma_ofi_ep *ep, struct ptrma_av *av)
 {
+	if (av == ep->av)
+		return 0;
 	if (av->domain != ep->domain)
 		return PTRMA_FAIL(FI_EDOMAIN, EP_CTRL,
 				  "the address vector belongs to another domain");
@@ -30,8 +32,8 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	ptrma_ofi_domain_lock(ep->domain);
 	if (other->fclass == FI_CLASS_EQ)
 		ret = ptrma_eq_bind(&ep->eq, other);
-	else if (ep->ctx.enabled)
-		ret = PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the endpoint is enabled already");
+	else if (other->fclass == FI_CLASS_MR) /* It reaches all of the domain's already. */
+		ret = 0;
 	else if (other->fclass == FI_CLASS_AV)
 		ret = bind_av(ep, ptrma_av_of(other));
 	else if (!ep->ctx.tx && !ep->ctx.rx)
@@ -40,8 +42,7 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	else if (other->fclass == FI_CLASS_STX_CTX || other->fclass == FI_CLASS_SRX_CTX)
 		ret = ptrma_ofi_ep_share(ep, other);
 	else
-		ret = ptrma_bind(ep->domain, ep->ctx.tx ? &ep->tx.binding : NULL,
-				 ep->ctx.rx ? &ep->receiver.binding : NULL, other, flags);
+		ret = ptrma_bind(&ep->ctx, other, flags);
 	ptrma_ofi_domain_unlock(ep->domain);
 	return ret;
 }

@@ -20,6 +20,7 @@ struct ptrma_binding {
 	struct ptrma_cq *cq;
 	uint64_t forced_flags; /* FI_COMPLETION, unless completion is selective */
 	struct ptrma_cntr *counters[PTRMA_COUNTED];
+	bool unreserved; /* a receive or a triggered operation was posted while there was no CQ */
 };
 
 struct ptrma_transmitter {
@@ -51,6 +52,7 @@ struct ptrma_ctx {
 	uint64_t caps, tx_flags, rx_flags;
 	bool enabled;	   /* the owner's counts */
 	size_t dependents; /* aliases, contexts, or endpoints that share it */
+	struct ptrma_list aliases, alias_node;
 };
 
 /* A plain endpoint or a scalable one. */
@@ -62,7 +64,7 @@ struct ptrma_ofi_ep {
 	struct ptrma_receiver receiver;
 	size_t tx_contexts, rx_contexts; /* 1 for a direction that is not scalable */
 	uint64_t tx_opened[PTRMA_CONTEXTS_MAX / 64], rx_opened[PTRMA_CONTEXTS_MAX / 64];
-	struct ptrma_ctx *shared_tx, *shared_rx;
+	struct ptrma_ctx *shared_rx;
 	struct ptrma_list shared_node;
 	struct ptrma_av *av;
 	struct ptrma_av_user av_user;
@@ -121,11 +123,9 @@ extern const struct ptrma_ep_upcalls ptrma_ofi_ep_upcalls;
 extern const struct ptrma_rx_queue_upcalls ptrma_receiver_upcalls;
 
 /* binding.c. What is in use needs the domain's mutex. */
-/* Binds a CQ or a counter. A direction that is NULL is left out. */
-int ptrma_bind(struct ptrma_ofi_domain *domain, struct ptrma_binding *tx, struct ptrma_binding *rx,
-	       struct fid *other, uint64_t flags);
+/* Binds a CQ or a counter to the directions that `ctx` has, also once it is enabled. */
+int ptrma_bind(struct ptrma_ctx *ctx, struct fid *other, uint64_t flags);
 void ptrma_binding_unbind(struct ptrma_ofi_domain *domain, struct ptrma_binding *binding);
-int ptrma_binding_check_tx(const struct ptrma_binding *tx, uint64_t caps);
 /* Before a close: the caller may have seen the completion of a call that has yet to return. */
 void ptrma_transmitter_await_local(struct ptrma_transmitter *tx, struct ptrma_ofi_domain *domain);
 void ptrma_receiver_init(struct ptrma_receiver *receiver, struct ptrma_ofi_domain *domain);

@@ -235,6 +235,8 @@ int ptrma_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid
 
 int ptrma_eq_bind(struct ptrma_eq **place, struct fid *fid)
 {
+	if (*place == ptrma_eq_of(fid))
+		return 0;
 	if (fid->ops != &eq_fid_ops || *place)
 		return PTRMA_FAIL(FI_EINVAL, EQ,
 				  "only one of ptrma's event queues can be bound here");

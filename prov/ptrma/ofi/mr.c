@@ -11,8 +11,8 @@
 /* Clear of the keys that callers are likely to give their windows. */
 #define FIRST_PROVIDER_KEY (UINT64_C(1) << 56)
 
-#define ACCESS_FLAGS \
-	(FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_COLLECTIVE)
+/* Other access bits restrict nothing. LCI, for one, adds the capability FI_RMA to them. */
+#define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
 static struct ptrma_mr *mr_of(struct fid *fid)
 {
@@ -49,7 +49,10 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	int ret;
 
 	/* Every endpoint of the domain reaches the region already. */
-	if (other->fclass == FI_CLASS_EP || other->fclass == FI_CLASS_SEP)
+	if (other->fclass == FI_CLASS_EP || other->fclass == FI_CLASS_SEP ||
+	    other->fclass == FI_CLASS_TX_CTX || other->fclass == FI_CLASS_RX_CTX)
+		return 0;
+	if (flags == FI_REMOTE_WRITE && mr->region.counter == ptrma_cntr_of(other))
 		return 0;
 	if (other->fclass != FI_CLASS_CNTR || ptrma_cntr_of(other)->domain != mr->domain ||
 	    flags != FI_REMOTE_WRITE || mr->region.counter)
@@ -82,17 +85,15 @@ int ptrma_mr_open(struct ptrma_ofi_domain *domain, const void *buf, size_t len,
 	struct ptrma_mr *mr;
 	int ret;
 
-	if ((access & ~ACCESS_FLAGS) || len > UINTPTR_MAX - (uintptr_t)buf)
-		return PTRMA_FAIL(FI_EINVAL, MR,
-				  "unknown access bits, or a range that wraps around");
+	if (len > UINTPTR_MAX - (uintptr_t)buf)
+		return PTRMA_FAIL(FI_EINVAL, MR, "the range wraps around");
 	mr = calloc(1, sizeof(*mr));
 	if (!mr)
 		return -FI_ENOMEM;
 	mr->domain = domain;
 	mr->region.base = (uintptr_t)buf;
-	mr->region.bounds =
-		(struct ptrma_bounds){ domain->virtual_addresses ? (uintptr_t)buf : 0, len,
-				       access & (FI_REMOTE_READ | FI_REMOTE_WRITE) };
+	mr->region.bounds = (struct ptrma_bounds){ domain->virtual_addresses ? (uintptr_t)buf : 0,
+						   len, access & REMOTE_ACCESS };
 	mr->region.attached = attached;
 	mr->region.key = key;
 	mr->mr = (struct fid_mr){ { FI_CLASS_MR, context, &mr_fid_ops }, NULL, mr->region.key };
@@ -119,7 +120,8 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 		return PTRMA_FAIL(FI_EINVAL, MR, "a region is one range, not %zu", count);
 	if (offset)
 		return PTRMA_FAIL(FI_EINVAL, MR, "the offset of a region must be 0");
-	if (domain->provider_keys)
+	/* Programs leave the key of a local buffer 0, since fi_mr(3) lets a provider ignore it. */
+	if (domain->provider_keys || (!key && access && !(access & REMOTE_ACCESS)))
 		key = atomic_fetch_add(&domain->next_key, 1) + FIRST_PROVIDER_KEY;
 	ret = ptrma_mr_open(domain, iov->iov_base, iov->iov_len, NULL, access, key, mr, context);
 	if (ret || !domain->reports_regions)

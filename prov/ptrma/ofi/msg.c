@@ -41,8 +41,6 @@ static int check_receive(const struct ptrma_ctx *ctx, struct ptrma_receive_attr 
 	uint64_t probe = attr->flags & PROBE_FLAGS;
 	int ret;
 
-	if (!ctx->owner->enabled)
-		return PTRMA_FAIL(FI_EOPBADSTATE, EP_DATA, "the endpoint is not enabled");
 	if (!ctx->rx || (needed & ~ptrma_caps_for_call(ctx->caps, attr->flags)))
 		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA,
 				  "the endpoint lacks the capability for this receive");
@@ -93,6 +91,8 @@ static int queue_receive(struct ptrma_ctx *ctx, struct ptrma_receive_attr *attr,
 		return -FI_EAGAIN;
 	if (cq)
 		cq->reserved++;
+	else
+		ctx->rx->binding.unreserved = true;
 	ret = ptrma_rx_queue_post(&ctx->rx->rx_queue, attr);
 	if (ret && cq)
 		cq->reserved--;

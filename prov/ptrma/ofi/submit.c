@@ -143,6 +143,8 @@ static int check_call(const struct ptrma_ctx *ctx, const struct ptrma_args *args
 				  "this is no endpoint or context that transmits");
 	if (!ctx->owner->enabled || !ctx->ep->ctx.enabled)
 		return PTRMA_FAIL(FI_EOPBADSTATE, EP_DATA, "the endpoint is not enabled");
+	if (!ctx->ep->av)
+		return PTRMA_FAIL(FI_ENOAV, EP_DATA, "the endpoint has no address vector");
 	if (unknown)
 		return PTRMA_FAIL(FI_EBADFLAGS, EP_DATA, "%s does not take the flags %#llx",
 				  ptrma_kind_name(args->kind), unknown);

@@ -194,6 +194,8 @@ static int enqueue(struct ptrma_trigger *work, struct ptrma_cq *cq)
 	}
 	if (cq)
 		cq->reserved++;
+	else if (work->binding)
+		work->binding->unreserved = true;
 	work->reserved_in = cq;
 	if (work->report.counter)
 		work->report.counter->bindings++;

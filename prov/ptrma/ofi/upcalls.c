@@ -95,7 +95,7 @@ static int event_room(struct ptrma_ep *core, unsigned int context, bool overfill
 
 static fi_addr_t address_of(struct ptrma_ep *core, struct ptrma_peer *peer)
 {
-	if (!core || !peer || !(ep_of(core)->ctx.caps & FI_SOURCE))
+	if (!core || !peer || !(ep_of(core)->ctx.caps & FI_SOURCE) || !ep_of(core)->av)
 		return FI_ADDR_NOTAVAIL;
 	return ptrma_av_find(ep_of(core)->av, peer);
 }

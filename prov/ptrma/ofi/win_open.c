@@ -219,6 +219,8 @@ int ptrma_win_open(struct fid_ep *fid, const struct fi_ptrma_win_attr *given,
 		return ret;
 	if (!ep->ctx.enabled)
 		return PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the endpoint is not enabled");
+	if (!ep->av)
+		return PTRMA_FAIL(FI_ENOAV, EP_CTRL, "the endpoint has no address vector");
 	win = malloc(sizeof(*win));
 	if (!win)
 		return -FI_ENOMEM;

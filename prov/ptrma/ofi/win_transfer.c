@@ -245,7 +245,7 @@ PTRMA_SPECIALIZED static int handle_atomic(struct fi_ptrma_handle *handle, unsig
 	return atomic_any(handle, op, datatype, addr, operand, result);
 }
 
-/* See win_light.c. Nothing of this changes once the endpoint is enabled. */
+/* See win_light.c. Nothing of this changes while a window is open. */
 static bool completes_silently(const struct ptrma_ofi_ep *ep)
 {
 	const uint64_t caps = FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE;

@@ -1,0 +1,370 @@
+/* SPDX-License-Identifier: MIT */
+/* The orders of calls that stock providers allow, and on which OpenSHMEM and others rely. */
+#include <limits.h>
+
+#include "../support/waiting.h"
+
+#define KEY 1
+
+/* An endpoint with nothing bound, and a partner that knows its name. */
+struct fixture {
+	struct node node;
+	struct peer partner;
+	struct fid_ep *ep;
+	fi_addr_t partner_addr, own_addr;
+};
+
+static void fixture_open(struct fixture *f)
+{
+	partner_open(&f->partner, NULL);
+	base_open(&f->node, NULL);
+	assert_ok(fi_endpoint(f->node.domain, f->node.info, &f->node.ep, NULL));
+	f->ep = f->node.ep;
+	f->node.tx_cq = cq_open(&f->node);
+	f->node.rx_cq = cq_open(&f->node);
+	f->partner_addr = node_insert(&f->node, &f->partner.name);
+	f->own_addr = partner_learn(&f->partner, f->ep);
+}
+
+static void bind_all(struct fixture *f)
+{
+	assert_ok(fi_ep_bind(f->ep, &f->node.av->fid, 0));
+	assert_ok(fi_ep_bind(f->ep, &f->node.tx_cq->fid, FI_TRANSMIT));
+	assert_ok(fi_ep_bind(f->ep, &f->node.rx_cq->fid, FI_RECV));
+}
+
+static void fixture_enable(struct fixture *f)
+{
+	fixture_open(f);
+	bind_all(f);
+	assert_ok(fi_enable(f->ep));
+}
+
+static void fixture_close(struct fixture *f)
+{
+	node_close(&f->node);
+	peer_exit(&f->partner);
+}
+
+static void assert_exchanges(struct fixture *f, struct fid_ep *tx, struct fid_ep *rx)
+{
+	uint64_t value = 42;
+
+	assert_ok(fi_send(tx, &value, 8, NULL, f->partner_addr, tx));
+	expect_entry(f->node.tx_cq, tx, 0);
+	assert_int_equal(partner_receive(&f->partner), 42);
+	assert_ok(fi_recv(rx, &value, 8, NULL, FI_ADDR_UNSPEC, rx));
+	partner_send(&f->partner, f->own_addr, 7);
+	expect_entry(f->node.rx_cq, rx, 0);
+	assert_int_equal(value, 7);
+}
+
+static void partner_writes(struct fixture *f, enum verb verb, uint64_t value)
+{
+	struct order order = { .verb = verb, .addr = f->own_addr, .value = value, .key = KEY };
+
+	assert_ok(-partner_do(&f->partner, order).err);
+}
+
+/* The writes before the bind have taken the local path. */
+static void late_counters_count_what_follows(void)
+{
+	uint64_t word = 0;
+	struct pair p;
+
+	config_use(&configs[CONFIG_MAPPED]);
+	pair_open(&p, 8, NULL);
+	for (int i = 0; i < 3; i++)
+		pair_write(&p, 0, 8);
+	p.origin.writes = node_counter(&p.origin);
+	p.origin.reads = node_counter(&p.origin);
+	assert_ok(fi_ep_bind(p.ep, &p.origin.writes->fid, FI_WRITE));
+	assert_ok(fi_ep_bind(p.ep, &p.origin.reads->fid, FI_READ));
+	for (int i = 0; i < 3; i++)
+		pair_write(&p, 0, 8);
+	assert_ok(fi_read(p.ep, &word, 8, NULL, p.addr, 0, p.key, NULL));
+	await(&p.origin, 1);
+	expect_count(p.origin.writes, 3);
+	expect_count(p.origin.reads, 1);
+	pair_close(&p);
+}
+
+struct writer {
+	struct pair *pair;
+	atomic_bool stop;
+	atomic_ulong done;
+};
+
+static void write_until_stopped(void *arg)
+{
+	struct writer *writer = arg;
+
+	for (; !writer->stop; writer->done++)
+		pair_write(writer->pair, 0, 8);
+}
+
+static void counter_is_bound_while_a_thread_writes(void)
+{
+	struct pair p;
+	struct writer writer = { .pair = &p };
+	uint64_t before, after;
+	struct task task;
+
+	config_use(&configs[CONFIG_MAPPED]);
+	pair_open(&p, 8, NULL);
+	p.origin.writes = node_counter(&p.origin);
+	task_start(&task, write_until_stopped, &writer);
+	while ((before = writer.done) < 10)
+		sleep_ms(1);
+	assert_ok(fi_ep_bind(p.ep, &p.origin.writes->fid, FI_WRITE));
+	after = writer.done + 1;
+	assert_ok(fi_cntr_wait(p.origin.writes, 10, -1));
+	writer.stop = true;
+	task_join(&task);
+	assert_in_range(fi_cntr_read(p.origin.writes), writer.done - after, writer.done - before);
+	pair_close(&p);
+}
+
+static void late_remote_counter_counts(void)
+{
+	struct fixture f;
+	struct fid_mr *mr;
+	uint64_t word;
+
+	fixture_enable(&f);
+	mr = word_register(&f.node, &word, KEY);
+	f.node.remote_writes = node_counter(&f.node);
+	assert_ok(fi_ep_bind(f.ep, &f.node.remote_writes->fid, FI_REMOTE_WRITE));
+	for (uint64_t i = 1; i <= 3; i++) {
+		partner_writes(&f, WRITE, i);
+		expect_count(f.node.remote_writes, i);
+	}
+	CLOSE(mr);
+	fixture_close(&f);
+}
+
+static void everything_is_bound_after_enabling(void)
+{
+	struct fixture f;
+	struct fid_mr *mr;
+	uint64_t word = 0;
+
+	fixture_open(&f);
+	assert_ok(fi_enable(f.ep));
+	mr = word_register(&f.node, &word, KEY);
+	partner_writes(&f, WRITE, 1);
+	assert_int_equal(word, 1);
+	assert_returns(fi_inject(f.ep, &word, 8, f.partner_addr), -FI_ENOAV);
+
+	assert_ok(fi_ep_bind(f.ep, &f.node.rx_cq->fid, FI_RECV));
+	partner_writes(&f, WRITE_DATA, 2);
+	assert_int_equal(expect_entry(f.node.rx_cq, NULL, 0).data, 2);
+	bind_all(&f);
+	assert_exchanges(&f, f.ep, f.ep);
+	CLOSE(mr);
+	fixture_close(&f);
+}
+
+/* Everything closes at the end, so none of these has counted twice. */
+static void repeated_calls_change_nothing(void)
+{
+	struct fid_eq *eq;
+	struct fixture f;
+	struct fid_mr *mr;
+	uint64_t word;
+
+	fixture_open(&f);
+	eq = eq_open(&f.node, 0);
+	mr = word_register(&f.node, &word, KEY);
+	f.node.sends = node_counter(&f.node);
+	f.node.remote_writes = node_counter(&f.node);
+	for (int i = 0; i < 2; i++) {
+		bind_all(&f);
+		assert_ok(fi_ep_bind(f.ep, &f.node.rx_cq->fid, 0));
+		assert_ok(fi_ep_bind(f.ep, &eq->fid, 0));
+		assert_ok(fi_ep_bind(f.ep, &f.node.sends->fid, FI_SEND));
+		assert_ok(fi_ep_bind(f.ep, &mr->fid, FI_REMOTE_WRITE));
+		assert_ok(fi_mr_bind(mr, &f.node.remote_writes->fid, FI_REMOTE_WRITE));
+		assert_ok(fi_enable(f.ep));
+	}
+	assert_returns(fi_ep_bind(f.ep, &f.node.rx_cq->fid, FI_TRANSMIT), -FI_EINVAL);
+	assert_returns(fi_ep_bind(f.ep, &f.node.remote_writes->fid, FI_SEND), -FI_EINVAL);
+	assert_exchanges(&f, f.ep, f.ep);
+	partner_writes(&f, WRITE, 1);
+	expect_count(f.node.sends, 1);
+	expect_count(f.node.remote_writes, 1);
+	CLOSE(mr);
+	CLOSE(f.ep);
+	f.node.ep = NULL;
+	CLOSE(eq);
+	fixture_close(&f);
+}
+
+static void receive_is_posted_before_enabling(void)
+{
+	struct fixture f;
+	uint64_t word = 0;
+
+	fixture_open(&f);
+	bind_all(&f);
+	assert_ok(fi_recv(f.ep, &word, 8, NULL, FI_ADDR_UNSPEC, &word));
+	assert_ok(fi_enable(f.ep));
+	partner_send(&f.partner, f.own_addr, 7);
+	expect_entry(f.node.rx_cq, &word, 0);
+	assert_int_equal(word, 7);
+	fixture_close(&f);
+}
+
+static void shared_contexts_come_late_and_an_alias_early(void)
+{
+	struct fid_ep *alias = NULL, *srx;
+	struct fid_stx *stx;
+	struct fixture f;
+
+	fixture_open(&f);
+	assert_ok(fi_ep_alias(f.ep, &alias, FI_TRANSMIT));
+	bind_all(&f);
+	assert_ok(fi_enable(f.ep));
+	assert_ok(fi_stx_context(f.node.domain, NULL, &stx, NULL));
+	assert_ok(fi_srx_context(f.node.domain, NULL, &srx, NULL));
+	assert_ok(fi_ep_bind(f.ep, &stx->fid, 0));
+	assert_ok(fi_ep_bind(f.ep, &srx->fid, 0));
+	assert_exchanges(&f, f.ep, srx);
+	CLOSE(stx);
+	assert_exchanges(&f, alias, alias);
+	CLOSE(alias);
+	CLOSE(f.ep);
+	f.node.ep = NULL;
+	CLOSE(srx);
+	fixture_close(&f);
+}
+
+static void context_takes_a_counter_after_enabling(void)
+{
+	struct fid_ep *tx;
+	struct fixture f;
+	uint64_t word = 0;
+
+	fixture_open(&f);
+	CLOSE(f.ep);
+	assert_ok(fi_scalable_ep(f.node.domain, f.node.info, &f.node.ep, NULL));
+	assert_ok(fi_tx_context(f.node.ep, 0, NULL, &tx, NULL));
+	assert_ok(fi_enable(tx));
+	assert_ok(fi_scalable_ep_bind(f.node.ep, &f.node.av->fid, 0));
+	f.node.sends = node_counter(&f.node);
+	assert_ok(fi_ep_bind(tx, &f.node.sends->fid, FI_SEND));
+	assert_ok(fi_send(tx, &word, 8, NULL, f.partner_addr, NULL));
+	expect_count(f.node.sends, 1);
+	CLOSE(tx);
+	fixture_close(&f);
+}
+
+static void bind_that_could_not_take_effect_is_refused(void)
+{
+	struct fid_ptrma_win *win;
+	struct fid_cntr *cntr;
+	struct fid_ep *srx;
+	struct fixture f;
+	uint64_t word = 0;
+	struct name name;
+
+	fixture_open(&f);
+	cntr = node_counter(&f.node);
+	assert_ok(fi_srx_context(f.node.domain, NULL, &srx, NULL));
+	assert_ok(fi_ep_bind(f.ep, &f.node.av->fid, 0));
+	assert_ok(fi_enable(f.ep));
+	assert_ok(fi_recv(f.ep, &word, 8, NULL, FI_ADDR_UNSPEC, NULL));
+	assert_returns(fi_ep_bind(f.ep, &f.node.rx_cq->fid, FI_RECV), -FI_EBUSY);
+	assert_returns(fi_ep_bind(f.ep, &srx->fid, 0), -FI_EBUSY);
+
+	name = name_of(f.ep);
+	node_insert(&f.node, &name);
+	assert_ok(fi_ptrma_win_open(
+		f.ep,
+		&(struct fi_ptrma_win_attr){
+			.size = sizeof(struct fi_ptrma_win_attr), .key = KEY, .len = 8 },
+		&win, NULL));
+	assert_returns(fi_ep_bind(f.ep, &cntr->fid, FI_WRITE), -FI_EBUSY);
+	CLOSE(win);
+
+	peer_stop(&f.partner);
+	assert_ok(fi_inject(f.ep, &word, 8, f.partner_addr));
+	assert_returns(fi_ep_bind(f.ep, &f.node.tx_cq->fid, FI_TRANSMIT), -FI_EBUSY);
+	assert_returns(fi_ep_bind(f.ep, &cntr->fid, FI_REMOTE_WRITE), -FI_EBUSY);
+	peer_continue(&f.partner);
+	CLOSE(cntr);
+	CLOSE(srx);
+	fixture_close(&f);
+}
+
+static void region_takes_any_access_bits(void)
+{
+	struct order write = { .verb = WRITE, .value = 1, .key = KEY };
+	struct fid_mr *mr, *local[2];
+	uint64_t word = 0;
+	struct fixture f;
+
+	fixture_enable(&f);
+	write.addr = f.own_addr;
+	assert_ok(fi_mr_reg(f.node.domain, &word, 8, ~(uint64_t)FI_REMOTE_WRITE, 0, KEY, 0, &mr,
+			    NULL));
+	assert_int_equal(partner_do(&f.partner, write).err, FI_EACCES);
+	CLOSE(mr);
+
+	for (size_t i = 0; i < COUNT_OF(local); i++)
+		assert_ok(fi_mr_reg(f.node.domain, &word, 8, FI_SEND, 0, 0, 0, &local[i], NULL));
+	write.key = 0;
+	assert_ok(fi_mr_reg(f.node.domain, &word, 8, FI_RMA | FI_REMOTE_WRITE, 0, 0, 0, &mr, NULL));
+	assert_ok(-partner_do(&f.partner, write).err);
+	assert_int_equal(word, 1);
+	CLOSE(mr);
+	CLOSE(local[0]);
+	CLOSE(local[1]);
+	fixture_close(&f);
+}
+
+static void limits_and_defaults_suit_careless_callers(void)
+{
+	uint64_t flags = FI_WRITE;
+	struct fi_atomic_attr attr;
+	struct fid_cntr *cntr;
+	struct fid_cq *cq;
+	struct node node;
+	size_t count;
+
+	node_open(&node, NULL);
+	assert_ok(fi_atomicvalid(node.ep, FI_INT32, FI_SUM, &count));
+	assert_int_equal(count, INT_MAX);
+	assert_ok(fi_query_atomic(node.domain, FI_INT8, FI_CSWAP, &attr, FI_COMPARE_ATOMIC));
+	assert_int_equal(attr.count, INT_MAX);
+
+	assert_ok(fi_cq_open(node.domain, NULL, &cq, NULL));
+	assert_cq_empty(cq);
+	assert_ok(fi_cntr_open(node.domain, NULL, &cntr, NULL));
+	assert_returns(fi_control(&cntr->fid, FI_SETOPSFLAG, &flags), -FI_EBADFLAGS);
+	assert_ok(fi_control(&cntr->fid, FI_GETOPSFLAG, &flags));
+	assert_int_equal(flags, 0);
+	assert_ok(fi_control(&cntr->fid, FI_SETOPSFLAG, &flags));
+	CLOSE(cntr);
+	CLOSE(cq);
+	node_close(&node);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct variant_test tests[] = {
+		OVER(ONCE, late_counters_count_what_follows),
+		OVER(ONCE, counter_is_bound_while_a_thread_writes),
+		OVER(LINKS, late_remote_counter_counts),
+		OVER(LINKS, everything_is_bound_after_enabling),
+		OVER(ONCE, repeated_calls_change_nothing),
+		OVER(ONCE, receive_is_posted_before_enabling),
+		OVER(ONCE, shared_contexts_come_late_and_an_alias_early),
+		OVER(ONCE, context_takes_a_counter_after_enabling),
+		OVER(ONCE, bind_that_could_not_take_effect_is_refused),
+		OVER(LINKS, region_takes_any_access_bits),
+		OVER(ONCE, limits_and_defaults_suit_careless_callers),
+	};
+
+	return run_variants(argc, argv, tests, COUNT_OF(tests));
+}
