@@ -93,7 +93,7 @@ bool ptrma_ep_wait_to_close(struct ptrma_ep *ep, const struct ptrma_closer *clos
 				   ptrma_conn_describe(conn).text);
 			announce_closing(queue, closer);
 			ptrma_domain_drain(ep->domain);
-			wait->deadline = ptrma_now() + ep->domain->env.params.timeout;
+			wait->timeout = ptrma_run_time() + ep->domain->env.params.timeout;
 			return true;
 		}
 	}
@@ -103,7 +103,7 @@ bool ptrma_ep_wait_to_close(struct ptrma_ep *ep, const struct ptrma_closer *clos
 static enum ptrma_status deliver_injects(struct ptrma_ep *ep)
 {
 	struct ptrma_wait wait = { .cond = &ep->discharged,
-				   .deadline = ptrma_now() + ep->domain->env.params.timeout };
+				   .timeout = ptrma_run_time() + ep->domain->env.params.timeout };
 	struct ptrma_closer closer;
 
 	ptrma_ep_add_closer(ep, &closer, NULL);
@@ -125,7 +125,7 @@ enum ptrma_status ptrma_ep_finish(struct ptrma_ep *ep)
 	struct ptrma_link_env *env = &ep->domain->env;
 	const struct ptrma_slot *slot;
 	enum ptrma_status lost;
-	uint64_t deadline;
+	uint64_t timeout, wake_at;
 
 	if (ep->finished)
 		return PTRMA_OK;
@@ -135,9 +135,9 @@ enum ptrma_status ptrma_ep_finish(struct ptrma_ep *ep)
 	/* Replies that were waiting to share a write leave now. */
 	ptrma_progress_hand_over(ep->domain);
 	lost = deliver_injects(ep);
-	deadline = ptrma_now() + env->params.timeout;
-	while ((slot = unsent_replies(ep)) && !ptrma_pool_await(&env->pool, *slot, deadline))
-		;
+	timeout = ptrma_run_time() + env->params.timeout;
+	while ((slot = unsent_replies(ep)) && (wake_at = ptrma_run_time_wake_at(timeout)))
+		ptrma_pool_await(&env->pool, *slot, wake_at);
 	ptrma_timer_stop(&env->loop, &ep->report);
 	ep->stats.final = true;
 	ptrma_ep_append_stats(ep);

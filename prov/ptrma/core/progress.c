@@ -330,6 +330,8 @@ bool ptrma_progress_wait(struct ptrma_domain *domain, struct ptrma_wait *wait)
 		ptrma_progress_poll(domain);
 		return true;
 	}
+	if (now >= wait->deadline && wait->timeout)
+		wait->deadline = ptrma_run_time_wake_at(wait->timeout);
 	if (now >= wait->deadline || wait->interrupted)
 		return false;
 	if (now < wait->spin_end && (domain->outstanding || wait->expects) &&
@@ -344,7 +346,7 @@ bool ptrma_progress_wait(struct ptrma_domain *domain, struct ptrma_wait *wait)
 		wait->before_sleep(wait);
 		wait->before_sleep = NULL;
 	} else {
-		return sleep_in_wait(domain, wait);
+		return sleep_in_wait(domain, wait) || wait->timeout;
 	}
 	return true;
 }
@@ -479,8 +481,6 @@ int ptrma_progress_start(struct ptrma_domain *domain)
 
 void ptrma_progress_stop(struct ptrma_domain *domain, uint64_t patience)
 {
-	struct timespec until;
-
 	if (atomic_exchange(&domain->progress.stop, true))
 		return;
 	ptrma_loop_kick(&domain->env.loop);
@@ -488,6 +488,10 @@ void ptrma_progress_stop(struct ptrma_domain *domain, uint64_t patience)
 		pthread_join(domain->progress.thread, NULL);
 		return;
 	}
-	until = ptrma_wall_clock_in(patience);
-	pthread_timedjoin_np(domain->progress.thread, NULL, &until);
+	for (uint64_t timeout = ptrma_run_time() + patience; ptrma_run_time() < timeout;) {
+		const struct timespec until = ptrma_wall_clock_in(PTRMA_RUN_TIME_TICK);
+
+		if (pthread_timedjoin_np(domain->progress.thread, NULL, &until) != ETIMEDOUT)
+			return;
+	}
 }

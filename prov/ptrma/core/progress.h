@@ -45,7 +45,9 @@ void ptrma_progress_hand_over(struct ptrma_domain *domain);
 struct ptrma_wait {
 	struct ptrma_cond *cond;
 	uint64_t deadline;
-	bool expects;	    /* a reply soon, although no operation is outstanding */
+	uint64_t
+		timeout; /* 0, or the run time at which to give up; `deadline` is then 0 at first */
+	bool expects;	 /* a reply soon, although no operation is outstanding */
 	bool interruptible; /* by a signal handler, which then counts as the deadline */
 	/* May be NULL. Called once, a step before the first sleep, and then set to NULL. */
 	void (*before_sleep)(struct ptrma_wait *wait);

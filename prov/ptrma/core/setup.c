@@ -158,7 +158,8 @@ static bool can_finish(struct ptrma_domain *domain)
 
 	if (!ptrma_lock_at_exit(&domain->lock, PTRMA_SECOND))
 		return false;
-	idle = ptrma_hazards_drain(&domain->env.local.hazards, 0, 0, ptrma_now() + PTRMA_SECOND);
+	idle = ptrma_hazards_drain(&domain->env.local.hazards, 0, 0,
+				   ptrma_run_time() + PTRMA_SECOND);
 	ptrma_list_for_each (&domain->inner_locks, inner, node) {
 		idle = idle && ptrma_lock_at_exit(&inner->lock, PTRMA_SECOND);
 		if (idle)

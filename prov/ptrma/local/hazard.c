@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "local/hazard.h"
 
+#include "util/run_time.h"
+
 /* Outlasts a small access. After that its thread has probably lost the CPU. */
 #define SPINS 256
 
@@ -41,7 +43,7 @@ bool ptrma_hazard_is_set(struct ptrma_hazard_table *table, uint64_t value, uint6
 }
 
 bool ptrma_hazards_drain(struct ptrma_hazards *hazards, uint64_t value, uint64_t mask,
-			 uint64_t deadline)
+			 uint64_t timeout)
 {
 	const struct timespec nap = ptrma_timespec(PTRMA_US);
 
@@ -52,7 +54,7 @@ bool ptrma_hazards_drain(struct ptrma_hazards *hazards, uint64_t value, uint64_t
 		for (int tries = 0; matches(seen, value, mask) && atomic_load(word) == seen;) {
 			if (tries++ < SPINS)
 				ptrma_cpu_relax();
-			else if (ptrma_now() < deadline)
+			else if (ptrma_run_time() < timeout)
 				nanosleep(&nap, NULL);
 			else
 				return false;

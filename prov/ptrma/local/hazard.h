@@ -93,9 +93,9 @@ bool ptrma_hazard_is_set(struct ptrma_hazard_table *table, uint64_t value, uint6
 
 /*
  * Waits until this process's threads have ended the matching accesses that are under way. The
- * caller may hold the domain's mutex, which no access waits for. False at the deadline.
+ * caller may hold the domain's mutex, which no access waits for. False at that run time.
  */
 bool ptrma_hazards_drain(struct ptrma_hazards *hazards, uint64_t value, uint64_t mask,
-			 uint64_t deadline);
+			 uint64_t timeout);
 
 #endif

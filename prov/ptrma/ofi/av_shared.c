@@ -3,6 +3,7 @@
 
 #include "link/connect/listener.h"
 #include "link/descriptors.h"
+#include "link/socket.h"
 #include "util/fd.h"
 #include "util/memory.h"
 
@@ -55,34 +56,35 @@ static struct ptrma_unix_address address_of(const char *name)
 
 static void hand_out(struct ptrma_watch *watch)
 {
-	const struct ptrma_shared_av *shared =
-		container_of(watch, struct ptrma_shared_av, listener);
+	struct ptrma_shared_av *shared = container_of(watch, struct ptrma_shared_av, listener);
 	const uint64_t capacity = shared->capacity;
-	int fd = PTRMA_FD(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+	int fd;
 
-	/*
-	 * Edge-triggered, so that a lack of descriptors leaves callers to time out and us asleep.
-	 */
-	for (; fd >= 0;
-	     fd = PTRMA_FD(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK))) {
+	/* Edge-triggered, so that we stay asleep if even the spare descriptor is lost. */
+	while ((fd = PTRMA_FD(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK))) >= 0) {
 		if (ptrma_unix_same_user(fd))
 			ptrma_send_with(fd, &capacity, sizeof(capacity), &shared->fd, 1);
 		ptrma_fd_close(&fd);
 	}
+	if (errno == EMFILE || errno == ENFILE)
+		ptrma_socket_refuse_waiting(watch->fd, &shared->spare_fd, &capacity,
+					    sizeof(capacity));
 }
 
-static int receive_table(struct ptrma_shared_av *shared, int socket, uint64_t timeout)
+/* There is no timeout: the kernel reports the creator's death, and a stopped one may resume. */
+static int receive_table(struct ptrma_shared_av *shared, int socket)
 {
 	struct pollfd answer = { .fd = socket, .events = POLLIN };
-	int fds[PTRMA_DESCRIPTORS_MAX], ready;
+	int fds[PTRMA_DESCRIPTORS_MAX];
 	unsigned int count = 0;
 	uint64_t capacity = 0;
 	ssize_t got;
 
-	while ((ready = poll(&answer, 1, (int)(timeout / PTRMA_MS))) < 0 && errno == EINTR)
+	while (poll(&answer, 1, -1) < 0 && errno == EINTR)
 		;
-	got = ready > 0 ? ptrma_receive_with(socket, &capacity, sizeof(capacity), fds, &count)
-			: -ETIMEDOUT;
+	got = ptrma_receive_with(socket, &capacity, sizeof(capacity), fds, &count);
+	if (got == sizeof(capacity) && !count)
+		return -EMFILE;
 	if (got == sizeof(capacity) && count == 1) {
 		shared->fd = fds[0];
 		return map_table(shared, capacity);
@@ -92,17 +94,14 @@ static int receive_table(struct ptrma_shared_av *shared, int socket, uint64_t ti
 	return got < 0 ? (int)got : -EPROTO;
 }
 
-static int fetch(struct ptrma_ofi_domain *domain, struct ptrma_shared_av *shared,
-		 const struct ptrma_unix_address *address)
+static int fetch(struct ptrma_shared_av *shared, const struct ptrma_unix_address *address)
 {
 	int fd = PTRMA_FD(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)), ret;
 
 	if (fd < 0 || connect(fd, (const struct sockaddr *)&address->sun, address->len))
 		ret = -ptrma_errno();
 	else
-		ret = ptrma_unix_same_user(fd)
-			      ? receive_table(shared, fd, domain->core.env.params.timeout)
-			      : -EACCES;
+		ret = ptrma_unix_same_user(fd) ? receive_table(shared, fd) : -EACCES;
 	ptrma_fd_close(&fd);
 	return ret == -ECONNREFUSED || ret == -ECONNRESET ? -ENOENT : ret;
 }
@@ -119,6 +118,9 @@ static int create(struct ptrma_ofi_domain *domain, struct ptrma_shared_av *share
 		return -ptrma_errno();
 	}
 	shared->listener.fd = fd;
+	shared->spare_fd = ptrma_socket_spare_fd();
+	if (shared->spare_fd < 0)
+		return -ptrma_errno();
 	ret = ptrma_memfd_create("ptrma-av", size_for(capacity));
 	if (ret < 0)
 		return ret;
@@ -146,12 +148,13 @@ int ptrma_shared_av_open(struct ptrma_ofi_domain *domain, const struct fi_av_att
 	shared = sodium_init() < 0 ? NULL : malloc(sizeof(*shared));
 	if (!shared)
 		return -FI_ENOMEM;
-	*shared = (struct ptrma_shared_av){ .fd = -1, .listener = { hand_out, -1 } };
+	*shared =
+		(struct ptrma_shared_av){ .fd = -1, .spare_fd = -1, .listener = { hand_out, -1 } };
 	address = address_of(attr->name);
 	for (int attempt = 0; attempt < ATTEMPTS && ret == -EADDRINUSE; attempt++) {
 		if (attempt)
 			nanosleep(&pause, NULL);
-		ret = fetch(domain, shared, &address);
+		ret = fetch(shared, &address);
 		if (ret == -ENOENT && !(attr->flags & FI_READ))
 			ret = create(domain, shared, &address, attr->count);
 	}
@@ -170,6 +173,7 @@ void ptrma_shared_av_close(struct ptrma_ofi_domain *domain, struct ptrma_shared_
 	ptrma_loop_remove(&domain->core.env.loop, &shared->listener);
 	ptrma_ofi_domain_unlock(domain);
 	ptrma_fd_close(&shared->listener.fd);
+	ptrma_fd_close(&shared->spare_fd);
 	ptrma_fd_close(&shared->fd);
 	if (shared->header)
 		munmap(shared->header, shared->size);

@@ -23,6 +23,7 @@ struct ptrma_shared_av {
 	fi_addr_t *addresses;
 	int fd;
 	struct ptrma_watch listener; /* the creator's only */
+	int spare_fd;		     /* likewise, to refuse callers when descriptors have run out */
 	_Atomic uint64_t removals;   /* as last acted on */
 };
 

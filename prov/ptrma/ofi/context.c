@@ -75,7 +75,7 @@ static enum ptrma_status await_operations(struct context *context)
 {
 	struct ptrma_ofi_domain *domain = context->ctx.domain;
 	struct ptrma_wait wait = { .cond = &domain->core.drained,
-				   .deadline = ptrma_now() + domain->core.env.params.timeout };
+				   .timeout = ptrma_run_time() + domain->core.env.params.timeout };
 	struct ptrma_closer closer;
 
 	/* A shared context has no endpoint left, and so no operations. */

@@ -229,7 +229,7 @@ static void end_failed_start(struct ptrma_win *win, const struct ptrma_win_call 
 static int await_posts(struct ptrma_win *win, const struct ptrma_win_call *start)
 {
 	/* All of its steps share one timeout. */
-	const uint64_t began = win->timeout_ms > 0 ? ptrma_now() : 0;
+	const uint64_t began = win->timeout_ms > 0 ? ptrma_run_time() : 0;
 	int ret = 0;
 
 	ptrma_window_collect(win->window);

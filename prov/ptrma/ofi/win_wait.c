@@ -13,10 +13,16 @@
 /* A yield that takes this long has run another thread, which may be the one that we wait for. */
 #define CROWDED_YIELD (2 * PTRMA_US)
 
+/* All times here are by this clock. Only a timeout is worth the wake-ups that run time takes. */
+static uint64_t clock_of(const struct ptrma_win *win)
+{
+	return win->timeout_ms > 0 ? ptrma_run_time() : ptrma_now();
+}
+
 static void yield(struct ptrma_win *win, struct ptrma_spin *spin, uint64_t now)
 {
 	sched_yield();
-	spin->yielded = ptrma_now();
+	spin->yielded = clock_of(win);
 	/* Relaxed: it is only a hint. */
 	atomic_store_explicit(&win->ep->crowded, spin->yielded - now >= CROWDED_YIELD,
 			      memory_order_relaxed);
@@ -43,7 +49,7 @@ static bool give_way(struct ptrma_win *win, struct ptrma_spin *spin, uint64_t no
 	if (spin->idles && spin->waited >= FIRST_IDLE) {
 		if (win->idle(&win->win, spin->waited / PTRMA_US))
 			return false;
-		now = ptrma_now();
+		now = clock_of(win);
 	}
 	if (atomic_load_explicit(&win->ep->crowded, memory_order_relaxed) ||
 	    now - spin->yielded >= YIELD_EVERY)
@@ -60,7 +66,7 @@ bool ptrma_win_pause(struct ptrma_win *win, struct ptrma_spin *spin, bool soon)
 	ptrma_cpu_relax();
 	if (!must_look_at_clock(win, spin, soon))
 		return true;
-	now = ptrma_now();
+	now = clock_of(win);
 	elapsed(spin, now);
 	return give_way(win, spin, now);
 }
@@ -106,7 +112,7 @@ static void spin_until(struct ptrma_win *win, struct ptrma_spin *spin, const boo
 		look(win, spin, for_reply);
 		if (*over)
 			break;
-		now = must_look_at_clock(win, spin, false) ? ptrma_now() : 0;
+		now = must_look_at_clock(win, spin, false) ? clock_of(win) : 0;
 		if (now && elapsed(spin, now) >= FIRST_IDLE) {
 			ptrma_progress_stop_attending(&domain->core);
 			if (!spin->idles || *over)
@@ -122,22 +128,24 @@ static void spin_until(struct ptrma_win *win, struct ptrma_spin *spin, const boo
 	ptrma_progress_stop_attending(&domain->core);
 }
 
-/* Calls the user's function, and then waits as long as that allows: a poll, or a sleep. */
-static void idle(struct ptrma_win *win, struct ptrma_wait *wait, uint64_t waited, const bool *over)
+static void wait_until(struct ptrma_win *win, struct ptrma_wait *wait, uint64_t end,
+		       const bool *over)
 {
-	struct ptrma_ofi_domain *domain = win->ep->domain;
+	wait->timeout = win->timeout_ms > 0 ? end : 0;
+	wait->deadline = win->timeout_ms > 0 ? 0 : end;
+	while (!*over && ptrma_progress_wait(&win->ep->domain->core, wait))
+		;
+}
+
+/* Calls the user's function, and returns how long that allows us to sleep. */
+static uint64_t idle(struct ptrma_win *win, uint64_t waited)
+{
 	uint64_t pause;
 
-	ptrma_ofi_domain_unlock(domain);
+	ptrma_ofi_domain_unlock(win->ep->domain);
 	pause = win->idle(&win->win, waited / PTRMA_US) * PTRMA_US;
-	ptrma_ofi_domain_lock(domain);
-	if (!pause) {
-		ptrma_progress_poll(&domain->core);
-		return;
-	}
-	wait->deadline = ptrma_min(wait->deadline, ptrma_now() + pause);
-	while (!*over && ptrma_progress_wait(&domain->core, wait))
-		;
+	ptrma_ofi_domain_lock(win->ep->domain);
+	return pause;
 }
 
 static void sleep_until(struct ptrma_win *win, uint64_t began, const bool *over)
@@ -146,12 +154,15 @@ static void sleep_until(struct ptrma_win *win, uint64_t began, const bool *over)
 		win->timeout_ms < 0 ? PTRMA_NEVER : began + (uint64_t)win->timeout_ms * PTRMA_MS;
 	struct ptrma_wait wait = { .cond = &win->changed, .expects = true };
 
-	wait.deadline = win->idle ? ptrma_min(deadline, began + FIRST_IDLE) : deadline;
-	while (!*over && ptrma_progress_wait(&win->ep->domain->core, &wait))
-		;
-	for (uint64_t now; win->idle && !*over && (now = ptrma_now()) < deadline;) {
-		wait.deadline = deadline;
-		idle(win, &wait, now - began, over);
+	wait_until(win, &wait, win->idle ? ptrma_min(deadline, began + FIRST_IDLE) : deadline,
+		   over);
+	for (uint64_t now; win->idle && !*over && (now = clock_of(win)) < deadline;) {
+		uint64_t pause = idle(win, now - began);
+
+		if (pause)
+			wait_until(win, &wait, ptrma_min(deadline, clock_of(win) + pause), over);
+		else
+			ptrma_progress_poll(&win->ep->domain->core);
 	}
 }
 
@@ -168,6 +179,6 @@ PTRMA_OUT_OF_LINE bool ptrma_win_block_until(struct ptrma_win *win, const bool *
 		ptrma_domain_drain(&win->ep->domain->core);
 	}
 	if (!*over)
-		sleep_until(win, spin.began ? spin.began : ptrma_now(), over);
+		sleep_until(win, spin.began ? spin.began : clock_of(win), over);
 	return *over;
 }

@@ -75,13 +75,27 @@ void ptrma_lock_ahead(struct ptrma_lock *lock)
 
 bool ptrma_lock_at_exit(struct ptrma_lock *lock, uint64_t patience)
 {
-	const struct timespec nap = ptrma_timespec(patience / 16);
+	const struct timespec nap = ptrma_timespec(PTRMA_RUN_TIME_TICK);
 
-	for (uint64_t deadline = ptrma_now() + patience; !take_or_sleep(lock, &nap);) {
-		if (ptrma_now() >= deadline)
+	for (uint64_t timeout = ptrma_run_time() + patience; !take_or_sleep(lock, &nap);) {
+		if (ptrma_run_time() >= timeout)
 			return false;
 	}
 	return true;
+}
+
+bool ptrma_lock_within(pthread_mutex_t *mutex, uint64_t patience)
+{
+	const uint64_t timeout = ptrma_run_time() + patience;
+
+	do {
+		const struct timespec until =
+			ptrma_wall_clock_in(ptrma_min(patience, PTRMA_RUN_TIME_TICK));
+
+		if (!pthread_mutex_timedlock(mutex, &until))
+			return true;
+	} while (ptrma_run_time() < timeout);
+	return false;
 }
 
 /* True if a signal handler has ended the sleep. `until` may be NULL. */

@@ -10,7 +10,7 @@
 #ifndef PTRMA_UTIL_LOCK_H
 #define PTRMA_UTIL_LOCK_H
 
-#include "util/util.h"
+#include "util/run_time.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -86,13 +86,7 @@ static inline void ptrma_unlock(struct ptrma_lock *lock)
 
 /* These two are for the way out of a process, where this very thread may be the holder. */
 bool ptrma_lock_at_exit(struct ptrma_lock *lock, uint64_t patience);
-
-static inline bool ptrma_lock_within(pthread_mutex_t *mutex, uint64_t patience)
-{
-	struct timespec until = ptrma_wall_clock_in(patience);
-
-	return !pthread_mutex_timedlock(mutex, &until);
-}
+bool ptrma_lock_within(pthread_mutex_t *mutex, uint64_t patience);
 
 static inline bool ptrma_lock_wanted(struct ptrma_lock *lock)
 {

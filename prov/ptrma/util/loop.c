@@ -3,7 +3,7 @@
 
 #include "util/fd.h"
 #include "util/log.h"
-#include "util/util.h"
+#include "util/run_time.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -34,14 +34,31 @@ static void set_clock(struct ptrma_loop *loop)
 	timerfd_settime(loop->clock.fd, TFD_TIMER_ABSTIME, &setting, NULL);
 }
 
+static void insert(struct ptrma_loop *loop, struct ptrma_timer *timer, uint64_t due)
+{
+	struct ptrma_list *next = &loop->timers;
+
+	timer->due = due;
+	/* From the end, where a new timer mostly belongs. */
+	while (next->prev != &loop->timers &&
+	       container_of(next->prev, struct ptrma_timer, node)->due > due)
+		next = next->prev;
+	ptrma_list_append(next, &timer->node);
+}
+
 static void run_timers(struct ptrma_watch *watch)
 {
 	struct ptrma_loop *loop = container_of(watch, struct ptrma_loop, clock);
 	uint64_t now = ptrma_now();
 
 	for (struct ptrma_timer *timer; (timer = soonest(loop)) && timer->due <= now;) {
+		uint64_t again = timer->timeout ? ptrma_run_time_wake_at(timer->timeout) : 0;
+
 		ptrma_list_shift(&loop->timers);
-		timer->expired(timer);
+		if (again)
+			insert(loop, timer, again);
+		else
+			timer->expired(timer);
 	}
 	set_clock(loop);
 }
@@ -153,17 +170,18 @@ void ptrma_timer_init(struct ptrma_timer *timer, void (*expired)(struct ptrma_ti
 void ptrma_timer_start(struct ptrma_loop *loop, struct ptrma_timer *timer, uint64_t delay)
 {
 	bool was_soonest = is_soonest(loop, timer);
-	struct ptrma_list *next = &loop->timers;
 
 	ptrma_list_remove(&timer->node);
-	timer->due = ptrma_now() + delay;
-	/* From the end, where a new timer mostly belongs. */
-	while (next->prev != &loop->timers &&
-	       container_of(next->prev, struct ptrma_timer, node)->due > timer->due)
-		next = next->prev;
-	ptrma_list_append(next, &timer->node);
+	timer->timeout = 0;
+	insert(loop, timer, ptrma_now() + delay);
 	if (was_soonest || is_soonest(loop, timer))
 		set_clock(loop);
+}
+
+void ptrma_timer_start_timeout(struct ptrma_loop *loop, struct ptrma_timer *timer, uint64_t delay)
+{
+	ptrma_timer_start(loop, timer, ptrma_min(delay, PTRMA_RUN_TIME_TICK));
+	timer->timeout = ptrma_run_time() + delay;
 }
 
 void ptrma_timer_back_off(struct ptrma_loop *loop, struct ptrma_timer *timer, uint64_t *delay)

@@ -21,6 +21,7 @@ struct ptrma_timer {
 	void (*expired)(struct ptrma_timer *timer);
 	struct ptrma_list node;
 	uint64_t due;
+	uint64_t timeout; /* 0, or the run time for which it is started again until then */
 };
 
 struct ptrma_loop {
@@ -54,6 +55,8 @@ void ptrma_loop_kick(struct ptrma_loop *loop);
 
 void ptrma_timer_init(struct ptrma_timer *timer, void (*expired)(struct ptrma_timer *timer));
 void ptrma_timer_start(struct ptrma_loop *loop, struct ptrma_timer *timer, uint64_t delay);
+/* The same for a timeout, towards which the time that the process is stopped does not count. */
+void ptrma_timer_start_timeout(struct ptrma_loop *loop, struct ptrma_timer *timer, uint64_t delay);
 /* For retries: starts it unless it runs, each time for longer, until *delay is set to 0. */
 void ptrma_timer_back_off(struct ptrma_loop *loop, struct ptrma_timer *timer, uint64_t *delay);
 void ptrma_timer_stop(struct ptrma_loop *loop, struct ptrma_timer *timer);

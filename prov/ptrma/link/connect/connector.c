@@ -219,7 +219,12 @@ static void attempt_done(struct ptrma_handshake *handshake, enum ptrma_status st
 		finish(connector, stream, &session, PTRMA_OK);
 		return;
 	}
-	if (status) {
+	if ((status == PTRMA_PEER_GONE || status == PTRMA_SILENT) &&
+	    ptrma_handshake_was_stopped(handshake)) {
+		/* The listener or our kernel gave up meanwhile, which says nothing of the peer. */
+		connector->dropped = true;
+		connector->retries = 0;
+	} else if (status) {
 		record_failure(connector, handshake->where.text, status);
 		connector->dropped |= status == PTRMA_PEER_GONE;
 	} else {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "link/connect/handshake.h"
 
+#include "link/socket.h"
 #include "util/fd.h"
 #include "util/log.h"
 
@@ -86,6 +87,36 @@ static int receive_some(struct ptrma_handshake *hs)
 static enum ptrma_status status_of(int ret)
 {
 	return ret ? ptrma_status_of_errno(-ret) : PTRMA_OK;
+}
+
+static uint64_t time_stopped(void)
+{
+	const uint64_t run_time = ptrma_run_time();
+
+	return ptrma_now() - run_time;
+}
+
+/* There is none on one host: the kernel reports a death, and a stopped peer may resume. */
+static void start_timeout(struct ptrma_handshake *hs)
+{
+	struct ptrma_link_env *env = hs->listener->env;
+
+	if (hs->same_host)
+		return;
+	ptrma_timer_start_timeout(&env->loop, &hs->timer, env->params.timeout);
+	hs->stopped_before = time_stopped();
+}
+
+bool ptrma_handshake_was_stopped(const struct ptrma_handshake *hs)
+{
+	/* The run time tells only while somebody waits by it. */
+	return !hs->same_host && ptrma_timer_running(&hs->timer) &&
+	       time_stopped() > hs->stopped_before + 2 * PTRMA_RUN_TIME_TICK;
+}
+
+static bool is_listening(const struct ptrma_handshake *hs)
+{
+	return hs->awaited == STEP_HELLO || hs->awaited == STEP_PROOF;
 }
 
 static int prepare_stream(struct ptrma_handshake *hs, bool initiator, struct ptrma_offer *ours)
@@ -248,11 +279,13 @@ static void on_confirmed(struct ptrma_stream *stream, enum ptrma_status status)
 static void step(struct ptrma_watch *watch)
 {
 	struct ptrma_handshake *hs = container_of(watch, struct ptrma_handshake, watch);
-	enum ptrma_status status =
-		hs->awaited == STEP_CONNECTED ? on_connected(hs) : on_readable(hs);
-	bool listening = hs->awaited == STEP_HELLO || hs->awaited == STEP_PROOF;
+	const enum step awaited = hs->awaited;
+	enum ptrma_status status = awaited == STEP_CONNECTED ? on_connected(hs) : on_readable(hs);
 
-	if (status && listening && hs->in.magic == MAGIC && hs->watch.fd >= 0) {
+	/* An initiator gives each step the whole timeout. */
+	if (!status && !is_listening(hs) && (hs->awaited != awaited || hs->finished))
+		start_timeout(hs);
+	if (status && is_listening(hs) && hs->in.magic == MAGIC && hs->watch.fd >= 0) {
 		struct ptrma_greeting refusal = greeting(STEP_REFUSAL);
 
 		refusal.status = (uint8_t)status;
@@ -267,11 +300,19 @@ static void step(struct ptrma_watch *watch)
 	}
 }
 
+/* A listener whose kernel answers for it may be stopped. Keepalive tells if its host goes. */
 static void time_out(struct ptrma_timer *timer)
 {
 	struct ptrma_handshake *hs = container_of(timer, struct ptrma_handshake, timer);
 
-	hs->done(hs, PTRMA_SILENT);
+	if (is_listening(hs) || hs->awaited == STEP_CONNECTED || hs->watch.fd < 0 ||
+	    !ptrma_socket_acknowledged(hs->watch.fd)) {
+		hs->done(hs, PTRMA_SILENT);
+		return;
+	}
+	PTRMA_WARN(EP_CTRL, "waiting for the process at %s, which listens and does not answer",
+		   hs->where.text);
+	ptrma_socket_keep_alive(hs->watch.fd, hs->listener->env->params.timeout);
 }
 
 static struct ptrma_handshake *create(struct ptrma_listener *listener, int fd,
@@ -298,12 +339,11 @@ static struct ptrma_handshake *create(struct ptrma_listener *listener, int fd,
 		ptrma_handshake_free(hs);
 		return NULL;
 	}
-	/* No timeout on one host: the kernel reports a death, and a stopped peer may resume. */
 	if (address) {
 		hs->where = ptrma_address_format(address);
 		setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-		ptrma_timer_start(loop, &hs->timer, listener->env->params.timeout);
 	}
+	start_timeout(hs);
 	return hs;
 }
 

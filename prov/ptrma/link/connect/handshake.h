@@ -68,6 +68,7 @@ struct ptrma_handshake {
 	ptrma_handshake_done *done;
 	struct ptrma_watch watch;
 	struct ptrma_timer timer;
+	uint64_t stopped_before; /* how long this process had been, as the timer started */
 	bool same_host, finished;
 	uint8_t awaited;
 	uint8_t secret[PTRMA_SECRET_SIZE];
@@ -91,6 +92,9 @@ struct ptrma_handshake_attr {
 struct ptrma_handshake *ptrma_handshake_initiate(struct ptrma_listener *listener, int fd,
 						 const struct ptrma_handshake_attr *attr,
 						 ptrma_handshake_done *done);
+
+/* Whether this process has been stopped during the last step, so that a failure may be our own. */
+bool ptrma_handshake_was_stopped(const struct ptrma_handshake *handshake);
 
 /* Hands over the stream if the handshake has succeeded; otherwise NULL. */
 struct ptrma_stream *ptrma_handshake_take(struct ptrma_handshake *handshake);

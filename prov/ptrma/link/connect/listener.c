@@ -2,12 +2,12 @@
 #include "link/connect/listener.h"
 
 #include "link/connect/handshake.h"
+#include "link/socket.h"
 #include "util/fd.h"
 #include "util/log.h"
 
 #include <assert.h>
 #include <sodium.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 /* Past this the oldest pending connection is dropped; a real peer finishes long before. */
@@ -50,24 +50,15 @@ static void resume_listening(struct ptrma_timer *timer)
 	set_listening(container_of(timer, struct ptrma_listener, resume), EPOLLIN);
 }
 
-static int accept_one(int listen_fd)
-{
-	return PTRMA_FD(accept4(listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
-}
-
 /* Out of descriptors: refuses waiting peers, which would hang, and pauses so as not to spin. */
 static void pause_listening(struct ptrma_listener *listener, int listen_fd)
 {
 	FI_WARN_SPARSE(&ptrma_provider, FI_LOG_EP_CTRL, "cannot accept a connection: %s\n",
 		       fi_strerror(errno));
-	if (listener->pending_count) {
+	if (listener->pending_count)
 		drop_oldest_pending(listener);
-	} else {
-		ptrma_fd_close(&listener->spare_fd);
-		for (int i = 0, fd; i < ACCEPTS_AT_ONCE && (fd = accept_one(listen_fd)) >= 0; i++)
-			ptrma_fd_close(&fd);
-		listener->spare_fd = PTRMA_FD(eventfd(0, EFD_CLOEXEC));
-	}
+	else
+		ptrma_socket_refuse_waiting(listen_fd, &listener->spare_fd, NULL, 0);
 	set_listening(listener, 0);
 	ptrma_timer_start(&listener->env->loop, &listener->resume, RESUME_DELAY);
 }
@@ -78,7 +69,7 @@ static void accept_some(struct ptrma_watch *watch)
 	struct ptrma_listener *listener = sock->listener;
 
 	for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
-		int fd = accept_one(watch->fd);
+		int fd = PTRMA_FD(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 		struct ptrma_handshake *handshake;
 
 		if (fd < 0) {
@@ -324,7 +315,7 @@ int ptrma_listener_open(struct ptrma_listener *listener, struct ptrma_link_env *
 	if (ret)
 		close_sockets(listener);
 	else
-		listener->spare_fd = PTRMA_FD(eventfd(0, EFD_CLOEXEC));
+		listener->spare_fd = ptrma_socket_spare_fd();
 	return ret;
 }
 

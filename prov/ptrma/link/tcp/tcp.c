@@ -7,11 +7,9 @@
 #include "util/fd.h"
 #include "util/log.h"
 
-#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 
 /* With so few sockets, trying each is quicker than asking epoll first. */
 #define FEW_STREAMS 2
@@ -25,10 +23,9 @@ static void check_silence(struct tcp_stream *tcp, uint64_t timeout)
 {
 	struct tcp_info info;
 	socklen_t len = sizeof(info);
-	int unacknowledged = 0;
 
 	tcp->unconfirmed = false;
-	if (ioctl(tcp->fd, SIOCOUTQ, &unacknowledged) || !unacknowledged ||
+	if (ptrma_socket_acknowledged(tcp->fd) ||
 	    getsockopt(tcp->fd, IPPROTO_TCP, TCP_INFO, &info, &len))
 		return;
 	if ((info.tcpi_retransmits > 1 || info.tcpi_probes > 1) &&
