@@ -214,6 +214,14 @@ def scale_rows(link: str) -> tuple[Row, ...]:
     )
 
 
+def flood(case: str) -> Row:
+    ours = Setup("tcp-polling", ("flood", "ptrma"), ptrma_env("tcp"), "tcp")
+    theirs = tuple(
+        replace(setup, command=("flood", "tcp;ofi_rxm")) for setup in stock("tcp;ofi_rxm", "polling")
+    )
+    return Row(ours, case, "batched", best(theirs, case), 1.0)
+
+
 def accumulate(setup: Setup, path: str | None, reference: str) -> Row:
     return Row(setup, "accumulate_1m", path, (Figure(setup, reference),), 1.5)
 
@@ -306,6 +314,8 @@ ROWS = (
     Row(TCP_LOCKS, EPOCH, "batched", TCP_ROUND_TRIP, 1.3, counter="locks.bundled_operations"),
     Row(TCP_POLLING, "put_8_stream", "batched", best(STOCK_TCP, "put_8_stream"), 0.15),
     Row(TCP_POLLING, "put_1m", "bulk", best(STOCK_TCP, "put_1m"), 1.0),
+    flood("flood_one_way"),
+    flood("flood_with_replies"),
     Row(TCP_COMPUTING, "put_8", "batched", best(STOCK_RXM, "put_8"), 0.5),
     Row(TCP_COMPUTING, "get_8", "batched", best(STOCK_RXM, "get_8"), 0.5),
     Row(TCP_COMPUTING, "fetch_add", "batched", best(STOCK_RXM, "fetch_add"), 0.5),

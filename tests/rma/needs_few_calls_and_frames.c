@@ -262,6 +262,93 @@ static void tcp_needs_no_allocation_and_one_write_each_way(void)
 	pair_close(&p);
 }
 
+static void open_over_tcp_in_one_process(void)
+{
+	assert_true(hook_provider("clock_gettime", wound_clock, &real_clock));
+	config_use(&configs[CONFIG_TCP4]);
+	node_open(&target, &opts);
+	peer_wrap(&p.target, &target);
+	pair_join(&p, 8, &opts);
+	warm_up();
+}
+
+/* Returns the target's writes. It polls again after each message, as a runtime would. */
+static uint64_t flood(uint64_t count)
+{
+	const uint64_t writes = stat_of(&target, "socket_writes");
+
+	for (uint64_t i = 0, received = UINT64_MAX; i < count; i++) {
+		assert_ok(fi_trecv(target.ep, &received, 8, NULL, FI_ADDR_UNSPEC, 7, 0, NULL));
+		assert_ok(fi_tinject(p.ep, &i, 8, p.addr, 7));
+		complete(target.rx_cq);
+		assert_int_equal(received, i);
+		assert_cq_empty(target.rx_cq);
+		assert_cq_empty(p.origin.tx_cq);
+	}
+	return stat_of(&target, "socket_writes") - writes;
+}
+
+static void close_leased(void)
+{
+	wound_to = 0;
+	pair_close(&p);
+	node_close(&target);
+}
+
+static void flood_over_tcp_gets_few_acks(void)
+{
+	uint64_t writes;
+
+	open_over_tcp_in_one_process();
+	take_leases();
+	assert_in_range(flood(ROUNDS), 1, ROUNDS / 32);
+	/* The last ones come while the target keeps its lease. */
+	assert_in_range(flood(1), 0, 1);
+	for (writes = stat_of(&target, "socket_writes");
+	     stat_of(&target, "socket_writes") == writes;)
+		assert_cq_empty(target.rx_cq);
+	close_leased();
+}
+
+static void filling_transmit_queue_gets_its_acks_at_once(void)
+{
+	struct peer stopped;
+	fi_addr_t addr;
+
+	config_use(&configs[CONFIG_TCP4]);
+	peer_fork(&stopped);
+	peer_open(&stopped, &opts);
+	peer_stop(&stopped);
+	open_over_tcp_in_one_process();
+	addr = node_insert(&p.origin, &stopped.name);
+	for (size_t i = 0; i < TX_DEPTH / 2; i++)
+		assert_ok(fi_tinject(p.ep, NULL, 0, addr, 7));
+	take_leases();
+	assert_int_equal(flood(10), 10);
+	peer_continue(&stopped);
+	close_leased();
+	peer_exit(&stopped);
+}
+
+static void fence_does_not_wait_for_the_ack_of_an_inject(void)
+{
+	uint64_t frames;
+
+	config_use(&configs[CONFIG_TCP4]);
+	pair_open(&p, 8, &(struct node_opts){ .caps = opts.caps | FI_FENCE });
+	assert_pair_works(&p);
+	peer_stop(&p.target);
+	frames = stat_of(&p.origin, "frames_sent");
+	assert_ok(fi_tinject(p.ep, NULL, 0, p.addr, 7));
+	/* The second waits for the first. */
+	for (int i = 0; i < 2; i++)
+		assert_ok(pair_writemsg(&p, p.model, 8, 0, FI_FENCE, NULL));
+	assert_int_equal(stat_of(&p.origin, "frames_sent") - frames, 2);
+	peer_continue(&p.target);
+	await(&p.origin, 2);
+	pair_close(&p);
+}
+
 /* In a crowd, those polls would take the CPU from the target. */
 static void waits_for_slow_answers_go_to_sleep_at_once(void)
 {
@@ -340,6 +427,9 @@ int main(int argc, char **argv)
 		TEST(ring_needs_no_allocation_or_system_call_and_a_frame_each_way),
 		TEST(copy_path_needs_one_call_and_an_atomic_two),
 		TEST(tcp_needs_no_allocation_and_one_write_each_way),
+		TEST(flood_over_tcp_gets_few_acks),
+		TEST(filling_transmit_queue_gets_its_acks_at_once),
+		TEST(fence_does_not_wait_for_the_ack_of_an_inject),
 		TEST(waits_for_slow_answers_go_to_sleep_at_once),
 		TEST(wait_without_polls_rings_a_target_that_has_stopped_polling),
 	};

@@ -53,13 +53,24 @@ static bool acks_can_wait(const struct ptrma_queue *queue)
 	       target->acks < DELAYED_ACKS_MAX && target->credit < ops->credits / 4;
 }
 
+/* Each further message starts the delay anew, so that a flood gets few acks. */
+static void delay_acks(struct ptrma_queue *queue)
+{
+	struct ptrma_target *target = &queue->target;
+
+	if (target->last_delayed != target->finished)
+		ptrma_list_remove(&target->delayed_ack.node);
+	target->last_delayed = target->finished;
+	ptrma_progress_delay_past_polls(queue->conn->ep->domain, &target->delayed_ack);
+}
+
 void ptrma_acks_send_or_delay(struct ptrma_queue *queue)
 {
 	if (!acks_can_wait(queue))
 		ptrma_acks_send(queue);
 	/* Otherwise they leave with those replies. */
 	else if (ptrma_list_empty(&queue->conn->control.delayed))
-		ptrma_progress_delay(queue->conn->ep->domain, &queue->target.delayed_ack);
+		delay_acks(queue);
 }
 
 PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_conn_flush(struct ptrma_conn *conn)

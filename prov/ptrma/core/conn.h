@@ -41,6 +41,7 @@ struct ptrma_target {
 	enum ptrma_status failure;
 	bool ack_now; /* somebody waits for them */
 	struct ptrma_work delayed_ack;
+	uint64_t last_delayed; /* `finished`, as of the start of that delay */
 	uint64_t overfill; /* requests with CQ data that may pass a full CQ, as the origin closes */
 };
 

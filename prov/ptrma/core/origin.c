@@ -53,6 +53,20 @@ static bool send_request(struct ptrma_queue *queue, struct ptrma_op *op)
 }
 
 /*
+ * The target applies requests in order, so a fence need not wait for the ack of a message whose
+ * success nobody hears of. The target may be holding that ack back.
+ */
+PTRMA_OUT_OF_LINE static bool fence_waits(const struct ptrma_origin *origin,
+					  const struct ptrma_op *fenced)
+{
+	const struct ptrma_op *op = ptrma_list_first(&origin->ops, struct ptrma_op, node);
+
+	while (op != fenced && ptrma_kind_is_message(op->result.kind) && !op->awaited)
+		op = ptrma_origin_after(origin, op);
+	return op != fenced || origin->rndvs;
+}
+
+/*
  * Chooses the way. Requests keep their order by themselves, and so do RDMA transfers. An operation
  * that takes another way than those in flight waits for them.
  */
@@ -62,8 +76,7 @@ static enum ptrma_step begin(struct ptrma_queue *queue, struct ptrma_op *op, boo
 	const struct ptrma_origin *origin = &queue->origin;
 	const struct ptrma_stream *stream = queue->conn->stream;
 
-	if ((op->result.flags & FI_FENCE) &&
-	    (origin->credits_used || origin->rdmas > op->rdmas || origin->rndvs))
+	if ((op->result.flags & FI_FENCE) && fence_waits(origin, op))
 		return PTRMA_STEP_WAIT;
 	if (ptrma_kind_is_message(op->result.kind))
 		return origin->rdmas ? PTRMA_STEP_WAIT : ptrma_send_message(queue, op);

@@ -11,9 +11,6 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 
-/* With so few sockets, trying each is quicker than asking epoll first. */
-#define FEW_STREAMS 2
-
 /*
  * Keepalive covers only an idle connection. TCP_USER_TIMEOUT would cover the rest, but also drops
  * a peer that is alive and not reading, as in a debugger. So look for retransmissions or window
@@ -64,20 +61,17 @@ static bool poll_by_epoll(struct tcp_link *link)
 	return count > 0;
 }
 
+/* Trying one socket is quicker than asking epoll first. Trying two in vain is already slower. */
 static bool tcp_poll(struct ptrma_link *base, uint64_t now)
 {
 	struct tcp_link *link = tcp_link_of(base);
-	struct tcp_stream *tcp;
-	bool any = false;
+	struct tcp_stream *first;
 
-	if (link->stream_count > FEW_STREAMS)
-		return poll_by_epoll(link);
-	ptrma_list_for_each (&link->streams, tcp, node) {
-		if (tcp->socket_full)
-			return poll_by_epoll(link) || any;
-		any |= ptrma_tcp_receive(tcp);
-	}
-	return any;
+	if (!link->stream_count)
+		return false;
+	first = ptrma_list_first(&link->streams, struct tcp_stream, node);
+	return link->stream_count > 1 || first->socket_full ? poll_by_epoll(link)
+							    : ptrma_tcp_receive(first);
 }
 
 static void tcp_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state poll_state)
