@@ -136,6 +136,15 @@ static void cross_write_8(void)
 	cross_write(8);
 }
 
+/* A write that cannot reach the heir of a dead process's PID must first touch a second page. */
+static void cross_write_8_guarded(void)
+{
+	const struct iovec local[] = { { source, 1 }, { source, 8 } };
+	const struct iovec remote[] = { { destination + MIB / 2, 1 }, { destination, 8 } };
+
+	MUST(process_vm_writev(target, local, 2, remote, 2, 0) == 9);
+}
+
 static void cross_write_1m(void)
 {
 	cross_write(MIB);
@@ -180,6 +189,7 @@ static const struct floor_case cases[] = {
 	{ "cpu_atomic", cpu_atomic, 256, .target = NO_TARGET },
 	{ "memcpy_1m", memcpy_1m, 1, .target = NO_TARGET },
 	{ "cma_write_8", cross_write_8, 16, .target = COMPUTING },
+	{ "cma_write_8_guarded", cross_write_8_guarded, 16, .target = COMPUTING },
 	{ "cma_read_then_write_8", cross_read_then_write_8, 16, .target = COMPUTING },
 	{ "cma_write_1m", cross_write_1m, 1, .target = COMPUTING },
 	{ "cacheline_round_trip", ping_spinner, 16, SLEEPING, .echo = echo_memory },

@@ -29,9 +29,17 @@ void ptrma_guard_destroy(struct ptrma_guard *guard)
 		munmap(guard, sizeof(*guard));
 }
 
-/* Returns 0 or a positive errno. With EFAULT, *len becomes the bytes that were moved. */
-static int copy_by_pid(const struct ptrma_local_peer *peer, void *local, uint64_t address,
-		       size_t *len, bool write)
+/* False also if the kernel would not mark the peer's death. */
+static bool is_known_to_live(const struct ptrma_local_peer *peer)
+{
+	/* After a copy's loads: the kernel marks a death before it gives the PID to another. */
+	atomic_thread_fence(memory_order_acquire);
+	return atomic_load_explicit(&peer->control->life, memory_order_relaxed) & FUTEX_TID_MASK;
+}
+
+/* These two return 0 or a positive errno. With EFAULT, *len becomes the bytes that were moved. */
+static int copy_after_guard(const struct ptrma_local_peer *peer, void *local, uint64_t address,
+			    size_t *len, bool write)
 {
 	uint64_t cookie = 0;
 	size_t lead = write ? 1 : sizeof(cookie);
@@ -51,6 +59,22 @@ static int copy_by_pid(const struct ptrma_local_peer *peer, void *local, uint64_
 	return EFAULT;
 }
 
+static int read_from_living(const struct ptrma_local_peer *peer, void *local, uint64_t address,
+			    size_t *len)
+{
+	const struct iovec here = { local, *len }, there = { (void *)address, *len };
+	ssize_t moved = process_vm_readv(peer->pid, &here, 1, &there, 1, 0);
+
+	if (!is_known_to_live(peer))
+		return ESRCH;
+	if (moved < 0 && errno != EFAULT)
+		return ptrma_errno();
+	if ((size_t)moved == *len)
+		return 0;
+	*len = moved < 0 ? 0 : (size_t)moved;
+	return EFAULT;
+}
+
 PTRMA_OUT_OF_LINE static void refuse(struct ptrma_local_peer *peer, int code)
 {
 	peer->copy = PTRMA_COPY_FORBIDDEN;
@@ -65,7 +89,8 @@ PTRMA_OUT_OF_LINE static void refuse(struct ptrma_local_peer *peer, int code)
 bool ptrma_copy_is_allowed(struct ptrma_local_peer *peer)
 {
 	if (peer->copy == PTRMA_COPY_UNTRIED) {
-		int code = peer->pid ? copy_by_pid(peer, NULL, 0, &(size_t){ 0 }, false) : ESRCH;
+		int code =
+			peer->pid ? copy_after_guard(peer, NULL, 0, &(size_t){ 0 }, false) : ESRCH;
 
 		if (code)
 			refuse(peer, code);
@@ -79,7 +104,9 @@ PTRMA_OUT_OF_LINE int ptrma_copy_by_kernel(struct ptrma_local_peer *peer, void *
 					   uint64_t address, size_t *len, bool write)
 {
 	size_t wanted = *len;
-	int code = copy_by_pid(peer, local, address, len, write);
+	int code = !write && is_known_to_live(peer)
+			   ? read_from_living(peer, local, address, len)
+			   : copy_after_guard(peer, local, address, len, write);
 
 	if (!code)
 		return PTRMA_OK;

@@ -78,9 +78,11 @@ void ptrma_local_thread_started(struct ptrma_local *local)
 
 	if (!local->guard)
 		return;
-	atomic_store(life, (uint32_t)gettid());
 	local->robust_life.next = &local->robust_head.list;
 	local->robust_head.list.next = &local->robust_life;
 	local->robust_head.futex_offset = (long)((uintptr_t)life - (uintptr_t)&local->robust_life);
-	syscall(SYS_set_robust_list, &local->robust_head, sizeof(local->robust_head));
+	/* Only then, since a peer takes the thread's ID for a promise that its end will be marked.
+	 */
+	if (!syscall(SYS_set_robust_list, &local->robust_head, sizeof(local->robust_head)))
+		atomic_store(life, (uint32_t)gettid());
 }
