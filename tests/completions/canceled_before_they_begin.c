@@ -9,6 +9,7 @@
 
 static const uint64_t word = 0x1122334455667788;
 
+/* It also succeeds if it comes too late. The entries that follow show that it did nothing. */
 static ssize_t cancel(struct pair *p, void *context)
 {
 	return fi_cancel(&p->ep->fid, context);
@@ -18,7 +19,7 @@ static void assert_cancels(struct pair *p, void *context)
 {
 	assert_ok(cancel(p, context));
 	await_entry(&p->origin, context, FI_ECANCELED);
-	assert_returns(cancel(p, context), -FI_ENOENT);
+	assert_ok(cancel(p, context));
 }
 
 /* Takes any message, so it fails if a canceled one has come first. */
@@ -91,7 +92,7 @@ static void not_an_inject(void)
 
 	open_without_a_connection(&p);
 	letter_send(&p, &letter);
-	assert_returns(cancel(&p, NULL), -FI_ENOENT);
+	assert_ok(cancel(&p, NULL));
 	peer_continue(&p.target);
 	receive_post(&p, &receive);
 	assert_received(&p, &receive, &letter);
@@ -130,7 +131,7 @@ static void a_fenced_one_lets_the_next_go(void)
 	letter_leave(&p, &begun);
 	letter_send(&p, &fenced);
 	assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, p.key, context_of(1)));
-	assert_returns(cancel(&p, &begun), -FI_ENOENT);
+	assert_ok(cancel(&p, &begun));
 	assert_cancels(&p, &fenced);
 	await_entry(&p.origin, context_of(1), 0);
 	receive_next(&p, &begun);
@@ -149,7 +150,7 @@ static void not_one_that_has_left(void)
 	assert_pair_works(&p);
 	peer_stop(&p.target);
 	letter_send(&p, &letter);
-	assert_returns(cancel(&p, &letter), -FI_ENOENT);
+	assert_ok(cancel(&p, &letter));
 	peer_continue(&p.target);
 	receive_next(&p, &letter);
 	mail_close(&p);

@@ -323,6 +323,31 @@ static void region_takes_any_access_bits(void)
 	fixture_close(&f);
 }
 
+static void raw_key_reaches_its_region(void)
+{
+	struct order write = { .verb = WRITE, .value = 7 };
+	uint64_t word = 0, base = 1;
+	struct fixture f;
+	struct fid_mr *mr;
+	uint8_t raw[16];
+	size_t size = 0;
+
+	fixture_enable(&f);
+	mr = word_register(&f.node, &word, UINT64_C(0x0102030405060708));
+	assert_returns(fi_mr_raw_attr(mr, &base, NULL, &size, 0), -FI_ETOOSMALL);
+	assert_int_equal(size, f.node.info->domain_attr->mr_key_size);
+	assert_ok(fi_mr_raw_attr(mr, &base, raw, &size, 0));
+	assert_int_equal(base, 0);
+	assert_returns(fi_mr_map_raw(f.node.domain, base, raw, 4, &write.key, 0), -FI_EINVAL);
+	assert_ok(fi_mr_map_raw(f.node.domain, base, raw, size, &write.key, 0));
+	write.addr = f.own_addr;
+	assert_ok(-partner_do(&f.partner, write).err);
+	assert_int_equal(word, 7);
+	assert_ok(fi_mr_unmap_key(f.node.domain, write.key));
+	CLOSE(mr);
+	fixture_close(&f);
+}
+
 static void limits_and_defaults_suit_careless_callers(void)
 {
 	uint64_t flags = FI_WRITE;
@@ -363,6 +388,7 @@ int main(int argc, char **argv)
 		OVER(ONCE, context_takes_a_counter_after_enabling),
 		OVER(ONCE, bind_that_could_not_take_effect_is_refused),
 		OVER(LINKS, region_takes_any_access_bits),
+		OVER(ONCE, raw_key_reaches_its_region),
 		OVER(ONCE, limits_and_defaults_suit_careless_callers),
 	};
 

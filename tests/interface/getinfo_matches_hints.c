@@ -261,6 +261,7 @@ static void what_can_be_met_is_granted(void)
 	assert_grants(tx_attr->inject_size, >=, INJECT_SIZE);
 	assert_grants(tx_attr->size, >=, 65536);
 	assert_grants(addr_format, ==, FI_SOCKADDR_IN);
+	assert_grants(ep_attr->max_order_waw_size, ==, SIZE_MAX);
 }
 
 static void primary_capabilities_are_only_those_asked_for(void)

@@ -149,15 +149,17 @@ static int ep_getname(fid_t fid, void *addr, size_t *len)
 static ssize_t ep_cancel(fid_t fid, void *context)
 {
 	struct ptrma_ctx *ctx = ptrma_ctx_of(fid);
-	bool found;
+	bool found, reports_miss;
 
 	ptrma_ofi_domain_lock(ctx->domain);
 	found = (ctx->rx && ptrma_rx_queue_cancel(&ctx->rx->rx_queue, context)) ||
 		(ctx->ep && ptrma_win_cancel(ctx->ep, context)) ||
 		ptrma_triggers_cancel(ctx, context) || ptrma_post_cancel(ctx, context);
+	/* fi_endpoint(3) has no error for coming too late, but fi_ptrma_win_open(3) does. */
+	reports_miss = ctx->ep && ctx->ep->windows;
 	ptrma_domain_drain(&ctx->domain->core);
 	ptrma_ofi_domain_unlock(ctx->domain);
-	return found ? 0 : -FI_ENOENT;
+	return found || !reports_miss ? 0 : -FI_ENOENT;
 }
 
 /* On a scalable endpoint it is the default for contexts that are opened later. */

@@ -5,6 +5,7 @@
 #include "ofi/eq.h"
 #include "ofi/hook.h"
 #include "ofi/info.h"
+#include "ofi/mr.h"
 #include "ofi/trigger.h"
 #include "ofi/unsupported.h"
 
@@ -90,6 +91,10 @@ static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 
 static int domain_control(struct fid *fid, int command, void *arg)
 {
+	if (command == FI_MAP_RAW_MR)
+		return ptrma_mr_map_raw(arg);
+	if (command == FI_UNMAP_KEY)
+		return 0;
 	return ptrma_triggers_control(ptrma_ofi_domain_of(fid), command, arg);
 }
 
@@ -147,6 +152,8 @@ static int take_attributes(struct ptrma_ofi_domain *domain, const struct fi_doma
 	domain->virtual_addresses = attr->mr_mode & (FI_MR_BASIC | FI_MR_VIRT_ADDR);
 	domain->provider_keys = attr->mr_mode & (FI_MR_BASIC | FI_MR_PROV_KEY);
 	domain->tclass = attr->tclass;
+	if (attr->auth_key_size == FI_AV_AUTH_KEY)
+		return PTRMA_FAIL(FI_EINVAL, DOMAIN, "FI_AV_AUTH_KEY is not supported");
 	if (!attr->auth_key || !attr->auth_key_size)
 		return 0;
 	domain->auth_key = malloc(attr->auth_key_size);
@@ -181,7 +188,8 @@ int ptrma_ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struc
 					      &domain_ops,
 					      &ptrma_mr_ops };
 	domain->fabric = container_of(fabric, struct ptrma_fabric, fabric);
-	domain->addr_format = info->addr_format;
+	domain->addr_format =
+		info->addr_format == PTRMA_SOCKADDR_IP ? FI_SOCKADDR : info->addr_format;
 	ptrma_triggers_init(domain);
 	atomic_fetch_add(&domain->fabric->children, 1);
 	*out = &domain->domain;

@@ -34,9 +34,9 @@ static const struct fi_ep_attr ep_offer = {
 	.protocol = FI_PROV_SPECIFIC | 0x7074,
 	.protocol_version = PTRMA_PROTOCOL_VERSION,
 	.max_msg_size = PTRMA_MAX_MSG_SIZE,
-	.max_order_raw_size = PTRMA_MAX_MSG_SIZE,
-	.max_order_war_size = PTRMA_MAX_MSG_SIZE,
-	.max_order_waw_size = PTRMA_MAX_MSG_SIZE,
+	.max_order_raw_size = SIZE_MAX,
+	.max_order_war_size = SIZE_MAX,
+	.max_order_waw_size = SIZE_MAX,
 	.mem_tag_format = UINT64_C(0xaaaaaaaaaaaaaaaa),
 	.tx_ctx_cnt = 1,
 	.rx_ctx_cnt = 1,
@@ -65,6 +65,18 @@ static const struct fi_domain_attr domain_offer = {
 	.mr_cnt = UINT32_MAX,
 };
 
+static void offer_newer(struct fi_info *info)
+{
+	struct ptrma_newer_domain_attr *attr = ptrma_newer_domain_attr(info->domain_attr);
+
+	if (FI_VERSION_GE(fi_version(), FI_VERSION(1, 20)))
+		attr->max_ep_auth_key = 1;
+	if (FI_VERSION_GE(fi_version(), FI_VERSION(2, 0)))
+		info->caps |= PTRMA_CAPS_OF_V2;
+	if (FI_VERSION_GE(fi_version(), FI_VERSION(2, 5)))
+		attr->max_cntr_value = attr->max_err_cntr_value = UINT64_MAX;
+}
+
 /* The core allocates it, as a newer core's structures are longer than ours. */
 static struct fi_info *make_offer(uint32_t version)
 {
@@ -72,11 +84,12 @@ static struct fi_info *make_offer(uint32_t version)
 
 	if (!info)
 		return NULL;
-	info->caps = PTRMA_CAPS;
+	info->caps = PTRMA_CAPS & ~PTRMA_CAPS_OF_V2;
 	*info->tx_attr = tx_offer;
 	*info->rx_attr = rx_offer;
 	*info->ep_attr = ep_offer;
 	*info->domain_attr = domain_offer;
+	offer_newer(info);
 	if (FI_VERSION_LT(version, FI_VERSION(1, 5)))
 		info->domain_attr->mr_mode = FI_MR_SCALABLE;
 	info->domain_attr->name = strdup(PTRMA_NAME);
@@ -92,8 +105,9 @@ static void narrow_caps(struct fi_info *info, const struct fi_info *hints)
 	uint64_t tx = hints && hints->tx_attr ? hints->tx_attr->caps : 0;
 	uint64_t rx = hints && hints->rx_attr ? hints->rx_attr->caps : 0;
 
-	/* These two change what a completion is, and MPICH asks for whatever it is offered. */
-	info->caps &= ~(FI_SOURCE | FI_SOURCE_ERR);
+	/* These change what a receive does or reports, and MPICH asks for whatever it is offered.
+	 */
+	info->caps &= ~(FI_SOURCE | FI_SOURCE_ERR | PTRMA_CAPS_OF_V2);
 	/*
 	 * Unnamed, ptrma is only listed. MPICH scores that list and then names the winner itself,
 	 * but gives no score to a provider without multi-receive buffers.

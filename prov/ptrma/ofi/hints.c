@@ -78,18 +78,18 @@ static bool same_name(const char *what, const char *asked, const char *offered)
 #define SAME_IF_SET(field) same_if_set(#field, hint->field, offer->field)
 
 /* Callers often copy the same capabilities to both sides, so each side is lenient. */
-static bool tx_met(const struct fi_tx_attr *hint, const struct fi_tx_attr *offer)
+static bool tx_met(const struct fi_tx_attr *hint, const struct fi_tx_attr *offer, uint64_t caps)
 {
 	return !hint ||
-	       (subset("tx caps", hint->caps, PTRMA_CAPS) &&
+	       (subset("tx caps", hint->caps, caps) &&
 		subset("tx op_flags", hint->op_flags, PTRMA_TX_OP_FLAGS) && SUBSET(msg_order) &&
 		SUBSET(comp_order) && AT_MOST(inject_size) && AT_MOST(iov_limit) &&
 		AT_MOST(rma_iov_limit) && at_most("tx size", hint->size, PTRMA_QUEUE_SIZE_MAX));
 }
 
-static bool rx_met(const struct fi_rx_attr *hint, const struct fi_rx_attr *offer)
+static bool rx_met(const struct fi_rx_attr *hint, const struct fi_rx_attr *offer, uint64_t caps)
 {
-	return !hint || (subset("rx caps", hint->caps, PTRMA_CAPS) &&
+	return !hint || (subset("rx caps", hint->caps, caps) &&
 			 subset("rx op_flags", hint->op_flags, PTRMA_RX_OP_FLAGS) &&
 			 SUBSET(msg_order) && SUBSET(comp_order) && AT_MOST(iov_limit) &&
 			 at_most("rx size", hint->size, PTRMA_QUEUE_SIZE_MAX));
@@ -109,23 +109,32 @@ static bool ep_met(const struct fi_ep_attr *hint, const struct fi_ep_attr *offer
 			 contexts_met("rx_ctx_cnt", hint->rx_ctx_cnt));
 }
 
+/* The core has lengthened an older caller's hints to its own structures. */
+static bool newer_met(const struct ptrma_newer_domain_attr *hint,
+		      const struct ptrma_newer_domain_attr *offer)
+{
+	return (FI_VERSION_LT(fi_version(), FI_VERSION(1, 20)) || AT_MOST(max_ep_auth_key)) &&
+	       (FI_VERSION_LT(fi_version(), FI_VERSION(2, 0)) || AT_MOST(max_group_id));
+}
+
 static bool domain_met(const struct fi_domain_attr *hint, const struct fi_domain_attr *offer)
 {
-	/* FI_PROGRESS_CONTROL_UNIFIED, from libfabric 2.0, only relaxes the rules. */
-	const uint64_t last_control_progress = FI_PROGRESS_MANUAL + 1;
+	/* It only relaxes the rules. */
+	const uint64_t last_progress = PTRMA_PROGRESS_CONTROL_UNIFIED;
 
-	return !hint ||
-	       (same_name("domain", hint->name, offer->name) &&
-		at_most("threading", hint->threading, FI_THREAD_ENDPOINT) &&
-		at_most("control_progress", hint->control_progress, last_control_progress) &&
-		at_most("data_progress", hint->data_progress, FI_PROGRESS_MANUAL) &&
-		at_most("resource_mgmt", hint->resource_mgmt, FI_RM_ENABLED) &&
-		at_most("av_type", hint->av_type, FI_AV_TABLE) && SUBSET(caps) &&
-		AT_MOST(mr_key_size) && AT_MOST(cq_data_size) && AT_MOST(cq_cnt) &&
-		AT_MOST(ep_cnt) && AT_MOST(tx_ctx_cnt) && AT_MOST(rx_ctx_cnt) &&
-		AT_MOST(max_ep_tx_ctx) && AT_MOST(max_ep_rx_ctx) && AT_MOST(max_ep_stx_ctx) &&
-		AT_MOST(max_ep_srx_ctx) && AT_MOST(cntr_cnt) && AT_MOST(mr_iov_limit) &&
-		AT_MOST(mr_cnt));
+	return !hint || (same_name("domain", hint->name, offer->name) &&
+			 at_most("threading", hint->threading, FI_THREAD_ENDPOINT) &&
+			 at_most("control_progress", hint->control_progress, last_progress) &&
+			 at_most("data_progress", hint->data_progress, last_progress) &&
+			 at_most("resource_mgmt", hint->resource_mgmt, FI_RM_ENABLED) &&
+			 at_most("av_type", hint->av_type, FI_AV_TABLE) && SUBSET(caps) &&
+			 AT_MOST(mr_key_size) && AT_MOST(cq_data_size) && AT_MOST(cq_cnt) &&
+			 AT_MOST(ep_cnt) && AT_MOST(tx_ctx_cnt) && AT_MOST(rx_ctx_cnt) &&
+			 AT_MOST(max_ep_tx_ctx) && AT_MOST(max_ep_rx_ctx) &&
+			 AT_MOST(max_ep_stx_ctx) && AT_MOST(max_ep_srx_ctx) && AT_MOST(cntr_cnt) &&
+			 AT_MOST(mr_iov_limit) && AT_MOST(mr_cnt) &&
+			 at_most("auth_key_size", hint->auth_key_size, FI_AV_AUTH_KEY - 1) &&
+			 newer_met(ptrma_newer_domain_attr(hint), ptrma_newer_domain_attr(offer)));
 }
 
 bool ptrma_hints_met(const struct fi_info *hint, const struct fi_info *offer)
@@ -138,8 +147,9 @@ bool ptrma_hints_met(const struct fi_info *hint, const struct fi_info *offer)
 	return SUBSET(caps) &&
 	       (ptrma_format_family(hint->addr_format) >= 0 ||
 		unmet("addr_format", hint->addr_format, FI_SOCKADDR)) &&
-	       ep_met(hint->ep_attr, offer->ep_attr) && tx_met(hint->tx_attr, offer->tx_attr) &&
-	       rx_met(hint->rx_attr, offer->rx_attr) &&
+	       ep_met(hint->ep_attr, offer->ep_attr) &&
+	       tx_met(hint->tx_attr, offer->tx_attr, offer->caps) &&
+	       rx_met(hint->rx_attr, offer->rx_attr, offer->caps) &&
 	       domain_met(hint->domain_attr, offer->domain_attr) &&
 	       (!hint->fabric_attr ||
 		same_name("fabric", hint->fabric_attr->name, offer->fabric_attr->name));

@@ -31,6 +31,7 @@ int ptrma_format_family(uint32_t addr_format)
 	switch (addr_format) {
 	case FI_FORMAT_UNSPEC:
 	case FI_SOCKADDR:
+	case PTRMA_SOCKADDR_IP:
 		return AF_UNSPEC;
 	case FI_SOCKADDR_IN:
 		return AF_INET;

@@ -112,7 +112,7 @@ int ptrma_info_set_addresses(struct fi_info *info, const char *node, const char 
 	if (ends.source.any.sa_family != family ||
 	    (known(&ends.destination) && ends.destination.any.sa_family != family))
 		return -FI_ENODATA;
-	if (info->addr_format != FI_SOCKADDR)
+	if (info->addr_format != FI_SOCKADDR && info->addr_format != PTRMA_SOCKADDR_IP)
 		info->addr_format = family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
 	info->src_addrlen = ptrma_address_len(&ends.source);
 	info->dest_addrlen = known(&ends.destination) ? info->src_addrlen : 0;

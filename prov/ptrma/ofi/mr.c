@@ -4,6 +4,7 @@
 #include "ofi/cntr.h"
 #include "ofi/eq.h"
 #include "ofi/hook.h"
+#include "ofi/newer.h"
 #include "ofi/unsupported.h"
 
 #include <stdlib.h>
@@ -28,12 +29,14 @@ static int mr_close(struct fid *fid)
 	if (ptrma_domain_inherited(&mr->domain->core))
 		return 0;
 	ptrma_ofi_domain_lock(mr->domain);
-	if (mr->region.window)
-		ret = PTRMA_FAIL(FI_EBUSY, MR, "a window is open on the region");
+	if (mr->region.window || mr->subregions)
+		ret = PTRMA_FAIL(FI_EBUSY, MR, "a window or a sub-region is open on the region");
 	else
 		ret = ptrma_domain_remove_region(&mr->domain->core, &mr->region);
 	if (!ret) {
 		mr->domain->children--;
+		if (mr->base)
+			mr->base->subregions--;
 		if (cntr)
 			cntr->bindings--;
 	}
@@ -65,8 +68,35 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	return ret;
 }
 
+/* A raw key is the bytes of the ordinary one. */
+static int get_raw_key(const struct ptrma_mr *mr, const struct fi_mr_raw_attr *attr)
+{
+	size_t room = *attr->key_size;
+
+	if (attr->flags)
+		return PTRMA_FAIL(FI_EBADFLAGS, MR, "fi_mr_raw_attr takes no flags");
+	*attr->key_size = sizeof(mr->mr.key);
+	if (room < sizeof(mr->mr.key))
+		return -FI_ETOOSMALL;
+	memcpy(attr->raw_key, &mr->mr.key, sizeof(mr->mr.key));
+	*attr->base_addr = mr->region.bounds.start;
+	return 0;
+}
+
+int ptrma_mr_map_raw(const struct fi_mr_map_raw *map)
+{
+	if (map->flags)
+		return PTRMA_FAIL(FI_EBADFLAGS, MR, "fi_mr_map_raw takes no flags");
+	if (map->key_size != sizeof(*map->key))
+		return PTRMA_FAIL(FI_EINVAL, MR, "a raw key has 8 bytes, not %zu", map->key_size);
+	memcpy(map->key, map->raw_key, sizeof(*map->key));
+	return 0;
+}
+
 static int mr_control(struct fid *fid, int command, void *arg)
 {
+	if (command == FI_GET_RAW_MR)
+		return get_raw_key(mr_of(fid), arg);
 	return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
 }
 
@@ -147,12 +177,39 @@ static bool has_own_key(const struct ptrma_ofi_domain *domain, const struct fi_m
 		memcmp(attr->auth_key, domain->auth_key, attr->auth_key_size) != 0);
 }
 
+static bool holds(const struct ptrma_region *region, const struct iovec *iov)
+{
+	uint64_t offset = (uintptr_t)iov->iov_base - region->base;
+
+	return offset <= region->bounds.len && iov->iov_len <= region->bounds.len - offset;
+}
+
+/* A sub-region is a region like any other, which keeps its base open. */
+static int find_base(const struct ptrma_ofi_domain *domain, const struct fi_mr_attr *attr,
+		     struct ptrma_mr **base)
+{
+	struct fid *given, *own;
+
+	memcpy(&given, (const char *)attr + PTRMA_BASE_MR, sizeof(struct fid *));
+	if (!given)
+		return 0;
+	own = ptrma_unhook(given);
+	if (!own || own->fclass != FI_CLASS_MR || mr_of(own)->domain != domain || !attr->mr_iov ||
+	    !holds(&mr_of(own)->region, attr->mr_iov))
+		return PTRMA_FAIL(FI_EINVAL, MR,
+				  "base_mr is no region of this domain that holds the range");
+	*base = mr_of(own);
+	return 0;
+}
+
 static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
 		      struct fid_mr **mr)
 {
-	const struct ptrma_ofi_domain *domain = ptrma_ofi_domain_of(fid);
+	struct ptrma_ofi_domain *domain = ptrma_ofi_domain_of(fid);
 	/* An older caller's structure ends before these fields. */
 	uint32_t version = domain->fabric->fabric.api_version;
+	struct ptrma_mr *base = NULL;
+	int ret;
 
 	if (FI_VERSION_GE(version, FI_VERSION(1, 5)) && has_own_key(domain, attr))
 		return PTRMA_FAIL(
@@ -160,8 +217,17 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 			"a region cannot have another auth_key than its domain, as every connected peer reaches it");
 	if (FI_VERSION_GE(version, FI_VERSION(1, 10)) && attr->iface != FI_HMEM_SYSTEM)
 		return PTRMA_FAIL(FI_ENOSYS, MR, "device memory is not supported");
-	return mr_regv(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
-		       attr->requested_key, flags, mr, attr->context);
+	if (FI_VERSION_GE(version, FI_VERSION(2, 0)) && (ret = find_base(domain, attr, &base)))
+		return ret;
+	ret = mr_regv(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
+		      attr->requested_key, flags, mr, attr->context);
+	if (ret || !base)
+		return ret;
+	ptrma_ofi_domain_lock(domain);
+	mr_of(&(*mr)->fid)->base = base;
+	base->subregions++;
+	ptrma_ofi_domain_unlock(domain);
+	return 0;
 }
 
 struct fi_ops_mr ptrma_mr_ops = {

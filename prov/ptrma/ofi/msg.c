@@ -60,12 +60,13 @@ static int check_receive(const struct ptrma_ctx *ctx, struct ptrma_receive_attr 
 static int find_source(struct ptrma_ctx *ctx, fi_addr_t addr, struct ptrma_receive_attr *attr)
 {
 	struct ptrma_ofi_ep *ep = ptrma_ctx_endpoint(ctx);
+	uint64_t directed = FI_DIRECTED_RECV | (attr->tagged ? FI_TAGGED_DIRECTED_RECV : 0);
 	struct ptrma_conn *conn;
 	int ret;
 
 	/* Taking a claimed message ignores the address. */
 	if (addr == FI_ADDR_UNSPEC || (attr->flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM ||
-	    !((ep ? &ep->ctx : ctx)->caps & FI_DIRECTED_RECV))
+	    !((ep ? &ep->ctx : ctx)->caps & directed))
 		return 0;
 	if (!ep || !ep->av)
 		return PTRMA_FAIL(FI_ENOAV, EP_DATA, "a directed receive needs an address vector");
@@ -149,13 +150,15 @@ static ssize_t tagged_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg
 			    msg->addr);
 }
 
-/* A default of FI_MULTI_RECV is meant for the untagged receives. */
+/* A default of FI_MULTI_RECV is meant for the untagged receives, unless the capability says so. */
 static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
 			    fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
 {
+	const struct ptrma_ctx *ctx = ptrma_ctx_of(&ep->fid);
+
 	return tagged_recvmsg(
 		ep, &(struct fi_msg_tagged){ iov, desc, count, source, tag, ignore, context, 0 },
-		ptrma_ctx_of(&ep->fid)->rx_flags & ~FI_MULTI_RECV);
+		ctx->rx_flags & ~(ctx->caps & FI_TAGGED_MULTI_RECV ? 0 : FI_MULTI_RECV));
 }
 
 PTRMA_SPECIALIZED static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc,
