@@ -4,6 +4,7 @@
 #include "local/aliased.h"
 #include "local/attached.h"
 #include "local/strided.h"
+#include "local/view.h"
 
 /* Past this, one copy by the kernel beats two through the ring. An atomic would take it two. */
 #define RING_MAX (8 * PTRMA_KIB)
@@ -54,17 +55,17 @@ static bool ring_beats_copy(const struct ptrma_local_peer *peer, struct ptrma_sh
 	       (peer->local->shm_paths & PTRMA_SHM_RING) && ptrma_local_peer_polls(peer);
 }
 
-bool ptrma_local_prefers_frames(const struct ptrma_local_peer *peer, const struct ptrma_iov *iov,
+bool ptrma_local_prefers_frames(struct ptrma_local_peer *peer, const struct ptrma_iov *iov,
 				struct ptrma_shape shape)
 {
 	uint32_t index;
 
 	if (peer->self || !ring_beats_copy(peer, shape))
 		return false;
-	index = ptrma_directory_find(peer->control, iov->key, PTRMA_ENTRY_REGION);
+	index = ptrma_directory_find(ptrma_local_view(peer), iov->key, PTRMA_ENTRY_REGION);
 	if (!index)
-		index = ptrma_attached_find(peer->control, iov->key, iov->addr, true);
-	return !index || ptrma_entry_block(&peer->control->entries[index]) == PTRMA_NOT_MAPPABLE;
+		index = ptrma_attached_find(peer->view, iov->key, iov->addr, true);
+	return !index || ptrma_entry_block(&peer->view.entries[index]) == PTRMA_NOT_MAPPABLE;
 }
 
 bool ptrma_handle_suits(const struct ptrma_handle *handle, struct ptrma_shape shape)

@@ -43,7 +43,7 @@ struct ptrma_shape {
 bool ptrma_handle_suits(const struct ptrma_handle *handle, struct ptrma_shape shape);
 
 /* A guess at the opposite that needs no handle, and so spares a request the cost of opening one. */
-bool ptrma_local_prefers_frames(const struct ptrma_local_peer *peer, const struct ptrma_iov *iov,
+bool ptrma_local_prefers_frames(struct ptrma_local_peer *peer, const struct ptrma_iov *iov,
 				struct ptrma_shape shape);
 
 /*

@@ -28,7 +28,7 @@ static inline uint64_t ptrma_attached_key(uint64_t window_key, unsigned int leve
  * The index of the entry of the range that holds the address, or 0. It is a hint, which the caller
  * checks again once it is inside that entry.
  */
-uint32_t ptrma_attached_find(struct ptrma_control_segment *control, uint64_t window_key,
-			     uint64_t addr, bool only_mappable);
+uint32_t ptrma_attached_find(struct ptrma_dir_view view, uint64_t window_key, uint64_t addr,
+			     bool only_mappable);
 
 #endif

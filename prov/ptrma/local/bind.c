@@ -3,6 +3,7 @@
 #include "local/attached.h"
 #include "local/copy.h"
 #include "local/mappings.h"
+#include "local/view.h"
 
 #include <rdma/fi_errno.h>
 
@@ -16,7 +17,7 @@ static bool enter_at(struct ptrma_handle *handle, struct ptrma_local_peer *peer,
 	handle->hazard = ptrma_hazard_value(peer->offered.conn_id, index);
 	handle->peer = peer;
 	handle->liveness = ptrma_liveness_of(peer);
-	handle->entry = &peer->control->entries[index];
+	handle->entry = &peer->view.entries[index];
 	handle->generation = atomic_load(&handle->entry->generation);
 	handle->owner = &peer->handles;
 	return handle->generation && ptrma_generation_kind(handle->generation) == kind &&
@@ -34,7 +35,8 @@ static bool enter(struct ptrma_handle *handle, struct ptrma_local_peer *peer, ui
 		  enum ptrma_entry_kind kind)
 {
 	handle->key = key;
-	return enter_at(handle, peer, ptrma_directory_find(peer->control, key, kind), kind) &&
+	return enter_at(handle, peer, ptrma_directory_find(ptrma_local_view(peer), key, kind),
+			kind) &&
 	       stay_if(handle,
 		       atomic_load_explicit(&handle->entry->key, memory_order_relaxed) == key);
 }
@@ -43,7 +45,7 @@ static bool enter_range(struct ptrma_handle *handle, struct ptrma_local_peer *pe
 			uint64_t addr)
 {
 	handle->key = key;
-	return enter_at(handle, peer, ptrma_attached_find(peer->control, key, addr, false),
+	return enter_at(handle, peer, ptrma_attached_find(ptrma_local_view(peer), key, addr, false),
 			PTRMA_ENTRY_RANGE) &&
 	       stay_if(handle, handle->entry->window_key == key);
 }
@@ -57,9 +59,8 @@ bool ptrma_handle_open_area(struct ptrma_handle *handle, struct ptrma_local_peer
 	handle->members = handle->entry->members;
 	handle->local_rank = peer->terms.local_rank;
 	/* An entry is only the peer's word, and we would fault outside the segment. */
-	return stay_if(handle,
-		       ptrma_area_lines(handle->members) <
-			       PTRMA_DIR_ENTRIES - (handle->entry - peer->control->entries));
+	return stay_if(handle, ptrma_area_lines(handle->members) <
+				       peer->view.count - (handle->entry - peer->view.entries));
 }
 
 /* Where the region begins in its block. */

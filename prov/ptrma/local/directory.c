@@ -8,10 +8,9 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#define ENTRIES_AT_ONCE 256
 #define MAX_CHAIN 64
 
-_Static_assert(PTRMA_AREA_LINES_MAX < ENTRIES_AT_ONCE, "growing once makes room for any run");
+_Static_assert(PTRMA_AREA_LINES_MAX < PTRMA_DIR_STEP, "growing once makes room for any run");
 
 #define SEGMENT_SIZE sizeof(struct ptrma_control_segment)
 #define OFFSET_OF(field) offsetof(struct ptrma_control_segment, field)
@@ -22,9 +21,6 @@ static int map_shared(struct ptrma_control_segment **control)
 	int fd = ptrma_memfd_create("ptrma-control", SEGMENT_SIZE);
 	int ret = fd < 0 ? fd : ptrma_memfd_reserve(fd, 0, OFFSET_OF(entries));
 
-	if (!ret)
-		ret = ptrma_memfd_reserve(fd, OFFSET_OF(buckets),
-					  SEGMENT_SIZE - OFFSET_OF(buckets));
 	if (!ret && !(*control = ptrma_memfd_map(fd, SEGMENT_SIZE)))
 		ret = -ptrma_errno();
 	if (ret && fd >= 0)
@@ -56,21 +52,21 @@ void ptrma_directory_close(struct ptrma_directory *directory)
 }
 
 /* The link in the chain that leads to the key's entry, and that entry; or the chain's last link. */
-static _Atomic uint32_t *find_link(struct ptrma_control_segment *control, uint64_t key,
+static _Atomic uint32_t *find_link(struct ptrma_dir_view view, uint64_t key,
 				   enum ptrma_entry_kind kind, uint32_t *index)
 {
 	/* Keys are counters or pointers; multiplying by 2^64 over the golden ratio spreads both. */
 	_Atomic uint32_t *link =
-		&control->buckets[(key * UINT64_C(0x9e3779b97f4a7c15) >> 48) % PTRMA_DIR_BUCKETS];
+		&view.buckets[(key * UINT64_C(0x9e3779b97f4a7c15) >> 48) % PTRMA_DIR_BUCKETS];
 
 	for (int steps = 0; steps <= MAX_CHAIN; steps++) {
 		struct ptrma_dir_entry *entry;
 
 		/* Acquire: the entry's key was written before it was linked. */
 		*index = atomic_load_explicit(link, memory_order_acquire);
-		if (!*index || *index >= PTRMA_DIR_ENTRIES)
+		if (!*index || *index >= view.count)
 			break;
-		entry = &control->entries[*index];
+		entry = &view.entries[*index];
 		if (atomic_load_explicit(&entry->key, memory_order_relaxed) == key &&
 		    ptrma_generation_kind(
 			    atomic_load_explicit(&entry->generation, memory_order_relaxed)) == kind)
@@ -83,12 +79,11 @@ static _Atomic uint32_t *find_link(struct ptrma_control_segment *control, uint64
 	return link;
 }
 
-uint32_t ptrma_directory_find(struct ptrma_control_segment *control, uint64_t key,
-			      enum ptrma_entry_kind kind)
+uint32_t ptrma_directory_find(struct ptrma_dir_view view, uint64_t key, enum ptrma_entry_kind kind)
 {
 	uint32_t index;
 
-	find_link(control, key, kind, &index);
+	find_link(view, key, kind, &index);
 	return index;
 }
 
@@ -100,15 +95,18 @@ static bool grow(struct ptrma_directory *directory)
 	if (directory->reserved == PTRMA_DIR_ENTRIES)
 		return false;
 	spare = realloc(directory->next_spare,
-			(directory->reserved + ENTRIES_AT_ONCE) * sizeof(*spare));
+			(directory->reserved + PTRMA_DIR_STEP) * sizeof(*spare));
 	if (!spare)
 		return false;
 	directory->next_spare = spare;
 	if (directory->fd >= 0 &&
 	    ptrma_memfd_reserve(directory->fd, OFFSET_OF(entries) + directory->reserved * entry,
-				ENTRIES_AT_ONCE * entry))
+				PTRMA_DIR_STEP * entry))
 		return false;
-	directory->reserved += ENTRIES_AT_ONCE;
+	directory->reserved += PTRMA_DIR_STEP;
+	/* Relaxed: a peer that reads an old count only misses the entries past it. */
+	atomic_store_explicit(&directory->control->entry_count, directory->reserved,
+			      memory_order_relaxed);
 	return true;
 }
 
@@ -130,7 +128,7 @@ uint32_t ptrma_directory_add(struct ptrma_directory *directory, uint64_t key,
 			     enum ptrma_entry_kind kind, uint32_t lines)
 {
 	uint32_t index;
-	_Atomic uint32_t *tail = find_link(directory->control, key, kind, &index);
+	_Atomic uint32_t *tail = find_link(ptrma_directory_view(directory), key, kind, &index);
 
 	assert(lines && lines < count_of(directory->spare));
 	if (index)
@@ -152,7 +150,8 @@ void ptrma_directory_publish(struct ptrma_directory *directory, uint32_t index,
 {
 	struct ptrma_dir_entry *entry = &directory->control->entries[index];
 	uint32_t generation = (1 + directory->generations++ % (UINT32_MAX >> 2)) << 2 | kind, found;
-	_Atomic uint32_t *tail = find_link(directory->control, entry->key, kind, &found);
+	_Atomic uint32_t *tail =
+		find_link(ptrma_directory_view(directory), entry->key, kind, &found);
 
 	assert(!*tail && !entry->generation);
 	atomic_store_explicit(&entry->lights, 0, memory_order_relaxed);
@@ -165,7 +164,7 @@ void ptrma_directory_withdraw(struct ptrma_directory *directory, uint32_t index)
 {
 	struct ptrma_dir_entry *entry = &directory->control->entries[index];
 	uint32_t found;
-	_Atomic uint32_t *link = find_link(directory->control, entry->key,
+	_Atomic uint32_t *link = find_link(ptrma_directory_view(directory), entry->key,
 					   ptrma_generation_kind(entry->generation), &found);
 
 	if (found == index)

@@ -20,6 +20,19 @@ struct ptrma_directory {
 	uint32_t generations;
 };
 
+/* As much of a directory as this process has mapped. */
+struct ptrma_dir_view {
+	_Atomic uint32_t *buckets;
+	struct ptrma_dir_entry *entries;
+	uint32_t count;
+};
+
+static inline struct ptrma_dir_view ptrma_directory_view(const struct ptrma_directory *directory)
+{
+	return (struct ptrma_dir_view){ directory->control->buckets, directory->control->entries,
+					PTRMA_DIR_ENTRIES };
+}
+
 /* If the segment cannot be shared it is private, since the domain's own endpoints use it too. */
 int ptrma_directory_open(struct ptrma_directory *directory, bool shared);
 void ptrma_directory_close(struct ptrma_directory *directory);
@@ -35,7 +48,6 @@ void ptrma_directory_withdraw(struct ptrma_directory *directory, uint32_t index)
 void ptrma_directory_free(struct ptrma_directory *directory, uint32_t index, uint32_t lines);
 
 /* For any process: the index of the key's entry, or 0. */
-uint32_t ptrma_directory_find(struct ptrma_control_segment *control, uint64_t key,
-			      enum ptrma_entry_kind kind);
+uint32_t ptrma_directory_find(struct ptrma_dir_view view, uint64_t key, enum ptrma_entry_kind kind);
 
 #endif

@@ -63,6 +63,9 @@ struct ptrma_local_peer {
 	_Atomic enum ptrma_copy_state copy;
 
 	void (*wake)(struct ptrma_local_peer *peer); /* its progress thread */
+	struct ptrma_dir_view view;		     /* see view.h */
+	struct ptrma_view_mapping *views;
+	char *control_seed;
 	char *heap_seed; /* the first page again; the mappings of blocks grow out of it */
 	char *user_seed; /* the same for its application's file; MAP_FAILED if that is out of reach
 			  */

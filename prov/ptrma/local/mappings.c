@@ -52,7 +52,7 @@ static bool seed_user_file(struct ptrma_local_peer *peer)
  * A descriptor for each peer would double what a connection costs. So this stretches a mapping of
  * the file's first page to the end of the range, and unmaps what lies between.
  */
-static char *map_range(char **seed, size_t offset, size_t len)
+char *ptrma_mappings_range(char **seed, size_t offset, size_t len)
 {
 	size_t page = ptrma_page_size();
 	char *heap;
@@ -95,9 +95,9 @@ void ptrma_mappings_drop_stale(struct ptrma_local_peer *peer)
 	if (!atomic_load_explicit(stale, memory_order_relaxed) || !atomic_exchange(stale, false))
 		return;
 	HASH_ITER (hh, peer->mappings, mapping, next) {
-		uint32_t index = ptrma_directory_find(peer->control, mapping->key, mapping->kind);
+		uint32_t index = ptrma_directory_find(peer->view, mapping->key, mapping->kind);
 
-		if (!index || ptrma_entry_block(&peer->control->entries[index]) != mapping->block)
+		if (!index || ptrma_entry_block(&peer->view.entries[index]) != mapping->block)
 			drop(peer, mapping);
 	}
 }
@@ -144,8 +144,8 @@ add(struct ptrma_local_peer *peer, uint64_t block, uint64_t key, enum ptrma_entr
 		return NULL;
 	*mapping = (struct ptrma_block_mapping){ .block = block, .key = key, .kind = kind };
 	ptrma_list_init(&mapping->handles);
-	mapping->base = map_range(of_user ? &peer->user_seed : &peer->heap_seed,
-				  ptrma_block_offset(block), ptrma_block_len(block));
+	mapping->base = ptrma_mappings_range(of_user ? &peer->user_seed : &peer->heap_seed,
+					     ptrma_block_offset(block), ptrma_block_len(block));
 	if (mapping->base)
 		HASH_ADD(hh, peer->mappings, block, sizeof(block), mapping);
 	if (!PTRMA_HASH_ADDED(mapping)) {
@@ -180,7 +180,7 @@ int ptrma_mappings_map_for_user(struct ptrma_local_peer *peer, size_t offset, si
 
 	*mapping = (struct ptrma_mapping){ .offset = offset - lead,
 					   .len = ptrma_round_up(lead + len, page) };
-	mapping->base = map_range(&peer->heap_seed, mapping->offset, mapping->len);
+	mapping->base = ptrma_mappings_range(&peer->heap_seed, mapping->offset, mapping->len);
 	if (!mapping->base)
 		return -ENOMEM;
 	/* No process has the number -1, for a peer that this PID namespace cannot see. */

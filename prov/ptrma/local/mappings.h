@@ -22,6 +22,8 @@ void ptrma_mappings_init(struct ptrma_local *local);
 
 /* Maps the first page of a peer's file, from which the mappings of its blocks grow; or NULL. */
 void *ptrma_mappings_seed(int fd);
+/* Maps whole pages of that file, other than the first; or NULL. The seed may move. */
+char *ptrma_mappings_range(char **seed, size_t offset, size_t len);
 
 /* The caller is inside the handle, whose entry has named the block. NULL if it cannot be mapped. */
 struct ptrma_block_mapping *ptrma_mappings_get(const struct ptrma_handle *handle, uint64_t block);

@@ -2,6 +2,7 @@
 /* The beginning and the end of access to a local peer. */
 #include "local/copy.h"
 #include "local/mappings.h"
+#include "local/view.h"
 #include "util/heavy_fence.h"
 #include "util/log.h"
 #include "util/memory.h"
@@ -38,12 +39,11 @@ void ptrma_local_peer_init(struct ptrma_local_peer *peer, struct ptrma_local *lo
 
 int ptrma_local_attach(struct ptrma_local_peer *peer, const int fds[PTRMA_LOCAL_FDS])
 {
-	if (!(peer->control = ptrma_memfd_map(fds[PTRMA_FD_CONTROL], sizeof(*peer->control))) ||
+	if (!ptrma_view_open(peer, fds[PTRMA_FD_CONTROL]) ||
 	    !(peer->stripes = ptrma_memfd_map(fds[PTRMA_FD_STRIPES], sizeof(*peer->stripes))) ||
 	    !(peer->first_page = ptrma_mappings_seed(fds[PTRMA_FD_HEAP])) ||
 	    !(peer->heap_seed = ptrma_mappings_seed(fds[PTRMA_FD_HEAP])))
 		return -ptrma_errno();
-	madvise(peer->control, sizeof(*peer->control), MADV_DONTDUMP);
 	ptrma_list_append(&peer->local->peers, &peer->node);
 	return ptrma_heap_file_identify(&peer->heap_file, fds[PTRMA_FD_HEAP]);
 }
@@ -52,6 +52,7 @@ void ptrma_local_attach_self(struct ptrma_local_peer *peer, struct ptrma_local_f
 {
 	peer->self = true;
 	peer->control = peer->local->directory.control;
+	peer->view = ptrma_directory_view(&peer->local->directory);
 	peer->stripes = peer->local->stripes;
 	peer->terms = peer->offered;
 	peer->ours = peer->theirs = flags;
@@ -104,7 +105,7 @@ void ptrma_local_peer_destroy(struct ptrma_local_peer *peer)
 	ptrma_list_remove(&peer->node);
 	if (peer->self)
 		return;
-	unmap(peer->control, sizeof(*peer->control));
+	ptrma_view_close(peer);
 	unmap(peer->stripes, sizeof(*peer->stripes));
 	unmap(peer->first_page, ptrma_page_size());
 	unmap(peer->heap_seed, ptrma_page_size());

@@ -9,6 +9,8 @@
 
 #define PTRMA_DIR_BUCKETS (1 << 16)
 #define PTRMA_DIR_ENTRIES (1 << 19)
+/* The directory grows by so many entries. A peer maps the first of these at first contact. */
+#define PTRMA_DIR_STEP 256
 
 /* What an entry holds. The low two bits of its generation say so. */
 enum ptrma_entry_kind {
@@ -92,21 +94,23 @@ enum ptrma_poll_state {
 
 /* One for each domain, mapped by all of its local peers. Only the entries in use have pages. */
 struct ptrma_control_segment {
+	_Atomic uint32_t buckets[PTRMA_DIR_BUCKETS];
+	struct ptrma_hazard_table hazards;
 	/* An enum ptrma_poll_state in the low two bits, under a count of changes. */
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t poll_state;
 	/* A robust futex of the progress thread: the kernel marks it before the death is seen. */
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t life;
-	int32_t heap_fd; /* in the owner, for a peer that forks */
+	_Atomic uint32_t entry_count; /* none past these has ever been used */
+	int32_t heap_fd;	      /* in the owner, for a peer that forks */
 	/* The application's file, set before the first entry that names it. */
 	int32_t user_fd;
 	uint64_t user_device, user_inode;
 	/* The ready bitmap: a bit for each group of dormant rings in which one has frames again. */
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t ready;
 	_Alignas(PTRMA_CACHE_LINE) struct ptrma_tickets tickets;
-	/* The first are on the page that every peer touches anyway. */
+	/* Last, so that a peer maps only those in use. The first share a page with the fields
+	 * above. */
 	struct ptrma_dir_entry entries[PTRMA_DIR_ENTRIES];
-	_Atomic uint32_t buckets[PTRMA_DIR_BUCKETS];
-	struct ptrma_hazard_table hazards;
 };
 
 /* One end of a connection. That end writes them, unless they say otherwise. */
