@@ -6,8 +6,14 @@
 #include "../support/pair.h"
 
 size_t pinned_bytes(pid_t pid);
+size_t pinned_beside_the_pool(struct peer *peer);
 /* Only the soft limit, so that it can be raised again. Root is held to it too. */
 void limit_pinning(struct peer *peer, size_t bytes);
+
+/* How many of the origin's operations have gone by RDMA. */
+uint64_t by_rdma(struct pair *p);
+/* Reads a byte until that goes by RDMA, which it does once. */
+void learn_key(struct pair *p, size_t offset);
 
 /* As pair_close(), for a pair that took another link than the configuration's. */
 void close_after(struct pair *p, const char *link);

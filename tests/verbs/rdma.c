@@ -14,14 +14,9 @@
 #include "../support/sandbox.h"
 #include "pinning.h"
 
-/* Inline, through a slot, registered, and in several pieces. */
+/* Inline, through one slot or two, and in many pieces. */
 static const size_t sizes[] = { 8, 300, 8 * KIB + 1, 64 * KIB, 64 * KIB + 1, 2 * MIB + 5 };
 #define LARGEST (2 * MIB + 5)
-
-static uint64_t by_rdma(struct pair *p)
-{
-	return ops_on(&p->origin, "verbs", "rdma");
-}
 
 static void write_and_read_every_size(struct pair *p)
 {
@@ -33,16 +28,19 @@ static void write_and_read_every_size(struct pair *p)
 
 static void known_region_needs_nothing_of_a_stopped_target(void)
 {
+	uint64_t served;
 	struct pair p;
 
 	pair_open(&p, LARGEST + 3, NULL);
 	pair_read(&p, 0, 1);
 	assert_int_equal(by_rdma(&p), 0);
+	learn_key(&p, 0);
+	served = stat_of_peer(&p.target, "served");
 	peer_stop(&p.target);
 	write_and_read_every_size(&p);
 	peer_continue(&p.target);
-	assert_int_equal(by_rdma(&p), 2 * COUNT_OF(sizes));
-	assert_int_equal(stat_of_peer(&p.target, "served"), 1);
+	assert_int_equal(by_rdma(&p), 1 + 2 * COUNT_OF(sizes));
+	assert_int_equal(stat_of_peer(&p.target, "served"), served);
 	pair_close(&p);
 }
 
@@ -61,14 +59,14 @@ static void long_run_of_writes_outgrows_the_send_queue(void)
 	struct pair p;
 
 	pair_open(&p, TX_DEPTH * 8, NULL);
-	pair_read(&p, 0, 1);
+	learn_key(&p, 0);
 	peer_stop(&p.target);
 	random_fill(p.model, p.region.len);
 	for (size_t at = 0; at < p.region.len; at += 8)
 		assert_ok(fi_write(p.ep, p.model + at, 8, NULL, p.addr, at, p.key, NULL));
 	await(&p.origin, TX_DEPTH);
 	peer_continue(&p.target);
-	assert_int_equal(by_rdma(&p), TX_DEPTH);
+	assert_int_equal(by_rdma(&p), 1 + TX_DEPTH);
 	pair_close(&p);
 }
 
@@ -161,6 +159,7 @@ static void stale_key_costs_only_a_reset(void)
 
 	assert_int_equal(stat_of(&p.origin, "connections"), 1);
 	assert_pair_works(&p);
+	learn_key(&p, 0);
 	peer_stop(&p.target);
 	pair_write(&p, 0, 8);
 	peer_continue(&p.target);
@@ -172,7 +171,7 @@ static void region_past_the_locked_memory_limit_is_served_by_frames(void)
 	struct pair p;
 
 	pair_open(&p, 8, NULL);
-	assert_pair_works(&p);
+	learn_key(&p, 0);
 	limit_pinning(&p.target, pinned_bytes(p.target.pid) + MIB);
 	pair_set_region(&p, (struct region){ .len = LARGEST + 3 });
 	write_and_read_every_size(&p);
@@ -187,11 +186,11 @@ static void buffer_past_the_locked_memory_limit_goes_through_slots(void)
 	struct pair p;
 
 	pair_open(&p, LARGEST + 3, NULL);
-	pair_read(&p, 0, 1);
+	learn_key(&p, 0);
 	peer_wrap(&self, &p.origin);
 	limit_pinning(&self, pinned_bytes(getpid()));
 	write_and_read_every_size(&p);
-	assert_int_equal(by_rdma(&p), 2 * COUNT_OF(sizes));
+	assert_int_equal(by_rdma(&p), 1 + 2 * COUNT_OF(sizes));
 	pair_close(&p);
 }
 
@@ -399,21 +398,16 @@ static void without_a_monitor_only_the_heap_is_pinned(void)
 	pair_close(&p);
 }
 
-static size_t pinned_beside_the_pool(struct peer *peer)
-{
-	return pinned_bytes(peer->local ? getpid() : peer->pid) -
-	       stat_of_peer(peer, "slots") * stat_of_peer(peer, "slot_size");
-}
-
-static void no_registration_outlives_its_use(void)
+static void without_a_cache_no_registration_outlives_its_use(void)
 {
 	size_t origin, target;
 	struct peer self;
 	struct pair p;
 
+	setenv("FI_PTRMA_VERBS_CACHE_SIZE", "0", 1);
 	mail_open(&p, NULL);
 	peer_wrap(&self, &p.origin);
-	assert_pair_works(&p);
+	learn_key(&p, 0);
 	region_withdraw(&p.region);
 	origin = pinned_beside_the_pool(&self);
 	target = pinned_beside_the_pool(&p.target);
@@ -445,8 +439,10 @@ static void do_raise_the_flag(struct node *node, void *arg)
 	const struct pair *p = arg;
 	fi_addr_t addr = node_insert(node, &p->target.name);
 
-	assert_ok(fi_write(node->ep, data, 1, NULL, addr, 0, p->key, NULL));
-	await(node, 1);
+	while (!ops_on(node, "verbs", "rdma")) {
+		assert_ok(fi_write(node->ep, data, 1, NULL, addr, 0, p->key, NULL));
+		await(node, 1);
+	}
 	assert_ok(fi_write(node->ep, data, MIB, NULL, addr, 0, p->key, NULL));
 	assert_ok(fi_write(node->ep, data, 1, NULL, addr, MIB, p->key, NULL));
 	assert_int_equal(raise(SIGSTOP), 0);
@@ -483,7 +479,7 @@ static void transfers_to_a_killed_target_fail(void)
 	int err = 0;
 
 	pair_open(&p, MIB, NULL);
-	pair_read(&p, 0, 1);
+	learn_key(&p, 0);
 	for (size_t i = 0; i < 16; i++)
 		assert_ok(fi_write(p.ep, p.model, MIB, NULL, p.addr, 0, p.key, NULL));
 	peer_kill(&p.target);
@@ -512,7 +508,7 @@ int main(int argc, char **argv)
 		TEST(memory_may_be_freed_before_its_region_closes),
 		TEST(pages_that_a_file_loses_are_left),
 		TEST(without_a_monitor_only_the_heap_is_pinned),
-		TEST(no_registration_outlives_its_use),
+		TEST(without_a_cache_no_registration_outlives_its_use),
 		TEST(target_may_leave_as_soon_as_it_sees_a_write),
 		TEST(transfers_to_a_killed_target_fail),
 	};

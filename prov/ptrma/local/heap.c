@@ -235,26 +235,17 @@ static void place(struct ptrma_heap *heap, struct ptrma_heap_block *block)
 }
 
 /*
- * To align, it takes more address space than it needs, and gives back both ends. Otherwise blocks
- * lie as they do in the file, so that the kernel joins neighbours and has fewer mappings to count.
+ * Unless they must be aligned, blocks lie as they do in the file, so that the kernel joins
+ * neighbours and has fewer mappings to count.
  */
 static int map_aligned(const struct ptrma_heap *heap, struct ptrma_mapping *map, size_t alignment)
 {
-	size_t slack = alignment > ptrma_page_size() ? alignment - ptrma_page_size() : 0, lead = 0;
 	char *room = NULL;
 	int ret;
 
-	if (slack) {
-		room = mmap(NULL, map->len + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-		if (room == MAP_FAILED)
-			return -ptrma_errno();
-		lead = -(uintptr_t)room & (alignment - 1);
-		if (lead)
-			munmap(room, lead);
-		if (lead < slack)
-			munmap(room + lead + map->len, slack - lead);
-		room += lead;
-	}
+	if (alignment > ptrma_page_size() &&
+	    !(room = ptrma_map_aligned(map->len, alignment, PROT_NONE)))
+		return -ptrma_errno();
 	map->base = mmap(room ? room : (char *)heap->origin + map->offset, map->len,
 			 PROT_READ | PROT_WRITE, MAP_SHARED | (room ? MAP_FIXED : 0), heap->file.fd,
 			 (off_t)map->offset);

@@ -81,6 +81,23 @@ int ptrma_memfd_share(const char *name, size_t size, void **map)
 	return ret;
 }
 
+/* It takes more address space than it needs, and gives back both ends. */
+void *ptrma_map_aligned(size_t len, size_t alignment, int protection)
+{
+	const size_t slack = ptrma_max(alignment, ptrma_page_size()) - ptrma_page_size();
+	char *room = mmap(NULL, len + slack, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	size_t lead;
+
+	if (room == MAP_FAILED)
+		return NULL;
+	lead = slack ? -(uintptr_t)room & (alignment - 1) : 0;
+	if (lead)
+		munmap(room, lead);
+	if (lead < slack)
+		munmap(room + lead + len, slack - lead);
+	return room + lead;
+}
+
 /* These futex calls load the word, or OR it with 0, as we would; but they report a fault. */
 static bool word_usable(uintptr_t word, bool write)
 {

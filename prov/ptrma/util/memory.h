@@ -16,6 +16,9 @@ void *ptrma_memfd_map(int fd, size_t size);
 /* Creates, reserves and maps. Returns the descriptor. */
 int ptrma_memfd_share(const char *name, size_t size, void **map);
 
+/* Private pages, at a multiple of `alignment`, which is 0 or a power of two. NULL sets errno. */
+void *ptrma_map_aligned(size_t len, size_t alignment, int protection);
+
 /* False if touching the range would fault. */
 bool ptrma_memory_usable(const void *addr, size_t len, bool write);
 

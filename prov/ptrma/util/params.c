@@ -180,6 +180,11 @@ static bool set_size(uint64_t *field, const char *text, uint64_t least, uint64_t
 	return ptrma_parse_size(text, field) && *field >= least && *field <= most;
 }
 
+static bool set_verbs_cache_size(struct ptrma_params *params, char *text)
+{
+	return set_size(&params->verbs_cache_size, text, 0, PTRMA_MIB * PTRMA_MIB);
+}
+
 static bool set_slot_size(struct ptrma_params *params, char *text)
 {
 	return set_size(&params->slot_size, text, 16 * PTRMA_KIB, 16 * PTRMA_MIB);
@@ -237,6 +242,8 @@ static const struct param {
 	  "The traffic class, which is 4 times the DSCP, unless the program asks for a DSCP",
 	  "0 to 255" },
 	{ "verbs_sl", set_verbs_sl, "0", "The service level", "0 to 15" },
+	{ "verbs_cache_size", set_verbs_cache_size, "1g",
+	  "How much of the program's buffers a domain keeps registered", "0 to 1024g" },
 	{ "auth_key", set_auth_key, NULL,
 	  "The job's key, which lets other hosts and users reach an endpoint named by socket address",
 	  "text of up to 1023 characters" },

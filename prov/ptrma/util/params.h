@@ -42,6 +42,7 @@ struct ptrma_params {
 	int verbs_gid;		 /* -1: the best */
 	unsigned int verbs_pkey; /* 0: the first */
 	unsigned int verbs_tclass, verbs_sl;
+	uint64_t verbs_cache_size;
 	char verbs_device[128];
 	char iface[512];
 	char auth_key[1024];

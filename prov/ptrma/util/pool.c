@@ -2,8 +2,10 @@
 #include "util/pool.h"
 
 #include "util/log.h"
+#include "util/memory.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #define BLOCK_BYTES PTRMA_MIB
 #define NO_SLOT UINT32_MAX
@@ -31,6 +33,11 @@ static uint32_t slots_in_block(const struct ptrma_pool *pool, size_t block)
 	return (uint32_t)ptrma_min(pool->block_slots, pool->cap - block * pool->block_slots);
 }
 
+static size_t block_len(const struct ptrma_pool *pool, size_t block)
+{
+	return ptrma_round_up(slots_in_block(pool, block) * pool->stride, ptrma_page_size());
+}
+
 static char *slot_data(const struct ptrma_pool *pool, uint32_t index)
 {
 	return pool->blocks[index / pool->block_slots] + index % pool->block_slots * pool->stride;
@@ -39,7 +46,7 @@ static char *slot_data(const struct ptrma_pool *pool, uint32_t index)
 void ptrma_pool_destroy(struct ptrma_pool *pool)
 {
 	for (size_t block = 0; block < block_count(pool); block++)
-		free(pool->blocks[block]);
+		munmap(pool->blocks[block], block_len(pool, block));
 	free(pool->blocks);
 	free(pool->states);
 }
@@ -59,8 +66,7 @@ int ptrma_pool_tune(struct ptrma_pool *pool, size_t slot_size, uint32_t count, s
 
 static int register_block(struct ptrma_pool *pool, struct ptrma_registrar *registrar, size_t block)
 {
-	return registrar->add(registrar, block, pool->blocks[block],
-			      slots_in_block(pool, block) * pool->stride);
+	return registrar->add(registrar, block, pool->blocks[block], block_len(pool, block));
 }
 
 int ptrma_pool_attach(struct ptrma_pool *pool, struct ptrma_registrar *registrar)
@@ -119,11 +125,12 @@ static int grow(struct ptrma_pool *pool)
 	if (states)
 		pool->states = states;
 	if (!blocks || !states ||
-	    !(blocks[block] = aligned_alloc(pool->align, count * pool->stride)))
+	    !(blocks[block] = ptrma_map_aligned(block_len(pool, block), pool->align,
+						PROT_READ | PROT_WRITE)))
 		return PTRMA_FAIL(FI_ENOMEM, DOMAIN, "no memory to grow the slot pool");
 	ret = register_everywhere(pool, block);
 	if (ret) {
-		free(blocks[block]);
+		munmap(blocks[block], block_len(pool, block));
 		return ret;
 	}
 	for (uint32_t index = pool->slots + count; index-- > pool->slots;) {

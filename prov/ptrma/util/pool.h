@@ -22,7 +22,10 @@ struct ptrma_slot {
 	uint32_t index;
 };
 
-/* A link that must register memory with a device before it can send from it. */
+/*
+ * A link that must register memory with a device before it can send from it. A block is a mapping
+ * of its own, so that it can be left out of a forked child.
+ */
 struct ptrma_registrar {
 	int (*add)(struct ptrma_registrar *registrar, size_t block, void *base, size_t len);
 	void (*remove)(struct ptrma_registrar *registrar, size_t block);

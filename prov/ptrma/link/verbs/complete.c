@@ -14,8 +14,8 @@ uint32_t ptrma_verbs_queue_retire(struct verbs_queue *queue, bool succeeded)
 	queue->retired++;
 	if (succeeded && work->staged)
 		ptrma_copy(work->result, work->staged, work->moved);
-	if (work->mr)
-		verbs_api_of(queue->stream)->ibv_dereg_mr(work->mr);
+	if (work->pin)
+		ptrma_verbs_pin_put(&verbs_link_of(queue->stream->stream.link)->pinner, work->pin);
 	ptrma_link_give_slot(queue->stream->stream.link, &work->slot);
 	return work->moved;
 }

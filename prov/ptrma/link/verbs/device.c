@@ -6,12 +6,16 @@
 #include "util/parse.h"
 #include "util/util.h"
 
+#include <dlfcn.h>
 #include <glob.h>
 #include <ifaddrs.h>
 #include <netinet/in.h>
 #include <stdio.h>
 
 #define SYSFS_DEVICES "/sys/class/infiniband_verbs/uverbs*"
+#define LIBRARY "libibverbs.so.1"
+/* IBV_FORK_UNNEEDED, which older headers lack. */
+#define FORK_UNNEEDED 2
 
 /* The best port so far, or the reason for skipping the last one. */
 struct choice {
@@ -35,7 +39,20 @@ static int load(struct verbs_api *api)
 #define SYMBOL(name) { #name, offsetof(struct verbs_api, name) },
 	static const struct ptrma_symbol symbols[] = { VERBS_FUNCTIONS(SYMBOL) };
 
-	return ptrma_library_load("libibverbs.so.1", symbols, count_of(symbols), api);
+	return ptrma_library_load(LIBRARY, symbols, count_of(symbols), api);
+}
+
+/* Linux does from 5.12, and rdma-core can tell from 35. */
+static bool kernel_copies_on_fork(void)
+{
+	void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_NOLOAD);
+	int (*fork_status)(void);
+
+	if (!library)
+		return false;
+	*(void **)&fork_status = dlsym(library, "ibv_is_fork_initialized");
+	dlclose(library);
+	return fork_status && fork_status() == FORK_UNNEEDED;
 }
 
 /* Higher is better: InfiniBand, then what is most likely to be routed. */
@@ -259,6 +276,7 @@ int ptrma_verbs_device_open(struct verbs_device *device, const struct ptrma_para
 		choose(&choice);
 	}
 	if (device->context) {
+		device->copies_on_fork = kernel_copies_on_fork();
 		PTRMA_INFO(DOMAIN, "verbs uses %s, port %u, GID %u, partition key %#x",
 			   device->context->device->name, device->gid.port_num,
 			   device->gid.gid_index, device->pkey);

@@ -17,7 +17,7 @@
 	X(ibv_create_cq) X(ibv_destroy_cq) \
 	X(ibv_get_cq_event) X(ibv_ack_cq_events) X(ibv_create_srq) X(ibv_destroy_srq) \
 	X(ibv_create_qp) X(ibv_modify_qp) X(ibv_destroy_qp) \
-	X(ibv_get_async_event) X(ibv_ack_async_event) X(ibv_wc_status_str)
+	X(ibv_get_async_event) X(ibv_ack_async_event) X(ibv_wc_status_str) X(ibv_fork_init)
 /* clang-format on */
 
 /* These are macros for wrappers that would need the library at link time. */
@@ -40,7 +40,8 @@ struct verbs_device {
 	struct ibv_port_attr port;
 	struct ibv_gid_entry gid; /* with the port's number */
 	uint16_t pkey, pkey_index;
-	int near_cpus; /* how many of the calling thread's CPUs are on its NUMA node */
+	bool copies_on_fork; /* the kernel gives a child copies of pinned private pages */
+	int near_cpus;	     /* how many of the calling thread's CPUs are on its NUMA node */
 };
 
 /* -FI_ENODEV if there is none that fits the parameters. */

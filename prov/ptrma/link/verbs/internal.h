@@ -9,6 +9,7 @@
 
 #include "link/verbs/device.h"
 #include "link/verbs/monitor.h"
+#include "link/verbs/pinner.h"
 #include "link/verbs/wire.h"
 
 #include <assert.h>
@@ -33,6 +34,13 @@ struct verbs_receives {
 	struct ptrma_slot *slots;
 };
 
+struct verbs_cache {
+	struct ptrma_list entries; /* the last used first */
+	unsigned int count;
+	uint64_t bytes;
+	struct verbs_monitor monitor;
+};
+
 struct verbs_link {
 	struct ptrma_link link;
 	struct verbs_device device;
@@ -42,7 +50,10 @@ struct verbs_link {
 	uint32_t last_serial;
 	bool broken;
 	struct ptrma_timer resend;
-	struct verbs_monitor monitor;
+	struct verbs_monitor monitor; /* of regions */
+	struct verbs_cache cache;
+	struct verbs_pinner pinner;
+	struct ptrma_list key_requests; /* from peers, waiting for the pinner */
 
 	/* Disconnected, but their queue pairs may still hold shared receive buffers. */
 	struct ptrma_list draining;
@@ -59,14 +70,14 @@ struct verbs_link {
 	struct ptrma_watch completions, events;
 	struct ptrma_registrar registrar;
 	struct ibv_mr **blocks; /* the pool's */
-	uint64_t flush_byte;
+	char *flush_page;	/* whose first byte is read and written to flush writes */
 	struct ibv_mr *flush_mr;
 };
 
 /* What to do when a work request has ended. */
 struct verbs_work {
 	struct ptrma_slot slot; /* to give back */
-	struct ibv_mr *mr;	/* of the user's buffer, to deregister */
+	struct verbs_pin *pin;	/* of the user's buffer, to put */
 	const char *staged;	/* what was read, to be copied to `result` */
 	char *result;
 	void *context;
@@ -125,7 +136,7 @@ struct verbs_stream {
 	struct verbs_queue frames;
 	size_t packet_len; /* of the packet being filled, which follows the staged bytes */
 	struct ptrma_list ctrl_queue;
-	unsigned int answers; /* how many in `ctrl_queue` are answers */
+	unsigned int answers; /* owed: in `ctrl_queue`, or waiting for the pinner */
 
 	struct verbs_rdma rdma;
 	struct ibv_qp *responder;
@@ -162,10 +173,9 @@ int ptrma_verbs_post_receive(struct verbs_link *link, uint64_t index);
 void ptrma_verbs_grow_receives(struct verbs_link *link);
 struct ibv_sge ptrma_verbs_sge(struct verbs_link *link, const struct ptrma_slot *slot,
 			       size_t offset, size_t len);
-/* The bytes that the receive buffers may pin. Regions and sending need the rest of the limit. */
+/* The bytes that the receive buffers may pin, and the cache too. Regions and sending need the rest.
+ */
 uint64_t ptrma_verbs_pinning_share(void);
-/* NULL with errno set, as the library's. */
-struct ibv_mr *ptrma_verbs_register(struct verbs_link *link, void *base, size_t len, int access);
 
 /* poll.c */
 void ptrma_verbs_break_link(struct verbs_link *link, const char *why);
@@ -241,7 +251,7 @@ void ptrma_verbs_rdma_ended(struct verbs_stream *verbs, uint32_t count, enum ibv
 
 /* keys.c */
 struct verbs_key {
-	struct verbs_region_id id;
+	struct verbs_block_id id;
 	struct verbs_ctrl answer; /* VERBS_KEY_REQUEST until it has come */
 	UT_hash_handle hh;
 };
@@ -251,9 +261,21 @@ enum ptrma_reach ptrma_verbs_reaches(struct ptrma_stream *stream,
 void ptrma_verbs_update_key(struct verbs_stream *verbs, const struct verbs_ctrl *ctrl);
 void ptrma_verbs_forget_keys(struct verbs_stream *verbs);
 
+/* cache.c */
+/*
+ * A pin that covers the buffer's start, or all of it if `access` is remote. It may not be done yet,
+ * and the caller adds itself to its users. NULL if the buffer cannot be cached now.
+ */
+struct verbs_pin *ptrma_verbs_cache_get(struct verbs_link *link, uintptr_t base, size_t len,
+					int access);
+void ptrma_verbs_cache_forget(struct verbs_link *link, uint64_t start, uint64_t end);
+void ptrma_verbs_cache_prune(struct verbs_monitor *monitor);
+
 /* exports.c */
 void ptrma_verbs_answer_open(struct verbs_stream *verbs, struct verbs_qp_info theirs);
-void ptrma_verbs_answer_key_request(struct verbs_stream *verbs, struct verbs_region_id id);
+void ptrma_verbs_answer_key_request(struct verbs_stream *verbs, const struct verbs_ctrl *ask);
+void ptrma_verbs_answer_waiting(struct verbs_pinner *pinner);
+void ptrma_verbs_drop_key_requests(struct verbs_stream *verbs);
 bool ptrma_verbs_withdraw(struct ptrma_link *base, struct ptrma_region *region);
 void ptrma_verbs_revoke_monitored(struct verbs_monitor *monitor);
 

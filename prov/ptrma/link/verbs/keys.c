@@ -9,12 +9,27 @@
 /* Up to this size, sending a frame is quicker than waiting for the key. */
 #define SMALL (8 * PTRMA_KIB)
 
-static struct verbs_key *find(struct verbs_rdma *rdma, struct verbs_region_id id)
+static struct verbs_key *find(struct verbs_rdma *rdma, struct verbs_block_id id)
 {
 	struct verbs_key *key;
 
 	HASH_FIND(hh, rdma->keys, &id, sizeof(id), key);
 	return key;
+}
+
+/* The largest block at the address that is not known to be sparse. */
+static struct verbs_key *find_block(struct verbs_rdma *rdma, const struct ptrma_rdma_access *access,
+				    struct verbs_block_id *id)
+{
+	for (uint32_t size = VERBS_BLOCK_MAX;; size /= VERBS_BLOCK_RATIO) {
+		struct verbs_key *key;
+
+		*id = (struct verbs_block_id){ access->key, access->addr & ~(uint64_t)(size - 1),
+					       size, access->rndv };
+		key = find(rdma, *id);
+		if (!key || key->answer.type != VERBS_SPARSE)
+			return key;
+	}
 }
 
 static void forget(struct verbs_rdma *rdma, struct verbs_key *key)
@@ -36,7 +51,8 @@ void ptrma_verbs_forget_keys(struct verbs_stream *verbs)
 }
 
 /* False without memory. */
-static bool request_key(struct verbs_stream *verbs, struct verbs_region_id id)
+static bool request_key(struct verbs_stream *verbs, struct verbs_block_id id,
+			const struct ptrma_rdma_access *access)
 {
 	struct verbs_rdma *rdma = &verbs->rdma;
 	struct verbs_key *key = malloc(sizeof(*key));
@@ -44,6 +60,7 @@ static bool request_key(struct verbs_stream *verbs, struct verbs_region_id id)
 	if (!key)
 		return false;
 	*key = (struct verbs_key){ .id = id, .answer = { .type = VERBS_KEY_REQUEST, .id = id } };
+	key->answer.bounds = (struct ptrma_bounds){ access->addr, access->len, access->rights };
 	HASH_ADD(hh, rdma->keys, id, sizeof(id), key);
 	if (!PTRMA_HASH_ADDED(key)) {
 		free(key);
@@ -63,17 +80,17 @@ static bool request_key(struct verbs_stream *verbs, struct verbs_region_id id)
 enum ptrma_reach ptrma_verbs_reaches(struct ptrma_stream *stream,
 				     const struct ptrma_rdma_access *access)
 {
-	const struct verbs_region_id id = { access->key, access->rndv };
 	struct verbs_stream *verbs = verbs_stream_of(stream);
 	struct verbs_rdma *rdma = &verbs->rdma;
 	bool small = access->total <= SMALL;
 	enum ptrma_reach unknown = small ? PTRMA_REACH_NO : PTRMA_REACH_LATER;
+	struct verbs_block_id id;
 	struct verbs_key *key;
 
 	/* Rendezvous data is read only once, so a small one is not worth a key request. */
 	if (rdma->state == VERBS_RDMA_OFF || (small && access->rndv))
 		return PTRMA_REACH_NO;
-	key = find(rdma, id);
+	key = find_block(rdma, access, &id);
 	if (key && key->answer.type == VERBS_ABSENT) {
 		/* This answer holds only for the operation that waited for it. */
 		forget(rdma, key);
@@ -82,7 +99,8 @@ enum ptrma_reach ptrma_verbs_reaches(struct ptrma_stream *stream,
 			return PTRMA_REACH_NO;
 	}
 	if (!key)
-		return rdma->key_requests == VERBS_KEY_REQUESTS_MAX || request_key(verbs, id)
+		return rdma->key_requests == VERBS_KEY_REQUESTS_MAX ||
+				       request_key(verbs, id, access)
 			       ? unknown
 			       : PTRMA_REACH_NO;
 	if (key->answer.type == VERBS_KEY_REQUEST)
@@ -103,7 +121,8 @@ void ptrma_verbs_update_key(struct verbs_stream *verbs, const struct verbs_ctrl 
 	if (ctrl->type == VERBS_FORGET) {
 		if (key && !asked)
 			forget(rdma, key);
-	} else if (asked && ctrl->type >= VERBS_KEY && ctrl->type <= VERBS_ABSENT) {
+	} else if (asked && ctrl->type >= VERBS_KEY && ctrl->type <= VERBS_ABSENT &&
+		   (ctrl->type != VERBS_SPARSE || ctrl->id.size > VERBS_BLOCK_MIN)) {
 		key->answer = *ctrl;
 		assert(rdma->key_requests);
 		rdma->key_requests--;

@@ -83,6 +83,19 @@ static void read_events(struct verbs_monitor *monitor)
 	}
 }
 
+/* With the monitor's lock, which it lets go meanwhile. */
+static void await_revocation(struct verbs_monitor *monitor)
+{
+	const struct timespec until = ptrma_wall_clock_in(REVOKE_TIMEOUT);
+
+	monitor->changing = true;
+	monitor->alarms++;
+	eventfd_write(monitor->alarm.fd, 1);
+	while (monitor->answers != monitor->alarms && !monitor->stop &&
+	       !pthread_cond_timedwait(&monitor->answered, &monitor->lock, &until))
+		;
+}
+
 static void *run(void *arg)
 {
 	struct verbs_monitor *monitor = arg;
@@ -91,21 +104,16 @@ static void *run(void *arg)
 
 	pthread_setname_np(pthread_self(), "ptrma-monitor");
 	while (!fds[1].revents) {
-		struct timespec until;
-
 		if (poll(fds, count_of(fds), -1) < 0 || !fds[0].revents)
 			continue;
-		until = ptrma_wall_clock_in(REVOKE_TIMEOUT);
 		pthread_mutex_lock(&monitor->lock);
-		monitor->changing = true;
-		monitor->alarms++;
-		eventfd_write(monitor->alarm.fd, 1);
-		while (monitor->answers != monitor->alarms && !monitor->stop &&
-		       !pthread_cond_timedwait(&monitor->answered, &monitor->lock, &until))
-			;
+		if (monitor->blocks)
+			await_revocation(monitor);
 		read_events(monitor);
 		monitor->changing = false;
 		pthread_mutex_unlock(&monitor->lock);
+		if (!monitor->blocks)
+			eventfd_write(monitor->alarm.fd, 1);
 	}
 	return NULL;
 }
@@ -172,10 +180,11 @@ static int start(struct verbs_monitor *monitor)
 	return 0;
 }
 
-void ptrma_verbs_monitor_init(struct verbs_monitor *monitor, struct ptrma_loop *loop,
+void ptrma_verbs_monitor_init(struct verbs_monitor *monitor, struct ptrma_loop *loop, bool blocks,
 			      void (*revoke)(struct verbs_monitor *monitor))
 {
 	*monitor = (struct verbs_monitor){ .loop = loop,
+					   .blocks = blocks,
 					   .revoke = revoke,
 					   .alarm = { on_alarm, -1 },
 					   .events_fd = -1,
@@ -220,16 +229,50 @@ static int register_pages(struct verbs_monitor *monitor, struct verbs_monitored 
 	return -ptrma_errno();
 }
 
-/* madvise() drops pages at an unknown time after the event, so never pin them again. */
-static bool was_replaced(const struct verbs_monitor *monitor, uint64_t base, uint64_t len)
+static struct verbs_monitored *find(const struct verbs_monitor *monitor, uint64_t base,
+				    uint64_t len, bool replaced)
 {
-	const struct verbs_monitored *range;
+	struct verbs_monitored *range;
 
 	ptrma_list_for_each (&monitor->ranges, range, node) {
-		if (range->replaced && overlaps(range, base, base + len))
-			return true;
+		if (range->replaced == replaced && overlaps(range, base, base + len))
+			return range;
 	}
-	return false;
+	return NULL;
+}
+
+struct verbs_monitored *ptrma_verbs_monitor_find(struct verbs_monitor *monitor, uint64_t base,
+						 uint64_t len)
+{
+	struct verbs_monitored *range;
+
+	pthread_mutex_lock(&monitor->lock);
+	range = find(monitor, base, len, false);
+	pthread_mutex_unlock(&monitor->lock);
+	return range;
+}
+
+/*
+ * munmap() sends its event once the pages are gone, and another thread may have mapped new ones by
+ * then. From before the change until the event is read, the kernel answers this call with EAGAIN.
+ * Otherwise it refuses the empty range.
+ */
+bool ptrma_verbs_monitor_is_settled(const struct verbs_monitor *monitor)
+{
+	return ioctl(monitor->events_fd, UFFDIO_WRITEPROTECT, &(struct uffdio_writeprotect){ 0 }) &&
+	       errno == EINVAL;
+}
+
+/* The thread holds the lock from reading an event, which unblocks the caller, to recording it. */
+bool ptrma_verbs_monitor_replaced(struct verbs_monitor *monitor,
+				  const struct verbs_monitored *range)
+{
+	bool replaced;
+
+	pthread_mutex_lock(&monitor->lock);
+	replaced = range->replaced;
+	pthread_mutex_unlock(&monitor->lock);
+	return replaced;
 }
 
 static int add(struct verbs_monitor *monitor, struct verbs_monitored *range, uint64_t base,
@@ -241,7 +284,8 @@ static int add(struct verbs_monitor *monitor, struct verbs_monitored *range, uin
 		return -EAGAIN;
 	if (range->node.next)
 		return range->replaced ? -ESTALE : 0;
-	if (was_replaced(monitor, base, len))
+	/* madvise() drops pages at an unknown time after the event, so never pin them again. */
+	if (find(monitor, base, len, true))
 		return -ESTALE;
 	ret = monitor->room ? register_pages(monitor, range, base, len) : -ENOSPC;
 	if (!ret) {

@@ -29,7 +29,7 @@ static void take_ctrl(struct verbs_stream *verbs, const char *bytes)
 	else if (ctrl.type == VERBS_OPENED)
 		ptrma_verbs_rdma_opened(verbs, ctrl.info);
 	else if (ctrl.type == VERBS_KEY_REQUEST)
-		ptrma_verbs_answer_key_request(verbs, ctrl.id);
+		ptrma_verbs_answer_key_request(verbs, &ctrl);
 	else
 		ptrma_verbs_update_key(verbs, &ctrl);
 }

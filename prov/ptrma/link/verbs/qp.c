@@ -36,7 +36,7 @@ void ptrma_verbs_describe(const struct verbs_link *link, struct verbs_offer *off
 		.gid_type = (uint8_t)device->gid.gid_type,
 		.reads = (uint8_t)ptrma_min(READS_MAX, (uint64_t)device->limits.max_qp_rd_atom),
 		.pkey = device->pkey,
-		.flush_addr = (uintptr_t)&link->flush_byte,
+		.flush_addr = (uintptr_t)link->flush_page,
 		.flush_rkey = link->flush_mr->rkey,
 	};
 	memcpy(offer->gid, device->gid.gid.raw, sizeof(offer->gid));

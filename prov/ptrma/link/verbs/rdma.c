@@ -3,7 +3,7 @@
 
 #include "link/verbs/internal.h"
 
-/* Bounds the time and the locked memory that one registration of a user's buffer takes. */
+/* The connection's other contexts share the queue, and wait behind what is in it. */
 #define PIECE_MAX PTRMA_MIB
 
 void ptrma_verbs_rdma_open(struct verbs_stream *verbs)
@@ -43,23 +43,34 @@ void ptrma_verbs_rdma_opened(struct verbs_stream *verbs, struct verbs_qp_info th
 	up->writable(&verbs->stream);
 }
 
+/* Points `sge` at the user's buffer of `len` bytes, if that is registered by now. */
+static bool use_in_place(struct verbs_link *link, size_t len, bool write, struct ibv_sge *sge,
+			 struct verbs_work *work)
+{
+	struct verbs_pin *pin =
+		ptrma_verbs_cache_get(link, sge->addr, len, write ? 0 : IBV_ACCESS_LOCAL_WRITE);
+
+	if (!pin || !pin->done)
+		return false;
+	pin->users++;
+	work->pin = pin;
+	sge->lkey = pin->mr->lkey;
+	sge->length = (uint32_t)ptrma_min(sge->length, pin->attr.base + pin->attr.len - sge->addr);
+	return true;
+}
+
 /* Points `sge` at the user's buffer, or at a bounce buffer. False until writable(). */
-static bool map_local(struct verbs_stream *verbs, char *local, bool write, struct ibv_sge *sge,
+static bool map_local(struct verbs_stream *verbs, size_t len, bool write, struct ibv_sge *sge,
 		      struct verbs_work *work)
 {
 	struct verbs_link *link = verbs_link_of(verbs->stream.link);
 	size_t slot_size = link->link.env->pool.slot_size;
 	struct verbs_queue *queue = &verbs->rdma.queue;
+	char *local = (char *)(uintptr_t)sge->addr;
 
-	if (sge->length > slot_size) {
-		work->mr = ptrma_verbs_register(link, local, sge->length,
-						write ? 0 : IBV_ACCESS_LOCAL_WRITE);
-		if (work->mr) {
-			sge->lkey = work->mr->lkey;
-			return true;
-		}
-		sge->length = (uint32_t)slot_size;
-	}
+	if (len > slot_size && use_in_place(link, len, write, sge, work))
+		return true;
+	sge->length = (uint32_t)ptrma_min(sge->length, slot_size);
 	if (!ptrma_verbs_queue_stage(queue, sge->length, PTRMA_SLOT_DATA))
 		return false;
 	if (write)
@@ -80,7 +91,9 @@ size_t ptrma_verbs_rdma(struct ptrma_stream *stream, const struct ptrma_rdma_acc
 	const struct verbs_ctrl *region = &rdma->found->answer;
 	bool write = access->rights & FI_REMOTE_WRITE;
 	size_t most = ptrma_min(PIECE_MAX, verbs_link_of(stream->link)->device.port.max_msg_sz);
-	struct ibv_sge sge = { (uintptr_t)local, (uint32_t)ptrma_min(len, most), 0 };
+	size_t in_block = region->id.size - (access->addr - region->id.start);
+	struct ibv_sge sge = { (uintptr_t)local,
+			       (uint32_t)ptrma_min(ptrma_min(len, most), in_block), 0 };
 	struct ibv_send_wr request = {
 		.sg_list = &sge,
 		.num_sge = 1,
@@ -96,7 +109,7 @@ size_t ptrma_verbs_rdma(struct ptrma_stream *stream, const struct ptrma_rdma_acc
 		return 0;
 	if (write && sge.length <= queue->inline_max)
 		request.send_flags |= IBV_SEND_INLINE;
-	else if (!map_local(verbs, local, write, &sge, &work))
+	else if (!map_local(verbs, len, write, &sge, &work))
 		return 0;
 	if (!write) {
 		rdma->last_read = rdma->fence_before = queue->posted + 1;
@@ -119,7 +132,7 @@ void ptrma_verbs_rdma_flush(struct verbs_stream *verbs)
 {
 	struct verbs_link *link = verbs_link_of(verbs->stream.link);
 	struct verbs_queue *queue = &verbs->rdma.queue;
-	struct ibv_sge sge = { (uintptr_t)&link->flush_byte, 1, link->flush_mr->lkey };
+	struct ibv_sge sge = { (uintptr_t)link->flush_page, 1, link->flush_mr->lkey };
 	struct ibv_send_wr read = { .sg_list = &sge,
 				    .num_sge = 1,
 				    .opcode = IBV_WR_RDMA_READ,

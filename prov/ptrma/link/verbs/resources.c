@@ -4,9 +4,11 @@
 #include "link/verbs/internal.h"
 
 #include "util/log.h"
+#include "util/maps.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 /* A sender that finds no receive buffer pauses for most of a millisecond. */
@@ -25,8 +27,13 @@ static int report_errno(const char *what)
 				  : "");
 }
 
-struct ibv_mr *ptrma_verbs_register(struct verbs_link *link, void *base, size_t len, int access)
+/*
+ * For whole pages of our own. A child has no use for them, and a fork would copy them, or on an
+ * older kernel part them from the adapter's.
+ */
+static struct ibv_mr *register_own(struct verbs_link *link, void *base, size_t len, int access)
 {
+	madvise(base, len, MADV_DONTFORK);
 	return link->device.api.ibv_reg_mr_iova(link->pd, base, len, (uintptr_t)base, access);
 }
 
@@ -38,7 +45,7 @@ static int add_block(struct ptrma_registrar *registrar, size_t block, void *base
 	if (!blocks)
 		return -ENOMEM;
 	link->blocks = blocks;
-	blocks[block] = ptrma_verbs_register(link, base, len, IBV_ACCESS_LOCAL_WRITE);
+	blocks[block] = register_own(link, base, len, IBV_ACCESS_LOCAL_WRITE);
 	if (blocks[block])
 		return 0;
 	/* Warn sparingly: senders make do with the existing slots, and try again. */
@@ -173,18 +180,54 @@ static void free_receives(struct verbs_link *link)
 	link->receives = (struct verbs_receives){ 0 };
 }
 
+/*
+ * No call tells whether libibverbs hides registered pages from a child, if the kernel has no need
+ * of that. But hiding the first of our two pages splits their mapping.
+ */
+static bool library_hides_pages(const struct verbs_link *link)
+{
+	const uintptr_t page = (uintptr_t)link->flush_page;
+	struct ptrma_maps maps;
+	struct ptrma_map map;
+	bool whole;
+
+	if (!ptrma_maps_open(&maps, 0))
+		return true;
+	whole = ptrma_maps_next(&maps, page, &map) && map.end > page + ptrma_page_size();
+	ptrma_maps_close(&maps);
+	return !whole;
+}
+
+/* The processor never touches it, so a fork does it no harm. */
+static int make_flush_page(struct verbs_link *link)
+{
+	char *page = mmap(NULL, 2 * ptrma_page_size(), PROT_READ | PROT_WRITE,
+			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (page == MAP_FAILED)
+		return report_errno("map memory");
+	link->flush_page = page;
+	link->flush_mr =
+		link->device.api.ibv_reg_mr_iova(link->pd, page, 1, (uintptr_t)page,
+						 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
+	if (!link->flush_mr)
+		return report_errno("register memory");
+	return ptrma_verbs_pinner_open(&link->pinner, link->pd, library_hides_pages(link));
+}
+
 static int make_all(struct verbs_link *link)
 {
 	int ret;
 
+	/* Otherwise a fork would part the driver's queues from the adapter's. */
+	if (!link->device.copies_on_fork && link->device.api.ibv_fork_init())
+		PTRMA_WARN(DOMAIN, "libibverbs is in use already, and a fork may break it on this "
+				   "kernel; set RDMAV_FORK_SAFE=1");
 	link->pd = link->device.api.ibv_alloc_pd(link->device.context);
 	if (!link->pd)
 		return report_errno("make a protection domain");
-	link->flush_mr = ptrma_verbs_register(link, &link->flush_byte, sizeof(link->flush_byte),
-					      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
-	if (!link->flush_mr)
-		return report_errno("register memory");
-	if ((ret = plan_receives(link)) || (ret = make_queues(link)) ||
+	if ((ret = make_flush_page(link)) || (ret = plan_receives(link)) ||
+	    (ret = make_queues(link)) ||
 	    (ret = ptrma_pool_attach(&link->link.env->pool, &link->registrar)))
 		return ret;
 	return fill_receives(link, RECEIVES_SHARED + RECEIVES_PER_PEER);
@@ -213,6 +256,7 @@ void ptrma_verbs_resources_close(struct verbs_link *link)
 
 	if (!link->pd)
 		return;
+	ptrma_verbs_pinner_close(&link->pinner);
 	ptrma_loop_remove(&env->loop, &link->events);
 	ptrma_loop_remove(&env->loop, &link->completions);
 	if (link->srq)
@@ -227,10 +271,13 @@ void ptrma_verbs_resources_close(struct verbs_link *link)
 	free(link->blocks);
 	if (link->flush_mr)
 		api->ibv_dereg_mr(link->flush_mr);
+	if (link->flush_page)
+		munmap(link->flush_page, 2 * ptrma_page_size());
 	api->ibv_dealloc_pd(link->pd);
 	link->srq = NULL;
 	link->channel = NULL;
 	link->blocks = NULL;
 	link->flush_mr = NULL;
+	link->flush_page = NULL;
 	link->pd = NULL;
 }

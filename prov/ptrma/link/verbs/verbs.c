@@ -44,6 +44,7 @@ static void verbs_disconnect(struct ptrma_stream *stream)
 	ptrma_verbs_queue_abandon(&verbs->rdma.queue);
 	ptrma_verbs_queue_abandon(&verbs->frames);
 	ptrma_verbs_drop_ctrl(verbs);
+	ptrma_verbs_drop_key_requests(verbs);
 	ptrma_verbs_forget_keys(verbs);
 	verbs->reap_due = ptrma_now() + VERBS_DRAIN_TIME;
 	link->stream_count--;
@@ -128,16 +129,32 @@ static int verbs_open(struct ptrma_link_env *env, struct ptrma_link **out)
 	ptrma_timer_init(&link->reap, ptrma_verbs_reap);
 	link->completions.ready = ptrma_verbs_on_completions;
 	link->events.ready = ptrma_verbs_on_events;
-	ptrma_verbs_monitor_init(&link->monitor, &env->loop, ptrma_verbs_revoke_monitored);
+	ptrma_list_init(&link->key_requests);
+	ptrma_list_init(&link->cache.entries);
+	ptrma_verbs_monitor_init(&link->monitor, &env->loop, true, ptrma_verbs_revoke_monitored);
+	ptrma_verbs_monitor_init(&link->cache.monitor, &env->loop, false, ptrma_verbs_cache_prune);
+	ptrma_verbs_pinner_init(&link->pinner, &link->device, &env->loop,
+				ptrma_verbs_answer_waiting);
 	*out = &link->link;
 	return 0;
+}
+
+/* The progress thread is about to stop, and then nobody would answer ours. */
+static void verbs_abandon(struct ptrma_link *base)
+{
+	struct verbs_link *link = verbs_link_of(base);
+
+	ptrma_verbs_monitor_stop(&link->monitor);
+	ptrma_verbs_monitor_stop(&link->cache.monitor);
+	ptrma_verbs_pinner_close(&link->pinner);
 }
 
 static void verbs_close(struct ptrma_link *base)
 {
 	struct verbs_link *link = verbs_link_of(base);
 
-	ptrma_verbs_monitor_stop(&link->monitor);
+	verbs_abandon(base);
+	ptrma_verbs_cache_forget(link, 0, UINT64_MAX);
 	ptrma_timer_stop(&base->env->loop, &link->resend);
 	ptrma_timer_stop(&base->env->loop, &link->reap);
 	while (!ptrma_list_empty(&link->draining))
@@ -145,12 +162,6 @@ static void verbs_close(struct ptrma_link *base)
 	ptrma_verbs_resources_close(link);
 	ptrma_verbs_device_close(&link->device);
 	free(link);
-}
-
-/* The progress thread is about to stop, and then nobody would answer the monitor. */
-static void verbs_abandon(struct ptrma_link *base)
-{
-	ptrma_verbs_monitor_stop(&verbs_link_of(base)->monitor);
 }
 
 static void ptrma_verbs_flush(struct ptrma_stream *stream)

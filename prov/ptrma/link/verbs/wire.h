@@ -30,15 +30,23 @@ struct verbs_offer {
 enum verbs_ctrl_type {
 	VERBS_OPEN,	   /* the origin's queue pair for RDMA, in place of any earlier one */
 	VERBS_OPENED,	   /* the target's; number 0 means that there will be none */
-	VERBS_KEY_REQUEST, /* asks for a region's remote key */
-	VERBS_KEY,	   /* gives that key */
-	VERBS_REFUSED,	   /* the origin must use frames for this region */
-	VERBS_ABSENT,	   /* no such region now; the target sends no update later */
-	VERBS_FORGET,	   /* cancels an earlier KEY or REFUSED */
+	VERBS_KEY_REQUEST, /* asks for a block's remote key; `bounds` is the access that needs it */
+	VERBS_KEY,	   /* gives that key, and the bounds of the whole region */
+	VERBS_REFUSED,	   /* the origin must use frames for this block */
+	VERBS_SPARSE,	   /* too much of it is untouched; the origin may ask for a smaller block */
+	VERBS_ABSENT,	   /* no such memory now; the target sends no update later */
+	VERBS_FORGET,	   /* cancels an earlier KEY, REFUSED or SPARSE */
 };
 
-struct verbs_region_id {
-	uint64_t key, rndv;
+/* Regions are pinned in aligned blocks of 16 MiB, 1 MiB or 64 KiB, in the addresses that peers use.
+ */
+#define VERBS_BLOCK_MAX (16 * PTRMA_MIB)
+#define VERBS_BLOCK_MIN (64 * PTRMA_KIB)
+#define VERBS_BLOCK_RATIO 16
+
+struct verbs_block_id {
+	uint64_t key, start;
+	uint32_t size, rndv;
 };
 
 struct verbs_ctrl {
@@ -47,12 +55,12 @@ struct verbs_ctrl {
 		struct verbs_qp_info info;
 		uint64_t iova; /* of the region's first byte */
 	};
-	struct verbs_region_id id;
+	struct verbs_block_id id;
 	struct ptrma_bounds bounds;
 };
 
 _Static_assert(sizeof(struct verbs_offer) == 48, "wire format");
-_Static_assert(sizeof(struct verbs_ctrl) == 56, "wire format");
+_Static_assert(sizeof(struct verbs_ctrl) == 64, "wire format");
 _Static_assert(sizeof(uint32_t) + PTRMA_FRAME_MAX <= VERBS_PACKET_SIZE, "a frame fits a packet");
 
 #endif
