@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Two endpoints that connect to each other at once over tcp mostly keep one of the two sockets. */
+/* Two endpoints that connect to each other at once keep one socket: on shm, and mostly on tcp. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -62,10 +62,12 @@ static void note_descriptors(void)
 	descriptors = descriptor_count();
 }
 
-/* The spare socket may take a moment to close. */
+/* The spare socket may take a moment to close. On shm it is sure to. */
 static void count_sockets(void)
 {
-	for (int tries = 0; tries < 20 && descriptor_count() > descriptors + 1; tries++)
+	const int patience = on_link == NETWORK ? 20 : 5000;
+
+	for (int tries = 0; tries < patience && descriptor_count() > descriptors + 1; tries++)
 		sleep_ms(1);
 	board[me.rank] = descriptor_count() - descriptors;
 }
@@ -121,6 +123,13 @@ static void all_completes_in_order_and_one_socket_remains(void)
 	}
 	/* An endpoint waits only a moment for its peer, which on a busy host may not be running. */
 	assert_in_range(shared, rounds / 4, rounds);
+}
+
+static void shm_always_keeps_one_socket(void)
+{
+	on_link = PRIVATE;
+	for (size_t round = 0; round < test_rounds(scaled(16, 4)); round++)
+		assert_true(leaves_one_socket(round % 2));
 }
 
 static hook_fn *real_send;
@@ -217,6 +226,7 @@ int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
 		TEST(all_completes_in_order_and_one_socket_remains),
+		TEST(shm_always_keeps_one_socket),
 		TEST(a_claim_without_proof_takes_nothing_over),
 	};
 

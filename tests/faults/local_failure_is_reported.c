@@ -47,12 +47,10 @@ static void check_target_without_descriptors(enum config_id id)
 	peer_call(&p.target, do_count_descriptors, &before, sizeof(before));
 	peer_call(&p.target, do_limit_descriptors, &(bool){ true }, sizeof(bool));
 	for (int i = 0; i < CALLS; i++) {
-		int err;
-
 		assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, p.key, NULL));
-		err = cq_next(p.origin.tx_cq, &entry);
-		if (err != FI_ECONNRESET && err != FI_ECONNREFUSED)
-			fail_test("the write gave: %s", fi_strerror(err));
+		assert_int_equal(cq_next(p.origin.tx_cq, &entry), FI_EMFILE);
+		assert_string_equal(fi_cq_strerror(p.origin.tx_cq, entry.prov_errno, NULL, NULL, 0),
+				    "the peer is out of file descriptors (ulimit -n)");
 	}
 	assert_logged("cannot accept");
 	assert_in_range(stat_of_peer(&p.target, "wakeups"), 1, 100 * CALLS);

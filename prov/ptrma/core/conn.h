@@ -3,7 +3,7 @@
  * A connection, on which this process is both an origin and a target. An endpoint sends all its
  * requests to another over one connection, the first there is, and replies on the connection that a
  * request came by. If both connect at once there may be two, and neither has to be dropped;
- * introduce.c makes that rare on a network.
+ * introduce.c makes that rare.
  *
  * A connection carries a queue for each transmit context. Each queue has its own order, credits and
  * failures, so a request that must wait holds up only its own.
@@ -109,6 +109,7 @@ struct ptrma_conn {
 	struct ptrma_peer *peer; /* NULL until an initiator has introduced itself */
 	bool watched;		 /* to be connected even with nothing to send */
 	struct ptrma_list node;
+	struct ptrma_list silent; /* among the endpoint's, while `is_silent` */
 	struct ptrma_timer retry;
 	uint64_t backoff;
 	struct ptrma_connector *connector;

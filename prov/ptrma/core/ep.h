@@ -69,7 +69,7 @@ struct ptrma_ep {
 
 	struct ptrma_list conns;
 	struct ptrma_conn *by_id;
-	size_t silent_conns;
+	struct ptrma_list silent_conns;
 	/* By fi_addr_t, in pages, so that an address that is never contacted costs nothing here. */
 	struct ptrma_conn ***by_addr;
 	size_t page_count;

@@ -94,6 +94,11 @@ void ptrma_target_resume(struct ptrma_queue *queue);
 struct ptrma_conn *ptrma_conn_find(struct ptrma_ep *ep, const struct ptrma_id *id);
 bool ptrma_conn_list(struct ptrma_conn *conn, const struct ptrma_id *id);
 void ptrma_conn_unlist(struct ptrma_conn *conn);
+/* For a connection that we have just accepted, until its first frame or its end. */
+void ptrma_introduction_await(struct ptrma_conn *conn);
+void ptrma_introduction_stop_awaiting(struct ptrma_conn *conn);
+/* Whether its peer has connected to us, so that it waits to take that connection over. */
+bool ptrma_introduction_is_due(const struct ptrma_conn *own);
 /* For a connection that we have just made. */
 void ptrma_introduction_prepare(struct ptrma_conn *conn);
 void ptrma_introduction_send(struct ptrma_conn *conn);
@@ -132,8 +137,8 @@ static inline void ptrma_origin_close_batch(struct ptrma_origin *origin)
 
 static inline void ptrma_conn_end_silence(struct ptrma_conn *conn)
 {
-	conn->ep->silent_conns -= conn->is_silent;
-	conn->is_silent = false;
+	if (PTRMA_UNLIKELY(conn->is_silent))
+		ptrma_introduction_stop_awaiting(conn);
 }
 
 /* dispatch.c */

@@ -5,7 +5,8 @@
  * Two endpoints often connect to each other at once. With one socket, a reply can share a write
  * with a request, and the kernel's acknowledgements travel with both. So an endpoint that has sent
  * nothing on its own stream yet takes the peer's instead, and the one with the higher id waits a
- * moment for that if anybody is connecting to it.
+ * moment for that if anybody is connecting to it. On shm the handshake says who is calling, and
+ * lets only one of two attempts through, so the other end just waits for the introduction.
  */
 #include "core/internal.h"
 
@@ -51,12 +52,54 @@ static bool read_others(struct ptrma_other_addresses *others, const char *bytes,
 	return true;
 }
 
+/* Our connection to the endpoint that has made this one, if we know that already. */
+static struct ptrma_conn *counterpart(const struct ptrma_conn *accepted)
+{
+	return accepted->session.identified ? ptrma_conn_find(accepted->ep, &accepted->session.peer)
+					    : NULL;
+}
+
+void ptrma_introduction_await(struct ptrma_conn *conn)
+{
+	struct ptrma_conn *own = counterpart(conn);
+
+	conn->is_silent = true;
+	ptrma_list_append(&conn->ep->silent_conns, &conn->silent);
+	if (own && own->connector) {
+		ptrma_connector_cancel(own->connector);
+		own->connector = NULL;
+	}
+}
+
+PTRMA_OUT_OF_LINE void ptrma_introduction_stop_awaiting(struct ptrma_conn *conn)
+{
+	struct ptrma_conn *own = counterpart(conn);
+
+	conn->is_silent = false;
+	ptrma_list_remove(&conn->silent);
+	/* If it has not taken this one over, it connects after all. */
+	if (own)
+		ptrma_conn_wake(own);
+}
+
+bool ptrma_introduction_is_due(const struct ptrma_conn *own)
+{
+	struct ptrma_conn *conn;
+
+	ptrma_list_for_each (&own->ep->silent_conns, conn, silent) {
+		if (conn->session.identified &&
+		    !memcmp(&conn->session.peer, &own->id, sizeof(own->id)))
+			return true;
+	}
+	return false;
+}
+
 void ptrma_introduction_prepare(struct ptrma_conn *conn)
 {
 	const struct ptrma_ep *ep = conn->ep;
 
 	conn->stands_back = !conn->stream->local && conn->name.form == PTRMA_NAME_OPAQUE &&
-			    (ep->listener.pending_count || ep->silent_conns) &&
+			    (ep->listener.pending_count || !ptrma_list_empty(&ep->silent_conns)) &&
 			    memcmp(&ep->listener.id, &conn->id, sizeof(conn->id)) > 0;
 	if (conn->stands_back)
 		ptrma_timer_start(&ep->domain->env.loop, &conn->retry, STAND_BACK_FOR);
@@ -65,8 +108,7 @@ void ptrma_introduction_prepare(struct ptrma_conn *conn)
 static bool can_take_over(const struct ptrma_conn *own, const struct ptrma_conn *accepted,
 			  const struct ptrma_introduction *hello)
 {
-	return accepted->is_silent && !accepted->stream->local && !own->failure &&
-	       (own->stream ? own->stands_back : own->connector != NULL) &&
+	return accepted->is_silent && !own->failure && (!own->stream || own->stands_back) &&
 	       own->name.form == PTRMA_NAME_OPAQUE && own->peer == accepted->peer &&
 	       ptrma_session_verify(&accepted->session, PTRMA_PROOF_CLAIM, own->name.secret,
 				    &hello->proof);

@@ -170,7 +170,8 @@ struct ptrma_conn *ptrma_conn_get(struct ptrma_ep *ep, const struct ptrma_name *
 void ptrma_conn_put(struct ptrma_conn *conn)
 {
 	assert(conn->addresses);
-	if (!--conn->addresses && !conn->stream && !conn->connector)
+	if (!--conn->addresses && !conn->stream && !conn->connector &&
+	    !ptrma_introduction_is_due(conn))
 		ptrma_conn_destroy(conn);
 }
 
@@ -197,8 +198,7 @@ void ptrma_conn_accepted(struct ptrma_listener *listener, struct ptrma_stream *s
 	}
 	conn->session = *session;
 	conn->ep->stats.connections++;
-	conn->is_silent = true;
-	conn->ep->silent_conns++;
+	ptrma_introduction_await(conn);
 	attach(conn, stream, false);
 }
 
@@ -269,7 +269,9 @@ static void run(struct ptrma_work *work)
 		tear_down(conn);
 	else if (conn->stream)
 		ptrma_conn_progress(conn);
-	else if (!conn->connector && (conn->watched || !ptrma_list_empty(&conn->active) ||
-				      !ptrma_list_empty(&conn->control.unsent)))
+	else if (!conn->connector &&
+		 (conn->watched || !ptrma_list_empty(&conn->active) ||
+		  !ptrma_list_empty(&conn->control.unsent)) &&
+		 !ptrma_introduction_is_due(conn))
 		start_connecting(conn);
 }

@@ -119,6 +119,7 @@ int ptrma_ep_open(struct ptrma_ep *ep, struct ptrma_domain *domain,
 	ep->listener.stream_attr.tclass = attr->tclass;
 	ep->listener.accepted = ptrma_conn_accepted;
 	ptrma_list_init(&ep->conns);
+	ptrma_list_init(&ep->silent_conns);
 	ptrma_list_init(&ep->txs);
 	ptrma_list_init(&ep->spare_ops);
 	ptrma_list_init(&ep->closers);

@@ -178,8 +178,13 @@ struct ptrma_link_ops {
 
 	/* The rest may be NULL. */
 
-	/* Owns `fd` if it succeeds. Only self has none. */
+	/* On a network it owns `fd` if it succeeds. Only self has none. */
 	int (*start)(struct ptrma_stream *stream, int fd, const struct ptrma_offer *theirs);
+	/*
+	 * On one host, where the last greeting may have to wait: the stream lies still after
+	 * start(), until this gives it `fd`, which the loop is watching for input already.
+	 */
+	void (*adopt)(struct ptrma_stream *stream, int fd);
 	/*
 	 * At the initiator, after start(): finds out whether frames get through, if the handshake
 	 * took another way. `done` is called once, before any upcall, and may disconnect.

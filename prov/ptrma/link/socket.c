@@ -26,11 +26,19 @@ void ptrma_socket_keep_alive(int fd, uint64_t timeout)
 	setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &probes, sizeof(probes));
 }
 
+static bool has_event(int fd, short event)
+{
+	return poll(&(struct pollfd){ .fd = fd, .events = event }, 1, 0) > 0;
+}
+
 bool ptrma_socket_hung_up(int fd)
 {
-	struct pollfd socket = { .fd = fd, .events = POLLRDHUP };
+	return has_event(fd, POLLRDHUP);
+}
 
-	return poll(&socket, 1, 0) > 0;
+bool ptrma_socket_readable(int fd)
+{
+	return has_event(fd, POLLIN);
 }
 
 bool ptrma_socket_acknowledged(int fd)

@@ -10,6 +10,8 @@
 /* The socket fails if it is idle and the peer's kernel is silent for about `timeout`. */
 void ptrma_socket_keep_alive(int fd, uint64_t timeout);
 bool ptrma_socket_hung_up(int fd);
+/* Also true once it has hung up. */
+bool ptrma_socket_readable(int fd);
 /* Whether the peer's kernel has all that was sent, as it does for a process that is stopped. */
 bool ptrma_socket_acknowledged(int fd);
 

@@ -5,6 +5,7 @@
 #include "util/log.h"
 #include "util/run_time.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -129,6 +130,12 @@ int ptrma_loop_add(struct ptrma_loop *loop, struct ptrma_watch *watch, uint32_t 
 void ptrma_loop_change(struct ptrma_loop *loop, struct ptrma_watch *watch, uint32_t events)
 {
 	control(loop, EPOLL_CTL_MOD, watch->fd, events);
+}
+
+void ptrma_loop_replace(struct ptrma_loop *loop, struct ptrma_watch *watch)
+{
+	assert((size_t)watch->fd < loop->by_fd_size && loop->by_fd[watch->fd]);
+	loop->by_fd[watch->fd] = watch;
 }
 
 void ptrma_loop_remove(struct ptrma_loop *loop, struct ptrma_watch *watch)

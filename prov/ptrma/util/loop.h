@@ -46,6 +46,8 @@ void ptrma_loop_close(struct ptrma_loop *loop);
 
 int ptrma_loop_add(struct ptrma_loop *loop, struct ptrma_watch *watch, uint32_t events);
 void ptrma_loop_change(struct ptrma_loop *loop, struct ptrma_watch *watch, uint32_t events);
+/* Takes the place of the watch that has the same descriptor. */
+void ptrma_loop_replace(struct ptrma_loop *loop, struct ptrma_watch *watch);
 /* Harmless on a watch that was not added. */
 void ptrma_loop_remove(struct ptrma_loop *loop, struct ptrma_watch *watch);
 

@@ -10,7 +10,7 @@
 /* If an address does not answer for this long, the next one is tried in parallel. */
 #define STAGGER (250 * PTRMA_MS)
 #define RETRY_DELAY (10 * PTRMA_MS)
-/* A listener hangs up in mid-handshake if it has too many pending connections, or times out. */
+/* A listener ends a handshake if it times out, or if pending ones are too many for its limits. */
 #define RETRIES 4
 
 struct ptrma_connector {
@@ -49,13 +49,26 @@ static void finish(struct ptrma_connector *connector, struct ptrma_stream *strea
 	done(owner, stream, session, status);
 }
 
+static bool is_exhaustion(enum ptrma_status status)
+{
+	return ptrma_status_code(status) == FI_EMFILE || ptrma_status_code(status) == FI_ENOMEM;
+}
+
 static void record_failure(struct ptrma_connector *connector, const char *where,
 			   enum ptrma_status status)
 {
-	PTRMA_INFO(EP_CTRL, "no connection to %s at %s: %s",
-		   ptrma_name_format(&connector->name).text, where, ptrma_status_text(status));
+	const struct ptrma_name_text who = ptrma_name_format(&connector->name);
+
+	/* A slower link may still work, and then this is the only sign of the limit. */
+	if (is_exhaustion(status))
+		PTRMA_WARN(EP_CTRL, "no connection to %s at %s: %s", who.text, where,
+			   ptrma_status_text(status));
+	else
+		PTRMA_INFO(EP_CTRL, "no connection to %s at %s: %s", who.text, where,
+			   ptrma_status_text(status));
 	if (connector->status == PTRMA_OK || connector->status == PTRMA_REFUSED ||
-	    (connector->status == PTRMA_UNREACHABLE && status != PTRMA_REFUSED))
+	    (connector->status == PTRMA_UNREACHABLE && status != PTRMA_REFUSED) ||
+	    (is_exhaustion(status) && !is_exhaustion(connector->status)))
 		connector->status = status;
 }
 
@@ -153,8 +166,10 @@ static bool next_address(struct ptrma_connector *connector, struct ptrma_handsha
 /* True if the connector now waits for an attempt or a timer on this link. */
 static bool try_link(struct ptrma_connector *connector, enum ptrma_link_id id)
 {
-	const struct ptrma_handshake_attr attr = { id, PTRMA_BY_SECRET, connector->name.secret,
-						   NULL };
+	struct ptrma_handshake_attr attr = { .link = id,
+					     .credential = PTRMA_BY_SECRET,
+					     .secret = connector->name.secret };
+	struct ptrma_id peer;
 	struct ptrma_link_env *env = connector->listener->env;
 	int ret;
 
@@ -166,6 +181,11 @@ static bool try_link(struct ptrma_connector *connector, enum ptrma_link_id id)
 	}
 	if (connector->address || connector->name.form != PTRMA_NAME_OPAQUE)
 		return false;
+	/* An endpoint that is known by a socket address cannot prove that a connection is its own.
+	 */
+	peer = ptrma_name_id(&connector->name);
+	if (!connector->looked_up && !connector->listener->alias.form)
+		attr.peer = &peer;
 	ret = attempt_unix(connector, ptrma_unix_for_name(&connector->name), &attr);
 	if (ret == -EAGAIN) {
 		ptrma_timer_start(&env->loop, &connector->timer, RETRY_DELAY);
@@ -226,7 +246,8 @@ static void attempt_done(struct ptrma_handshake *handshake, enum ptrma_status st
 		connector->retries = 0;
 	} else if (status) {
 		record_failure(connector, handshake->where.text, status);
-		connector->dropped |= status == PTRMA_PEER_GONE;
+		connector->dropped |=
+			status == PTRMA_PEER_GONE || status == PTRMA_PEER_NO_DESCRIPTOR;
 	} else {
 		/* Keep the user's address, which works; those in the name may not. */
 		connector->name = handshake->found;

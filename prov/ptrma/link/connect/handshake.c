@@ -10,37 +10,8 @@
 #include <sodium.h>
 #include <stdlib.h>
 
-#define MAGIC UINT32_C(0x414d5270) /* "pRMA" */
-
-enum step {
-	STEP_CONNECTED, /* no message: the socket becoming writable */
-	STEP_HELLO,
-	STEP_CHALLENGE,
-	STEP_PROOF,
-	STEP_WELCOME,
-	STEP_NAME,
-	STEP_REFUSAL,
-};
-
-struct ptrma_proof ptrma_session_prove(const struct ptrma_session *session,
-				       enum ptrma_proof_purpose purpose, const uint8_t *secret)
-{
-	uint8_t text[1 + sizeof(session->transcript)] = { (uint8_t)purpose };
-	struct ptrma_proof proof;
-
-	memcpy(text + 1, session->transcript, sizeof(session->transcript));
-	crypto_generichash(proof.bytes, sizeof(proof.bytes), text, sizeof(text), secret,
-			   PTRMA_SECRET_SIZE);
-	return proof;
-}
-
-bool ptrma_session_verify(const struct ptrma_session *session, enum ptrma_proof_purpose purpose,
-			  const uint8_t *secret, const struct ptrma_proof *proof)
-{
-	struct ptrma_proof right = ptrma_session_prove(session, purpose, secret);
-
-	return !sodium_memcmp(&right, proof, sizeof(right));
-}
+#define FIRST_BLOCKED_DELAY (200 * PTRMA_US)
+#define MAX_BLOCKED_DELAY (25 * PTRMA_MS)
 
 static void begin_session(struct ptrma_handshake *hs, const struct ptrma_greeting *challenge)
 {
@@ -49,25 +20,6 @@ static void begin_session(struct ptrma_handshake *hs, const struct ptrma_greetin
 	crypto_generichash(hs->session.transcript, sizeof(hs->session.transcript),
 			   (const uint8_t *)both, sizeof(both), NULL, 0);
 	hs->session.name_asked = challenge->asks_name;
-}
-
-static struct ptrma_greeting greeting(enum step step)
-{
-	return (struct ptrma_greeting){ MAGIC, PTRMA_PROTOCOL_VERSION, .step = (uint8_t)step };
-}
-
-/* Each side sends only two small messages on a new socket, so the socket is never full. */
-static int send_greeting(int fd, struct ptrma_greeting *message, const struct ptrma_offer *offer)
-{
-	ssize_t sent;
-
-	if (offer)
-		memcpy(message->body, offer->body, sizeof(message->body));
-	sent = ptrma_send_with(fd, message, sizeof(*message), offer ? offer->fds : NULL,
-			       offer ? offer->fd_count : 0);
-	if (sent < 0)
-		return (int)sent;
-	return sent == sizeof(*message) ? 0 : -ENOBUFS;
 }
 
 /* Never reads past the message: frames may follow it. */
@@ -114,57 +66,160 @@ bool ptrma_handshake_was_stopped(const struct ptrma_handshake *hs)
 	       time_stopped() > hs->stopped_before + 2 * PTRMA_RUN_TIME_TICK;
 }
 
-static bool is_listening(const struct ptrma_handshake *hs)
-{
-	return hs->awaited == STEP_HELLO || hs->awaited == STEP_PROOF;
-}
-
-static int prepare_stream(struct ptrma_handshake *hs, bool initiator, struct ptrma_offer *ours)
+static int prepare_stream(struct ptrma_handshake *hs)
 {
 	struct ptrma_link *link = hs->listener->env->links[hs->hello.link];
 	struct ptrma_stream_attr attr = hs->listener->stream_attr;
 
 	assert(!hs->stream);
-	attr.initiator = initiator;
-	return link->ops->prepare(link, &attr, &hs->stream, ours);
+	attr.initiator = hs->initiator;
+	return link->ops->prepare(link, &attr, &hs->stream, &hs->ours);
 }
 
-/* The socket then belongs to the connection. */
-static int start_stream(struct ptrma_handshake *hs)
+static void close_their_fds(struct ptrma_handshake *hs)
+{
+	for (unsigned int i = 0; i < hs->theirs.fd_count; i++)
+		ptrma_fd_close(&hs->theirs.fds[i]);
+}
+
+/* On a network the socket then belongs to the connection. On one host, finish() follows. */
+static int take_offer(struct ptrma_handshake *hs)
 {
 	int ret;
 
-	ptrma_loop_remove(&hs->listener->env->loop, &hs->watch);
+	if (!hs->same_host)
+		ptrma_loop_remove(&hs->listener->env->loop, &hs->watch);
 	memcpy(hs->theirs.body, hs->in.body, sizeof(hs->theirs.body));
 	ret = hs->stream->link->ops->start(hs->stream, hs->watch.fd, &hs->theirs);
-	if (!ret)
+	close_their_fds(hs);
+	if (!ret && !hs->same_host)
 		hs->watch.fd = -1;
 	return ret;
 }
 
+static void finish(struct ptrma_handshake *hs)
+{
+	if (hs->same_host) {
+		hs->stream->link->ops->adopt(hs->stream, hs->watch.fd);
+		hs->watch.fd = -1;
+	}
+	hs->finished = true;
+}
+
+/* Starts the timer of the blocked handshakes, for longer each time until one gets through. */
+static void await_room(struct ptrma_listener *listener)
+{
+	if (ptrma_timer_running(&listener->blocked.retry))
+		return;
+	if (!listener->blocked.delay)
+		listener->blocked.timeout = ptrma_run_time() + listener->env->params.timeout;
+	listener->blocked.delay =
+		ptrma_min(2 * listener->blocked.delay + FIRST_BLOCKED_DELAY, MAX_BLOCKED_DELAY);
+	ptrma_timer_start(&listener->env->loop, &listener->blocked.retry, listener->blocked.delay);
+}
+
+/*
+ * Sends PROOF or WELCOME. A user may have only `ulimit -n` descriptors on their way, in all
+ * processes together, and a crowd exceeds that. The greeting then waits until receivers take some.
+ */
+static enum ptrma_status send_offer(struct ptrma_handshake *hs, int fd)
+{
+	struct ptrma_greeting out =
+		ptrma_greeting(hs->initiator ? PTRMA_GREETING_PROOF : PTRMA_GREETING_WELCOME);
+	int ret;
+
+	out.proof = ptrma_session_prove(
+		&hs->session, hs->initiator ? PTRMA_PROOF_INITIATOR : PTRMA_PROOF_LISTENER,
+		hs->secret);
+	ret = ptrma_greeting_send(fd, out, &hs->ours);
+	if (ret == -ETOOMANYREFS) {
+		if (!ptrma_list_linked(&hs->blocked))
+			ptrma_list_append(&hs->listener->blocked.handshakes, &hs->blocked);
+		await_room(hs->listener);
+		return PTRMA_OK;
+	}
+	ptrma_list_remove(&hs->blocked);
+	hs->listener->blocked.delay = 0;
+	if (!ret && !hs->initiator)
+		finish(hs);
+	return status_of(ret);
+}
+
 static enum ptrma_status on_connected(struct ptrma_handshake *hs)
 {
-	int ret = send_greeting(hs->watch.fd, &hs->hello, NULL);
+	int ret = ptrma_greeting_send(hs->watch.fd, hs->hello, NULL);
 
 	if (ret == -EAGAIN)
 		return PTRMA_OK;
-	hs->awaited = hs->hello.credential == PTRMA_BY_USER ? STEP_NAME : STEP_CHALLENGE;
+	hs->awaited = hs->hello.credential == PTRMA_BY_USER ? PTRMA_GREETING_NAME
+							    : PTRMA_GREETING_CHALLENGE;
 	ptrma_loop_change(&hs->listener->env->loop, &hs->watch, EPOLLIN);
-	return status_of(ret);
+	/* A listener that has hung up may have said why. */
+	return status_of(ret) == PTRMA_PEER_GONE ? PTRMA_OK : status_of(ret);
+}
+
+static bool have_same_peer(const struct ptrma_handshake *a, const struct ptrma_handshake *b)
+{
+	return a->session.identified && b->session.identified &&
+	       !memcmp(&a->session.peer, &b->session.peer, sizeof(a->session.peer));
+}
+
+/*
+ * Of two attempts that cross on shm, the one that was answered first goes on, or else that of the
+ * lower id. Both ends agree, because an answer is in the socket as soon as it has been sent.
+ */
+static bool must_hold(const struct ptrma_handshake *hs)
+{
+	const struct ptrma_listener *listener = hs->listener;
+	struct ptrma_handshake *own;
+
+	ptrma_list_for_each (&listener->outgoing, own, outgoing) {
+		if (have_same_peer(own, hs))
+			return memcmp(&listener->id, &hs->session.peer, sizeof(listener->id)) < 0 ||
+			       own->awaited == PTRMA_GREETING_WELCOME ||
+			       ptrma_socket_readable(own->watch.fd);
+	}
+	return false;
+}
+
+/* If our attempt has succeeded, the peer has dropped its own, and the challenge finds nobody. */
+static void release_held(const struct ptrma_handshake *own)
+{
+	struct ptrma_handshake *hs;
+
+	ptrma_list_for_each (&own->listener->pending, hs, node) {
+		if (hs->awaited == PTRMA_GREETING_RELEASE && have_same_peer(own, hs))
+			ptrma_timer_start(&own->listener->env->loop, &hs->timer, 0);
+	}
+}
+
+static enum ptrma_status challenge(struct ptrma_handshake *hs)
+{
+	struct ptrma_greeting out = ptrma_greeting(PTRMA_GREETING_CHALLENGE);
+
+	if (must_hold(hs)) {
+		hs->awaited = PTRMA_GREETING_RELEASE;
+		return PTRMA_OK;
+	}
+	out.asks_name = hs->listener->asks_names;
+	randombytes_buf(out.nonce, sizeof(out.nonce));
+	begin_session(hs, &out);
+	hs->awaited = PTRMA_GREETING_PROOF;
+	return status_of(ptrma_greeting_send(hs->watch.fd, out, NULL));
 }
 
 static enum ptrma_status on_hello(struct ptrma_handshake *hs)
 {
 	const struct ptrma_listener *listener = hs->listener;
-	struct ptrma_greeting out = greeting(STEP_CHALLENGE);
 	const struct ptrma_link *link;
 
 	hs->hello = hs->in;
 	if (hs->hello.credential == PTRMA_BY_USER && hs->same_host && listener->alias.form) {
-		out.step = STEP_NAME;
+		struct ptrma_greeting out = ptrma_greeting(PTRMA_GREETING_NAME);
+
 		memcpy(out.body, &listener->name, sizeof(listener->name));
 		hs->finished = true;
-		return status_of(send_greeting(hs->watch.fd, &out, NULL));
+		return status_of(ptrma_greeting_send(hs->watch.fd, out, NULL));
 	}
 	link = hs->hello.link < PTRMA_LINK_COUNT ? listener->env->links[hs->hello.link] : NULL;
 	if (!link || !link->ops->start || link->ops->same_host != hs->same_host)
@@ -175,43 +230,34 @@ static enum ptrma_status on_hello(struct ptrma_handshake *hs)
 		memcpy(hs->secret, listener->job_key, sizeof(hs->secret));
 	else
 		return PTRMA_BAD_SECRET;
-	out.asks_name = listener->asks_names;
-	randombytes_buf(out.nonce, sizeof(out.nonce));
-	begin_session(hs, &out);
-	hs->awaited = STEP_PROOF;
-	return status_of(send_greeting(hs->watch.fd, &out, NULL));
+	/* The id is not proved yet, but the caller is our own user. */
+	memcpy(&hs->session.peer, hs->hello.body, sizeof(hs->session.peer));
+	hs->session.identified =
+		hs->same_host && !sodium_is_zero(hs->session.peer.bytes, sizeof(hs->session.peer));
+	return challenge(hs);
 }
 
 static enum ptrma_status on_challenge(struct ptrma_handshake *hs)
 {
-	struct ptrma_greeting out = greeting(STEP_PROOF);
-	struct ptrma_offer ours = { 0 };
-	int ret = prepare_stream(hs, true, &ours);
+	int ret = prepare_stream(hs);
 
 	if (ret)
 		return status_of(ret);
 	begin_session(hs, &hs->in);
-	out.proof = ptrma_session_prove(&hs->session, PTRMA_PROOF_INITIATOR, hs->secret);
-	hs->awaited = STEP_WELCOME;
-	return status_of(send_greeting(hs->watch.fd, &out, &ours));
+	hs->awaited = PTRMA_GREETING_WELCOME;
+	return send_offer(hs, hs->watch.fd);
 }
 
 static enum ptrma_status on_proof(struct ptrma_handshake *hs)
 {
-	struct ptrma_greeting out = greeting(STEP_WELCOME);
-	struct ptrma_offer ours = { 0 };
 	int fd = hs->watch.fd, ret;
 
 	if (!ptrma_session_verify(&hs->session, PTRMA_PROOF_INITIATOR, hs->secret, &hs->in.proof))
 		return PTRMA_BAD_SECRET;
-	out.proof = ptrma_session_prove(&hs->session, PTRMA_PROOF_LISTENER, hs->secret);
-	ret = prepare_stream(hs, false, &ours);
-	if (!ret)
-		ret = start_stream(hs);
-	if (!ret)
-		ret = send_greeting(fd, &out, &ours);
-	hs->finished = !ret;
-	return status_of(ret);
+	hs->awaited = PTRMA_GREETING_SENT;
+	if ((ret = prepare_stream(hs)) || (ret = take_offer(hs)))
+		return status_of(ret);
+	return send_offer(hs, fd);
 }
 
 static enum ptrma_status on_welcome(struct ptrma_handshake *hs)
@@ -220,8 +266,9 @@ static enum ptrma_status on_welcome(struct ptrma_handshake *hs)
 
 	if (!ptrma_session_verify(&hs->session, PTRMA_PROOF_LISTENER, hs->secret, &hs->in.proof))
 		return PTRMA_BAD_SECRET;
-	ret = start_stream(hs);
-	hs->finished = !ret;
+	ret = take_offer(hs);
+	if (!ret)
+		finish(hs);
 	return status_of(ret);
 }
 
@@ -240,7 +287,7 @@ static enum ptrma_status on_readable(struct ptrma_handshake *hs)
 		return ret == -EAGAIN ? PTRMA_OK : status_of(ret);
 	if (hs->received < offsetof(struct ptrma_greeting, step))
 		return PTRMA_OK;
-	if (hs->in.magic != MAGIC)
+	if (hs->in.magic != PTRMA_GREETING_MAGIC)
 		return PTRMA_PROTOCOL;
 	if (hs->in.version != PTRMA_PROTOCOL_VERSION) {
 		PTRMA_WARN(EP_CTRL, "%s speaks protocol version %u, and this process version %u",
@@ -250,18 +297,19 @@ static enum ptrma_status on_readable(struct ptrma_handshake *hs)
 	if (hs->received < sizeof(hs->in))
 		return PTRMA_OK;
 	hs->received = 0;
-	if (hs->in.step == STEP_REFUSAL && hs->in.status && hs->in.status < PTRMA_STATUS_COUNT)
+	if (hs->in.step == PTRMA_GREETING_REFUSAL && hs->in.status &&
+	    hs->in.status < PTRMA_STATUS_COUNT)
 		return (enum ptrma_status)hs->in.status;
-	switch (hs->in.step == hs->awaited ? hs->awaited : STEP_REFUSAL) {
-	case STEP_HELLO:
+	switch (hs->in.step == hs->awaited ? hs->awaited : PTRMA_GREETING_REFUSAL) {
+	case PTRMA_GREETING_HELLO:
 		return on_hello(hs);
-	case STEP_CHALLENGE:
+	case PTRMA_GREETING_CHALLENGE:
 		return on_challenge(hs);
-	case STEP_PROOF:
+	case PTRMA_GREETING_PROOF:
 		return on_proof(hs);
-	case STEP_WELCOME:
+	case PTRMA_GREETING_WELCOME:
 		return on_welcome(hs);
-	case STEP_NAME:
+	case PTRMA_GREETING_NAME:
 		return on_name(hs);
 	default:
 		return PTRMA_PROTOCOL;
@@ -276,22 +324,13 @@ static void on_confirmed(struct ptrma_stream *stream, enum ptrma_status status)
 	hs->done(hs, status);
 }
 
-static void step(struct ptrma_watch *watch)
+/* After each step. The handshake may be gone afterwards. */
+static void conclude(struct ptrma_handshake *hs, enum ptrma_status status)
 {
-	struct ptrma_handshake *hs = container_of(watch, struct ptrma_handshake, watch);
-	const enum step awaited = hs->awaited;
-	enum ptrma_status status = awaited == STEP_CONNECTED ? on_connected(hs) : on_readable(hs);
-
-	/* An initiator gives each step the whole timeout. */
-	if (!status && !is_listening(hs) && (hs->awaited != awaited || hs->finished))
-		start_timeout(hs);
-	if (status && is_listening(hs) && hs->in.magic == MAGIC && hs->watch.fd >= 0) {
-		struct ptrma_greeting refusal = greeting(STEP_REFUSAL);
-
-		refusal.status = (uint8_t)status;
-		send_greeting(hs->watch.fd, &refusal, NULL);
-	}
-	if (hs->finished && hs->awaited == STEP_WELCOME && hs->stream->link->ops->confirm) {
+	if (status && !hs->initiator && hs->in.magic == PTRMA_GREETING_MAGIC && hs->watch.fd >= 0)
+		ptrma_greeting_send(hs->watch.fd, ptrma_greeting_refusal(status), NULL);
+	if (hs->finished && hs->awaited == PTRMA_GREETING_WELCOME &&
+	    hs->stream->link->ops->confirm) {
 		hs->finished = false;
 		hs->stream->owner = hs;
 		hs->stream->link->ops->confirm(hs->stream, on_confirmed);
@@ -300,24 +339,70 @@ static void step(struct ptrma_watch *watch)
 	}
 }
 
-/* A listener whose kernel answers for it may be stopped. Keepalive tells if its host goes. */
-static void time_out(struct ptrma_timer *timer)
+static void step(struct ptrma_watch *watch)
+{
+	struct ptrma_handshake *hs = container_of(watch, struct ptrma_handshake, watch);
+	const enum ptrma_greeting_step awaited = hs->awaited;
+	enum ptrma_status status =
+		awaited == PTRMA_GREETING_CONNECTED ? on_connected(hs) : on_readable(hs);
+
+	/* An initiator gives each step the whole timeout. */
+	if (!status && hs->initiator && (hs->awaited != awaited || hs->finished))
+		start_timeout(hs);
+	conclude(hs, status);
+}
+
+static void on_timer(struct ptrma_timer *timer)
 {
 	struct ptrma_handshake *hs = container_of(timer, struct ptrma_handshake, timer);
 
-	if (is_listening(hs) || hs->awaited == STEP_CONNECTED || hs->watch.fd < 0 ||
-	    !ptrma_socket_acknowledged(hs->watch.fd)) {
+	if (hs->awaited == PTRMA_GREETING_RELEASE) {
+		conclude(hs, challenge(hs));
+	} else if (hs->initiator && hs->awaited != PTRMA_GREETING_CONNECTED && hs->watch.fd >= 0 &&
+		   ptrma_socket_acknowledged(hs->watch.fd)) {
+		/* The listener may be stopped. Keepalive tells if its host goes. */
+		PTRMA_WARN(EP_CTRL,
+			   "waiting for the process at %s, which listens and does not answer",
+			   hs->where.text);
+		ptrma_socket_keep_alive(hs->watch.fd, hs->listener->env->params.timeout);
+	} else {
 		hs->done(hs, PTRMA_SILENT);
-		return;
 	}
-	PTRMA_WARN(EP_CTRL, "waiting for the process at %s, which listens and does not answer",
-		   hs->where.text);
-	ptrma_socket_keep_alive(hs->watch.fd, hs->listener->env->params.timeout);
+}
+
+static void retry_blocked(struct ptrma_timer *timer)
+{
+	struct ptrma_listener *listener = container_of(timer, struct ptrma_listener, blocked.retry);
+
+	while (!ptrma_list_empty(&listener->blocked.handshakes)) {
+		struct ptrma_handshake *hs = ptrma_list_first(&listener->blocked.handshakes,
+							      struct ptrma_handshake, blocked);
+		enum ptrma_status status = send_offer(hs, hs->watch.fd);
+
+		if (ptrma_list_linked(&hs->blocked)) {
+			if (ptrma_run_time() < listener->blocked.timeout)
+				return;
+			PTRMA_WARN(
+				EP_CTRL,
+				"this user has had more descriptors in Unix sockets than ulimit -n allows, for all of FI_PTRMA_TIMEOUT");
+			ptrma_list_remove(&hs->blocked);
+			status = PTRMA_NO_DESCRIPTOR;
+		}
+		conclude(hs, status);
+	}
+}
+
+void ptrma_handshakes_init(struct ptrma_listener *listener)
+{
+	ptrma_list_init(&listener->pending);
+	ptrma_list_init(&listener->outgoing);
+	ptrma_list_init(&listener->blocked.handshakes);
+	ptrma_timer_init(&listener->blocked.retry, retry_blocked);
 }
 
 static struct ptrma_handshake *create(struct ptrma_listener *listener, int fd,
-				      const union ptrma_address *address, enum step awaited,
-				      ptrma_handshake_done *done)
+				      const union ptrma_address *address,
+				      enum ptrma_greeting_step awaited, ptrma_handshake_done *done)
 {
 	struct ptrma_handshake *hs = malloc(sizeof(*hs));
 	struct ptrma_loop *loop = &listener->env->loop;
@@ -332,10 +417,13 @@ static struct ptrma_handshake *create(struct ptrma_listener *listener, int fd,
 					.done = done,
 					.watch = { step, fd },
 					.same_host = !address,
-					.awaited = (uint8_t)awaited };
+					.initiator = awaited == PTRMA_GREETING_CONNECTED,
+					.awaited = awaited };
 	ptrma_list_init(&hs->node);
-	ptrma_timer_init(&hs->timer, time_out);
-	if (ptrma_loop_add(loop, &hs->watch, awaited == STEP_CONNECTED ? EPOLLOUT : EPOLLIN)) {
+	ptrma_list_init(&hs->outgoing);
+	ptrma_list_init(&hs->blocked);
+	ptrma_timer_init(&hs->timer, on_timer);
+	if (ptrma_loop_add(loop, &hs->watch, hs->initiator ? EPOLLOUT : EPOLLIN)) {
 		ptrma_handshake_free(hs);
 		return NULL;
 	}
@@ -355,23 +443,30 @@ struct ptrma_handshake *ptrma_handshake_accept(struct ptrma_listener *listener, 
 
 	if (!same_host)
 		getpeername(fd, &address.any, &len);
-	return create(listener, fd, same_host ? NULL : &address, STEP_HELLO, done);
+	return create(listener, fd, same_host ? NULL : &address, PTRMA_GREETING_HELLO, done);
 }
 
 struct ptrma_handshake *ptrma_handshake_initiate(struct ptrma_listener *listener, int fd,
 						 const struct ptrma_handshake_attr *attr,
 						 ptrma_handshake_done *done)
 {
-	struct ptrma_handshake *hs = create(listener, fd, attr->address, STEP_CONNECTED, done);
+	struct ptrma_handshake *hs =
+		create(listener, fd, attr->address, PTRMA_GREETING_CONNECTED, done);
 
 	if (!hs)
 		return NULL;
-	hs->hello = greeting(STEP_HELLO);
+	hs->hello = ptrma_greeting(PTRMA_GREETING_HELLO);
 	hs->hello.link = (uint8_t)attr->link;
 	hs->hello.credential = (uint8_t)attr->credential;
 	randombytes_buf(hs->hello.nonce, sizeof(hs->hello.nonce));
 	if (attr->secret)
 		memcpy(hs->secret, attr->secret, sizeof(hs->secret));
+	if (attr->peer) {
+		hs->session.identified = true;
+		hs->session.peer = *attr->peer;
+		memcpy(hs->hello.body, &listener->id, sizeof(listener->id));
+		ptrma_list_append(&listener->outgoing, &hs->outgoing);
+	}
 	return hs;
 }
 
@@ -386,14 +481,22 @@ struct ptrma_stream *ptrma_handshake_take(struct ptrma_handshake *hs)
 
 void ptrma_handshake_free(struct ptrma_handshake *hs)
 {
-	struct ptrma_loop *loop = &hs->listener->env->loop;
+	struct ptrma_listener *listener = hs->listener;
+	struct ptrma_loop *loop = &listener->env->loop;
 
+	if (ptrma_list_linked(&hs->outgoing))
+		release_held(hs);
 	ptrma_list_remove(&hs->node);
+	ptrma_list_remove(&hs->outgoing);
+	ptrma_list_remove(&hs->blocked);
+	if (ptrma_list_empty(&listener->blocked.handshakes)) {
+		ptrma_timer_stop(loop, &listener->blocked.retry);
+		listener->blocked.delay = 0;
+	}
 	ptrma_timer_stop(loop, &hs->timer);
 	ptrma_loop_remove(loop, &hs->watch);
 	ptrma_fd_close(&hs->watch.fd);
-	for (unsigned int i = 0; i < hs->theirs.fd_count; i++)
-		ptrma_fd_close(&hs->theirs.fds[i]);
+	close_their_fds(hs);
 	if (hs->stream)
 		hs->stream->ops->disconnect(hs->stream);
 	free(hs);

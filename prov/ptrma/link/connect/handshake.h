@@ -7,50 +7,8 @@
 #ifndef PTRMA_LINK_CONNECT_HANDSHAKE_H
 #define PTRMA_LINK_CONNECT_HANDSHAKE_H
 
+#include "link/connect/greeting.h"
 #include "link/connect/listener_def.h"
-
-#define PTRMA_PROTOCOL_VERSION 4
-
-struct ptrma_proof {
-	uint8_t bytes[16];
-};
-
-/* Unique to one connection, so that a proof is of no use on another. */
-struct ptrma_session {
-	uint8_t transcript[32];
-	bool name_asked; /* by the listener */
-};
-
-enum ptrma_proof_purpose {
-	PTRMA_PROOF_INITIATOR = 1,
-	PTRMA_PROOF_LISTENER,
-	PTRMA_PROOF_CLAIM,   /* the initiator owns its name, for anyone who has that name */
-	PTRMA_PROOF_REVERSE, /* the listener has the initiator's name and may send requests */
-};
-
-struct ptrma_proof ptrma_session_prove(const struct ptrma_session *session,
-				       enum ptrma_proof_purpose purpose, const uint8_t *secret);
-bool ptrma_session_verify(const struct ptrma_session *session, enum ptrma_proof_purpose purpose,
-			  const uint8_t *secret, const struct ptrma_proof *proof);
-
-enum ptrma_credential {
-	PTRMA_BY_SECRET = 1,
-	PTRMA_BY_JOB_KEY,
-	PTRMA_BY_USER, /* only to look up a name */
-};
-
-struct ptrma_greeting {
-	uint32_t magic; /* these two have the same offset in every version */
-	uint16_t version;
-	uint8_t step, link, credential, status;
-	uint8_t asks_name;
-	uint8_t unused[5];
-	uint8_t nonce[16];
-	struct ptrma_proof proof;
-	uint8_t body[64];
-};
-
-_Static_assert(sizeof(struct ptrma_greeting) == 112, "wire format");
 
 struct ptrma_handshake;
 
@@ -69,14 +27,18 @@ struct ptrma_handshake {
 	struct ptrma_watch watch;
 	struct ptrma_timer timer;
 	uint64_t stopped_before; /* how long this process had been, as the timer started */
-	bool same_host, finished;
-	uint8_t awaited;
+	bool initiator, same_host, finished;
+	enum ptrma_greeting_step awaited;
 	uint8_t secret[PTRMA_SECRET_SIZE];
 	struct ptrma_stream *stream;
 	struct ptrma_greeting hello, in;
 	size_t received;
-	struct ptrma_offer theirs;
+	struct ptrma_offer ours, theirs;
+	struct ptrma_list outgoing, blocked; /* in the listener's lists */
 };
+
+/* Sets up the listener's part of all its handshakes. */
+void ptrma_handshakes_init(struct ptrma_listener *listener);
 
 /* Both own `fd`, even when they return NULL. The second takes one that is still connecting. */
 struct ptrma_handshake *ptrma_handshake_accept(struct ptrma_listener *listener, int fd,
@@ -87,6 +49,8 @@ struct ptrma_handshake_attr {
 	enum ptrma_credential credential;
 	const uint8_t *secret;
 	const union ptrma_address *address; /* NULL: a Unix socket */
+	const struct ptrma_id
+		*peer; /* on shm, if a connection that the peer makes would do as well */
 };
 
 struct ptrma_handshake *ptrma_handshake_initiate(struct ptrma_listener *listener, int fd,

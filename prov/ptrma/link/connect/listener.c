@@ -51,14 +51,22 @@ static void resume_listening(struct ptrma_timer *timer)
 }
 
 /* Out of descriptors: refuses waiting peers, which would hang, and pauses so as not to spin. */
-static void pause_listening(struct ptrma_listener *listener, int listen_fd)
+static void pause_listening(struct ptrma_listener *listener, int listen_fd, enum ptrma_status why)
 {
+	const struct ptrma_greeting refusal = ptrma_greeting_refusal(why);
+
 	FI_WARN_SPARSE(&ptrma_provider, FI_LOG_EP_CTRL, "cannot accept a connection: %s\n",
-		       fi_strerror(errno));
-	if (listener->pending_count)
+		       ptrma_status_text(why));
+	if (listener->pending_count) {
+		const struct ptrma_handshake *oldest =
+			ptrma_list_first(&listener->pending, struct ptrma_handshake, node);
+
+		ptrma_greeting_send(oldest->watch.fd, refusal, NULL);
 		drop_oldest_pending(listener);
-	else
-		ptrma_socket_refuse_waiting(listen_fd, &listener->spare_fd, NULL, 0);
+	} else {
+		ptrma_socket_refuse_waiting(listen_fd, &listener->spare_fd, &refusal,
+					    sizeof(refusal));
+	}
 	set_listening(listener, 0);
 	ptrma_timer_start(&listener->env->loop, &listener->resume, RESUME_DELAY);
 }
@@ -76,7 +84,7 @@ static void accept_some(struct ptrma_watch *watch)
 			enum ptrma_status why = ptrma_status_of_errno(errno);
 
 			if (why == PTRMA_NO_DESCRIPTOR || why == PTRMA_NO_MEMORY)
-				pause_listening(listener, watch->fd);
+				pause_listening(listener, watch->fd, why);
 			return;
 		}
 		if (sock->same_host && !ptrma_unix_same_user(fd)) {
@@ -296,7 +304,7 @@ int ptrma_listener_open(struct ptrma_listener *listener, struct ptrma_link_env *
 	int ret;
 
 	*listener = (struct ptrma_listener){ .env = env, .has_job_key = attr->job_key_len };
-	ptrma_list_init(&listener->pending);
+	ptrma_handshakes_init(listener);
 	ptrma_timer_init(&listener->resume, resume_listening);
 	if (sodium_init() < 0)
 		return PTRMA_FAIL(FI_EOTHER, EP_CTRL, "libsodium cannot start");

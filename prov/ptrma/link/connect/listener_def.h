@@ -33,6 +33,13 @@ struct ptrma_listener {
 	struct ptrma_timer resume; /* after running out of descriptors */
 	struct ptrma_list pending; /* handshakes under way, oldest first */
 	size_t pending_count;
+	struct ptrma_list outgoing; /* our own handshakes that a peer's may cross */
+	/* Those that wait until the kernel takes their descriptors. */
+	struct {
+		struct ptrma_list handshakes;
+		struct ptrma_timer retry;
+		uint64_t delay, timeout;
+	} blocked;
 };
 
 #endif

@@ -110,8 +110,9 @@ static int shm_prepare(struct ptrma_link *base, const struct ptrma_stream_attr *
 	return 0;
 }
 
-static int accept_offer(struct shm_stream *shm, int fd, const struct ptrma_offer *theirs)
+static int shm_start(struct ptrma_stream *stream, int fd, const struct ptrma_offer *theirs)
 {
+	struct shm_stream *shm = shm_stream_of(stream);
 	bool initiator = shm->segment;
 	struct ucred peer = { 0 };
 	socklen_t len = sizeof(peer);
@@ -138,22 +139,14 @@ static int accept_offer(struct shm_stream *shm, int fd, const struct ptrma_offer
 	return ptrma_local_attach(&shm->local, theirs->fds);
 }
 
-static int shm_start(struct ptrma_stream *stream, int fd, const struct ptrma_offer *theirs)
+static void shm_adopt(struct ptrma_stream *stream, int fd)
 {
 	struct shm_stream *shm = shm_stream_of(stream);
-	int ret = accept_offer(shm, fd, theirs);
 
-	if (ret)
-		return ret;
 	shm->socket.fd = fd;
-	ret = ptrma_loop_add(&stream->link->env->loop, &shm->socket, EPOLLIN);
-	if (ret) {
-		shm->socket.fd = -1;
-		return ret;
-	}
+	ptrma_loop_replace(&stream->link->env->loop, &shm->socket);
 	ptrma_fd_close(&shm->segment_fd);
 	ptrma_shm_activate(shm);
-	return 0;
 }
 
 static enum ptrma_path shm_frame_path(struct ptrma_stream *stream, bool bulk)
@@ -216,6 +209,7 @@ const struct ptrma_link_ops ptrma_shm_ops = {
 	.close = shm_close,
 	.prepare = shm_prepare,
 	.start = shm_start,
+	.adopt = shm_adopt,
 	.poll = ptrma_shm_poll,
 	.set_poll_state = ptrma_shm_set_poll_state,
 	.nudge = ptrma_shm_nudge,
