@@ -216,6 +216,14 @@ static void inject_cq_data(struct node *from, fi_addr_t to, uint64_t first, uint
 	for (uint64_t data = first; data < end; data++) {
 		ssize_t ret;
 
+		/* On one host, the origin learns that the CQ is full only once the target looks. */
+		if (data == CQ_DEPTH) {
+			while ((ret = fi_write(from->ep, NULL, 0, NULL, to, 0, ~KEY, NULL)) ==
+			       -FI_EAGAIN)
+				;
+			assert_ok(ret);
+			await(from, 1);
+		}
 		while ((ret = fi_inject_writedata(from->ep, &data, 8, data, to, 0, KEY)) ==
 		       -FI_EAGAIN)
 			;

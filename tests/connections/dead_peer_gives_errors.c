@@ -90,7 +90,7 @@ static void killed_with_operations_in_flight(void)
 	pair_open(&p, len, &(struct node_opts){ .counters = FI_WRITE });
 	assert_pair_works(&p);
 	peer_stop(&p.target);
-	/* CQ data needs the target on every path, so these are sure to be waiting. */
+	/* The first CQ data needs the target on every path, so these are sure to be waiting. */
 	for (size_t i = 0; i < count; i++)
 		assert_ok(fi_writedata(p.ep, buf, i % 2 ? len : 8, NULL, i, p.addr, 0, p.key,
 				       context_of(i)));

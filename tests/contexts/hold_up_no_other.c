@@ -186,6 +186,9 @@ static void overfill_cq(size_t waiting)
 		assert_ok(write_word(0, rx_addr(0), i, FI_REMOTE_CQ_DATA));
 		if (i < CQ_DEPTH && i % 256 == 255)
 			assert_completes(&tx[0], 256);
+		/* On one host, the origin learns that the CQ is full only once the target looks. */
+		if (i == CQ_DEPTH - 1)
+			assert_ok(fi_cq_read(rx[0].cq, NULL, 0));
 	}
 }
 
@@ -248,6 +251,19 @@ static void close_context(struct context *context)
 {
 	assert_ok(fi_close(&context->ep->fid));
 	context->ep = NULL;
+}
+
+/* On one host, the second write would complete with no word from the target. */
+static void cq_data_for_a_context_that_has_closed_fails(void)
+{
+	sides_open();
+	assert_ok(write_word(0, rx_addr(0), 1, FI_REMOTE_CQ_DATA));
+	assert_completes(&tx[0], 1);
+	assert_completes(&rx[0], 1);
+	close_context(&rx[0]);
+	assert_ok(write_word(0, rx_addr(0), 1, FI_REMOTE_CQ_DATA));
+	assert_int_equal(next_entry(&tx[0], __LINE__).err, FI_ENOCQ);
+	sides_close();
 }
 
 static void writes_that_wait_for_a_closed_receive_context_end(void)
@@ -548,6 +564,7 @@ int main(int argc, char **argv)
 		OVER(REMOTE, full_cq_at_the_target),
 		OVER(REMOTE, full_transmit_queue),
 		OVER(REMOTE, context_without_credits),
+		OVER(REMOTE, cq_data_for_a_context_that_has_closed_fails),
 		OVER(REMOTE, writes_that_wait_for_a_closed_receive_context_end),
 		OVER(REMOTE, transmit_context_closes_beside_one_that_waits),
 		OVER(REMOTE, transmit_context_closes_right_after_a_rendezvous),

@@ -45,6 +45,7 @@ static const char zeroes[LARGE];
 
 static struct fuzz_rig rig;
 static struct fid_mr *regions[2];
+static struct fid_cntr *writes; /* to the first */
 static struct fid_ptrma_win *win;
 static fi_addr_t peer;
 static unsigned int transfers;
@@ -67,6 +68,8 @@ static void open_objects(unsigned int options)
 			   KEY_OPEN, 0, &regions[0], NULL));
 	REQUIRE(!fi_mr_reg(rig.domain, read_only, SMALL, FI_REMOTE_READ, 0, KEY_READ_ONLY, 0,
 			   &regions[1], NULL));
+	REQUIRE(!fi_cntr_open(rig.domain, &(struct fi_cntr_attr){ 0 }, &writes, NULL));
+	REQUIRE(!fi_mr_bind(regions[0], &writes->fid, FI_REMOTE_WRITE));
 	REQUIRE(!fi_ptrma_win_open(rig.ep, &attr, &win, NULL));
 }
 
@@ -225,5 +228,7 @@ void fuzz_frames(struct fuzz_input *input)
 	REQUIRE(!(options & UNTRUSTED) ||
 		(!memcmp(open_memory, zeroes, LARGE) && !memcmp(window_memory, zeroes, SMALL)));
 	REQUIRE(!fi_close(&win->fid) && !fi_close(&regions[0]->fid) && !fi_close(&regions[1]->fid));
+	REQUIRE(!(options & UNTRUSTED) || !fi_cntr_read(writes));
+	REQUIRE(!fi_close(&writes->fid));
 	fuzz_rig_close(&rig);
 }

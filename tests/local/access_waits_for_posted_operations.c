@@ -108,8 +108,9 @@ static void check_stopped_target(struct fixture *f)
 	for (size_t round = 0; round < ROUNDS; round++) {
 		warm_up(f);
 		peer_stop(&f->target);
-		/* The target has to write an entry for this one. */
-		write_word(f, 10, FI_REMOTE_CQ_DATA);
+		/* Only the target can answer a write with a key that it has not published. */
+		assert_ok(fi_inject_write(f->tx->ep, NULL, 0, f->addr, 0, ~f->region.key));
+		write_word(f, 10, 0);
 		/* The order is the context's, whichever thread posts. */
 		if (round % 2)
 			threads_run(1, post_later_operations, f);

@@ -23,9 +23,13 @@ static void shm_takes_the_first_path_that_applies(void)
 	assert_int_equal(ops_on(&p.origin, "shm", "mapped"), 3);
 	assert_int_equal(stat_of_peer(&p.target, "served"), 0);
 
-	assert_ok(fi_writedata(p.ep, p.model, 8, NULL, 0, p.addr, 0, p.key, NULL));
-	await(&p.origin, 1);
+	/* Only the first has to ask whether the target has a CQ with room. */
+	for (int i = 0; i < 2; i++) {
+		assert_ok(fi_writedata(p.ep, p.model, 8, NULL, 0, p.addr, 0, p.key, NULL));
+		await(&p.origin, 1);
+	}
 	assert_int_equal(ops_on(&p.origin, "shm", "doorbell"), 1);
+	assert_int_equal(ops_on(&p.origin, "shm", "mapped"), 4);
 	assert_int_equal(stat_of_peer(&p.target, "served"), 1);
 
 	region_close(&p.region);

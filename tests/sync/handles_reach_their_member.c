@@ -350,7 +350,7 @@ static void plain_rma_and_a_handle_keep_their_order(void)
 	team_close();
 }
 
-/* Only the target can apply a write that has CQ data. The second is for another window. */
+/* Each waits behind one that only the target can answer. The second is for another window. */
 static void a_handle_does_not_pass_a_write_that_waits(void)
 {
 	open_team(2, &(struct team_opts){ .windows = 2 });
@@ -361,8 +361,9 @@ static void a_handle_does_not_pass_a_write_that_waits(void)
 		warm_up();
 		before = operations(0, NULL, NULL);
 		peer_stop(member(target));
-		assert_ok(fi_inject_writedata(me.node->ep, &word, 8, 0, target, 8 * (size_t)VALUE,
-					      KEY + number));
+		assert_ok(fi_inject_write(me.node->ep, NULL, 0, target, 0, KEY + 2));
+		assert_ok(fi_inject_write(me.node->ep, &word, 8, target, 8 * (size_t)VALUE,
+					  KEY + number));
 		assert_ok(inject(VALUE, 2 + number));
 		assert_ok(fi_ptrma_handle_get(handle, &got, 8, 8 * (size_t)VALUE, 0, NULL));
 		assert_int_equal(operations(0, NULL, NULL), before);

@@ -44,6 +44,9 @@ void ptrma_ep_forget_address(struct ptrma_ep *ep, fi_addr_t addr);
 /* Forgets each address that no longer has the name that it was first used with. */
 void ptrma_ep_recheck_addresses(struct ptrma_ep *ep);
 
+/* events.c. When a receive context closes, so that local peers learn of that. */
+void ptrma_ep_refuse_events(struct ptrma_ep *ep, unsigned int context);
+
 /* regions.c */
 int ptrma_domain_add_region(struct ptrma_domain *domain, struct ptrma_region *region);
 /* May sleep without the mutex. After -FI_EBUSY the region is out of reach; call again later. */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Queued operations that the origin carries out itself, by local/access.c. They come here if they
- * had to wait, are too long for one step, or found no handle bound.
+ * had to wait, are too long for one step, need an event at the owner, or found no handle bound.
  */
 #include "core/internal.h"
 
@@ -74,13 +74,44 @@ static int step_in_region(struct ptrma_pool *pool, const struct ptrma_op *op,
 	return ret;
 }
 
-/* Goes on while the operation stays in the handle's region. *busy: it has met a held stripe. */
+/* Whether an empty iov follows the data, so that the CQ data can go in a request of its own. */
+static bool has_trailer(const struct ptrma_op *op)
+{
+	return (op->result.flags & FI_REMOTE_CQ_DATA) && op->result.len &&
+	       !op->iovs[op->iov_count - 1].len;
+}
+
+static void add_trailer(struct ptrma_op *op)
+{
+	if (has_trailer(op))
+		return;
+	assert(!ptrma_op_is_listed(op) && op->iov_count < PTRMA_OP_IOV_MAX);
+	op->iovs[op->iov_count] = (struct ptrma_iov){ .key = op->iovs[op->iov_count - 1].key };
+	op->iov_count++;
+}
+
+static bool only_trailer_is_left(const struct ptrma_op *op)
+{
+	return op->next.iov + 1 == op->iov_count && has_trailer(op);
+}
+
+/* One turn of an operation at the head of its queue. */
+struct turn {
+	bool may_sleep;
+	size_t *budget;
+	bool awaits_room; /* its CQ data must go in a request, which the owner can defer */
+	bool busy;	  /* it has met a held stripe */
+	bool ring_full;
+	unsigned int ranges; /* that it has finished in the present region */
+};
+
+/* Goes on while the operation stays in the handle's region. */
 PTRMA_OUT_OF_LINE static enum ptrma_step run_in_region(struct ptrma_conn *conn, struct ptrma_op *op,
 						       const struct ptrma_handle *handle,
-						       bool may_sleep, size_t *budget, bool *busy)
+						       struct turn *turn)
 {
 	struct ptrma_access access = { op->result.kind, op->op, op->datatype,
-				       .patience = may_sleep ? PATIENCE : 0 };
+				       .patience = turn->may_sleep ? PATIENCE : 0 };
 	enum ptrma_step step;
 	size_t len;
 	int ret;
@@ -89,12 +120,53 @@ PTRMA_OUT_OF_LINE static enum ptrma_step run_in_region(struct ptrma_conn *conn, 
 		access.iov = ptrma_op_rest(op);
 		if (!ptrma_handle_covers(handle, access.kind, access.op, &access.iov))
 			return PTRMA_STEP_FRAMES;
-		ret = step_in_region(&conn->ep->domain->env.pool, op, handle, &access, *budget,
-				     &len);
-		step = account(conn, op, handle->path, ret, len, budget);
-		*busy = ret == PTRMA_LOCAL_BUSY;
-	} while (step == PTRMA_STEP_WAIT && !*busy && *budget &&
+		ret = step_in_region(&conn->ep->domain->env.pool, op, handle, &access,
+				     *turn->budget, &len);
+		step = account(conn, op, handle->path, ret, len, turn->budget);
+		turn->busy = ret == PTRMA_LOCAL_BUSY;
+		/* A list of pieces counts as one range, as it does in frames. */
+		turn->ranges += !ret && len &&
+				(ptrma_op_is_listed(op) ? step == PTRMA_STEP_DONE
+							: len == access.iov.reach);
+		if (step == PTRMA_STEP_WAIT && only_trailer_is_left(op))
+			return turn->awaits_room ? PTRMA_STEP_FRAMES : PTRMA_STEP_DONE;
+	} while (step == PTRMA_STEP_WAIT && !turn->busy && *turn->budget &&
 		 op->iovs[op->next.iov].key == handle->key);
+	return step;
+}
+
+/*
+ * The same with an event behind the data, if the owner needs one. It is sent from inside the
+ * handle, so an owner that has closed the region has all of its events. Its room is therefore
+ * reserved first: a thread must not wait in there.
+ */
+static enum ptrma_step run_and_notify(struct ptrma_conn *conn, struct ptrma_op *op,
+				      const struct ptrma_handle *handle, struct turn *turn)
+{
+	const bool has_cq_data = op->result.flags & FI_REMOTE_CQ_DATA;
+	const bool for_endpoint = has_cq_data || handle->peer->terms.counts_access;
+	const bool for_region = (handle->bounds.rights & PTRMA_COUNTS_WRITES) &&
+				ptrma_kind_inputs(op->result.kind, op->op);
+	uint8_t flags = 0, ranges;
+	enum ptrma_step step;
+	char *room;
+
+	if (!for_endpoint && !for_region)
+		return run_in_region(conn, op, handle, turn);
+	turn->ring_full = !ptrma_event_reserve(conn, &room);
+	if (turn->ring_full)
+		return PTRMA_STEP_WAIT;
+	turn->ranges = 0;
+	step = run_in_region(conn, op, handle, turn);
+	ranges = for_region ? (uint8_t)turn->ranges : 0;
+	if (for_endpoint && step == PTRMA_STEP_DONE && !op->result.status)
+		flags = PTRMA_REQUEST_LAST | (has_cq_data ? PTRMA_REQUEST_CQ_DATA : 0);
+	if (flags || ranges)
+		ptrma_event_send(conn, room,
+				 &(struct ptrma_event_frame){
+					 PTRMA_FRAME_EVENT, (uint8_t)op->result.kind, flags, ranges,
+					 handle->generation, op->rx_context, 0, op->result.len,
+					 op->cq_data });
 	return step;
 }
 
@@ -108,7 +180,7 @@ PTRMA_OUT_OF_LINE static bool get_by_rows(struct ptrma_conn *conn, struct ptrma_
 	int ret;
 
 	atomic_init(&handle.bound, 0);
-	if (op->by_frames || op->next.iov || op->next.offset ||
+	if (op->by_frames || op->next.iov || op->next.offset || peer->terms.counts_access ||
 	    !ptrma_columns_of(op->iovs, op->strides, op->iov_count, &columns) ||
 	    !ptrma_rows_pay(&columns, peer) ||
 	    !ptrma_handle_open_region(&handle, peer, op->iovs->key, columns.addr))
@@ -124,23 +196,22 @@ PTRMA_OUT_OF_LINE static bool get_by_rows(struct ptrma_conn *conn, struct ptrma_
 	return true;
 }
 
-enum ptrma_step ptrma_run_locally(struct ptrma_conn *conn, struct ptrma_op *op, bool in_order,
-				  bool may_sleep, size_t *budget)
+static enum ptrma_step run(struct ptrma_conn *conn, struct ptrma_op *op, bool in_order,
+			   struct turn *turn)
 {
 	struct ptrma_local_peer *peer = conn->stream->local;
 	const struct ptrma_shape shape = { op->result.kind, op->result.len, op->blocks,
 					   op->result.flags & FI_MORE };
 	struct ptrma_handle handle;
 
-	if (op->strides && shape.kind == PTRMA_KIND_READ && in_order && *budget &&
-	    get_by_rows(conn, op, budget))
+	if (op->strides && shape.kind == PTRMA_KIND_READ && in_order && *turn->budget &&
+	    get_by_rows(conn, op, turn->budget))
 		return PTRMA_STEP_DONE;
 	if (ptrma_local_prefers_frames(peer, &op->iovs[op->next.iov], shape))
 		return PTRMA_STEP_FRAMES;
 	atomic_init(&handle.bound, 0);
-	for (unsigned int waits = STRIPE_WAITS; *budget;) {
+	for (unsigned int waits = STRIPE_WAITS; *turn->budget;) {
 		enum ptrma_step step = PTRMA_STEP_WAIT;
-		bool busy = false;
 
 		if (!ptrma_handle_open_region(&handle, peer, op->iovs[op->next.iov].key,
 					      ptrma_op_rest(op).addr))
@@ -148,16 +219,39 @@ enum ptrma_step ptrma_run_locally(struct ptrma_conn *conn, struct ptrma_op *op, 
 		if (!ptrma_handle_suits(&handle, shape))
 			step = PTRMA_STEP_FRAMES;
 		else if (in_order)
-			step = run_in_region(conn, op, &handle, may_sleep, budget, &busy);
+			step = run_and_notify(conn, op, &handle, turn);
 		ptrma_handle_leave(peer->local, PTRMA_LOCKED_SLOT);
 		/* Out of order, the reply to the earlier requests runs the queue again. */
-		if (step != PTRMA_STEP_WAIT || !in_order)
+		if (step != PTRMA_STEP_WAIT || !in_order || turn->ring_full)
 			return step;
-		if (busy && (!may_sleep || !--waits || ptrma_lock_awaited(peer->local->lock)))
+		if (turn->busy &&
+		    (!turn->may_sleep || !--waits || ptrma_lock_awaited(peer->local->lock)))
 			break;
 	}
 	ptrma_conn_retry(conn);
 	return PTRMA_STEP_WAIT;
+}
+
+enum ptrma_step ptrma_run_locally(struct ptrma_conn *conn, struct ptrma_op *op, bool in_order,
+				  bool may_sleep, size_t *budget)
+{
+	const bool has_cq_data = op->result.flags & FI_REMOTE_CQ_DATA;
+	struct turn turn = { may_sleep, budget,
+			     .awaits_room =
+				     has_cq_data && !ptrma_events_allowed(conn, op->rx_context) };
+	const bool is_long =
+		op->result.kind == PTRMA_KIND_WRITE && op->result.len > PTRMA_INLINE_MAX;
+	enum ptrma_step step = PTRMA_STEP_FRAMES;
+
+	/* Only a long write is worth moving ahead of a request that the owner may refuse. */
+	if (turn.awaits_room && is_long)
+		add_trailer(op);
+	if ((!turn.awaits_room || is_long) && !only_trailer_is_left(op))
+		step = run(conn, op, in_order, &turn);
+	/* The owner sees only the rest, and learns the whole length from the trailer. */
+	if (has_cq_data && step == PTRMA_STEP_FRAMES && (op->next.iov || op->next.offset))
+		add_trailer(op);
+	return step;
 }
 
 PTRMA_OUT_OF_LINE enum ptrma_step ptrma_get_locally(struct ptrma_conn *conn, struct ptrma_op *op,

@@ -56,6 +56,15 @@ void ptrma_rndv_refused(struct ptrma_conn *conn, const struct ptrma_op *op);
 void ptrma_rndv_finished(struct ptrma_conn *conn, const struct ptrma_control_header *fin);
 void ptrma_rndvs_fail(struct ptrma_conn *conn, enum ptrma_status status);
 
+/* events.c. Only a local stream sends them. */
+/* Whether the peer takes CQ data for this receive context in an event; and our side of that. */
+bool ptrma_events_allowed(const struct ptrma_conn *conn, unsigned int context);
+void ptrma_events_allow(struct ptrma_conn *conn, unsigned int context, bool allowed);
+/* After false, the connection runs again when there is room. The room may be left unused. */
+bool ptrma_event_reserve(struct ptrma_conn *conn, char **room);
+void ptrma_event_send(struct ptrma_conn *conn, char *room, const struct ptrma_event_frame *event);
+void ptrma_event_receive(struct ptrma_conn *conn, const char *frame, size_t len);
+
 /* by_local.c. `budget`: the bytes that may still be copied in this hold of the mutex. */
 enum ptrma_step ptrma_run_locally(struct ptrma_conn *conn, struct ptrma_op *op, bool in_order,
 				  bool may_sleep, size_t *budget);

@@ -19,12 +19,15 @@ static bool send_range(struct ptrma_queue *queue, struct ptrma_op *op)
 {
 	struct ptrma_conn *conn = queue->conn;
 	const struct ptrma_request request = ptrma_request_next(op, conn->stream->ops->bulk_max);
+	const enum ptrma_path path_of_data = op->result.path;
 	char *frame = ptrma_queue_reserve_request(queue, &request);
 
 	if (!frame)
 		return false;
 	ptrma_request_write(&request, op, frame);
 	ptrma_queue_commit_request(queue, op, &request);
+	if (!request.len && op->result.len)
+		op->result.path = path_of_data;
 	if (ptrma_request_is_bulk(&request) && op->result.kind != PTRMA_KIND_READ) {
 		assert(!conn->out.queue && !conn->stream->out.left);
 		conn->stream->out = (struct ptrma_bulk){ (char *)ptrma_op_rest(op).operand,
@@ -82,7 +85,7 @@ static enum ptrma_step begin(struct ptrma_queue *queue, struct ptrma_op *op, boo
 		return origin->rdmas ? PTRMA_STEP_WAIT : ptrma_send_message(queue, op);
 	if (stream->link->ops->rdma)
 		return ptrma_run_by_rdma(queue, op);
-	if (!stream->local || (op->result.flags & FI_REMOTE_CQ_DATA))
+	if (!stream->local)
 		return PTRMA_STEP_FRAMES;
 	/* Remote gets read buffers of their own, so they need no order. */
 	if (queue->id == PTRMA_QUEUE_RNDV)

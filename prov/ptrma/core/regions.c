@@ -94,6 +94,15 @@ static void cut_all_bulk(struct ptrma_domain *domain, struct ptrma_region *regio
 	}
 }
 
+/* Counts the events that have arrived. A peer sends its event before it leaves the region. */
+static void collect_events(struct ptrma_domain *domain, struct ptrma_region *region)
+{
+	if (!region->generation)
+		return;
+	ptrma_domain_poll(domain, ptrma_now());
+	ptrma_regions_remove_counted(&domain->env.regions, region);
+}
+
 int ptrma_domain_remove_region(struct ptrma_domain *domain, struct ptrma_region *region)
 {
 	int ret;
@@ -104,17 +113,29 @@ int ptrma_domain_remove_region(struct ptrma_domain *domain, struct ptrma_region 
 		cut_all_bulk(domain, region);
 	assert(!region->bulk_requests);
 	ret = end_direct_access(domain, region);
-	if (!ret && region->block)
+	if (ret)
+		return ret;
+	collect_events(domain, region);
+	if (region->block)
 		ptrma_heap_put(&domain->env.local.heap, region->block);
-	return ret;
+	return 0;
 }
 
 int ptrma_domain_count_region(struct ptrma_domain *domain, struct ptrma_region *region,
 			      void *counter)
 {
+	struct ptrma_local *local = &domain->env.local;
 	int ret = end_direct_access(domain, region);
 
-	if (!ret)
-		region->counter = counter;
-	return ret;
+	if (ret)
+		return ret;
+	collect_events(domain, region);
+	region->counter = counter;
+	/* The new generation revokes every handle that would write without an event. */
+	if (ptrma_regions_find(&domain->env.regions, region->key) == region &&
+	    ptrma_regions_add_counted(
+		    &domain->env.regions, region,
+		    ptrma_directory_next_generation(&local->directory, PTRMA_ENTRY_REGION)))
+		ptrma_local_publish(local, region);
+	return 0;
 }

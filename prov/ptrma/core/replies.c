@@ -24,7 +24,7 @@ static bool answer(struct ptrma_queue *queue, enum ptrma_status status)
 	if (++op->answered < op->frames || op == queue->origin.unsent)
 		return true;
 	if (!op->result.status && op->result.len && ptrma_kind_fetches(op->result.kind) &&
-	    !ptrma_cursor_at_end(&op->fetched, op))
+	    !ptrma_cursor_at_end(&op->fetched, op) && op->iovs[op->fetched.iov].len)
 		return false;
 	ptrma_origin_conclude(queue, op);
 	return true;

@@ -42,6 +42,8 @@ struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_m
 		if (op->result.flags & FI_REMOTE_CQ_DATA) {
 			request.flags |= PTRMA_REQUEST_CQ_DATA;
 			request.cq_data = op->cq_data;
+			if (!request.len)
+				request.addr = op->result.len;
 		}
 	}
 	return request;

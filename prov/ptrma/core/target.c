@@ -54,7 +54,8 @@ static void finish(struct ptrma_queue *queue, const struct ptrma_request *reques
 	if (!status && !ptrma_kind_is_message(request->kind) &&
 	    !(request->flags & PTRMA_REQUEST_RNDV)) {
 		target->overfill -= (request->flags & PTRMA_REQUEST_CQ_DATA) && target->overfill;
-		ptrma_target_report(queue->conn, request, region, target->op_len);
+		ptrma_target_report(queue->conn, request, region,
+				    request->len ? target->op_len : request->addr);
 	}
 	if (request->flags & PTRMA_REQUEST_LAST) {
 		target->op_status = PTRMA_OK;
@@ -204,6 +205,7 @@ static bool serve(struct ptrma_queue *queue, const struct ptrma_request *request
 		if (room == -FI_EAGAIN)
 			return false;
 		status = room ? PTRMA_NO_CQ : PTRMA_OK;
+		ptrma_events_allow(conn, request->context, !room && !queue->target.overfill);
 	}
 	if (!status && request->len) {
 		if (request->kind == PTRMA_KIND_READ && ptrma_request_is_bulk(request))

@@ -42,6 +42,7 @@ enum ptrma_frame_type {
 	/* The same, from an origin that is closing: `id` more requests may overfill a CQ. */
 	PTRMA_FRAME_CLOSING,
 	PTRMA_FRAME_SELECT,
+	PTRMA_FRAME_EVENT,
 };
 
 _Static_assert(PTRMA_KIND_WRITE == 0 && PTRMA_KIND_READ == 1 && PTRMA_KIND_ATOMIC == 2 &&
@@ -73,7 +74,8 @@ enum ptrma_request_flag {
 
 /*
  * Followed by the data of a write or a message, an atomic's operands and then its compare values,
- * or the spans of an RTS. A message's tag is in `key`, and the id of its rendezvous in `addr`.
+ * or the spans of an RTS. A message's tag is in `key`, and the id of its rendezvous in `addr`. An
+ * empty request with CQ data has the length of its operation in `addr`.
  */
 struct ptrma_request {
 	uint8_t kind, flags;
@@ -90,6 +92,16 @@ struct ptrma_request {
 			uint32_t extent; /* all lie within so many bytes from addr */
 		} pieces;
 	};
+};
+
+/* From a local origin, about what it has applied itself. It costs no credit and gets no reply. */
+struct ptrma_event_frame {
+	uint8_t type, kind;
+	uint8_t flags;	     /* PTRMA_REQUEST_LAST: the operation is done; PTRMA_REQUEST_CQ_DATA */
+	uint8_t ranges;	     /* so many have been written, for the region's counter */
+	uint32_t generation; /* of that region's entry */
+	uint32_t context, padding;
+	uint64_t len, cq_data; /* of the whole operation */
 };
 
 /* `count` blocks of `len` bytes, a stride apart. Their data follows without gaps. */
@@ -147,6 +159,7 @@ _Static_assert(sizeof(struct ptrma_select) == 4, "wire format");
 _Static_assert(sizeof(struct ptrma_control_header) == 24, "wire format");
 _Static_assert(sizeof(struct ptrma_request) == 32 && PTRMA_CONTEXTS_MAX < 1 << 11, "wire format");
 _Static_assert(sizeof(struct ptrma_piece) == 12 && PTRMA_INLINE_MAX <= UINT16_MAX, "wire format");
+_Static_assert(sizeof(struct ptrma_event_frame) == 32, "wire format");
 _Static_assert(sizeof(struct ptrma_reply) == 16, "wire format");
 _Static_assert(sizeof(struct ptrma_introduction) == 104, "wire format");
 _Static_assert(sizeof(struct ptrma_request) + PTRMA_INLINE_MAX <= PTRMA_FRAME_MAX,

@@ -103,7 +103,7 @@ struct ptrma_stream_attr {
 	struct ptrma_stats *stats;
 	uint32_t tclass; /* as in fi_tx_attr */
 	bool initiator;
-	bool counts_access; /* the endpoint must see every operation, so none may be direct */
+	bool counts_access; /* the endpoint must learn of every operation */
 };
 
 /* What one side of a new connection tells the other, inside the handshake. */
@@ -126,6 +126,8 @@ struct ptrma_stream_ops {
 	void (*commit)(struct ptrma_stream *stream, size_t len);
 	/* Makes sure that the peer will see what was committed. */
 	void (*flush)(struct ptrma_stream *stream);
+	/* Only shm. Commits and flushes, but lets a peer sleep on that watches for no events. */
+	void (*commit_event)(struct ptrma_stream *stream, size_t len);
 	/* For the statistics: the way that a frame would take now. */
 	enum ptrma_path (*frame_path)(struct ptrma_stream *stream, bool bulk);
 	/* Whether the kernel knows that the peer is gone, although closed() is yet to come. */

@@ -94,6 +94,11 @@ bool ptrma_ring_drained(const struct ptrma_ring_end *writer)
 	return load_consumed(writer) != writer->consumed;
 }
 
+bool ptrma_ring_half_full(const struct ptrma_ring_end *writer)
+{
+	return writer->position - load_consumed(writer) >= PTRMA_RING_LINES / 2;
+}
+
 /* More than WRAP while nothing has arrived. */
 static uint64_t next_len(const struct ptrma_ring_end *reader)
 {

@@ -36,6 +36,9 @@ void ptrma_ring_prefetch(const struct ptrma_ring_end *writer);
 /* Whether room has been made since ptrma_ring_reserve() last refused. */
 bool ptrma_ring_drained(const struct ptrma_ring_end *writer);
 
+/* As far as the reader has told. */
+bool ptrma_ring_half_full(const struct ptrma_ring_end *writer);
+
 bool ptrma_ring_pending(const struct ptrma_ring_end *reader);
 
 /*

@@ -117,8 +117,7 @@ static bool choose_path(struct ptrma_handle *handle)
 bool ptrma_handle_open_region(struct ptrma_handle *handle, struct ptrma_local_peer *peer,
 			      uint64_t key, uint64_t addr)
 {
-	return !peer->terms.counts_access &&
-	       (enter(handle, peer, key, PTRMA_ENTRY_REGION) ||
+	return (enter(handle, peer, key, PTRMA_ENTRY_REGION) ||
 		enter_range(handle, peer, key, addr)) &&
 	       stay_if(handle, choose_path(handle));
 }

@@ -144,16 +144,23 @@ uint32_t ptrma_directory_add(struct ptrma_directory *directory, uint64_t key,
 	return index;
 }
 
+uint32_t ptrma_directory_next_generation(const struct ptrma_directory *directory,
+					 enum ptrma_entry_kind kind)
+{
+	return (1 + directory->generations % (UINT32_MAX >> 2)) << 2 | kind;
+}
+
 /* Release: whoever finds the entry, or sees its generation, sees its fields. */
 void ptrma_directory_publish(struct ptrma_directory *directory, uint32_t index,
 			     enum ptrma_entry_kind kind)
 {
 	struct ptrma_dir_entry *entry = &directory->control->entries[index];
-	uint32_t generation = (1 + directory->generations++ % (UINT32_MAX >> 2)) << 2 | kind, found;
+	uint32_t generation = ptrma_directory_next_generation(directory, kind), found;
 	_Atomic uint32_t *tail =
 		find_link(ptrma_directory_view(directory), entry->key, kind, &found);
 
 	assert(!*tail && !entry->generation);
+	directory->generations++;
 	atomic_store_explicit(&entry->lights, 0, memory_order_relaxed);
 	atomic_store_explicit(&entry->next, 0, memory_order_relaxed);
 	atomic_store_explicit(&entry->generation, generation, memory_order_release);

@@ -40,6 +40,9 @@ void ptrma_directory_close(struct ptrma_directory *directory);
 /* An entry to fill in and then publish, and the next of its `lines`. 0 if there is no room. */
 uint32_t ptrma_directory_add(struct ptrma_directory *directory, uint64_t key,
 			     enum ptrma_entry_kind kind, uint32_t lines);
+/* The generation that the next entry to be published will have. */
+uint32_t ptrma_directory_next_generation(const struct ptrma_directory *directory,
+					 enum ptrma_entry_kind kind);
 void ptrma_directory_publish(struct ptrma_directory *directory, uint32_t index,
 			     enum ptrma_entry_kind kind);
 /* No access begins after this. */

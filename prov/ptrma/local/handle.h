@@ -54,6 +54,14 @@ static inline bool ptrma_handle_is_live(const struct ptrma_handle *handle)
 	       !ptrma_is_gone(handle->liveness);
 }
 
+/* The rights whose use needs an event for the owner. Only the mutex's holder can send one. */
+static inline uint64_t ptrma_handle_counted(const struct ptrma_handle *handle)
+{
+	if (handle->peer->terms.counts_access)
+		return FI_REMOTE_READ | FI_REMOTE_WRITE;
+	return handle->bounds.rights & PTRMA_COUNTS_WRITES ? FI_REMOTE_WRITE : 0;
+}
+
 /* Without the mutex. Returns the slot to leave by, or 0 if the handle cannot be used now. */
 static inline unsigned int ptrma_handle_enter(struct ptrma_local *local,
 					      const struct ptrma_handle *handle)

@@ -27,6 +27,7 @@ struct ptrma_local {
 	fi_ptrma_locate_fn *locate;
 	struct ptrma_heap_file user_file;
 	size_t published_ranges;
+	size_t watched; /* CQs and counters; see watch.h */
 	/* Closed windows that a peer was still inside. */
 	struct ptrma_retired_area *retired;
 	struct ptrma_stripes *stripes;

@@ -70,7 +70,7 @@ void ptrma_local_publish(struct ptrma_local *local, struct ptrma_region *region)
 	struct ptrma_dir_entry *entry;
 
 	assert(ptrma_lock_held(local->lock));
-	if (!region->bounds.rights || region->counter || ptrma_region_unbounded(region))
+	if (!region->bounds.rights || ptrma_region_unbounded(region))
 		return;
 	region->published =
 		ptrma_directory_add(&local->directory, region->key, PTRMA_ENTRY_REGION, 1);
@@ -78,6 +78,8 @@ void ptrma_local_publish(struct ptrma_local *local, struct ptrma_region *region)
 		return;
 	entry = &local->directory.control->entries[region->published];
 	entry->bounds = region->bounds;
+	if (region->counter)
+		entry->bounds.rights |= PTRMA_COUNTS_WRITES;
 	entry->base = region->base;
 	region->mappable = describe_memory(local, entry, region->block, region->base);
 	region->aliasing = &entry->aliasing;

@@ -34,6 +34,30 @@ void ptrma_regions_remove(struct ptrma_regions *regions, struct ptrma_region *re
 	HASH_DELETE(hh, regions->by_key, region);
 }
 
+bool ptrma_regions_add_counted(struct ptrma_regions *regions, struct ptrma_region *region,
+			       uint32_t generation)
+{
+	region->generation = generation;
+	HASH_ADD(by_generation, regions->counted, generation, sizeof(generation), region);
+	if (!region->by_generation.tbl)
+		region->generation = 0;
+	return region->generation;
+}
+
+void ptrma_regions_remove_counted(struct ptrma_regions *regions, struct ptrma_region *region)
+{
+	HASH_DELETE(by_generation, regions->counted, region);
+	region->generation = 0;
+}
+
+struct ptrma_region *ptrma_regions_find_counted(struct ptrma_regions *regions, uint32_t generation)
+{
+	struct ptrma_region *region;
+
+	HASH_FIND(by_generation, regions->counted, &generation, sizeof(generation), region);
+	return region;
+}
+
 /* What the kernel will not tell may be aliased. */
 PTRMA_OUT_OF_LINE static enum ptrma_aliasing find_aliasing(uint64_t addr, uint64_t len)
 {

@@ -10,11 +10,14 @@
 
 #include <stdint.h>
 
+/* A local access that writes must be followed by an event. */
+#define PTRMA_COUNTS_WRITES FI_RMA_EVENT
+
 /* What a peer may do, and where. */
 struct ptrma_bounds {
 	uint64_t start; /* the address by which peers name the first byte: 0, or virtual */
 	uint64_t len;
-	uint64_t rights; /* FI_REMOTE_READ, FI_REMOTE_WRITE */
+	uint64_t rights; /* FI_REMOTE_READ, FI_REMOTE_WRITE; in an entry also PTRMA_COUNTS_WRITES */
 };
 
 struct ptrma_region {
@@ -24,24 +27,34 @@ struct ptrma_region {
 	struct ptrma_heap_block *block; /* if the memory is of the heap */
 	bool mappable;			/* by peers */
 	struct ptrma_ranges *attached;	/* if set, peers reach only these */
-	void *counter;	    /* counts remote writes, so each must pass through this process */
+	void *counter;			/* counts remote writes */
+	uint32_t
+		generation; /* of its entry, by which events name it; 0 unless it is in `counted` */
 	uint32_t published; /* its place in the shm directory, or 0 */
 	/* Without a block: an enum ptrma_aliasing, found when needed. The entry's, if published. */
 	_Atomic uint16_t *aliasing, own_aliasing;
 	struct ptrma_export *export; /* what an adapter has of it */
 	unsigned int bulk_requests;  /* bulk transfers in or out of it right now */
 	void *window;		     /* the one that is open on it, if any */
-	UT_hash_handle hh;
+	UT_hash_handle hh, by_generation;
 };
 
 struct ptrma_regions {
 	struct ptrma_region *by_key;
+	/* A closing region stays here until no peer is inside, though its key is free again. */
+	struct ptrma_region *counted;
 };
 
 /* -FI_ENOKEY if the key is in use. */
 int ptrma_regions_add(struct ptrma_regions *regions, struct ptrma_region *region);
 void ptrma_regions_remove(struct ptrma_regions *regions, struct ptrma_region *region);
 struct ptrma_region *ptrma_regions_find(struct ptrma_regions *regions, uint64_t key);
+
+/* False without memory. */
+bool ptrma_regions_add_counted(struct ptrma_regions *regions, struct ptrma_region *region,
+			       uint32_t generation);
+void ptrma_regions_remove_counted(struct ptrma_regions *regions, struct ptrma_region *region);
+struct ptrma_region *ptrma_regions_find_counted(struct ptrma_regions *regions, uint32_t generation);
 
 /* Whether an atomic on this range of the region must allow for a second mapping. */
 bool ptrma_region_aliased(const struct ptrma_region *region, uint64_t addr, uint64_t len);

@@ -92,12 +92,19 @@ enum ptrma_poll_state {
 	PTRMA_ATTENDED, /* the application, for one wait: likewise, but it may soon be computing */
 };
 
+/* See watch.h. */
+enum ptrma_watch_flag {
+	PTRMA_WATCHED = 1 << 0,
+	PTRMA_UNANNOUNCED = 1 << 1, /* a peer has left an event, and has woken nobody */
+};
+
 /* One for each domain, mapped by all of its local peers. Only the entries in use have pages. */
 struct ptrma_control_segment {
 	_Atomic uint32_t buckets[PTRMA_DIR_BUCKETS];
 	struct ptrma_hazard_table hazards;
 	/* An enum ptrma_poll_state in the low two bits, under a count of changes. */
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t poll_state;
+	_Atomic uint32_t watch;
 	/* A robust futex of the progress thread: the kernel marks it before the death is seen. */
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t life;
 	_Atomic uint32_t entry_count; /* none past these has ever been used */
@@ -119,6 +126,8 @@ struct ptrma_local_flags {
 	atomic_bool has_mappings;   /* of blocks of the other's heap */
 	_Atomic uint32_t lights;    /* light handles to entries of the other */
 	atomic_bool stale_mappings; /* set by the other, which has closed a region there */
+	_Atomic uint64_t
+		open_cqs; /* a bit for each receive context that takes events with CQ data */
 };
 
 /* What each end tells the other at first contact. */
@@ -129,7 +138,7 @@ struct ptrma_local_terms {
 	 */
 	uint32_t conn_id;
 	uint16_t local_rank;	 /* the receiver's, on the sender's lock words */
-	uint8_t counts_access;	 /* the sender must see every operation, so none may be local */
+	uint8_t counts_access;	 /* the sender needs an event for every local access */
 	uint8_t has_heavy_fence; /* the sender can revoke light handles */
 };
 

@@ -1,14 +1,18 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/cntr.h"
 
+#include "local/watch.h"
+
 void ptrma_cntr_update_watched(struct ptrma_cntr *cntr)
 {
 	bool watched = cntr->sleepers || ptrma_waiter_in_set(&cntr->waiter) ||
 		       !ptrma_list_empty(&cntr->thresholds);
 
 	assert(ptrma_lock_held(&cntr->domain->core.lock));
-	if (cntr->watched != watched)
-		cntr->watched = watched;
+	if (cntr->watched == watched)
+		return;
+	cntr->watched = watched;
+	ptrma_local_watch(&cntr->domain->core.env.local, watched);
 }
 
 static void trigger_up_to(struct ptrma_cntr *cntr, uint64_t value)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* fi_cntr(3). */
 
+#include "local/watch.h"
 #include "ofi/hook.h"
 #include "ofi/trigger.h"
 #include "ofi/unsupported.h"
@@ -45,6 +46,9 @@ static int change_field(struct fid_cntr *fid, bool errors, bool add, uint64_t va
 	struct ptrma_cntr *cntr = ptrma_cntr_of(&fid->fid);
 
 	ptrma_ofi_domain_lock(cntr->domain);
+	/* Events of operations that are complete at their origins count before a set. */
+	if (!add)
+		ptrma_progress_poll(&cntr->domain->core);
 	ptrma_cntr_change(cntr, errors, add, value);
 	if (errors)
 		cntr->errors_known = cntr->errors;
@@ -111,6 +115,7 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 			ret = wait.interrupted ? -FI_EINTR : -FI_ETIMEDOUT;
 	}
 	cntr->sleepers -= !wait.before_sleep;
+	ptrma_cntr_update_watched(cntr);
 	if (ret == -FI_EAVAIL)
 		cntr->errors_known = cntr->errors;
 	record_shown(cntr, ret ? cntr->value_shown : value,
@@ -163,6 +168,10 @@ static int cntr_close(struct fid *fid)
 	ret = ptrma_ofi_domain_release(cntr->domain, &cntr->bindings, "counter");
 	if (ret <= 0)
 		return ret;
+	ptrma_ofi_domain_lock(cntr->domain);
+	if (cntr->watched)
+		ptrma_local_watch(&cntr->domain->core.env.local, false);
+	ptrma_ofi_domain_unlock(cntr->domain);
 	ptrma_waiter_close(&cntr->waiter);
 	free(cntr);
 	return 0;
@@ -201,9 +210,8 @@ int ptrma_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct
 	cntr = aligned_alloc(_Alignof(struct ptrma_cntr), sizeof(*cntr));
 	if (!cntr)
 		return -FI_ENOMEM;
-	*cntr = (struct ptrma_cntr){
-		.cntr = { { FI_CLASS_CNTR, context, &cntr_fid_ops }, &cntr_ops }, .watched = true
-	};
+	*cntr = (struct ptrma_cntr){ .cntr = { { FI_CLASS_CNTR, context, &cntr_fid_ops },
+					       &cntr_ops } };
 	cntr->domain = ptrma_ofi_domain_of(&domain->fid);
 	ptrma_list_init(&cntr->thresholds);
 	ret = ptrma_waiter_open(&cntr->waiter, attr->wait_obj, attr->wait_set, cntr_look);
@@ -212,6 +220,9 @@ int ptrma_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct
 		return ret;
 	}
 	ptrma_ofi_domain_adopt(cntr->domain);
+	ptrma_ofi_domain_lock(cntr->domain);
+	ptrma_cntr_update_watched(cntr);
+	ptrma_ofi_domain_unlock(cntr->domain);
 	*out = &cntr->cntr;
 	return 0;
 }

@@ -116,10 +116,15 @@ static int context_close(struct fid *fid)
 	if (ptrma_domain_inherited(&domain->core))
 		return 0;
 	ptrma_ofi_domain_lock(domain);
+	/* The events that have arrived belong in its CQ and counters. */
+	if (ctx->rx)
+		ptrma_progress_poll(&domain->core);
 	ret = drain(context, &lost);
 	if (!ret) {
-		if (ctx->ep && ctx->rx)
+		if (ctx->ep && ctx->rx) {
+			ptrma_ep_refuse_events(&ctx->ep->core, context->index);
 			ctx->ep->receivers[context->index] = NULL;
+		}
 		if (ctx->ep)
 			mark_open(context, false);
 		--*(ctx->ep ? &ctx->ep->ctx.dependents : &domain->children);

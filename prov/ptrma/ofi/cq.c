@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/cq.h"
 
+#include "local/watch.h"
 #include "ofi/av.h"
 #include "ofi/unsupported.h"
 
@@ -52,6 +53,7 @@ static void update_watched(struct ptrma_cq *cq)
 	ptrma_lock(&cq->entries.lock);
 	cq->watched = watched;
 	ptrma_unlock(&cq->entries.lock);
+	ptrma_local_watch(&cq->domain->core.env.local, watched);
 }
 
 PTRMA_OUT_OF_LINE void ptrma_cq_notify(struct ptrma_cq *cq)
@@ -220,6 +222,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 		ret = take_with_mutex(cq, buf, count, sources);
 	} while (ready && ret == -FI_EAGAIN);
 	cq->sleepers -= !wait.before_sleep;
+	update_watched(cq);
 	cq->signalled &= ready;
 	ptrma_ofi_domain_unlock(cq->domain);
 	return ret;
@@ -354,6 +357,8 @@ static int cq_close(struct fid *fid)
 		return ret;
 	ptrma_ofi_domain_lock(cq->domain);
 	ptrma_list_remove(&cq->entries.node);
+	if (cq->watched)
+		ptrma_local_watch(&cq->domain->core.env.local, false);
 	ptrma_ofi_domain_unlock(cq->domain);
 	ptrma_waiter_close(&cq->waiter);
 	destroy(cq);
@@ -401,7 +406,7 @@ int ptrma_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 	cq = aligned_alloc(_Alignof(struct ptrma_cq), sizeof(*cq));
 	if (!cq)
 		return -FI_ENOMEM;
-	*cq = (struct ptrma_cq){ .limit = ptrma_max(attr->size, MIN_LIMIT), .watched = true };
+	*cq = (struct ptrma_cq){ .limit = ptrma_max(attr->size, MIN_LIMIT) };
 	ptrma_lock_init(&cq->entries.lock);
 	if (attr->format == FI_CQ_FORMAT_UNSPEC)
 		attr->format = FI_CQ_FORMAT_CONTEXT;
@@ -419,6 +424,7 @@ int ptrma_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid
 	ptrma_ofi_domain_adopt(cq->domain);
 	ptrma_ofi_domain_lock(cq->domain);
 	ptrma_list_append(&cq->domain->core.inner_locks, &cq->entries.node);
+	update_watched(cq);
 	ptrma_ofi_domain_unlock(cq->domain);
 	*out = &cq->cq;
 	return 0;

@@ -7,6 +7,8 @@
 
 #include "link/shm/shm.h"
 
+#include "local/watch.h"
+
 #include <sys/socket.h>
 
 /* A connection that was empty this often goes dormant, unless so few are active anyway. */
@@ -61,7 +63,7 @@ PTRMA_OUT_OF_LINE static void ring_doorbell(struct shm_stream *shm)
 	ptrma_shm_wake_thread(&shm->local);
 }
 
-static void notify(struct shm_stream *shm)
+static void notify(struct shm_stream *shm, bool is_event)
 {
 	uint32_t poll_state;
 
@@ -73,7 +75,9 @@ static void notify(struct shm_stream *shm)
 	}
 	poll_state = atomic_load(&shm->local.control->poll_state);
 	/* Once for each sleep. The writer clears nothing, so stopping it here harms nobody. */
-	if ((poll_state & 3) == PTRMA_ASLEEP && poll_state != shm->rung_for) {
+	if ((poll_state & 3) == PTRMA_ASLEEP && poll_state != shm->rung_for &&
+	    (!is_event || ptrma_local_peer_watches(&shm->local) ||
+	     ptrma_ring_half_full(&shm->writer))) {
 		shm->rung_for = poll_state;
 		ring_doorbell(shm);
 	}
@@ -86,6 +90,8 @@ PTRMA_SPECIALIZED char *ptrma_shm_reserve(struct ptrma_stream *stream, size_t le
 	char *frame = ptrma_ring_reserve(&shm->writer, len);
 
 	if (!frame) {
+		/* Events that woke nobody may be in the way. */
+		notify(shm, false);
 		shm->refused = true;
 		ptrma_shm_activate(shm);
 	} else if (shm->refused) {
@@ -106,12 +112,20 @@ void ptrma_shm_commit(struct ptrma_stream *stream, size_t len)
 	shm->unflushed = true;
 }
 
+PTRMA_SPECIALIZED void ptrma_shm_commit_event(struct ptrma_stream *stream, size_t len)
+{
+	struct shm_stream *shm = shm_stream_of(stream);
+
+	ptrma_ring_commit(&shm->writer, len);
+	notify(shm, true);
+}
+
 PTRMA_SPECIALIZED void ptrma_shm_flush(struct ptrma_stream *stream)
 {
 	struct shm_stream *shm = shm_stream_of(stream);
 
 	shm->unflushed = false;
-	notify(shm);
+	notify(shm, false);
 	if (stream->awaited && !shm->nudge_at) {
 		shm->nudge_at = NUDGE_UNTIMED;
 		ptrma_shm_activate(shm);
@@ -126,7 +140,7 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE bool ptrma_shm_receive(struct shm_stream *sh
 	if (frames < 0)
 		shm->stream.link->env->up->closed(&shm->stream, PTRMA_PROTOCOL);
 	if (wake_writer)
-		notify(shm);
+		notify(shm, false);
 	if (frames) {
 		shm->idle_polls = 0;
 		shm->nudge_at = shm->stream.awaited ? NUDGE_UNTIMED : 0;

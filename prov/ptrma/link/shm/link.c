@@ -196,6 +196,7 @@ static const struct ptrma_stream_ops stream_ops = {
 	.reserve = ptrma_shm_reserve,
 	.commit = ptrma_shm_commit,
 	.flush = ptrma_shm_flush,
+	.commit_event = ptrma_shm_commit_event,
 	.frame_path = shm_frame_path,
 	.hung_up = shm_hung_up,
 	.disconnect = shm_disconnect,

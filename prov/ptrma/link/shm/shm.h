@@ -57,6 +57,7 @@ static inline struct shm_link *shm_link_of(struct ptrma_link *link)
 /* frames.c */
 char *ptrma_shm_reserve(struct ptrma_stream *stream, size_t len, enum ptrma_slot_class class);
 void ptrma_shm_commit(struct ptrma_stream *stream, size_t len);
+void ptrma_shm_commit_event(struct ptrma_stream *stream, size_t len);
 void ptrma_shm_flush(struct ptrma_stream *stream);
 bool ptrma_shm_receive(struct shm_stream *shm);
 bool ptrma_shm_poll(struct ptrma_link *link, uint64_t now);
