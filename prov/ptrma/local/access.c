@@ -74,9 +74,11 @@ bool ptrma_handle_suits(const struct ptrma_handle *handle, struct ptrma_shape sh
 		return true;
 	if (ring_beats_copy(handle->peer, shape))
 		return false;
+	if (!ptrma_copy_is_allowed(handle->peer))
+		return false;
 	/* A read and a write by the kernel do not exclude an atomic through a second mapping. */
-	return ptrma_copy_is_allowed(handle->peer) &&
-	       !(ptrma_kind_is_atomic(shape.kind) && is_aliased(handle));
+	return !ptrma_kind_is_atomic(shape.kind) ||
+	       (handle->unbounded ? ptrma_copy_has_pagemap(handle->peer) : !is_aliased(handle));
 }
 
 /* A range of a peer that only the kernel can reach. */
@@ -176,6 +178,9 @@ static int apply(const struct ptrma_handle *handle, struct ptrma_access *access,
 	bool mapped = handle->path != PTRMA_LOCAL_COPY, aliased = mapped && is_aliased(handle);
 	int ret = PTRMA_OK;
 
+	/* The mappings in a whole address space come and go, so no answer holds for long. */
+	if (!mapped && handle->unbounded && !ptrma_copy_pages_are_private(peer, address, len))
+		return PTRMA_LOCAL_REFUSED;
 	if (!ptrma_stripes_lock(peer->stripes, address, len, peer->terms.conn_id, access->patience))
 		return PTRMA_LOCAL_BUSY;
 	if (mapped) {

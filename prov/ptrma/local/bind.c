@@ -97,10 +97,12 @@ static bool choose_path(struct ptrma_handle *handle)
 				  ? NULL
 				  : flag_of(peer, block);
 	lead = lead_of(handle->entry, handle->address);
+	handle->unbounded = ptrma_is_unbounded(handle->address, handle->bounds.len);
 	if (peer->self) {
 		handle->path = PTRMA_LOCAL_SELF;
 		handle->base = (char *)handle->address;
-		return true;
+		/* A bad address would fault here. The kernel refuses it, and so does a target. */
+		return !handle->unbounded;
 	}
 	if (lies_in_block(block, lead, handle->bounds.len) && (paths & PTRMA_SHM_MAPPED) &&
 	    (mapping = ptrma_mappings_get(handle, block))) {

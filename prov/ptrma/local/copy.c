@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "local/copy.h"
 
+#include "util/fd.h"
 #include "util/log.h"
+#include "util/maps.h"
 #include "util/memory.h"
 
 #include <sodium.h>
@@ -98,6 +100,30 @@ bool ptrma_copy_is_allowed(struct ptrma_local_peer *peer)
 			peer->copy = PTRMA_COPY_WORKS;
 	}
 	return peer->copy == PTRMA_COPY_WORKS;
+}
+
+/* If the PID has passed to another process, the guard stops the copy that would follow. */
+PTRMA_OUT_OF_LINE bool ptrma_copy_has_pagemap(struct ptrma_local_peer *peer)
+{
+	if (!peer->pagemap) {
+		int fd = PTRMA_FD(ptrma_pagemap_open(peer->pid)), untried = 0;
+
+		if (!atomic_compare_exchange_strong(&peer->pagemap, &untried, fd < 0 ? -1 : fd + 1))
+			ptrma_fd_close(&fd);
+	}
+	return peer->pagemap > 0;
+}
+
+PTRMA_OUT_OF_LINE bool ptrma_copy_pages_are_private(const struct ptrma_local_peer *peer,
+						    uint64_t address, size_t len)
+{
+	return peer->pagemap > 0 && ptrma_pagemap_is_private(peer->pagemap - 1, address, len);
+}
+
+void ptrma_copy_close_pagemap(struct ptrma_local_peer *peer)
+{
+	if (peer->pagemap > 0)
+		ptrma_fd_close(&(int){ peer->pagemap - 1 });
 }
 
 PTRMA_OUT_OF_LINE int ptrma_copy_by_kernel(struct ptrma_local_peer *peer, void *local,

@@ -34,6 +34,11 @@ struct ptrma_guard *ptrma_guard_create(void);
 void ptrma_guard_destroy(struct ptrma_guard *guard);
 
 bool ptrma_copy_is_allowed(struct ptrma_local_peer *peer);
+/* The first opens the peer's page map, which the second needs and the third closes. */
+bool ptrma_copy_has_pagemap(struct ptrma_local_peer *peer);
+bool ptrma_copy_pages_are_private(const struct ptrma_local_peer *peer, uint64_t address,
+				  size_t len);
+void ptrma_copy_close_pagemap(struct ptrma_local_peer *peer);
 /* A fault sets *len to the bytes before it. */
 int ptrma_copy_by_kernel(struct ptrma_local_peer *peer, void *local, uint64_t address, size_t *len,
 			 bool write);

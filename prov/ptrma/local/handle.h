@@ -27,6 +27,7 @@ struct ptrma_handle {
 
 	/* Of a region. */
 	enum ptrma_local_path path;
+	bool unbounded; /* the owner's whole address space */
 	struct ptrma_bounds bounds;
 	char *base;			/* NULL: the kernel must copy */
 	uint64_t address;		/* of the first byte, in the owner's process */

@@ -52,7 +52,7 @@ enum ptrma_copy_state {
 
 /* The other end of a connection on this host. */
 struct ptrma_local_peer {
-	/* Accesses read these without the mutex. Only `copy` changes once the peer is attached. */
+	/* Accesses read these without the mutex. Only the last two change after attaching. */
 	struct ptrma_local *local;
 	struct ptrma_control_segment *control;
 	struct ptrma_stripes *stripes;
@@ -62,6 +62,8 @@ struct ptrma_local_peer {
 	pid_t pid;				 /* 0 if this PID namespace cannot see it */
 	bool self;
 	_Atomic enum ptrma_copy_state copy;
+	atomic_int
+		pagemap; /* 1 + its descriptor; 0 until that is needed, and -1 if there is none */
 
 	void (*wake)(struct ptrma_local_peer *peer); /* its progress thread */
 	struct ptrma_dir_view view;		     /* see view.h */

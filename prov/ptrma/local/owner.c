@@ -39,7 +39,8 @@ static uint64_t locate_in_user_file(struct ptrma_local *local, uintptr_t base, u
 	struct fi_ptrma_extent extent;
 	uint64_t block;
 
-	if (!len || !local->locate || !local->locate((const void *)base, len, &extent) ||
+	if (!len || ptrma_is_unbounded(base, len) || !local->locate ||
+	    !local->locate((const void *)base, len, &extent) ||
 	    ((uintptr_t)extent.base | extent.len | extent.offset) % ptrma_page_size() ||
 	    !is_user_file(local, extent.fd))
 		return PTRMA_NOT_MAPPABLE;
@@ -70,7 +71,7 @@ void ptrma_local_publish(struct ptrma_local *local, struct ptrma_region *region)
 	struct ptrma_dir_entry *entry;
 
 	assert(ptrma_lock_held(local->lock));
-	if (!region->bounds.rights || ptrma_region_unbounded(region))
+	if (!region->bounds.rights || region->attached)
 		return;
 	region->published =
 		ptrma_directory_add(&local->directory, region->key, PTRMA_ENTRY_REGION, 1);

@@ -106,6 +106,7 @@ void ptrma_local_peer_destroy(struct ptrma_local_peer *peer)
 	if (peer->self)
 		return;
 	ptrma_view_close(peer);
+	ptrma_copy_close_pagemap(peer);
 	unmap(peer->stripes, sizeof(*peer->stripes));
 	unmap(peer->first_page, ptrma_page_size());
 	unmap(peer->heap_seed, ptrma_page_size());

@@ -69,9 +69,14 @@ static inline enum ptrma_status ptrma_bounds_check(const struct ptrma_bounds *bo
 }
 
 /* A whole address space, as MPICH and OpenSHMEM register: most of it is not mapped. */
+static inline bool ptrma_is_unbounded(uint64_t base, uint64_t len)
+{
+	return len >> 47 || (len && !base);
+}
+
 static inline bool ptrma_region_unbounded(const struct ptrma_region *region)
 {
-	return region->bounds.len >> 47;
+	return ptrma_is_unbounded(region->base, region->bounds.len);
 }
 
 static inline char *ptrma_region_at(const struct ptrma_region *region, uint64_t addr)

@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 #include "util/maps.h"
 
+#include "util/util.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 /* Linux 6.11's struct procmap_query, which older headers lack. */
@@ -21,6 +24,11 @@ struct map_query {
 #define MAP_QUERY_WRITABLE 0x02
 #define MAP_QUERY_SHARED 0x08
 #define MAP_QUERY_COVERING_OR_NEXT 0x10
+
+/* The bits of a word of /proc/PID/pagemap. */
+#define PAGE_PRESENT (UINT64_C(1) << 63)
+#define PAGE_OF_FILE_OR_SHARED (UINT64_C(1) << 61)
+#define PAGE_EXCLUSIVE (UINT64_C(1) << 56)
 
 /* If it is another PID namespace's, its numbers mean other processes. */
 static bool proc_is_ours(void)
@@ -93,4 +101,39 @@ void ptrma_maps_close(struct ptrma_maps *maps)
 		fclose(maps->lines);
 	else
 		close(maps->fd);
+}
+
+int ptrma_pagemap_open(pid_t pid)
+{
+	struct rlimit limit;
+	char path[32];
+	int fd;
+
+	snprintf(path, sizeof(path), "/proc/%d/pagemap", (int)pid);
+	fd = proc_is_ours() ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+	/* It only saves time, so it leaves the upper half to the application and to connections. */
+	if (fd < 0 || getrlimit(RLIMIT_NOFILE, &limit) || (rlim_t)fd < limit.rlim_cur / 2)
+		return fd;
+	close(fd);
+	return -1;
+}
+
+bool ptrma_pagemap_is_private(int pagemap, uint64_t address, size_t len)
+{
+	const uint64_t page_size = (uint64_t)getpagesize(), last = (address + len - 1) / page_size;
+	uint64_t words[32];
+
+	for (uint64_t page = address / page_size; page <= last;) {
+		size_t count = ptrma_min(last - page + 1, count_of(words));
+
+		if (pread(pagemap, words, count * sizeof(*words), (off_t)(page * sizeof(*words))) !=
+		    (ssize_t)(count * sizeof(*words)))
+			return false;
+		for (size_t i = 0; i < count; i++, page++) {
+			if ((words[i] & (PAGE_PRESENT | PAGE_OF_FILE_OR_SHARED | PAGE_EXCLUSIVE)) !=
+			    (PAGE_PRESENT | PAGE_EXCLUSIVE))
+				return false;
+		}
+	}
+	return true;
 }

@@ -27,4 +27,12 @@ bool ptrma_maps_open(struct ptrma_maps *maps, pid_t pid);
 bool ptrma_maps_next(struct ptrma_maps *maps, uint64_t address, struct ptrma_map *map);
 void ptrma_maps_close(struct ptrma_maps *maps);
 
+/* A descriptor of the process's page map; -1 if the kernel will not tell, or few are left. */
+int ptrma_pagemap_open(pid_t pid);
+/*
+ * Whether each page of the range is in memory, anonymous and mapped only once. It is false for one
+ * that the process has not written since it mapped it, or since it forked.
+ */
+bool ptrma_pagemap_is_private(int pagemap, uint64_t address, size_t len);
+
 #endif
