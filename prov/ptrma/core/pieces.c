@@ -2,6 +2,7 @@
 #include "core/pieces.h"
 
 #include "local/columns.h"
+#include "local/order.h"
 #include "local/strided.h"
 
 /* A probe faults in the gaps too. */
@@ -269,7 +270,7 @@ PTRMA_OUT_OF_LINE void ptrma_pieces_apply(const struct ptrma_request *request,
 
 	for (uint32_t i = 0, done = 0;
 	     i < request->pieces.count && read_piece(request, payload, i, done, &piece);
-	     i++, done += (uint32_t)piece.len * piece.count)
+	     i++, done += (uint32_t)piece.len * piece.count) {
 		ptrma_apply_blocks(request->kind,
 				   (struct ptrma_operands){ request->op, request->datatype,
 							    writes ? data + done : NULL, NULL,
@@ -278,4 +279,7 @@ PTRMA_OUT_OF_LINE void ptrma_pieces_apply(const struct ptrma_request *request,
 				   &(struct fi_ptrma_stride){ piece.count, piece.stride, piece.len,
 							      piece.len },
 				   aliased);
+		/* The pieces of a batch are operations of their own. */
+		ptrma_order_writes();
+	}
 }

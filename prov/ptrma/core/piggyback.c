@@ -3,6 +3,7 @@
 #include "core/internal.h"
 
 #include "core/request.h"
+#include "local/order.h"
 
 #define PIGGYBACK_MAX (2 * PTRMA_KIB)
 
@@ -130,6 +131,7 @@ bool ptrma_piggyback_apply(struct ptrma_conn *conn, struct ptrma_piggyback_run *
 					    ptrma_kind_fetches(request.kind) ? run->reply + 1
 									     : NULL);
 			ptrma_request_release(domain, &request, region);
+			ptrma_order_writes();
 		}
 		if (status)
 			memset(run->reply, status, reply_len(request.kind, request.len));

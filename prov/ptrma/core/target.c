@@ -9,6 +9,7 @@
 #include "core/rx_queue.h"
 
 #include "core/pieces.h"
+#include "local/order.h"
 
 #include <stdlib.h>
 
@@ -48,6 +49,7 @@ static void finish(struct ptrma_queue *queue, const struct ptrma_request *reques
 	struct ptrma_target *target = &queue->target;
 
 	assert(!target->failure);
+	ptrma_order_writes();
 	/* The rest of a failed operation fails with it. */
 	target->op_status = status;
 	target->op_len += request->len;

@@ -3,6 +3,7 @@
 
 #include "local/aliased.h"
 #include "local/attached.h"
+#include "local/order.h"
 #include "local/strided.h"
 #include "local/view.h"
 
@@ -206,6 +207,8 @@ int ptrma_local_access(const struct ptrma_handle *handle, struct ptrma_access *a
 	       iov->len <= iov->reach);
 	if (!iov->len)
 		return PTRMA_OK;
+	if (access->kind != PTRMA_KIND_READ)
+		ptrma_order_writes();
 	if (ptrma_kind_is_atomic(access->kind))
 		return apply(handle, access, offset);
 	assert(write ? iov->operand : iov->result);
@@ -261,6 +264,7 @@ int ptrma_local_access_blocks(const struct ptrma_handle *handle, const struct pt
 		return PTRMA_LOCAL_REFUSED;
 	if (atomic && !lock_extent(handle, extent, access->patience))
 		return PTRMA_LOCAL_BUSY;
+	ptrma_order_writes();
 	ptrma_apply_blocks(access->kind, operands,
 			   handle->base + (iov->addr - handle->bounds.start), iov->len, stride,
 			   aliased);
@@ -315,6 +319,7 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static bool transfer_list(const struct ptrma
 					   stride_of(transfer, i)->addr);
 	if (!covers_extent(handle, transfer->kind, transfer->op, extent))
 		return false;
+	ptrma_order_writes();
 	if (ptrma_kind_is_atomic(transfer->kind))
 		return apply_list(handle, transfer, extent);
 	for (size_t i = 0; i < transfer->count;)

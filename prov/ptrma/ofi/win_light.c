@@ -6,6 +6,7 @@
  */
 #include "local/kernels.h"
 #include "local/light.h"
+#include "local/order.h"
 #include "ofi/post.h"
 #include "ofi/win_handle.h"
 
@@ -109,6 +110,8 @@ bool ptrma_win_copy_lightly(const struct ptrma_win_handle *own, void *buf, size_
 	if (!begin(own, addr, len, &stay, &offset))
 		return false;
 	count(handle, stay, write ? PTRMA_KIND_WRITE : PTRMA_KIND_READ, len);
+	if (write)
+		ptrma_order_writes();
 	memmove(write ? handle->base + offset : buf, write ? buf : handle->base + offset, len);
 	ptrma_stay_end(stay);
 	return true;
@@ -131,7 +134,7 @@ static uint64_t apply(unsigned int op, unsigned int datatype, char *target, cons
 		ptrma_datatypes[datatype].kernels[op]((char *)&copy, operand, NULL, 1);
 		word = copy;
 	}
-	/* Release, for a reader that does not take the stripe. */
+	/* Release, for a reader that does not take the stripe; and as local/order.h says. */
 	if (size == sizeof(uint64_t))
 		atomic_store_explicit((_Atomic uint64_t *)target, word, memory_order_release);
 	else
