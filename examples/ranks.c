@@ -18,6 +18,8 @@
 
 size_t rank, ranks;
 struct fid_ep *ep;
+struct fid_domain *domain;
+struct fid_cq *cq;
 
 static struct {
 	pthread_barrier_t barrier;
@@ -76,12 +78,10 @@ static struct fi_info *find_provider(void)
 static void run_rank(struct fi_info *info, void (*body)(void))
 {
 	struct fi_av_attr av_attr = { .type = FI_AV_TABLE };
-	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_CONTEXT };
+	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_DATA, .wait_obj = FI_WAIT_UNSPEC };
 	size_t name_len = FI_NAME_MAX;
 	struct fid_fabric *fabric;
-	struct fid_domain *domain;
 	struct fid_av *av;
-	struct fid_cq *cq;
 
 	CHECK(fi_fabric(info->fabric_attr, &fabric, NULL));
 	CHECK(fi_domain(fabric, info, &domain, NULL));
@@ -90,6 +90,7 @@ static void run_rank(struct fi_info *info, void (*body)(void))
 	CHECK(fi_endpoint(domain, info, &ep, NULL));
 	CHECK(fi_ep_bind(ep, &av->fid, 0));
 	CHECK(fi_ep_bind(ep, &cq->fid, FI_TRANSMIT | FI_SELECTIVE_COMPLETION));
+	CHECK(fi_ep_bind(ep, &cq->fid, FI_RECV));
 	CHECK(fi_enable(ep));
 
 	CHECK(fi_getname(&ep->fid, shared->names[rank], &name_len));

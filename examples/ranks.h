@@ -10,6 +10,9 @@
 extern size_t rank, ranks;
 /* Its completion is selective: the synchronization calls tell when operations are done. */
 extern struct fid_ep *ep;
+extern struct fid_domain *domain;
+/* For both directions, with struct fi_cq_data_entry. */
+extern struct fid_cq *cq;
 
 /* Runs body in as many processes as argv[1] says (default: 4). Returns main's exit status. */
 int run_ranks(int argc, char **argv, void (*body)(void));
