@@ -226,11 +226,30 @@ def accumulate(setup: Setup, path: str | None, reference: str) -> Row:
     return Row(setup, "accumulate_1m", path, (Figure(setup, reference),), 1.5)
 
 
+def counted(plain: Setup, path: str, size: str) -> Row:
+    setup = replace(plain, name=f"{plain.name}-counted", command=(*plain.command, "--counted"))
+    return Row(setup, f"put_{size}", path, (Figure(plain, f"put_{size}"),), 1.2)
+
+
+def notified_rows(computing: Setup, polling: Setup, path: str, small: str) -> tuple[Row, ...]:
+    """An event costs little beside its data, and a small write with one no more than a message."""
+    sizes = ("64k", "1m")
+    return (
+        *(counted(setup, path, size) for setup in (computing, polling) for size in sizes),
+        *(
+            Row(polling, f"writedata_{size}", path, (Figure(polling, f"put_{size}"),), 1.2)
+            for size in sizes
+        ),
+        Row(polling, "writedata_round_trip", small, (Figure(polling, TAGGED),), 1.0),
+    )
+
+
 def overlap(setup: Setup) -> Row:
     return Row(setup, "put_16m_overlap", None, (), None, "overlap_percent")
 
 
 SHM_MAPPED = ptrma("shm-mapped-computing", "shm", "computing", "--mapped")
+SHM_MAPPED_POLLING = ptrma("shm-mapped-polling", "shm", "polling", "--mapped")
 SHM_POLLING = ptrma("shm-private-polling", "shm", "polling")
 SHM_COMPUTING = ptrma("shm-private-computing", "shm", "computing")
 TCP_POLLING = ptrma("tcp-polling", "tcp", "polling")
@@ -326,6 +345,8 @@ ROWS = (
     accumulate(SHM_MAPPED, "mapped", "put_1m"),
     accumulate(SHM_COMPUTING, "copy", "get_put_1m"),
     accumulate(TCP_POLLING, "bulk", "put_1m"),
+    *notified_rows(SHM_MAPPED, SHM_MAPPED_POLLING, "mapped", "mapped"),
+    *notified_rows(SHM_COMPUTING, SHM_POLLING, "copy", "ring"),
     overlap(SHM_COMPUTING),
     overlap(TCP_COMPUTING),
     Row(at_scale("shm", "address"), "address", None, (), 64, "bytes"),

@@ -7,6 +7,7 @@
 
 struct fi_info *info;
 struct fid_cq *cq;
+struct fid_cntr *writes;
 struct fid_ep *ep;
 struct fid_ptrma_win *win;
 struct window *window;
@@ -25,7 +26,7 @@ static void find_provider(void)
 	struct fi_info *hints = fi_allocinfo();
 
 	MUST(hints);
-	hints->caps = options.caps;
+	hints->caps = options.caps | (options.counted ? FI_RMA_EVENT : 0);
 	hints->mode = FI_CONTEXT | FI_CONTEXT2;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
@@ -49,7 +50,14 @@ static void open_window(void)
 	else
 		OK(posix_memalign(&memory, 4096, sizeof(*window)));
 	window = memset(memory, 0, sizeof(*window));
-	OK(fi_mr_reg(domain, window, sizeof(*window), access, 0, 1, 0, &mr, NULL));
+	OK(fi_mr_reg(domain, window, sizeof(*window), access, 0, 1,
+		     options.counted ? FI_RMA_EVENT : 0, &mr, NULL));
+	if (options.counted) {
+		OK(fi_cntr_open(domain, &(struct fi_cntr_attr){ .wait_obj = FI_WAIT_UNSPEC },
+				&writes, NULL));
+		OK(fi_mr_bind(mr, &writes->fid, FI_REMOTE_WRITE));
+		OK(fi_mr_enable(mr));
+	}
 	desc = fi_mr_desc(mr);
 }
 
@@ -77,6 +85,8 @@ void close_endpoint(void)
 		OK(fi_close(&win->fid));
 	OK(fi_close(&ep->fid));
 	OK(fi_close(&mr->fid));
+	if (writes)
+		OK(fi_close(&writes->fid));
 	if (options.mapped)
 		OK(fi_ptrma_mem_free(domain, window));
 	else

@@ -30,6 +30,7 @@ static _Noreturn void usage(void)
 	      "options:\n"
 	      "  --mapped      take the window from fi_ptrma_mem_alloc\n"
 	      "  --locks       make it a window of ptrma's extension, for lock_put_unlock\n"
+	      "  --counted     bind a counter to it; only the cases of a sized put apply\n"
 	      "  --auto        ask for FI_PROGRESS_AUTO\n"
 	      "  --no-atomic   do not ask for FI_ATOMIC\n"
 	      "  --no-tagged   do not ask for FI_TAGGED\n"
@@ -54,9 +55,13 @@ static enum target_kind find_target(const char *name)
 static void parse_options(int argc, char **argv)
 {
 	static const struct option known[] = {
-		{ "mapped", no_argument, NULL, 'm' },	 { "locks", no_argument, NULL, 'l' },
-		{ "auto", no_argument, NULL, 'p' },	 { "no-atomic", no_argument, NULL, 'a' },
-		{ "no-tagged", no_argument, NULL, 't' }, { 0 },
+		{ "mapped", no_argument, NULL, 'm' },
+		{ "locks", no_argument, NULL, 'l' },
+		{ "auto", no_argument, NULL, 'p' },
+		{ "no-atomic", no_argument, NULL, 'a' },
+		{ "no-tagged", no_argument, NULL, 't' },
+		{ "counted", no_argument, NULL, 'c' },
+		{ 0 },
 	};
 
 	for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
@@ -64,6 +69,8 @@ static void parse_options(int argc, char **argv)
 			options.mapped = true;
 		else if (option == 'l')
 			options.locks = true;
+		else if (option == 'c')
+			options.counted = true;
 		else if (option == 'p')
 			options.auto_progress = true;
 		else if (option == 'a')

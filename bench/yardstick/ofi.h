@@ -56,6 +56,7 @@ enum phase {
 	COMPUTE,
 	SLEEP,
 	ECHO,
+	ECHO_DATA,
 	VERIFY,
 	QUIT,
 };
@@ -80,7 +81,9 @@ struct contact {
 /* What the target's window must hold. */
 struct expectation {
 	uint64_t counter, pattern;
-	size_t words; /* of data that hold the pattern */
+	size_t words;	 /* of data that hold the pattern */
+	uint64_t writes; /* with --counted */
+	long entries;	 /* with CQ data, apart from those that are echoed */
 };
 
 /* The two processes talk here, so that the provider carries only what is measured. */
@@ -98,7 +101,7 @@ struct board {
 struct options {
 	const char *provider;
 	enum target_kind target;
-	bool mapped, locks, auto_progress;
+	bool mapped, locks, counted, auto_progress;
 	uint64_t caps;
 	char **cases;
 };
@@ -111,6 +114,7 @@ extern bool is_target;
 /* endpoint.c */
 extern struct fi_info *info;
 extern struct fid_cq *cq;
+extern struct fid_cntr *writes;
 extern struct fid_ep *ep;
 extern struct fid_ptrma_win *win;
 extern struct window *window;
@@ -137,6 +141,8 @@ void lock_put_unlock(void);
 void post_receive(void);
 void inject(void);
 void tagged_round_trip(void);
+void inject_data(void);
+void writedata_round_trip(void);
 void receive_mail(uint64_t tag);
 void send_mail(uint64_t tag);
 void await_mail(uint64_t tag);
@@ -147,6 +153,7 @@ void match_unexpected(void);
 extern size_t size;
 
 void put_sized(void);
+void writedata_sized(void);
 void get_sized(void);
 void get_then_put(void);
 void accumulate_sized(void);

@@ -14,6 +14,7 @@ static struct fi_context2 contexts[DEPTH], mail_contexts[MAX_QUEUED];
 void put_8(void)
 {
 	POST(fi_write(ep, window->data, 8, desc, REMOTE(data), contexts));
+	expected.writes++;
 	drain();
 }
 
@@ -82,6 +83,24 @@ void tagged_round_trip(void)
 	inject();
 	drain();
 	require(window->message == expected.pattern, "tagged round trip");
+}
+
+/* The target answers with what it got. */
+void inject_data(void)
+{
+	if (is_target)
+		SUBMIT(fi_inject_writedata(ep, window->inbox, 8, TAG, REMOTE(message)));
+	else
+		SUBMIT(fi_inject_writedata(ep, window->data, 8, TAG, REMOTE(inbox)));
+}
+
+void writedata_round_trip(void)
+{
+	window->message = 0;
+	posted++;
+	inject_data();
+	drain();
+	require(window->message == expected.pattern, "round trip with CQ data");
 }
 
 void receive_mail(uint64_t tag)

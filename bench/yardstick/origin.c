@@ -90,6 +90,12 @@ static void run_echo(const struct ofi_case *test)
 	end_echo(test);
 }
 
+static void run_data_echo(const struct ofi_case *test)
+{
+	enter(ECHO_DATA);
+	bench_print(test->name, measure(test, 0));
+}
+
 /* A field for each size, named by it. */
 static void run_sweep(const struct ofi_case *test)
 {
@@ -179,7 +185,13 @@ static const struct ofi_case cases[] = {
 	{ "fetch_add_sparse", run_sparse, fetch_add, 1, 1, .caps = FI_ATOMIC,
 	  .not_for = 1 << POLLING | 1 << SELF },
 	{ "put_8_stream", run_dense, put_stream, 1, DEPTH, .words_written = DEPTH },
+	{ "put_64k", run_dense, put_sized, 8, 1, .words_written = MIB / 16 / 8 },
 	{ "put_1m", run_dense, put_sized, 1, 1, .words_written = MIB / 8 },
+	/* A target that does not poll would soon have its CQ full. */
+	{ "writedata_64k", run_dense, writedata_sized, 8, 1, .words_written = MIB / 16 / 8,
+	  .not_for = ~(1u << POLLING) },
+	{ "writedata_1m", run_dense, writedata_sized, 1, 1, .words_written = MIB / 8,
+	  .not_for = ~(1u << POLLING) },
 	{ "get_put_1m", run_dense, get_then_put, 1, 1, .words_written = MIB / 8 },
 	{ "accumulate_1m", run_dense, accumulate_sized, 1, 1, .words_written = MIB / 8,
 	  .accumulates = true, .caps = FI_ATOMIC },
@@ -198,13 +210,15 @@ static const struct ofi_case cases[] = {
 	{ "idle", run_idle, .not_for = 1 << SELF },
 	{ "tagged_round_trip", run_echo, tagged_round_trip, 8, 1, .caps = FI_TAGGED,
 	  .not_for = ~(1u << POLLING) },
+	{ "writedata_round_trip", run_data_echo, writedata_round_trip, 8, 1,
+	  .not_for = ~(1u << POLLING) },
 };
 
 static bool applies(const struct ofi_case *test)
 {
 	if (test->caps & ~options.caps || test->not_for & 1 << options.target)
 		return false;
-	if (test->locks && !options.locks)
+	if ((test->locks && !options.locks) || (options.counted && test->call != put_sized))
 		return false;
 	/* A put to oneself would copy the data onto itself. */
 	return options.target != SELF || !test->words_written;

@@ -16,6 +16,14 @@ static uint32_t ended[WORDS];
 void put_sized(void)
 {
 	POST(fi_write(ep, window->data, size, desc, REMOTE(data), contexts));
+	expected.writes++;
+	drain();
+}
+
+void writedata_sized(void)
+{
+	POST(fi_writedata(ep, window->data, size, desc, TAG, REMOTE(data), contexts));
+	expected.entries++;
 	drain();
 }
 

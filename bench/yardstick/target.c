@@ -9,6 +9,7 @@
 void verify_window(const struct expectation *wanted)
 {
 	require(window->counter == wanted->counter, "the target's counter");
+	require(!writes || fi_cntr_read(writes) == wanted->writes, "the count of writes");
 	for (size_t i = 0; i < wanted->words; i++)
 		require(window->data[i] == wanted->pattern, "the target's data");
 }
@@ -36,6 +37,18 @@ static double idle_cpu(void)
 	return 100 * (bench_clock(CLOCK_PROCESS_CPUTIME_ID) - before) / DURATION;
 }
 
+/* The entries with CQ data are those that complete nothing of ours. */
+static void verify_entries(long wanted)
+{
+	static long seen;
+
+	for (long before = -1; before != completed; reap())
+		before = completed;
+	seen += completed - posted;
+	posted = completed;
+	require(seen == wanted, "the count of entries with CQ data");
+}
+
 static bool echoing;
 
 static void begin_phase(enum phase phase)
@@ -47,6 +60,8 @@ static void begin_phase(enum phase phase)
 		post_receive();
 	else if (phase == VERIFY)
 		verify_window(&board->expected);
+	if (phase == VERIFY)
+		verify_entries(board->expected.entries);
 	board->entered = phase;
 }
 
@@ -54,9 +69,13 @@ static void step_phase(enum phase phase)
 {
 	if (phase == COMPUTE)
 		compute();
-	else if (phase == POLL || phase == ECHO)
+	else if (phase == POLL || phase == ECHO || phase == ECHO_DATA)
 		reap();
 
+	if (phase == ECHO_DATA && completed > posted) {
+		posted++;
+		inject_data();
+	}
 	if (echoing && completed == posted) {
 		echoing = !board->last_echo;
 		if (echoing)
