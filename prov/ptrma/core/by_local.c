@@ -100,7 +100,7 @@ struct turn {
 	bool may_sleep;
 	size_t *budget;
 	bool awaits_room; /* its CQ data must go in a request, which the owner can defer */
-	bool busy;	  /* it has met a held stripe */
+	bool busy;	  /* it has met a held stripe, or an invitation that is taken */
 	bool ring_full;
 	unsigned int ranges; /* that it has finished in the present region */
 };
@@ -218,6 +218,9 @@ static enum ptrma_step run(struct ptrma_conn *conn, struct ptrma_op *op, bool in
 			return PTRMA_STEP_FRAMES;
 		if (!ptrma_handle_suits(&handle, shape))
 			step = PTRMA_STEP_FRAMES;
+		else if (in_order && ptrma_may_coop(shape.kind, shape.len) &&
+			 !ptrma_coop_write(conn, op, &handle, turn->budget))
+			turn->busy = true;
 		else if (in_order)
 			step = run_and_notify(conn, op, &handle, turn);
 		ptrma_handle_leave(peer->local, PTRMA_LOCKED_SLOT);

@@ -119,6 +119,9 @@ static void on_frame(struct ptrma_stream *stream, const char *frame, size_t len)
 	case PTRMA_FRAME_EVENT:
 		ptrma_event_receive(conn, frame, len);
 		break;
+	case PTRMA_FRAME_COOP:
+		ptrma_coop_receive(conn, frame, len);
+		break;
 	case PTRMA_FRAME_SELECT:
 		on_select(conn, frame, len);
 		break;

@@ -65,6 +65,15 @@ bool ptrma_event_reserve(struct ptrma_conn *conn, char **room);
 void ptrma_event_send(struct ptrma_conn *conn, char *room, const struct ptrma_event_frame *event);
 void ptrma_event_receive(struct ptrma_conn *conn, const char *frame, size_t len);
 
+/* coop.c */
+/*
+ * Inside the handle. It may write most of the next range, and advance the operation. False while
+ * the peer is copying for an invitation, in which case no write that may have made one can go on.
+ */
+bool ptrma_coop_write(struct ptrma_conn *conn, struct ptrma_op *op,
+		      const struct ptrma_handle *handle, size_t *budget);
+void ptrma_coop_receive(struct ptrma_conn *conn, const char *frame, size_t len);
+
 /* by_local.c. `budget`: the bytes that may still be copied in this hold of the mutex. */
 enum ptrma_step ptrma_run_locally(struct ptrma_conn *conn, struct ptrma_op *op, bool in_order,
 				  bool may_sleep, size_t *budget);

@@ -43,6 +43,7 @@ enum ptrma_frame_type {
 	PTRMA_FRAME_CLOSING,
 	PTRMA_FRAME_SELECT,
 	PTRMA_FRAME_EVENT,
+	PTRMA_FRAME_COOP,
 };
 
 _Static_assert(PTRMA_KIND_WRITE == 0 && PTRMA_KIND_READ == 1 && PTRMA_KIND_ATOMIC == 2 &&
@@ -104,6 +105,16 @@ struct ptrma_event_frame {
 	uint64_t len, cq_data; /* of the whole operation */
 };
 
+/* From a local origin: the target may copy this part of a write. Like an event, it gets no reply.
+ */
+struct ptrma_coop_frame {
+	uint8_t type, padding[3];
+	uint32_t len;
+	uint64_t word; /* the origin's `coop` flag, for as long as this one is open */
+	uint64_t key, addr;
+	uint64_t source; /* at the origin */
+};
+
 /* `count` blocks of `len` bytes, a stride apart. Their data follows without gaps. */
 struct ptrma_piece {
 	uint32_t offset;
@@ -160,6 +171,7 @@ _Static_assert(sizeof(struct ptrma_control_header) == 24, "wire format");
 _Static_assert(sizeof(struct ptrma_request) == 32 && PTRMA_CONTEXTS_MAX < 1 << 11, "wire format");
 _Static_assert(sizeof(struct ptrma_piece) == 12 && PTRMA_INLINE_MAX <= UINT16_MAX, "wire format");
 _Static_assert(sizeof(struct ptrma_event_frame) == 32, "wire format");
+_Static_assert(sizeof(struct ptrma_coop_frame) == 40, "wire format");
 _Static_assert(sizeof(struct ptrma_reply) == 16, "wire format");
 _Static_assert(sizeof(struct ptrma_introduction) == 104, "wire format");
 _Static_assert(sizeof(struct ptrma_request) + PTRMA_INLINE_MAX <= PTRMA_FRAME_MAX,

@@ -45,6 +45,11 @@ static bool is_aliased(const struct ptrma_handle *handle)
 	return seen != PTRMA_NOT_ALIASED && (seen == PTRMA_ALIASED || find_aliasing(handle, seen));
 }
 
+static bool reads_its_ring(const struct ptrma_local_peer *peer)
+{
+	return (peer->local->shm_paths & PTRMA_SHM_RING) && ptrma_local_peer_polls(peer);
+}
+
 static bool ring_beats_copy(const struct ptrma_local_peer *peer, struct ptrma_shape shape)
 {
 	bool small = shape.len <= shape.blocks * RING_MAX;
@@ -52,8 +57,13 @@ static bool ring_beats_copy(const struct ptrma_local_peer *peer, struct ptrma_sh
 	/* One wake-up serves them all, where the kernel would take a call for each. */
 	if (small && (shape.in_burst || shape.blocks >= WAKE_UP_COPIES))
 		return true;
-	return (small || ptrma_kind_is_atomic(shape.kind)) &&
-	       (peer->local->shm_paths & PTRMA_SHM_RING) && ptrma_local_peer_polls(peer);
+	return (small || ptrma_kind_is_atomic(shape.kind)) && reads_its_ring(peer);
+}
+
+bool ptrma_coop_pays(const struct ptrma_handle *handle, enum ptrma_kind kind, size_t len)
+{
+	return ptrma_may_coop(kind, len) && handle->path == PTRMA_LOCAL_COPY &&
+	       reads_its_ring(handle->peer);
 }
 
 bool ptrma_local_prefers_frames(struct ptrma_local_peer *peer, const struct ptrma_iov *iov,
@@ -333,7 +343,8 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static bool transfer_list(const struct ptrma
 static bool is_one_step(const struct ptrma_handle *handle, const struct ptrma_transfer *transfer)
 {
 	if (!ptrma_kind_is_atomic(transfer->kind))
-		return transfer->len <= PTRMA_LOCAL_BUDGET;
+		return transfer->len <= PTRMA_LOCAL_BUDGET &&
+		       !ptrma_coop_pays(handle, transfer->kind, transfer->len);
 	if (transfer->len > PTRMA_STRIPE_SPAN)
 		return false;
 	/* The kernel writes an aligned element whole or not at all. */

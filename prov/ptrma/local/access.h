@@ -42,7 +42,16 @@ struct ptrma_shape {
 /* False if the operation is to go by frames instead. */
 bool ptrma_handle_suits(const struct ptrma_handle *handle, struct ptrma_shape shape);
 
-/* A guess at the opposite that needs no handle, and so spares a request the cost of opening one. */
+/* Below this, two more copies by the kernel cost about what the target's help would save. */
+static inline bool ptrma_may_coop(enum ptrma_kind kind, size_t len)
+{
+	return kind == PTRMA_KIND_WRITE && len >= 128 * PTRMA_KIB;
+}
+
+/* Whether the target should be invited to do a part of the copy; see core/coop.c. */
+bool ptrma_coop_pays(const struct ptrma_handle *handle, enum ptrma_kind kind, size_t len);
+/* A guess at the opposite of ptrma_handle_suits() that needs no handle, and so spares a request the
+ * cost of opening one. */
 bool ptrma_local_prefers_frames(struct ptrma_local_peer *peer, const struct ptrma_iov *iov,
 				struct ptrma_shape shape);
 

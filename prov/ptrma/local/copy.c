@@ -10,6 +10,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+/* In a longer one the guard page costs nothing to speak of. */
+#define SHORT_READ (32 * PTRMA_KIB)
+
 struct ptrma_guard *ptrma_guard_create(void)
 {
 	struct ptrma_guard *guard;
@@ -130,7 +133,7 @@ PTRMA_OUT_OF_LINE int ptrma_copy_by_kernel(struct ptrma_local_peer *peer, void *
 					   uint64_t address, size_t *len, bool write)
 {
 	size_t wanted = *len;
-	int code = !write && is_known_to_live(peer)
+	int code = !write && wanted <= SHORT_READ && is_known_to_live(peer)
 			   ? read_from_living(peer, local, address, len)
 			   : copy_after_guard(peer, local, address, len, write);
 

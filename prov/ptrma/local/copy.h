@@ -2,8 +2,8 @@
 /*
  * Copies between processes by the kernel. One must never reach a process that has inherited a dead
  * peer's PID. So a write leads with the peer's guard page, and stops there in any other process.
- * A read saves that page's cost, and checks afterwards that the peer still lives. None needs the
- * mutex.
+ * A short read saves that page's cost, and checks afterwards that the peer still lives. None needs
+ * the mutex.
  */
 #ifndef PTRMA_LOCAL_COPY_H
 #define PTRMA_LOCAL_COPY_H

@@ -120,6 +120,16 @@ struct ptrma_control_segment {
 	struct ptrma_dir_entry entries[PTRMA_DIR_ENTRIES];
 };
 
+/* The low bits of an invitation's word; the rest is its number. See core/coop.c. */
+enum ptrma_coop_state {
+	PTRMA_COOP_VOID, /* taken back, or failed */
+	PTRMA_COOP_OPEN,
+	PTRMA_COOP_TAKEN,
+	PTRMA_COOP_DONE,
+};
+
+#define PTRMA_COOP_STATE_MASK UINT64_C(3)
+
 /* One end of a connection. That end writes them, unless they say otherwise. */
 struct ptrma_local_flags {
 	atomic_bool closed;
@@ -127,7 +137,8 @@ struct ptrma_local_flags {
 	_Atomic uint32_t lights;    /* light handles to entries of the other */
 	atomic_bool stale_mappings; /* set by the other, which has closed a region there */
 	_Atomic uint64_t
-		open_cqs; /* a bit for each receive context that takes events with CQ data */
+		open_cqs;      /* a bit for each receive context that takes events with CQ data */
+	_Atomic uint64_t coop; /* the other end takes it, and ends it */
 };
 
 /* What each end tells the other at first contact. */
