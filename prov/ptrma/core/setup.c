@@ -3,6 +3,7 @@
 #include "core/batch.h"
 #include "core/internal.h"
 
+#include "link/connect/routes.h"
 #include "util/fd.h"
 
 /* Guarded by holding off forks. */
@@ -40,6 +41,7 @@ static int open_links(struct ptrma_domain *domain)
 
 static void free_resources(struct ptrma_domain *domain)
 {
+	ptrma_routes_free(&domain->env.routes);
 	ptrma_pool_destroy(&domain->env.pool);
 	ptrma_local_close(&domain->env.local);
 	ptrma_lock_destroy(&domain->lock);

@@ -55,6 +55,7 @@ struct ptrma_link_env {
 	const struct ptrma_link_upcalls *up;
 	struct ptrma_list starved;		    /* connections that wait for a slot */
 	uint32_t resident_slots;		    /* which links keep for good, to receive in */
+	struct ptrma_route *routes;		    /* see connect/routes.h */
 	struct ptrma_link *links[PTRMA_LINK_COUNT]; /* NULL unless in use */
 };
 

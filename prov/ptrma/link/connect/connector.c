@@ -1,14 +1,19 @@
 /* SPDX-License-Identifier: MIT */
 #include "link/connect/connector.h"
 
+#include "link/connect/routes.h"
 #include "util/fd.h"
 #include "util/log.h"
 
 #include <assert.h>
 #include <stdlib.h>
 
-/* If an address does not answer for this long, the next one is tried in parallel. */
-#define STAGGER (250 * PTRMA_MS)
+/*
+ * The best address has this long to connect, before all the others are tried beside it. Once it has
+ * connected it is probably right, and its process just slow, so it gets longer.
+ */
+#define HEAD_START (100 * PTRMA_MS)
+#define CONNECTED_HEAD_START PTRMA_SECOND
 #define RETRY_DELAY (10 * PTRMA_MS)
 /* A listener ends a handshake if it times out, or if pending ones are too many for its limits. */
 #define RETRIES 4
@@ -22,6 +27,7 @@ struct ptrma_connector {
 	struct ptrma_list attempts;
 	struct ptrma_timer timer;
 	bool looked_up, dropped;
+	bool extended;	/* the head start */
 	bool not_found; /* the lookup found no endpoint at this host's address */
 	unsigned int link, address, retries;
 	enum ptrma_status status; /* the most informative failure so far */
@@ -163,6 +169,52 @@ static bool next_address(struct ptrma_connector *connector, struct ptrma_handsha
 	return false;
 }
 
+/* Whether an attempt that began before that one has connected. NULL stands for a new one. */
+static bool earlier_has_connected(const struct ptrma_connector *connector,
+				  const struct ptrma_handshake *attempt)
+{
+	struct ptrma_handshake *earlier;
+
+	ptrma_list_for_each (&connector->attempts, earlier, node) {
+		if (earlier == attempt)
+			break;
+		if (earlier->awaited != PTRMA_GREETING_CONNECTED)
+			return true;
+	}
+	return false;
+}
+
+static void try_addresses(struct ptrma_connector *connector, struct ptrma_handshake_attr attr)
+{
+	struct ptrma_link_env *env = connector->listener->env;
+	uint64_t head_start = 0;
+
+	if (!connector->address)
+		ptrma_routes_prefer(env->routes, &connector->name, &connector->addresses);
+	if (ptrma_list_empty(&connector->attempts)) {
+		connector->extended = false;
+		head_start = next_address(connector, attr) ? HEAD_START : 0;
+	} else if (!connector->extended && earlier_has_connected(connector, NULL)) {
+		connector->extended = true;
+		head_start = CONNECTED_HEAD_START;
+	} else {
+		while (next_address(connector, attr))
+			;
+	}
+	if (head_start && connector->address < connector->addresses.count)
+		ptrma_timer_start(&env->loop, &connector->timer, head_start);
+}
+
+/* Not if a better address has only lost the race, or has failed for a reason that will pass. */
+static void remember(struct ptrma_connector *connector, const struct ptrma_handshake *winner)
+{
+	if (winner->address && winner->address != connector->addresses.at &&
+	    !earlier_has_connected(connector, winner) && !is_exhaustion(connector->status) &&
+	    connector->status != PTRMA_PEER_GONE)
+		ptrma_routes_remember(&connector->listener->env->routes, &connector->name,
+				      winner->address);
+}
+
 /* True if the connector now waits for an attempt or a timer on this link. */
 static bool try_link(struct ptrma_connector *connector, enum ptrma_link_id id)
 {
@@ -174,9 +226,7 @@ static bool try_link(struct ptrma_connector *connector, enum ptrma_link_id id)
 	int ret;
 
 	if (!env->links[id]->ops->same_host) {
-		if (next_address(connector, attr) &&
-		    connector->address < connector->addresses.count)
-			ptrma_timer_start(&env->loop, &connector->timer, STAGGER);
+		try_addresses(connector, attr);
 		return !ptrma_list_empty(&connector->attempts);
 	}
 	if (connector->address || connector->name.form != PTRMA_NAME_OPAQUE)
@@ -236,6 +286,7 @@ static void attempt_done(struct ptrma_handshake *handshake, enum ptrma_status st
 	struct ptrma_session session = handshake->session;
 
 	if (stream) {
+		remember(connector, handshake);
 		finish(connector, stream, &session, PTRMA_OK);
 		return;
 	}

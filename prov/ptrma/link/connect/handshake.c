@@ -455,6 +455,7 @@ struct ptrma_handshake *ptrma_handshake_initiate(struct ptrma_listener *listener
 
 	if (!hs)
 		return NULL;
+	hs->address = attr->address;
 	hs->hello = ptrma_greeting(PTRMA_GREETING_HELLO);
 	hs->hello.link = (uint8_t)attr->link;
 	hs->hello.credential = (uint8_t)attr->credential;

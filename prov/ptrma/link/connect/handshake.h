@@ -18,6 +18,7 @@ typedef void ptrma_handshake_done(struct ptrma_handshake *handshake, enum ptrma_
 struct ptrma_handshake {
 	struct ptrma_list node; /* the owner's */
 	void *owner;
+	const union ptrma_address *address; /* an initiator's, as in its attributes */
 	struct ptrma_listener *listener;
 	struct ptrma_address_text where;
 	struct ptrma_session session;
