@@ -11,13 +11,13 @@
 #include <sys/random.h>
 
 /* A reader of version 1 takes the line for an endpoint that did nothing. */
-#define IDLE_ENDPOINT                                                                       \
-	"\"operations\":[],\"errors\":0,\"served\":0,\"connections\":0,\"frames_sent\":0,"  \
-	"\"frames_received\":0,\"socket_writes\":0,\"doorbells\":0,\"rdma_resets\":0,"      \
-	"\"locks\":{\"direct\":0,\"queued\":0,\"bundled_operations\":0,\"waits\":0,"        \
-	"\"wait_us\":0},\"messages\":{\"received\":0,\"rendezvous\":0,\"unexpected\":0,"    \
-	"\"unexpected_high_water\":0},\"wakeups\":0,\"pool\":{\"slot_size\":0,\"slots\":0," \
-	"\"high_water\":0,\"slot_waits\":0}"
+#define IDLE_ENDPOINT                                                                        \
+	"\"operations\":[],\"errors\":0,\"served\":0,\"connections\":0,\"frames_sent\":0,"   \
+	"\"frames_received\":0,\"socket_writes\":0,\"doorbells\":0,\"rdma_resets\":0,"       \
+	"\"locks\":{\"direct\":0,\"queued\":0,\"bundled_operations\":0,\"waits\":0,"         \
+	"\"wait_us\":0},\"messages\":{\"received\":0,\"rendezvous\":0,\"unexpected\":0,"     \
+	"\"unexpected_high_water\":0,\"pauses\":0},\"wakeups\":0,\"pool\":{\"slot_size\":0," \
+	"\"slots\":0,\"high_water\":0,\"slot_waits\":0}"
 
 static void put_row(FILE *out, bool first, const char *name, struct tally tally)
 {

@@ -288,6 +288,29 @@ static void writes_that_wait_for_a_closed_receive_context_end(void)
 	sides_close();
 }
 
+static void paused_receive_context(void)
+{
+	ssize_t ret;
+
+	setenv("FI_PTRMA_UNEXPECTED_SIZE", "0", 1);
+	sides_open();
+	/* With nothing outstanding, only a pause refuses an inject. */
+	while (!(ret = fi_inject(tx[0].ep, NULL, 0, rx_addr(0))))
+		word_of(0);
+	assert_returns(ret, -FI_EAGAIN);
+	assert_ok(fi_inject(tx[0].ep, NULL, 0, rx_addr(1)));
+	assert_ok(fi_recv(rx[1].ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+	assert_completes(&rx[1], 1);
+
+	/* Its close ends the pause, so that the sender learns of it. */
+	close_context(&rx[0]);
+	while ((ret = fi_inject(tx[0].ep, NULL, 0, rx_addr(0))) == -FI_EAGAIN)
+		word_of(0);
+	assert_ok(ret);
+	assert_fails(&tx[0], FI_ENOCQ);
+	sides_close();
+}
+
 static void transmit_context_closes_beside_one_that_waits(void)
 {
 	sides_open();
@@ -563,6 +586,7 @@ int main(int argc, char **argv)
 		OVER(REMOTE, fence_holds_back_only_its_own_context),
 		OVER(REMOTE, full_cq_at_the_target),
 		OVER(REMOTE, full_transmit_queue),
+		OVER(REMOTE, paused_receive_context),
 		OVER(REMOTE, context_without_credits),
 		OVER(REMOTE, cq_data_for_a_context_that_has_closed_fails),
 		OVER(REMOTE, writes_that_wait_for_a_closed_receive_context_end),

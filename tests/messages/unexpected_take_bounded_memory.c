@@ -1,152 +1,142 @@
 /* SPDX-License-Identifier: MIT */
-/* Unexpected messages take bounded memory, and hold up nothing else. */
+/* A slow receiver pauses its senders, so that its memory is bounded. Nothing else is held up. */
 #include <stdlib.h>
-#include <string.h>
 
-#include "../support/mail.h"
+#include "../support/flood.h"
 
-#define MANY scaled(100000, 6000)
-#define BATCH ((size_t)500)
-#define SOFT_CAP (256 * KIB)
-#define HARD_CAP ((size_t)50)
-/* What a sender can have under way before it hears of the soft cap. */
-#define WINDOW (4 * MIB)
-/* A bound for what a waiting message takes beside its data. */
-#define OVERHEAD ((size_t)320)
+#define MANY scaled(20000, 6000)
+#define COUNT_LIMIT ((size_t)500)
+/* What a sender can post before it hears of the pause. */
+#define OVERRUN (3 * TX_DEPTH)
 #define OTHER_TAG UINT64_MAX
 
-/* Message number i has the tag i and begins at noise[i % KIB]. */
-static uint8_t noise[KIB + EAGER_SIZE];
-
-struct run {
-	size_t first, count, len;
-};
-
-static void open_with_cap(struct pair *p, const char *name, const char *value)
+static void assert_bounded(struct pair *p, size_t len)
 {
-	if (name)
-		setenv(name, value, 1);
-	/* Sends are only counted, so that no CQ has to be read meanwhile. */
-	mail_open(p, &(struct node_opts){ .selective = true, .counters = FI_SEND });
+	assert_in_range(message_stat(&p->target, "unexpected_high_water"), FLOOD_LIMIT,
+			FLOOD_LIMIT + OVERRUN * (len + MESSAGE_OVERHEAD));
+	assert_int_equal(message_stat(&p->target, "rendezvous"), 0);
 }
 
-static void open_with_soft_cap(struct pair *p)
+static void outrun(size_t len)
 {
-	open_with_cap(p, "FI_PTRMA_UNEXPECTED_SIZE", "256k");
-}
-
-static ssize_t send_numbered(struct pair *p, size_t i, size_t len)
-{
-	return len <= INJECT_SIZE ? fi_tinject(p->ep, noise + i % KIB, len, p->addr, i)
-				  : fi_tsend(p->ep, noise + i % KIB, len, NULL, p->addr, i, NULL);
-}
-
-static void flood(struct pair *p, size_t count, size_t len)
-{
-	for (size_t i = 0; i < count; i++) {
-		ssize_t ret;
-
-		while ((ret = send_numbered(p, i, len)) == -FI_EAGAIN)
-			sleep_ms(0);
-		assert_ok(ret);
-	}
-	while (message_stat(&p->target, "unexpected") < count)
-		sleep_ms(1);
-}
-
-static void receive_batch(struct node *node, size_t first, size_t count, size_t len, uint8_t *room)
-{
-	for (size_t i = count; i--;)
-		assert_ok(fi_trecv(node->ep, room + i * len, len, NULL, FI_ADDR_UNSPEC, first + i,
-				   0, room + i * len));
-	for (size_t i = 0; i < count; i++) {
-		struct fi_cq_err_entry entry;
-
-		assert_ok(-cq_next(node->rx_cq, &entry));
-		assert_ptr_equal(entry.op_context, room + (entry.tag - first) * len);
-		assert_int_equal(entry.len, len);
-		assert_bytes(entry.op_context, noise + entry.tag % KIB, len);
-	}
-}
-
-/* The newest first, which is the worst for a search from the oldest. */
-static void do_drain(struct node *node, void *arg)
-{
-	const struct run *run = arg;
-	uint8_t *room = random_buffer(BATCH * run->len);
-
-	for (size_t left = run->count, count; left; left -= count) {
-		count = left < BATCH ? left : BATCH;
-		receive_batch(node, run->first + left - count, count, run->len, room);
-	}
-	free(room);
-}
-
-static void drain(struct pair *p, size_t first, size_t count, size_t len)
-{
-	peer_call(&p->target, do_drain, &(struct run){ first, count, len }, sizeof(struct run));
-}
-
-static void take_the_last_first(struct pair *p, size_t len)
-{
-	flood(p, MANY, len);
-	drain(p, MANY - 1, 1, len);
-	drain(p, 0, MANY - 1, len);
-	assert_ok(fi_cntr_wait(p->origin.sends, MANY, -1));
-	assert_int_equal(message_stat(&p->target, "received"), MANY);
-}
-
-/* Injects stay eager past the soft cap too. */
-static void last_of_many_eager_messages(void)
-{
+	struct flood flood = { .len = len }, rest = { .len = len, .count = MANY };
 	struct pair p;
 
-	open_with_soft_cap(&p);
-	take_the_last_first(&p, 8);
-	assert_int_equal(message_stat(&p.target, "rendezvous"), 0);
-	assert_in_range(message_stat(&p.target, "unexpected_high_water"), MANY * 8,
-			MANY * (8 + OVERHEAD));
+	flood_open(&p, 0);
+	flood_until_paused(&p, &flood);
+	assert_bounded(&p, len);
+	peer_start(&p.target, flood_receive, &rest, sizeof(rest));
+	flood_send(&p.origin, p.addr, &flood, MANY);
+	peer_finish(&p.target, &rest, sizeof(rest));
+	assert_ok(fi_cntr_wait(p.origin.sends, MANY, -1));
+	assert_bounded(&p, len);
 	mail_close(&p);
 }
 
-static void last_of_many_past_the_soft_cap(void)
+static void injects_outrun_their_receiver(void)
 {
+	outrun(8);
+}
+
+static void sends_outrun_their_receiver(void)
+{
+	outrun(KIB);
+}
+
+static void count_pauses_too(void)
+{
+	struct flood flood = { .len = 8 };
 	struct pair p;
 
-	open_with_soft_cap(&p);
-	take_the_last_first(&p, KIB);
-	assert_in_range(message_stat(&p.target, "rendezvous"), MANY - (SOFT_CAP + WINDOW) / KIB,
-			MANY - SOFT_CAP / (KIB + OVERHEAD));
-	assert_in_range(message_stat(&p.target, "unexpected_high_water"), SOFT_CAP,
-			SOFT_CAP + WINDOW + MANY * OVERHEAD);
+	setenv("FI_PTRMA_UNEXPECTED_COUNT", "500", 1);
+	flood_open_unlimited(&p, 0);
+	flood_until_paused(&p, &flood);
+	assert_in_range(flood.count, COUNT_LIMIT, COUNT_LIMIT + OVERRUN);
+	assert_int_equal(message_stat(&p.target, "pauses"), 1);
+	flood_drain(&p, &flood);
 	mail_close(&p);
 }
 
-static void do_tell(struct node *node, void *name)
+static void rendezvous_are_paused_too(void)
 {
-	assert_ok(fi_tinject(node->ep, NULL, 0, node_insert(node, name), OTHER_TAG));
+	struct flood flood = { .len = LARGE };
+	struct pair p;
+
+	flood_open(&p, 0);
+	while (!message_stat(&p.target, "pauses"))
+		flood_send(&p.origin, p.addr, &flood, flood.count + 10);
+	flood_sync(&p);
+	assert_returns(flood_send_one(&p.origin, p.addr, &flood), -FI_EAGAIN);
+	flood_drain(&p, &flood);
+	mail_close(&p);
 }
 
 /* Otherwise two ranks that each send a few bytes and then receive would wait for ever. */
-static void sends_are_eager_again_after_a_flood(void)
+static void pause_ends_with_the_backlog(void)
 {
-	size_t count = 2 * (SOFT_CAP + WINDOW) / EAGER_SIZE;
+	struct flood flood = { .len = EAGER_SIZE };
 	struct letter letter = { .len = 8, .flags = FI_COMPLETION };
 	struct receive receive = { .len = 8 };
 	struct pair p;
 
-	open_with_soft_cap(&p);
-	flood(&p, count, EAGER_SIZE);
-	drain(&p, 0, count, EAGER_SIZE);
-	assert_true(message_stat(&p.target, "rendezvous") > 0);
-	/* The receiver's word that it is done. */
-	assert_ok(fi_trecv(p.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, OTHER_TAG, 0, NULL));
-	peer_call(&p.target, do_tell, &p.origin.name, sizeof(p.origin.name));
-	assert_int_equal(node_arrival(&p.origin).entry.err, 0);
-
+	flood_open(&p, 0);
+	flood_until_paused(&p, &flood);
+	flood_drain(&p, &flood);
 	letter_leave(&p, &letter);
 	receive_post(&p, &receive);
 	assert_received(&p, &receive, &letter);
+	mail_close(&p);
+}
+
+/* The receiver makes no call after it has posted for the last. */
+static void last_of_many_is_received_first(void)
+{
+	struct receive last = { .len = 8, .tag = MANY - 1 };
+	struct flood flood = { .len = 8 };
+	struct pair p;
+
+	flood_open(&p, 0);
+	if (!config->self)
+		flood_until_paused(&p, &flood);
+	receive_post(&p, &last);
+	flood_send(&p.origin, p.addr, &flood, MANY);
+	assert_int_equal(pair_arrival(&p).entry.tag, last.tag);
+	receive_finish(&p, &last, flood_bytes(last.tag), 8);
+	flood.count--;
+	flood.newest_first = true;
+	flood_drain(&p, &flood);
+	assert_int_equal(message_stat(&p.target, "pauses"), !config->self);
+	assert_in_range(message_stat(&p.target, "unexpected_high_water"), flood.count * 8,
+			MANY * (8 + MESSAGE_OVERHEAD));
+	mail_close(&p);
+}
+
+static void do_post_for_itself(struct node *node, void *arg)
+{
+	assert_ok(fi_trecv(node->ep, NULL, 0, NULL, node_insert(node, &node->name), 0, UINT64_MAX,
+			   NULL));
+}
+
+/* As MPICH keeps buffers posted for its active messages. */
+static void receives_that_it_cannot_match_leave_it_paused(void)
+{
+	struct receive buffer = { .len = KIB, .untagged = true, .flags = FI_MULTI_RECV };
+	struct letter untagged = { .len = KIB, .untagged = true, .flags = FI_COMPLETION };
+	struct flood flood = { .len = 8 };
+	struct pair p;
+
+	flood_open(&p, 0);
+	flood_until_paused(&p, &flood);
+	peer_call(&p.target, do_post_for_itself, NULL, 0);
+	receive_post(&p, &buffer);
+	flood_sync(&p);
+	assert_returns(flood_send_one(&p.origin, p.addr, &flood), -FI_EAGAIN);
+
+	letter_send(&p, &untagged);
+	await_entry(&p.origin, &untagged, 0);
+	assert_ptr_equal(pair_arrival(&p).entry.op_context, &buffer);
+	receive_finish(&p, &buffer, untagged.bytes, KIB);
+	letter_free(&untagged);
 	mail_close(&p);
 }
 
@@ -200,68 +190,39 @@ static void assert_all_else_works(struct pair *p)
 	assert_lock_works(p);
 	assert_ok(fi_control(&p->ep->fid, FI_SETOPSFLAG, &flags));
 	assert_pair_works(p);
-	mail_exchange(p, (struct letter){ .len = LARGE, .tag = OTHER_TAG, .flags = FI_COMPLETION },
-		      (struct receive){ .len = LARGE, .tag = OTHER_TAG }, true);
 }
 
 /* The second is sent when the receiver has had its say about the first. */
-static void do_send_eagerly(struct node *node, void *name)
+static void do_send_twice(struct node *node, void *name)
 {
 	fi_addr_t addr = node_insert(node, name);
 
-	for (size_t tag = MANY; tag < MANY + 2; tag++) {
-		assert_ok(fi_tsend(node->ep, noise + tag % KIB, KIB, NULL, addr, tag, NULL));
+	for (int i = 0; i < 2; i++) {
+		assert_ok(fi_tsend(node->ep, NULL, 0, NULL, addr, OTHER_TAG, NULL));
 		await(node, 1);
 	}
 }
 
-static void flood_holds_up_nothing_else(void)
+static void pause_holds_up_nothing_else(void)
 {
-	size_t count = 2 * (SOFT_CAP + WINDOW) / EAGER_SIZE;
 	struct node_opts opts = mail_opts(NULL);
+	struct flood flood = { .len = INJECT_SIZE };
 	struct peer other;
 	struct pair p;
 
 	peer_fork(&other);
-	open_with_soft_cap(&p);
+	flood_open(&p, 0);
 	peer_open(&other, &opts);
-	flood(&p, count, EAGER_SIZE);
+	flood_until_paused(&p, &flood);
 
-	peer_call(&other, do_send_eagerly, &p.target.name, sizeof(p.target.name));
+	peer_call(&other, do_send_twice, &p.target.name, sizeof(p.target.name));
 	assert_all_else_works(&p);
-	assert_in_range(fi_cntr_read(p.origin.sends), 1, count - 1);
-	drain(&p, MANY, 2, KIB);
-	drain(&p, 0, count, EAGER_SIZE);
-	assert_ok(fi_cntr_wait(p.origin.sends, count + 1, -1));
+	assert_ok(fi_tsend(p.ep, NULL, 0, NULL, node_insert(&p.origin, &other.name), 0, NULL));
+	await(&p.origin, 1);
+	assert_returns(flood_send_one(&p.origin, p.addr, &flood), -FI_EAGAIN);
+	assert_int_equal(message_stat(&p.target, "pauses"), 1);
+	flood_drain(&p, &flood);
 	peer_exit(&other);
-	mail_close(&p);
-}
-
-static void sends_fail_past_the_hard_cap(void)
-{
-	struct letter refused[] = { { .len = 8 }, { .len = LARGE }, { .form = FORM_INJECT } };
-	struct pair p;
-
-	open_with_cap(&p, "FI_PTRMA_UNEXPECTED_COUNT", "50");
-	flood(&p, HARD_CAP, 8);
-	for (size_t i = 0; i < COUNT_OF(refused); i++) {
-		letter_send(&p, &refused[i]);
-		await_entry(&p.origin, refused[i].form == FORM_INJECT ? NULL : &refused[i],
-			    FI_ENOBUFS);
-		letter_free(&refused[i]);
-	}
-	assert_int_equal(fi_cntr_readerr(p.origin.sends), COUNT_OF(refused));
-	assert_logged("FI_PTRMA_UNEXPECTED_COUNT");
-	if (!config->self)
-		assert_all_else_works(&p);
-
-	/* One receive makes room for one message. */
-	drain(&p, 0, 1, 8);
-	assert_ok(send_numbered(&p, HARD_CAP, 8));
-	assert_ok(send_numbered(&p, HARD_CAP + 1, 8));
-	await_entry(&p.origin, NULL, FI_ENOBUFS);
-	drain(&p, 1, HARD_CAP, 8);
-	assert_int_equal(message_stat(&p.target, "unexpected"), HARD_CAP + 1);
 	mail_close(&p);
 }
 
@@ -283,10 +244,10 @@ static void any_number_of_receives_can_be_posted(void)
 	size_t count = 3 * CQ_DEPTH;
 	struct pair p;
 
-	open_with_cap(&p, NULL, NULL);
+	flood_open_unlimited(&p, 0);
 	peer_call(&p.target, do_post_many, &count, sizeof(count));
 	for (size_t i = 0; i < count; i++) {
-		assert_ok(send_numbered(&p, count - 1 - i, 0));
+		assert_ok(fi_tinject(p.ep, NULL, 0, p.addr, count - 1 - i));
 		if ((i + 1) % TX_DEPTH == 0)
 			assert_ok(fi_cntr_wait(p.origin.sends, i + 1, -1));
 	}
@@ -298,14 +259,16 @@ static void any_number_of_receives_can_be_posted(void)
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
-		TEST(last_of_many_eager_messages),
-		TEST(last_of_many_past_the_soft_cap),
-		TEST(sends_are_eager_again_after_a_flood),
-		REMOTE_TEST(flood_holds_up_nothing_else),
-		TEST(sends_fail_past_the_hard_cap),
+		REMOTE_TEST(injects_outrun_their_receiver),
+		REMOTE_TEST(sends_outrun_their_receiver),
+		REMOTE_TEST(count_pauses_too),
+		REMOTE_TEST(rendezvous_are_paused_too),
+		REMOTE_TEST(pause_ends_with_the_backlog),
+		REMOTE_TEST(receives_that_it_cannot_match_leave_it_paused),
+		REMOTE_TEST(pause_holds_up_nothing_else),
+		TEST(last_of_many_is_received_first),
 		TEST(any_number_of_receives_can_be_posted),
 	};
 
-	random_fill(noise, sizeof(noise));
 	return run_behaviour(argc, argv, tests, COUNT_OF(tests));
 }

@@ -17,7 +17,6 @@ void ptrma_reply_commit(struct ptrma_queue *queue, char *frame, enum ptrma_outco
 	to->reply = (struct ptrma_reply){ .type = PTRMA_FRAME_REPLY,
 					  .outcome = (uint8_t)outcome,
 					  .status = (uint8_t)target->failure,
-					  .backpressure = queue->conn->backpressure,
 					  .acks = target->acks,
 					  .credit = target->credit,
 					  .len = len };

@@ -85,7 +85,7 @@ struct ptrma_conn {
 	/* As an origin. */
 	size_t credits_used;		/* by all queues */
 	uint8_t asks_too;		/* for so many posts, the peer counts as fetching from us */
-	bool backpressured;		/* the peer wants our messages by rendezvous */
+	struct ptrma_pause *pauses;	/* of our messages, by the peer */
 	const struct ptrma_op *in_bulk; /* the last to send bulk data; only for comparing */
 	struct ptrma_queue *bulk_reply; /* the one whose read's data is arriving */
 	struct ptrma_rndv *rndvs;	/* by id */
@@ -93,7 +93,6 @@ struct ptrma_conn {
 	/* As a target. */
 	struct ptrma_bulk_request in, out;
 	struct ptrma_deferred_request *filling; /* while its bulk data arrives */
-	bool backpressure;			/* as of the peer's last message */
 	struct ptrma_list unmatched_rts;
 
 	struct {

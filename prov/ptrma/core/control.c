@@ -18,8 +18,8 @@ struct ptrma_control_msg *ptrma_control_msg_new(size_t len)
 	return msg;
 }
 
-static void enqueue(struct ptrma_conn *conn, struct ptrma_control_msg *msg,
-		    enum ptrma_frame_type type)
+void ptrma_control_enqueue(struct ptrma_conn *conn, struct ptrma_control_msg *msg,
+			   enum ptrma_frame_type type)
 {
 	msg->type = (uint8_t)type;
 	ptrma_list_append(&conn->control.unsent, &msg->node);
@@ -30,7 +30,7 @@ void ptrma_control_send(struct ptrma_control_msg *msg)
 {
 	assert(msg->on_reply);
 	msg->id = ++msg->conn->ep->last_id;
-	enqueue(msg->conn, msg, PTRMA_FRAME_CONTROL);
+	ptrma_control_enqueue(msg->conn, msg, PTRMA_FRAME_CONTROL);
 }
 
 static bool may_delay(const struct ptrma_control_msg *msg)
@@ -51,7 +51,7 @@ void ptrma_control_reply(const struct ptrma_control_msg *msg, struct ptrma_contr
 	reply->id = msg->id;
 	reply->status = status;
 	if (status || !may_delay(msg)) {
-		enqueue(conn, reply, PTRMA_FRAME_CONTROL_REPLY);
+		ptrma_control_enqueue(conn, reply, PTRMA_FRAME_CONTROL_REPLY);
 		return;
 	}
 	if (queue && msg->after.requests == queue->target.finished && msg->after.requests)
@@ -89,7 +89,7 @@ void ptrma_control_send_fin(struct ptrma_control_msg *fin, enum ptrma_path path)
 {
 	fin->path = (uint8_t)path;
 	fin->conn->ep->obligations++;
-	enqueue(fin->conn, fin, PTRMA_FRAME_FIN);
+	ptrma_control_enqueue(fin->conn, fin, PTRMA_FRAME_FIN);
 }
 
 void ptrma_control_send_closing(struct ptrma_queue *queue, uint64_t requests)
@@ -100,7 +100,7 @@ void ptrma_control_send_closing(struct ptrma_queue *queue, uint64_t requests)
 		return;
 	msg->id = requests;
 	msg->after.queue = queue->id;
-	enqueue(queue->conn, msg, PTRMA_FRAME_CLOSING);
+	ptrma_control_enqueue(queue->conn, msg, PTRMA_FRAME_CLOSING);
 }
 
 /* For one that gets no reply. */

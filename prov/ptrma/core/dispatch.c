@@ -88,6 +88,8 @@ PTRMA_OUT_OF_LINE static void on_control(struct ptrma_conn *conn, const char *fr
 		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
 	} else if (header.type == PTRMA_FRAME_FIN) {
 		ptrma_rndv_finished(conn, &header);
+	} else if (header.type == PTRMA_FRAME_PAUSE || header.type == PTRMA_FRAME_RESUME) {
+		ptrma_pause_receive(conn, &header);
 	} else if ((queue = named_queue(conn, header.queue))) {
 		queue->target.overfill = header.id;
 		ptrma_conn_wake(conn);
@@ -114,6 +116,8 @@ static void on_frame(struct ptrma_stream *stream, const char *frame, size_t len)
 	case PTRMA_FRAME_CONTROL_REPLY:
 	case PTRMA_FRAME_FIN:
 	case PTRMA_FRAME_CLOSING:
+	case PTRMA_FRAME_PAUSE:
+	case PTRMA_FRAME_RESUME:
 		on_control(conn, frame, len);
 		break;
 	case PTRMA_FRAME_EVENT:

@@ -31,6 +31,8 @@ struct ptrma_progress {
 	atomic_bool is_costly; /* a poll would take system calls, and no peer has asked of late */
 	uint64_t requests_seen, seen_at;
 	unsigned int spin_skips, spin_penalty;
+	unsigned int sleepers; /* in blocking calls */
+	bool handed_over; /* the application sleeps by its own means, and has not polled since */
 	unsigned int slow_replies; /* in a row, to blocking calls */
 };
 

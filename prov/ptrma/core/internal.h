@@ -7,6 +7,8 @@
 
 /* control.c */
 void ptrma_control_init(struct ptrma_conn *conn);
+void ptrma_control_enqueue(struct ptrma_conn *conn, struct ptrma_control_msg *msg,
+			   enum ptrma_frame_type type);
 /* `fin` has the sender's connection, the id of its rendezvous, and a status. */
 void ptrma_control_send_fin(struct ptrma_control_msg *fin, enum ptrma_path path);
 /* Lets so many requests with CQ data pass a full CQ. Without memory they wait as usual. */
@@ -48,6 +50,12 @@ enum ptrma_step {
 	PTRMA_STEP_WAIT,   /* the connection will run again */
 	PTRMA_STEP_FRAMES, /* the rest, if any, must go as requests */
 };
+
+/* pause.c */
+void ptrma_pause_receive(struct ptrma_conn *conn, const struct ptrma_control_header *header);
+/* For an eager message as it leaves. Its completion may then wait for the end of a pause. */
+void ptrma_pause_withhold(struct ptrma_conn *conn, struct ptrma_op *op);
+void ptrma_pauses_end(struct ptrma_conn *conn);
 
 /* send.c */
 enum ptrma_step ptrma_send_message(struct ptrma_queue *queue, struct ptrma_op *op);

@@ -65,7 +65,6 @@ static void reset_queues(struct ptrma_conn *conn, struct ptrma_list *ops)
 	conn->filling = NULL;
 	conn->in_bulk = NULL;
 	conn->credits_used = 0;
-	conn->backpressure = conn->backpressured = false;
 }
 
 /* The connection is as new before anybody is told, since they may answer with more work for it. */
@@ -99,6 +98,7 @@ static void disconnect(struct ptrma_conn *conn, enum ptrma_status status)
 
 	ptrma_rx_queue_sender_lost(conn, status);
 	ptrma_rndvs_fail(conn, status);
+	ptrma_pauses_end(conn);
 	if (!was_unused)
 		domain->channel->conn_lost(domain->channel, conn->ep, conn, status, local_rank);
 	ptrma_control_fail(&unanswered, status);

@@ -34,8 +34,9 @@ struct ptrma_op {
 	struct ptrma_cursor fetched; /* where the next reply's data belongs */
 	uint64_t frames, answered;
 	uint64_t rndv; /* of a message: the rendezvous that completes in its place */
-	/* For a remote get, in place of a completion. */
+	/* In place of a completion: for a remote get, and for a send that has `withheld`. */
 	void (*done)(const struct ptrma_op *op);
+	struct ptrma_withheld *withheld;
 	struct ptrma_epoch_ref epoch;
 
 	struct ptrma_iov *iovs;
@@ -70,6 +71,11 @@ void ptrma_op_log_failure(const struct ptrma_op *op, const char *where);
 static inline bool ptrma_op_is_listed(const struct ptrma_op *op)
 {
 	return op->iovs != op->own_iovs;
+}
+
+static inline bool ptrma_needs_rndv(uint64_t flags, uint64_t len)
+{
+	return !(flags & FI_INJECT) && (len > PTRMA_INLINE_MAX || (flags & FI_MATCH_COMPLETE));
 }
 
 /* Shared requests then cost less than an adapter's transfer for each block. */

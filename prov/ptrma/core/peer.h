@@ -16,7 +16,7 @@ struct ptrma_peer {
 	struct ptrma_name name; /* with a blank secret, unless it told us that */
 	size_t references;
 	size_t unexpected_bytes;
-	bool backlogged;		      /* it may be under back-pressure */
+	struct ptrma_backlog *backlogs;	      /* of its messages, in queues that are full */
 	struct ptrma_other_addresses *others; /* those that lead to it from here; mostly NULL */
 	struct ptrma_peer *primary;	      /* of an alias, which holds a reference to it */
 	struct ptrma_peer *aliases, *next_alias;

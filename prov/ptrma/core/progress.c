@@ -182,6 +182,7 @@ static bool judge_pace(struct ptrma_domain *domain, uint64_t now)
 	struct ptrma_progress *progress = &domain->progress;
 	uint64_t gap = since_poll(progress, now);
 
+	progress->handed_over = false;
 	if (has_lapsed(progress, now)) {
 		progress->after_gap = true;
 		progress->dense_for = 0;
@@ -289,6 +290,15 @@ void ptrma_progress_hand_over(struct ptrma_domain *domain)
 	else if (!ptrma_list_empty(&domain->stalled))
 		ptrma_domain_poll(domain, ptrma_now());
 	ptrma_domain_drain(domain);
+	domain->progress.handed_over = true;
+}
+
+bool ptrma_progress_is_awaited(struct ptrma_domain *domain, uint64_t within)
+{
+	struct ptrma_progress *progress = &domain->progress;
+
+	return progress->sleepers || progress->handed_over ||
+	       since_poll(progress, ptrma_now()) < within;
 }
 
 /* A lock's next holder spins all the same: asleep, it would hold up the whole queue. */
@@ -308,6 +318,7 @@ static bool sleep_in_wait(struct ptrma_domain *domain, struct ptrma_wait *wait)
 		if (link->ops->nudge)
 			link->ops->nudge(link);
 	}
+	domain->progress.sleepers++;
 	if (wait->interruptible) {
 		int ret = ptrma_cond_wait_interruptible(wait->cond, &domain->lock, wait->deadline);
 
@@ -316,6 +327,7 @@ static bool sleep_in_wait(struct ptrma_domain *domain, struct ptrma_wait *wait)
 	} else {
 		in_time = ptrma_cond_wait(wait->cond, &domain->lock, wait->deadline);
 	}
+	domain->progress.sleepers--;
 	if (reply_due && ptrma_now() - wait->began >= SLOW_REPLY)
 		domain->progress.slow_replies = wait->slow_before + 1;
 	return in_time;

@@ -42,6 +42,9 @@ void ptrma_progress_delay_past_polls(struct ptrma_domain *domain, struct ptrma_w
 /* The caller is about to sleep by its own means: delayed work runs, and the thread takes over. */
 void ptrma_progress_hand_over(struct ptrma_domain *domain);
 
+/* Whether the application sleeps for an event, or has polled for one `within` that time. */
+bool ptrma_progress_is_awaited(struct ptrma_domain *domain, uint64_t within);
+
 struct ptrma_wait {
 	struct ptrma_cond *cond;
 	uint64_t deadline;

@@ -37,6 +37,8 @@ struct ptrma_rx_queue {
 	struct ptrma_list claimed;
 	struct ptrma_list spare;
 	size_t unexpected_count, unexpected_bytes;
+	struct ptrma_list backlogs; /* see backlog.h */
+	struct ptrma_timer backlog_check;
 	size_t remote_gets; /* under way */
 	size_t min_multi_recv;
 	bool closing;

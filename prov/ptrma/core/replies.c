@@ -99,7 +99,6 @@ static bool take_reply(struct ptrma_queue *queue, const char *frame, size_t len)
 		return false;
 	queue->origin.credits_used -= reply.credit;
 	queue->conn->credits_used -= reply.credit;
-	queue->conn->backpressured = reply.backpressure;
 	for (; reply.acks; reply.acks--) {
 		if (!answer(queue, PTRMA_OK))
 			return false;

@@ -1,14 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 #include "core/rx_queue.h"
 
+#include "core/backlog.h"
 #include "core/internal.h"
 #include "util/log.h"
 
 #include <stdlib.h>
 
 #define DEFAULT_MIN_MULTI_RECV 64
-/* A sender with less than this waiting here is not the one who floods. */
-#define FAIR_SHARE (64 * PTRMA_KIB)
 
 /* On the heap, so that its frame and its credit are free at once. */
 struct held_message {
@@ -29,49 +28,12 @@ void ptrma_rx_queue_init(struct ptrma_rx_queue *rx_queue, struct ptrma_domain *d
 		ptrma_matcher_init(&rx_queue->matchers[i]);
 	ptrma_list_init(&rx_queue->claimed);
 	ptrma_list_init(&rx_queue->spare);
+	ptrma_backlogs_init(rx_queue);
 }
 
 static size_t size_of(const struct held_message *message)
 {
 	return sizeof(*message) + message->envelope.payload_len;
-}
-
-static uint64_t fair_share(const struct ptrma_domain *domain)
-{
-	return ptrma_min(FAIR_SHARE, domain->env.params.unexpected_size / 2);
-}
-
-static void relieve_conn(struct ptrma_conn *conn)
-{
-	struct ptrma_control_msg *fin = ptrma_control_msg_new(0);
-
-	conn->backpressure = false;
-	/* Then the reply to its next message tells it. */
-	if (!fin)
-		return;
-	fin->conn = conn;
-	fin->id = PTRMA_RNDV_RESUME;
-	ptrma_control_send_fin(fin, PTRMA_PATH_SELF_QUEUED);
-}
-
-/*
- * A sender would hear that its backlog is gone only after one more rendezvous, and a program
- * that relies on a small send to complete by itself would hang on that one.
- */
-static void relieve(struct ptrma_domain *domain, struct ptrma_peer *peer)
-{
-	struct ptrma_ep *ep;
-	struct ptrma_conn *conn;
-
-	peer->backlogged = false;
-	ptrma_list_for_each (&domain->eps, ep, node) {
-		if (ep->stats.unexpected_high_water <= domain->env.params.unexpected_size)
-			continue;
-		ptrma_list_for_each (&ep->conns, conn, node) {
-			if (conn->peer == peer && conn->stream)
-				relieve_conn(conn);
-		}
-	}
 }
 
 PTRMA_OUT_OF_LINE static void forget(struct ptrma_rx_queue *rx_queue, struct held_message *message)
@@ -81,9 +43,8 @@ PTRMA_OUT_OF_LINE static void forget(struct ptrma_rx_queue *rx_queue, struct hel
 	rx_queue->unexpected_count--;
 	rx_queue->unexpected_bytes -= size_of(message);
 	peer->unexpected_bytes -= size_of(message);
-	if (peer->backlogged && peer->unexpected_bytes <= fair_share(rx_queue->domain) / 2 &&
-	    !rx_queue->closing)
-		relieve(rx_queue->domain, peer);
+	if (peer->backlogs || !ptrma_list_empty(&rx_queue->backlogs))
+		ptrma_backlog_shrunk(rx_queue, peer);
 	ptrma_peer_put(&rx_queue->domain->peers, peer);
 	ptrma_list_remove(&message->rndv_node);
 	free(message);
@@ -119,6 +80,7 @@ void ptrma_rx_queue_forget_ep(struct ptrma_rx_queue *rx_queue, const struct ptrm
 void ptrma_rx_queue_destroy(struct ptrma_rx_queue *rx_queue)
 {
 	rx_queue->closing = true;
+	ptrma_backlogs_end(rx_queue);
 	ptrma_rx_queue_forget_ep(rx_queue, NULL);
 	for (size_t i = 0; i < count_of(rx_queue->matchers); i++) {
 		struct ptrma_matcher *matcher = &rx_queue->matchers[i];
@@ -134,14 +96,16 @@ void ptrma_rx_queue_destroy(struct ptrma_rx_queue *rx_queue)
 }
 
 PTRMA_OUT_OF_LINE static enum ptrma_status keep(struct ptrma_rx_queue *rx_queue,
-						struct ptrma_matcher *matcher,
+						struct ptrma_conn *conn,
+						struct ptrma_message_class class,
 						const struct ptrma_envelope *envelope)
 {
+	const size_t size = sizeof(struct held_message) + envelope->payload_len;
 	struct held_message *message;
 
-	if (rx_queue->unexpected_count >= rx_queue->domain->env.params.unexpected_count)
+	if (ptrma_rx_queue_is_full(rx_queue) && !ptrma_backlog_admit(rx_queue, conn, class, size))
 		return PTRMA_FLOODED;
-	message = malloc(sizeof(*message) + envelope->payload_len);
+	message = malloc(size);
 	if (!message)
 		return PTRMA_NO_MEMORY;
 	message->unexpected.tag = envelope->tag;
@@ -152,13 +116,11 @@ PTRMA_OUT_OF_LINE static enum ptrma_status keep(struct ptrma_rx_queue *rx_queue,
 	ptrma_list_init(&message->rndv_node);
 	if (envelope->sender)
 		ptrma_list_append(&envelope->sender->unmatched_rts, &message->rndv_node);
-	ptrma_matcher_add_unexpected(matcher, &message->unexpected);
+	ptrma_matcher_add_unexpected(&rx_queue->matchers[class.tagged], &message->unexpected);
 	envelope->peer->references++;
-	envelope->peer->unexpected_bytes += size_of(message);
-	if (envelope->peer->unexpected_bytes > fair_share(rx_queue->domain))
-		envelope->peer->backlogged = true;
+	envelope->peer->unexpected_bytes += size;
 	rx_queue->unexpected_count++;
-	rx_queue->unexpected_bytes += size_of(message);
+	rx_queue->unexpected_bytes += size;
 	envelope->ep->stats.messages_unexpected++;
 	envelope->ep->stats.unexpected_high_water =
 		ptrma_max(envelope->ep->stats.unexpected_high_water, rx_queue->unexpected_bytes);
@@ -200,8 +162,9 @@ static struct ptrma_posted *find_posted(struct ptrma_matcher *matcher, uint64_t 
 enum ptrma_status ptrma_rx_queue_arrive(struct ptrma_rx_queue *rx_queue, struct ptrma_conn *conn,
 					const struct ptrma_request *request, const char *payload)
 {
-	struct ptrma_matcher *matcher =
-		&rx_queue->matchers[request->kind == PTRMA_KIND_TAGGED_SEND];
+	const struct ptrma_message_class class = { request->context,
+						   request->kind == PTRMA_KIND_TAGGED_SEND };
+	struct ptrma_matcher *matcher = &rx_queue->matchers[class.tagged];
 	struct ptrma_span spans[PTRMA_IOV_LIMIT];
 	struct ptrma_envelope envelope = {
 		.ep = conn->ep,
@@ -227,18 +190,12 @@ enum ptrma_status ptrma_rx_queue_arrive(struct ptrma_rx_queue *rx_queue, struct 
 			return PTRMA_OK;
 		}
 	}
-	return keep(rx_queue, matcher, &envelope);
-}
-
-bool ptrma_rx_queue_backpressure(const struct ptrma_rx_queue *rx_queue,
-				 const struct ptrma_peer *peer)
-{
-	return rx_queue->unexpected_bytes > rx_queue->domain->env.params.unexpected_size && peer &&
-	       peer->unexpected_bytes > fair_share(rx_queue->domain);
+	return keep(rx_queue, conn, class, &envelope);
 }
 
 void ptrma_rx_queue_sender_lost(struct ptrma_conn *conn, enum ptrma_status status)
 {
+	ptrma_backlogs_drop(conn);
 	while (!ptrma_list_empty(&conn->unmatched_rts)) {
 		struct held_message *message =
 			ptrma_list_pop(&conn->unmatched_rts, struct held_message, rndv_node);
@@ -288,6 +245,8 @@ PTRMA_OUT_OF_LINE static void peek(struct ptrma_rx_queue *rx_queue,
 	struct held_message *message = find_unexpected(matcher, &posted);
 
 	describe(rx_queue, attr, message);
+	if (!message)
+		ptrma_backlogs_missed(rx_queue, attr);
 	if (!message || !(attr->flags & (FI_CLAIM | FI_DISCARD)))
 		return;
 	ptrma_matcher_remove_unexpected(matcher, &message->unexpected);
@@ -355,6 +314,8 @@ int ptrma_rx_queue_post(struct ptrma_rx_queue *rx_queue, const struct ptrma_rece
 			return 0;
 	}
 	ptrma_matcher_add_posted(matcher, &receive->posted);
+	if (!ptrma_list_empty(&rx_queue->backlogs))
+		ptrma_backlogs_missed(rx_queue, attr);
 	return 0;
 }
 

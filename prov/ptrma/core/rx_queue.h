@@ -21,10 +21,6 @@ bool ptrma_rx_queue_cancel(struct ptrma_rx_queue *rx_queue, void *context);
 /* For the core. */
 enum ptrma_status ptrma_rx_queue_arrive(struct ptrma_rx_queue *rx_queue, struct ptrma_conn *conn,
 					const struct ptrma_request *request, const char *payload);
-/* Whether the peer should keep its data until there is a receive for it. */
-bool ptrma_rx_queue_backpressure(const struct ptrma_rx_queue *rx_queue,
-				 const struct ptrma_peer *peer);
-
 void ptrma_rx_queue_sender_lost(struct ptrma_conn *conn, enum ptrma_status status);
 
 #endif

@@ -108,10 +108,6 @@ void ptrma_rndv_finished(struct ptrma_conn *conn, const struct ptrma_control_hea
 {
 	struct ptrma_rndv *rndv = find_rndv(conn, fin->id);
 
-	if (fin->id == PTRMA_RNDV_RESUME) {
-		conn->backpressured = false;
-		return;
-	}
 	if (!rndv || fin->status >= PTRMA_STATUS_COUNT || fin->path >= PTRMA_PATH_COUNT) {
 		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
 		return;
@@ -132,14 +128,6 @@ void ptrma_rndvs_fail(struct ptrma_conn *conn, enum ptrma_status status)
 		next = rndv->hh.next;
 		complete(conn, rndv, status, PTRMA_PATH_SELF_QUEUED);
 	}
-}
-
-static bool needs_rndv(const struct ptrma_conn *conn, const struct ptrma_result *result)
-{
-	if (result->flags & FI_INJECT)
-		return false;
-	return result->len > (conn->backpressured ? 0 : PTRMA_INLINE_MAX) ||
-	       (result->flags & FI_MATCH_COMPLETE);
 }
 
 static void write_payload(const struct ptrma_op *op, char *payload)
@@ -164,7 +152,7 @@ static bool ack_can_wait(const struct ptrma_op *op, bool rts)
 enum ptrma_step ptrma_send_message(struct ptrma_queue *queue, struct ptrma_op *op)
 {
 	const struct ptrma_result *result = &op->result;
-	bool rts = needs_rndv(queue->conn, result);
+	bool rts = ptrma_needs_rndv(result->flags, result->len);
 	struct ptrma_request request = {
 		.kind = (uint8_t)result->kind,
 		.flags = PTRMA_REQUEST_LAST | (rts ? PTRMA_REQUEST_RNDV : 0) |
@@ -187,5 +175,7 @@ enum ptrma_step ptrma_send_message(struct ptrma_queue *queue, struct ptrma_op *o
 	write_payload(op, frame + sizeof(request));
 	ptrma_queue_commit_request(queue, op, &request);
 	op->next.iov = op->iov_count;
+	if (queue->conn->pauses && !rts)
+		ptrma_pause_withhold(queue->conn, op);
 	return PTRMA_STEP_FRAMES;
 }

@@ -169,11 +169,8 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static enum ptrma_status
 deliver(struct ptrma_conn *conn, const struct ptrma_request *request, const char *payload)
 {
 	struct ptrma_rx_queue *rx = conn->ep->up->rx_queue_at(conn->ep, request->context);
-	enum ptrma_status status =
-		rx ? ptrma_rx_queue_arrive(rx, conn, request, payload) : PTRMA_NO_CQ;
 
-	conn->backpressure = rx && ptrma_rx_queue_backpressure(rx, conn->peer);
-	return status;
+	return rx ? ptrma_rx_queue_arrive(rx, conn, request, payload) : PTRMA_NO_CQ;
 }
 
 static enum ptrma_status probe(struct ptrma_queue *queue, const struct ptrma_request *request,

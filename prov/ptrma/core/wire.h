@@ -29,9 +29,6 @@ static inline uint16_t ptrma_queue_of_context(unsigned int index)
 	return (uint16_t)(index + (index >= PTRMA_QUEUE_RNDV));
 }
 
-/* The FIN of this rendezvous, which never exists, ends the receiver's back-pressure. */
-#define PTRMA_RNDV_RESUME 0
-
 /* A frame's first byte. A request has its enum ptrma_kind there. */
 enum ptrma_frame_type {
 	PTRMA_FRAME_REPLY = 0x40,
@@ -44,6 +41,9 @@ enum ptrma_frame_type {
 	PTRMA_FRAME_SELECT,
 	PTRMA_FRAME_EVENT,
 	PTRMA_FRAME_COOP,
+	/* Bare control headers, about messages of the kind `id` to the receive context `queue`. */
+	PTRMA_FRAME_PAUSE,
+	PTRMA_FRAME_RESUME,
 };
 
 _Static_assert(PTRMA_KIND_WRITE == 0 && PTRMA_KIND_READ == 1 && PTRMA_KIND_ATOMIC == 2 &&
@@ -137,9 +137,9 @@ enum ptrma_outcome {
 /* A queue's requests are answered in order, so a reply needs no id. */
 struct ptrma_reply {
 	uint8_t type, outcome, status;
-	uint8_t backpressure; /* too many unexpected messages: use rendezvous at any size */
-	uint32_t acks;	      /* so many of the oldest requests have been applied */
-	uint32_t credit;      /* the cost of those answered */
+	uint8_t unused;
+	uint32_t acks;	 /* so many of the oldest requests have been applied */
+	uint32_t credit; /* the cost of those answered */
 	uint32_t len;
 };
 

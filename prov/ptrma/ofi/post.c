@@ -128,6 +128,10 @@ static int find_route(struct ptrma_ctx *ctx, const struct ptrma_transfer *transf
 	ret = ptrma_ep_reach(&ep->core, transfer->target, &conn);
 	if (ret)
 		return ret;
+	if (conn->pauses && ptrma_kind_is_message(transfer->kind) &&
+	    !(transfer->flags & PTRMA_IS_TRIGGERED) &&
+	    ptrma_pause_refuses(conn, &ctx->tx->core, transfer))
+		return -FI_EAGAIN;
 	route->queue = ptrma_conn_queue(conn, ctx->tx->core.queue);
 	return route->queue ? 0 : PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a context's queue");
 }

@@ -121,6 +121,7 @@ char *ptrma_stats_format(const struct ptrma_stats *stats, const char *endpoint, 
 	put_count(out, "rendezvous", stats->messages_by_rndv);
 	put_count(out, "unexpected", stats->messages_unexpected);
 	put_count(out, "unexpected_high_water", stats->unexpected_high_water);
+	put_count(out, "pauses", stats->pauses);
 	fputc('}', out);
 	put_count(out, "wakeups", wakeups);
 	fprintf(out, ",\"pool\":{\"slot_size\":%zu,\"slots\":%u,\"high_water\":%u", pool->slot_size,

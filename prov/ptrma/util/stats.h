@@ -32,6 +32,7 @@ struct ptrma_stats {
 	uint64_t lock_waits, lock_wait_time, slot_waits;
 	bool final; /* the endpoint is closing */
 	uint64_t messages_received, messages_unexpected, messages_by_rndv, unexpected_high_water;
+	uint64_t pauses; /* of senders */
 };
 
 static inline void ptrma_stats_count(struct ptrma_stats *stats, enum ptrma_path path,

@@ -41,7 +41,7 @@ static const struct {
 	[PTRMA_TRUNCATED] = { FI_ETRUNC, "the message is longer than the receive buffer" },
 	[PTRMA_NO_MESSAGE] = { FI_ENOMSG, "no message matches" },
 	[PTRMA_FLOODED] = { FI_ENOBUFS,
-			    "the receiver holds FI_PTRMA_UNEXPECTED_COUNT messages that it has no receive for" },
+			    "the receiver has paused this sender, and has since taken more than FI_PTRMA_UNEXPECTED_COUNT of its messages" },
 	[PTRMA_UNKNOWN_SOURCE] = { FI_EADDRNOTAVAIL, "the sender is not in the address vector" },
 	[PTRMA_ADAPTER] = { FI_EIO, "the network adapter reported an error" },
 };
