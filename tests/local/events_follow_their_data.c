@@ -262,12 +262,16 @@ static void long_frame_gets_past_events(void)
 	config_use(&configs[CONFIG_MAPPED]);
 	open_pair(&with_events, true);
 	region_open(&other, &p.target);
-	for (size_t events = 0; events < EVENTS_MAX / 2; events += 7) {
-		for (size_t i = 0; i < events; i++)
-			pair_write(&p, 0, 8);
-		assert_ok(fi_write(p.ep, other.model, other.len, NULL, p.addr, 0, other.key, NULL));
-		await(&p.origin, 1);
+	/* The unread ones lie in the middle of the ring, with too little room on either side. */
+	for (size_t i = 0; i < EVENTS_MAX * 7 / 10; i++) {
+		pair_write(&p, 0, 8);
+		if (i != EVENTS_MAX / 4)
+			continue;
+		assert_int_equal(counted(p.region.cntr), i + 1);
+		sleep_ms(HEAD_START_MS);
 	}
+	assert_ok(fi_write(p.ep, other.model, other.len, NULL, p.addr, 0, other.key, NULL));
+	await(&p.origin, 1);
 	region_close(&other);
 	pair_close(&p);
 }
