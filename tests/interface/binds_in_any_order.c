@@ -17,7 +17,7 @@ struct fixture {
 static void fixture_open(struct fixture *f)
 {
 	partner_open(&f->partner, NULL);
-	base_open(&f->node, NULL);
+	base_open(&f->node, &(struct base_opts){ .caps = FI_DIRECTED_RECV });
 	assert_ok(fi_endpoint(f->node.domain, f->node.info, &f->node.ep, NULL));
 	f->ep = f->node.ep;
 	f->node.tx_cq = cq_open(&f->node);
@@ -64,6 +64,13 @@ static void partner_writes(struct fixture *f, enum verb verb, uint64_t value)
 	struct order order = { .verb = verb, .addr = f->own_addr, .value = value, .key = KEY };
 
 	assert_ok(-partner_do(&f->partner, order).err);
+}
+
+/* Reading the statistics takes the domain's mutex, and so follows what its thread has written. */
+static void assert_written(struct fixture *f, const uint64_t *word, uint64_t value)
+{
+	assert_int_equal(stat_of(&f->node, "errors"), 0);
+	assert_int_equal(*word, value);
 }
 
 /* The writes before the bind have taken the local path. */
@@ -153,7 +160,7 @@ static void everything_is_bound_after_enabling(void)
 	assert_ok(fi_enable(f.ep));
 	mr = word_register(&f.node, &word, KEY);
 	partner_writes(&f, WRITE, 1);
-	assert_int_equal(word, 1);
+	assert_written(&f, &word, 1);
 	assert_returns(fi_inject(f.ep, &word, 8, f.partner_addr), -FI_ENOAV);
 
 	assert_ok(fi_ep_bind(f.ep, &f.node.rx_cq->fid, FI_RECV));
@@ -207,7 +214,9 @@ static void receive_is_posted_before_enabling(void)
 
 	fixture_open(&f);
 	bind_all(&f);
-	assert_ok(fi_recv(f.ep, &word, 8, NULL, FI_ADDR_UNSPEC, &word));
+	assert_ok(fi_recv(f.ep, &word, 8, NULL, f.partner_addr, &word));
+	f.node.remote_writes = node_counter(&f.node);
+	assert_ok(fi_ep_bind(f.ep, &f.node.remote_writes->fid, FI_REMOTE_WRITE));
 	assert_ok(fi_enable(f.ep));
 	partner_send(&f.partner, f.own_addr, 7);
 	expect_entry(f.node.rx_cq, &word, 0);
@@ -239,8 +248,20 @@ static void shared_contexts_come_late_and_an_alias_early(void)
 	fixture_close(&f);
 }
 
+static struct fid_ptrma_win *window_open(struct node *node)
+{
+	struct fi_ptrma_win_attr attr = { .size = sizeof(attr), .key = KEY, .len = 8 };
+	const struct name name = name_of(node->ep);
+	struct fid_ptrma_win *win = NULL;
+
+	node_insert(node, &name);
+	assert_ok(fi_ptrma_win_open(node->ep, &attr, &win, NULL));
+	return win;
+}
+
 static void context_takes_a_counter_after_enabling(void)
 {
+	struct fid_ptrma_win *win;
 	struct fid_ep *tx;
 	struct fixture f;
 	uint64_t word = 0;
@@ -251,8 +272,10 @@ static void context_takes_a_counter_after_enabling(void)
 	assert_ok(fi_tx_context(f.node.ep, 0, NULL, &tx, NULL));
 	assert_ok(fi_enable(tx));
 	assert_ok(fi_scalable_ep_bind(f.node.ep, &f.node.av->fid, 0));
+	win = window_open(&f.node);
 	f.node.sends = node_counter(&f.node);
 	assert_ok(fi_ep_bind(tx, &f.node.sends->fid, FI_SEND));
+	CLOSE(win);
 	assert_ok(fi_send(tx, &word, 8, NULL, f.partner_addr, NULL));
 	expect_count(f.node.sends, 1);
 	CLOSE(tx);
@@ -266,7 +289,6 @@ static void bind_that_could_not_take_effect_is_refused(void)
 	struct fid_ep *srx;
 	struct fixture f;
 	uint64_t word = 0;
-	struct name name;
 
 	fixture_open(&f);
 	cntr = node_counter(&f.node);
@@ -277,13 +299,7 @@ static void bind_that_could_not_take_effect_is_refused(void)
 	assert_returns(fi_ep_bind(f.ep, &f.node.rx_cq->fid, FI_RECV), -FI_EBUSY);
 	assert_returns(fi_ep_bind(f.ep, &srx->fid, 0), -FI_EBUSY);
 
-	name = name_of(f.ep);
-	node_insert(&f.node, &name);
-	assert_ok(fi_ptrma_win_open(
-		f.ep,
-		&(struct fi_ptrma_win_attr){
-			.size = sizeof(struct fi_ptrma_win_attr), .key = KEY, .len = 8 },
-		&win, NULL));
+	win = window_open(&f.node);
 	assert_returns(fi_ep_bind(f.ep, &cntr->fid, FI_WRITE), -FI_EBUSY);
 	CLOSE(win);
 
@@ -316,7 +332,7 @@ static void region_takes_any_access_bits(void)
 	write.key = 0;
 	assert_ok(fi_mr_reg(f.node.domain, &word, 8, FI_RMA | FI_REMOTE_WRITE, 0, 0, 0, &mr, NULL));
 	assert_ok(-partner_do(&f.partner, write).err);
-	assert_int_equal(word, 1);
+	assert_written(&f, &word, 1);
 	CLOSE(mr);
 	CLOSE(local[0]);
 	CLOSE(local[1]);
@@ -342,7 +358,7 @@ static void raw_key_reaches_its_region(void)
 	assert_ok(fi_mr_map_raw(f.node.domain, base, raw, size, &write.key, 0));
 	write.addr = f.own_addr;
 	assert_ok(-partner_do(&f.partner, write).err);
-	assert_int_equal(word, 7);
+	assert_written(&f, &word, 7);
 	assert_ok(fi_mr_unmap_key(f.node.domain, write.key));
 	CLOSE(mr);
 	fixture_close(&f);

@@ -190,8 +190,8 @@ static void ip_addresses_of_either_family_are_reached(void)
 	assert_ok(fi_write(nodes[0].ep, &value, 8, NULL, node_insert(&nodes[0], &nodes[1].name), 0,
 			   1, NULL));
 	await(&nodes[0], 1);
-	assert_int_equal(word, 7);
 	CLOSE(mr);
+	assert_int_equal(word, 7);
 	node_close(&nodes[0]);
 	node_close(&nodes[1]);
 }

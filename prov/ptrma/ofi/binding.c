@@ -20,11 +20,11 @@ static struct sides sides_of(struct ptrma_ctx *ctx)
 
 /*
  * The local path reads the transmit binding without the mutex, so this drives it out. A window's
- * handles are made for one binding, and cannot be reached from here.
+ * handles are made for the endpoint's own binding, and cannot be reached from here.
  */
 static int prepare_transmitter(struct ptrma_ctx *ctx)
 {
-	if (ctx->ep->windows)
+	if (ctx->tx == &ctx->ep->tx && ctx->ep->windows)
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
 				  "bind it before opening a window on the endpoint");
 	ptrma_cache_unbind_all(&ctx->tx->core.handles);
@@ -32,12 +32,12 @@ static int prepare_transmitter(struct ptrma_ctx *ctx)
 }
 
 /* A peer learns only as it connects whether the endpoint must hear of each direct access. */
-static int count_remote_access(struct ptrma_ep *ep)
+static int count_remote_access(struct ptrma_ofi_ep *ep)
 {
-	struct ptrma_listener *listener = &ep->listener;
+	struct ptrma_listener *listener = &ep->core.listener;
 
-	if (!listener->stream_attr.counts_access &&
-	    (!ptrma_list_empty(&ep->conns) || !ptrma_list_empty(&listener->pending)))
+	if (ep->ctx.enabled && !listener->stream_attr.counts_access &&
+	    (!ptrma_list_empty(&ep->core.conns) || !ptrma_list_empty(&listener->pending)))
 		return PTRMA_FAIL(
 			FI_EBUSY, EP_CTRL,
 			"bind a counter of remote access before the endpoint meets a peer");
@@ -117,7 +117,7 @@ static int bind_cntr(struct ptrma_ctx *ctx, struct ptrma_cntr *cntr, uint64_t fl
 	if (added & PTRMA_TX_MODIFIERS)
 		ret = prepare_transmitter(ctx);
 	if (!ret && ctx->ep && (added & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
-		ret = count_remote_access(&ctx->ep->core);
+		ret = count_remote_access(ctx->ep);
 	if (ret)
 		return ret;
 	cntr->bindings += count;
