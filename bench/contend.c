@@ -13,7 +13,6 @@
 
 #define OWNER 0
 #define KEY 1
-#define MAX_RANKS 64
 
 /* The ranks talk here, so that the provider carries only what is measured. */
 static struct {
@@ -59,8 +58,8 @@ static void contend(void)
 	/* Not the owner, whose statistics show only its link to itself. */
 	bool reports = rank == OWNER + 1;
 
-	if (ranks < 2 || ranks > MAX_RANKS)
-		bench_fail("usage", "contend RANKS, from 2 to 64");
+	if (ranks < 2)
+		bench_fail("usage", "contend RANKS, from 2");
 	win = open_window(KEY, sizeof(value));
 	/* First contact is not measured. */
 	lock_and_get();

@@ -214,6 +214,24 @@ def scale_rows(link: str) -> tuple[Row, ...]:
     )
 
 
+def meeting(link: str, ranks: int) -> tuple[Row, ...]:
+    """First contact. What a rank pays for each peer must not grow with the size of the job."""
+
+    def row(size: int, case: str, field: str) -> Row:
+        name = f"{link}-{size}-processes"
+        setup = Setup(name, ("meet", str(size)), ptrma_env(link), link)
+        if size == 16 or field == "ms":
+            return Row(setup, case, None, (), None, field)
+        reference = (row(16, case, field).figure,)
+        return Row(setup, case, None, reference, 2.0 if field == "cpu_us" else 1.5, field)
+
+    fields = ("ms", "cpu_us", "kib", "descriptors", *(("address_kib",) if link == "shm" else ()))
+    return (
+        *(row(ranks, "neighbours", field) for field in ("ms", "cpu_us", "descriptors")),
+        *(row(ranks, "all", field) for field in fields),
+    )
+
+
 def flood(case: str) -> Row:
     ours = Setup("tcp-polling", ("flood", "ptrma"), ptrma_env("tcp"), "tcp")
     theirs = tuple(
@@ -352,6 +370,7 @@ ROWS = (
     Row(at_scale("shm", "address"), "address", None, (), 64, "bytes"),
     *scale_rows("shm"),
     *scale_rows("tcp"),
+    *(row for link in ("shm", "tcp") for ranks in (16, 64, 256) for row in meeting(link, ranks)),
     flat("shm", "ranges_1000000", "ranges_1000", 2.0),
     flat("shm", "windows_100000", "windows_100", 2.0),
     mpi_windows("ompi", 60000),

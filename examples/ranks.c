@@ -14,8 +14,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define MAX_RANKS 64
-
 size_t rank, ranks;
 struct fid_ep *ep;
 struct fid_domain *domain;

@@ -6,6 +6,8 @@
 #include <rdma/fi_ext_ptrma.h>
 #include <rdma/fi_rma.h>
 
+#define MAX_RANKS 256
+
 /* A rank's fi_addr_t is its number. */
 extern size_t rank, ranks;
 /* Its completion is selective: the synchronization calls tell when operations are done. */
