@@ -124,3 +124,21 @@ need_packages() {
 		exit 1
 	fi
 }
+
+# conda_install PREFIX ARGUMENT...
+conda_install() {
+	local prefix=$1 stamp=$1/.complete
+
+	shift
+	if [ -f "$stamp" ] && [ "$(<"$stamp")" = "$*" ]; then
+		return
+	fi
+	if ! command -v micromamba >/dev/null; then
+		echo "$0 needs micromamba, to install $* from conda-forge" >&2
+		exit 1
+	fi
+	rm -rf "$prefix"
+	micromamba create --yes --quiet --root-prefix "$(dirname "$prefix")/micromamba" \
+		--prefix "$prefix" --override-channels -c conda-forge "$@"
+	echo "$*" >"$stamp"
+}

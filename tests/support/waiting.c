@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -259,7 +260,7 @@ static void *run_task(void *arg)
 {
 	struct task *task = arg;
 
-	task->tid = gettid();
+	task->tid = (pid_t)syscall(SYS_gettid);
 	task->run(task->arg);
 	return NULL;
 }

@@ -84,5 +84,5 @@ void ptrma_local_thread_started(struct ptrma_local *local)
 	/* Only then, since a peer takes the thread's ID for a promise that its end will be marked.
 	 */
 	if (!syscall(SYS_set_robust_list, &local->robust_head, sizeof(local->robust_head)))
-		atomic_store(life, (uint32_t)gettid());
+		atomic_store(life, (uint32_t)syscall(SYS_gettid));
 }
