@@ -13,9 +13,6 @@
 /* Of one region. It bounds what peers can make us hold for a whole address space. */
 #define BLOCKS_MAX 65536
 
-_Static_assert(VERBS_BLOCK_MAX <= VERBS_PIN_MAX, "a block is one registration");
-_Static_assert(VERBS_BLOCK_MIN <= VERBS_UNTOUCHED_MAX, "the smallest block is never sparse");
-
 /* A connection that has been given the answer. Named by its frame queue, as it may be gone. */
 struct importer {
 	uint32_t qp_num, serial;
@@ -364,11 +361,13 @@ static bool revoke_block(struct verbs_link *link, struct ptrma_export *export, s
 
 static bool revoke_all(struct verbs_link *link, struct ptrma_export *export)
 {
+	struct block *block, *next;
+
 	/* Buffers in the region rely on its being monitored. */
 	if (export->monitored.node.next)
 		ptrma_verbs_cache_forget(link, export->monitored.start, export->monitored.end);
-	while (export->blocks) {
-		if (!revoke_block(link, export, export->blocks))
+	HASH_ITER (hh, export->blocks, block, next) {
+		if (!revoke_block(link, export, block))
 			return false;
 	}
 	return true;

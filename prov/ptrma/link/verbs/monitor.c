@@ -30,8 +30,12 @@ struct uffdio_writeprotect {
 #endif
 
 #define EVENTS (UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP)
-/* After this long, assume that the progress thread waits for the blocked caller, and go on. */
-#define REVOKE_TIMEOUT (2 * PTRMA_SECOND)
+/*
+ * After so many naps, assume that the progress thread waits for the blocked caller, and go on. If
+ * the process is stopped meanwhile, that uses up only one.
+ */
+#define REVOKE_NAPS 20
+#define REVOKE_NAP (100 * PTRMA_MS)
 
 static bool overlaps(const struct verbs_monitored *range, uint64_t start, uint64_t end)
 {
@@ -93,14 +97,16 @@ static void read_events(struct verbs_monitor *monitor)
 /* With the monitor's lock, which it lets go meanwhile. */
 static void await_revocation(struct verbs_monitor *monitor)
 {
-	const struct timespec until = ptrma_wall_clock_in(REVOKE_TIMEOUT);
+	int naps = 0;
 
 	monitor->changing = true;
 	monitor->alarms++;
 	eventfd_write(monitor->alarm.fd, 1);
-	while (monitor->answers != monitor->alarms && !monitor->stop &&
-	       !pthread_cond_timedwait(&monitor->answered, &monitor->lock, &until))
-		;
+	while (monitor->answers != monitor->alarms && !monitor->stop && naps < REVOKE_NAPS) {
+		const struct timespec until = ptrma_wall_clock_in(REVOKE_NAP);
+
+		naps += !!pthread_cond_timedwait(&monitor->answered, &monitor->lock, &until);
+	}
 }
 
 static void *run(void *arg)

@@ -7,13 +7,14 @@
 #define PTRMA_VERBS_PINNER_H
 
 #include "link/verbs/device.h"
+#include "link/verbs/wire.h"
 #include "util/loop.h"
 
 #include <pthread.h>
 
 /* The most memory that one registration covers, and that it may add to what has been touched. */
-#define VERBS_PIN_MAX (16 * PTRMA_MIB)
-#define VERBS_UNTOUCHED_MAX (64 * PTRMA_KIB)
+#define VERBS_PIN_MAX VERBS_BLOCK_MAX
+#define VERBS_UNTOUCHED_MAX VERBS_BLOCK_MIN
 
 struct verbs_pin_attr {
 	uintptr_t base;
