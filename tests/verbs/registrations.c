@@ -404,7 +404,8 @@ static void child_keeps_the_memory_although_the_library_would_hide_it(void)
 	struct peer self;
 	struct pair p;
 
-	setenv("RDMAV_FORK_SAFE", "1", 1);
+	/* What RDMAV_FORK_SAFE does. libfabric has started the library already. */
+	assert_int_equal(REAL(ibv_fork_init)(), 0);
 	mallopt(M_MMAP_THRESHOLD, 4 * MIB);
 	open_watched(&p);
 	peer_wrap(&self, &p.origin);
