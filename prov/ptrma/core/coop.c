@@ -139,6 +139,7 @@ PTRMA_OUT_OF_LINE void ptrma_coop_receive(struct ptrma_conn *conn, const char *f
 	}
 	if (!leave_open_state(&peer->theirs->coop, coop.word, PTRMA_COOP_TAKEN))
 		return;
+	conn->ep->domain->progress.did_work = true;
 	/* Release: the origin may now complete the write, and reuse its buffer. */
 	atomic_store_explicit(
 		&peer->theirs->coop,
