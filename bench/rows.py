@@ -374,7 +374,6 @@ ROWS = (
     flat("shm", "ranges_1000000", "ranges_1000", 2.0),
     flat("shm", "windows_100000", "windows_100", 2.0),
     mpi_windows("ompi", 60000),
-    mpi_windows("ompi5", 60000),
     mpi_windows("mpich", 2000),
     requests("shm-scale", 1),
     requests("tcp-scale", 2),
