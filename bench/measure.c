@@ -94,11 +94,20 @@ void bench_print(const char *name, struct bench_times times)
 	       times.p99);
 }
 
+#define UNTIMED_TURNS 4
+
 struct bench_turns bench_contend(double start, void (*acquire)(void), void (*release)(void))
 {
 	struct bench_turns turns = { 0 };
-	double asked = bench_now();
+	double asked;
 
+	/* The first turns map memory and take its pages, which is first contact and no contention.
+	 */
+	for (; turns.count < UNTIMED_TURNS; turns.count++) {
+		acquire();
+		release();
+	}
+	asked = bench_now();
 	/* Asleep, since there may be more contenders than CPUs. */
 	if (asked < start)
 		usleep(start - asked);
