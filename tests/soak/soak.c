@@ -12,6 +12,7 @@
 
 #define STAGE_WATCHDOG_SECONDS 50
 #define SHORT_ERAS 8
+#define ERAS_PER_SUSPENSION 25
 /* By then the elders have met every kind of peer and operation. */
 #define SETTLED_AFTER_ERAS 40
 /* For both ends connecting at once or not, and for free lists that grow to their high-water mark.
@@ -21,7 +22,7 @@
 struct board *board;
 
 static pid_t pids[WORKERS];
-static uint64_t random_state;
+static uint64_t random_state, suspensions;
 
 uint64_t draw(uint64_t *state, uint64_t bound)
 {
@@ -79,15 +80,38 @@ static void kill_one(void)
 	pids[rank] = 0;
 }
 
-static void make_trouble(void)
+static void signal_workers(unsigned int first, unsigned int end, int signo)
+{
+	for (unsigned int rank = first; rank < end; rank++) {
+		if (pids[rank])
+			kill(pids[rank], signo);
+	}
+}
+
+/* By turns the whole job, as a scheduler does it, and one worker, as a debugger does. */
+static void suspend(void)
+{
+	const bool one = (suspensions++ + board->seed) % 2;
+	unsigned int first = one ? draw(&random_state, WORKERS) : 0,
+		     end = one ? first + 1 : WORKERS;
+
+	board->suspends_one = one;
+	signal_workers(first, end, SIGSTOP);
+	sleep_ms(TIMEOUT_MS * 5 / 4);
+	signal_workers(first, end, SIGCONT);
+}
+
+static void make_trouble(bool suspends)
 {
 	uint64_t fatal = draw(&random_state, 6);
 
 	for (uint64_t turn = 0; turn < 6; turn++) {
 		pid_t stopped;
 
-		/* An early kill meets first contacts. */
+		/* An early kill or suspension meets first contacts. */
 		sleep_ms(draw(&random_state, turn ? 60 : 4));
+		if (suspends && !turn)
+			suspend();
 		if (turn == fatal)
 			kill_one();
 		stopped = pids[draw(&random_state, WORKERS)];
@@ -99,14 +123,15 @@ static void make_trouble(void)
 	}
 }
 
-static void run_era(void)
+static void run_era(uint64_t era)
 {
+	board->suspends_one = false;
 	fill_seats();
 	for (enum stage stage = JOIN; stage < STAGES; stage++) {
 		board->enough = false;
 		board->stage++;
 		if (stage == WORK)
-			make_trouble();
+			make_trouble(era % ERAS_PER_SUSPENSION == 1);
 		board->enough = true;
 		await_workers(board->stage);
 	}
@@ -130,8 +155,8 @@ static void check_growth(uint64_t era)
 static void report(uint64_t eras)
 {
 	printf("%" PRIu64 " kills, %" PRIu64 " steps, %" PRIu64 " failed on the dead, %" PRIu64
-	       " locks recovered",
-	       eras, board->steps, board->errors, board->recoveries);
+	       " locks recovered, %" PRIu64 " suspensions, %" PRIu64 " sends refused",
+	       eras, board->steps, board->errors, board->recoveries, suspensions, board->refusals);
 	for (const struct seat *seat = board->seats; seat < board->seats + ELDERS; seat++)
 		printf("; %zu descriptors, %zu KiB, %zu mappings", seat->usage.descriptors,
 		       seat->usage.heap / KIB, seat->usage.mappings);
@@ -148,7 +173,7 @@ static void random_work_survives_stops_and_kills(void)
 	assert_true(board != MAP_FAILED);
 	random_state = board->seed = setting("PTRMA_SOAK_SEED", 1);
 	while (eras < SHORT_ERAS || time(NULL) < end) {
-		run_era();
+		run_era(eras);
 		check_growth(++eras);
 		if (eras == SETTLED_AFTER_ERAS || !(eras % 500))
 			report(eras);
@@ -159,7 +184,7 @@ static void random_work_survives_stops_and_kills(void)
 		if (pids[rank])
 			assert_child_succeeds(pids[rank]);
 	}
-	assert_true(board->steps > board->errors && board->errors);
+	assert_true(board->steps > board->errors && board->errors && board->refusals);
 }
 
 int main(int argc, char **argv)

@@ -2,6 +2,7 @@
 /*
  * The soak runs in eras. In each, the workers do random steps to each other, while some are stopped
  * for a moment and one is killed. Then the survivors check their memory, and the dead is replaced.
+ * Now and then one worker, or all, are suspended for longer than the provider's timeout.
  */
 #ifndef TESTS_SOAK_H
 #define TESTS_SOAK_H
@@ -14,6 +15,8 @@
 /* These are never killed, so that a leak adds up in them. The second has only tcp. */
 #define ELDERS 2
 #define NOBODY WORKERS
+
+#define TIMEOUT_MS 2000
 
 #define SLAB_SIZE (192 * KIB)
 #define MESSAGE_MAX (40 * KIB)
@@ -69,8 +72,9 @@ struct board {
 	uint64_t seed;
 	_Atomic uint64_t stage;
 	atomic_bool enough, quit;
-	atomic_uint victim; /* set before the kill */
-	_Atomic uint64_t steps, errors, recoveries;
+	atomic_uint victim;	  /* set before the kill */
+	atomic_bool suspends_one; /* this era does, so a close may time out */
+	_Atomic uint64_t steps, errors, recoveries, refusals;
 	struct seat seats[WORKERS];
 };
 
@@ -85,6 +89,7 @@ struct worker {
 	struct fid_mr *churn_region;
 	struct fid_ptrma_win *win;
 	uint8_t inbox[MESSAGE_MAX];
+	uint64_t receives;
 
 	struct contact {
 		fi_addr_t addr;

@@ -7,6 +7,8 @@
 #include <string.h>
 
 #define POISON 0xdd
+#define FLOOD_MAX 300
+#define FLOOD_WINDOW 16
 
 static unsigned int to;
 static fi_addr_t addr;
@@ -50,6 +52,7 @@ static void on_message(const struct fi_cq_err_entry *entry)
 		fill(expected, entry->len, entry->data);
 		assert_bytes(me.inbox, expected, entry->len);
 	}
+	me.receives++;
 	post_receive();
 }
 
@@ -140,16 +143,56 @@ static void add_to_counter(void)
 	tally->confirmed++;
 }
 
+/* A full receiver refuses it for a while. */
+static void post_send(uint64_t number, uint8_t *bytes, size_t len, uint64_t flags)
+{
+	const struct iovec iov = { bytes, len };
+	const struct fi_msg_tagged msg = { &iov, NULL,	   1,
+					   addr, below(4), .data = number * WORKERS + me.rank };
+	ssize_t ret;
+
+	fill(bytes, len, msg.data);
+	while ((ret = fi_tsendmsg(me.node.ep, &msg, flags | FI_REMOTE_CQ_DATA)) == -FI_EAGAIN) {
+		board->refusals++;
+		serve_inbox();
+	}
+	POST(ret);
+}
+
 static void send_message(void)
 {
 	_Atomic uint64_t *sent = &board->seats[me.rank].sent[to];
-	uint64_t data = *sent * WORKERS + me.rank;
-	size_t len = any_size(MESSAGE_MAX);
 
-	fill(buffer, len, data);
-	POST(fi_tsenddata(me.node.ep, buffer, len, NULL, data, addr, below(4), NULL));
+	post_send(*sent, buffer, any_size(MESSAGE_MAX), 0);
 	if (succeeded(outcome()))
 		++*sent;
+}
+
+/* More than its receiver wants to hold, which has only one receive posted at a time. */
+static void flood(void)
+{
+	_Atomic uint64_t *sent = &board->seats[me.rank].sent[to];
+	const uint64_t flags = below(2) ? FI_INJECT : 0;
+
+	for (uint64_t left = below(FLOOD_MAX / FLOOD_WINDOW); left; left--) {
+		for (size_t i = 0; i < FLOOD_WINDOW; i++)
+			post_send(*sent + i, buffer + i * INJECT_SIZE, 1 + below(INJECT_SIZE),
+				  flags);
+		if (!succeeded(outcome()))
+			return;
+		*sent += FLOOD_WINDOW;
+	}
+}
+
+/* Seldom, or these two would take the time of all other steps. */
+static void flood_or_be_slow(void)
+{
+	uint64_t choice = below(16);
+
+	if (choice < 4)
+		flood();
+	else if (choice == 4)
+		sleep_ms(below(20));
 }
 
 static int first_of(int a, int b)
@@ -206,7 +249,11 @@ void churn(void)
 	if (me.retired)
 		assert_bytes(me.retired, result, CHURN_SIZE);
 	if (me.churn) {
-		assert_ok(fi_close(&me.churn_region->fid));
+		int ret;
+
+		while ((ret = fi_close(&me.churn_region->fid)) == -FI_EBUSY && board->suspends_one)
+			;
+		assert_ok(ret);
 		memset(me.churn, POISON, CHURN_SIZE);
 	}
 	me.retired = me.churn;
@@ -235,9 +282,9 @@ static void poll_densely(void)
 
 void take_step(void)
 {
-	static void (*const steps[])(void) = { use_slab,     use_slab,	     add_to_counter,
-					       send_message, use_lock,	     use_lock,
-					       churn,	     write_to_churn, poll_densely };
+	static void (*const steps[])(
+		void) = { use_slab, use_slab, add_to_counter, send_message, use_lock,
+			  use_lock, churn,    write_to_churn, poll_densely, flood_or_be_slow };
 
 	to = below(WORKERS);
 	addr = me.contacts[to].addr;

@@ -3,6 +3,7 @@
 #include "soak.h"
 
 #include <malloc.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,7 +20,11 @@ static void open_worker(void)
 {
 	uint64_t incarnation = my_seat()->incarnation;
 	void *mapped = NULL;
+	char timeout[16];
 
+	snprintf(timeout, sizeof(timeout), "%dms", TIMEOUT_MS);
+	setenv("FI_PTRMA_TIMEOUT", timeout, 1);
+	setenv("FI_PTRMA_UNEXPECTED_SIZE", "16k", 1);
 	me.random = board->seed ^ incarnation << 32;
 	if (me.rank == 1 || (me.rank >= ELDERS && !draw(&me.random, 4)))
 		setenv("FI_PTRMA_LINKS", "tcp", 1);
@@ -82,14 +87,14 @@ static void check_tally(const struct tally *tally, uint64_t value)
 	assert_in_range(value, tally->confirmed, tally->attempted);
 }
 
-/* The dead's last requests stay in their connections until this process has seen those end. */
+/* The dead's last requests stay in their connections, and its messages in the receive queue. */
 static void await_death_notices(void)
 {
 	for (int quiet = 0; quiet < 3; quiet++) {
-		uint64_t frames = stat_of(&me.node, "frames_received");
+		uint64_t events = stat_of(&me.node, "frames_received") + me.receives;
 
 		serve_inbox();
-		if (stat_of(&me.node, "frames_received") != frames)
+		if (stat_of(&me.node, "frames_received") + me.receives != events)
 			quiet = -1;
 	}
 }

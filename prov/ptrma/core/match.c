@@ -6,6 +6,8 @@
 #include <stdlib.h>
 
 #define FIRST_BITS 4
+/* A larger table of unexpected messages is given back once it is empty. */
+#define KEPT_BITS 10
 
 void ptrma_matcher_init(struct ptrma_matcher *matcher)
 {
@@ -203,8 +205,13 @@ void ptrma_matcher_remove_unexpected(struct ptrma_matcher *matcher,
 {
 	ptrma_list_remove(&unexpected->order);
 	matcher->unexpected_count--;
-	for (unsigned int i = 0; i < matcher->pattern_count; i++)
+	for (unsigned int i = 0; i < matcher->pattern_count; i++) {
+		struct ptrma_buckets *buckets = &matcher->patterns[i].unexpected;
+
 		ptrma_list_remove(&unexpected->links[i]);
+		if (!matcher->unexpected_count && buckets->bits > KEPT_BITS)
+			renew(buckets, 0);
+	}
 }
 
 struct ptrma_unexpected *ptrma_matcher_find_unexpected(struct ptrma_matcher *matcher,
