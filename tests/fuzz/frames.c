@@ -3,39 +3,15 @@
  * A connected peer sends anything to an endpoint that has regions, a window, receives, and
  * operations of its own under way. Each of those must end, once, and everything must close.
  */
-#include "fuzz.h"
+#include "frames.h"
 
-#include "core/conn.h"
+#include "core/internal.h"
+#include "sync/window.h"
 #include "util/fd.h"
 
 #include <rdma/fi_ext_ptrma.h>
 #include <rdma/fi_tagged.h>
 #include <unistd.h>
-
-#define LARGE (9 * PTRMA_KIB)
-#define SMALL 64
-
-enum key {
-	KEY_OPEN = 1,
-	KEY_READ_ONLY,
-	KEY_WINDOW,
-};
-
-enum option {
-	UNTRUSTED = 1 << 0,
-	INITIATOR = 1 << 1,
-	WITH_TRANSFERS = 1 << 2,
-	WITH_MESSAGE = 1 << 3,
-	WITH_LOCK = 1 << 4,
-	WITH_RECEIVES = 1 << 5,
-	WITH_STRIDES = 1 << 6, /* under a lock that needs no grant; without WITH_LOCK, lock_all */
-	AS_HOME = 1 << 7,      /* the endpoint is the first member, and not the peer */
-};
-
-/* In place of a frame's length. */
-#define RAW 0xff
-#define ZEROES 0xfe
-#define TOGGLE_LEASE 0xfd /* replies are delayed only under one */
 
 /* Each by itself, so that a sanitizer sees an overrun. */
 static char open_memory[LARGE], read_only[SMALL], window_memory[SMALL];
@@ -49,6 +25,8 @@ static struct fid_cntr *writes; /* to the first */
 static struct fid_ptrma_win *win;
 static fi_addr_t peer;
 static unsigned int transfers;
+static char cancelable; /* a second context of transfers */
+static bool is_querying;
 
 static void open_objects(unsigned int options)
 {
@@ -148,7 +126,88 @@ static void post_work(unsigned int options)
 	}
 }
 
-static void send_next(int fd, struct fuzz_input *input)
+static void on_answer(struct ptrma_query *query)
+{
+	is_querying = false;
+}
+
+/* fi_ptrma_lock_query() would block. */
+static void query_lock(void)
+{
+	static struct ptrma_query query;
+	struct ptrma_ofi_domain *domain = ptrma_ofi_domain_of(&rig.domain->fid);
+	struct ptrma_window *window;
+
+	ptrma_ofi_domain_lock(domain);
+	window = ptrma_window_find(&domain->windows, KEY_WINDOW);
+	if (!is_querying) {
+		is_querying = true;
+		query = (struct ptrma_query){ .done = on_answer };
+		ptrma_window_query(window, ptrma_window_rank(window, peer), &query);
+	}
+	ptrma_domain_drain(&domain->core);
+	ptrma_ofi_domain_unlock(domain);
+}
+
+/* Any may be refused, by a pause or by the rules of epochs. */
+static void make_call(enum call call)
+{
+	const struct fi_msg_tagged any = { .addr = FI_ADDR_UNSPEC, .ignore = UINT64_MAX };
+
+	switch (call) {
+	case CALL_SEND:
+		transfers += !fi_tsend(rig.ep, zeroes, 8, NULL, peer, 0, &cancelable);
+		break;
+	case CALL_INJECT:
+		fi_inject(rig.ep, zeroes, 8, peer);
+		break;
+	case CALL_CANCEL:
+		fi_cancel(&rig.ep->fid, &cancelable);
+		break;
+	case CALL_RECEIVE:
+	case CALL_PEEK:
+		fi_trecvmsg(rig.ep, &any, call == CALL_PEEK ? FI_PEEK : 0);
+		break;
+	case CALL_FENCE:
+		transfers += !fi_ptrma_fence(win, FI_PTRMA_NOSUCCEED | FI_PTRMA_ASYNC, &transfers);
+		break;
+	case CALL_EXPOSE:
+		if (!fi_ptrma_post(win, &peer, 1, 0, NULL))
+			TRANSFER(fi_ptrma_wait(win, FI_PTRMA_ASYNC, &transfers));
+		break;
+	case CALL_ACCESS:
+		if (!fi_ptrma_start(win, &peer, 1, 0, NULL))
+			TRANSFER(fi_ptrma_complete(win, FI_PTRMA_ASYNC, &transfers));
+		break;
+	default:
+		query_lock();
+	}
+}
+
+/* This process stands in for the local peer, and `source` counts from a buffer that is not zero. */
+static void take_coop(struct ptrma_conn *conn, struct fuzz_input *input)
+{
+	static char source[LARGE];
+	struct ptrma_local *local = &rig.core->domain->env.local;
+	struct ptrma_local_flags flags = { .coop = PTRMA_COOP_OPEN };
+	struct ptrma_local_peer stand_in = { .local = local,
+					     .control = local->directory.control,
+					     .ours = &flags,
+					     .theirs = &flags,
+					     .pid = getpid(),
+					     .copy = PTRMA_COPY_WORKS };
+	struct ptrma_coop_frame coop = { 0 };
+	size_t len = fuzz_bytes(input, &coop, sizeof(coop));
+
+	memset(source, 1, sizeof(source));
+	coop.source += (uintptr_t)source;
+	conn->stream->local = &stand_in;
+	ptrma_coop_receive(conn, (const char *)&coop, len);
+	conn->stream->local = NULL;
+	REQUIRE(flags.coop != PTRMA_COOP_TAKEN);
+}
+
+static void send_next(struct ptrma_conn *conn, int fd, struct fuzz_input *input)
 {
 	uint32_t len = fuzz_byte(input);
 	char bytes[sizeof(len) + UINT8_MAX];
@@ -156,6 +215,16 @@ static void send_next(int fd, struct fuzz_input *input)
 
 	if (len == TOGGLE_LEASE) {
 		rig.core->domain->progress.leased = !rig.core->domain->progress.leased;
+		return;
+	}
+	if (len == LOCAL_COOP) {
+		take_coop(conn, input);
+		return;
+	}
+	if (len == CALL) {
+		ptrma_unlock(&rig.core->domain->lock);
+		make_call(fuzz_byte(input) % CALLS);
+		ptrma_lock(&rig.core->domain->lock);
 		return;
 	}
 	if (len == ZEROES) {
@@ -171,18 +240,19 @@ static void send_next(int fd, struct fuzz_input *input)
 	send(fd, start, len, MSG_NOSIGNAL);
 }
 
-/* With the lock all the while, so that the progress thread plays no part. */
-static void converse(struct ptrma_conn *conn, int fd, struct fuzz_input *input)
+/* With the lock but for calls, so that the progress thread plays next to no part. */
+static bool converse(struct ptrma_conn *conn, int fd, struct fuzz_input *input)
 {
 	struct ptrma_domain *domain = rig.core->domain;
 	static char sink[64 * PTRMA_KIB];
-	bool leased;
+	bool leased, is_accepted = false;
 
 	ptrma_lock(&domain->lock);
 	leased = domain->progress.leased;
 	while (conn->stream) {
+		is_accepted = !input->left;
 		if (input->left)
-			send_next(fd, input);
+			send_next(conn, fd, input);
 		else
 			shutdown(fd, SHUT_WR);
 		ptrma_domain_poll(domain, ptrma_now());
@@ -191,6 +261,7 @@ static void converse(struct ptrma_conn *conn, int fd, struct fuzz_input *input)
 	}
 	domain->progress.leased = leased;
 	ptrma_unlock(&domain->lock);
+	return is_accepted;
 }
 
 static void await_transfers(void)
@@ -200,14 +271,15 @@ static void await_transfers(void)
 		ssize_t got = fi_cq_sread(rig.cq, &entry, 1, NULL, 10000);
 
 		REQUIRE(got == 1 || (got == -FI_EAVAIL && fi_cq_readerr(rig.cq, &entry, 0) == 1));
-		transfers -= entry.op_context == &transfers;
+		transfers -= entry.op_context == &transfers || entry.op_context == &cancelable;
 	}
 }
 
-void fuzz_frames(struct fuzz_input *input)
+bool fuzz_frames_accepts(struct fuzz_input *input)
 {
 	unsigned int options = fuzz_byte(input);
 	struct ptrma_conn *conn;
+	bool is_accepted;
 	int ends[2];
 
 	REQUIRE(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
@@ -217,7 +289,7 @@ void fuzz_frames(struct fuzz_input *input)
 	memset(window_memory, 0, sizeof(window_memory));
 	post_work(options);
 	fi_cq_read(rig.cq, NULL, 0);
-	converse(conn, ends[1], input);
+	is_accepted = converse(conn, ends[1], input);
 	close(ends[1]);
 	await_transfers();
 	/* Whatever it returns, no epoch is open afterwards. */
@@ -231,4 +303,11 @@ void fuzz_frames(struct fuzz_input *input)
 	REQUIRE(!(options & UNTRUSTED) || !fi_cntr_read(writes));
 	REQUIRE(!fi_close(&writes->fid));
 	fuzz_rig_close(&rig);
+	REQUIRE(!is_querying);
+	return is_accepted;
+}
+
+void fuzz_frames(struct fuzz_input *input)
+{
+	fuzz_frames_accepts(input);
 }
