@@ -9,7 +9,7 @@
 
 /* Descriptors for the domain and the endpoint, and those that are passed during a handshake. */
 #define BASE_DESCRIPTORS 32
-/* Two ranks that connect to each other at once keep both connections. */
+/* Two ranks that connect to each other at once may keep both connections. */
 #define PER_PEER 2
 /*
  * The limit stays as it is while the provider needs at most 1/SMALL_SHARE of the free descriptors.
@@ -29,18 +29,26 @@ static rlim_t count_open(void)
 	return count;
 }
 
+static int provided_for;
+
 void descriptors_reserve(struct fid_fabric *fabric, int peers)
 {
-	/* The soft limit that the program had, and the one that we have raised it to. */
-	static rlim_t original, raised;
-	static int provided_for;
-	struct rlimit limit;
-	rlim_t needed;
-
-	if (peers <= provided_for || getrlimit(RLIMIT_NOFILE, &limit))
+	if (peers <= provided_for)
 		return;
 	/* With room to grow, as peers are added one by one. */
 	provided_for = peers + peers / 4;
+	descriptors_check(fabric);
+}
+
+void descriptors_check(struct fid_fabric *fabric)
+{
+	/* The soft limit that the program had, and the one that we have raised it to. */
+	static rlim_t original, raised;
+	struct rlimit limit;
+	rlim_t needed;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit))
+		return;
 	needed = BASE_DESCRIPTORS + PER_PEER * (rlim_t)provided_for;
 	/* We have not raised it yet, or the program has set it since. */
 	if (limit.rlim_cur != raised) {

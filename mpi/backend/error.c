@@ -25,6 +25,8 @@ static struct meaning meaning_of(int code)
 		{ FI_EOPNOTSUPP, MPI_ERR_OP, "the operation is not defined for the datatype" },
 		{ FI_EINVAL, MPI_ERR_ARG, "a buffer is NULL, or a range wraps around" },
 		{ FI_ENOMEM, MPI_ERR_NO_MEM, "out of memory" },
+		{ FI_EMFILE, MPI_ERR_OTHER,
+		  "this rank or its peer is out of file descriptors (ulimit -n)" },
 		{ FI_ENOKEY, MPI_ERR_WIN, "the target has freed the window" },
 		{ FI_PTRMA_EOWNERDEAD, MPI_ERR_OTHER, "a process died while it held the lock" },
 	};

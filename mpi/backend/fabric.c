@@ -155,6 +155,13 @@ int fabric_address(const struct fabric_name *name, fi_addr_t *address)
 	return ret;
 }
 
+void fabric_check_descriptors(void)
+{
+	pthread_mutex_lock(&lock);
+	descriptors_check(fabric);
+	pthread_mutex_unlock(&lock);
+}
+
 int fabric_reach(struct fid_ptrma_win *win, const struct fabric_name *name)
 {
 	struct fi_ptrma_lock_state state = { .size = sizeof(state) };

@@ -22,6 +22,9 @@ int fabric_open_window(const struct fi_ptrma_win_attr *attr, struct fid_ptrma_wi
  */
 int fabric_reach(struct fid_ptrma_win *win, const struct fabric_name *name);
 
+/* Before a call that may connect to every peer. */
+void fabric_check_descriptors(void);
+
 /* Makes progress and empties the completion queue, which completes the requests that are due. */
 void fabric_poll(void);
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Passive-target synchronization: locks and flushes. */
 
+#include "fabric.h"
 #include "pmpi.h"
 #include "serve.h"
 #include "sync.h"
@@ -264,6 +265,10 @@ int PMPI_Win_lock_all(int assertions, MPI_Win win)
 	nested = UNLIKELY(LOAD(window->epochs.locks));
 	if (LOAD(window->epochs.all) || (nested && !window_tolerates(window, NESTED_LOCK_ALL)))
 		return sync_refuse(window, THIS_CALL, "a lock is open");
+	if (UNLIKELY(!LOAD(window->has_locked_all))) {
+		STORE(window->has_locked_all, true);
+		fabric_check_descriptors();
+	}
 	if (UNLIKELY(nested))
 		kind = LOCK_ALL_NESTED;
 	else if (assertions)

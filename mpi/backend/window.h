@@ -56,8 +56,9 @@ struct window {
 	int rank, count;
 	unsigned int tolerances;
 	bool lazy_locks, one_host;
-	bool has_threads;	 /* the program may call from several at once */
-	bool is_served;		 /* see serve.h */
+	bool has_threads; /* the program may call from several at once */
+	bool is_served;	  /* see serve.h */
+	atomic_bool has_locked_all;
 	atomic_bool has_handler; /* the program has set one */
 	struct epochs epochs;
 	/* Of synchronization, and with a request. Threads may lose a few. */

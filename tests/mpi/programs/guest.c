@@ -175,6 +175,26 @@ static void run_short_of_descriptors(void)
 	REQUIRE(set_soft_limit(0) > limit && count_free_below(limit) == 4);
 }
 
+/* The window has connected only neighbours. */
+static void run_short_before_lock_all(void)
+{
+	int limit = 1;
+	MPI_Win win;
+
+	start();
+	set_soft_limit(1024);
+	win = open_window(NULL);
+	MPI_Barrier(MPI_COMM_WORLD);
+	while (!count_free_below(limit))
+		limit++;
+	set_soft_limit(limit);
+	MPI_Barrier(MPI_COMM_WORLD);
+	MPI_Win_lock_all(0, win);
+	MPI_Win_unlock_all(win);
+	REQUIRE(set_soft_limit(0) > limit);
+	MPI_Win_free(&win);
+}
+
 static void have_enough_descriptors(void)
 {
 	start();
@@ -265,6 +285,7 @@ int main(int argc, char **argv)
 		{ "idle", make_no_window },
 		{ "signals", keep_handlers },
 		{ "short", run_short_of_descriptors },
+		{ "late", run_short_before_lock_all },
 		{ "enough", have_enough_descriptors },
 		{ "die", die_holding_a_lock },
 		{ "large", use_large_counts },
