@@ -2,7 +2,6 @@
 #include "core/batch.h"
 
 #include "core/internal.h"
-
 #include "local/access.h"
 
 #include <stdlib.h>

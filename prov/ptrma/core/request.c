@@ -2,7 +2,6 @@
 #include "core/request.h"
 
 #include "local/aliased.h"
-
 #include "util/memory.h"
 
 /* 0 for an atomic that fetches, whose reply would need a buffer too. */

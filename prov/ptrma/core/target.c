@@ -6,9 +6,8 @@
  */
 #include "core/internal.h"
 
-#include "core/rx_queue.h"
-
 #include "core/pieces.h"
+#include "core/rx_queue.h"
 #include "local/order.h"
 
 #include <stdlib.h>

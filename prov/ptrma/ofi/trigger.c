@@ -67,7 +67,6 @@ PTRMA_OUT_OF_LINE struct ptrma_report ptrma_trigger_completed(struct ptrma_trigg
 /* Through the usual way of completions, which frees the work and uses its reservation. */
 static void fail(struct ptrma_trigger *work, enum ptrma_status status)
 {
-
 	if (work->type == WORK_RECEIVE) {
 		const struct ptrma_receipt receipt = { .context = work,
 						       .flags = work->receive.flags,
@@ -246,7 +245,6 @@ PTRMA_OUT_OF_LINE int ptrma_triggers_add_transfer(struct ptrma_ctx *ctx,
 PTRMA_OUT_OF_LINE int ptrma_triggers_add_receive(struct ptrma_ctx *ctx,
 						 const struct ptrma_receive_attr *attr)
 {
-
 	struct ptrma_trigger *work = NULL;
 	int ret = create(ctx->domain, WORK_RECEIVE, attr->context, &work);
 

@@ -3,9 +3,8 @@
 
 #include "ofi/win_sync.h"
 
-#include "ofi/win_at_once.h"
-
 #include "core/batch.h"
+#include "ofi/win_at_once.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
