@@ -231,8 +231,7 @@ static bool try_link(struct ptrma_connector *connector, enum ptrma_link_id id)
 	}
 	if (connector->address || connector->name.form != PTRMA_NAME_OPAQUE)
 		return false;
-	/* An endpoint that is known by a socket address cannot prove that a connection is its own.
-	 */
+	/* A connection is taken over only between opaque names. */
 	peer = ptrma_name_id(&connector->name);
 	if (!connector->looked_up && !connector->listener->alias.form)
 		attr.peer = &peer;
