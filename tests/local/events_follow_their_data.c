@@ -207,10 +207,10 @@ static void do_consume(struct node *node, void *arg)
 static void check_data_first(void)
 {
 	open_pair(&with_events, true);
-	for (uint8_t round = 0; round < scaled(20, 5); round++) {
-		struct consumer consumer = { p.region, round };
+	for (size_t round = 0; round < scaled(20, 5); round++) {
+		struct consumer consumer = { p.region, (uint8_t)round };
 
-		memset(p.model, round, BLOCKS * BLOCK);
+		memset(p.model, consumer.round, BLOCKS * BLOCK);
 		peer_start(&p.target, do_consume, &consumer, sizeof(consumer));
 		for (size_t i = 0; i < BLOCKS; i++)
 			assert_ok(pair_writemsg(&p, p.model, BLOCK, i * BLOCK,

@@ -35,6 +35,9 @@ static void do_map(struct node *node, void *arg)
 	s->memory = mmap(s->memory, LEN, s->protection,
 			 s->flags | MAP_ANONYMOUS | (s->memory ? MAP_FIXED : 0), -1, 0);
 	assert_true(s->memory != MAP_FAILED);
+	/* By the domain's mutex, ThreadSanitizer sees this come before the progress thread's work.
+	 */
+	assert_cq_empty(node->tx_cq);
 }
 
 static void do_close(struct node *node, void *arg)
