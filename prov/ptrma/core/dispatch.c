@@ -134,7 +134,8 @@ static void on_frame(struct ptrma_stream *stream, const char *frame, size_t len)
 	}
 	/* A connection that has given its stream away stays silent. */
 	conn = stream->owner;
-	ptrma_conn_end_silence(conn);
+	if (PTRMA_UNLIKELY(conn->is_silent))
+		ptrma_introduction_stop_awaiting(conn);
 	ptrma_conn_update_awaited(conn);
 }
 

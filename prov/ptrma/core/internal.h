@@ -161,12 +161,6 @@ static inline void ptrma_origin_close_batch(struct ptrma_origin *origin)
 		batch->batch_room = 0;
 }
 
-static inline void ptrma_conn_end_silence(struct ptrma_conn *conn)
-{
-	if (PTRMA_UNLIKELY(conn->is_silent))
-		ptrma_introduction_stop_awaiting(conn);
-}
-
 /* dispatch.c */
 extern const struct ptrma_link_upcalls ptrma_conn_upcalls;
 /* Does all that can be done on a connection that is up. */

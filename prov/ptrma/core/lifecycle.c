@@ -78,7 +78,8 @@ static void disconnect(struct ptrma_conn *conn, enum ptrma_status status)
 	const bool was_unused = conn->is_silent && !local;
 	struct ptrma_list ops, unanswered;
 
-	ptrma_conn_end_silence(conn);
+	if (conn->is_silent)
+		ptrma_introduction_stop_awaiting(conn);
 	if (conn->connector)
 		ptrma_connector_cancel(conn->connector);
 	/* First, since this waits for the local operations, which look at the queues. */
