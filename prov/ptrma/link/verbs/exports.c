@@ -334,41 +334,43 @@ void ptrma_verbs_drop_key_requests(struct verbs_stream *verbs)
 	}
 }
 
-/*
- * The adapter refuses a deregistered key at once. VERBS_FORGET only spares peers that error. Nobody
- * will learn the key or the address of a pin that is not done yet.
- */
-static bool revoke_block(struct verbs_link *link, struct ptrma_export *export, struct block *block)
+/* The adapter refuses a deregistered key at once. VERBS_FORGET only spares peers that error. */
+static void free_block(struct verbs_link *link, struct block *block)
 {
 	const struct verbs_ctrl forget = { .type = VERBS_FORGET, .id = block->answer.id };
 
-	if (block->pin) {
-		if (!block->cached && !ptrma_verbs_pin_revoke(&link->pinner, block->pin))
-			return false;
-		ptrma_verbs_pin_put(&link->pinner, block->pin);
-	}
 	for (size_t i = 0; i < block->importer_count; i++) {
 		struct verbs_stream *verbs = find_importer(link, block->importers[i]);
 
 		if (verbs)
 			ptrma_verbs_send_ctrl(verbs, forget);
 	}
-	HASH_DELETE(hh, export->blocks, block);
+	if (block->pin)
+		ptrma_verbs_pin_put(&link->pinner, block->pin);
 	free(block->importers);
 	free(block);
-	return true;
 }
 
+/* Nobody will learn the key or the address of a pin that is not done yet. */
 static bool revoke_all(struct verbs_link *link, struct ptrma_export *export)
 {
 	struct block *block, *next;
+	bool all = true;
 
 	/* Buffers in the region rely on its being monitored. */
 	if (export->monitored.node.next)
 		ptrma_verbs_cache_forget(link, export->monitored.start, export->monitored.end);
-	HASH_ITER (hh, export->blocks, block, next) {
-		if (!revoke_block(link, export, block))
-			return false;
+	for (block = export->blocks; block; block = block->hh.next) {
+		if (block->pin && !block->cached)
+			all &= ptrma_verbs_pin_revoke(&link->pinner, block->pin);
+	}
+	if (!all)
+		return false;
+	block = export->blocks;
+	HASH_CLEAR(hh, export->blocks);
+	for (; block; block = next) {
+		next = block->hh.next;
+		free_block(link, block);
 	}
 	return true;
 }
