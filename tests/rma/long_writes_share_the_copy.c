@@ -93,7 +93,7 @@ static void write_until_taken(void)
 	for (;;) {
 		shared->by_origin = 0;
 		random_fill(p.model, LEN);
-		assert_ok(fi_write(p.ep, p.model, LEN, NULL, p.addr, 0, p.key, NULL));
+		assert_ok(fi_write(p.ep, p.model, LEN, NULL, p.addr, 0, p.key, &p));
 		if (shared->taken)
 			return;
 		await(&p.origin, 1);
@@ -140,7 +140,7 @@ static void origin_takes_back_what_is_not_begun(void)
 	pair_close(&p);
 }
 
-static void write_waits_for_a_half_that_is_begun(void)
+static void halt_target_in_its_half(void)
 {
 	int status;
 
@@ -149,12 +149,40 @@ static void write_waits_for_a_half_that_is_begun(void)
 	assert_int_equal(waitpid(p.target.pid, &status, WUNTRACED), p.target.pid);
 	p.target.stopped = true;
 	shared->conduct = COPIES;
+}
+
+static void write_waits_for_a_half_that_is_begun(void)
+{
+	halt_target_in_its_half();
 	for (int i = 0; i < 10; i++) {
 		assert_cq_empty(p.origin.tx_cq);
 		sleep_ms(1);
 	}
 	peer_continue(&p.target);
 	await(&p.origin, 1);
+	pair_close(&p);
+}
+
+static void write_with_a_half_begun_is_not_canceled(void)
+{
+	halt_target_in_its_half();
+	assert_ok(fi_cancel(&p.ep->fid, &p));
+	assert_cq_empty(p.origin.tx_cq);
+	peer_continue(&p.target);
+	await(&p.origin, 1);
+	pair_close(&p);
+}
+
+/* Or a target that is late every time would keep the write from ever ending. */
+static void late_target_is_not_invited_again(void)
+{
+	uint64_t frames;
+
+	halt_target_in_its_half();
+	frames = stat_of(&p.origin, "frames_sent");
+	peer_continue(&p.target);
+	await(&p.origin, 1);
+	assert_int_equal(stat_of(&p.origin, "frames_sent"), frames);
 	pair_close(&p);
 }
 
@@ -165,6 +193,8 @@ int main(int argc, char **argv)
 		TEST(origin_copies_what_the_target_may_not),
 		TEST(origin_takes_back_what_is_not_begun),
 		TEST(write_waits_for_a_half_that_is_begun),
+		TEST(write_with_a_half_begun_is_not_canceled),
+		TEST(late_target_is_not_invited_again),
 	};
 
 	return run_plain(argc, argv, tests, COUNT_OF(tests));

@@ -5,8 +5,8 @@
 /* Of a batch, the later operations have left no context by which to tell them apart. */
 static bool may_cancel(const struct ptrma_op *op, const struct ptrma_tx *tx, const void *context)
 {
-	const bool has_begun =
-		op->frames || op->rdmas || op->by_frames || op->next.iov || op->next.offset;
+	const bool has_begun = op->frames || op->rdmas || op->by_frames || op->invited ||
+			       op->next.iov || op->next.offset;
 
 	return op->result.tx == tx && op->result.context == context && !has_begun &&
 	       !op->batch_room && !op->result.joined;

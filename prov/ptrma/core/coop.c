@@ -62,8 +62,8 @@ static bool write_range(const struct ptrma_handle *handle, const struct ptrma_io
 }
 
 /* Returns whether all of it is written. The caller finds the cause of a failure by itself. */
-static bool write_halves(struct ptrma_conn *conn, const struct ptrma_handle *handle,
-			 const struct ptrma_iov *range)
+static bool write_halves(struct ptrma_conn *conn, struct ptrma_op *op,
+			 const struct ptrma_handle *handle, const struct ptrma_iov *range)
 {
 	struct ptrma_local_peer *peer = handle->peer;
 	struct ptrma_iov own = *range, other = *range;
@@ -76,6 +76,7 @@ static bool write_halves(struct ptrma_conn *conn, const struct ptrma_handle *han
 	other.reach = other.len -= own.len;
 	if (!(word = invite(conn, &other)))
 		return false;
+	op->invited = true;
 	began = ptrma_now();
 	written = write_range(handle, &own);
 	if (!leave_open_state(&peer->ours->coop, word, PTRMA_COOP_VOID)) {
@@ -100,11 +101,13 @@ PTRMA_OUT_OF_LINE bool ptrma_coop_write(struct ptrma_conn *conn, struct ptrma_op
 	struct ptrma_iov range = ptrma_op_rest(op);
 
 	range.len = ptrma_min(range.len, *budget);
-	if (state_of(handle->peer) != PTRMA_COOP_TAKEN &&
+	/* After one failure it goes on alone, since the peer might be late every time. */
+	if (!op->invited && state_of(handle->peer) != PTRMA_COOP_TAKEN &&
 	    ptrma_coop_pays(handle, op->result.kind, range.len) &&
 	    ptrma_handle_covers(handle, PTRMA_KIND_WRITE, op->op, &range)) {
 		range.len -= TAIL;
-		if (write_halves(conn, handle, &range)) {
+		if (write_halves(conn, op, handle, &range)) {
+			op->invited = false;
 			ptrma_cursor_advance(&op->next, op, range.len);
 			*budget -= range.len;
 		}

@@ -123,7 +123,7 @@ int ptrma_op_new(struct ptrma_tx *tx, const struct ptrma_transfer *transfer, boo
 	op->op = transfer->op;
 	op->datatype = transfer->datatype;
 	op->rx_context = transfer->rx_context;
-	op->awaited = op->held = op->by_frames = false;
+	op->awaited = op->held = op->by_frames = op->invited = false;
 	op->rdmas = op->batch_room = 0;
 	op->next = (struct ptrma_cursor){ 0, 0 };
 	op->fetched = (struct ptrma_cursor){ 0, 0 };

@@ -25,6 +25,7 @@ struct ptrma_op {
 	bool awaited;	/* of a message: its success will be reported */
 	bool held;	/* it has waited for a grant, and takes no place in the transmit queue */
 	bool by_frames; /* RDMA or a kernel copy was refused, so the rest goes by frames */
+	bool invited;	/* the target was asked to copy data past `next`; see coop.c */
 	unsigned int batch_room; /* the most iovs, while it is an open batch; else 0 */
 	fi_addr_t batch_target;
 	unsigned int iov_count; /* at least one */
