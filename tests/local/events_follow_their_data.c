@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Counted access and CQ data take the direct paths, and only their events go to the owner. */
 #include <poll.h>
+#include <rdma/fi_trigger.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -376,6 +377,69 @@ static void bind_set_and_close_come_after_earlier_events(void)
 	on_direct_paths(check_calls_between_events);
 }
 
+static void do_count_writes(struct node *node, void *arg)
+{
+	node->remote_writes = node_counter(node);
+	assert_ok(fi_ep_bind(node->ep, &node->remote_writes->fid, FI_REMOTE_WRITE));
+}
+
+static void endpoints_new_counter_has_no_earlier_events(void)
+{
+	struct node_opts opts = with_events;
+
+	opts.counters = FI_REMOTE_READ;
+	config_use(&configs[CONFIG_MAPPED]);
+	open_pair(&opts, false);
+	write_thrice();
+	call_owner(do_count_writes);
+	write_thrice();
+	assert_int_equal(counted(owner().remote_writes), 3);
+	close_pair();
+}
+
+static void do_queue_reset(struct node *node, void *arg)
+{
+	struct fid_cntr *cntr = ((struct region *)arg)->cntr;
+	struct fi_deferred_work work = { .triggering_cntr = cntr,
+					 .op_type = FI_OP_CNTR_SET,
+					 .op.cntr = &(struct fi_op_cntr){ cntr, 100 } };
+
+	assert_ok(fi_control(&node->domain->fid, FI_QUEUE_WORK, &work));
+	assert_ok(fi_cntr_wait(cntr, 100, -1));
+}
+
+static void deferred_set_comes_after_earlier_events(void)
+{
+	config_use(&configs[CONFIG_MAPPED]);
+	open_pair(&with_events, true);
+	write_thrice();
+	call_owner(do_queue_reset);
+	assert_int_equal(counted(p.region.cntr), 100);
+	close_pair();
+}
+
+/* Regions without remote rights have no entry, and so no generation that an event could name. */
+static void events_pass_by_regions_that_no_peer_reaches(void)
+{
+	struct region hidden[12];
+
+	config_use(&configs[CONFIG_MAPPED]);
+	open_pair(&with_events, false);
+	for (size_t count = 1; count <= COUNT_OF(hidden); count++) {
+		pair_set_region(&p, (struct region){ .len = 8 });
+		for (size_t i = 0; i < count; i++) {
+			hidden[i] = (struct region){ .len = 8, .access = FI_SEND, .counted = true };
+			region_open(&hidden[i], &p.target);
+		}
+		call_owner(do_bind_counter);
+		write_thrice();
+		assert_int_equal(counted(p.region.cntr), 3);
+		for (size_t i = 0; i < count; i++)
+			region_close(&hidden[i]);
+	}
+	close_pair();
+}
+
 /* The last range is out of the origin's reach. */
 static void operation_that_ends_in_frames_has_one_whole_event(void)
 {
@@ -521,6 +585,9 @@ int main(int argc, char **argv)
 		TEST(long_frame_gets_past_events),
 		TEST(full_cq_holds_the_origin_back),
 		TEST(bind_set_and_close_come_after_earlier_events),
+		TEST(endpoints_new_counter_has_no_earlier_events),
+		TEST(deferred_set_comes_after_earlier_events),
+		TEST(events_pass_by_regions_that_no_peer_reaches),
 		TEST(operation_that_ends_in_frames_has_one_whole_event),
 		TEST(first_long_write_goes_ahead_of_its_request),
 		TEST(origin_that_dies_after_its_data_leaves_no_event),

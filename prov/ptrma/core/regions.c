@@ -137,5 +137,8 @@ int ptrma_domain_count_region(struct ptrma_domain *domain, struct ptrma_region *
 		    &domain->env.regions, region,
 		    ptrma_directory_next_generation(&local->directory, PTRMA_ENTRY_REGION)))
 		ptrma_local_publish(local, region);
+	/* Without an entry, that generation goes to the next region. */
+	if (region->generation && !region->published)
+		ptrma_regions_remove_counted(&domain->env.regions, region);
 	return 0;
 }

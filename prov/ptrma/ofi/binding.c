@@ -102,6 +102,9 @@ static int bind_cntr(struct ptrma_ctx *ctx, struct ptrma_cntr *cntr, uint64_t fl
 
 	if (flags & ~(PTRMA_TX_MODIFIERS | PTRMA_RX_MODIFIERS))
 		return PTRMA_FAIL(FI_EBADFLAGS, EP_CTRL, "unknown flags for binding a counter");
+	/* It must not count the events of operations that are complete at their origins. */
+	if (flags & (FI_REMOTE_READ | FI_REMOTE_WRITE))
+		ptrma_progress_poll(&ctx->domain->core);
 	for (size_t i = 0; i < count_of(counted); i++) {
 		struct ptrma_binding *binding = i < PTRMA_COUNTED ? sides.tx : sides.rx;
 

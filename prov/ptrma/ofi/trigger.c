@@ -335,6 +335,9 @@ int ptrma_triggers_add_counter_change(struct ptrma_ofi_domain *domain, struct pt
 			FI_EINVAL, DOMAIN,
 			"work on a counter names that counter, and no completion counter");
 	ptrma_ofi_domain_lock(domain);
+	/* As in fi_cntr_set(), since the work may be due at once. */
+	if (request->op_type == FI_OP_CNTR_SET)
+		ptrma_progress_poll(&domain->core);
 	ret = create(domain, WORK_COUNTER, queued, &work);
 	if (!ret) {
 		work->change.add = request->op_type == FI_OP_CNTR_ADD;
