@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What a pair on one host costs, and a crowd of them under an ordinary user's limits. */
 #include <errno.h>
+#include <linux/capability.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +12,6 @@
 #include "../support/hooks.h"
 #include "../support/pair.h"
 #include "../support/process.h"
-#include "../support/sandbox.h"
 
 /* Of the mappings that hold this text. */
 static size_t address_space(const char *text)
@@ -81,13 +81,12 @@ static void address_space_follows_the_peers_regions(void)
 	assert_int_equal(address_space("ptrma-control"), 0);
 }
 
-/* Root is exempt from the limit on descriptors in flight, unless it is in a user namespace. */
+/* Root is exempt from the limit on descriptors in flight. */
 static void be_an_ordinary_user(void)
 {
 	if (under_valgrind())
 		skip_test("valgrind keeps the descriptor limit from the kernel");
-	if (!geteuid())
-		enter_user_namespace();
+	drop_capabilities(CAP_TO_MASK(CAP_SYS_RESOURCE) | CAP_TO_MASK(CAP_SYS_ADMIN));
 	config_use(&configs[CONFIG_COPY]);
 }
 

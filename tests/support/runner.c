@@ -209,10 +209,9 @@ uint8_t *random_buffer(size_t len)
 	return buf;
 }
 
-/* Root could reach into processes and pin memory where users cannot, and pass where they fail. */
-static void drop_capabilities(void)
+void drop_capabilities(uint32_t mask)
 {
-	const uint32_t kept = ~(CAP_TO_MASK(CAP_SYS_PTRACE) | CAP_TO_MASK(CAP_IPC_LOCK));
+	const uint32_t kept = ~mask;
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct data[_LINUX_CAPABILITY_U32S_3] = { 0 };
 
@@ -235,7 +234,8 @@ static _Noreturn void run_in_child(const struct job *job)
 	/* Unbuffered, newer glibc writes a line in pieces, which mix with another process's. */
 	setvbuf(stderr, line, _IOLBF, sizeof(line));
 	alarm(watchdog ? strtoul(watchdog, NULL, 10) : WATCHDOG_SECONDS);
-	drop_capabilities();
+	/* Root could reach into processes and pin memory, and so pass where users fail. */
+	drop_capabilities(CAP_TO_MASK(CAP_SYS_PTRACE) | CAP_TO_MASK(CAP_IPC_LOCK));
 
 	config_use(job->config);
 	job->test->run();

@@ -59,6 +59,9 @@ void log_forget(void);
 pid_t fork_child(void);
 void assert_child_succeeds(pid_t pid);
 
+/* Of CAP_TO_MASK() bits. For the calling thread, and the threads and processes that it starts. */
+void drop_capabilities(uint32_t mask);
+
 void sleep_ms(unsigned int ms);
 
 /* PTRMA_TEST_SMALL chooses the second, where all is slow: in a guest, or under a sanitizer. */
