@@ -23,11 +23,10 @@ static struct context *context_of(struct ptrma_ctx *ctx)
 }
 
 /* Returns whether a context of this direction and index was open before. */
-static bool mark_open(const struct context *context, bool open)
+static bool mark_open(const struct ptrma_ctx *ctx, unsigned int index, bool open)
 {
-	struct ptrma_ofi_ep *ep = context->ctx.ep;
-	uint64_t *word = &(context->ctx.tx ? ep->tx_opened : ep->rx_opened)[context->index / 64];
-	uint64_t bit = UINT64_C(1) << context->index % 64, before = *word;
+	uint64_t *word = &(ctx->tx ? ctx->ep->tx_opened : ctx->ep->rx_opened)[index / 64];
+	uint64_t bit = UINT64_C(1) << index % 64, before = *word;
 
 	*word = open ? before | bit : before & ~bit;
 	return before & bit;
@@ -126,7 +125,7 @@ static int context_close(struct fid *fid)
 			ctx->ep->receivers[context->index] = NULL;
 		}
 		if (ctx->ep)
-			mark_open(context, false);
+			mark_open(ctx, context->index, false);
 		--*(ctx->ep ? &ctx->ep->ctx.dependents : &domain->children);
 		if (ctx->tx)
 			ptrma_tx_destroy(&ctx->tx->core);
@@ -186,7 +185,7 @@ static int open_context(struct fid_ep *sep, size_t class, int index, const uint6
 	context->ctx.rx_flags = op_flags ? *op_flags & PTRMA_RX_OP_FLAGS : ep->ctx.rx_flags;
 	ptrma_ofi_domain_lock(ep->domain);
 	context->receiver.rx_queue.min_multi_recv = ep->receiver.rx_queue.min_multi_recv;
-	taken = mark_open(context, true);
+	taken = mark_open(&context->ctx, context->index, true);
 	ep->ctx.dependents += !taken;
 	if (transmit && !taken)
 		ptrma_tx_init(&context->tx.core, &ep->core, context->index);
