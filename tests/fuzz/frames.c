@@ -52,22 +52,41 @@ static void open_objects(unsigned int options)
 }
 
 /* As after a handshake, over the tcp link. */
-static struct ptrma_conn *connect_peer(int fd, unsigned int options)
+static struct ptrma_stream *start_stream(int fd)
 {
 	struct ptrma_link *link = rig.core->domain->env.links[PTRMA_LINK_TCP];
 	struct ptrma_offer offer = { 0 };
+	struct ptrma_stream *stream;
+
+	REQUIRE(!link->ops->prepare(link, &rig.core->listener.stream_attr, &stream, &offer));
+	REQUIRE(!link->ops->start(stream, PTRMA_FD(fd), &offer));
+	return stream;
+}
+
+static struct ptrma_conn *connect_peer(int fd, unsigned int options)
+{
 	struct ptrma_conn *conn;
 
 	ptrma_lock(&rig.core->domain->lock);
 	REQUIRE(!ptrma_ep_reach(rig.core, peer, &conn));
-	REQUIRE(!link->ops->prepare(link, &rig.core->listener.stream_attr, &conn->stream, &offer));
-	REQUIRE(!link->ops->start(conn->stream, PTRMA_FD(fd), &offer));
+	conn->stream = start_stream(fd);
 	conn->stream->owner = conn;
 	rig.core->domain->remote_streams++;
 	conn->stream->trusted = !(options & UNTRUSTED);
 	conn->initiator = options & INITIATOR;
 	ptrma_unlock(&rig.core->domain->lock);
 	return conn;
+}
+
+/* Returns the other end. */
+static int accept_peer(void)
+{
+	int ends[2];
+
+	REQUIRE(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
+	ptrma_conn_accepted(&rig.core->listener, start_stream(ends[0]),
+			    &(struct ptrma_session){ 0 });
+	return ends[1];
 }
 
 #define TRANSFER(call) (REQUIRE(!(call)), transfers++)
@@ -240,25 +259,43 @@ static void send_next(struct ptrma_conn *conn, int fd, struct fuzz_input *input)
 	send(fd, start, len, MSG_NOSIGNAL);
 }
 
+/* False once the endpoint has hung up. */
+static bool discard_output(int fd)
+{
+	static char sink[64 * PTRMA_KIB];
+	ssize_t got;
+
+	while ((got = read(fd, sink, sizeof(sink))) > 0)
+		;
+	return got && errno == EAGAIN;
+}
+
 /* With the lock but for calls, so that the progress thread plays next to no part. */
-static bool converse(struct ptrma_conn *conn, int fd, struct fuzz_input *input)
+static bool converse(struct ptrma_conn *conn, int first, struct fuzz_input *input, bool may_accept)
 {
 	struct ptrma_domain *domain = rig.core->domain;
-	static char sink[64 * PTRMA_KIB];
-	bool leased, is_accepted = false;
+	bool leased, is_accepted = true, is_open = true;
+	int fd = first;
 
 	ptrma_lock(&domain->lock);
 	leased = domain->progress.leased;
-	while (conn->stream) {
-		is_accepted = !input->left;
-		if (input->left)
-			send_next(conn, fd, input);
-		else
-			shutdown(fd, SHUT_WR);
+	while (input->left && is_accepted) {
+		if (*input->next == ACCEPT && may_accept && fd == first) {
+			fuzz_byte(input);
+			fd = accept_peer();
+		}
+		send_next(conn, fd, input);
 		ptrma_domain_poll(domain, ptrma_now());
-		while (read(fd, sink, sizeof(sink)) > 0)
-			;
+		is_accepted = discard_output(fd) && conn->stream;
 	}
+	shutdown(first, SHUT_WR);
+	shutdown(fd, SHUT_WR);
+	while (is_open) {
+		ptrma_domain_poll(domain, ptrma_now());
+		is_open = discard_output(first) || discard_output(fd);
+	}
+	if (fd != first)
+		close(fd);
 	domain->progress.leased = leased;
 	ptrma_unlock(&domain->lock);
 	return is_accepted;
@@ -289,7 +326,7 @@ bool fuzz_frames_accepts(struct fuzz_input *input)
 	memset(window_memory, 0, sizeof(window_memory));
 	post_work(options);
 	fi_cq_read(rig.cq, NULL, 0);
-	is_accepted = converse(conn, ends[1], input);
+	is_accepted = converse(conn, ends[1], input, !(options & UNTRUSTED));
 	close(ends[1]);
 	await_transfers();
 	/* Whatever it returns, no epoch is open afterwards. */

@@ -31,6 +31,7 @@ enum option {
 #define TOGGLE_LEASE 0xfd /* replies are delayed only under one */
 #define CALL 0xfc	  /* the next byte chooses one that the endpoint's application makes */
 #define LOCAL_COOP 0xfb	  /* a COOP frame follows, which tcp would refuse unread */
+#define ACCEPT 0xfa	  /* the rest goes over a new connection, which the endpoint has accepted */
 
 enum call {
 	CALL_SEND,

@@ -31,7 +31,7 @@ static void put_byte(uint8_t byte)
 static void append(const void *bytes, size_t len)
 {
 	put(bytes, len);
-	REQUIRE(seed_len - frame_start <= LOCAL_COOP);
+	REQUIRE(seed_len - frame_start <= ACCEPT);
 	seed[frame_start] = (uint8_t)(seed_len - frame_start - 1);
 }
 
@@ -165,11 +165,19 @@ static void seed_replies(void)
 
 static void seed_introductions(void)
 {
-	const uint8_t other_addresses[PTRMA_HOST_ID_SIZE + sizeof(struct in6_addr)] = { 1 };
+	const uint8_t others[PTRMA_HOST_ID_SIZE + sizeof(struct in6_addr)] = { 1, [4] = 0xfd };
 
 	begin(INITIATOR | UNTRUSTED);
 	FRAME(ptrma_introduction, .type = PTRMA_FRAME_INTRODUCTION);
-	append(other_addresses, sizeof(other_addresses));
+	for (int is_socket = 0; is_socket < 2; is_socket++) {
+		begin(WITH_RECEIVES);
+		put_byte(ACCEPT);
+		FRAME(ptrma_introduction, PTRMA_FRAME_INTRODUCTION, .id.bytes = { 1 },
+		      .peer.bytes = { 1 },
+		      .name.form = is_socket ? PTRMA_NAME_SOCKET : PTRMA_NAME_OPAQUE);
+		append(others, is_socket ? sizeof(others) : 0);
+		send_request(word_request(PTRMA_KIND_TAGGED_SEND, PTRMA_REQUEST_LAST, 0));
+	}
 }
 
 static void send_sync(uint64_t id, struct ptrma_sync_header header, unsigned int options)
@@ -239,7 +247,7 @@ static void seed_control_replies(void)
 	call(CALL_QUERY);
 	FRAME(ptrma_control_header, PTRMA_FRAME_CONTROL_REPLY, .id = FIRST_ID);
 	APPEND(ptrma_lock_report, .holders = 1, .waiters = 1, .holder = 1, .exclusive = 1);
-	for (uint8_t status = 0; status <= PTRMA_LOCK_BUSY; status += PTRMA_LOCK_BUSY) {
+	for (int status = 0; status <= PTRMA_LOCK_BUSY; status += PTRMA_LOCK_BUSY) {
 		for (enum call asks = CALL_FENCE; asks <= CALL_EXPOSE; asks++) {
 			begin(0);
 			call(asks);
@@ -312,7 +320,7 @@ static void seed_frame(enum ptrma_frame_type type)
 		break;
 	case PTRMA_FRAME_SELECT:
 		begin(0);
-		for (uint8_t role = 0; role < PTRMA_ROLES; role++)
+		for (int role = 0; role < PTRMA_ROLES; role++)
 			FRAME(ptrma_select, PTRMA_FRAME_SELECT, role, PTRMA_QUEUES - 1);
 		send_request(word_request(PTRMA_KIND_READ, PTRMA_REQUEST_LAST, KEY_READ_ONLY));
 		break;
