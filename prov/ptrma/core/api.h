@@ -34,9 +34,9 @@ bool ptrma_ep_wait_to_close(struct ptrma_ep *ep, const struct ptrma_closer *clos
 enum ptrma_status ptrma_ep_finish(struct ptrma_ep *ep);
 void ptrma_ep_close(struct ptrma_ep *ep);
 
-/* pause.c. Whether the receiver wants this message posted later. ptrma_domain_drain() must follow.
- */
-bool ptrma_pause_refuses(struct ptrma_conn *conn, const struct ptrma_tx *tx,
+/* pause.c. NULL unless this is a message, and its receiver has paused such messages. */
+struct ptrma_pause *ptrma_pause_of(struct ptrma_conn *conn, const struct ptrma_transfer *transfer);
+bool ptrma_pause_refuses(struct ptrma_pause *pause, const struct ptrma_tx *tx,
 			 const struct ptrma_transfer *transfer);
 
 /* cancel.c. False unless a queued operation with this context had not begun, and has ended. */

@@ -8,18 +8,6 @@
 
 #include "core/receive.h"
 
-/* What a pause applies to. */
-struct ptrma_message_class {
-	uint16_t context; /* the receiver's */
-	bool tagged;
-};
-
-static inline bool ptrma_message_class_equal(struct ptrma_message_class a,
-					     struct ptrma_message_class b)
-{
-	return a.context == b.context && a.tagged == b.tagged;
-}
-
 void ptrma_backlogs_init(struct ptrma_rx_queue *rx_queue);
 /* Resumes every sender. */
 void ptrma_backlogs_end(struct ptrma_rx_queue *rx_queue);

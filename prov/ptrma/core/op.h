@@ -16,6 +16,18 @@ struct ptrma_cursor {
 	uint64_t offset; /* in its data, which has no gaps */
 };
 
+/* What a pause applies to. */
+struct ptrma_message_class {
+	uint16_t context; /* the receiver's */
+	bool tagged;
+};
+
+static inline bool ptrma_message_class_equal(struct ptrma_message_class a,
+					     struct ptrma_message_class b)
+{
+	return a.context == b.context && a.tagged == b.tagged;
+}
+
 struct ptrma_op {
 	struct ptrma_list node;
 	struct ptrma_result result; /* filled in as the operation goes along */

@@ -3,7 +3,6 @@
  * Back-pressure at the sender. A pause refuses new messages, and stops none that has been posted.
  * So nothing waits in a queue for it, and RMA, locks, other peers and a close go on as before.
  */
-#include "core/backlog.h"
 #include "core/internal.h"
 
 #include <stdlib.h>
@@ -99,14 +98,16 @@ static bool withholds_from(struct ptrma_pause *pause, const struct ptrma_tx *tx)
 	return false;
 }
 
-bool ptrma_pause_refuses(struct ptrma_conn *conn, const struct ptrma_tx *tx,
+struct ptrma_pause *ptrma_pause_of(struct ptrma_conn *conn, const struct ptrma_transfer *transfer)
+{
+	return ptrma_kind_is_message(transfer->kind)
+		       ? pause_for(conn, transfer->rx_context, transfer->kind)
+		       : NULL;
+}
+
+bool ptrma_pause_refuses(struct ptrma_pause *pause, const struct ptrma_tx *tx,
 			 const struct ptrma_transfer *transfer)
 {
-	struct ptrma_pause *pause = pause_for(conn, transfer->rx_context, transfer->kind);
-
-	if (!pause)
-		return false;
-	ptrma_backlogs_yield_to(conn->peer);
 	/* A rendezvous keeps its room in the CQ until it is received, which bounds those. */
 	return !has_entry(transfer->flags) ||
 	       (!ptrma_needs_rndv(transfer->flags, transfer->len) && withholds_from(pause, tx));

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/post.h"
 
+#include "core/backlog.h"
 #include "core/batch.h"
 #include "local/access.h"
 
@@ -114,6 +115,18 @@ static int find_epoch(struct ptrma_ofi_ep *ep, const struct ptrma_transfer *tran
 	return 0;
 }
 
+/* By back-pressure. A triggered send has no caller who could try again. */
+PTRMA_OUT_OF_LINE static bool is_refused(struct ptrma_conn *conn, const struct ptrma_tx *tx,
+					 const struct ptrma_transfer *transfer)
+{
+	struct ptrma_pause *pause = ptrma_pause_of(conn, transfer);
+
+	if (!pause)
+		return false;
+	ptrma_backlogs_yield_to(conn->peer);
+	return !(transfer->flags & PTRMA_IS_TRIGGERED) && ptrma_pause_refuses(pause, tx, transfer);
+}
+
 static int find_route(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer,
 		      struct route *route)
 {
@@ -128,9 +141,7 @@ static int find_route(struct ptrma_ctx *ctx, const struct ptrma_transfer *transf
 	ret = ptrma_ep_reach(&ep->core, transfer->target, &conn);
 	if (ret)
 		return ret;
-	if (conn->pauses && ptrma_kind_is_message(transfer->kind) &&
-	    !(transfer->flags & PTRMA_IS_TRIGGERED) &&
-	    ptrma_pause_refuses(conn, &ctx->tx->core, transfer))
+	if (conn->pauses && is_refused(conn, &ctx->tx->core, transfer))
 		return -FI_EAGAIN;
 	route->queue = ptrma_conn_queue(conn, ctx->tx->core.queue);
 	return route->queue ? 0 : PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a context's queue");
