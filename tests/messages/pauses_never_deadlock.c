@@ -7,9 +7,8 @@
 
 #include "../support/flood.h"
 
-/* Far more than the checks for a standstill would let through before the watchdog ends a test. */
-#define MANY scaled(30000, 15000)
-#define LONG_ONES KIB
+/* More than the checks for a standstill would let through before the watchdog ends a test. */
+#define MANY scaled(160000, 15000)
 #define OVERRUN_MIN ((size_t)131072)
 #define OTHER_TAG UINT64_MAX
 
@@ -35,7 +34,7 @@ static void for_a_receive_from_it(bool untagged)
 	struct receive receive = {
 		.len = 8, .untagged = untagged, .tag = letter.tag, .directed = true
 	};
-	struct flood flood = { .len = LONG_ONES };
+	struct flood flood = { .len = 8 };
 
 	open_and_pause(&flood);
 	receive.source = peer_insert(&p.target, &p.origin.name);
@@ -72,7 +71,7 @@ static void do_peek_for_the_last(struct node *node, void *arg)
 
 static void for_a_peek(void)
 {
-	struct flood flood = { .len = LONG_ONES };
+	struct flood flood = { .len = 8 };
 
 	open_and_pause(&flood);
 	peer_start(&p.target, do_peek_for_the_last, NULL, 0);
@@ -83,7 +82,7 @@ static void for_a_peek(void)
 
 static void do_send_and_then_receive(struct node *node, void *name)
 {
-	struct flood flood = { .len = LONG_ONES };
+	struct flood flood = { .len = 8 };
 
 	flood_send(node, node_insert(node, name), &flood, MANY);
 	assert_ok(fi_cntr_wait(node->sends, MANY, -1));

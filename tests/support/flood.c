@@ -7,6 +7,8 @@ static uint8_t noise[KIB + LARGE];
 
 void flood_open_unlimited(struct pair *pair, uint64_t caps)
 {
+	/* Or the timeout would end a pause that something else should have ended. */
+	setenv("FI_PTRMA_TIMEOUT", "3600", 0);
 	random_fill(noise, sizeof(noise));
 	mail_open(pair,
 		  &(struct node_opts){ .caps = caps, .selective = true, .counters = FI_SEND });
