@@ -159,10 +159,10 @@ static void not_one_that_has_left(void)
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
-		REMOTE_TEST(every_kind_while_it_waits_for_its_connection),
-		REMOTE_TEST(the_only_one_leaves_a_queue_that_works),
+		REMOTE_RDM_TEST(every_kind_while_it_waits_for_its_connection),
+		REMOTE_RDM_TEST(the_only_one_leaves_a_queue_that_works),
 		REMOTE_TEST(not_an_inject),
-		REMOTE_TEST(a_triggered_send_that_waits_for_its_connection),
+		REMOTE_RDM_TEST(a_triggered_send_that_waits_for_its_connection),
 		TEST(a_fenced_one_lets_the_next_go),
 		REMOTE_TEST(not_one_that_has_left),
 	};

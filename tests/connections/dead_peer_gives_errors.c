@@ -3,10 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../support/connected.h"
 #include "../support/pair.h"
 
 static bool is_unreachable(int err)
 {
+	if (config->connected)
+		return err == FI_ENOTCONN;
 	return err == FI_ECONNREFUSED || err == FI_EHOSTUNREACH;
 }
 
@@ -14,9 +17,11 @@ static int try_write(struct pair *p)
 {
 	struct fi_cq_err_entry entry;
 	uint64_t value = 0;
-	int err;
+	int err = -(int)fi_write(p->ep, &value, sizeof(value), NULL, p->addr, 0, p->key, p);
 
-	assert_ok(fi_write(p->ep, &value, sizeof(value), NULL, p->addr, 0, p->key, p));
+	if (config->connected && err == FI_ENOTCONN)
+		return err;
+	assert_ok(-err);
 	err = cq_next(p->origin.tx_cq, &entry);
 	assert_ptr_equal(entry.op_context, p);
 	return err;
@@ -33,7 +38,10 @@ static void assert_peer_is_lost(struct pair *p)
 		err = try_write(p);
 	if (!is_unreachable(err))
 		fail_test("a write to a lost peer gave: %s", fi_strerror(err));
-	assert_logged("peer");
+	if (config->connected)
+		cm_expect(&p->origin, FI_SHUTDOWN);
+	else
+		assert_logged("peer");
 }
 
 /* Turns the pair to a spare target, which must work as if nothing had happened. */
@@ -43,7 +51,11 @@ static void finish_with(struct pair *p, struct peer *spare)
 	region_close(&p->region);
 	p->target = *spare;
 	peer_open(&p->target, NULL);
-	p->addr = node_insert(&p->origin, &p->target.name);
+	if (config->connected)
+		connect_to_peer(&p->origin, &p->target, NULL);
+	else
+		p->addr = node_insert(&p->origin, &p->target.name);
+	p->ep = p->origin.ep;
 	p->region = (struct region){ .len = 8 };
 	region_open(&p->region, &p->target);
 	p->key = p->region.key;
@@ -200,12 +212,12 @@ static void killed_origin_holds_nothing(void)
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
-		REMOTE_TEST(killed_before_first_contact),
+		REMOTE_RDM_TEST(killed_before_first_contact),
 		REMOTE_TEST(killed_while_idle),
 		REMOTE_TEST(killed_with_operations_in_flight),
 		REMOTE_TEST(endpoint_closed_by_its_owner),
 		REMOTE_TEST(stopped_peer_is_not_given_up),
-		REMOTE_TEST(killed_origin_holds_nothing),
+		REMOTE_RDM_TEST(killed_origin_holds_nothing),
 	};
 
 	return run_behaviour(argc, argv, tests, COUNT_OF(tests));

@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 
+#include "../support/connected.h"
 #include "../support/hooks.h"
 #include "../support/pair.h"
 #include "../support/process.h"
@@ -226,6 +227,60 @@ static void use_a_window(void)
 	assert_true(load_u64(fi_ptrma_win_base(win)) == value);
 }
 
+/* Both ends are in this process. Whichever fails, each hears how the attempt has ended. */
+static int try_to_connect(struct fi_info *info, const struct name *name)
+{
+	struct fid_ep *ends[2] = { NULL, NULL };
+	int open_ends = 1, connected = 0, ret = 0;
+
+	STEP(fi_endpoint(node.domain, info, &ends[0], NULL));
+	assert_ok(fi_ep_bind(ends[0], &node.eq->fid, 0));
+	STEP(fi_connect(ends[0], name->bytes, NULL, 0));
+	while (open_ends) {
+		struct cm_event event = cm_next(&node);
+
+		if (event.err || event.type == FI_SHUTDOWN) {
+			open_ends--;
+		} else if (event.type == FI_CONNECTED) {
+			if (++connected == 2)
+				assert_ok(fi_shutdown(ends[0], 0));
+		} else {
+			if (ends[1])
+				assert_ok(fi_close(&ends[1]->fid));
+			STEP(fi_endpoint(node.domain, event.info, &ends[1], NULL));
+			fi_freeinfo(event.info);
+			assert_ok(fi_ep_bind(ends[1], &node.eq->fid, 0));
+			ret = fi_accept(ends[1], NULL, 0);
+			open_ends = ret ? 1 : 2;
+			if (ret)
+				assert_ok(fi_shutdown(ends[0], 0));
+		}
+	}
+	for (size_t i = 0; i < COUNT_OF(ends); i++)
+		assert_ok(ends[i] ? fi_close(&ends[i]->fid) : 0);
+	return connected == 2 ? 0 : -FI_ENOMEM;
+}
+
+static void connect_two_endpoints(void)
+{
+	struct fi_info *hints = node_hints(&(struct node_opts){ .type = FI_EP_MSG }), *info;
+	struct name name = { .len = sizeof(name.bytes) };
+
+	STEP(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info));
+	fi_freeinfo(hints);
+	STEP(fi_eq_open(node.fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_UNSPEC }, &node.eq,
+			NULL));
+	STEP(fi_passive_ep(node.fabric, info, &node.pep, NULL));
+	assert_ok(fi_pep_bind(node.pep, &node.eq->fid, 0));
+	STEP(fi_listen(node.pep));
+	assert_ok(fi_getname(&node.pep->fid, name.bytes, &name.len));
+	if (try_to_connect(info, &name)) {
+		assert_non_null(failed_call);
+		assert_ok(try_to_connect(info, &name));
+	}
+	fi_freeinfo(info);
+}
+
 static void fail_each_call(enum config_id id, void (*use)(void))
 {
 	size_t descriptors, errors = 0;
@@ -282,6 +337,16 @@ static void target_over_tcp(void)
 	fail_each_call(CONFIG_TCP4, be_called);
 }
 
+static void connected_over_shm(void)
+{
+	fail_each_call(CONFIG_MAPPED, connect_two_endpoints);
+}
+
+static void connected_over_tcp(void)
+{
+	fail_each_call(CONFIG_TCP4, connect_two_endpoints);
+}
+
 static void window_with_the_default_links(void)
 {
 	fail_each_call(CONFIG_DEFAULT, use_a_window);
@@ -328,6 +393,8 @@ int main(int argc, char **argv)
 		TEST(origin_over_tcp),
 		TEST(target_over_shm),
 		TEST(target_over_tcp),
+		TEST(connected_over_shm),
+		TEST(connected_over_tcp),
 		TEST(window_with_the_default_links),
 		TEST(failed_call_does_not_make_another_host_this_one),
 	};

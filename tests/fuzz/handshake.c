@@ -14,6 +14,8 @@ enum option {
 	LOOKS_UP = 1 << 3,
 	PASSES_FDS = 1 << 4, /* those of a real offer, on one host */
 	CROSSES = 1 << 5,    /* we are calling the same peer, until its first greeting has come */
+	CONNECTED = 1 << 6,  /* we are a connected endpoint that calls, or else a passive one */
+	REJECTS = 1 << 7,    /* the request, if it comes to one */
 };
 
 static bool over;
@@ -68,21 +70,29 @@ struct other_side {
 static void greet(struct ptrma_handshake *handshake, const struct other_side *other,
 		  struct fuzz_input *input)
 {
-	struct ptrma_greeting greeting = { 0 };
-	size_t len = fuzz_bytes(input, &greeting, sizeof(greeting));
-	bool offers =
-		greeting.step == PTRMA_GREETING_PROOF || greeting.step == PTRMA_GREETING_WELCOME;
+	struct {
+		struct ptrma_greeting greeting;
+		struct ptrma_cm_data data;
+	} out = { 0 };
+	size_t len = fuzz_bytes(input, &out.greeting, sizeof(out.greeting));
+	bool offers = out.greeting.step == PTRMA_GREETING_PROOF ||
+		      out.greeting.step == PTRMA_GREETING_WELCOME;
 
+	if (out.greeting.has_data)
+		len += fuzz_bytes(input, &out.data, sizeof(out.data));
 	if (other->options & KNOWS_SECRET)
-		greeting.proof = ptrma_session_prove(&handshake->session,
-						     other->options & CALLS ? PTRMA_PROOF_LISTENER
-									    : PTRMA_PROOF_INITIATOR,
-						     handshake->secret);
+		out.greeting.proof = ptrma_session_prove(
+			&handshake->session,
+			other->options & CALLS ? PTRMA_PROOF_LISTENER : PTRMA_PROOF_INITIATOR,
+			handshake->secret);
 	for (size_t at = 0; at < len && !over; at += other->piece) {
-		REQUIRE(ptrma_send_with(other->fd, (char *)&greeting + at,
+		REQUIRE(ptrma_send_with(other->fd, (char *)&out + at,
 					ptrma_min(other->piece, len - at), other->offer.fds,
 					offers && !at ? other->offer.fd_count : 0) > 0);
 		handshake->watch.ready(&handshake->watch);
+		/* Connection data takes a read of its own. */
+		if (!over)
+			handshake->watch.ready(&handshake->watch);
 	}
 }
 
@@ -115,6 +125,41 @@ static void converse(struct ptrma_handshake *handshake, const struct other_side 
 	REQUIRE(over);
 }
 
+static void never_called(struct ptrma_listener *listener, struct ptrma_handshake *request)
+{
+	abort();
+}
+
+static void set_type(struct ptrma_listener *listener, unsigned int options)
+{
+	static struct ptrma_cm_exchange exchange;
+	const unsigned int role = options & (CONNECTED | CALLS);
+
+	listener->type = options & CONNECTED ? PTRMA_EP_MSG : PTRMA_EP_RDM;
+	listener->exchange = role == (CONNECTED | CALLS) ? &exchange : NULL;
+	listener->requested = role == CONNECTED ? never_called : NULL;
+	REQUIRE(!exchange.asking && exchange.theirs.len <= PTRMA_CM_DATA_MAX);
+}
+
+/* Frees it. */
+static void answer(struct ptrma_handshake *request, unsigned int options)
+{
+	struct ptrma_listener *listener = request->listener;
+
+	REQUIRE((options & KNOWS_SECRET) && request->data.len <= PTRMA_CM_DATA_MAX);
+	ptrma_handshake_park(request);
+	if (options & REJECTS) {
+		ptrma_handshake_reject(request, &request->data);
+		return;
+	}
+	over = false;
+	set_type(listener, CONNECTED | CALLS);
+	REQUIRE(!ptrma_handshake_resume(request, listener, on_done));
+	request->timer.expired(&request->timer);
+	REQUIRE(over);
+	ptrma_handshake_free(request);
+}
+
 void fuzz_handshake(struct fuzz_input *input)
 {
 	static struct fuzz_rig rig;
@@ -135,11 +180,15 @@ void fuzz_handshake(struct fuzz_input *input)
 		REQUIRE(!shm->ops->prepare(shm, &attr, &offered, &other.offer));
 	}
 	over = false;
+	set_type(&rig.core->listener, options);
 	handshake = start(&rig.core->listener, ends, options);
 	other.fd = ends[1];
 	converse(handshake, &other, input);
 	REQUIRE(!handshake->finished || !handshake->stream || (options & KNOWS_SECRET));
-	ptrma_handshake_free(handshake);
+	if (handshake->awaited == PTRMA_GREETING_ACCEPT)
+		answer(handshake, options);
+	else
+		ptrma_handshake_free(handshake);
 	if (offered)
 		offered->ops->disconnect(offered);
 	ptrma_unlock(&rig.core->domain->lock);

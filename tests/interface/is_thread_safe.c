@@ -160,7 +160,7 @@ int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
 		TEST(threads_share_an_endpoint),
-		TEST(objects_change_under_traffic),
+		RDM_TEST(objects_change_under_traffic),
 		TEST(counter_wakes_each_waiter),
 	};
 

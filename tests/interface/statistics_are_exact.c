@@ -145,7 +145,7 @@ int main(int argc, char **argv)
 	static const struct test tests[] = {
 		TEST(operations_are_counted_by_kind),
 		TEST(small_buffer_is_not_written),
-		TEST(each_endpoint_appends_a_line_as_it_opens_and_closes),
+		RDM_TEST(each_endpoint_appends_a_line_as_it_opens_and_closes),
 	};
 
 	return run_behaviour(argc, argv, tests, COUNT_OF(tests));

@@ -483,7 +483,7 @@ int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
 		TEST(closed_means_closed),
-		REMOTE_TEST(closed_means_closed_to_a_stopped_origin),
+		REMOTE_RDM_TEST(closed_means_closed_to_a_stopped_origin),
 		TEST(reused_key_names_the_new_region),
 		TEST(every_key_is_valid),
 		TEST(many_overlapping_regions),

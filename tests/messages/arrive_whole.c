@@ -196,8 +196,10 @@ static void do_post_wrong_receives(struct node *node, void *arg)
 
 	assert_returns(fi_recvv(node->ep, iov, NULL, COUNT_OF(iov), FI_ADDR_UNSPEC, NULL),
 		       -FI_EINVAL);
-	assert_returns(fi_recv(node->ep, NULL, 1, NULL, FI_ADDR_UNSPEC, NULL), -FI_EINVAL);
-	assert_returns(fi_recv(node->ep, &byte, 1, NULL, 77, NULL), -FI_EADDRNOTAVAIL);
+	if (!config->connected) {
+		assert_returns(fi_recv(node->ep, NULL, 1, NULL, FI_ADDR_UNSPEC, NULL), -FI_EINVAL);
+		assert_returns(fi_recv(node->ep, &byte, 1, NULL, 77, NULL), -FI_EADDRNOTAVAIL);
+	}
 	assert_returns(fi_recvmsg(node->ep, &msg, FI_MULTI_RECV), -FI_EINVAL);
 	assert_returns(fi_recvmsg(node->ep, &msg, FI_PEEK), -FI_EBADFLAGS);
 	assert_returns(fi_trecvmsg(node->ep, &tagged, FI_DISCARD), -FI_EBADFLAGS);
@@ -216,7 +218,8 @@ static void wrong_calls_change_nothing(void)
 	assert_returns(fi_inject(p.ep, buf, sizeof(buf), p.addr), -FI_EMSGSIZE);
 	assert_returns(fi_tinject(p.ep, buf, sizeof(buf), p.addr, 0), -FI_EMSGSIZE);
 	assert_returns(fi_send(p.ep, buf, SIZE_MAX, NULL, p.addr, NULL), -FI_EMSGSIZE);
-	assert_returns(fi_send(p.ep, buf, 1, NULL, 77, NULL), -FI_EADDRNOTAVAIL);
+	if (!config->connected)
+		assert_returns(fi_send(p.ep, buf, 1, NULL, 77, NULL), -FI_EADDRNOTAVAIL);
 	assert_returns(fi_sendv(p.ep, iov, NULL, COUNT_OF(iov), p.addr, NULL), -FI_EINVAL);
 	assert_returns(fi_sendmsg(p.ep, &msg, FI_PEEK), -FI_EBADFLAGS);
 	assert_returns(fi_sendmsg(p.ep, &msg, FI_INJECT | FI_MATCH_COMPLETE), -FI_EBADFLAGS);

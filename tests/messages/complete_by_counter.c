@@ -242,8 +242,8 @@ int main(int argc, char **argv)
 		TEST(only_failures_and_requests_write_entries),
 		TEST(op_flags_apply_to_calls_without_flags),
 		TEST(release_is_reported_unasked),
-		REMOTE_TEST(counters_alone_complete_messages),
-		REMOTE_TEST(contexts_of_openshmem),
+		REMOTE_RDM_TEST(counters_alone_complete_messages),
+		REMOTE_RDM_TEST(contexts_of_openshmem),
 	};
 
 	return run_behaviour(argc, argv, tests, COUNT_OF(tests));

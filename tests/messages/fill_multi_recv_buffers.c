@@ -289,7 +289,7 @@ int main(int argc, char **argv)
 		TEST(what_does_not_fit_goes_to_the_next),
 		TEST(only_an_empty_buffer_cuts_a_message),
 		TEST(cancel_releases_the_buffer),
-		REMOTE_TEST(cancel_waits_for_a_rendezvous_under_way),
+		REMOTE_RDM_TEST(cancel_waits_for_a_rendezvous_under_way),
 		TEST(more_messages_than_the_cq_holds),
 	};
 

@@ -247,10 +247,10 @@ static void reads_do_not_keep_the_target_from_sending(void)
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
-		REMOTE_TEST(both_sides_connect_at_once),
-		TEST(threads_keep_their_own_order),
+		REMOTE_RDM_TEST(both_sides_connect_at_once),
+		RDM_TEST(threads_keep_their_own_order),
 		REMOTE_TEST(own_operations_leave_room_in_a_shared_cq),
-		REMOTE_TEST(reads_do_not_keep_the_target_from_sending),
+		REMOTE_RDM_TEST(reads_do_not_keep_the_target_from_sending),
 	};
 
 	random_fill(noise, sizeof(noise));

@@ -402,7 +402,7 @@ int main(int argc, char **argv)
 		TEST(message_follows_earlier_writes),
 		REMOTE_TEST(write_follows_earlier_messages),
 		TEST(fence_waits_for_a_rendezvous),
-		REMOTE_TEST(fences_on_both_sides_do_not_deadlock),
+		REMOTE_RDM_TEST(fences_on_both_sides_do_not_deadlock),
 	};
 
 	return run_behaviour(argc, argv, tests, COUNT_OF(tests));

@@ -209,12 +209,12 @@ static void write_with_cq_data_has_a_source(void)
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
-		TEST(directed_receive),
-		TEST(directed_receive_by_socket_address),
+		RDM_TEST(directed_receive),
+		RDM_TEST(directed_receive_by_socket_address),
 		TEST(address_is_ignored_without_the_capability),
-		TEST(source_follows_the_address_vector),
-		REMOTE_TEST(stranger_is_named_and_can_be_answered),
-		REMOTE_TEST(write_with_cq_data_has_a_source),
+		RDM_TEST(source_follows_the_address_vector),
+		REMOTE_RDM_TEST(stranger_is_named_and_can_be_answered),
+		REMOTE_RDM_TEST(write_with_cq_data_has_a_source),
 	};
 
 	return run_behaviour(argc, argv, tests, COUNT_OF(tests));

@@ -334,16 +334,16 @@ static void endpoint_closes_with_messages_in_every_state(void)
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
-		REMOTE_TEST(injects_survive_a_close),
-		REMOTE_TEST(injects_survive_a_normal_exit),
-		REMOTE_TEST(sender_killed_before_the_match),
-		REMOTE_TEST(sender_closes_before_the_match),
-		REMOTE_TEST(sender_killed_while_it_is_read),
+		REMOTE_RDM_TEST(injects_survive_a_close),
+		REMOTE_RDM_TEST(injects_survive_a_normal_exit),
+		REMOTE_RDM_TEST(sender_killed_before_the_match),
+		REMOTE_RDM_TEST(sender_closes_before_the_match),
+		REMOTE_RDM_TEST(sender_killed_while_it_is_read),
 		REMOTE_TEST(receiver_killed_before_the_match),
 		REMOTE_TEST(receiver_closes_before_the_match),
 		REMOTE_TEST(receiver_dies_while_it_reads),
 		REMOTE_TEST(sends_succeed_although_the_receiver_closes_at_once),
-		REMOTE_TEST(endpoint_closes_with_messages_in_every_state),
+		REMOTE_RDM_TEST(endpoint_closes_with_messages_in_every_state),
 	};
 
 	return run_behaviour(argc, argv, tests, COUNT_OF(tests));

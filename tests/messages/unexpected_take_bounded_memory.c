@@ -264,8 +264,8 @@ int main(int argc, char **argv)
 		REMOTE_TEST(count_pauses_too),
 		REMOTE_TEST(rendezvous_are_paused_too),
 		REMOTE_TEST(pause_ends_with_the_backlog),
-		REMOTE_TEST(receives_that_it_cannot_match_leave_it_paused),
-		REMOTE_TEST(pause_holds_up_nothing_else),
+		REMOTE_RDM_TEST(receives_that_it_cannot_match_leave_it_paused),
+		REMOTE_RDM_TEST(pause_holds_up_nothing_else),
 		TEST(last_of_many_is_received_first),
 		TEST(any_number_of_receives_can_be_posted),
 	};

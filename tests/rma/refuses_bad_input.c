@@ -399,7 +399,7 @@ int main(int argc, char **argv)
 		TEST(range_past_the_end),
 		TEST(empty_operation_is_not_checked),
 		TEST(missing_right),
-		TEST(unknown_address),
+		RDM_TEST(unknown_address),
 		TEST(undefined_atomic),
 		TEST(missing_capability),
 		TEST(too_long),

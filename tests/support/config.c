@@ -72,6 +72,23 @@ const struct config configs[CONFIG_COUNT] = {
 		.paths = "batched,bulk",
 		.bulk_path = "bulk",
 	},
+	[CONFIG_MSG_SHM] = {
+		.name = "msg-shm",
+		.links = "shm",
+		.shm_paths = "copy",
+		.connected = true,
+		.link = "shm",
+		.paths = "copy",
+		.served_paths = "doorbell",
+	},
+	[CONFIG_MSG_TCP] = {
+		.name = "msg-tcp",
+		.links = "tcp",
+		.connected = true,
+		.link = "tcp",
+		.paths = "batched,bulk",
+		.bulk_path = "bulk",
+	},
 	[CONFIG_VERBS] = {
 		.name = "verbs",
 		.links = "verbs",

@@ -14,6 +14,8 @@ enum config_id {
 	CONFIG_DEFAULT, /* nothing forced, so that consecutive operations change paths */
 	CONFIG_TCP4,
 	CONFIG_TCP6,
+	CONFIG_MSG_SHM,
+	CONFIG_MSG_TCP,
 	/* These need a device, and run in place of the others when PTRMA_TEST_LINK names one. */
 	CONFIG_VERBS,
 	CONFIG_PSM2,
@@ -27,9 +29,10 @@ struct config {
 	const char *links;
 	const char *shm_paths;
 	bool ipv6;
-	bool self;    /* the target is the origin's own endpoint */
-	bool mapped;  /* regions lie in memory from fi_ptrma_mem_alloc() */
-	bool polling; /* the target polls instead of staying out of libfabric */
+	bool connected; /* a pair's endpoints are FI_EP_MSG ones */
+	bool self;	/* the target is the origin's own endpoint */
+	bool mapped;	/* regions lie in memory from fi_ptrma_mem_alloc() */
+	bool polling;	/* the target polls instead of staying out of libfabric */
 
 	/* What the statistics must then show; paths are separated by commas. */
 	const char *link;

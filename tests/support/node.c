@@ -18,7 +18,7 @@ struct fi_info *node_hints(const struct node_opts *opts)
 	hints->caps = opts->caps ? opts->caps : FI_RMA | FI_ATOMIC;
 	hints->addr_format = opts->addr_format;
 	hints->fabric_attr->prov_name = strdup("ptrma");
-	hints->ep_attr->type = FI_EP_RDM;
+	hints->ep_attr->type = opts->type ? opts->type : FI_EP_RDM;
 	hints->tx_attr->op_flags = opts->op_flags;
 	hints->tx_attr->size = opts->tx_size;
 	hints->domain_attr->mr_mode = opts->mr_mode;
@@ -65,52 +65,51 @@ struct fid_cntr *node_counter(struct node *node)
 	return open_counter(node, FI_WAIT_UNSPEC);
 }
 
-static struct fid_cntr *bind_counter(struct node *node, const struct node_opts *opts, uint64_t flag)
+static void bind_counter(struct node *node, struct fid_cntr **cntr, const struct node_opts *opts,
+			 uint64_t flag)
 {
-	struct fid_cntr *cntr;
-
 	if (!(opts->counters & flag))
-		return NULL;
-	cntr = open_counter(node, opts->wait_obj);
-	assert_ok(fi_ep_bind(node->ep, &cntr->fid, flag));
-	return cntr;
+		return;
+	if (!*cntr)
+		*cntr = open_counter(node, opts->wait_obj);
+	assert_ok(fi_ep_bind(node->ep, &(*cntr)->fid, flag));
 }
 
-static struct fid_cq *bind_cq(struct node *node, const struct node_opts *opts, uint64_t flags)
+static void bind_cq(struct node *node, struct fid_cq **cq, const struct node_opts *opts,
+		    uint64_t flags)
 {
 	struct fi_cq_attr attr = { .format = opts->cq_format ? opts->cq_format : FI_CQ_FORMAT_DATA,
 				   .wait_obj = opts->wait_obj };
-	struct fid_cq *cq;
 
-	assert_ok(fi_cq_open(node->domain, &attr, &cq, NULL));
-	assert_ok(fi_ep_bind(node->ep, &cq->fid, flags));
-	return cq;
+	if (!*cq)
+		assert_ok(fi_cq_open(node->domain, &attr, cq, NULL));
+	assert_ok(fi_ep_bind(node->ep, &(*cq)->fid, flags));
 }
 
-static int open_endpoint(struct node *node, const struct node_opts *opts)
+int node_open_endpoint(struct node *node, struct fi_info *info, const struct node_opts *opts)
 {
 	struct fi_av_attr av_attr = { .type = opts->av_type ? opts->av_type : FI_AV_TABLE };
 	uint64_t rx_flags = FI_RECV | (opts->rx_selective ? FI_SELECTIVE_COMPLETION : 0);
-	int ret = fi_endpoint(node->domain, node->info, &node->ep, NULL);
+	int ret = fi_endpoint(node->domain, info, &node->ep, node);
 
 	if (ret)
 		return ret;
-	assert_ok(fi_av_open(node->domain, &av_attr, &node->av, NULL));
-	assert_ok(fi_ep_bind(node->ep, &node->av->fid, 0));
-	node->tx_cq =
-		bind_cq(node, opts, FI_TRANSMIT | (opts->selective ? FI_SELECTIVE_COMPLETION : 0));
-	if (opts->one_cq) {
+	if (info->ep_attr->type != FI_EP_MSG)
+		assert_ok(fi_av_open(node->domain, &av_attr, &node->av, NULL));
+	assert_ok(fi_ep_bind(
+		node->ep, info->ep_attr->type == FI_EP_MSG ? &node->eq->fid : &node->av->fid, 0));
+	bind_cq(node, &node->tx_cq, opts,
+		FI_TRANSMIT | (opts->selective ? FI_SELECTIVE_COMPLETION : 0));
+	if (opts->one_cq)
 		node->rx_cq = node->tx_cq;
-		assert_ok(fi_ep_bind(node->ep, &node->rx_cq->fid, rx_flags));
-	} else if (!opts->no_rx_cq) {
-		node->rx_cq = bind_cq(node, opts, rx_flags);
-	}
-	node->sends = bind_counter(node, opts, FI_SEND);
-	node->receives = bind_counter(node, opts, FI_RECV);
-	node->reads = bind_counter(node, opts, FI_READ);
-	node->writes = bind_counter(node, opts, FI_WRITE);
-	node->remote_reads = bind_counter(node, opts, FI_REMOTE_READ);
-	node->remote_writes = bind_counter(node, opts, FI_REMOTE_WRITE);
+	if (opts->one_cq || !opts->no_rx_cq)
+		bind_cq(node, &node->rx_cq, opts, rx_flags);
+	bind_counter(node, &node->sends, opts, FI_SEND);
+	bind_counter(node, &node->receives, opts, FI_RECV);
+	bind_counter(node, &node->reads, opts, FI_READ);
+	bind_counter(node, &node->writes, opts, FI_WRITE);
+	bind_counter(node, &node->remote_reads, opts, FI_REMOTE_READ);
+	bind_counter(node, &node->remote_writes, opts, FI_REMOTE_WRITE);
 	return fi_enable(node->ep);
 }
 
@@ -122,7 +121,7 @@ int node_try_open(struct node *node, const struct node_opts *opts)
 	*node = (struct node){ .name.len = sizeof(node->name.bytes) };
 	ret = open_domain(node, opts);
 	if (!ret)
-		ret = open_endpoint(node, opts);
+		ret = node_open_endpoint(node, node->info, opts);
 	if (!ret)
 		ret = fi_getname(&node->ep->fid, node->name.bytes, &node->name.len);
 	if (ret)
@@ -144,6 +143,8 @@ void node_open(struct node *node, const struct node_opts *opts)
 void node_close(struct node *node)
 {
 	CLOSE(node->ep);
+	CLOSE(node->pep);
+	CLOSE(node->eq);
 	CLOSE(node->sends);
 	CLOSE(node->receives);
 	CLOSE(node->reads);
@@ -164,6 +165,8 @@ fi_addr_t node_insert(struct node *node, const struct name *name)
 {
 	fi_addr_t addr = FI_ADDR_NOTAVAIL;
 
+	if (!node->av)
+		fail_test("a connected endpoint has no address vector; is this an RDM_TEST?");
 	assert_returns(fi_av_insert(node->av, name->bytes, 1, &addr, 0, NULL), 1);
 	return addr;
 }

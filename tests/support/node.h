@@ -25,7 +25,8 @@
 
 /* Zero is the default of every field. It holds no pointer, as it travels to peers. */
 struct node_opts {
-	uint64_t caps; /* FI_RMA | FI_ATOMIC */
+	uint64_t caps;	      /* FI_RMA | FI_ATOMIC */
+	enum fi_ep_type type; /* FI_EP_RDM; for FI_EP_MSG see connected.h */
 	uint64_t op_flags;
 	uint64_t counters; /* one each for FI_SEND, _RECV, _READ, _WRITE, _REMOTE_READ, _WRITE */
 	size_t tx_size;
@@ -59,6 +60,8 @@ struct node {
 	struct fid_cq *tx_cq, *rx_cq;
 	struct fid_cntr *sends, *receives, *reads, *writes, *remote_reads, *remote_writes;
 	struct fid_ep *ep;
+	struct fid_eq *eq; /* these two are for connected endpoints */
+	struct fid_pep *pep;
 	struct name name;
 };
 
@@ -67,6 +70,9 @@ struct fi_info *node_hints(const struct node_opts *opts);
 void node_open(struct node *node, const struct node_opts *opts);
 /* Returns the first error, with everything closed again. */
 int node_try_open(struct node *node, const struct node_opts *opts);
+/* Opens the endpoint alone, and binds it to the node's CQs and counters, which it opens if need be.
+ */
+int node_open_endpoint(struct node *node, struct fi_info *info, const struct node_opts *opts);
 /* Closes the objects that are not NULL. */
 void node_close(struct node *node);
 

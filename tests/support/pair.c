@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "pair.h"
 
+#include "connected.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,8 +26,12 @@ void pair_join(struct pair *pair, size_t region_len, const struct node_opts *opt
 	node_open(&pair->origin, opts);
 	if (config->self)
 		peer_wrap(&pair->target, &pair->origin);
+	/* A connected endpoint must ignore the address. */
+	pair->addr =
+		config->connected ? FI_ADDR_UNSPEC : node_insert(&pair->origin, &pair->target.name);
+	if (config->connected)
+		connect_to_peer(&pair->origin, &pair->target, opts);
 	pair->ep = pair->origin.ep;
-	pair->addr = node_insert(&pair->origin, &pair->target.name);
 	pair->served = false;
 	open_region(pair, (struct region){ .len = region_len });
 }

@@ -333,6 +333,7 @@ static int run_matrix(int argc, char **argv, const struct test *tests, size_t te
 				 list_count > 1 ? list[c].name : "", list_count > 1 ? "/" : "",
 				 tests[t].name);
 			if ((tests[t].remote && list[c].self) ||
+			    (tests[t].rdm && list[c].connected) ||
 			    (argc > 1 && fnmatch(argv[1], job->name, 0)))
 				continue;
 			units[count++] = (struct CMUnitTest){ .name = job->name,

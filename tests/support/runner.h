@@ -28,11 +28,15 @@ struct test {
 	const char *name;
 	void (*run)(void);
 	bool remote; /* makes no sense when origin and target are one process */
+	bool rdm;    /* needs addresses, further peers or a first contact, which connected endpoints
+			lack */
 };
 
 /* clang-format off */
-#define TEST(fn) { #fn, fn, false }
-#define REMOTE_TEST(fn) { #fn, fn, true }
+#define TEST(fn) { #fn, fn, false, false }
+#define REMOTE_TEST(fn) { #fn, fn, true, false }
+#define RDM_TEST(fn) { #fn, fn, false, true }
+#define REMOTE_RDM_TEST(fn) { #fn, fn, true, true }
 /* clang-format on */
 
 /* Both return main's exit status. The second runs each test in every configuration. */

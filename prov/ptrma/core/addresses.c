@@ -30,6 +30,8 @@ PTRMA_OUT_OF_LINE static int add_address(struct ptrma_ep *ep, fi_addr_t addr)
 	const struct ptrma_name *name = ep->up->name_of(ep, addr);
 	struct ptrma_conn **place;
 
+	if (ptrma_ep_is(ep, PTRMA_EP_MSG))
+		return PTRMA_FAIL(FI_ENOTCONN, EP_DATA, "the endpoint is not connected");
 	if (!name)
 		return PTRMA_FAIL(FI_EADDRNOTAVAIL, EP_DATA,
 				  "address %" PRIu64 " is not in the address vector", addr);
@@ -46,6 +48,15 @@ int ptrma_ep_reach(struct ptrma_ep *ep, fi_addr_t addr, struct ptrma_conn **conn
 	while (!(*conn = ptrma_ep_conn(ep, addr)) && !(ret = add_address(ep, addr)))
 		;
 	return ret;
+}
+
+bool ptrma_ep_set_only_conn(struct ptrma_ep *ep, struct ptrma_conn *conn)
+{
+	struct ptrma_conn **place = place_for(ep, 0);
+
+	if (place)
+		*place = conn;
+	return place;
 }
 
 void ptrma_ep_forget_address(struct ptrma_ep *ep, fi_addr_t addr)

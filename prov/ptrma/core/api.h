@@ -49,6 +49,16 @@ void ptrma_ep_forget_address(struct ptrma_ep *ep, fi_addr_t addr);
 /* Forgets each address that no longer has the name that it was first used with. */
 void ptrma_ep_recheck_addresses(struct ptrma_ep *ep);
 
+/* Makes address 0 of a connected endpoint lead to its connection. False without memory. */
+bool ptrma_ep_set_only_conn(struct ptrma_ep *ep, struct ptrma_conn *conn);
+
+/* connected.c. Unless they fail, the upcalls tell the rest. ptrma_domain_drain() must follow. */
+int ptrma_ep_connect(struct ptrma_ep *ep, const struct ptrma_name *name);
+/* `request` is a parked handshake, which it owns if it succeeds. */
+int ptrma_ep_accept(struct ptrma_ep *ep, struct ptrma_handshake *request);
+/* First as ptrma_ep_finish(), and with its result. */
+enum ptrma_status ptrma_ep_shut_down(struct ptrma_ep *ep);
+
 /* events.c. When a receive context closes, so that local peers learn of that. */
 void ptrma_ep_refuse_events(struct ptrma_ep *ep, unsigned int context);
 

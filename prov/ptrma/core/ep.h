@@ -53,6 +53,9 @@ struct ptrma_ep_upcalls {
 	int (*event_room)(struct ptrma_ep *ep, unsigned int context, bool overfill);
 	void (*served)(struct ptrma_ep *ep, const struct ptrma_event *event);
 	void (*region_written)(void *counter);
+	/* Only for a connected endpoint, and once each. The second may come without the first. */
+	void (*connected)(struct ptrma_ep *ep, struct ptrma_conn *conn);
+	void (*disconnected)(struct ptrma_ep *ep, enum ptrma_status status);
 };
 
 #define PTRMA_CONNS_PER_PAGE 512
@@ -85,6 +88,11 @@ struct ptrma_ep {
 	struct ptrma_cond discharged;
 	struct ptrma_list closers;
 };
+
+static inline bool ptrma_ep_is(const struct ptrma_ep *ep, enum ptrma_ep_type type)
+{
+	return ep->listener.type == type;
+}
 
 /* A close that is waiting for injects. */
 struct ptrma_closer {

@@ -204,4 +204,8 @@ PTRMA_OUT_OF_LINE void ptrma_introduction_receive(struct ptrma_conn *conn, const
 		conn->claim = hello.proof;
 		ptrma_conn_list(conn, &hello.id);
 	}
+	if (ptrma_ep_is(conn->ep, PTRMA_EP_MSG)) {
+		conn->name = hello.name;
+		conn->ep->up->connected(conn->ep, conn);
+	}
 }

@@ -183,7 +183,8 @@ static void attach(struct ptrma_conn *conn, struct ptrma_stream *stream, bool in
 	conn->ep->domain->remote_streams += !stream->local;
 	stream->owner = conn;
 	conn->initiator = conn->must_introduce = initiator;
-	stream->trusted = !initiator;
+	/* A connected endpoint has chosen its only peer, which has proved the secret or the key. */
+	stream->trusted = !initiator || ptrma_ep_is(conn->ep, PTRMA_EP_MSG);
 	ptrma_conn_wake(conn);
 }
 
@@ -225,6 +226,8 @@ static void on_connected(void *owner, struct ptrma_stream *stream,
 	conn->ep->stats.connections++;
 	attach(conn, stream, true);
 	ptrma_introduction_prepare(conn);
+	if (ptrma_ep_is(conn->ep, PTRMA_EP_MSG))
+		conn->ep->up->connected(conn->ep, conn);
 }
 
 PTRMA_OUT_OF_LINE static void start_connecting(struct ptrma_conn *conn)
@@ -243,16 +246,34 @@ PTRMA_OUT_OF_LINE static void start_connecting(struct ptrma_conn *conn)
 		ptrma_conn_fail(conn, PTRMA_NO_MEMORY);
 }
 
+/* A connected endpoint never connects again. */
+static void end_only_conn(struct ptrma_conn *conn)
+{
+	const enum ptrma_status status = conn->failure;
+	struct ptrma_ep *ep = conn->ep;
+
+	if (ptrma_ep_conn(ep, 0))
+		ep->by_addr[0][0] = NULL;
+	disconnect(conn, status);
+	ptrma_conn_destroy(conn);
+	ep->up->disconnected(ep, status);
+}
+
 /* A connection that has an address is kept, and the next operation connects anew. */
 PTRMA_OUT_OF_LINE static void tear_down(struct ptrma_conn *conn)
 {
 	const char *cause = ptrma_status_text(conn->failure);
 	const struct ptrma_name_text who = ptrma_conn_describe(conn);
 
-	if (conn->failure == PTRMA_PEER_GONE && !ptrma_conn_has_ops(conn) && !conn->rndvs)
+	if ((conn->failure == PTRMA_PEER_GONE || conn->failure == PTRMA_CANCELED) &&
+	    !ptrma_conn_has_ops(conn) && !conn->rndvs)
 		PTRMA_INFO(EP_CTRL, "%s: %s", who.text, cause);
 	else
 		PTRMA_WARN(EP_DATA, "operations with %s fail: %s", who.text, cause);
+	if (ptrma_ep_is(conn->ep, PTRMA_EP_MSG)) {
+		end_only_conn(conn);
+		return;
+	}
 	disconnect(conn, conn->failure);
 	if (!conn->addresses)
 		ptrma_conn_destroy(conn);

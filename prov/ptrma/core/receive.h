@@ -42,6 +42,7 @@ struct ptrma_rx_queue {
 	size_t remote_gets; /* under way */
 	size_t min_multi_recv;
 	bool closing;
+	bool disconnected; /* its endpoint was a connected one, so no more will arrive */
 };
 
 struct ptrma_receive_attr {

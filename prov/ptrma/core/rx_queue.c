@@ -77,20 +77,27 @@ void ptrma_rx_queue_forget_ep(struct ptrma_rx_queue *rx_queue, const struct ptrm
 	}
 }
 
+void ptrma_rx_queue_disconnect(struct ptrma_rx_queue *rx_queue)
+{
+	rx_queue->disconnected = true;
+	for (size_t i = 0; i < count_of(rx_queue->matchers); i++) {
+		struct ptrma_list *posted = &rx_queue->matchers[i].posted;
+
+		while (!ptrma_list_empty(posted))
+			ptrma_receive_retire(
+				ptrma_list_first(posted, struct ptrma_receive, posted.order),
+				PTRMA_CANCELED);
+	}
+}
+
 void ptrma_rx_queue_destroy(struct ptrma_rx_queue *rx_queue)
 {
 	rx_queue->closing = true;
 	ptrma_backlogs_end(rx_queue);
 	ptrma_rx_queue_forget_ep(rx_queue, NULL);
-	for (size_t i = 0; i < count_of(rx_queue->matchers); i++) {
-		struct ptrma_matcher *matcher = &rx_queue->matchers[i];
-
-		while (!ptrma_list_empty(&matcher->posted))
-			ptrma_receive_retire(ptrma_list_first(&matcher->posted,
-							      struct ptrma_receive, posted.order),
-					     PTRMA_CANCELED);
-		ptrma_matcher_destroy(matcher);
-	}
+	ptrma_rx_queue_disconnect(rx_queue);
+	for (size_t i = 0; i < count_of(rx_queue->matchers); i++)
+		ptrma_matcher_destroy(&rx_queue->matchers[i]);
 	while (!ptrma_list_empty(&rx_queue->spare))
 		free(ptrma_list_pop(&rx_queue->spare, struct ptrma_receive, posted.order));
 }
@@ -316,6 +323,8 @@ int ptrma_rx_queue_post(struct ptrma_rx_queue *rx_queue, const struct ptrma_rece
 	ptrma_matcher_add_posted(matcher, &receive->posted);
 	if (!ptrma_list_empty(&rx_queue->backlogs))
 		ptrma_backlogs_missed(rx_queue, attr);
+	if (PTRMA_UNLIKELY(rx_queue->disconnected))
+		ptrma_receive_retire(receive, PTRMA_CANCELED);
 	return 0;
 }
 

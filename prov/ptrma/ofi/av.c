@@ -20,6 +20,14 @@ void ptrma_name_export(const struct ptrma_name *name, void *addr, size_t *len)
 	*len = size;
 }
 
+int ptrma_name_give(const struct ptrma_name *name, void *addr, size_t *len)
+{
+	size_t room = addr ? *len : 0;
+
+	ptrma_name_export(name, addr, len);
+	return *len <= room ? 0 : -FI_ETOOSMALL;
+}
+
 bool ptrma_name_import(uint32_t format, const void *addr, struct ptrma_name *name, size_t *size)
 {
 	union ptrma_address address;

@@ -80,6 +80,9 @@ bool ptrma_name_import(uint32_t format, const void *addr, struct ptrma_name *nam
 /* FI_ADDR_NOTAVAIL if it is not there. A search is remembered until the next change. */
 fi_addr_t ptrma_av_find(const struct ptrma_av *av, struct ptrma_peer *peer);
 
+/* As fi_getname() does. */
+int ptrma_name_give(const struct ptrma_name *name, void *addr, size_t *len);
+
 /* Writes a name as users know it, cut to *len, and sets *len to its full length. */
 void ptrma_name_export(const struct ptrma_name *name, void *addr, size_t *len);
 

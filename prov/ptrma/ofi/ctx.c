@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What endpoints, contexts and aliases have in common. */
 
+#include "ofi/connreq.h"
 #include "ofi/ep.h"
 #include "ofi/hook.h"
 #include "ofi/info.h"
@@ -134,15 +135,12 @@ int ptrma_ctx_control(struct fid *fid, int command, void *arg, int (*enable)(str
 	return ret;
 }
 
-static int ep_getname(fid_t fid, void *addr, size_t *len)
+int ptrma_ctx_getname(fid_t fid, void *addr, size_t *len)
 {
 	const struct ptrma_ofi_ep *ep = ptrma_ofi_ep_of(fid);
-	size_t room = addr ? *len : 0;
 
-	if (!ep)
-		return -FI_ENOSYS;
-	ptrma_name_export(ptrma_listener_public_name(&ep->core.listener), addr, len);
-	return *len <= room ? 0 : -FI_ETOOSMALL;
+	return ep ? ptrma_name_give(ptrma_listener_public_name(&ep->core.listener), addr, len)
+		  : -FI_ENOSYS;
 }
 
 /* Sends, RMA and atomics cannot be called back once they have begun. */
@@ -177,7 +175,8 @@ static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *len)
 	size_t room = *len;
 
 	if (!field)
-		return -FI_ENOPROTOOPT;
+		return ctx->ep && ctx->ep->cm ? ptrma_cm_getopt(fid, level, name, value, len)
+					      : -FI_ENOPROTOOPT;
 	*len = sizeof(*field);
 	if (room < *len)
 		return -FI_ETOOSMALL;
@@ -216,7 +215,7 @@ static struct fi_ops_ep ep_ops = {
 static struct fi_ops_cm cm_ops = {
 	.size = sizeof(struct fi_ops_cm),
 	PTRMA_NOSYS(fi_ops_cm, setname),
-	.getname = ep_getname,
+	.getname = ptrma_ctx_getname,
 	PTRMA_NOSYS(fi_ops_cm, getpeer),
 	PTRMA_NOSYS(fi_ops_cm, connect),
 	PTRMA_NOSYS(fi_ops_cm, listen),

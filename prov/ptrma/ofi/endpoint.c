@@ -3,6 +3,7 @@
 
 #include "ofi/eq.h"
 
+#include "ofi/cm.h"
 #include "ofi/info.h"
 #include "ofi/trigger.h"
 
@@ -12,6 +13,8 @@ static int bind_av(struct ptrma_ofi_ep *ep, struct ptrma_av *av)
 {
 	if (av == ep->av)
 		return 0;
+	if (ep->cm)
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "a connected endpoint has no address vector");
 	if (av->domain != ep->domain)
 		return PTRMA_FAIL(FI_EDOMAIN, EP_CTRL,
 				  "the address vector belongs to another domain");
@@ -67,11 +70,13 @@ static enum ptrma_status dismantle(struct ptrma_ofi_ep *ep)
 	ptrma_ofi_ep_unshare(ep);
 	ptrma_receiver_destroy(&ep->receiver, ep->domain);
 	ptrma_binding_unbind(ep->domain, &ep->tx.binding);
-	ptrma_eq_unbind(ep->eq);
-	if (ep->av) {
+	if (ep->cm) {
+		ptrma_cm_close(ep);
+	} else if (ep->av) {
 		ptrma_list_remove(&ep->av_user.node);
 		ep->av->bindings--;
 	}
+	ptrma_eq_unbind(ep->eq);
 	ep->domain->children--;
 	ptrma_domain_drain(&ep->domain->core);
 	return lost;
@@ -105,6 +110,11 @@ static struct fi_ops ep_fid_ops = {
 	.ops_open = ptrma_ctx_ops_open,
 };
 
+static enum fi_ep_type type_of(const struct fi_info *info)
+{
+	return info->ep_attr && info->ep_attr->type ? info->ep_attr->type : FI_EP_RDM;
+}
+
 static int open_core(struct ptrma_ofi_ep *ep, const struct fi_info *info)
 {
 	struct ptrma_ofi_domain *domain = ep->domain;
@@ -115,6 +125,7 @@ static int open_core(struct ptrma_ofi_ep *ep, const struct fi_info *info)
 	union ptrma_address address = { .v6.sin6_family = domain->addr_format == FI_SOCKADDR_IN6
 								  ? AF_INET6
 								  : AF_INET };
+	int ret;
 
 	if (tx_depth > PTRMA_QUEUE_SIZE_MAX)
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "the transmit queue holds at most %d",
@@ -134,7 +145,14 @@ static int open_core(struct ptrma_ofi_ep *ep, const struct fi_info *info)
 	}
 	attr.tclass =
 		info->tx_attr && info->tx_attr->tclass ? info->tx_attr->tclass : domain->tclass;
-	return ptrma_ep_open(&ep->core, &domain->core, &ptrma_ofi_ep_upcalls, &attr, tx_depth);
+	if (type_of(info) == FI_EP_MSG && (ret = ptrma_cm_open(ep, &attr)))
+		return ret;
+	ret = ptrma_ep_open(&ep->core, &domain->core, &ptrma_ofi_ep_upcalls, &attr, tx_depth);
+	if (!ret && ep->cm && (ret = ptrma_cm_take_name(ep, info, attr.address)))
+		ptrma_ep_close(&ep->core);
+	if (ret && ep->cm)
+		ptrma_cm_close(ep);
+	return ret;
 }
 
 static size_t count_contexts(size_t asked)
@@ -146,8 +164,10 @@ static int check_info(const struct fi_info *info, bool scalable)
 {
 	const struct fi_ep_attr *attr = info ? info->ep_attr : NULL;
 
-	if (!info || (attr && attr->type != FI_EP_RDM && attr->type != FI_EP_UNSPEC))
-		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "ptrma has only FI_EP_RDM endpoints");
+	if (!info || !ptrma_caps_of_type(type_of(info)))
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "ptrma has no endpoints of this type");
+	if (scalable && type_of(info) != FI_EP_RDM)
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "a scalable endpoint is an FI_EP_RDM one");
 	if (scalable && (!attr || count_contexts(attr->tx_ctx_cnt) > PTRMA_CONTEXTS_MAX ||
 			 count_contexts(attr->rx_ctx_cnt) > PTRMA_CONTEXTS_MAX))
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
@@ -183,7 +203,8 @@ static int open_ep(struct fid_domain *domain, const struct fi_info *info, size_t
 	ep->ops.rx_ctx = ptrma_rx_context;
 	ep->ctx.fid.ops = &ep->ops;
 	ep->ctx.ep = ep;
-	ep->ctx.caps = ptrma_caps_complete(info->caps & PTRMA_CAPS);
+	ep->ctx.caps =
+		ptrma_caps_complete(info->caps & PTRMA_CAPS) & ptrma_caps_of_type(type_of(info));
 	ep->ctx.tx_flags = info->tx_attr ? info->tx_attr->op_flags & PTRMA_TX_OP_FLAGS : 0;
 	ep->ctx.rx_flags = info->rx_attr ? info->rx_attr->op_flags & PTRMA_RX_OP_FLAGS : 0;
 	if (attr.tx_ctx_cnt == FI_SHARED_CONTEXT)

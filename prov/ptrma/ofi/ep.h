@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* RDM endpoints, and the other things that users post to: contexts and aliases. */
+/* Endpoints, and the other things that users post to: contexts and aliases. */
 #ifndef PTRMA_OFI_EP_H
 #define PTRMA_OFI_EP_H
 
@@ -69,6 +69,7 @@ struct ptrma_ofi_ep {
 	struct ptrma_av *av;
 	struct ptrma_av_user av_user;
 	struct ptrma_eq *eq;
+	struct ptrma_cm *cm; /* NULL unless it is a connected endpoint */
 	size_t windows;
 	atomic_size_t unmapped_windows; /* of those; waits read it without the mutex */
 	atomic_bool crowded;		/* a wait has found another thread on its CPU */
@@ -136,6 +137,7 @@ int ptrma_ofi_ep_enable(struct ptrma_ctx *ctx);
 void ptrma_ctx_init(struct ptrma_ctx *ctx, struct ptrma_ofi_domain *domain, struct fid fid);
 int ptrma_ctx_control(struct fid *fid, int command, void *arg,
 		      int (*enable)(struct ptrma_ctx *ctx));
+int ptrma_ctx_getname(fid_t fid, void *addr, size_t *len);
 int ptrma_ctx_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
 		       void *context);
 

@@ -8,24 +8,20 @@
 
 #define MIN_LIMIT 1024
 
-struct event {
+struct ptrma_eq_event {
 	struct ptrma_list node;
 	uint32_t type;
 	int error;
+	struct fi_eq_cm_entry *cm; /* the bytes, if they are one; its data is cut to fit a read */
 	size_t len;
-	char bytes[];
+	_Alignas(struct fi_eq_cm_entry) char bytes[];
 };
 
-static int add_event(struct ptrma_eq *eq, uint32_t type, const void *bytes, size_t len, int error,
-		     size_t limit)
+/* Frees it unless it fits. */
+static int append(struct ptrma_eq *eq, struct ptrma_eq_event *event, size_t limit)
 {
-	struct event *event = malloc(sizeof(*event) + len);
 	bool fits;
 
-	if (!event)
-		return PTRMA_FAIL(FI_ENOMEM, EQ, "no memory for an event of %zu bytes", len);
-	*event = (struct event){ .type = type, .error = error, .len = len };
-	ptrma_copy(event->bytes, bytes, len);
 	ptrma_lock(&eq->lock);
 	fits = eq->count < limit;
 	if (fits) {
@@ -41,9 +37,60 @@ static int add_event(struct ptrma_eq *eq, uint32_t type, const void *bytes, size
 	return -FI_EAGAIN;
 }
 
+static int add_event(struct ptrma_eq *eq, uint32_t type, const void *bytes, size_t len, int error,
+		     size_t limit)
+{
+	struct ptrma_eq_event *event = malloc(sizeof(*event) + len);
+
+	if (!event)
+		return PTRMA_FAIL(FI_ENOMEM, EQ, "no memory for an event of %zu bytes", len);
+	*event = (struct ptrma_eq_event){ .type = type, .error = error, .len = len };
+	ptrma_copy(event->bytes, bytes, len);
+	return append(eq, event, limit);
+}
+
 int ptrma_eq_report(struct ptrma_eq *eq, uint32_t type, struct fi_eq_entry entry, int error)
 {
 	return add_event(eq, type, &entry, sizeof(entry), error, SIZE_MAX);
+}
+
+struct ptrma_eq_event *ptrma_eq_new_cm_event(void)
+{
+	return malloc(sizeof(struct ptrma_eq_event) + sizeof(struct fi_eq_cm_entry) +
+		      PTRMA_CM_DATA_MAX);
+}
+
+void ptrma_eq_report_cm(struct ptrma_eq *eq, struct ptrma_eq_event *event,
+			const struct ptrma_cm_report *report)
+{
+	const size_t len = report->data ? report->data->len : 0;
+
+	*event = (struct ptrma_eq_event){ .type = report->type,
+					  .error = report->error,
+					  .len = sizeof(*event->cm) + len };
+	event->cm = (struct fi_eq_cm_entry *)event->bytes;
+	*event->cm = (struct fi_eq_cm_entry){ .fid = report->fid, .info = report->info };
+	if (len)
+		memcpy(event->cm->data, report->data->bytes, len);
+	append(eq, event, SIZE_MAX);
+}
+
+void ptrma_eq_drop_cm(struct ptrma_eq *eq, const struct fid *fid)
+{
+	struct ptrma_eq_event *event;
+
+	if (!eq)
+		return;
+	ptrma_lock(&eq->lock);
+	ptrma_list_for_each (&eq->events, event, node) {
+		if (!event->cm || event->cm->fid != fid)
+			continue;
+		ptrma_list_remove(&event->node);
+		fi_freeinfo(event->cm->info);
+		free(event);
+		ptrma_waiter_update(&eq->waiter, --eq->count);
+	}
+	ptrma_unlock(&eq->lock);
 }
 
 static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size_t len,
@@ -61,27 +108,27 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size
 	return ret ? ret : (ssize_t)len;
 }
 
-static struct event *first_event(struct ptrma_eq *eq)
+static struct ptrma_eq_event *first_event(struct ptrma_eq *eq)
 {
-	return eq->count ? ptrma_list_first(&eq->events, struct event, node) : NULL;
+	return eq->count ? ptrma_list_first(&eq->events, struct ptrma_eq_event, node) : NULL;
 }
 
 static void drop_first(struct ptrma_eq *eq)
 {
-	free(ptrma_list_pop(&eq->events, struct event, node));
+	free(ptrma_list_pop(&eq->events, struct ptrma_eq_event, node));
 	ptrma_waiter_update(&eq->waiter, --eq->count);
 }
 
 static ssize_t take(struct ptrma_eq *eq, uint32_t *type, void *buf, size_t room, uint64_t flags)
 {
-	const struct event *event = first_event(eq);
+	const struct ptrma_eq_event *event = first_event(eq);
 	size_t len;
 
 	if (!event)
 		return -FI_EAGAIN;
 	if (event->error)
 		return -FI_EAVAIL;
-	len = event->len;
+	len = event->cm ? ptrma_min(event->len, ptrma_max(room, sizeof(*event->cm))) : event->len;
 	if (len > room)
 		return -FI_ETOOSMALL;
 	if (type)
@@ -113,22 +160,42 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len
 	return eq_sread(fid, type, buf, len, 0, flags);
 }
 
+/* The data of a rejection. `room` is 0 if the reader has no buffer. Returns the length given. */
+static size_t give_err_data(struct ptrma_eq *eq, const struct ptrma_eq_event *event,
+			    struct fi_eq_err_entry *error, size_t room)
+{
+	size_t len = event->cm ? event->len - sizeof(*event->cm) : 0;
+
+	if (room)
+		len = ptrma_min(len, room);
+	else
+		error->err_data = len ? eq->err_data : NULL;
+	if (len)
+		memcpy(error->err_data, event->cm->data, len);
+	return len;
+}
+
 static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *error, uint64_t flags)
 {
 	struct ptrma_eq *eq = ptrma_eq_of(&fid->fid);
 	bool has_size = FI_VERSION_GE(eq->fabric->fabric.api_version, FI_VERSION(1, 5));
-	const struct event *event;
+	const struct ptrma_eq_event *event;
 	ssize_t ret = -FI_EAGAIN;
 
 	ptrma_lock(&eq->lock);
 	event = first_event(eq);
 	if (event && event->error) {
-		memcpy(error, event->bytes, sizeof(struct fi_eq_entry));
+		size_t len = give_err_data(eq, event, error, has_size ? error->err_data_size : 0);
+		struct fi_eq_entry entry;
+
+		if (event->cm)
+			entry = (struct fi_eq_entry){ event->cm->fid, event->cm->fid->context, 0 };
+		else
+			memcpy(&entry, event->bytes, sizeof(entry));
+		memcpy(error, &entry, sizeof(entry));
 		error->err = error->prov_errno = event->error;
-		if (!has_size || !error->err_data_size)
-			error->err_data = NULL;
 		if (has_size)
-			error->err_data_size = 0;
+			error->err_data_size = len;
 		if (!(flags & FI_PEEK))
 			drop_first(eq);
 		ret = sizeof(*error);
@@ -166,7 +233,7 @@ static int eq_control(struct fid *fid, int command, void *arg)
 static void destroy(struct ptrma_eq *eq)
 {
 	while (!ptrma_list_empty(&eq->events))
-		free(ptrma_list_pop(&eq->events, struct event, node));
+		free(ptrma_list_pop(&eq->events, struct ptrma_eq_event, node));
 	ptrma_lock_destroy(&eq->lock);
 	free(eq);
 }

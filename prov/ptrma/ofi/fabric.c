@@ -5,6 +5,7 @@
 #include "ofi/cq.h"
 #include "ofi/eq.h"
 #include "ofi/info.h"
+#include "ofi/pep.h"
 #include "ofi/unsupported.h"
 #include "util/fd.h"
 
@@ -95,7 +96,7 @@ static struct fi_ops fabric_fid_ops = {
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(struct fi_ops_fabric),
 	.domain = ptrma_ofi_domain_open,
-	PTRMA_NOSYS(fi_ops_fabric, passive_ep),
+	.passive_ep = ptrma_pep_open,
 	.eq_open = ptrma_eq_open,
 	.wait_open = ptrma_wait_open,
 	.trywait = fabric_trywait,

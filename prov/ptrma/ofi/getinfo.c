@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* What ptrma offers, and fi_getinfo(). */
 
+#include "ofi/connreq.h"
 #include "ofi/deprecated.h"
 #include "ofi/ep.h"
 #include "ofi/info.h"
@@ -78,7 +79,7 @@ static void offer_newer(struct fi_info *info)
 }
 
 /* The core allocates it, as a newer core's structures are longer than ours. */
-static struct fi_info *make_offer(uint32_t version)
+static struct fi_info *make_offer(uint32_t version, enum fi_ep_type type)
 {
 	struct fi_info *info = fi_allocinfo();
 
@@ -90,6 +91,10 @@ static struct fi_info *make_offer(uint32_t version)
 	*info->ep_attr = ep_offer;
 	*info->domain_attr = domain_offer;
 	offer_newer(info);
+	info->caps &= ptrma_caps_of_type(type);
+	info->ep_attr->type = type;
+	if (type != FI_EP_RDM)
+		info->domain_attr->max_ep_tx_ctx = info->domain_attr->max_ep_rx_ctx = 1;
 	if (FI_VERSION_LT(version, FI_VERSION(1, 5)))
 		info->domain_attr->mr_mode = FI_MR_SCALABLE;
 	info->domain_attr->name = strdup(PTRMA_NAME);
@@ -116,7 +121,7 @@ static void narrow_caps(struct fi_info *info, const struct fi_info *hints)
 		info->caps &= ~FI_MULTI_RECV;
 	if (hints && hints->caps)
 		info->caps = ptrma_caps_complete(hints->caps) | PTRMA_DOMAIN_CAPS | FI_FENCE;
-	info->caps |= tx | rx;
+	info->caps = (info->caps | tx | rx) & ptrma_caps_of_type(info->ep_attr->type);
 	info->tx_attr->caps = info->caps & PTRMA_TX_CAPS;
 	info->rx_attr->caps = info->caps & PTRMA_RX_CAPS;
 	if (tx)
@@ -178,10 +183,11 @@ static int narrow(struct fi_info *info, const struct fi_info *hints)
 	return 0;
 }
 
-int ptrma_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
-		  const struct fi_info *hints, struct fi_info **out)
+/* Leaves *out alone if this type cannot meet the hints. */
+static int offer_type(uint32_t version, enum fi_ep_type type, const struct fi_info *hints,
+		      struct fi_info **out)
 {
-	struct fi_info *info = make_offer(version);
+	struct fi_info *info = make_offer(version, type);
 	int ret = 0;
 
 	if (!info)
@@ -190,11 +196,62 @@ int ptrma_getinfo(uint32_t version, const char *node, const char *service, uint6
 		ret = ptrma_hints_met(hints, info) ? narrow(info, hints) : -FI_ENODATA;
 	else
 		narrow_caps(info, NULL);
-	if (!ret)
-		ret = ptrma_info_set_addresses(info, node, service, flags, hints);
 	if (ret)
 		fi_freeinfo(info);
 	else
 		*out = info;
+	return ret == -FI_ENODATA ? 0 : ret;
+}
+
+static bool is_wanted(enum fi_ep_type type, uint64_t flags, const struct fi_info *hints)
+{
+	if (ptrma_refuses_layering(flags, type))
+		return false;
+	if (hints && hints->ep_attr && hints->ep_attr->type)
+		return hints->ep_attr->type == type;
+	return type == FI_EP_RDM || ptrma_is_named(hints);
+}
+
+/* Resolving a host's name can be slow, so it is done once. */
+static int copy_addresses(struct fi_info *info, const struct fi_info *first)
+{
+	info->addr_format = first->addr_format;
+	info->src_addrlen = first->src_addrlen;
+	info->dest_addrlen = first->dest_addrlen;
+	return ptrma_info_duplicate(&info->src_addr, first->src_addr, first->src_addrlen) &&
+			       (!first->dest_addr ||
+				ptrma_info_duplicate(&info->dest_addr, first->dest_addr,
+						     first->dest_addrlen))
+		       ? 0
+		       : -FI_ENOMEM;
+}
+
+int ptrma_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		  const struct fi_info *hints, struct fi_info **out)
+{
+	static const enum fi_ep_type types[] = { FI_EP_RDM, FI_EP_MSG };
+	struct fi_info *first = NULL, **end = &first;
+	int ret = 0;
+
+	for (size_t i = 0; i < count_of(types) && !ret; i++) {
+		if (is_wanted(types[i], flags, hints))
+			ret = offer_type(version, types[i], hints, end);
+		if (*end)
+			end = &(*end)->next;
+	}
+	if (!first)
+		return ret ? ret : -FI_ENODATA;
+	if (!ret)
+		ret = ptrma_info_set_addresses(first, node, service, flags, hints);
+	for (struct fi_info *info = first->next; info && !ret; info = info->next)
+		ret = copy_addresses(info, first);
+	for (struct fi_info *info = first; info && !ret; info = info->next) {
+		if (hints && hints->handle && info->ep_attr->type == FI_EP_MSG)
+			ret = ptrma_info_take_handle(info, hints->handle);
+	}
+	if (ret)
+		fi_freeinfo(first);
+	else
+		*out = first;
 	return ret;
 }

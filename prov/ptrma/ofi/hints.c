@@ -11,15 +11,18 @@
 #include <string.h>
 #include <strings.h>
 
-/* Written once, as libfabric loads the provider. */
-static bool named_by_filter;
+/* What libfabric's utility providers add to the flags as they look for a provider to layer on. */
+#define ASKED_BY_UTILITY (1ULL << 59)
 
-static bool list_names_ptrma(const char *list, const char *separators)
+/* Written once, as libfabric loads the provider. */
+static bool named_by_filter, rxm_is_named, rxd_is_named;
+
+static bool list_names(const char *list, const char *separators, const char *name)
 {
 	while (list && *list) {
 		size_t len = strcspn(list, separators);
 
-		if (len == strlen(PTRMA_NAME) && !strncasecmp(list, PTRMA_NAME, len))
+		if (len == strlen(name) && !strncasecmp(list, name, len))
 			return true;
 		list += len + strspn(list + len, separators);
 	}
@@ -33,14 +36,26 @@ bool ptrma_filter_read(void)
 	/* The core's own parameter, which may also come from libfabric.conf. */
 	if (fi_param_get_str(NULL, "provider", &filter) == -FI_ENOENT)
 		return false;
-	named_by_filter = filter && *filter != '^' && list_names_ptrma(filter, ",;");
+	named_by_filter = filter && *filter != '^' && list_names(filter, ",;", PTRMA_NAME);
+	rxm_is_named = named_by_filter && list_names(filter, ",;", "ofi_rxm");
+	rxd_is_named = named_by_filter && list_names(filter, ",;", "ofi_rxd");
 	return true;
 }
 
 bool ptrma_is_named(const struct fi_info *hints)
 {
 	return named_by_filter || (hints && hints->fabric_attr &&
-				   list_names_ptrma(hints->fabric_attr->prov_name, ";"));
+				   list_names(hints->fabric_attr->prov_name, ";", PTRMA_NAME));
+}
+
+/*
+ * Their endpoints would be listed before ptrma's own. Only FI_PROVIDER can tell whether that is
+ * wanted: they pass on the same prov_name for "ptrma" as for "ptrma;ofi_rxm".
+ */
+bool ptrma_refuses_layering(uint64_t flags, enum fi_ep_type type)
+{
+	return (flags & ASKED_BY_UTILITY) &&
+	       ((type == FI_EP_MSG && !rxm_is_named) || (type == FI_EP_DGRAM && !rxd_is_named));
 }
 
 static bool unmet(const char *what, uint64_t asked, uint64_t offered)
@@ -95,9 +110,10 @@ static bool rx_met(const struct fi_rx_attr *hint, const struct fi_rx_attr *offer
 			 at_most("rx size", hint->size, PTRMA_QUEUE_SIZE_MAX));
 }
 
-static bool contexts_met(const char *what, size_t asked)
+static bool contexts_met(const char *what, size_t asked, enum fi_ep_type type)
 {
-	return asked == FI_SHARED_CONTEXT || at_most(what, asked, PTRMA_CONTEXTS_MAX);
+	return asked == FI_SHARED_CONTEXT ||
+	       at_most(what, asked, type == FI_EP_RDM ? PTRMA_CONTEXTS_MAX : 1);
 }
 
 static bool ep_met(const struct fi_ep_attr *hint, const struct fi_ep_attr *offer)
@@ -105,8 +121,8 @@ static bool ep_met(const struct fi_ep_attr *hint, const struct fi_ep_attr *offer
 	return !hint || (SAME_IF_SET(type) && SAME_IF_SET(protocol) && AT_MOST(protocol_version) &&
 			 AT_MOST(max_msg_size) && AT_MOST(max_order_raw_size) &&
 			 AT_MOST(max_order_war_size) && AT_MOST(max_order_waw_size) &&
-			 contexts_met("tx_ctx_cnt", hint->tx_ctx_cnt) &&
-			 contexts_met("rx_ctx_cnt", hint->rx_ctx_cnt));
+			 contexts_met("tx_ctx_cnt", hint->tx_ctx_cnt, offer->type) &&
+			 contexts_met("rx_ctx_cnt", hint->rx_ctx_cnt, offer->type));
 }
 
 /* The core has lengthened an older caller's hints to its own structures. */

@@ -6,6 +6,19 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+uint64_t ptrma_caps_of_type(enum fi_ep_type type)
+{
+	switch (type) {
+	case FI_EP_RDM:
+		return PTRMA_CAPS;
+	case FI_EP_MSG:
+		return PTRMA_CAPS & ~(FI_DIRECTED_RECV | FI_TAGGED_DIRECTED_RECV | FI_SOURCE |
+				      FI_SOURCE_ERR | FI_NAMED_RX_CTX);
+	default:
+		return 0;
+	}
+}
+
 uint64_t ptrma_caps_complete(uint64_t caps)
 {
 	static const struct {

@@ -40,6 +40,9 @@ int ptrma_info_set_addresses(struct fi_info *info, const char *node, const char 
 /* Points `*field` at a copy. False without memory. */
 bool ptrma_info_duplicate(void *field, const void *bytes, size_t len);
 
+/* 0 if ptrma has no such endpoints. */
+uint64_t ptrma_caps_of_type(enum fi_ep_type type);
+
 /* Adds the modifiers that a primary capability implies when none is named. */
 uint64_t ptrma_caps_complete(uint64_t caps);
 
@@ -60,6 +63,8 @@ int ptrma_format_family(uint32_t addr_format);
 bool ptrma_filter_read(void);
 /* Whether FI_PROVIDER or the hints, which may be NULL, ask for ptrma by name. */
 bool ptrma_is_named(const struct fi_info *hints);
+/* Whether the caller of fi_getinfo() is a utility provider that must not get this type. */
+bool ptrma_refuses_layering(uint64_t flags, enum fi_ep_type type);
 /* Whether `offer` can be narrowed to meet the hints. Logs the first that it cannot meet. */
 bool ptrma_hints_met(const struct fi_info *hints, const struct fi_info *offer);
 

@@ -35,6 +35,22 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static ssize_t tagged_one(struct fid_ep *ep,
 			 context);
 }
 
+/*
+ * fabtests posts receives with a length and no buffer on connected endpoints, for empty messages.
+ * Stock providers take them. Here they have no room, so a longer message is truncated.
+ */
+PTRMA_OUT_OF_LINE static bool may_lack_buffer(const struct ptrma_ctx *ctx)
+{
+	const struct ptrma_ofi_ep *ep;
+	bool is_connected;
+
+	ptrma_ofi_domain_lock(ctx->domain);
+	ep = ptrma_ctx_endpoint(ctx);
+	is_connected = ep && ep->cm;
+	ptrma_ofi_domain_unlock(ctx->domain);
+	return is_connected;
+}
+
 static int check_receive(const struct ptrma_ctx *ctx, struct ptrma_receive_attr *attr)
 {
 	uint64_t needed = FI_RECV | (attr->tagged ? FI_TAGGED : FI_MSG);
@@ -48,7 +64,9 @@ static int check_receive(const struct ptrma_ctx *ctx, struct ptrma_receive_attr 
 	    (probe && (!attr->tagged || (attr->flags & (FI_MULTI_RECV | FI_TRIGGER)))))
 		return PTRMA_FAIL(FI_EBADFLAGS, EP_DATA, "a receive does not take the flags %#llx",
 				  (unsigned long long)attr->flags);
-	if (probe & (FI_PEEK | FI_DISCARD))
+	if ((probe & (FI_PEEK | FI_DISCARD)) ||
+	    (attr->iov_count == 1 && attr->iov && !attr->iov->iov_base && attr->iov->iov_len &&
+	     may_lack_buffer(ctx)))
 		attr->iov_count = 0;
 	ret = ptrma_vector_measure(&(struct ptrma_vector){ attr->iov, attr->iov_count },
 				   &attr->len);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Turns what the core reports into CQ entries and counter ticks. */
 
+#include "ofi/cm.h"
 #include "ofi/trigger.h"
 
 #include <inttypes.h>
@@ -135,6 +136,8 @@ const struct ptrma_ep_upcalls ptrma_ofi_ep_upcalls = {
 	.event_room = event_room,
 	.served = on_served,
 	.region_written = on_region_written,
+	.connected = ptrma_cm_connected,
+	.disconnected = ptrma_cm_disconnected,
 };
 
 static struct ptrma_receiver *receiver_of(struct ptrma_rx_queue *rx_queue)

@@ -217,6 +217,8 @@ int ptrma_win_open(struct fid_ep *fid, const struct fi_ptrma_win_attr *given,
 
 	if (ret)
 		return ret;
+	if (!ptrma_ep_is(&ep->core, PTRMA_EP_RDM))
+		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_CTRL, "a window needs an FI_EP_RDM endpoint");
 	if (!ep->ctx.enabled)
 		return PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL, "the endpoint is not enabled");
 	if (!ep->av)

@@ -30,6 +30,7 @@ static const struct {
 				   "the peer is out of memory (ulimit -v, vm.max_map_count or its host's own)" },
 	[PTRMA_PEER_NO_DESCRIPTOR] = { FI_EMFILE,
 				       "the peer is out of file descriptors (ulimit -n)" },
+	[PTRMA_REJECTED] = { FI_ECONNREFUSED, "the peer has rejected the connection" },
 	[PTRMA_CANCELED] = { FI_ECANCELED, "canceled" },
 	[PTRMA_NO_WINDOW] = { FI_ENOKEY, "the target has no open window with this key" },
 	[PTRMA_LOCK_BUSY] = { FI_EBUSY, "the lock is held or awaited" },

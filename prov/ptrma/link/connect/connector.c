@@ -233,7 +233,8 @@ static bool try_link(struct ptrma_connector *connector, enum ptrma_link_id id)
 		return false;
 	/* A connection is taken over only between opaque names. */
 	peer = ptrma_name_id(&connector->name);
-	if (!connector->looked_up && !connector->listener->alias.form)
+	if (!connector->looked_up && !connector->listener->alias.form &&
+	    !connector->listener->exchange)
 		attr.peer = &peer;
 	ret = attempt_unix(connector, ptrma_unix_for_name(&connector->name), &attr);
 	if (ret == -EAGAIN) {
@@ -275,7 +276,9 @@ static void advance(struct ptrma_connector *connector)
 			return;
 		}
 	}
-	finish(connector, NULL, NULL, connector->status ? connector->status : PTRMA_UNREACHABLE);
+	if (!connector->status)
+		connector->status = connector->not_found ? PTRMA_REFUSED : PTRMA_UNREACHABLE;
+	finish(connector, NULL, NULL, connector->status);
 }
 
 static void attempt_done(struct ptrma_handshake *handshake, enum ptrma_status status)
@@ -287,6 +290,10 @@ static void attempt_done(struct ptrma_handshake *handshake, enum ptrma_status st
 	if (stream) {
 		remember(connector, handshake);
 		finish(connector, stream, &session, PTRMA_OK);
+		return;
+	}
+	if (status == PTRMA_REJECTED) {
+		finish(connector, NULL, NULL, status);
 		return;
 	}
 	if ((status == PTRMA_PEER_GONE || status == PTRMA_SILENT) &&

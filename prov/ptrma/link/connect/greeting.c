@@ -37,15 +37,28 @@ struct ptrma_greeting ptrma_greeting_refusal(enum ptrma_status status)
 }
 
 /* Each side sends only two small messages on a new socket, so the socket is never full. */
-int ptrma_greeting_send(int fd, struct ptrma_greeting greeting, const struct ptrma_offer *offer)
+int ptrma_greeting_send_with_data(int fd, struct ptrma_greeting greeting,
+				  const struct ptrma_offer *offer, const struct ptrma_cm_data *data)
 {
+	char bytes[sizeof(greeting) + sizeof(*data)];
+	const size_t len = data ? sizeof(bytes) : sizeof(greeting);
 	ssize_t sent;
 
 	if (offer)
 		memcpy(greeting.body, offer->body, sizeof(greeting.body));
-	sent = ptrma_send_with(fd, &greeting, sizeof(greeting), offer ? offer->fds : NULL,
+	if (data) {
+		greeting.has_data = true;
+		memcpy(bytes + sizeof(greeting), data, sizeof(*data));
+	}
+	memcpy(bytes, &greeting, sizeof(greeting));
+	sent = ptrma_send_with(fd, bytes, len, offer ? offer->fds : NULL,
 			       offer ? offer->fd_count : 0);
 	if (sent < 0)
 		return (int)sent;
-	return sent == sizeof(greeting) ? 0 : -ENOBUFS;
+	return (size_t)sent == len ? 0 : -ENOBUFS;
+}
+
+int ptrma_greeting_send(int fd, struct ptrma_greeting greeting, const struct ptrma_offer *offer)
+{
+	return ptrma_greeting_send_with_data(fd, greeting, offer, NULL);
 }

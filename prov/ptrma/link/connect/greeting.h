@@ -52,14 +52,35 @@ enum ptrma_greeting_step {
 	PTRMA_GREETING_CONNECTED, /* the socket becomes writable */
 	PTRMA_GREETING_RELEASE,	  /* our own attempt ends, for which we hold the peer's */
 	PTRMA_GREETING_SENT,	  /* our WELCOME leaves */
+	PTRMA_GREETING_ACCEPT,	  /* the application answers a connection request */
 };
+
+/* Only endpoints of one type talk to each other. */
+enum ptrma_ep_type {
+	PTRMA_EP_RDM,
+	PTRMA_EP_MSG,
+	PTRMA_EP_DGRAM,
+};
+
+#define PTRMA_CM_DATA_MAX 256
+
+/* Between connected endpoints it follows PROOF, and the WELCOME or rejection that answers that. */
+struct ptrma_cm_data {
+	struct ptrma_name name; /* the initiator's */
+	uint32_t len;
+	uint8_t bytes[PTRMA_CM_DATA_MAX];
+};
+
+_Static_assert(sizeof(struct ptrma_cm_data) == 308, "wire format");
 
 struct ptrma_greeting {
 	uint32_t magic; /* these two have the same offset in every version */
 	uint16_t version;
 	uint8_t step, link, credential, status;
 	uint8_t asks_name;
-	uint8_t unused[5];
+	uint8_t ep_type;  /* in HELLO */
+	uint8_t has_data; /* a struct ptrma_cm_data follows */
+	uint8_t unused[3];
 	uint8_t nonce[16];
 	struct ptrma_proof proof;
 	uint8_t body[64];
@@ -78,5 +99,9 @@ struct ptrma_greeting ptrma_greeting_refusal(enum ptrma_status status);
 
 /* With the offer's body and descriptors, unless that is NULL. A negative errno. */
 int ptrma_greeting_send(int fd, struct ptrma_greeting greeting, const struct ptrma_offer *offer);
+/* The same, followed by `data` unless that is NULL. */
+int ptrma_greeting_send_with_data(int fd, struct ptrma_greeting greeting,
+				  const struct ptrma_offer *offer,
+				  const struct ptrma_cm_data *data);
 
 #endif

@@ -22,13 +22,26 @@ static void begin_session(struct ptrma_handshake *hs, const struct ptrma_greetin
 	hs->session.name_asked = challenge->asks_name;
 }
 
+static bool has_greeting(const struct ptrma_handshake *hs)
+{
+	return hs->received >= sizeof(hs->in);
+}
+
+static size_t missing(const struct ptrma_handshake *hs)
+{
+	return sizeof(hs->in) + (has_greeting(hs) && hs->in.has_data ? sizeof(hs->data) : 0) -
+	       hs->received;
+}
+
 /* Never reads past the message: frames may follow it. */
 static int receive_some(struct ptrma_handshake *hs)
 {
-	ssize_t got = ptrma_receive_with(
-		hs->watch.fd, (char *)&hs->in + hs->received, sizeof(hs->in) - hs->received,
-		hs->same_host && !hs->theirs.fd_count ? hs->theirs.fds : NULL,
-		&hs->theirs.fd_count);
+	char *next = has_greeting(hs) ? (char *)&hs->data + (hs->received - sizeof(hs->in))
+				      : (char *)&hs->in + hs->received;
+	ssize_t got =
+		ptrma_receive_with(hs->watch.fd, next, missing(hs),
+				   hs->same_host && !hs->theirs.fd_count ? hs->theirs.fds : NULL,
+				   &hs->theirs.fd_count);
 
 	if (got < 0)
 		return (int)got;
@@ -126,12 +139,13 @@ static enum ptrma_status send_offer(struct ptrma_handshake *hs, int fd)
 {
 	struct ptrma_greeting out =
 		ptrma_greeting(hs->initiator ? PTRMA_GREETING_PROOF : PTRMA_GREETING_WELCOME);
+	const struct ptrma_cm_exchange *exchange = hs->listener->exchange;
 	int ret;
 
 	out.proof = ptrma_session_prove(
 		&hs->session, hs->initiator ? PTRMA_PROOF_INITIATOR : PTRMA_PROOF_LISTENER,
 		hs->secret);
-	ret = ptrma_greeting_send(fd, out, &hs->ours);
+	ret = ptrma_greeting_send_with_data(fd, out, &hs->ours, exchange ? &exchange->ours : NULL);
 	if (ret == -ETOOMANYREFS) {
 		if (!ptrma_list_linked(&hs->blocked))
 			ptrma_list_append(&hs->listener->blocked.handshakes, &hs->blocked);
@@ -208,10 +222,17 @@ static enum ptrma_status challenge(struct ptrma_handshake *hs)
 	return status_of(ptrma_greeting_send(hs->watch.fd, out, NULL));
 }
 
+static bool has_link(const struct ptrma_handshake *hs)
+{
+	const struct ptrma_link *link =
+		hs->hello.link < PTRMA_LINK_COUNT ? hs->listener->env->links[hs->hello.link] : NULL;
+
+	return link && link->ops->start && link->ops->same_host == hs->same_host;
+}
+
 static enum ptrma_status on_hello(struct ptrma_handshake *hs)
 {
 	const struct ptrma_listener *listener = hs->listener;
-	const struct ptrma_link *link;
 
 	hs->hello = hs->in;
 	if (hs->hello.credential == PTRMA_BY_USER && hs->same_host && listener->alias.form) {
@@ -221,8 +242,7 @@ static enum ptrma_status on_hello(struct ptrma_handshake *hs)
 		hs->finished = true;
 		return status_of(ptrma_greeting_send(hs->watch.fd, out, NULL));
 	}
-	link = hs->hello.link < PTRMA_LINK_COUNT ? listener->env->links[hs->hello.link] : NULL;
-	if (!link || !link->ops->start || link->ops->same_host != hs->same_host)
+	if (!has_link(hs) || hs->hello.ep_type != listener->type)
 		return PTRMA_REFUSED;
 	if (hs->hello.credential == PTRMA_BY_SECRET)
 		memcpy(hs->secret, listener->name.secret, sizeof(hs->secret));
@@ -239,8 +259,15 @@ static enum ptrma_status on_hello(struct ptrma_handshake *hs)
 
 static enum ptrma_status on_challenge(struct ptrma_handshake *hs)
 {
-	int ret = prepare_stream(hs);
+	struct ptrma_cm_exchange *exchange = hs->listener->exchange;
+	int ret;
 
+	/* Several addresses may lead to the listener, which must hear of the request only once. */
+	if (exchange && exchange->asking)
+		return PTRMA_REFUSED;
+	if (exchange)
+		exchange->asking = hs;
+	ret = prepare_stream(hs);
 	if (ret)
 		return status_of(ret);
 	begin_session(hs, &hs->in);
@@ -248,24 +275,64 @@ static enum ptrma_status on_challenge(struct ptrma_handshake *hs)
 	return send_offer(hs, hs->watch.fd);
 }
 
-static enum ptrma_status on_proof(struct ptrma_handshake *hs)
+static enum ptrma_status welcome(struct ptrma_handshake *hs)
 {
 	int fd = hs->watch.fd, ret;
 
-	if (!ptrma_session_verify(&hs->session, PTRMA_PROOF_INITIATOR, hs->secret, &hs->in.proof))
-		return PTRMA_BAD_SECRET;
 	hs->awaited = PTRMA_GREETING_SENT;
 	if ((ret = prepare_stream(hs)) || (ret = take_offer(hs)))
 		return status_of(ret);
 	return send_offer(hs, fd);
 }
 
-static enum ptrma_status on_welcome(struct ptrma_handshake *hs)
+static bool has_right_data(const struct ptrma_handshake *hs)
 {
-	int ret;
+	if (hs->listener->type != PTRMA_EP_MSG)
+		return !hs->in.has_data;
+	return hs->in.has_data && hs->data.len <= sizeof(hs->data.bytes);
+}
 
+static enum ptrma_status on_proof(struct ptrma_handshake *hs)
+{
+	if (!ptrma_session_verify(&hs->session, PTRMA_PROOF_INITIATOR, hs->secret, &hs->in.proof))
+		return PTRMA_BAD_SECRET;
+	if (!has_right_data(hs) || (hs->in.has_data && !ptrma_name_valid(&hs->data.name)))
+		return PTRMA_PROTOCOL;
+	if (!hs->listener->requested)
+		return welcome(hs);
+	hs->awaited = PTRMA_GREETING_ACCEPT;
+	hs->finished = true;
+	return PTRMA_OK;
+}
+
+/* Of a WELCOME or a rejection. */
+static enum ptrma_status take_answer(struct ptrma_handshake *hs)
+{
 	if (!ptrma_session_verify(&hs->session, PTRMA_PROOF_LISTENER, hs->secret, &hs->in.proof))
 		return PTRMA_BAD_SECRET;
+	if (!has_right_data(hs))
+		return PTRMA_PROTOCOL;
+	if (hs->listener->exchange)
+		hs->listener->exchange->theirs = hs->data;
+	return PTRMA_OK;
+}
+
+static enum ptrma_status on_refusal(struct ptrma_handshake *hs)
+{
+	enum ptrma_status status = PTRMA_OK;
+
+	if (hs->in.status == PTRMA_REJECTED)
+		status = hs->awaited == PTRMA_GREETING_WELCOME ? take_answer(hs) : PTRMA_PROTOCOL;
+	return status ? status : (enum ptrma_status)hs->in.status;
+}
+
+static enum ptrma_status on_welcome(struct ptrma_handshake *hs)
+{
+	enum ptrma_status status = take_answer(hs);
+	int ret;
+
+	if (status)
+		return status;
 	ret = take_offer(hs);
 	if (!ret)
 		finish(hs);
@@ -294,12 +361,12 @@ static enum ptrma_status on_readable(struct ptrma_handshake *hs)
 			   hs->where.text, hs->in.version, PTRMA_PROTOCOL_VERSION);
 		return PTRMA_BAD_VERSION;
 	}
-	if (hs->received < sizeof(hs->in))
+	if (missing(hs))
 		return PTRMA_OK;
 	hs->received = 0;
 	if (hs->in.step == PTRMA_GREETING_REFUSAL && hs->in.status &&
 	    hs->in.status < PTRMA_STATUS_COUNT)
-		return (enum ptrma_status)hs->in.status;
+		return on_refusal(hs);
 	switch (hs->in.step == hs->awaited ? hs->awaited : PTRMA_GREETING_REFUSAL) {
 	case PTRMA_GREETING_HELLO:
 		return on_hello(hs);
@@ -358,6 +425,8 @@ static void on_timer(struct ptrma_timer *timer)
 
 	if (hs->awaited == PTRMA_GREETING_RELEASE) {
 		conclude(hs, challenge(hs));
+	} else if (hs->awaited == PTRMA_GREETING_ACCEPT) {
+		conclude(hs, has_link(hs) && !hs->received ? welcome(hs) : PTRMA_REFUSED);
 	} else if (hs->initiator && hs->awaited != PTRMA_GREETING_CONNECTED && hs->watch.fd >= 0 &&
 		   ptrma_socket_acknowledged(hs->watch.fd)) {
 		/* The listener may be stopped. Keepalive tells if its host goes. */
@@ -459,6 +528,7 @@ struct ptrma_handshake *ptrma_handshake_initiate(struct ptrma_listener *listener
 	hs->hello = ptrma_greeting(PTRMA_GREETING_HELLO);
 	hs->hello.link = (uint8_t)attr->link;
 	hs->hello.credential = (uint8_t)attr->credential;
+	hs->hello.ep_type = (uint8_t)listener->type;
 	randombytes_buf(hs->hello.nonce, sizeof(hs->hello.nonce));
 	if (attr->secret)
 		memcpy(hs->secret, attr->secret, sizeof(hs->secret));
@@ -469,6 +539,40 @@ struct ptrma_handshake *ptrma_handshake_initiate(struct ptrma_listener *listener
 		ptrma_list_append(&listener->outgoing, &hs->outgoing);
 	}
 	return hs;
+}
+
+void ptrma_handshake_park(struct ptrma_handshake *hs)
+{
+	ptrma_list_remove(&hs->node);
+	ptrma_timer_stop(&hs->listener->env->loop, &hs->timer);
+	ptrma_loop_remove(&hs->listener->env->loop, &hs->watch);
+	hs->listener = NULL;
+	hs->finished = false;
+}
+
+int ptrma_handshake_resume(struct ptrma_handshake *hs, struct ptrma_listener *listener,
+			   ptrma_handshake_done *done)
+{
+	int ret = ptrma_loop_add(&listener->env->loop, &hs->watch, EPOLLIN);
+
+	if (ret)
+		return ret;
+	hs->listener = listener;
+	hs->done = done;
+	ptrma_timer_start(&listener->env->loop, &hs->timer, 0);
+	return 0;
+}
+
+void ptrma_handshake_reject(struct ptrma_handshake *hs, const struct ptrma_cm_data *data)
+{
+	struct ptrma_greeting out = ptrma_greeting_refusal(PTRMA_REJECTED);
+
+	assert(!hs->listener);
+	out.proof = ptrma_session_prove(&hs->session, PTRMA_PROOF_LISTENER, hs->secret);
+	ptrma_greeting_send_with_data(hs->watch.fd, out, NULL, data);
+	ptrma_fd_close(&hs->watch.fd);
+	close_their_fds(hs);
+	free(hs);
 }
 
 struct ptrma_stream *ptrma_handshake_take(struct ptrma_handshake *hs)
@@ -487,6 +591,8 @@ void ptrma_handshake_free(struct ptrma_handshake *hs)
 
 	if (ptrma_list_linked(&hs->outgoing))
 		release_held(hs);
+	if (listener->exchange && listener->exchange->asking == hs)
+		listener->exchange->asking = NULL;
 	ptrma_list_remove(&hs->node);
 	ptrma_list_remove(&hs->outgoing);
 	ptrma_list_remove(&hs->blocked);

@@ -33,6 +33,7 @@ struct ptrma_handshake {
 	uint8_t secret[PTRMA_SECRET_SIZE];
 	struct ptrma_stream *stream;
 	struct ptrma_greeting hello, in;
+	struct ptrma_cm_data data; /* if `in` has any */
 	size_t received;
 	struct ptrma_offer ours, theirs;
 	struct ptrma_list outgoing, blocked; /* in the listener's lists */
@@ -57,6 +58,16 @@ struct ptrma_handshake_attr {
 struct ptrma_handshake *ptrma_handshake_initiate(struct ptrma_listener *listener, int fd,
 						 const struct ptrma_handshake_attr *attr,
 						 ptrma_handshake_done *done);
+
+/*
+ * A passive endpoint's handshake stops after PROOF. Parked, it belongs to no domain and needs no
+ * mutex. It then either goes on in the domain of the endpoint that accepts it, or is rejected,
+ * which frees it.
+ */
+void ptrma_handshake_park(struct ptrma_handshake *handshake);
+int ptrma_handshake_resume(struct ptrma_handshake *handshake, struct ptrma_listener *listener,
+			   ptrma_handshake_done *done);
+void ptrma_handshake_reject(struct ptrma_handshake *handshake, const struct ptrma_cm_data *data);
 
 /* Whether this process has been stopped during the last step, so that a failure may be our own. */
 bool ptrma_handshake_was_stopped(const struct ptrma_handshake *handshake);

@@ -31,6 +31,14 @@ static void pending_done(struct ptrma_handshake *handshake, enum ptrma_status st
 {
 	struct ptrma_stream *stream = ptrma_handshake_take(handshake);
 
+	if (!status && handshake->awaited == PTRMA_GREETING_ACCEPT) {
+		struct ptrma_listener *listener = handshake->listener;
+
+		listener->pending_count--;
+		ptrma_handshake_park(handshake);
+		listener->requested(listener, handshake);
+		return;
+	}
 	if (stream)
 		handshake->listener->accepted(handshake->listener, stream, &handshake->session);
 	else if (status && status != PTRMA_PEER_GONE)
@@ -113,7 +121,8 @@ static int listen_at(struct ptrma_listener *listener, const struct sockaddr *add
 		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
 	if (address->sa_family == AF_INET6)
 		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
-	if (bind(fd, address, len) || listen(fd, INT_MAX)) {
+	/* A passive endpoint refuses callers until fi_listen(). Others let them wait. */
+	if (bind(fd, address, len) || (listener->type != PTRMA_EP_MSG && listen(fd, INT_MAX))) {
 		ptrma_fd_close(&fd);
 		return -ptrma_errno();
 	}
@@ -303,7 +312,11 @@ int ptrma_listener_open(struct ptrma_listener *listener, struct ptrma_link_env *
 {
 	int ret;
 
-	*listener = (struct ptrma_listener){ .env = env, .has_job_key = attr->job_key_len };
+	*listener = (struct ptrma_listener){ .env = env,
+					     .type = attr->type,
+					     .has_job_key = attr->job_key_len,
+					     .exchange = attr->exchange,
+					     .spare_fd = -1 };
 	ptrma_handshakes_init(listener);
 	ptrma_timer_init(&listener->resume, resume_listening);
 	if (sodium_init() < 0)
@@ -315,9 +328,11 @@ int ptrma_listener_open(struct ptrma_listener *listener, struct ptrma_link_env *
 	if (ret)
 		return PTRMA_FAIL(-ret, EP_CTRL, "cannot read this host's id: %s",
 				  fi_strerror(-ret));
-	if (attr->address || ptrma_links_use_network(env))
+	if (!attr->exchange && (attr->address || ptrma_links_use_network(env)))
 		ret = open_inet(listener, attr->address);
 	listener->id = ptrma_name_id(&listener->name);
+	if (attr->exchange)
+		return 0;
 	if (!ret && env->links[PTRMA_LINK_SHM])
 		ret = listen_on_unix(listener, ptrma_unix_for_name(&listener->name));
 	if (ret)
@@ -330,8 +345,10 @@ int ptrma_listener_open(struct ptrma_listener *listener, struct ptrma_link_env *
 int ptrma_listener_start(struct ptrma_listener *listener)
 {
 	for (size_t i = 0; i < listener->socket_count; i++) {
-		int ret =
-			ptrma_loop_add(&listener->env->loop, &listener->sockets[i].watch, EPOLLIN);
+		struct ptrma_watch *watch = &listener->sockets[i].watch;
+		int ret = listener->type == PTRMA_EP_MSG && listen(watch->fd, INT_MAX)
+				  ? PTRMA_FAIL_ERRNO(EP_CTRL, "cannot listen")
+				  : ptrma_loop_add(&listener->env->loop, watch, EPOLLIN);
 
 		if (ret) {
 			while (i--)
@@ -354,6 +371,7 @@ void ptrma_listener_close(struct ptrma_listener *listener)
 
 bool ptrma_listener_is(const struct ptrma_listener *listener, const struct ptrma_name *name)
 {
-	return !memcmp(name, &listener->name, sizeof(*name)) ||
-	       !memcmp(name, &listener->alias, sizeof(*name));
+	/* A connected endpoint may have the name of the passive one that it calls. */
+	return !listener->exchange && (!memcmp(name, &listener->name, sizeof(*name)) ||
+				       !memcmp(name, &listener->alias, sizeof(*name)));
 }

@@ -10,6 +10,8 @@ struct ptrma_listener_attr {
 	const void *job_key;
 	size_t job_key_len;
 	uint32_t tclass; /* as in fi_tx_attr */
+	enum ptrma_ep_type type;
+	struct ptrma_cm_exchange *exchange; /* of a connected endpoint, which has no sockets */
 };
 
 /* Binds, so that the name is known. Nobody is accepted before ptrma_listener_start(). */

@@ -3,10 +3,16 @@
 #ifndef PTRMA_LINK_CONNECT_LISTENER_DEF_H
 #define PTRMA_LINK_CONNECT_LISTENER_DEF_H
 
+#include "link/connect/greeting.h"
 #include "link/connect/unix.h"
-#include "link/link.h"
 
-struct ptrma_session;
+struct ptrma_handshake;
+
+/* The connection data of a connected endpoint. */
+struct ptrma_cm_exchange {
+	struct ptrma_cm_data ours, theirs;
+	const struct ptrma_handshake *asking; /* the one attempt whose request is with the peer */
+};
 
 struct ptrma_listen_socket {
 	struct ptrma_watch watch;
@@ -16,6 +22,7 @@ struct ptrma_listen_socket {
 
 struct ptrma_listener {
 	struct ptrma_link_env *env;
+	enum ptrma_ep_type type;
 	struct ptrma_name name;
 	struct ptrma_id id;
 	struct ptrma_name alias; /* the socket address that users know it by, if any */
@@ -26,6 +33,9 @@ struct ptrma_listener {
 	struct ptrma_stream_attr stream_attr;
 	void (*accepted)(struct ptrma_listener *listener, struct ptrma_stream *stream,
 			 const struct ptrma_session *session);
+	/* A passive endpoint has this instead. The callee owns the handshake, which is parked. */
+	void (*requested)(struct ptrma_listener *listener, struct ptrma_handshake *handshake);
+	struct ptrma_cm_exchange *exchange; /* NULL unless the endpoint is a connected one */
 
 	struct ptrma_listen_socket sockets[1 + 2 * PTRMA_ADDRESSES_MAX];
 	size_t socket_count;
