@@ -59,11 +59,12 @@ static void own_rdm_comes_first(void)
 static void named_utilities_layer(void)
 {
 	assert_first("ptrma;ofi_rxm", "ptrma;ofi_rxm");
+	assert_first("ptrma;ofi_rxd", "ptrma;ofi_rxd");
 }
 
 static void no_type_lists_each_once(void)
 {
-	static const enum fi_ep_type types[] = { FI_EP_RDM, FI_EP_MSG };
+	static const enum fi_ep_type types[] = { FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM };
 	struct fi_info *list = ask(FI_EP_UNSPEC, true), *info = list;
 
 	for (size_t i = 0; i < COUNT_OF(types); i++, info = info->next) {

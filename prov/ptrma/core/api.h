@@ -39,6 +39,10 @@ struct ptrma_pause *ptrma_pause_of(struct ptrma_conn *conn, const struct ptrma_t
 bool ptrma_pause_refuses(struct ptrma_pause *pause, const struct ptrma_tx *tx,
 			 const struct ptrma_transfer *transfer);
 
+/* datagram.c. Copies the message, or drops it. ptrma_domain_drain() must follow. */
+int ptrma_datagram_send(struct ptrma_conn *conn, struct ptrma_tx *tx,
+			const struct ptrma_transfer *transfer);
+
 /* cancel.c. False unless a queued operation with this context had not begun, and has ended. */
 bool ptrma_tx_cancel(const struct ptrma_tx *tx, const void *context);
 

@@ -6,6 +6,9 @@
 
 #include <stdlib.h>
 
+/* Long enough for a first contact, since a program may close right after its only datagram. */
+#define DATAGRAM_PATIENCE PTRMA_SECOND
+
 /* Without these, peers would see errors for operations that were applied. */
 static const struct ptrma_slot *unsent_replies(struct ptrma_ep *ep)
 {
@@ -82,7 +85,7 @@ bool ptrma_ep_wait_to_close(struct ptrma_ep *ep, const struct ptrma_closer *clos
 
 	if (ptrma_progress_wait(ep->domain, wait))
 		return true;
-	if (ep->domain->impatient)
+	if (ep->domain->impatient || ptrma_ep_is(ep, PTRMA_EP_DGRAM))
 		return false;
 	ptrma_list_for_each (&ep->conns, conn, node) {
 		ptrma_for_each_queue (conn, queue) {
@@ -100,10 +103,16 @@ bool ptrma_ep_wait_to_close(struct ptrma_ep *ep, const struct ptrma_closer *clos
 	return false;
 }
 
+static uint64_t patience(const struct ptrma_ep *ep)
+{
+	return ptrma_min(ep->domain->env.params.timeout,
+			 ptrma_ep_is(ep, PTRMA_EP_DGRAM) ? DATAGRAM_PATIENCE : PTRMA_NEVER);
+}
+
 static enum ptrma_status deliver_injects(struct ptrma_ep *ep)
 {
 	struct ptrma_wait wait = { .cond = &ep->discharged,
-				   .timeout = ptrma_run_time() + ep->domain->env.params.timeout };
+				   .timeout = ptrma_run_time() + patience(ep) };
 	struct ptrma_closer closer;
 
 	ptrma_ep_add_closer(ep, &closer, NULL);
@@ -112,6 +121,8 @@ static enum ptrma_status deliver_injects(struct ptrma_ep *ep)
 	while (ep->obligations && ptrma_ep_wait_to_close(ep, &closer, &wait))
 		;
 	ptrma_list_remove(&closer.node);
+	if (ptrma_ep_is(ep, PTRMA_EP_DGRAM))
+		return PTRMA_OK;
 	if (ep->obligations && !closer.lost)
 		closer.lost = PTRMA_SILENT;
 	if (closer.lost)
@@ -135,7 +146,7 @@ enum ptrma_status ptrma_ep_finish(struct ptrma_ep *ep)
 	/* Replies that were waiting to share a write leave now. */
 	ptrma_progress_hand_over(ep->domain);
 	lost = deliver_injects(ep);
-	timeout = ptrma_run_time() + env->params.timeout;
+	timeout = ptrma_run_time() + patience(ep);
 	while ((slot = unsent_replies(ep)) && (wake_at = ptrma_run_time_wake_at(timeout)))
 		ptrma_pool_await(&env->pool, *slot, wake_at);
 	ptrma_timer_stop(&env->loop, &ep->report);

@@ -85,6 +85,7 @@ struct ptrma_conn {
 	/* As an origin. */
 	size_t credits_used;		/* by all queues */
 	uint8_t asks_too;		/* for so many posts, the peer counts as fetching from us */
+	uint32_t datagram_bytes;	/* the memory of those that have not ended */
 	struct ptrma_pause *pauses;	/* of our messages, by the peer */
 	const struct ptrma_op *in_bulk; /* the last to send bulk data; only for comparing */
 	struct ptrma_queue *bulk_reply; /* the one whose read's data is arriving */

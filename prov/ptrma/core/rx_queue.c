@@ -110,6 +110,10 @@ PTRMA_OUT_OF_LINE static enum ptrma_status keep(struct ptrma_rx_queue *rx_queue,
 	const size_t size = sizeof(struct held_message) + envelope->payload_len;
 	struct held_message *message;
 
+	if (ptrma_rx_queue_is_full(rx_queue) && ptrma_ep_is(conn->ep, PTRMA_EP_DGRAM)) {
+		conn->ep->stats.errors++;
+		return PTRMA_OK;
+	}
 	if (ptrma_rx_queue_is_full(rx_queue) && !ptrma_backlog_admit(rx_queue, conn, class, size))
 		return PTRMA_FLOODED;
 	message = malloc(size);

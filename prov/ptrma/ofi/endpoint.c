@@ -145,6 +145,8 @@ static int open_core(struct ptrma_ofi_ep *ep, const struct fi_info *info)
 	}
 	attr.tclass =
 		info->tx_attr && info->tx_attr->tclass ? info->tx_attr->tclass : domain->tclass;
+	if (type_of(info) == FI_EP_DGRAM)
+		attr.type = PTRMA_EP_DGRAM;
 	if (type_of(info) == FI_EP_MSG && (ret = ptrma_cm_open(ep, &attr)))
 		return ret;
 	ret = ptrma_ep_open(&ep->core, &domain->core, &ptrma_ofi_ep_upcalls, &attr, tx_depth);

@@ -93,6 +93,10 @@ static struct fi_info *make_offer(uint32_t version, enum fi_ep_type type)
 	offer_newer(info);
 	info->caps &= ptrma_caps_of_type(type);
 	info->ep_attr->type = type;
+	if (type == FI_EP_DGRAM) {
+		info->ep_attr->max_msg_size = PTRMA_INLINE_MAX;
+		info->tx_attr->msg_order = info->rx_attr->msg_order = FI_ORDER_SAS;
+	}
 	if (type != FI_EP_RDM)
 		info->domain_attr->max_ep_tx_ctx = info->domain_attr->max_ep_rx_ctx = 1;
 	if (FI_VERSION_LT(version, FI_VERSION(1, 5)))
@@ -229,7 +233,7 @@ static int copy_addresses(struct fi_info *info, const struct fi_info *first)
 int ptrma_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		  const struct fi_info *hints, struct fi_info **out)
 {
-	static const enum fi_ep_type types[] = { FI_EP_RDM, FI_EP_MSG };
+	static const enum fi_ep_type types[] = { FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM };
 	struct fi_info *first = NULL, **end = &first;
 	int ret = 0;
 

@@ -199,6 +199,27 @@ static int enqueue(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer,
 	return 0;
 }
 
+/* It has completed once it is copied, or dropped. */
+PTRMA_OUT_OF_LINE static int send_datagram(struct ptrma_ctx *ctx,
+					   const struct ptrma_transfer *transfer)
+{
+	struct ptrma_conn *conn;
+	int ret;
+
+	if (transfer->len > PTRMA_INLINE_MAX)
+		return PTRMA_FAIL(FI_EMSGSIZE, EP_DATA,
+				  "a datagram of %" PRIu64 " bytes passes max_msg_size",
+				  (uint64_t)transfer->len);
+	ptrma_av_refresh(ctx->ep->av);
+	if ((ret = ptrma_ep_reach(&ctx->ep->core, transfer->target, &conn)) ||
+	    (ret = ptrma_datagram_send(conn, &ctx->tx->core, transfer)))
+		return ret;
+	if (ptrma_complete(&ctx->tx->binding, transfer->kind, transfer->flags,
+			   &(struct ptrma_report){ .context = transfer->context }, PTRMA_OK))
+		ptrma_complete_notify(&ctx->tx->binding);
+	return 0;
+}
+
 /* Lets the next operation on this region take the local path. */
 PTRMA_OUT_OF_LINE static void bind_handle(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 					  const struct ptrma_transfer *transfer,
@@ -241,7 +262,12 @@ post_with_mutex(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 	int ret;
 
 	ptrma_ofi_domain_lock(ctx->domain);
-	ret = cq && !ptrma_cq_has_room(cq) ? -FI_EAGAIN : enqueue(ctx, transfer, &route);
+	if (cq && !ptrma_cq_has_room(cq))
+		ret = -FI_EAGAIN;
+	else if (PTRMA_UNLIKELY(ptrma_ep_is(&ctx->ep->core, PTRMA_EP_DGRAM)))
+		ret = send_datagram(ctx, transfer);
+	else
+		ret = enqueue(ctx, transfer, &route);
 	if (ret > 0 && may_be_local(transfer))
 		bind_handle(ctx, handle, transfer, &route);
 	/* A peer that polls is served by frames, so trying its handle first would waste time. */

@@ -177,6 +177,8 @@ static int post_or_defer(struct ptrma_ctx *ctx, const struct ptrma_transfer *tra
 {
 	struct ptrma_transfer_copy copy;
 
+	if ((transfer->flags & FI_TRIGGER) && ptrma_ep_is(&ctx->ep->core, PTRMA_EP_DGRAM))
+		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA, "a datagram cannot be triggered");
 	if (transfer->flags & FI_TRIGGER)
 		return ptrma_triggers_add_transfer(ctx, ptrma_transfer_copy(&copy, transfer));
 	return ptrma_post(ctx, NULL, transfer);

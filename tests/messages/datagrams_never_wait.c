@@ -1,0 +1,178 @@
+/* SPDX-License-Identifier: MIT */
+/* FI_EP_DGRAM keeps message boundaries, and drops what a receiver cannot take. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "../support/links.h"
+#include "../support/mail.h"
+
+#define MAX_SIZE (8 * KIB)
+
+static const struct node_opts opts = { .caps = FI_MSG | FI_SOURCE,
+				       .type = FI_EP_DGRAM,
+				       .counters = FI_SEND };
+static struct node sender;
+static struct peer receiver;
+static fi_addr_t addr;
+static uint8_t bytes[MAX_SIZE + 1];
+
+static void open_both(void)
+{
+	random_fill(bytes, sizeof(bytes));
+	peer_fork(&receiver);
+	peer_open(&receiver, &opts);
+	node_open(&sender, &opts);
+	addr = node_insert(&sender, &receiver.name);
+}
+
+/* Its completion is there when the call returns, and its buffer is free. */
+static void send_one(size_t len)
+{
+	static uint8_t buf[MAX_SIZE];
+	struct fi_cq_data_entry entry;
+
+	memcpy(buf, bytes, len);
+	assert_ok(fi_senddata(sender.ep, buf, len, NULL, len, addr, buf));
+	assert_returns(fi_cq_read(sender.tx_cq, &entry, 1), 1);
+	assert_true(entry.op_context == buf && entry.flags == (FI_MSG | FI_SEND));
+	memset(buf, 0, len);
+}
+
+static void do_receive(struct node *node, void *len)
+{
+	static uint8_t buf[2 * MAX_SIZE];
+	struct fi_cq_err_entry entry;
+
+	assert_ok(fi_recv(node->ep, buf, sizeof(buf), NULL, FI_ADDR_UNSPEC, NULL));
+	assert_ok(-cq_next(node->rx_cq, &entry));
+	assert_int_equal(entry.len, entry.data);
+	assert_bytes(buf, bytes, entry.len);
+	*(size_t *)len = entry.len;
+}
+
+static size_t receive_one(void)
+{
+	size_t len = 0;
+
+	peer_call(&receiver, do_receive, &len, sizeof(len));
+	return len;
+}
+
+static void close_both(void)
+{
+	node_close(&sender);
+	peer_exit(&receiver);
+}
+
+static void await_outcomes(uint64_t count)
+{
+	while (sends_on(&sender, NULL) + stat_of(&sender, "errors") < count)
+		sleep_ms(1);
+}
+
+static void boundaries_are_kept_up_to_the_stated_size(void)
+{
+	static const size_t lens[] = { 1, 0, INJECT_SIZE + 1, MAX_SIZE, 7 };
+
+	open_both();
+	assert_int_equal(sender.info->ep_attr->max_msg_size, MAX_SIZE);
+	assert_returns(fi_send(sender.ep, bytes, MAX_SIZE + 1, NULL, addr, NULL), -FI_EMSGSIZE);
+	assert_returns(fi_send(sender.ep, bytes, 1, NULL, addr + 1, NULL), -FI_EADDRNOTAVAIL);
+	assert_returns(fi_write(sender.ep, bytes, 1, NULL, addr, 0, 0, NULL), -FI_EOPNOTSUPP);
+	for (size_t i = 0; i < COUNT_OF(lens); i++)
+		send_one(lens[i]);
+	assert_int_equal(fi_cntr_read(sender.sends), COUNT_OF(lens));
+	await_outcomes(COUNT_OF(lens));
+	assert_int_equal(sends_on(&sender, NULL), COUNT_OF(lens));
+	for (size_t i = 0; i < COUNT_OF(lens); i++)
+		assert_int_equal(receive_one(), lens[i]);
+	close_both();
+}
+
+static void stopped_receiver_holds_up_no_send(void)
+{
+	const size_t count = 2 * TX_DEPTH;
+
+	open_both();
+	peer_stop(&receiver);
+	for (size_t i = 0; i < count; i++)
+		send_one(MAX_SIZE);
+	assert_in_range(stat_of(&sender, "errors"), count - 4 * MIB / MAX_SIZE, count - 1);
+	peer_continue(&receiver);
+	assert_int_equal(receive_one(), MAX_SIZE);
+	close_both();
+}
+
+static void stopped_receiver_holds_up_no_close(void)
+{
+	open_both();
+	peer_stop(&receiver);
+	send_one(1);
+	node_close(&sender);
+	peer_kill(&receiver);
+}
+
+static void dead_receiver_gives_no_error(void)
+{
+	open_both();
+	peer_kill(&receiver);
+	send_one(1);
+	await_outcomes(1);
+	assert_int_equal(stat_of(&sender, "errors"), 1);
+	assert_cq_empty(sender.tx_cq);
+	close_both();
+}
+
+static void full_receiver_drops_and_does_not_pause(void)
+{
+	const size_t count = 200;
+
+	setenv("FI_PTRMA_UNEXPECTED_COUNT", "16", 1);
+	open_both();
+	for (size_t i = 0; i < count; i++)
+		send_one(MAX_SIZE);
+	await_outcomes(count);
+	assert_int_equal(message_stat(&receiver, "unexpected"), 16);
+	assert_int_equal(stat_of_peer(&receiver, "errors"), count - 16);
+	for (size_t i = 0; i < 16; i++)
+		assert_int_equal(receive_one(), MAX_SIZE);
+	send_one(3);
+	assert_int_equal(receive_one(), 3);
+	close_both();
+}
+
+static void do_send_as_stranger(struct node *node, void *name)
+{
+	node_open(node, &(struct node_opts){ FI_MSG, FI_EP_DGRAM, .addr_format = FI_SOCKADDR_IN,
+					     .auth_key = "a wrong key" });
+	assert_ok(fi_inject(node->ep, "", 1, node_insert(node, name)));
+	while (!stat_of(node, "errors"))
+		sleep_ms(1);
+}
+
+static void stranger_is_not_heard(void)
+{
+	struct peer stranger;
+
+	peer_fork_as_nobody(&stranger);
+	node_open(&sender, &(struct node_opts){ FI_MSG, FI_EP_DGRAM, .addr_format = FI_SOCKADDR_IN,
+						.auth_key = "the job's key" });
+	peer_call(&stranger, do_send_as_stranger, &sender.name, sizeof(sender.name));
+	assert_int_equal(stat_of(&sender, "frames_received"), 0);
+	peer_exit(&stranger);
+	node_close(&sender);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct link_test tests[] = {
+		OVER(PRIVATE | NETWORK, boundaries_are_kept_up_to_the_stated_size),
+		OVER(PRIVATE | NETWORK, stopped_receiver_holds_up_no_send),
+		OVER(PRIVATE | NETWORK, stopped_receiver_holds_up_no_close),
+		OVER(PRIVATE | NETWORK, dead_receiver_gives_no_error),
+		OVER(PRIVATE | NETWORK, full_receiver_drops_and_does_not_pause),
+		OVER(NETWORK, stranger_is_not_heard),
+	};
+
+	return run_over_links(argc, argv, tests, COUNT_OF(tests));
+}
