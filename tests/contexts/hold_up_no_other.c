@@ -288,16 +288,32 @@ static void writes_that_wait_for_a_closed_receive_context_end(void)
 	sides_close();
 }
 
+/* A read of the same context ends only after the sends before it have their acks. */
+static void await_sends(void)
+{
+	uint64_t word;
+
+	assert_ok(fi_read(tx[0].ep, &word, 8, NULL, TARGET, 0, KEY, NULL));
+	assert_completes(&tx[0], 1);
+}
+
+/* With nothing outstanding, only a pause refuses an inject. */
+static void inject_until_paused(void)
+{
+	ssize_t ret;
+
+	while (!(ret = fi_inject(tx[0].ep, NULL, 0, rx_addr(0))))
+		await_sends();
+	assert_returns(ret, -FI_EAGAIN);
+}
+
 static void paused_receive_context(void)
 {
 	ssize_t ret;
 
 	setenv("FI_PTRMA_UNEXPECTED_SIZE", "0", 1);
 	sides_open();
-	/* With nothing outstanding, only a pause refuses an inject. */
-	while (!(ret = fi_inject(tx[0].ep, NULL, 0, rx_addr(0))))
-		word_of(0);
-	assert_returns(ret, -FI_EAGAIN);
+	inject_until_paused();
 	assert_ok(fi_inject(tx[0].ep, NULL, 0, rx_addr(1)));
 	assert_ok(fi_recv(rx[1].ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
 	assert_completes(&rx[1], 1);
@@ -308,6 +324,29 @@ static void paused_receive_context(void)
 		word_of(0);
 	assert_ok(ret);
 	assert_fails(&tx[0], FI_ENOCQ);
+	sides_close();
+}
+
+/* With this count the pause lasts for as long as the target makes no call. */
+static void paused_transmit_context_closes(void)
+{
+	setenv("FI_PTRMA_UNEXPECTED_SIZE", "0", 1);
+	setenv("FI_PTRMA_UNEXPECTED_COUNT", "1", 1);
+	sides_open();
+	inject_until_paused();
+	/* This one is delivered, and its entry waits for the end of the pause. */
+	assert_ok(fi_send(tx[0].ep, NULL, 0, NULL, rx_addr(0), NULL));
+	await_sends();
+	assert_returns(fi_send(tx[0].ep, NULL, 0, NULL, rx_addr(0), NULL), -FI_EAGAIN);
+	close_context(&tx[0]);
+	assert_completes(&tx[0], 1);
+
+	/* This one may leave only during the close. */
+	for (int i = 0; i < LONG_WRITES; i++)
+		write_long(2, noise, KEY);
+	assert_ok(fi_send(tx[2].ep, NULL, 0, NULL, rx_addr(0), NULL));
+	close_context(&tx[2]);
+	assert_completes(&tx[2], LONG_WRITES + 1);
 	sides_close();
 }
 
@@ -587,6 +626,7 @@ int main(int argc, char **argv)
 		OVER(REMOTE, full_cq_at_the_target),
 		OVER(REMOTE, full_transmit_queue),
 		OVER(REMOTE, paused_receive_context),
+		OVER(REMOTE, paused_transmit_context_closes),
 		OVER(REMOTE, context_without_credits),
 		OVER(REMOTE, cq_data_for_a_context_that_has_closed_fails),
 		OVER(REMOTE, writes_that_wait_for_a_closed_receive_context_end),

@@ -55,6 +55,8 @@ enum ptrma_step {
 void ptrma_pause_receive(struct ptrma_conn *conn, const struct ptrma_control_header *header);
 /* For an eager message as it leaves. Its completion may then wait for the end of a pause. */
 void ptrma_pause_withhold(struct ptrma_conn *conn, struct ptrma_op *op);
+/* For a context that is closing: completes what the pauses withhold from it. */
+void ptrma_pauses_release(struct ptrma_conn *conn, const struct ptrma_tx *tx);
 void ptrma_pauses_end(struct ptrma_conn *conn);
 
 /* send.c */

@@ -33,20 +33,22 @@ static struct ptrma_pause **find(struct ptrma_conn *conn, struct ptrma_message_c
 	return link;
 }
 
+/* One that is not delivered yet completes with its ack. */
+static void release(struct ptrma_withheld *withheld)
+{
+	if (!withheld->is_delivered)
+		return;
+	ptrma_ep_report(&withheld->result);
+	free(withheld);
+}
+
 static void end(struct ptrma_pause **link)
 {
 	struct ptrma_pause *pause = *link;
 
 	*link = pause->next;
-	while (!ptrma_list_empty(&pause->withheld)) {
-		struct ptrma_withheld *withheld =
-			ptrma_list_pop(&pause->withheld, struct ptrma_withheld, node);
-
-		if (withheld->is_delivered) {
-			ptrma_ep_report(&withheld->result);
-			free(withheld);
-		}
-	}
+	while (!ptrma_list_empty(&pause->withheld))
+		release(ptrma_list_pop(&pause->withheld, struct ptrma_withheld, node));
 	free(pause);
 }
 
@@ -87,12 +89,35 @@ static bool has_entry(uint64_t flags)
 	return (flags & (FI_COMPLETION | FI_INJECT)) == FI_COMPLETION;
 }
 
-static bool withholds_from(struct ptrma_pause *pause, const struct ptrma_tx *tx)
+static struct ptrma_withheld *withheld_from(struct ptrma_pause *pause, const struct ptrma_tx *tx)
 {
 	struct ptrma_withheld *withheld;
 
 	ptrma_list_for_each (&pause->withheld, withheld, node) {
 		if (withheld->result.tx == tx)
+			return withheld;
+	}
+	return NULL;
+}
+
+void ptrma_pauses_release(struct ptrma_conn *conn, const struct ptrma_tx *tx)
+{
+	for (struct ptrma_pause *pause = conn->pauses; pause; pause = pause->next) {
+		struct ptrma_withheld *withheld = withheld_from(pause, tx);
+
+		if (withheld) {
+			ptrma_list_remove(&withheld->node);
+			release(withheld);
+		}
+	}
+}
+
+static bool is_closing(const struct ptrma_tx *tx)
+{
+	struct ptrma_closer *closer;
+
+	ptrma_list_for_each (&tx->ep->closers, closer, node) {
+		if (closer->tx == tx)
 			return true;
 	}
 	return false;
@@ -110,7 +135,7 @@ bool ptrma_pause_refuses(struct ptrma_pause *pause, const struct ptrma_tx *tx,
 {
 	/* A rendezvous keeps its room in the CQ until it is received, which bounds those. */
 	return !has_entry(transfer->flags) ||
-	       (!ptrma_needs_rndv(transfer->flags, transfer->len) && withholds_from(pause, tx));
+	       (!ptrma_needs_rndv(transfer->flags, transfer->len) && withheld_from(pause, tx));
 }
 
 static void on_answered(const struct ptrma_op *op)
@@ -132,7 +157,8 @@ void ptrma_pause_withhold(struct ptrma_conn *conn, struct ptrma_op *op)
 {
 	struct ptrma_pause *pause = pause_for(conn, op->rx_context, op->result.kind);
 
-	if (!pause || !has_entry(op->result.flags) || withholds_from(pause, op->result.tx))
+	if (!pause || !has_entry(op->result.flags) || withheld_from(pause, op->result.tx) ||
+	    is_closing(op->result.tx))
 		return;
 	op->withheld = malloc(sizeof(*op->withheld));
 	if (!op->withheld)
