@@ -3,6 +3,7 @@
  */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "../support/connected.h"
 #include "../support/pair.h"
@@ -343,6 +344,23 @@ EVERY_WAY(closing_at_any_step_leaks_nothing)
 	assert_int_equal(mapping_count("ptrma-"), mappings);
 }
 
+static void forked_child_cannot_answer(void)
+{
+	struct fi_info *request;
+	pid_t child;
+
+	open_server();
+	call(&client, &server.name, NULL, 0);
+	request = cm_expect(&server, FI_CONNREQ).info;
+	child = fork_child();
+	if (!child)
+		_exit(fi_reject(server.pep, request->handle, NULL, 0) != -FI_EINVAL);
+	assert_child_succeeds(child);
+	accept_request(&server, request, NULL, 0);
+	cm_expect(&client, FI_CONNECTED);
+	close_both();
+}
+
 static void do_be_turned_away(struct node *node, void *name)
 {
 	call(node, name, NULL, 0);
@@ -460,6 +478,7 @@ int main(int argc, char **argv)
 		TEST(peers_die_at_each_step_on_shm),
 		TEST(peers_die_at_each_step_on_tcp),
 		TEST(closing_at_any_step_leaks_nothing),
+		TEST(forked_child_cannot_answer),
 		TEST(another_user_needs_the_key),
 		TEST(caller_is_reached_without_a_call_on_shm),
 		TEST(caller_is_reached_without_a_call_on_tcp),

@@ -120,11 +120,10 @@ static int cm_getpeer(struct fid_ep *fid, void *addr, size_t *len)
 	return ret;
 }
 
-/* What connecting and accepting have in common. Both enable the endpoint. */
+/* What connecting and accepting have in common. */
 static int prepare(struct ptrma_ofi_ep *ep, const void *param, size_t len)
 {
 	struct ptrma_cm *cm = ep->cm;
-	int ret;
 
 	cm->eq = ep->eq ? ep->eq : ep->domain->eq;
 	if (!cm->eq)
@@ -132,8 +131,7 @@ static int prepare(struct ptrma_ofi_ep *ep, const void *param, size_t len)
 				  "neither the endpoint nor its domain has an event queue");
 	if (!cm->last_event && !(cm->last_event = ptrma_eq_new_cm_event()))
 		return -FI_ENOMEM;
-	ret = ptrma_cm_data_set(&cm->exchange.ours, param, len);
-	return ret || ep->ctx.enabled ? ret : ptrma_ofi_ep_enable(&ep->ctx);
+	return ptrma_cm_data_set(&cm->exchange.ours, param, len);
 }
 
 static int start_connecting(struct ptrma_ofi_ep *ep, const void *addr, const void *param,
@@ -187,7 +185,10 @@ static int finish_starting(struct ptrma_ofi_ep *ep, int ret)
 static int cm_connect(struct fid_ep *fid, const void *addr, const void *param, size_t len)
 {
 	struct ptrma_ofi_ep *ep = ptrma_ofi_ep_of(&fid->fid);
+	int ret = fi_enable(fid);
 
+	if (ret)
+		return ret;
 	ptrma_ofi_domain_lock(ep->domain);
 	return finish_starting(ep, start_connecting(ep, addr, param, len));
 }
@@ -195,7 +196,10 @@ static int cm_connect(struct fid_ep *fid, const void *addr, const void *param, s
 static int cm_accept(struct fid_ep *fid, const void *param, size_t len)
 {
 	struct ptrma_ofi_ep *ep = ptrma_ofi_ep_of(&fid->fid);
+	int ret = fi_enable(fid);
 
+	if (ret)
+		return ret;
 	ptrma_ofi_domain_lock(ep->domain);
 	return finish_starting(ep, start_accepting(ep, param, len));
 }

@@ -32,7 +32,7 @@ static struct ptrma_cm_handle *find(const struct fid *fid)
 	struct ptrma_cm_handle *handle;
 
 	ptrma_list_for_each (&handles, handle, node) {
-		if (handle->fid == fid)
+		if (handle->fid == fid && handle->generation == ptrma_fork_generation())
 			return handle;
 	}
 	return NULL;
@@ -54,6 +54,7 @@ static struct ptrma_handshake *end(struct connreq *connreq)
 
 void ptrma_cm_handle_add(struct ptrma_cm_handle *pep)
 {
+	pep->generation = ptrma_fork_generation();
 	ptrma_fd_hold_forks();
 	ptrma_list_append(&handles, &pep->node);
 	ptrma_fd_allow_forks();
@@ -110,7 +111,9 @@ struct fid *ptrma_connreq_add(struct ptrma_cm_handle *pep, struct ptrma_handshak
 	ptrma_fd_hold_forks();
 	connreq = pep->requests < pep->backlog ? malloc(sizeof(*connreq)) : NULL;
 	if (connreq) {
-		*connreq = (struct connreq){ .handle = { .fid = &connreq->fid, .name = pep->name },
+		*connreq = (struct connreq){ .handle = { .fid = &connreq->fid,
+							 .generation = pep->generation,
+							 .name = pep->name },
 					     .fid = { FI_CLASS_CONNREQ, NULL, &connreq_fid_ops },
 					     .pep = pep,
 					     .request = request };

@@ -14,6 +14,7 @@
 struct ptrma_cm_handle {
 	struct ptrma_list node;
 	struct fid *fid;
+	unsigned int generation;  /* a forked child lacks the sockets */
 	struct ptrma_name name;	  /* the passive endpoint's */
 	size_t requests, backlog; /* of a passive endpoint */
 };
