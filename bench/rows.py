@@ -240,6 +240,28 @@ def flood(case: str) -> Row:
     return Row(ours, case, "batched", best(theirs, case), 1.0)
 
 
+def connected(link: str) -> tuple[Row, ...]:
+    """A connected endpoint against an RDM one and the stock provider's, and among many."""
+
+    def setup(clients: str) -> Setup:
+        name = f"{link}-connected-{clients}"
+        return Setup(name, ("connected", "ptrma", clients), ptrma_env(link), link)
+
+    theirs = tuple(replace(s, command=("connected", "tcp", "1")) for s in stock("tcp", "connected"))
+    one, many = setup("1"), setup("1000")
+    cases = ("ping_pong", "get_8", "get_1m")
+    return (
+        *(Row(one, case, None, best((setup("rdm"),), case), 1.05) for case in cases),
+        *(Row(one, case, None, best(theirs, case), 1.0, suffix=".stock") for case in cases),
+        # From two connections on, tcp polls by epoll.
+        Row(many, "ping_pong", None, best((setup("2"),), "ping_pong"), 1.5),
+        *(
+            Row(many, "client", None, best((setup("100"),), "client", field), 1.5, field)
+            for field in ("cpu_us", "kib")
+        ),
+    )
+
+
 def accumulate(setup: Setup, path: str | None, reference: str) -> Row:
     return Row(setup, "accumulate_1m", path, (Figure(setup, reference),), 1.5)
 
@@ -371,6 +393,8 @@ ROWS = (
     *scale_rows("shm"),
     *scale_rows("tcp"),
     *(row for link in ("shm", "tcp") for ranks in (16, 64, 256) for row in meeting(link, ranks)),
+    *connected("shm"),
+    *connected("tcp"),
     flat("shm", "ranges_1000000", "ranges_1000", 2.0),
     flat("shm", "windows_100000", "windows_100", 2.0),
     mpi_windows("ompi", 60000),
