@@ -64,6 +64,10 @@ static void unregister(struct verbs_monitor *monitor, uint64_t start, uint64_t e
 	}
 }
 
+/*
+ * Addresses that are unmapped may belong to another userfaultfd by now, and older kernels would let
+ * us unregister them. So only the rest of each range is unregistered here.
+ */
 static void mark_replaced(struct verbs_monitor *monitor, uint64_t start, uint64_t end)
 {
 	struct verbs_monitored *range;
@@ -72,7 +76,8 @@ static void mark_replaced(struct verbs_monitor *monitor, uint64_t start, uint64_
 		if (range->replaced || !overlaps(range, start, end))
 			continue;
 		range->replaced = true;
-		unregister(monitor, range->start, range->end);
+		unregister(monitor, range->start, start);
+		unregister(monitor, end, range->end);
 	}
 }
 
@@ -83,7 +88,7 @@ static void read_events(struct verbs_monitor *monitor)
 	while (read(monitor->events_fd, &event, sizeof(event)) == sizeof(event)) {
 		if (event.event != UFFD_EVENT_REMAP) {
 			mark_replaced(monitor, event.arg.remove.start, event.arg.remove.end);
-			/* This covers pages by which a monitored mapping has grown. */
+			/* These stay mapped, and a monitored mapping may have grown by them. */
 			if (event.event == UFFD_EVENT_REMOVE)
 				unregister(monitor, event.arg.remove.start, event.arg.remove.end);
 			continue;
