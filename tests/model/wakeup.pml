@@ -4,7 +4,7 @@
  * timer. Follows link/shm/frames.c and core/progress.c, and uses their names.
  *
  * Each statement is at most one access to shared memory. They take effect in order, as the fences
- * in the code ensure; the fences themselves, and waiting for room in the ring, are not modelled.
+ * in the code ensure; doorbell.pml has those, and ring.pml the wait for room.
  */
 
 #define FRAMES 2
