@@ -6,9 +6,11 @@
 
 #include <errno.h>
 #include <rdma/fi_errno.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -19,6 +21,10 @@
 	"allow memfd_create and Unix sockets, and raise the limits on descriptors and file size"
 #define PROVIDER_CURE "install ptrma again, with the libfabric that this host has"
 #define SETTING_CURE "correct or unset it; fi_ptrma(7) and libptrma-mpi(7) list the settings"
+#define SCHEDULER_CAUSE \
+	"this kernel grants no short time slices (Linux 6.12 does), so the progress thread may wait for a computing thread's, above all where sched_wakeup_granularity_ns has been raised"
+#define SCHEDULER_CURE \
+	"name a spare core in FI_PTRMA_PROGRESS_CPU; before Linux 6.6, ulimit -e 25 or the default granularity also helps"
 
 /* The connecting doctor sends this before each probe. An empty link says that it has finished. */
 struct oob_request {
@@ -203,6 +209,34 @@ static bool find_wrong_setting(struct finding *finding)
 	return true;
 }
 
+/* A thread's slice reads as 0 where it cannot be chosen. From Linux 5.13 only root sees the
+ * granularity. */
+static bool may_delay_progress(void)
+{
+	struct {
+		uint32_t before[6];
+		uint64_t runtime, after[2];
+	} attr = { .runtime = 0 };
+	const char *cpus = getenv("FI_PTRMA_PROGRESS_CPU");
+
+	if (cpus && *cpus)
+		return false;
+	return syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) || !attr.runtime;
+}
+
+/* Only a hint, which leaves the exit status alone: most such hosts are quick enough. */
+static void report_scheduler(json_t *list)
+{
+	if (!may_delay_progress())
+		return;
+	if (list)
+		json_array_append_new(list, json_pack("{ss ss}", "cause", SCHEDULER_CAUSE, "cure",
+						      SCHEDULER_CURE));
+	else
+		printf("sparse operations may take milliseconds\n    cause: %s\n    cure:  %s\n",
+		       SCHEDULER_CAUSE, SCHEDULER_CURE);
+}
+
 static void print_provider(const struct provider *provider)
 {
 	printf("ptrma %s runs on libfabric %s\n", provider->version, provider->libfabric);
@@ -215,7 +249,7 @@ enum outcome doctor(const struct options *options)
 {
 	const char *where = options->listen ? options->listen : options->connect,
 		   *cure = PROVIDER_CURE;
-	json_t *list = NULL, *mpis = NULL;
+	json_t *list = NULL, *mpis = NULL, *hints = NULL;
 	enum outcome outcome = OUTCOME_NOTHING;
 	struct provider provider;
 	struct finding finding;
@@ -229,6 +263,7 @@ enum outcome doctor(const struct options *options)
 	if (options->json) {
 		list = json_array();
 		mpis = json_array();
+		hints = json_array();
 	}
 	/* The probes change it. */
 	environment = copy_of_environment();
@@ -246,6 +281,7 @@ enum outcome doctor(const struct options *options)
 	if (!list && found && wrong)
 		printf("a setting turns ptrma off\n    cause: %s\n    cure:  %s\n", finding.cause,
 		       cure);
+	report_scheduler(hints);
 	/* A wrong value would only fail every route in turn. */
 	if (found && refusal != -FI_EINVAL)
 		outcome = options->listen ? run_listener(&address)
@@ -254,10 +290,10 @@ enum outcome doctor(const struct options *options)
 		outcome = OUTCOME_PARTIAL;
 	free(environment);
 	if (list)
-		print_json(json_pack("{si ss ss? sb ss? ss? so so}", "version", 1, "libfabric",
+		print_json(json_pack("{si ss ss? sb ss? ss? so so so}", "version", 1, "libfabric",
 				     provider.libfabric, "provider",
 				     found ? provider.version : NULL, "found_by_libfabric",
 				     provider.found_as_set, "cause", cure ? finding.cause : NULL,
-				     "cure", cure, "routes", list, "mpis", mpis));
+				     "cure", cure, "routes", list, "mpis", mpis, "hints", hints));
 	return outcome;
 }

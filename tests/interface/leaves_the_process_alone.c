@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The provider costs an idle process nothing, and leaves the process as it found it. */
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
@@ -9,10 +10,12 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "../support/pair.h"
 #include "../support/process.h"
+#include "../support/sandbox.h"
 
 /* Long enough to catch a timer that ticks once a second. */
 #define IDLE_MS 1100
@@ -166,6 +169,30 @@ static void progress_thread_takes_no_signals(void)
 	assert_int_equal(named_threads(p.target.pid, &tid, 1), 1);
 	for (size_t i = 0; i < COUNT_OF(signals); i++)
 		assert_true(thread_status(tid, "SigBlk", 16) >> (signals[i] - 1) & 1);
+	pair_close(&p);
+}
+
+/* As root, or with `ulimit -e 25`, the thread gets all five steps; a plain user's stays as it is.
+ */
+static void only_the_progress_thread_gains_weight_without_slices(void)
+{
+	const int own = getpriority(PRIO_PROCESS, 0);
+	int allowed = own;
+	struct pair p;
+	pid_t tid = 0;
+
+	while (allowed > own - 5 && !setpriority(PRIO_PROCESS, 0, allowed - 1))
+		allowed--;
+	allowed = getpriority(PRIO_PROCESS, 0);
+	assert_int_equal(setpriority(PRIO_PROCESS, 0, own), 0);
+
+	forbid_calls((const int[]){ SYS_sched_setattr }, 1, ENOSYS);
+	config_use(&configs[CONFIG_TCP4]);
+	pair_open(&p, 8, NULL);
+	assert_pair_works(&p);
+	assert_int_equal(named_threads(p.target.pid, &tid, 1), 1);
+	assert_int_equal(getpriority(PRIO_PROCESS, tid), allowed);
+	assert_int_equal(getpriority(PRIO_PROCESS, p.target.pid), own);
 	pair_close(&p);
 }
 
@@ -326,6 +353,7 @@ int main(int argc, char **argv)
 		TEST(blocked_wait_sleeps),
 		TEST(settings_of_the_process_are_left_alone),
 		TEST(progress_thread_takes_no_signals),
+		TEST(only_the_progress_thread_gains_weight_without_slices),
 		TEST(everything_is_given_back),
 		TEST(departed_origins_cost_the_target_nothing),
 		TEST(forked_child_does_no_harm),

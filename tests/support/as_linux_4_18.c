@@ -39,6 +39,9 @@ int main(int argc, char **argv)
 		FAIL_IF(SYS_membarrier, 0, BPF_JGE, FIRST_LATER_MEMBARRIER, EINVAL),
 		FAIL_IF(SYS_userfaultfd, 0, BPF_JSET, USER_MODE_ONLY, EINVAL),
 		FAIL_IF(SYS_ioctl, 1, BPF_JEQ, MAP_QUERY, ENOTTY),
+		/* These succeed, and neither report nor set a slice. */
+		FAIL_IF(SYS_sched_getattr, 0, BPF_JEQ, 0, 0),
+		FAIL_IF(SYS_sched_setattr, 0, BPF_JEQ, 0, 0),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 	};
 	const struct sock_fprog program = { sizeof(filter) / sizeof(*filter), filter };

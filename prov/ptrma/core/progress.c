@@ -5,8 +5,6 @@
 #include "util/thread.h"
 
 #include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 /* Polls at most DENSE_GAP apart earn a lease after DENSE_FOR. A gap of LAPSE_GAP ends it. */
 #define DENSE_GAP (20 * PTRMA_US)
@@ -425,23 +423,6 @@ static void serve(struct ptrma_domain *domain, const struct ptrma_events *events
 	progress->checking = progress->leased;
 }
 
-/* From Linux 6.12, a short slice lets this thread preempt a computing one. Older ones ignore it. */
-static void ask_for_short_slice(void)
-{
-	struct {
-		uint32_t size, policy;
-		uint64_t flags;
-		int32_t nice;
-		uint32_t priority;
-		uint64_t runtime, deadline, period;
-	} attr = { 0 };
-
-	if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) || attr.policy != SCHED_OTHER)
-		return;
-	attr.runtime = 100 * PTRMA_US;
-	syscall(SYS_sched_setattr, 0, &attr, 0);
-}
-
 static void *run(void *arg)
 {
 	struct ptrma_domain *domain = arg;
@@ -450,7 +431,7 @@ static void *run(void *arg)
 	bool checking = false;
 
 	pthread_setname_np(pthread_self(), "ptrma-progress");
-	ask_for_short_slice();
+	ptrma_thread_ask_to_preempt();
 	ptrma_local_thread_started(&domain->env.local);
 	for (;;) {
 		ptrma_loop_wait(&domain->env.loop, &events, checking ? LEASE_CHECK_MS : -1);

@@ -5,9 +5,18 @@
 
 #include <link.h>
 #include <signal.h>
+#include <stdbool.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* Linux's usual size, whatever `ulimit -s` says. It costs only the pages that are touched. */
 #define STACK_SIZE (8 * PTRMA_MIB)
+
+/* The shortest that Linux grants. */
+#define SHORT_SLICE (100 * PTRMA_US)
+/* Triples the weight. More would let a flood of requests starve the application. */
+#define NICE_STEPS 5
 
 static int add_tls_size(struct dl_phdr_info *object, size_t size, void *total)
 {
@@ -50,4 +59,37 @@ int ptrma_thread_start(pthread_t *thread, const cpu_set_t *cpus, void *(*run)(vo
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	pthread_attr_destroy(&attr);
 	return ret;
+}
+
+/*
+ * CFS lets a woken thread preempt if its lead, at most half of sched_latency, exceeds the wake-up
+ * granularity divided by its weight. Servers are often tuned so that nice 0 never does. Only
+ * RLIMIT_NICE or a capability allows a lower value, and Linux applies it to this thread alone.
+ */
+static void lower_nice_value(int nice)
+{
+	for (int value = nice - NICE_STEPS; value < nice; value++) {
+		if (!setpriority(PRIO_PROCESS, 0, value))
+			return;
+	}
+}
+
+void ptrma_thread_ask_to_preempt(void)
+{
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t priority;
+		uint64_t runtime, deadline, period;
+	} attr = { 0 };
+	bool has_slices;
+
+	if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) || attr.policy != SCHED_OTHER)
+		return;
+	/* Before Linux 6.12 a thread's slice reads as 0, and a new one is ignored. */
+	has_slices = attr.runtime;
+	attr.runtime = SHORT_SLICE;
+	if (!has_slices || syscall(SYS_sched_setattr, 0, &attr, 0))
+		lower_nice_value(attr.nice);
 }

@@ -12,4 +12,7 @@
  */
 int ptrma_thread_start(pthread_t *thread, const cpu_set_t *cpus, void *(*run)(void *), void *arg);
 
+/* Asks that the calling thread, when woken, take the CPU from one that computes. */
+void ptrma_thread_ask_to_preempt(void);
+
 #endif
