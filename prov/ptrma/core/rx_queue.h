@@ -7,9 +7,9 @@
 
 void ptrma_rx_queue_init(struct ptrma_rx_queue *rx_queue, struct ptrma_domain *domain,
 			 const struct ptrma_rx_queue_upcalls *up);
-/* With no remote get under way. Each RTS that it holds gets a FIN, unread. */
 /* Cancels the posted receives, and from now on each that finds no message waiting. */
 void ptrma_rx_queue_disconnect(struct ptrma_rx_queue *rx_queue);
+/* With no remote get under way. Each RTS that it holds gets a FIN, unread. */
 void ptrma_rx_queue_destroy(struct ptrma_rx_queue *rx_queue);
 
 /* For a shared queue, after closing one of its endpoints: drops the messages that came by it. */
