@@ -344,6 +344,26 @@ EVERY_WAY(closing_at_any_step_leaks_nothing)
 	assert_int_equal(mapping_count("ptrma-"), mappings);
 }
 
+/* The close races with the progress thread's answer, and the caller must not ask again. */
+EVERY_WAY(request_comes_once_if_its_endpoint_closes_at_once)
+{
+	open_server();
+	for (int round = 0; round < 16; round++) {
+		struct cm_event event;
+
+		call(&client, &server.name, NULL, 0);
+		accept_request(&server, cm_expect(&server, FI_CONNREQ).info, NULL, 0);
+		if (round % 2)
+			assert_ok(fi_shutdown(server.ep, 0));
+		assert_ok(fi_close(&server.ep->fid));
+		server.ep = NULL;
+		event = cm_next(&client);
+		assert_true(event.err ? event.err == FI_ECONNREFUSED : event.type == FI_CONNECTED);
+		assert_no_event(&server);
+	}
+	close_both();
+}
+
 static void forked_child_cannot_answer(void)
 {
 	struct fi_info *request;
@@ -478,6 +498,7 @@ int main(int argc, char **argv)
 		TEST(peers_die_at_each_step_on_shm),
 		TEST(peers_die_at_each_step_on_tcp),
 		TEST(closing_at_any_step_leaks_nothing),
+		TEST(request_comes_once_if_its_endpoint_closes_at_once),
 		TEST(forked_child_cannot_answer),
 		TEST(another_user_needs_the_key),
 		TEST(caller_is_reached_without_a_call_on_shm),

@@ -563,13 +563,18 @@ int ptrma_handshake_resume(struct ptrma_handshake *hs, struct ptrma_listener *li
 	return 0;
 }
 
-void ptrma_handshake_reject(struct ptrma_handshake *hs, const struct ptrma_cm_data *data)
+static void send_rejection(const struct ptrma_handshake *hs, const struct ptrma_cm_data *data)
 {
 	struct ptrma_greeting out = ptrma_greeting_refusal(PTRMA_REJECTED);
 
-	assert(!hs->listener);
 	out.proof = ptrma_session_prove(&hs->session, PTRMA_PROOF_LISTENER, hs->secret);
 	ptrma_greeting_send_with_data(hs->watch.fd, out, NULL, data);
+}
+
+void ptrma_handshake_reject(struct ptrma_handshake *hs, const struct ptrma_cm_data *data)
+{
+	assert(!hs->listener);
+	send_rejection(hs, data);
 	ptrma_fd_close(&hs->watch.fd);
 	close_their_fds(hs);
 	free(hs);
@@ -589,6 +594,9 @@ void ptrma_handshake_free(struct ptrma_handshake *hs)
 	struct ptrma_listener *listener = hs->listener;
 	struct ptrma_loop *loop = &listener->env->loop;
 
+	/* After a mere hang-up the caller would try again, and its request would come twice. */
+	if (listener->exchange && !hs->initiator && hs->watch.fd >= 0)
+		send_rejection(hs, &(struct ptrma_cm_data){ .len = 0 });
 	if (ptrma_list_linked(&hs->outgoing))
 		release_held(hs);
 	if (listener->exchange && listener->exchange->asking == hs)
