@@ -364,6 +364,31 @@ EVERY_WAY(request_comes_once_if_its_endpoint_closes_at_once)
 	close_both();
 }
 
+/* Another endpoint binds in the same way as it looks for a port in FI_PTRMA_PORT_RANGE. */
+static void port_is_kept_before_listening_and_free_after_closing(void)
+{
+	const int fd = socket(AF_INET, SOCK_STREAM, 0);
+	struct sockaddr_in address;
+
+	config_use(&configs[CONFIG_TCP4]);
+	opts.addr_format = FI_SOCKADDR_IN;
+	node_open(&server, &opts);
+	node_open_passive(&server, &opts);
+	memcpy(&address, server.name.bytes, sizeof(address));
+	assert_ok(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)));
+	assert_returns(bind(fd, (struct sockaddr *)&address, sizeof(address)), -1);
+	close(fd);
+	assert_ok(fi_listen(server.pep));
+	connect_both();
+
+	/* The connection still has the port. */
+	assert_ok(fi_close(&server.pep->fid));
+	node_open_passive(&server, &opts);
+	assert_ok(fi_setname(&server.pep->fid, &address, sizeof(address)));
+	assert_ok(fi_listen(server.pep));
+	close_both();
+}
+
 static void forked_child_cannot_answer(void)
 {
 	struct fi_info *request;
@@ -499,6 +524,7 @@ int main(int argc, char **argv)
 		TEST(peers_die_at_each_step_on_tcp),
 		TEST(closing_at_any_step_leaks_nothing),
 		TEST(request_comes_once_if_its_endpoint_closes_at_once),
+		TEST(port_is_kept_before_listening_and_free_after_closing),
 		TEST(forked_child_cannot_answer),
 		TEST(another_user_needs_the_key),
 		TEST(caller_is_reached_without_a_call_on_shm),

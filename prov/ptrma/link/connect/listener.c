@@ -109,20 +109,30 @@ static void accept_some(struct ptrma_watch *watch)
 	}
 }
 
+/* So that a port can be taken again while its old connections last. */
+static int reuse_address(int fd)
+{
+	return setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int));
+}
+
 static int listen_at(struct ptrma_listener *listener, const struct sockaddr *address, socklen_t len)
 {
 	int fd =
 		PTRMA_FD(socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-	const int on = 1, off = 0;
+	const bool is_passive = listener->type == PTRMA_EP_MSG;
+	const int off = 0;
+	bool is_bound;
 
 	if (fd < 0)
 		return -ptrma_errno();
-	if (address->sa_family != AF_UNIX)
-		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
 	if (address->sa_family == AF_INET6)
 		setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
+	/* With SO_REUSEADDR, others could take the port until it listens. */
+	is_bound = is_passive && !bind(fd, address, len);
+	if (!is_bound && address->sa_family != AF_UNIX)
+		reuse_address(fd);
 	/* A passive endpoint refuses callers until fi_listen(). Others let them wait. */
-	if (bind(fd, address, len) || (listener->type != PTRMA_EP_MSG && listen(fd, INT_MAX))) {
+	if ((!is_bound && bind(fd, address, len)) || (!is_passive && listen(fd, INT_MAX))) {
 		ptrma_fd_close(&fd);
 		return -ptrma_errno();
 	}
@@ -346,7 +356,8 @@ int ptrma_listener_start(struct ptrma_listener *listener)
 {
 	for (size_t i = 0; i < listener->socket_count; i++) {
 		struct ptrma_watch *watch = &listener->sockets[i].watch;
-		int ret = listener->type == PTRMA_EP_MSG && listen(watch->fd, INT_MAX)
+		int ret = listener->type == PTRMA_EP_MSG &&
+					  (reuse_address(watch->fd) || listen(watch->fd, INT_MAX))
 				  ? PTRMA_FAIL_ERRNO(EP_CTRL, "cannot listen")
 				  : ptrma_loop_add(&listener->env->loop, watch, EPOLLIN);
 
