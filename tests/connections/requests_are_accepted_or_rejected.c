@@ -187,6 +187,26 @@ EVERY_WAY(shutdown_delivers_injects_and_cancels_receives)
 	close_both();
 }
 
+/* Servers take one caller's requests in turn, and expect no FI_CONNREQ before the FI_CONNECTED. */
+EVERY_WAY(listener_is_connected_before_the_caller)
+{
+	struct fi_eq_cm_entry entry;
+	uint32_t type;
+
+	open_server();
+	for (int i = 0; i < 10; i++) {
+		call(&client, &server.name, NULL, 0);
+		accept_request(&server, cm_expect(&server, FI_CONNREQ).info, NULL, 0);
+		cm_expect(&client, FI_CONNECTED);
+		assert_returns(fi_eq_read(server.eq, &type, &entry, sizeof(entry), 0),
+			       sizeof(entry));
+		assert_int_equal(type, FI_CONNECTED);
+		assert_ok(fi_shutdown(client.ep, 0));
+		cm_expect(&server, FI_SHUTDOWN);
+	}
+	close_both();
+}
+
 static void receive_without_a_buffer_has_no_room(void)
 {
 	struct fi_cq_err_entry entry;
@@ -358,7 +378,9 @@ EVERY_WAY(request_comes_once_if_its_endpoint_closes_at_once)
 		assert_ok(fi_close(&server.ep->fid));
 		server.ep = NULL;
 		event = cm_next(&client);
-		assert_true(event.err ? event.err == FI_ECONNREFUSED : event.type == FI_CONNECTED);
+		/* Reset, if the close falls between the WELCOME and the introduction. */
+		assert_true(event.err ? event.err == FI_ECONNREFUSED || event.err == FI_ECONNRESET
+				      : event.type == FI_CONNECTED);
 		assert_no_event(&server);
 	}
 	close_both();
@@ -517,6 +539,7 @@ int main(int argc, char **argv)
 		TEST(connection_data_arrives_and_is_cut_to_size),
 		TEST(calls_need_the_right_state),
 		TEST(shutdown_delivers_injects_and_cancels_receives),
+		TEST(listener_is_connected_before_the_caller),
 		TEST(receive_without_a_buffer_has_no_room),
 		TEST(nobody_to_answer_means_refused),
 		TEST(other_types_of_endpoint_are_refused),

@@ -176,6 +176,11 @@ PTRMA_OUT_OF_LINE void ptrma_introduction_receive(struct ptrma_conn *conn, const
 		return;
 	}
 	memcpy(&hello, frame, sizeof(hello));
+	if (conn->initiator && ptrma_ep_is(conn->ep, PTRMA_EP_MSG)) {
+		if (!ptrma_ep_conn(conn->ep, 0))
+			conn->ep->up->connected(conn->ep, conn);
+		return;
+	}
 	if (conn->initiator) {
 		conn->stream->trusted =
 			ptrma_session_verify(&conn->session, PTRMA_PROOF_REVERSE,
@@ -204,8 +209,11 @@ PTRMA_OUT_OF_LINE void ptrma_introduction_receive(struct ptrma_conn *conn, const
 		conn->claim = hello.proof;
 		ptrma_conn_list(conn, &hello.id);
 	}
+	/* The caller hears of it after us, or its next request could pass our FI_CONNECTED. */
 	if (ptrma_ep_is(conn->ep, PTRMA_EP_MSG)) {
 		conn->name = hello.name;
+		conn->must_introduce = true;
+		ptrma_conn_wake(conn);
 		conn->ep->up->connected(conn->ep, conn);
 	}
 }

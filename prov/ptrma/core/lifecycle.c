@@ -226,8 +226,6 @@ static void on_connected(void *owner, struct ptrma_stream *stream,
 	conn->ep->stats.connections++;
 	attach(conn, stream, true);
 	ptrma_introduction_prepare(conn);
-	if (ptrma_ep_is(conn->ep, PTRMA_EP_MSG))
-		conn->ep->up->connected(conn->ep, conn);
 }
 
 PTRMA_OUT_OF_LINE static void start_connecting(struct ptrma_conn *conn)
