@@ -175,7 +175,8 @@ void fuzz_handshake(struct fuzz_input *input)
 	if (options & PASSES_FDS) {
 		struct ptrma_link *shm = rig.core->domain->env.links[PTRMA_LINK_SHM];
 		const struct ptrma_stream_attr attr = { &rig.core->stats,
-							.initiator = !(options & CALLS) };
+							.initiator = !(options & CALLS),
+							.counting = &rig.core->counting };
 
 		REQUIRE(!shm->ops->prepare(shm, &attr, &offered, &other.offer));
 	}

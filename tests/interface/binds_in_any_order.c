@@ -150,6 +150,62 @@ static void late_remote_counter_counts(void)
 	fixture_close(&f);
 }
 
+/* By then a local partner has a handle that it uses without the mutex. */
+static void remote_counter_counts_a_peer_that_was_met(void)
+{
+	struct fixture f;
+	struct fid_mr *mr;
+	uint64_t word;
+
+	fixture_enable(&f);
+	mr = word_register(&f.node, &word, KEY);
+	for (uint64_t i = 1; i <= 3; i++)
+		partner_writes(&f, WRITE, i);
+	f.node.remote_writes = node_counter(&f.node);
+	assert_ok(fi_ep_bind(f.ep, &f.node.remote_writes->fid, FI_REMOTE_WRITE));
+	for (uint64_t i = 1; i <= 3; i++) {
+		partner_writes(&f, WRITE, 10 + i);
+		expect_count(f.node.remote_writes, i);
+		assert_written(&f, &word, 10 + i);
+	}
+	CLOSE(mr);
+	fixture_close(&f);
+}
+
+/* The endpoint is its own peer, whose handle has been used often. */
+static void remote_counter_revokes_a_handle(void)
+{
+	uint64_t word = 0;
+	struct node node;
+	struct fid_mr *mr;
+	struct name name;
+	fi_addr_t self;
+
+	node_open(&node, NULL);
+	mr = word_register(&node, &word, KEY);
+	name = name_of(node.ep);
+	self = node_insert(&node, &name);
+	for (int round = 0; round < 2; round++) {
+		if (round) {
+			node.remote_writes = node_counter(&node);
+			assert_ok(fi_ep_bind(node.ep, &node.remote_writes->fid,
+					     FI_REMOTE_READ | FI_REMOTE_WRITE));
+		}
+		for (uint64_t i = 0; i < 1000; i++) {
+			uint64_t value = 0;
+
+			assert_ok(fi_write(node.ep, &i, 8, NULL, self, 0, KEY, NULL));
+			await(&node, 1);
+			assert_ok(fi_read(node.ep, &value, 8, NULL, self, 0, KEY, NULL));
+			await(&node, 1);
+			assert_int_equal(value, i);
+		}
+	}
+	expect_count(node.remote_writes, 2000);
+	CLOSE(mr);
+	node_close(&node);
+}
+
 static void everything_is_bound_after_enabling(void)
 {
 	struct fixture f;
@@ -306,7 +362,6 @@ static void bind_that_could_not_take_effect_is_refused(void)
 	peer_stop(&f.partner);
 	assert_ok(fi_inject(f.ep, &word, 8, f.partner_addr));
 	assert_returns(fi_ep_bind(f.ep, &f.node.tx_cq->fid, FI_TRANSMIT), -FI_EBUSY);
-	assert_returns(fi_ep_bind(f.ep, &cntr->fid, FI_REMOTE_WRITE), -FI_EBUSY);
 	peer_continue(&f.partner);
 	CLOSE(cntr);
 	CLOSE(srx);
@@ -397,6 +452,8 @@ int main(int argc, char **argv)
 		OVER(ONCE, late_counters_count_what_follows),
 		OVER(ONCE, counter_is_bound_while_a_thread_writes),
 		OVER(LINKS, late_remote_counter_counts),
+		OVER(LINKS, remote_counter_counts_a_peer_that_was_met),
+		OVER(ONCE, remote_counter_revokes_a_handle),
 		OVER(LINKS, everything_is_bound_after_enabling),
 		OVER(ONCE, repeated_calls_change_nothing),
 		OVER(ONCE, receive_is_posted_before_enabling),

@@ -14,8 +14,9 @@ void ptrma_domains_abandon(void);
 int ptrma_ep_open(struct ptrma_ep *ep, struct ptrma_domain *domain,
 		  const struct ptrma_ep_upcalls *up, const struct ptrma_listener_attr *attr,
 		  size_t tx_depth);
-/* `counts_access`: every operation of a peer is to be reported by served(). */
-int ptrma_ep_enable(struct ptrma_ep *ep, bool counts_access);
+int ptrma_ep_enable(struct ptrma_ep *ep);
+/* From now on, every operation of a peer is reported by served(). */
+int ptrma_ep_count_access(struct ptrma_ep *ep);
 
 /* close.c */
 /* The caller removes it from the list when it has waited. */

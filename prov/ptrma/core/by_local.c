@@ -144,7 +144,7 @@ static enum ptrma_step run_and_notify(struct ptrma_conn *conn, struct ptrma_op *
 				      const struct ptrma_handle *handle, struct turn *turn)
 {
 	const bool has_cq_data = op->result.flags & FI_REMOTE_CQ_DATA;
-	const bool for_endpoint = has_cq_data || handle->peer->terms.counts_access;
+	const bool for_endpoint = has_cq_data || ptrma_local_peer_counts(handle->peer);
 	const bool for_region = (handle->bounds.rights & PTRMA_COUNTS_WRITES) &&
 				ptrma_kind_inputs(op->result.kind, op->op);
 	uint8_t flags = 0, ranges;
@@ -180,7 +180,7 @@ PTRMA_OUT_OF_LINE static bool get_by_rows(struct ptrma_conn *conn, struct ptrma_
 	int ret;
 
 	atomic_init(&handle.bound, 0);
-	if (op->by_frames || op->next.iov || op->next.offset || peer->terms.counts_access ||
+	if (op->by_frames || op->next.iov || op->next.offset || ptrma_local_peer_counts(peer) ||
 	    !ptrma_columns_of(op->iovs, op->strides, op->iov_count, &columns) ||
 	    !ptrma_rows_pay(&columns, peer) ||
 	    !ptrma_handle_open_region(&handle, peer, op->iovs->key, columns.addr))

@@ -65,6 +65,7 @@ struct ptrma_ep {
 	const struct ptrma_ep_upcalls *up;
 	struct ptrma_list node;
 	struct ptrma_listener listener;
+	struct ptrma_counting counting;
 	struct ptrma_stats stats;
 	struct ptrma_local_stats *local_stats; /* by hazard slot; NULL until a handle is bound */
 	struct ptrma_timer report;	       /* FI_PTRMA_STATS_INTERVAL */

@@ -2,6 +2,7 @@
 /* Opens and closes domains, opens endpoints, and finishes what is still open at exit. */
 #include "core/batch.h"
 #include "core/internal.h"
+#include "util/log.h"
 
 #include "link/connect/routes.h"
 #include "util/fd.h"
@@ -118,8 +119,10 @@ int ptrma_ep_open(struct ptrma_ep *ep, struct ptrma_domain *domain,
 	if (ret)
 		return ret;
 	ep->listener.stream_attr.stats = &ep->stats;
+	ep->listener.stream_attr.counting = &ep->counting;
 	ep->listener.stream_attr.tclass = attr->tclass;
 	ep->listener.accepted = ptrma_conn_accepted;
+	ptrma_list_init(&ep->counting.peers);
 	ptrma_list_init(&ep->conns);
 	ptrma_list_init(&ep->silent_conns);
 	ptrma_list_init(&ep->txs);
@@ -132,9 +135,26 @@ int ptrma_ep_open(struct ptrma_ep *ep, struct ptrma_domain *domain,
 	return 0;
 }
 
-int ptrma_ep_enable(struct ptrma_ep *ep, bool counts_access)
+int ptrma_ep_count_access(struct ptrma_ep *ep)
 {
-	ep->listener.stream_attr.counts_access = counts_access;
+	struct ptrma_conn *conn;
+
+	if (ep->counting.on)
+		return 0;
+	/* Its adapter may hold keys to our regions, and tells nobody when it uses them. */
+	ptrma_list_for_each (&ep->conns, conn, node) {
+		if (conn->stream && conn->stream->link->ops->rdma)
+			return PTRMA_FAIL(
+				FI_EBUSY, EP_CTRL,
+				"bind a counter of remote access before the endpoint meets a peer on %s",
+				conn->stream->link->ops->name);
+	}
+	ptrma_counting_start(&ep->counting);
+	return 0;
+}
+
+int ptrma_ep_enable(struct ptrma_ep *ep)
+{
 	return ptrma_listener_start(&ep->listener);
 }
 

@@ -104,7 +104,7 @@ struct ptrma_stream_attr {
 	struct ptrma_stats *stats;
 	uint32_t tclass; /* as in fi_tx_attr */
 	bool initiator;
-	bool counts_access; /* the endpoint must learn of every operation */
+	struct ptrma_counting *counting;
 };
 
 /* What one side of a new connection tells the other, inside the handshake. */

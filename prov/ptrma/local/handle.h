@@ -55,12 +55,20 @@ static inline bool ptrma_handle_is_live(const struct ptrma_handle *handle)
 	       !ptrma_is_gone(handle->liveness);
 }
 
-/* The rights whose use needs an event for the owner. Only the mutex's holder can send one. */
-static inline uint64_t ptrma_handle_counted(const struct ptrma_handle *handle)
+/*
+ * Before a region's handle is bound: drops the rights whose use needs an event for the owner, which
+ * only the mutex's holder can send. The owner may start counting later. A handle that keeps rights
+ * therefore watches that flag in place of `closed`, which implies it, and accesses pay no more.
+ */
+static inline void ptrma_handle_omit_counted(struct ptrma_handle *handle)
 {
-	if (handle->peer->terms.counts_access)
-		return FI_REMOTE_READ | FI_REMOTE_WRITE;
-	return handle->bounds.rights & PTRMA_COUNTS_WRITES ? FI_REMOTE_WRITE : 0;
+	if (ptrma_local_peer_counts(handle->peer)) {
+		handle->bounds.rights &= ~(FI_REMOTE_READ | FI_REMOTE_WRITE);
+		return;
+	}
+	if (handle->bounds.rights & PTRMA_COUNTS_WRITES)
+		handle->bounds.rights &= ~FI_REMOTE_WRITE;
+	handle->liveness.closed = &handle->peer->theirs->counts_access;
 }
 
 /* Without the mutex. Returns the slot to leave by, or 0 if the handle cannot be used now. */

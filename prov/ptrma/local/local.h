@@ -50,6 +50,12 @@ enum ptrma_copy_state {
 	PTRMA_COPY_FORBIDDEN,
 };
 
+/* An endpoint's part. */
+struct ptrma_counting {
+	bool on;		 /* it must learn of every operation of its peers */
+	struct ptrma_list peers; /* the local ones, also while they are still connecting */
+};
+
 /* The other end of a connection on this host. */
 struct ptrma_local_peer {
 	/* Accesses read these without the mutex. Only the last two change after attaching. */
@@ -77,6 +83,8 @@ struct ptrma_local_peer {
 	struct ptrma_list handles; /* those that use no mapping */
 	bool detached, hung_up;
 	struct ptrma_list node;
+	struct ptrma_counting *counting;
+	struct ptrma_list counting_node;
 };
 
 /* The descriptors that go with the terms. */
@@ -112,7 +120,12 @@ void ptrma_local_free_retired(struct ptrma_local *local);
 
 /* peer.c. The first fills in `offered`; the caller then sets terms, flags, pid and wake. */
 void ptrma_local_peer_init(struct ptrma_local_peer *peer, struct ptrma_local *local,
-			   bool counts_access);
+			   struct ptrma_counting *counting);
+/* Before the peer can make its first access. */
+void ptrma_local_set_flags(struct ptrma_local_peer *peer, struct ptrma_local_flags *ours,
+			   struct ptrma_local_flags *theirs);
+/* Every access that begins after this has an event. Those under way are not waited for. */
+void ptrma_counting_start(struct ptrma_counting *counting);
 int ptrma_local_attach(struct ptrma_local_peer *peer, const int fds[PTRMA_LOCAL_FDS]);
 void ptrma_local_attach_self(struct ptrma_local_peer *peer, struct ptrma_local_flags *flags);
 /* Unbinds the handles to its regions, and unmaps them. The next access finds them again. */
@@ -144,6 +157,11 @@ static inline bool ptrma_is_gone(struct ptrma_liveness liveness)
 	return PTRMA_UNLIKELY(atomic_load(liveness.closed)) ||
 	       PTRMA_UNLIKELY(atomic_load_explicit(liveness.life, memory_order_relaxed) &
 			      FUTEX_OWNER_DIED);
+}
+
+static inline bool ptrma_local_peer_counts(const struct ptrma_local_peer *peer)
+{
+	return atomic_load(&peer->theirs->counts_access);
 }
 
 /* Without the mutex. Only a hint, for choosing a path: frames arrive either way. */

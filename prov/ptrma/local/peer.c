@@ -22,19 +22,39 @@ static uint16_t take_rank(struct ptrma_local *local)
 }
 
 void ptrma_local_peer_init(struct ptrma_local_peer *peer, struct ptrma_local *local,
-			   bool counts_access)
+			   struct ptrma_counting *counting)
 {
 	*peer = (struct ptrma_local_peer){
 		.local = local,
+		.counting = counting,
 		.offered = { .guard = (uintptr_t)local->guard,
 			     .cookie = local->guard ? local->guard->cookie : 0,
 			     .conn_id = ptrma_stripes_new_holder(),
 			     .local_rank = take_rank(local),
-			     .counts_access = counts_access,
 			     .has_heavy_fence = local->has_heavy_fence },
 	};
 	ptrma_list_init(&peer->handles);
 	ptrma_list_init(&peer->node);
+	ptrma_list_init(&peer->counting_node);
+}
+
+void ptrma_local_set_flags(struct ptrma_local_peer *peer, struct ptrma_local_flags *ours,
+			   struct ptrma_local_flags *theirs)
+{
+	peer->ours = ours;
+	peer->theirs = theirs;
+	atomic_store(&ours->counts_access, peer->counting->on);
+	ptrma_list_append(&peer->counting->peers, &peer->counting_node);
+}
+
+void ptrma_counting_start(struct ptrma_counting *counting)
+{
+	struct ptrma_local_peer *peer;
+
+	counting->on = true;
+	/* seq_cst, so that it is visible before whatever tells a peer of the new counter. */
+	ptrma_list_for_each (&counting->peers, peer, counting_node)
+		atomic_store(&peer->ours->counts_access, true);
 }
 
 int ptrma_local_attach(struct ptrma_local_peer *peer, const int fds[PTRMA_LOCAL_FDS])
@@ -55,7 +75,7 @@ void ptrma_local_attach_self(struct ptrma_local_peer *peer, struct ptrma_local_f
 	peer->view = ptrma_directory_view(&peer->local->directory);
 	peer->stripes = peer->local->stripes;
 	peer->terms = peer->offered;
-	peer->ours = peer->theirs = flags;
+	ptrma_local_set_flags(peer, flags, flags);
 	ptrma_list_append(&peer->local->peers, &peer->node);
 }
 
@@ -75,10 +95,12 @@ bool ptrma_local_detach(struct ptrma_local_peer *peer)
 	ptrma_handles_unbind(&peer->handles);
 	ptrma_mappings_drop_all(peer);
 	peer->detached = true;
+	ptrma_list_remove(&peer->counting_node);
 	if (!ptrma_list_linked(&peer->node) || peer->hung_up)
 		return false;
 	/* seq_cst, as when a region is withdrawn. */
 	atomic_store(&peer->ours->closed, true);
+	atomic_store(&peer->ours->counts_access, true);
 	if (atomic_load(&peer->theirs->lights))
 		ptrma_heavy_fence_everywhere();
 	return ptrma_hazard_is_set(&peer->control->hazards,
@@ -103,6 +125,7 @@ void ptrma_local_peer_destroy(struct ptrma_local_peer *peer)
 	if (peer->offered.local_rank != PTRMA_NO_LOCAL_RANK)
 		peer->local->rank_taken[peer->offered.local_rank] = false;
 	ptrma_list_remove(&peer->node);
+	ptrma_list_remove(&peer->counting_node);
 	if (peer->self)
 		return;
 	ptrma_view_close(peer);

@@ -133,6 +133,9 @@ enum ptrma_coop_state {
 /* One end of a connection. That end writes them, unless they say otherwise. */
 struct ptrma_local_flags {
 	atomic_bool closed;
+	/* It needs an event for every access. Closing sets this too; see
+	 * ptrma_handle_omit_counted(). */
+	atomic_bool counts_access;
 	atomic_bool has_mappings;   /* of blocks of the other's heap */
 	_Atomic uint32_t lights;    /* light handles to entries of the other */
 	atomic_bool stale_mappings; /* set by the other, which has closed a region there */
@@ -148,8 +151,8 @@ struct ptrma_local_terms {
 	 * The sender's hazards name the connection by this, and so do the receiver's stripe locks.
 	 */
 	uint32_t conn_id;
-	uint16_t local_rank;	 /* the receiver's, on the sender's lock words */
-	uint8_t counts_access;	 /* the sender needs an event for every local access */
+	uint16_t local_rank; /* the receiver's, on the sender's lock words */
+	uint8_t unused;
 	uint8_t has_heavy_fence; /* the sender can revoke light handles */
 };
 

@@ -31,20 +31,6 @@ static int prepare_transmitter(struct ptrma_ctx *ctx)
 	return 0;
 }
 
-/* A peer learns only as it connects whether the endpoint must hear of each direct access. */
-static int count_remote_access(struct ptrma_ofi_ep *ep)
-{
-	struct ptrma_listener *listener = &ep->core.listener;
-
-	if (ep->ctx.enabled && !listener->stream_attr.counts_access &&
-	    (!ptrma_list_empty(&ep->core.conns) || !ptrma_list_empty(&listener->pending)))
-		return PTRMA_FAIL(
-			FI_EBUSY, EP_CTRL,
-			"bind a counter of remote access before the endpoint meets a peer");
-	listener->stream_attr.counts_access = true;
-	return 0;
-}
-
 /* Whether operations may be under way that would give back room in a CQ which they never took. */
 static bool has_unreserved(const struct ptrma_ctx *ctx, const struct ptrma_binding *binding)
 {
@@ -120,7 +106,7 @@ static int bind_cntr(struct ptrma_ctx *ctx, struct ptrma_cntr *cntr, uint64_t fl
 	if (added & PTRMA_TX_MODIFIERS)
 		ret = prepare_transmitter(ctx);
 	if (!ret && ctx->ep && (added & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
-		ret = count_remote_access(ctx->ep);
+		ret = ptrma_ep_count_access(&ctx->ep->core);
 	if (ret)
 		return ret;
 	cntr->bindings += count;
@@ -176,14 +162,16 @@ void ptrma_receiver_destroy(struct ptrma_receiver *receiver, struct ptrma_ofi_do
 int ptrma_ofi_ep_enable(struct ptrma_ctx *ctx)
 {
 	struct ptrma_listener *listener = &ctx->ep->core.listener;
-	/* A receive context with a remote counter may be opened after a peer has connected. */
-	bool counts_access =
-		listener->stream_attr.counts_access || (!ctx->rx && (ctx->caps & FI_RMA_EVENT));
-	int ret;
+	int ret = 0;
 
 	listener->asks_names = ctx->caps & FI_SOURCE_ERR;
 	listener->tells_name = ctx->caps & FI_SEND;
-	ret = ptrma_ep_enable(&ctx->ep->core, counts_access);
+	/* A receive context with a remote counter may be opened after a peer has met us on verbs.
+	 */
+	if (!ctx->rx && (ctx->caps & FI_RMA_EVENT))
+		ret = ptrma_ep_count_access(&ctx->ep->core);
+	if (!ret)
+		ret = ptrma_ep_enable(&ctx->ep->core);
 	ctx->enabled = !ret;
 	return ret;
 }

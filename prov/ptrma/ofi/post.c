@@ -245,7 +245,7 @@ PTRMA_OUT_OF_LINE static void bind_handle(struct ptrma_ctx *ctx, struct ptrma_ha
 		return;
 	ptrma_handle_leave(peer->local, PTRMA_LOCKED_SLOT);
 	/* So those operations take the mutex, and the others pay no check for it. */
-	handle->bounds.rights &= ~ptrma_handle_counted(handle);
+	ptrma_handle_omit_counted(handle);
 	handle->target = transfer->target;
 	handle->queue_busy = &route->queue->origin.busy;
 	handle->permits = route->member ? &route->member->permits : NULL;

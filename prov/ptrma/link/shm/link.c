@@ -74,6 +74,16 @@ static void shm_disconnect(struct ptrma_stream *stream)
 		free_stream(shm);
 }
 
+static void take_segment(struct shm_stream *shm, void *segment, bool initiator)
+{
+	shm->segment = segment;
+	shm->ours = &shm->segment->ends[initiator];
+	shm->theirs = &shm->segment->ends[!initiator];
+	shm->reader.ring = &shm->ours->incoming;
+	shm->writer.ring = &shm->theirs->incoming;
+	ptrma_local_set_flags(&shm->local, &shm->ours->flags, &shm->theirs->flags);
+}
+
 static int shm_prepare(struct ptrma_link *base, const struct ptrma_stream_attr *attr,
 		       struct ptrma_stream **stream, struct ptrma_offer *ours)
 {
@@ -83,7 +93,7 @@ static int shm_prepare(struct ptrma_link *base, const struct ptrma_stream_attr *
 	if (!shm)
 		return -ENOMEM;
 	ptrma_stream_init(&shm->stream, base, attr);
-	ptrma_local_peer_init(&shm->local, &base->env->local, attr->counts_access);
+	ptrma_local_peer_init(&shm->local, &base->env->local, attr->counting);
 	ptrma_list_init(&shm->poll_node);
 	shm->stream.local = &shm->local;
 	shm->socket = (struct ptrma_watch){ on_socket_ready, -1 };
@@ -103,7 +113,7 @@ static int shm_prepare(struct ptrma_link *base, const struct ptrma_stream_attr *
 			free_stream(shm);
 			return fd;
 		}
-		shm->segment = segment;
+		take_segment(shm, segment, true);
 		ours->fds[ours->fd_count++] = shm->segment_fd = fd;
 	}
 	*stream = &shm->stream;
@@ -120,20 +130,19 @@ static int shm_start(struct ptrma_stream *stream, int fd, const struct ptrma_off
 
 	if (theirs->fd_count != PTRMA_LOCAL_FDS + (initiator ? 0U : 1U))
 		return -EPROTO;
-	if (!initiator &&
-	    !(shm->segment = ptrma_memfd_map(theirs->fds[PTRMA_LOCAL_FDS], sizeof(*shm->segment))))
-		return -ptrma_errno();
-	shm->ours = &shm->segment->ends[initiator];
-	shm->theirs = &shm->segment->ends[!initiator];
-	shm->reader.ring = &shm->ours->incoming;
-	shm->writer.ring = &shm->theirs->incoming;
+	if (!initiator) {
+		void *segment =
+			ptrma_memfd_map(theirs->fds[PTRMA_LOCAL_FDS], sizeof(*shm->segment));
+
+		if (!segment)
+			return -ptrma_errno();
+		take_segment(shm, segment, false);
+	}
 
 	memcpy(&offer, theirs->body, sizeof(offer));
 	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len);
 	shm->their_group = offer.group;
 	shm->local.terms = offer.terms;
-	shm->local.ours = &shm->ours->flags;
-	shm->local.theirs = &shm->theirs->flags;
 	shm->local.pid = peer.pid;
 	shm->local.wake = ptrma_shm_wake_thread;
 	return ptrma_local_attach(&shm->local, theirs->fds);

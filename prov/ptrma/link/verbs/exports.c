@@ -251,7 +251,7 @@ static struct verbs_ctrl answer_to(struct verbs_stream *verbs, const struct verb
 	struct ptrma_region *region;
 	struct block *block;
 
-	if (!verbs->responder || (!ask->id.rndv && verbs->counts_access))
+	if (!verbs->responder || (!ask->id.rndv && verbs->counting->on))
 		return (struct verbs_ctrl){ .type = VERBS_REFUSED, .id = ask->id };
 	region = verbs->stream.link->env->up->region_of(&verbs->stream, ask->id.key, ask->id.rndv);
 	if (!region ||

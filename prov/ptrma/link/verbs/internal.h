@@ -129,7 +129,8 @@ struct verbs_stream {
 	struct verbs_offer peer;
 	ptrma_confirmed *confirmed;
 	uint8_t traffic_class;
-	bool counts_access, closed, refused;
+	const struct ptrma_counting *counting;
+	bool closed, refused;
 	bool opened; /* it has been given a responder */
 	uint64_t reap_due;
 

@@ -69,7 +69,7 @@ static int verbs_prepare(struct ptrma_link *base, const struct ptrma_stream_attr
 	ptrma_stream_init(&verbs->stream, base, attr);
 	ptrma_list_init(&verbs->ctrl_queue);
 	verbs->socket = (struct ptrma_watch){ on_socket, -1 };
-	verbs->counts_access = attr->counts_access;
+	verbs->counting = attr->counting;
 	verbs->traffic_class = ptrma_verbs_traffic_class(&base->env->params, attr->tclass);
 	ret = ptrma_verbs_queue_open(&verbs->frames, verbs, link->srq);
 	if (ret) {
