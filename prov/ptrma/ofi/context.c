@@ -70,7 +70,7 @@ static bool in_use(const struct context *context)
 	       context->receiver.rx_queue.remote_gets;
 }
 
-static enum ptrma_status await_operations(struct context *context)
+static void await_operations(struct context *context)
 {
 	struct ptrma_ofi_domain *domain = context->ctx.domain;
 	struct ptrma_wait wait = { .cond = &domain->core.drained,
@@ -79,16 +79,15 @@ static enum ptrma_status await_operations(struct context *context)
 
 	/* A shared context has no endpoint left, and so no operations. */
 	if (!context->ctx.ep)
-		return PTRMA_OK;
+		return;
 	ptrma_ep_add_closer(&context->ctx.ep->core, &closer, &context->tx.core);
 	while (in_use(context) && ptrma_ep_wait_to_close(&context->ctx.ep->core, &closer, &wait))
 		;
-	ptrma_list_remove(&closer.node);
-	return closer.lost;
+	ptrma_closer_remove(&closer);
 }
 
 /* Its operations share connections with the other contexts', so they cannot just be dropped. */
-static int drain(struct context *context, enum ptrma_status *lost)
+static int drain(struct context *context)
 {
 	struct ptrma_ofi_domain *domain = context->ctx.domain;
 
@@ -98,7 +97,7 @@ static int drain(struct context *context, enum ptrma_status *lost)
 	ptrma_triggers_drop_binding(domain, &context->tx.binding, false);
 	ptrma_triggers_drop_binding(domain, &context->receiver.binding, false);
 
-	*lost = await_operations(context);
+	await_operations(context);
 	return in_use(context) ? PTRMA_FAIL(FI_EBUSY, EP_CTRL,
 					    "the context still has operations outstanding")
 			       : 0;
@@ -109,7 +108,6 @@ static int context_close(struct fid *fid)
 	struct ptrma_ctx *ctx = ptrma_ctx_of(fid);
 	struct context *context = context_of(ctx);
 	struct ptrma_ofi_domain *domain = ctx->domain;
-	enum ptrma_status lost = PTRMA_OK;
 	int ret;
 
 	if (ptrma_domain_inherited(&domain->core))
@@ -118,7 +116,7 @@ static int context_close(struct fid *fid)
 	/* The events that have arrived belong in its CQ and counters. */
 	if (ctx->rx)
 		ptrma_progress_poll(&domain->core);
-	ret = drain(context, &lost);
+	ret = drain(context);
 	if (!ret) {
 		if (ctx->ep && ctx->rx) {
 			ptrma_ep_refuse_events(&ctx->ep->core, context->index);
@@ -135,10 +133,9 @@ static int context_close(struct fid *fid)
 		ptrma_progress_poll(&domain->core);
 	}
 	ptrma_ofi_domain_unlock(domain);
-	if (ret)
-		return ret;
-	free(context);
-	return -ptrma_status_code(lost);
+	if (!ret)
+		free(context);
+	return ret;
 }
 
 static struct fi_ops context_fid_ops = {

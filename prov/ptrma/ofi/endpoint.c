@@ -55,15 +55,12 @@ static int ep_control(struct fid *fid, int command, void *arg)
 	return ptrma_ctx_control(fid, command, arg, ptrma_ofi_ep_enable);
 }
 
-/* Returns why an inject was lost. */
-static enum ptrma_status dismantle(struct ptrma_ofi_ep *ep)
+static void dismantle(struct ptrma_ofi_ep *ep)
 {
-	enum ptrma_status lost;
-
 	ptrma_transmitter_await_local(&ep->tx, ep->domain);
 	ptrma_triggers_drop_binding(ep->domain, &ep->tx.binding, false);
 	ptrma_triggers_drop_binding(ep->domain, &ep->receiver.binding, false);
-	lost = ptrma_ep_finish(&ep->core);
+	ptrma_ep_finish(&ep->core);
 	ep->receiver.rx_queue.closing = true;
 	ptrma_ep_close(&ep->core);
 	ptrma_tx_destroy(&ep->tx.core);
@@ -79,13 +76,11 @@ static enum ptrma_status dismantle(struct ptrma_ofi_ep *ep)
 	ptrma_eq_unbind(ep->eq);
 	ep->domain->children--;
 	ptrma_domain_drain(&ep->domain->core);
-	return lost;
 }
 
 static int ep_close(struct fid *fid)
 {
 	struct ptrma_ofi_ep *ep = ptrma_ofi_ep_of(fid);
-	enum ptrma_status lost = PTRMA_OK;
 	bool busy;
 
 	if (ptrma_domain_inherited(&ep->domain->core))
@@ -93,13 +88,13 @@ static int ep_close(struct fid *fid)
 	ptrma_ofi_domain_lock(ep->domain);
 	busy = ep->windows || ep->ctx.dependents;
 	if (!busy)
-		lost = dismantle(ep);
+		dismantle(ep);
 	ptrma_ofi_domain_unlock(ep->domain);
 	if (busy)
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
 				  "the endpoint still has open windows, contexts or aliases");
 	free(ep);
-	return -ptrma_status_code(lost);
+	return 0;
 }
 
 static struct fi_ops ep_fid_ops = {
