@@ -92,7 +92,7 @@ static void check_killed_peer(bool scalable)
 
 	fixture_open(&f, scalable);
 	assert_ok(close_while_stopped(&f, SIGKILL));
-	assert_logged("not every inject was delivered");
+	assert_logged("the peer died");
 	assert_int_equal(fi_cntr_readerr(f.node.sends), INJECTS);
 	node_close(&f.node);
 	peer_kill(&f.partner);
@@ -128,8 +128,7 @@ static void an_inject_behind_an_unmatched_send_is_given_up(void)
 	assert_ok(fi_send(f.sender, large, sizeof(large), NULL, f.addr, NULL));
 	assert_ok(fi_sendmsg(f.sender, &(struct fi_msg){ &word, NULL, 1, f.addr, NULL, 0 },
 			     FI_INJECT | FI_FENCE));
-	CLOSE(f.sender);
-	assert_logged("not every inject was delivered");
+	assert_returns(fi_close(&f.sender->fid), -FI_ETIMEDOUT);
 	node_close(&f.node);
 	peer_exit(&f.partner);
 }

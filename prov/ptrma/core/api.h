@@ -28,10 +28,11 @@ void ptrma_ep_add_closer(struct ptrma_ep *ep, struct ptrma_closer *closer,
  */
 bool ptrma_ep_wait_to_close(struct ptrma_ep *ep, const struct ptrma_closer *closer,
 			    struct ptrma_wait *wait);
-/* Logs why an inject was lost meanwhile. */
-void ptrma_closer_remove(struct ptrma_closer *closer);
-/* Lets injects and replies leave, which may sleep without the mutex, and writes the statistics. */
-void ptrma_ep_finish(struct ptrma_ep *ep);
+/*
+ * Lets injects and replies leave, which may sleep without the mutex, and writes the statistics.
+ * Returns why an inject was lost meanwhile.
+ */
+enum ptrma_status ptrma_ep_finish(struct ptrma_ep *ep);
 void ptrma_ep_close(struct ptrma_ep *ep);
 
 /* pause.c. NULL unless this is a message, and its receiver has paused such messages. */
@@ -60,8 +61,8 @@ bool ptrma_ep_set_only_conn(struct ptrma_ep *ep, struct ptrma_conn *conn);
 int ptrma_ep_connect(struct ptrma_ep *ep, const struct ptrma_name *name);
 /* `request` is a parked handshake, which it owns if it succeeds. */
 int ptrma_ep_accept(struct ptrma_ep *ep, struct ptrma_handshake *request);
-/* First as ptrma_ep_finish(). */
-void ptrma_ep_shut_down(struct ptrma_ep *ep);
+/* First as ptrma_ep_finish(), and with its result. */
+enum ptrma_status ptrma_ep_shut_down(struct ptrma_ep *ep);
 
 /* events.c. When a receive context closes, so that local peers learn of that. */
 void ptrma_ep_refuse_events(struct ptrma_ep *ep, unsigned int context);

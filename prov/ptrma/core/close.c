@@ -59,15 +59,6 @@ void ptrma_ep_add_closer(struct ptrma_ep *ep, struct ptrma_closer *closer,
 	}
 }
 
-/* The close itself succeeds, as on other providers: GASNet, for one, aborts on any error. */
-void ptrma_closer_remove(struct ptrma_closer *closer)
-{
-	ptrma_list_remove(&closer->node);
-	if (closer->lost)
-		PTRMA_WARN(EP_CTRL, "closing, and not every inject was delivered: %s",
-			   ptrma_status_text(closer->lost));
-}
-
 /*
  * Not those that wait for somebody's call, which may never come: for the grant or the post of their
  * epoch, or with FI_FENCE for the receive of an earlier message.
@@ -119,7 +110,7 @@ static uint64_t patience(const struct ptrma_ep *ep)
 			 ptrma_ep_is(ep, PTRMA_EP_DGRAM) ? DATAGRAM_PATIENCE : PTRMA_NEVER);
 }
 
-static void deliver_injects(struct ptrma_ep *ep)
+static enum ptrma_status deliver_injects(struct ptrma_ep *ep)
 {
 	struct ptrma_wait wait = { .cond = &ep->discharged,
 				   .timeout = ptrma_run_time() + patience(ep) };
@@ -130,33 +121,39 @@ static void deliver_injects(struct ptrma_ep *ep)
 	ptrma_progress_poll(ep->domain);
 	while (ep->obligations && ptrma_ep_wait_to_close(ep, &closer, &wait))
 		;
+	ptrma_list_remove(&closer.node);
 	if (ptrma_ep_is(ep, PTRMA_EP_DGRAM))
-		closer.lost = PTRMA_OK;
-	else if (ep->obligations && !closer.lost)
+		return PTRMA_OK;
+	if (ep->obligations && !closer.lost)
 		closer.lost = PTRMA_SILENT;
-	ptrma_closer_remove(&closer);
+	if (closer.lost)
+		PTRMA_WARN(EP_CTRL, "closing, and not every inject was delivered: %s",
+			   ptrma_status_text(closer.lost));
+	return closer.lost;
 }
 
-void ptrma_ep_finish(struct ptrma_ep *ep)
+enum ptrma_status ptrma_ep_finish(struct ptrma_ep *ep)
 {
 	struct ptrma_link_env *env = &ep->domain->env;
 	const struct ptrma_slot *slot;
+	enum ptrma_status lost;
 	uint64_t timeout, wake_at;
 
 	if (ep->finished)
-		return;
+		return PTRMA_OK;
 	ep->finished = true;
 	/* At exit other threads still run, and one that went on injecting would keep us waiting. */
 	ep->tx_depth = 0;
 	/* Replies that were waiting to share a write leave now. */
 	ptrma_progress_hand_over(ep->domain);
-	deliver_injects(ep);
+	lost = deliver_injects(ep);
 	timeout = ptrma_run_time() + patience(ep);
 	while ((slot = unsent_replies(ep)) && (wake_at = ptrma_run_time_wake_at(timeout)))
 		ptrma_pool_await(&env->pool, *slot, wake_at);
 	ptrma_timer_stop(&env->loop, &ep->report);
 	ep->stats.final = true;
 	ptrma_ep_append_stats(ep);
+	return lost;
 }
 
 void ptrma_ep_close(struct ptrma_ep *ep)

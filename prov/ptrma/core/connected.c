@@ -39,13 +39,15 @@ int ptrma_ep_accept(struct ptrma_ep *ep, struct ptrma_handshake *request)
 	return 0;
 }
 
-void ptrma_ep_shut_down(struct ptrma_ep *ep)
+enum ptrma_status ptrma_ep_shut_down(struct ptrma_ep *ep)
 {
-	ptrma_ep_finish(ep);
+	const enum ptrma_status lost = ptrma_ep_finish(ep);
+
 	if (!ptrma_list_empty(&ep->listener.pending))
 		on_welcomed(ptrma_list_first(&ep->listener.pending, struct ptrma_handshake, node),
 			    PTRMA_CANCELED);
 	else if (!ptrma_list_empty(&ep->conns))
 		ptrma_conn_fail(ptrma_list_first(&ep->conns, struct ptrma_conn, node),
 				PTRMA_CANCELED);
+	return lost;
 }

@@ -159,6 +159,12 @@ PTRMA_OUT_OF_LINE static void tell_closers(const struct ptrma_result *result)
 {
 	struct ptrma_closer *closer;
 
+	/*
+	 * A peer that has ended misses nothing. Other providers close without an error then, and
+	 * GASNet, for one, aborts on any.
+	 */
+	if (result->status == PTRMA_PEER_GONE || result->status == PTRMA_REFUSED)
+		return;
 	ptrma_list_for_each (&result->tx->ep->closers, closer, node) {
 		if (!closer->lost && (!closer->tx || closer->tx == result->tx))
 			closer->lost = result->status;

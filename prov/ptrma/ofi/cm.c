@@ -215,9 +215,8 @@ static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 	if (ptrma_domain_inherited(&ep->domain->core))
 		return 0;
 	ptrma_ofi_domain_lock(ep->domain);
-	ret = ep->cm->state < CONNECTING ? not_connected() : 0;
-	if (!ret)
-		ptrma_ep_shut_down(&ep->core);
+	ret = ep->cm->state < CONNECTING ? not_connected()
+					 : -ptrma_status_code(ptrma_ep_shut_down(&ep->core));
 	ptrma_domain_drain(&ep->domain->core);
 	ptrma_ofi_domain_unlock(ep->domain);
 	return ret;

@@ -70,7 +70,7 @@ static bool in_use(const struct context *context)
 	       context->receiver.rx_queue.remote_gets;
 }
 
-static void await_operations(struct context *context)
+static enum ptrma_status await_operations(struct context *context)
 {
 	struct ptrma_ofi_domain *domain = context->ctx.domain;
 	struct ptrma_wait wait = { .cond = &domain->core.drained,
@@ -79,15 +79,16 @@ static void await_operations(struct context *context)
 
 	/* A shared context has no endpoint left, and so no operations. */
 	if (!context->ctx.ep)
-		return;
+		return PTRMA_OK;
 	ptrma_ep_add_closer(&context->ctx.ep->core, &closer, &context->tx.core);
 	while (in_use(context) && ptrma_ep_wait_to_close(&context->ctx.ep->core, &closer, &wait))
 		;
-	ptrma_closer_remove(&closer);
+	ptrma_list_remove(&closer.node);
+	return closer.lost;
 }
 
 /* Its operations share connections with the other contexts', so they cannot just be dropped. */
-static int drain(struct context *context)
+static int drain(struct context *context, enum ptrma_status *lost)
 {
 	struct ptrma_ofi_domain *domain = context->ctx.domain;
 
@@ -97,7 +98,7 @@ static int drain(struct context *context)
 	ptrma_triggers_drop_binding(domain, &context->tx.binding, false);
 	ptrma_triggers_drop_binding(domain, &context->receiver.binding, false);
 
-	await_operations(context);
+	*lost = await_operations(context);
 	return in_use(context) ? PTRMA_FAIL(FI_EBUSY, EP_CTRL,
 					    "the context still has operations outstanding")
 			       : 0;
@@ -108,6 +109,7 @@ static int context_close(struct fid *fid)
 	struct ptrma_ctx *ctx = ptrma_ctx_of(fid);
 	struct context *context = context_of(ctx);
 	struct ptrma_ofi_domain *domain = ctx->domain;
+	enum ptrma_status lost = PTRMA_OK;
 	int ret;
 
 	if (ptrma_domain_inherited(&domain->core))
@@ -116,7 +118,7 @@ static int context_close(struct fid *fid)
 	/* The events that have arrived belong in its CQ and counters. */
 	if (ctx->rx)
 		ptrma_progress_poll(&domain->core);
-	ret = drain(context);
+	ret = drain(context, &lost);
 	if (!ret) {
 		if (ctx->ep && ctx->rx) {
 			ptrma_ep_refuse_events(&ctx->ep->core, context->index);
@@ -133,9 +135,10 @@ static int context_close(struct fid *fid)
 		ptrma_progress_poll(&domain->core);
 	}
 	ptrma_ofi_domain_unlock(domain);
-	if (!ret)
-		free(context);
-	return ret;
+	if (ret)
+		return ret;
+	free(context);
+	return -ptrma_status_code(lost);
 }
 
 static struct fi_ops context_fid_ops = {

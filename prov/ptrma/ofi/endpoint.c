@@ -55,12 +55,15 @@ static int ep_control(struct fid *fid, int command, void *arg)
 	return ptrma_ctx_control(fid, command, arg, ptrma_ofi_ep_enable);
 }
 
-static void dismantle(struct ptrma_ofi_ep *ep)
+/* Returns why an inject was lost. */
+static enum ptrma_status dismantle(struct ptrma_ofi_ep *ep)
 {
+	enum ptrma_status lost;
+
 	ptrma_transmitter_await_local(&ep->tx, ep->domain);
 	ptrma_triggers_drop_binding(ep->domain, &ep->tx.binding, false);
 	ptrma_triggers_drop_binding(ep->domain, &ep->receiver.binding, false);
-	ptrma_ep_finish(&ep->core);
+	lost = ptrma_ep_finish(&ep->core);
 	ep->receiver.rx_queue.closing = true;
 	ptrma_ep_close(&ep->core);
 	ptrma_tx_destroy(&ep->tx.core);
@@ -76,11 +79,13 @@ static void dismantle(struct ptrma_ofi_ep *ep)
 	ptrma_eq_unbind(ep->eq);
 	ep->domain->children--;
 	ptrma_domain_drain(&ep->domain->core);
+	return lost;
 }
 
 static int ep_close(struct fid *fid)
 {
 	struct ptrma_ofi_ep *ep = ptrma_ofi_ep_of(fid);
+	enum ptrma_status lost = PTRMA_OK;
 	bool busy;
 
 	if (ptrma_domain_inherited(&ep->domain->core))
@@ -88,13 +93,13 @@ static int ep_close(struct fid *fid)
 	ptrma_ofi_domain_lock(ep->domain);
 	busy = ep->windows || ep->ctx.dependents;
 	if (!busy)
-		dismantle(ep);
+		lost = dismantle(ep);
 	ptrma_ofi_domain_unlock(ep->domain);
 	if (busy)
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
 				  "the endpoint still has open windows, contexts or aliases");
 	free(ep);
-	return 0;
+	return -ptrma_status_code(lost);
 }
 
 static struct fi_ops ep_fid_ops = {
