@@ -38,6 +38,8 @@ static void on_each_path(void (*check)(struct fixture *f), bool self_too)
 	static const enum config_id paths[] = { CONFIG_MAPPED, CONFIG_COPY, CONFIG_SELF };
 
 	for (size_t i = 0; i < COUNT_OF(paths) - !self_too; i++) {
+		if (!config_is_possible(&configs[paths[i]]))
+			continue;
 		for (enum sharing sharing = ONE_ENDPOINT; sharing <= OWN_CONTEXTS; sharing++) {
 			struct fixture f;
 

@@ -23,6 +23,8 @@ static void on_direct_paths(void (*check)(void))
 {
 	config_use(&configs[CONFIG_MAPPED]);
 	check();
+	if (!config_is_possible(&configs[CONFIG_COPY]))
+		return;
 	config_use(&configs[CONFIG_COPY]);
 	check();
 }

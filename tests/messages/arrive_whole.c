@@ -70,7 +70,7 @@ static void sizes_around_each_limit(void)
 	assert_int_equal(message_stat(&p.target, "rendezvous"), large);
 	assert_int_equal(sends_on(&p.origin, NULL), 3 * count);
 	if (config == &configs[CONFIG_COPY] || config == &configs[CONFIG_DEFAULT])
-		assert_int_equal(sends_on(&p.origin, "copy"), large);
+		assert_int_equal(sends_on(&p.origin, "copy"), under_qemu() ? 0 : large);
 	if (config->bulk_path)
 		assert_int_equal(sends_on(&p.origin, config->bulk_path), large);
 	mail_close(&p);

@@ -171,7 +171,8 @@ static void sender_closes_before_the_match(void)
 
 static bool receiver_copies(void)
 {
-	return config == &configs[CONFIG_COPY] || config == &configs[CONFIG_DEFAULT];
+	return !under_qemu() &&
+	       (config == &configs[CONFIG_COPY] || config == &configs[CONFIG_DEFAULT]);
 }
 
 static void sender_killed_while_it_is_read(void)

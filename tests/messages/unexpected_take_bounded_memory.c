@@ -147,12 +147,17 @@ struct membership {
 
 static void do_open_window(struct node *node, void *arg)
 {
+	/* Not allocated: operations that miss the lock's frame would then take the mapped path. */
+	static uint64_t memory;
 	struct membership *membership = arg;
 	fi_addr_t members[] = { node_insert(node, &membership->names[0]),
 				node_insert(node, &membership->names[1]) };
-	struct fi_ptrma_win_attr attr = {
-		.size = sizeof(attr), .key = 7, .len = 8, .members = members, .count = 2
-	};
+	struct fi_ptrma_win_attr attr = { .size = sizeof(attr),
+					  .key = 7,
+					  .base = &memory,
+					  .len = 8,
+					  .members = members,
+					  .count = 2 };
 
 	assert_ok(fi_ptrma_win_open(node->ep, &attr, &membership->win, NULL));
 	if (!membership->win)

@@ -2,6 +2,7 @@
 #include "config.h"
 
 #include <netinet/in.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -10,7 +11,7 @@
 
 #define PREFIX "FI_PTRMA_"
 
-const struct config configs[CONFIG_COUNT] = {
+struct config configs[CONFIG_COUNT] = {
 	[CONFIG_SELF] = {
 		.name = "self",
 		.self = true,
@@ -147,6 +148,19 @@ void config_use(const struct config *next)
 	set_or_unset(PREFIX "SHM_PATHS", next->shm_paths);
 	/* Always set: no test may listen beyond loopback. */
 	set_or_unset(PREFIX "IFACE", next->ipv6 ? "::1" : "127.0.0.1");
+}
+
+void config_expect_no_copy(void)
+{
+	configs[CONFIG_COPY].paths = configs[CONFIG_MSG_SHM].paths = "doorbell";
+}
+
+bool config_is_possible(const struct config *wanted)
+{
+	if (!under_qemu() || wanted != &configs[CONFIG_COPY])
+		return true;
+	printf("left out: its part on %s\n", wanted->name);
+	return false;
 }
 
 void config_clear_environment(void)

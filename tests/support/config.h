@@ -41,7 +41,7 @@ struct config {
 	const char *served_paths; /* further ones, for what the target's side has to see */
 };
 
-extern const struct config configs[CONFIG_COUNT];
+extern struct config configs[CONFIG_COUNT];
 extern const struct config *config;
 
 /* The one that PTRMA_TEST_LINK names, or else tcp over IPv4. */
@@ -49,6 +49,10 @@ const struct config *config_of_network(void);
 
 /* Holds for domains that this process opens, and peers that it forks, from now on. */
 void config_use(const struct config *next);
+/* Where the kernel has no copy, the provider must take the doorbell in its place. */
+void config_expect_no_copy(void);
+/* For a case that is about direct access: false, and said so, where the emulator has no copy. */
+bool config_is_possible(const struct config *wanted);
 void on_shm_and_tcp(void (*check)(void));
 /* Keeps the user's own FI_PTRMA_ settings out of the tests. */
 void config_clear_environment(void);

@@ -169,6 +169,11 @@ bool under_valgrind(void)
 	return getenv("PTRMA_TEST_VALGRIND");
 }
 
+bool under_qemu(void)
+{
+	return getenv("PTRMA_TEST_QEMU");
+}
+
 size_t test_rounds(size_t usual)
 {
 	const char *rounds = getenv("PTRMA_TEST_ROUNDS");
@@ -272,7 +277,14 @@ static void run_job(void **state)
 		fail_msg("exit status %d", WEXITSTATUS(status));
 }
 
-/* valgrind translates code at its first use, which each test's processes would then repeat. */
+static bool is_omitted(const char *name)
+{
+	const char *patterns = getenv("PTRMA_TEST_OMIT");
+
+	return patterns && !fnmatch(patterns, name, FNM_EXTMATCH);
+}
+
+/* An emulator translates code at its first use, which each test's processes would then repeat. */
 static void warm_up(void)
 {
 	static const enum config_id ids[] = { CONFIG_MAPPED, CONFIG_COPY, CONFIG_DOORBELL,
@@ -306,13 +318,15 @@ static void prepare(void)
 		sigaction(fault_signals[i], NULL, &fault_actions[i]);
 
 	config_clear_environment();
+	if (under_qemu())
+		config_expect_no_copy();
 	setenv("FI_PROVIDER", "ptrma", 1);
 	setenv("FI_LOG_LEVEL", "warn", 0);
 
 	/* libfabric takes 150 ms to start. Done here, every fork inherits the result. */
 	if (!fi_getparams(&params, &count))
 		fi_freeparams(params);
-	if (under_valgrind() && !config)
+	if ((under_valgrind() || under_qemu()) && !config)
 		warm_up();
 }
 
@@ -321,7 +335,7 @@ static int run_matrix(int argc, char **argv, const struct test *tests, size_t te
 {
 	struct CMUnitTest units[test_count * list_count];
 	struct job jobs[test_count * list_count];
-	size_t count = 0;
+	size_t count = 0, omitted = 0;
 
 	prepare();
 	for (size_t c = 0; c < list_count; c++) {
@@ -336,11 +350,18 @@ static int run_matrix(int argc, char **argv, const struct test *tests, size_t te
 			    (tests[t].rdm && list[c].connected) ||
 			    (argc > 1 && fnmatch(argv[1], job->name, 0)))
 				continue;
+			if (is_omitted(job->name)) {
+				printf("left out: %s\n", job->name);
+				omitted++;
+				continue;
+			}
 			units[count++] = (struct CMUnitTest){ .name = job->name,
 							      .test_func = run_job,
 							      .initial_state = job };
 		}
 	}
+	if (!count && omitted)
+		return 0;
 	if (!count) {
 		fprintf(stderr, "no test matches\n");
 		return EXIT_FAILURE;

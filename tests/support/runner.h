@@ -5,7 +5,8 @@
  * in every process that it forks. Its stderr, libfabric's log included, is shown if it fails.
  *
  * A test program takes a pattern that selects tests: moves_the_right_bytes 'tcp6/inject*'.
- * PTRMA_TEST_WATCHDOG sets the seconds that one test may take; 0 is for debuggers.
+ * PTRMA_TEST_WATCHDOG sets the seconds that one test may take; 0 is for debuggers. PTRMA_TEST_OMIT
+ * is an extended pattern of tests to leave out, whose names are printed.
  */
 #ifndef TESTS_RUNNER_H
 #define TESTS_RUNNER_H
@@ -71,6 +72,8 @@ void sleep_ms(unsigned int ms);
 /* PTRMA_TEST_SMALL chooses the second, where all is slow: in a guest, or under a sanitizer. */
 size_t scaled(size_t full, size_t small);
 bool under_valgrind(void);
+/* qemu-user, which has no kernel copy and no robust futexes. */
+bool under_qemu(void);
 
 /* PTRMA_TEST_ROUNDS, for a long run of a test that looks for a race. */
 size_t test_rounds(size_t usual);

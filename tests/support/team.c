@@ -293,7 +293,7 @@ void assert_took_link(size_t rank)
 	} else if (has_only_network(rank)) {
 		link = config_of_network()->link;
 		path = NULL;
-	} else if (on_link == DOORBELL) {
+	} else if (on_link == DOORBELL || (under_qemu() && !config->mapped)) {
 		path = "doorbell";
 	}
 	/* More than the one read by which team_open() made contact. */
