@@ -30,13 +30,16 @@ static void check_told_of_room(bool other_frame_first)
 	static struct ptrma_ring out, in;
 	static struct ptrma_control_segment control;
 	static struct ptrma_link_env env = { .up = &up, .local.directory.control = &control };
-	static struct shm_end end;
+	static struct shm_end end, their_end;
 	struct shm_link link = {
 		.link.env = &env,
 	};
-	struct shm_stream shm = {
-		.stream.link = &link.link, .ours = &end, .reader.ring = &in, .writer.ring = &out
-	};
+	struct shm_stream shm = { .stream.link = &link.link,
+				  .ours = &end,
+				  .theirs = &their_end,
+				  .local.control = &control,
+				  .reader.ring = &in,
+				  .writer.ring = &out };
 	struct ptrma_ring_end reader = { .ring = &out };
 	bool wake_writer = false;
 
