@@ -278,10 +278,8 @@ static void receive_context_closes_last(void)
 
 	fixture_open(&f);
 	post(f.srx, &word);
-	for (size_t i = 0; i < MEMBERS; i++) {
-		assert_busy(f.srx);
+	for (size_t i = 0; i < MEMBERS; i++)
 		member_close(&f.members[(i + 1) % MEMBERS]);
-	}
 	CLOSE(f.node.av);
 	f.node.av = NULL;
 	assert_busy(f.node.domain);

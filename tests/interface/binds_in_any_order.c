@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The orders of calls that stock providers allow, and on which OpenSHMEM and others rely. */
 #include <limits.h>
+#include <netinet/in.h>
 
 #include "../support/waiting.h"
 
@@ -304,6 +305,67 @@ static void shared_contexts_come_late_and_an_alias_early(void)
 	fixture_close(&f);
 }
 
+static void shared_receive_context_closes_first(void)
+{
+	struct fid_ep *alias = NULL, *srx;
+	uint64_t dropped = 0;
+	struct fixture f;
+
+	fixture_enable(&f);
+	assert_ok(fi_ep_alias(f.ep, &alias, FI_RECV));
+	assert_ok(fi_srx_context(f.node.domain, NULL, &srx, NULL));
+	assert_ok(fi_ep_bind(f.ep, &srx->fid, 0));
+	assert_exchanges(&f, f.ep, srx);
+	assert_ok(fi_recv(srx, &dropped, 8, NULL, FI_ADDR_UNSPEC, NULL));
+	CLOSE(srx);
+	assert_exchanges(&f, f.ep, f.ep);
+	assert_exchanges(&f, f.ep, alias);
+	assert_int_equal(dropped, 0);
+	assert_cq_empty(f.node.rx_cq);
+	CLOSE(alias);
+	fixture_close(&f);
+}
+
+static struct sockaddr_in address_of(struct fid_ep *ep)
+{
+	struct sockaddr_in address;
+
+	assert_ok(fi_getname(&ep->fid, &address, &(size_t){ sizeof(address) }));
+	return address;
+}
+
+static void name_is_set_before_enabling(void)
+{
+	const struct base_opts opts = { .addr_format = FI_SOCKADDR_IN };
+	struct sockaddr_in wanted = { AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK + 1) }, got;
+	struct fid_ep *rival;
+	struct fixture f;
+
+	partner_open(&f.partner, &opts);
+	base_open(&f.node, &opts);
+	f.node.tx_cq = cq_open(&f.node);
+	f.node.rx_cq = cq_open(&f.node);
+	f.ep = f.node.ep = ep_open(&f.node, f.node.tx_cq, f.node.rx_cq);
+	assert_ok(fi_setname(&f.ep->fid, &wanted, sizeof(wanted)));
+	got = address_of(f.ep);
+	assert_int_equal(got.sin_addr.s_addr, wanted.sin_addr.s_addr);
+	assert_ok(fi_setname(&f.ep->fid, &got, sizeof(got)));
+	assert_int_equal(address_of(f.ep).sin_port, got.sin_port);
+
+	rival = ep_open(&f.node, NULL, NULL);
+	assert_returns(fi_setname(&rival->fid, &got, sizeof(got)), -FI_EADDRINUSE);
+	assert_returns(fi_setname(&rival->fid, &got, 1), -FI_EINVAL);
+	CLOSE(rival);
+
+	assert_ok(fi_enable(f.ep));
+	assert_returns(fi_setname(&f.ep->fid, &wanted, sizeof(wanted)), -FI_EOPBADSTATE);
+	f.own_addr = partner_learn(&f.partner, f.ep);
+	partner_send(&f.partner, f.own_addr, 7);
+	assert_ok(fi_recv(f.ep, &wanted, 8, NULL, FI_ADDR_UNSPEC, f.ep));
+	assert_int_equal(expect_entry(f.node.rx_cq, f.ep, 0).len, 8);
+	fixture_close(&f);
+}
+
 static struct fid_ptrma_win *window_open(struct node *node)
 {
 	struct fi_ptrma_win_attr attr = { .size = sizeof(attr), .key = KEY, .len = 8 };
@@ -458,6 +520,8 @@ int main(int argc, char **argv)
 		OVER(ONCE, repeated_calls_change_nothing),
 		OVER(ONCE, receive_is_posted_before_enabling),
 		OVER(ONCE, shared_contexts_come_late_and_an_alias_early),
+		OVER(LINKS, shared_receive_context_closes_first),
+		OVER(LINKS, name_is_set_before_enabling),
 		OVER(ONCE, context_takes_a_counter_after_enabling),
 		OVER(ONCE, bind_that_could_not_take_effect_is_refused),
 		OVER(LINKS, region_takes_any_access_bits),

@@ -232,7 +232,6 @@ static void what_cannot_be_met_is_refused(void)
 	assert_refuses(caps, FI_RMA | FI_RMA_PMEM);
 	assert_refuses(addr_format, FI_ADDR_PSMX2);
 	assert_refuses(ep_attr->protocol, FI_PROTO_IWARP);
-	assert_refuses(ep_attr->max_msg_size, SIZE_MAX);
 	assert_refuses(ep_attr->tx_ctx_cnt, 1025);
 	assert_refuses(tx_attr->caps, FI_RMA | FI_HMEM);
 	assert_refuses(tx_attr->inject_size, INJECT_SIZE + 1);
@@ -260,6 +259,7 @@ static void what_can_be_met_is_granted(void)
 	assert_grants(tx_attr->inject_size, >=, INJECT_SIZE);
 	assert_grants(tx_attr->size, >=, 65536);
 	assert_grants(addr_format, ==, FI_SOCKADDR_IN);
+	assert_grants(ep_attr->max_msg_size, ==, SIZE_MAX);
 	assert_grants(ep_attr->max_order_waw_size, ==, SIZE_MAX);
 }
 

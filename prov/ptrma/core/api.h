@@ -14,6 +14,8 @@ void ptrma_domains_abandon(void);
 int ptrma_ep_open(struct ptrma_ep *ep, struct ptrma_domain *domain,
 		  const struct ptrma_ep_upcalls *up, const struct ptrma_listener_attr *attr,
 		  size_t tx_depth);
+/* Before the endpoint is enabled. If this fails, it keeps the name that it has. */
+int ptrma_ep_set_address(struct ptrma_ep *ep, const union ptrma_address *address);
 int ptrma_ep_enable(struct ptrma_ep *ep);
 /* From now on, every operation of a peer is reported by served(). */
 int ptrma_ep_count_access(struct ptrma_ep *ep);

@@ -135,6 +135,29 @@ int ptrma_ep_open(struct ptrma_ep *ep, struct ptrma_domain *domain,
 	return 0;
 }
 
+int ptrma_ep_set_address(struct ptrma_ep *ep, const union ptrma_address *address)
+{
+	const struct ptrma_listener_attr attr = { .address = address, .type = ep->listener.type };
+	struct ptrma_listener other;
+	struct ptrma_name name;
+	int ret;
+
+	ptrma_name_of_address(&name, address);
+	if (ptrma_listener_is(&ep->listener, &name))
+		return 0;
+	ret = ptrma_listener_open(&other, &ep->domain->env, &attr);
+	if (ret)
+		return ret;
+	/* The statistics go by the name, and would show the old one as an aborted endpoint. */
+	ep->stats.final = true;
+	ptrma_ep_append_stats(ep);
+	ep->stats.final = false;
+	ptrma_listener_take_over(&ep->listener, &other);
+	ptrma_listener_close(&other);
+	ptrma_ep_append_stats(ep);
+	return 0;
+}
+
 int ptrma_ep_count_access(struct ptrma_ep *ep)
 {
 	struct ptrma_conn *conn;

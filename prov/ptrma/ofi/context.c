@@ -77,9 +77,12 @@ static enum ptrma_status await_operations(struct context *context)
 				   .timeout = ptrma_run_time() + domain->core.env.params.timeout };
 	struct ptrma_closer closer;
 
-	/* A shared context has no endpoint left, and so no operations. */
-	if (!context->ctx.ep)
+	/* A shared context has no injects, only receives that have begun. */
+	if (!context->ctx.ep) {
+		while (in_use(context) && ptrma_progress_wait(&domain->core, &wait))
+			;
 		return PTRMA_OK;
+	}
 	ptrma_ep_add_closer(&context->ctx.ep->core, &closer, &context->tx.core);
 	while (in_use(context) && ptrma_ep_wait_to_close(&context->ctx.ep->core, &closer, &wait))
 		;
@@ -93,7 +96,7 @@ static int drain(struct context *context, enum ptrma_status *lost)
 	struct ptrma_ofi_domain *domain = context->ctx.domain;
 
 	if (context->ctx.dependents)
-		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "the context still has endpoints or aliases");
+		return PTRMA_FAIL(FI_EBUSY, EP_CTRL, "the context still has aliases");
 	ptrma_transmitter_await_local(&context->tx, domain);
 	ptrma_triggers_drop_binding(domain, &context->tx.binding, false);
 	ptrma_triggers_drop_binding(domain, &context->receiver.binding, false);
@@ -129,6 +132,9 @@ static int context_close(struct fid *fid)
 		--*(ctx->ep ? &ctx->ep->ctx.dependents : &domain->children);
 		if (ctx->tx)
 			ptrma_tx_destroy(&ctx->tx->core);
+		while (!ptrma_list_empty(&context->receiver.endpoints))
+			ptrma_ofi_ep_unshare(ptrma_list_first(&context->receiver.endpoints,
+							      struct ptrma_ofi_ep, shared_node));
 		ptrma_receiver_destroy(&context->receiver, domain);
 		ptrma_binding_unbind(domain, &context->tx.binding);
 		/* Requests that waited for room in its CQ now fail. */
@@ -251,9 +257,19 @@ static bool is_empty(const struct ptrma_rx_queue *queue)
 	       ptrma_list_empty(&queue->matchers[1].posted);
 }
 
+static void receive_by(struct ptrma_ofi_ep *ep, struct ptrma_ctx *shared)
+{
+	struct ptrma_ctx *alias;
+
+	ep->shared_rx = shared;
+	ep->ctx.rx = shared ? shared->rx : &ep->receiver;
+	ptrma_list_for_each (&ep->ctx.aliases, alias, alias_node)
+		alias->rx = ep->ctx.rx;
+}
+
 int ptrma_ofi_ep_share(struct ptrma_ofi_ep *ep, struct fid *other)
 {
-	struct ptrma_ctx *shared = ptrma_ctx_of(other)->owner, *alias;
+	struct ptrma_ctx *shared = ptrma_ctx_of(other)->owner;
 	bool transmit = other->fclass == FI_CLASS_STX_CTX;
 
 	if (shared->domain != ep->domain)
@@ -270,11 +286,7 @@ int ptrma_ofi_ep_share(struct ptrma_ofi_ep *ep, struct fid *other)
 	if (!is_empty(&ep->receiver.rx_queue))
 		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
 				  "receives or messages wait in the endpoint's own receive queue");
-	ep->shared_rx = shared;
-	ep->ctx.rx = shared->rx;
-	ptrma_list_for_each (&ep->ctx.aliases, alias, alias_node)
-		alias->rx = shared->rx;
-	shared->dependents++;
+	receive_by(ep, shared);
 	ptrma_list_append(&shared->rx->endpoints, &ep->shared_node);
 	return 0;
 }
@@ -285,5 +297,5 @@ void ptrma_ofi_ep_unshare(struct ptrma_ofi_ep *ep)
 		return;
 	ptrma_rx_queue_forget_ep(&ep->shared_rx->rx->rx_queue, &ep->core);
 	ptrma_list_remove(&ep->shared_node);
-	ep->shared_rx->dependents--;
+	receive_by(ep, NULL);
 }

@@ -212,9 +212,28 @@ static struct fi_ops_ep ep_ops = {
 	PTRMA_NOSYS(fi_ops_ep, tx_size_left),
 };
 
+static int ep_setname(fid_t fid, void *addr, size_t len)
+{
+	struct ptrma_ofi_ep *ep = ptrma_ofi_ep_of(fid);
+	union ptrma_address address;
+	int ret;
+
+	if (!ep)
+		return -FI_ENOSYS;
+	if (ep->domain->addr_format == FI_FORMAT_UNSPEC ||
+	    !ptrma_address_import(&address, addr, len))
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "only a socket address can be set");
+	ptrma_ofi_domain_lock(ep->domain);
+	ret = ep->ctx.enabled ? PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL,
+					   "set the name before enabling the endpoint")
+			      : ptrma_ep_set_address(&ep->core, &address);
+	ptrma_ofi_domain_unlock(ep->domain);
+	return ret;
+}
+
 static struct fi_ops_cm cm_ops = {
 	.size = sizeof(struct fi_ops_cm),
-	PTRMA_NOSYS(fi_ops_cm, setname),
+	.setname = ep_setname,
 	.getname = ptrma_ctx_getname,
 	PTRMA_NOSYS(fi_ops_cm, getpeer),
 	PTRMA_NOSYS(fi_ops_cm, connect),

@@ -160,6 +160,7 @@ static bool narrow_ep(struct fi_ep_attr *attr, const struct fi_ep_attr *hint)
 	 * other.
 	 */
 	TAKE_IF_SET(mem_tag_format);
+	attr->max_msg_size = ptrma_max(attr->max_msg_size, hint->max_msg_size);
 	TAKE_IF_SET(tx_ctx_cnt);
 	TAKE_IF_SET(rx_ctx_cnt);
 	attr->auth_key_size = hint->auth_key ? hint->auth_key_size : 0;

@@ -118,8 +118,11 @@ static bool contexts_met(const char *what, size_t asked, enum fi_ep_type type)
 
 static bool ep_met(const struct fi_ep_attr *hint, const struct fi_ep_attr *offer)
 {
+	/* No address space holds a buffer that long, so a greater hint asks for nothing more. */
+	const bool unlimited = offer->max_msg_size == PTRMA_MAX_MSG_SIZE;
+
 	return !hint || (SAME_IF_SET(type) && SAME_IF_SET(protocol) && AT_MOST(protocol_version) &&
-			 AT_MOST(max_msg_size) && AT_MOST(max_order_raw_size) &&
+			 (unlimited || AT_MOST(max_msg_size)) && AT_MOST(max_order_raw_size) &&
 			 AT_MOST(max_order_war_size) && AT_MOST(max_order_waw_size) &&
 			 contexts_met("tx_ctx_cnt", hint->tx_ctx_cnt, offer->type) &&
 			 contexts_met("rx_ctx_cnt", hint->rx_ctx_cnt, offer->type));

@@ -352,6 +352,21 @@ int ptrma_listener_open(struct ptrma_listener *listener, struct ptrma_link_env *
 	return ret;
 }
 
+void ptrma_listener_take_over(struct ptrma_listener *listener, struct ptrma_listener *other)
+{
+	close_sockets(listener);
+	listener->name = other->name;
+	listener->id = other->id;
+	listener->alias = other->alias;
+	listener->others = other->others;
+	for (size_t i = 0; i < other->socket_count; i++) {
+		listener->sockets[i] = other->sockets[i];
+		listener->sockets[i].listener = listener;
+	}
+	listener->socket_count = other->socket_count;
+	other->socket_count = 0;
+}
+
 int ptrma_listener_start(struct ptrma_listener *listener)
 {
 	for (size_t i = 0; i < listener->socket_count; i++) {

@@ -17,6 +17,8 @@ struct ptrma_listener_attr {
 /* Binds, so that the name is known. Nobody is accepted before ptrma_listener_start(). */
 int ptrma_listener_open(struct ptrma_listener *listener, struct ptrma_link_env *env,
 			const struct ptrma_listener_attr *attr);
+/* Before either has started: takes the name and the sockets of `other`, in place of its own. */
+void ptrma_listener_take_over(struct ptrma_listener *listener, struct ptrma_listener *other);
 int ptrma_listener_start(struct ptrma_listener *listener);
 void ptrma_listener_close(struct ptrma_listener *listener);
 
