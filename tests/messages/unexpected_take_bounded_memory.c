@@ -63,8 +63,11 @@ static void rendezvous_are_paused_too(void)
 	struct pair p;
 
 	flood_open(&p, 0);
-	while (!message_stat(&p.target, "pauses"))
-		flood_send(&p.origin, p.addr, &flood, flood.count + 10);
+	/* The pause may come at any send, and nothing would end it. */
+	while (!message_stat(&p.target, "pauses")) {
+		for (int i = 0; i < 10; i++)
+			flood_send_one(&p.origin, p.addr, &flood);
+	}
 	flood_sync(&p);
 	assert_returns(flood_send_one(&p.origin, p.addr, &flood), -FI_EAGAIN);
 	flood_drain(&p, &flood);
