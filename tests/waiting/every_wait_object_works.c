@@ -48,7 +48,7 @@ static void check_getwait(struct source *source)
 	if (type == FI_WAIT_POLLFD)
 		check_pollfd(fid);
 	assert_returns(fi_control(fid, FI_GETWAIT, NULL), -FI_EINVAL);
-	assert_returns(fi_control(fid, FI_GETOPSFLAG, &pair), -FI_ENOSYS);
+	assert_returns(fi_control(fid, FI_BACKLOG, &pair), -FI_ENOSYS);
 }
 
 static void wait_object_is_handed_out(void)
