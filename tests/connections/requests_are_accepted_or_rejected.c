@@ -58,13 +58,6 @@ static void connect_both(void)
 	cm_expect(&client, FI_CONNECTED);
 }
 
-static void assert_no_event(struct node *node)
-{
-	assert_returns(fi_eq_read(node->eq, &(uint32_t){ 0 }, &(struct fi_eq_cm_entry){ 0 },
-				  sizeof(struct fi_eq_cm_entry), 0),
-		       -FI_EAGAIN);
-}
-
 static void close_both(void)
 {
 	node_close(&client);

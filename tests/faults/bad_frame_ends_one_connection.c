@@ -9,8 +9,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../support/connected.h"
 #include "../support/hooks.h"
 #include "../support/mail.h"
+#include "../support/process.h"
 #include "local/segment.h"
 
 /* From docs/protocol.md. The frame's length comes first, in a prefix or in a ring's stamp. */
@@ -34,6 +36,7 @@ struct contact {
 	fi_addr_t addr;
 };
 
+static const struct node_opts opts = { .caps = FI_RMA | FI_ATOMIC | FI_MSG | FI_TAGGED };
 static hook_fn *real_send;
 
 static long send_spoiled(long fd, long buf, long len, long flags, long e, long f)
@@ -131,20 +134,29 @@ static struct contact introduce(struct pair *p, struct peer *peer, struct region
 	return contact;
 }
 
-static void check_flaw(enum config_id id, struct flaw next)
+static void write_spoiled(struct pair *p)
+{
+	log_forget();
+	peer_stop(&p->target);
+	assert_ok(fi_write(p->ep, marker, sizeof(marker), NULL, p->addr, 0, p->key, NULL));
+	if (!strcmp(config->link, "shm"))
+		spoil_ring();
+	peer_continue(&p->target);
+	await_entry(&p->origin, NULL, FI_ECONNRESET);
+	assert_logged("broke the protocol");
+	assert_region(&p->region);
+}
+
+static void check_rdm(void)
 {
 	struct region of_rogue, of_bystander;
 	struct contact to_rogue, to_bystander;
 	struct peer rogue, bystander;
 	struct pair p;
 
-	flaw = next;
-	log_forget();
-	config_use(&configs[id]);
-	assert_true(hook_provider("send", send_spoiled, &real_send));
 	peer_fork(&bystander);
 	peer_open(&bystander, NULL);
-	pair_open(&p, KIB, &(struct node_opts){ .caps = FI_RMA | FI_ATOMIC | FI_MSG });
+	pair_open(&p, KIB, &opts);
 	/* First, so that the target's requests take the same connection. */
 	assert_pair_works(&p);
 	peer_wrap(&rogue, &p.origin);
@@ -154,15 +166,8 @@ static void check_flaw(enum config_id id, struct flaw next)
 	peer_stop(&bystander);
 	peer_call(&p.target, do_write_word, &to_bystander, sizeof(to_bystander));
 
-	peer_stop(&p.target);
-	assert_ok(fi_write(p.ep, marker, sizeof(marker), NULL, p.addr, 0, p.key, NULL));
-	if (id == CONFIG_DOORBELL)
-		spoil_ring();
-	peer_continue(&p.target);
-	await_entry(&p.origin, NULL, FI_ECONNRESET);
+	write_spoiled(&p);
 	peer_call(&p.target, do_await_three_errors, NULL, 0);
-	assert_logged("broke the protocol");
-	assert_region(&p.region);
 
 	peer_continue(&bystander);
 	peer_call(&p.target, do_await_success, NULL, 0);
@@ -173,6 +178,96 @@ static void check_flaw(enum config_id id, struct flaw next)
 	assert_pair_works(&p);
 	region_close(&of_rogue);
 	pair_close(&p);
+}
+
+/* The target's endpoint for the bystander, on the same CQs and EQ as the one for the rogue. */
+static struct fid_ep *spared;
+
+static void do_set_aside(struct node *node, void *arg)
+{
+	spared = node->ep;
+	node->ep = NULL;
+}
+
+static void do_connect(struct node *node, void *name)
+{
+	node_open_connected(node, NULL, &opts);
+	assert_ok(fi_connect(node->ep, name, NULL, 0));
+}
+
+/* The rogue has no tagged receive, and the bystander is stopped. */
+static void do_leave_work_pending(struct node *node, void *key)
+{
+	static uint8_t message[LARGE];
+
+	do_post_idle_receive(node, NULL);
+	assert_ok(fi_tsend(node->ep, message, LARGE, NULL, 0, 0, NULL));
+	assert_ok(fi_write(spared, "innocent", 8, NULL, 0, 0, *(uint64_t *)key, &spared));
+}
+
+static void do_lose_rogue(struct node *node, void *arg)
+{
+	await_entry(node, NULL, FI_EIO);
+	do_await_shutdown(node, NULL);
+}
+
+static void do_finish_spared(struct node *node, void *arg)
+{
+	await_entry(node, &spared, 0);
+	assert_no_event(node);
+	assert_ok(fi_close(&spared->fid));
+}
+
+static void check_connected(void)
+{
+	struct region of_bystander = { .len = 8 };
+	struct config connected = *config;
+	const struct config *rdm = config;
+	struct peer bystander;
+	size_t descriptors;
+	struct pair p;
+
+	connected.connected = true;
+	config_use(&connected);
+	peer_fork(&bystander);
+	peer_fork(&p.target);
+	descriptors = descriptor_count();
+	peer_open(&bystander, &opts);
+	peer_open(&p.target, &opts);
+	peer_listen(&p.target, &opts);
+	peer_call(&bystander, do_connect, p.target.name.bytes, sizeof(p.target.name.bytes));
+	peer_accept(&p.target, &opts);
+	peer_call(&p.target, do_set_aside, NULL, 0);
+	region_open(&of_bystander, &bystander);
+	pair_join(&p, KIB, &opts);
+	assert_pair_works(&p);
+	do_post_idle_receive(&p.origin, NULL);
+	peer_stop(&bystander);
+	peer_call(&p.target, do_leave_work_pending, &of_bystander.key, sizeof(of_bystander.key));
+
+	write_spoiled(&p);
+	do_await_shutdown(&p.origin, NULL);
+	peer_call(&p.target, do_lose_rogue, NULL, 0);
+	assert_int_equal(mapping_count("ptrma-rings"), 0);
+
+	peer_continue(&bystander);
+	peer_call(&p.target, do_finish_spared, NULL, 0);
+	memcpy(of_bystander.model, "innocent", 8);
+	region_close(&of_bystander);
+	peer_exit(&bystander);
+	pair_close(&p);
+	/* The pipes to the two peers have gone too. */
+	assert_int_equal(descriptor_count(), descriptors - 4);
+	config_use(rdm);
+}
+
+static void check_flaw(enum config_id id, struct flaw next)
+{
+	flaw = next;
+	config_use(&configs[id]);
+	assert_true(hook_provider("send", send_spoiled, &real_send));
+	check_rdm();
+	check_connected();
 }
 
 static void check_on_shm_and_tcp(struct flaw next)

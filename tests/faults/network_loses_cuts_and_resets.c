@@ -1,14 +1,17 @@
 /* SPDX-License-Identifier: MIT */
 /* Two hosts, as network namespaces, and a network between them that loses, cuts and resets. */
 #include <netinet/in.h>
+#include <rdma/fi_tagged.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "../support/connected.h"
 #include "../support/hooks.h"
 #include "../support/pair.h"
+#include "../support/process.h"
 #include "../support/sandbox.h"
 
 #define LARGE (2 * MIB)
@@ -37,10 +40,10 @@ static void shell_there(const char *command)
 }
 
 /* The origin is 10.9.0.1 and the target 10.9.0.2. `first` runs on both, before they are joined. */
-static void build_hosts(const char *timeout, const char *first)
+static void build_hosts(enum config_id id, const char *timeout, const char *first)
 {
 	enter_namespaces(CLONE_NEWNET);
-	config_use(&configs[CONFIG_TCP4]);
+	config_use(&configs[id]);
 	unsetenv("FI_PTRMA_IFACE");
 	setenv("FI_PTRMA_TIMEOUT", timeout, 1);
 	peer_fork(&neighbour);
@@ -61,9 +64,18 @@ static void build_hosts(const char *timeout, const char *first)
 
 static void open_hosts(const char *timeout)
 {
-	build_hosts(timeout, "true");
+	build_hosts(CONFIG_TCP4, timeout, "true");
 	peer_open(&p.target, NULL);
 	pair_join(&p, LARGE, NULL);
+}
+
+static void connect_hosts(const char *timeout)
+{
+	const struct node_opts opts = { .caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC };
+
+	build_hosts(CONFIG_MSG_TCP, timeout, "true");
+	peer_open(&p.target, &opts);
+	pair_join(&p, LARGE, &opts);
 }
 
 static void close_hosts(void)
@@ -138,18 +150,31 @@ static void assert_neighbour_works(void)
 	region_close(&region);
 }
 
-static void lost_packets_change_nothing(void)
+static void work_despite_loss(size_t rounds)
 {
-	open_hosts("30");
 	treat_requests("numgen inc mod 29 == 1 drop");
 	treat_answers("numgen inc mod 31 == 2 drop");
-	for (size_t round = 0; round < 12; round++) {
+	for (size_t round = 0; round < rounds; round++) {
 		post_increments(10);
 		await(&p.origin, 10);
 		add_u64(p.model, 10);
 		pair_write(&p, 8, 100 * KIB);
 		pair_read(&p, 0, 100 * KIB);
 	}
+}
+
+static void lost_packets_change_nothing(void)
+{
+	open_hosts("30");
+	work_despite_loss(12);
+	close_hosts();
+}
+
+static void connected_endpoints_outlive_lost_packets(void)
+{
+	connect_hosts("30");
+	work_despite_loss(2);
+	assert_no_event(&p.origin);
 	close_hosts();
 }
 
@@ -364,6 +389,59 @@ static void reset_in_a_bulk_put_fails_it_and_what_follows(void)
 	close_hosts();
 }
 
+static size_t descriptors_while_connected;
+
+/* No receive matches the message, so it stays under way. */
+static void do_leave_work_pending(struct node *node, void *arg)
+{
+	static uint8_t message[LARGE];
+
+	descriptors_while_connected = descriptor_count();
+	do_post_idle_receive(node, NULL);
+	assert_ok(fi_tsend(node->ep, message, LARGE, NULL, 0, 0, NULL));
+}
+
+static void do_see_the_end(struct node *node, void *err)
+{
+	/* This finds the fault sooner than keepalive, unless the connection has already ended. */
+	const ssize_t ret = fi_tsend(node->ep, "", 1, NULL, 0, 0, NULL);
+
+	assert_true(!ret || ret == -FI_ENOTCONN);
+	for (int left = ret ? 1 : 2; left; left--)
+		await_entry(node, NULL, *(int *)err);
+	do_await_shutdown(node, NULL);
+	assert_int_equal(descriptor_count(), descriptors_while_connected - 1);
+}
+
+static void check_end_of_connected(const char *timeout, void (*cut)(void), int err)
+{
+	connect_hosts(timeout);
+	do_leave_work_pending(&p.origin, NULL);
+	peer_call(&p.target, do_leave_work_pending, NULL, 0);
+	assert_pair_works(&p);
+	cut();
+	peer_start(&p.target, do_see_the_end, &err, sizeof(err));
+	do_see_the_end(&p.origin, &err);
+	peer_finish(&p.target, &err, sizeof(err));
+	close_hosts();
+}
+
+static void partition_that_lasts_shuts_connected_endpoints_down(void)
+{
+	check_end_of_connected("1", partition, FI_ETIMEDOUT);
+}
+
+/* The target is reset when it sends, and then its kernel resets the origin. */
+static void reset_answers(void)
+{
+	treat_answers("tcp flags & rst == 0 reject with tcp reset");
+}
+
+static void reset_shuts_connected_endpoints_down(void)
+{
+	check_end_of_connected("30", reset_answers, FI_ECONNRESET);
+}
+
 /* Its window closes, and stays so for longer than the timeout. */
 static void stopped_peer_with_a_full_socket_is_waited_for(void)
 {
@@ -398,7 +476,7 @@ static void others_are_reached_during_a_partition(void)
 static void decoy_addresses_are_passed_over(void)
 {
 	build_hosts(
-		"30",
+		CONFIG_TCP4, "30",
 		"ip link add docker0 type bridge; ip address add 172.17.0.1/16 dev docker0;"
 		"ip link set docker0 up;"
 		"ip link add dead type veth peer name end; ip link set end up; ip link set dead up");
@@ -440,7 +518,7 @@ static long count_connect(long fd, long address, long len, long d, long e, long 
 
 static void addresses_are_tried_side_by_side_and_once_for_a_host(void)
 {
-	build_hosts("30", "true");
+	build_hosts(CONFIG_TCP4, "30", "true");
 	assert_true(hook_provider("connect", count_connect, &real_connect));
 	assert_true(hook_provider("epoll_wait", count_turn, &real_epoll_wait));
 	shell_there("for i in 2 3 4 5 6 7 8; do ip address add 10.8.0.$i/32 dev there; done;"
@@ -492,7 +570,7 @@ static void lock_of_a_vanished_host_is_reported(void)
 {
 	struct name names[2];
 
-	build_hosts("1", "true");
+	build_hosts(CONFIG_TCP4, "1", "true");
 	peer_open(&p.target, NULL);
 	node_open(&p.origin, NULL);
 	names[0] = p.origin.name;
@@ -514,6 +592,7 @@ int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
 		TEST(lost_packets_change_nothing),
+		TEST(connected_endpoints_outlive_lost_packets),
 		TEST(partition_that_heals_only_delays),
 		TEST(partition_that_lasts_ends_in_errors),
 		TEST(timeout_decides_who_outlives_a_partition),
@@ -524,6 +603,8 @@ int main(int argc, char **argv)
 		TEST(reset_fails_what_is_under_way_and_no_more),
 		TEST(atomic_that_was_applied_before_a_reset_is_not_repeated),
 		TEST(reset_in_a_bulk_put_fails_it_and_what_follows),
+		TEST(partition_that_lasts_shuts_connected_endpoints_down),
+		TEST(reset_shuts_connected_endpoints_down),
 		TEST(stopped_peer_with_a_full_socket_is_waited_for),
 		TEST(others_are_reached_during_a_partition),
 		TEST(decoy_addresses_are_passed_over),

@@ -41,6 +41,33 @@ struct cm_event cm_expect(struct node *node, uint32_t type)
 	return event;
 }
 
+void assert_no_event(struct node *node)
+{
+	assert_returns(fi_eq_read(node->eq, &(uint32_t){ 0 }, &(struct fi_eq_cm_entry){ 0 },
+				  sizeof(struct fi_eq_cm_entry), 0),
+		       -FI_EAGAIN);
+}
+
+void do_post_idle_receive(struct node *node, void *arg)
+{
+	assert_ok(fi_recv(node->ep, NULL, 0, NULL, 0, node));
+}
+
+void do_await_shutdown(struct node *node, void *arg)
+{
+	struct fi_cq_err_entry entry = { 0 };
+
+	cm_expect(node, FI_SHUTDOWN);
+	assert_returns(fi_cq_readerr(node->rx_cq, &entry, 0), 1);
+	assert_int_equal(entry.err, FI_ECANCELED);
+	assert_ptr_equal(entry.op_context, node);
+	assert_returns(fi_inject(node->ep, "", 1, 0), -FI_ENOTCONN);
+	assert_ok(fi_shutdown(node->ep, 0));
+	assert_no_event(node);
+	assert_cq_empty(node->rx_cq);
+	assert_cq_empty(node->tx_cq);
+}
+
 /* Also closes the node's endpoint, and opens its EQ. */
 static struct fi_info *prepare(struct node *node, const struct node_opts *opts)
 {
@@ -116,13 +143,18 @@ static void do_accept(struct node *node, void *opts)
 	node->pep = NULL;
 }
 
-void connect_to_peer(struct node *node, struct peer *peer, const struct node_opts *opts)
+void peer_accept(struct peer *peer, const struct node_opts *opts)
 {
 	struct node_opts copy = opts ? *opts : defaults;
 
+	peer_call(peer, do_accept, &copy, sizeof(copy));
+}
+
+void connect_to_peer(struct node *node, struct peer *peer, const struct node_opts *opts)
+{
 	peer_listen(peer, opts);
 	node_open_connected(node, NULL, opts);
 	assert_ok(fi_connect(node->ep, peer->name.bytes, NULL, 0));
-	peer_call(peer, do_accept, &copy, sizeof(copy));
+	peer_accept(peer, opts);
 	cm_expect(node, FI_CONNECTED);
 }
