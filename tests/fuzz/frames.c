@@ -9,6 +9,7 @@
 #include "sync/window.h"
 #include "util/fd.h"
 
+#include <rdma/fi_cm.h>
 #include <rdma/fi_ext_ptrma.h>
 #include <rdma/fi_tagged.h>
 #include <unistd.h>
@@ -19,6 +20,10 @@ static char small_result[SMALL], large_result[LARGE], small_inbox[SMALL], large_
 static char multi_inbox[4 * SMALL];
 static const char zeroes[LARGE];
 
+/* It has no address, so nothing is ever dialed. */
+static const struct ptrma_name name = { .form = PTRMA_NAME_OPAQUE };
+
+static enum fi_ep_type type;
 static struct fuzz_rig rig;
 static struct fid_mr *regions[2];
 static struct fid_cntr *writes; /* to the first */
@@ -28,16 +33,27 @@ static unsigned int transfers;
 static char cancelable; /* a second context of transfers */
 static bool is_querying;
 
+/* Sets the type, and returns those of the options that an endpoint of that type can have. */
+static unsigned int read_options(struct fuzz_input *input)
+{
+	const unsigned int options = fuzz_byte(input);
+
+	type = FI_EP_RDM;
+	if (!input->left || (*input->next != AS_CONNECTED && *input->next != AS_DATAGRAM))
+		return options;
+	type = fuzz_byte(input) == AS_CONNECTED ? FI_EP_MSG : FI_EP_DGRAM;
+	return options & (INITIATOR | WITH_RECEIVES |
+			  (type == FI_EP_MSG ? WITH_TRANSFERS | WITH_MESSAGE : UNTRUSTED));
+}
+
 static void open_objects(unsigned int options)
 {
 	const size_t own_rank = !(options & AS_HOME);
 	fi_addr_t members[2] = { 0 };
-	/* It has no address, so nothing is ever dialed. */
-	const struct ptrma_name name = { .form = PTRMA_NAME_OPAQUE };
 	const struct fi_ptrma_win_attr attr = { sizeof(attr), KEY_WINDOW,	  window_memory,
 						SMALL,	      .members = members, .count = 2 };
 
-	fuzz_rig_open(&rig);
+	fuzz_rig_open(&rig, type);
 	REQUIRE(fi_av_insert(rig.av, &name, 1, &peer, 0, NULL) == 1);
 	members[!own_rank] = peer;
 	REQUIRE(fi_av_insert(rig.av, &rig.core->listener.name, 1, &members[own_rank], 0, NULL) ==
@@ -48,7 +64,7 @@ static void open_objects(unsigned int options)
 			   &regions[1], NULL));
 	REQUIRE(!fi_cntr_open(rig.domain, &(struct fi_cntr_attr){ 0 }, &writes, NULL));
 	REQUIRE(!fi_mr_bind(regions[0], &writes->fid, FI_REMOTE_WRITE));
-	REQUIRE(!fi_ptrma_win_open(rig.ep, &attr, &win, NULL));
+	REQUIRE(type != FI_EP_RDM || !fi_ptrma_win_open(rig.ep, &attr, &win, NULL));
 }
 
 /* As after a handshake, over the tcp link. */
@@ -68,7 +84,10 @@ static struct ptrma_conn *connect_peer(int fd, unsigned int options)
 	struct ptrma_conn *conn;
 
 	ptrma_lock(&rig.core->domain->lock);
-	REQUIRE(!ptrma_ep_reach(rig.core, peer, &conn));
+	if (type == FI_EP_MSG)
+		REQUIRE((conn = ptrma_conn_get(rig.core, &name)));
+	else
+		REQUIRE(!ptrma_ep_reach(rig.core, peer, &conn));
 	conn->stream = start_stream(fd);
 	conn->stream->owner = conn;
 	rig.core->domain->remote_streams++;
@@ -76,6 +95,17 @@ static struct ptrma_conn *connect_peer(int fd, unsigned int options)
 	conn->initiator = options & INITIATOR;
 	ptrma_unlock(&rig.core->domain->lock);
 	return conn;
+}
+
+/* fi_connect() finds the connection. A caller that has no work waits for the introduction. */
+static void establish(struct ptrma_conn *conn, unsigned int options)
+{
+	REQUIRE(!fi_connect(rig.ep, &name, NULL, 0));
+	if ((options & (INITIATOR | WITH_TRANSFERS | WITH_MESSAGE)) == INITIATOR)
+		return;
+	ptrma_lock(&rig.core->domain->lock);
+	rig.core->up->connected(rig.core, conn);
+	ptrma_unlock(&rig.core->domain->lock);
 }
 
 /* Returns the other end. */
@@ -242,7 +272,7 @@ static void send_next(struct ptrma_conn *conn, int fd, struct fuzz_input *input)
 	}
 	if (len == CALL) {
 		ptrma_unlock(&rig.core->domain->lock);
-		make_call(fuzz_byte(input) % CALLS);
+		make_call(fuzz_byte(input) % (type == FI_EP_RDM ? CALLS : CALL_FENCE));
 		ptrma_lock(&rig.core->domain->lock);
 		return;
 	}
@@ -286,7 +316,9 @@ static bool converse(struct ptrma_conn *conn, int first, struct fuzz_input *inpu
 		}
 		send_next(conn, fd, input);
 		ptrma_domain_poll(domain, ptrma_now());
-		is_accepted = discard_output(fd) && conn->stream;
+		/* A connected endpoint frees a connection that ends. */
+		is_accepted =
+			discard_output(fd) && !ptrma_list_empty(&rig.core->conns) && conn->stream;
 	}
 	shutdown(first, SHUT_WR);
 	shutdown(fd, SHUT_WR);
@@ -312,9 +344,24 @@ static void await_transfers(void)
 	}
 }
 
+/* Either an error, or FI_CONNECTED and FI_SHUTDOWN. */
+static void check_events(void)
+{
+	struct fi_eq_cm_entry entry;
+	uint32_t event;
+
+	if (fi_eq_readerr(rig.eq, &(struct fi_eq_err_entry){ 0 }, 0) < 0) {
+		REQUIRE(fi_eq_read(rig.eq, &event, &entry, sizeof(entry), 0) > 0 &&
+			event == FI_CONNECTED);
+		REQUIRE(fi_eq_read(rig.eq, &event, &entry, sizeof(entry), 0) > 0 &&
+			event == FI_SHUTDOWN);
+	}
+	REQUIRE(fi_eq_read(rig.eq, &event, &entry, sizeof(entry), 0) == -FI_EAGAIN);
+}
+
 bool fuzz_frames_accepts(struct fuzz_input *input)
 {
-	unsigned int options = fuzz_byte(input);
+	const unsigned int options = read_options(input);
 	struct ptrma_conn *conn;
 	bool is_accepted;
 	int ends[2];
@@ -322,13 +369,17 @@ bool fuzz_frames_accepts(struct fuzz_input *input)
 	REQUIRE(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends));
 	open_objects(options);
 	conn = connect_peer(ends[0], options);
+	if (type == FI_EP_MSG)
+		establish(conn, options);
 	memset(open_memory, 0, sizeof(open_memory));
 	memset(window_memory, 0, sizeof(window_memory));
 	post_work(options);
 	fi_cq_read(rig.cq, NULL, 0);
-	is_accepted = converse(conn, ends[1], input, !(options & UNTRUSTED));
+	is_accepted = converse(conn, ends[1], input, type != FI_EP_MSG && !(options & UNTRUSTED));
 	close(ends[1]);
 	await_transfers();
+	if (type == FI_EP_MSG)
+		check_events();
 	/* Whatever it returns, no epoch is open afterwards. */
 	if ((options & (WITH_LOCK | WITH_STRIDES)) == WITH_STRIDES)
 		fi_ptrma_unlock_all(win, 0, NULL);
@@ -336,7 +387,8 @@ bool fuzz_frames_accepts(struct fuzz_input *input)
 	REQUIRE(!memcmp(read_only, zeroes, SMALL));
 	REQUIRE(!(options & UNTRUSTED) ||
 		(!memcmp(open_memory, zeroes, LARGE) && !memcmp(window_memory, zeroes, SMALL)));
-	REQUIRE(!fi_close(&win->fid) && !fi_close(&regions[0]->fid) && !fi_close(&regions[1]->fid));
+	REQUIRE(type != FI_EP_RDM || !fi_close(&win->fid));
+	REQUIRE(!fi_close(&regions[0]->fid) && !fi_close(&regions[1]->fid));
 	REQUIRE(!(options & UNTRUSTED) || !fi_cntr_read(writes));
 	REQUIRE(!fi_close(&writes->fid));
 	fuzz_rig_close(&rig);

@@ -33,13 +33,17 @@ enum option {
 #define LOCAL_COOP 0xfb	  /* a COOP frame follows, which tcp would refuse unread */
 #define ACCEPT 0xfa	  /* the rest goes over a new connection, which the endpoint has accepted */
 
+/* Right after the options, for an endpoint that is not an RDM one. It has no window. */
+#define AS_CONNECTED 0xf9
+#define AS_DATAGRAM 0xf8
+
 enum call {
 	CALL_SEND,
 	CALL_INJECT,
 	CALL_CANCEL,
 	CALL_RECEIVE,
 	CALL_PEEK,
-	CALL_FENCE,
+	CALL_FENCE,  /* from here on they need the window */
 	CALL_EXPOSE, /* post and wait */
 	CALL_ACCESS, /* start and complete */
 	CALL_QUERY,

@@ -53,12 +53,13 @@ void fuzz_parameters(struct fuzz_input *input);
 struct fuzz_rig {
 	struct fid_domain *domain;
 	struct fid_av *av;
+	struct fid_eq *eq; /* a connected endpoint is bound to this, and not to the AV */
 	struct fid_cq *cq;
 	struct fid_ep *ep;
 	struct ptrma_ep *core;
 };
 
-void fuzz_rig_open(struct fuzz_rig *rig);
+void fuzz_rig_open(struct fuzz_rig *rig, enum fi_ep_type type);
 void fuzz_rig_close(struct fuzz_rig *rig);
 
 #endif

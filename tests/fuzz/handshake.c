@@ -170,7 +170,7 @@ void fuzz_handshake(struct fuzz_input *input)
 	int ends[2];
 
 	if (!rig.ep)
-		fuzz_rig_open(&rig);
+		fuzz_rig_open(&rig, FI_EP_RDM);
 	ptrma_lock(&rig.core->domain->lock);
 	if (options & PASSES_FDS) {
 		struct ptrma_link *shm = rig.core->domain->env.links[PTRMA_LINK_SHM];

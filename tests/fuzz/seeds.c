@@ -31,7 +31,7 @@ static void put_byte(uint8_t byte)
 static void append(const void *bytes, size_t len)
 {
 	put(bytes, len);
-	REQUIRE(seed_len - frame_start <= ACCEPT);
+	REQUIRE(seed_len - frame_start <= AS_DATAGRAM);
 	seed[frame_start] = (uint8_t)(seed_len - frame_start - 1);
 }
 
@@ -292,6 +292,17 @@ static void seed_pauses(void)
 	}
 }
 
+static void seed_endpoint_type(uint8_t type, unsigned int options)
+{
+	begin(options);
+	put_byte(type);
+	if (options & INITIATOR)
+		FRAME(ptrma_introduction, .type = PTRMA_FRAME_INTRODUCTION);
+	call(CALL_SEND);
+	send_request(word_request(PTRMA_KIND_TAGGED_SEND, PTRMA_REQUEST_LAST, 0));
+	send_request(word_request(PTRMA_KIND_WRITE, PTRMA_REQUEST_LAST, KEY_OPEN));
+}
+
 /* No default, so that the compiler asks for the seeds of a new type. */
 static void seed_frame(enum ptrma_frame_type type)
 {
@@ -355,6 +366,9 @@ void fuzz_frame_seeds(fuzz_seed_fn *take_seed)
 		(ptrma_kind_is_message(kind) ? seed_messages : seed_access)(kind);
 	for (unsigned int type = PTRMA_FRAME_REPLY; type <= UINT8_MAX; type++)
 		seed_frame((enum ptrma_frame_type)type);
+	seed_endpoint_type(AS_CONNECTED, INITIATOR | WITH_RECEIVES);
+	seed_endpoint_type(AS_CONNECTED, WITH_TRANSFERS | WITH_MESSAGE | WITH_RECEIVES);
+	seed_endpoint_type(AS_DATAGRAM, WITH_RECEIVES);
 	take(seed, seed_len);
 	seed_len = 0;
 }
