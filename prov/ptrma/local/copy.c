@@ -131,8 +131,10 @@ void ptrma_copy_close_pagemap(struct ptrma_local_peer *peer)
 		ptrma_fd_close(&(int){ peer->pagemap - 1 });
 }
 
-PTRMA_OUT_OF_LINE int ptrma_copy_by_kernel(struct ptrma_local_peer *peer, void *local,
-					   uint64_t address, size_t *len, bool write)
+/* One frame, since every return that follows a system call is mispredicted. */
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE int ptrma_copy_by_kernel(struct ptrma_local_peer *peer,
+							     void *local, uint64_t address,
+							     size_t *len, bool write)
 {
 	size_t wanted = *len;
 	int code = !write && wanted <= SHORT_READ && is_known_to_live(peer)

@@ -79,10 +79,13 @@ static ssize_t rma_readmsg(struct fid_ep *ep, const struct fi_msg_rma *msg, uint
 			msg->rma_iov->addr, msg->rma_iov->key, flags, msg->context);
 }
 
-static ssize_t rma_write(struct fid_ep *ep, const void *buf, size_t len, void *desc, fi_addr_t peer,
-			 uint64_t addr, uint64_t key, void *context)
+/* Not by write_one(), whose further argument would make that a call and not a jump. */
+PTRMA_SPECIALIZED static ssize_t rma_write(struct fid_ep *ep, const void *buf, size_t len,
+					   void *desc, fi_addr_t peer, uint64_t addr, uint64_t key,
+					   void *context)
 {
-	return write_one(ep, buf, len, peer, addr, key, ptrma_default_flags(ep), 0, context);
+	return post(ep, PTRMA_KIND_WRITE, PTRMA_ONE(buf, len), peer, addr, key,
+		    ptrma_default_flags(ep), 0, context);
 }
 
 static ssize_t rma_writev(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
