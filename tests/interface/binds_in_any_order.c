@@ -67,11 +67,15 @@ static void partner_writes(struct fixture *f, enum verb verb, uint64_t value)
 	assert_ok(-partner_do(&f->partner, order).err);
 }
 
-/* Reading the statistics takes the domain's mutex, and so follows what its thread has written. */
+/*
+ * Reading the statistics takes the domain's mutex. That puts the load between its thread's writes,
+ * for ThreadSanitizer, which cannot see the order that passes through the partner.
+ */
 static void assert_written(struct fixture *f, const uint64_t *word, uint64_t value)
 {
 	assert_int_equal(stat_of(&f->node, "errors"), 0);
 	assert_int_equal(*word, value);
+	assert_int_equal(stat_of(&f->node, "errors"), 0);
 }
 
 /* The writes before the bind have taken the local path. */
