@@ -12,7 +12,7 @@
 static struct pair p;
 static hook_fn *real_readv, *real_writev;
 static bool armed;
-/* This process plays the heir, and this word lies where the target's region did. */
+/* This process plays the heir, which has this word where the region was, and nothing else. */
 static uint64_t heirs_word = UNTOUCHED;
 
 static long copy(hook_fn *real, long pid, long here, long count, long there, long same)
@@ -26,6 +26,7 @@ static long copy(hook_fn *real, long pid, long here, long count, long there, lon
 	assert_in_range(same, 1, COUNT_OF(ranges));
 	memcpy(ranges, (const void *)there, same * sizeof(*ranges));
 	assert_ptr_equal(ranges[same - 1].iov_base, p.region.base);
+	ranges[0].iov_base = NULL;
 	ranges[same - 1].iov_base = &heirs_word;
 	return real(getpid(), here, count, (long)ranges, same, 0);
 }
