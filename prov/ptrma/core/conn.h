@@ -214,6 +214,13 @@ static inline void ptrma_conn_commit(struct ptrma_conn *conn, size_t len)
 	conn->unflushed = true;
 }
 
+/* Only on shm. The frame leaves at once, and lets a peer sleep on that watches for no events. */
+static inline void ptrma_conn_commit_event(struct ptrma_conn *conn, size_t len)
+{
+	conn->stream->ops->commit_event(conn->stream, len);
+	conn->ep->stats.frames_sent++;
+}
+
 bool ptrma_queue_select(struct ptrma_queue *queue, enum ptrma_role role);
 
 /* As ptrma_conn_reserve(), for a request or a reply of this queue. */

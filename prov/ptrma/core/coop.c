@@ -50,8 +50,7 @@ static uint64_t invite(struct ptrma_conn *conn, const struct ptrma_iov *half)
 	/* Relaxed: the frame's commit publishes it. */
 	atomic_store_explicit(word, coop.word, memory_order_relaxed);
 	memcpy(frame, &coop, sizeof(coop));
-	conn->stream->ops->commit_event(conn->stream, sizeof(coop));
-	conn->ep->stats.frames_sent++;
+	ptrma_conn_commit_event(conn, sizeof(coop));
 	return coop.word;
 }
 

@@ -99,6 +99,5 @@ void ptrma_event_send(struct ptrma_conn *conn, char *room, const struct ptrma_ev
 		return;
 	}
 	memcpy(room, event, sizeof(*event));
-	conn->stream->ops->commit_event(conn->stream, sizeof(*event));
-	conn->ep->stats.frames_sent++;
+	ptrma_conn_commit_event(conn, sizeof(*event));
 }

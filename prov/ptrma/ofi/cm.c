@@ -29,14 +29,9 @@ struct ptrma_cm {
 /* Its mask turns every address into 0, so posting needs no test of the endpoint's type. */
 static struct ptrma_av no_av;
 
-static struct ptrma_ofi_ep *ep_of(struct ptrma_ep *core)
-{
-	return container_of(core, struct ptrma_ofi_ep, core);
-}
-
 void ptrma_cm_connected(struct ptrma_ep *core, struct ptrma_conn *conn)
 {
-	struct ptrma_ofi_ep *ep = ep_of(core);
+	struct ptrma_ofi_ep *ep = ptrma_ofi_ep_of_core(core);
 	struct ptrma_cm *cm = ep->cm;
 	struct ptrma_eq_event *event =
 		ptrma_ep_set_only_conn(core, conn) ? ptrma_eq_new_cm_event() : NULL;
@@ -53,7 +48,7 @@ void ptrma_cm_connected(struct ptrma_ep *core, struct ptrma_conn *conn)
 
 void ptrma_cm_disconnected(struct ptrma_ep *core, enum ptrma_status status)
 {
-	struct ptrma_ofi_ep *ep = ep_of(core);
+	struct ptrma_ofi_ep *ep = ptrma_ofi_ep_of_core(core);
 	struct ptrma_cm *cm = ep->cm;
 	const struct ptrma_cm_report report = {
 		.type = FI_SHUTDOWN,
@@ -93,9 +88,9 @@ static int cm_setname(fid_t fid, void *addr, size_t len)
 	union ptrma_address address;
 	int ret;
 
-	if (ep->domain->addr_format == FI_FORMAT_UNSPEC ||
-	    !ptrma_address_import(&address, addr, len))
-		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "only a socket address can be set");
+	ret = ptrma_ofi_ep_import_address(ep, addr, len, &address);
+	if (ret)
+		return ret;
 	ptrma_ofi_domain_lock(ep->domain);
 	ret = ep->cm->state == IDLE
 		      ? take_address(ep, address)

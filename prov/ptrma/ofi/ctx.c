@@ -220,9 +220,9 @@ static int ep_setname(fid_t fid, void *addr, size_t len)
 
 	if (!ep)
 		return -FI_ENOSYS;
-	if (ep->domain->addr_format == FI_FORMAT_UNSPEC ||
-	    !ptrma_address_import(&address, addr, len))
-		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "only a socket address can be set");
+	ret = ptrma_ofi_ep_import_address(ep, addr, len, &address);
+	if (ret)
+		return ret;
 	ptrma_ofi_domain_lock(ep->domain);
 	ret = ep->ctx.enabled ? PTRMA_FAIL(FI_EOPBADSTATE, EP_CTRL,
 					   "set the name before enabling the endpoint")

@@ -150,4 +150,19 @@ int ptrma_rx_context(struct fid_ep *sep, int index, struct fi_rx_attr *attr, str
 int ptrma_ofi_ep_share(struct ptrma_ofi_ep *ep, struct fid *other);
 void ptrma_ofi_ep_unshare(struct ptrma_ofi_ep *ep);
 
+static inline struct ptrma_ofi_ep *ptrma_ofi_ep_of_core(struct ptrma_ep *core)
+{
+	return container_of(core, struct ptrma_ofi_ep, core);
+}
+
+/* Checks the arguments of fi_setname(). */
+static inline int ptrma_ofi_ep_import_address(const struct ptrma_ofi_ep *ep, const void *addr,
+					      size_t len, union ptrma_address *address)
+{
+	if (ep->domain->addr_format == FI_FORMAT_UNSPEC ||
+	    !ptrma_address_import(address, addr, len))
+		return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "only a socket address can be set");
+	return 0;
+}
+
 #endif

@@ -10,11 +10,6 @@
 /* How far a multi-receive buffer of tiny messages, or a closing peer, may overfill a CQ. */
 #define CQ_SLACK PTRMA_MIB
 
-static struct ptrma_ofi_ep *ep_of(struct ptrma_ep *core)
-{
-	return container_of(core, struct ptrma_ofi_ep, core);
-}
-
 static struct ptrma_report report_for(void *context, uint64_t flags, bool last)
 {
 	if (flags & PTRMA_IS_TRIGGERED)
@@ -56,22 +51,24 @@ PTRMA_SPECIALIZED static void on_complete(const struct ptrma_result *result)
 
 static const struct ptrma_name *name_of(struct ptrma_ep *core, fi_addr_t addr)
 {
-	return ptrma_av_name(ep_of(core)->av, addr);
+	return ptrma_av_name(ptrma_ofi_ep_of_core(core)->av, addr);
 }
 
 static struct ptrma_receiver *receiver_at(struct ptrma_ep *core, unsigned int context)
 {
-	return context < ep_of(core)->rx_contexts ? ep_of(core)->receivers[context] : NULL;
+	return context < ptrma_ofi_ep_of_core(core)->rx_contexts
+		       ? ptrma_ofi_ep_of_core(core)->receivers[context]
+		       : NULL;
 }
 
 static struct ptrma_rx_queue *rx_queue_at(struct ptrma_ep *core, unsigned int context)
 {
 	struct ptrma_receiver *receiver = receiver_at(core, context);
 
-	if (!(ep_of(core)->ctx.caps & FI_RECV))
+	if (!(ptrma_ofi_ep_of_core(core)->ctx.caps & FI_RECV))
 		return NULL;
-	if (receiver && ep_of(core)->shared_rx)
-		receiver = ep_of(core)->shared_rx->rx;
+	if (receiver && ptrma_ofi_ep_of_core(core)->shared_rx)
+		receiver = ptrma_ofi_ep_of_core(core)->shared_rx->rx;
 	return receiver ? &receiver->rx_queue : NULL;
 }
 
@@ -96,9 +93,10 @@ static int event_room(struct ptrma_ep *core, unsigned int context, bool overfill
 
 static fi_addr_t address_of(struct ptrma_ep *core, struct ptrma_peer *peer)
 {
-	if (!core || !peer || !(ep_of(core)->ctx.caps & FI_SOURCE) || !ep_of(core)->av)
+	if (!core || !peer || !(ptrma_ofi_ep_of_core(core)->ctx.caps & FI_SOURCE) ||
+	    !ptrma_ofi_ep_of_core(core)->av)
 		return FI_ADDR_NOTAVAIL;
-	return ptrma_av_find(ep_of(core)->av, peer);
+	return ptrma_av_find(ptrma_ofi_ep_of_core(core)->av, peer);
 }
 
 static void on_served(struct ptrma_ep *core, const struct ptrma_event *event)
@@ -171,8 +169,8 @@ static struct ptrma_binding *binding_for(struct ptrma_receiver *receiver, struct
 {
 	if (!receiver->shared)
 		return &receiver->binding;
-	if (core && (ep_of(core)->receiver.binding.cq || !receiver->binding.cq))
-		return &ep_of(core)->receiver.binding;
+	if (core && (ptrma_ofi_ep_of_core(core)->receiver.binding.cq || !receiver->binding.cq))
+		return &ptrma_ofi_ep_of_core(core)->receiver.binding;
 	if (receiver->binding.cq || ptrma_list_empty(&receiver->endpoints))
 		return &receiver->binding;
 	return &ptrma_list_first(&receiver->endpoints, struct ptrma_ofi_ep, shared_node)
@@ -181,8 +179,8 @@ static struct ptrma_binding *binding_for(struct ptrma_receiver *receiver, struct
 
 static bool reports_unknown_sources(struct ptrma_ep *core)
 {
-	return core &&
-	       (ep_of(core)->ctx.caps & (FI_SOURCE | FI_SOURCE_ERR)) == (FI_SOURCE | FI_SOURCE_ERR);
+	return core && (ptrma_ofi_ep_of_core(core)->ctx.caps & (FI_SOURCE | FI_SOURCE_ERR)) ==
+			       (FI_SOURCE | FI_SOURCE_ERR);
 }
 
 static uint64_t flags_of(const struct ptrma_receipt *receipt)
