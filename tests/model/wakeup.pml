@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * No frame is left in an shm ring while its reader sleeps, and an idle reader ends up with no
- * timer. Follows link/shm/frames.c and core/progress.c, and uses their names.
+ * timer. Follows link/shm/frames.c, core/progress.c and core/wait.c, and uses their names.
  *
  * Each statement is at most one access to shared memory. They take effect in order, as the fences
  * in the code ensure; doorbell.pml has those, and ring.pml the wait for room.
@@ -19,7 +19,7 @@ mtype poll_state = ASLEEP;
 byte changes;		/* in one word with `poll_state` */
 
 /* The reader's own. */
-bool locked, first_check, leased, checking;
+bool locked, lease_timer, leased;
 bool listed = true;	/* the connection is on the active list */
 bool recent;		/* the last poll is less than LAPSE_GAP ago */
 byte delivered;
@@ -88,14 +88,9 @@ inline take_lease()
 {
 	leased = true;
 	set_poll_state(POLLING);
-	if
-	:: !checking ->
-		checking = true;
 #ifndef WITHOUT_TIMER_FOR_LEASE
-		first_check = true
+	lease_timer = true
 #endif
-	:: else
-	fi
 }
 
 inline notify()
@@ -148,6 +143,15 @@ active proctype application()
 			fi;
 			poll()
 		:: leased -> arm()	/* ptrma_progress_wait(), before it sleeps */
+		:: leased ->		/* sleep_on_input() */
+			set_poll_state(ASLEEP);
+			poll();
+			locked = false;
+			lock();
+			if
+			:: leased -> set_poll_state(POLLING)
+			:: else
+			fi
 		fi;
 		locked = false
 	:: break
@@ -163,14 +167,13 @@ end:	do
 
 active proctype thread()
 {
-	bool timed, rung, expired;
+	bool rung, expired;
 
-	/* A timeout that finds a recent poll changes nothing, and is left out. */
 end:	do
 	:: atomic {
-		doorbell || first_check || (timed && !recent) ->
+		doorbell || lease_timer ->
 		rung = doorbell;
-		expired = first_check
+		expired = lease_timer
 	};
 		lock();
 		if
@@ -179,7 +182,7 @@ end:	do
 		fi;
 		d_step {
 			doorbell = doorbell && !rung;
-			first_check = first_check && !expired;
+			lease_timer = lease_timer && !expired;
 			rung = false;
 			expired = false
 		};
@@ -191,10 +194,13 @@ end:	do
 			:: skip
 			fi;
 			arm()
-		:: else
+		:: else ->
+#ifndef WITHOUT_RENEWAL
+			lease_timer = true
+#else
+			skip
+#endif
 		fi;
-		checking = leased;
-		timed = checking;
 		locked = false
 	od
 }
@@ -204,5 +210,5 @@ active proctype verdict()
 {
 	timeout;
 	assert(delivered == published);
-	assert(poll_state == ASLEEP && !checking)
+	assert(poll_state == ASLEEP && !lease_timer)
 }

@@ -10,12 +10,12 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "../support/hooks.h"
 #include "../support/pair.h"
 #include "../support/process.h"
+#include "../support/wound_clock.h"
 
 #define ROUNDS ((uint64_t)1000)
 /* A round has a put, a get and a fetch-add. */
@@ -48,24 +48,6 @@ static void count_calls(void)
 	COUNT(realloc);
 	COUNT(process_vm_readv);
 	COUNT(process_vm_writev);
-}
-
-/* A lease ends when its poller loses the CPU, so the provider gets a clock that the poller winds.
- */
-static hook_fn *real_clock;
-static _Atomic uint64_t wound_to;
-static _Thread_local bool winds;
-
-static long wound_clock(long clock, long out, long c, long d, long e, long f)
-{
-	uint64_t now = wound_to;
-
-	if (!now)
-		return real_clock(clock, out, c, d, e, f);
-	if (winds)
-		wound_to = now += 100;
-	*(struct timespec *)out = (struct timespec){ now / 1000000000, now % 1000000000 };
-	return 0;
 }
 
 static struct pair p;
@@ -177,57 +159,40 @@ static void mapped_path_needs_no_allocation_system_call_or_frame(void)
 	pair_close(&p);
 }
 
-/* Until both have their leases, and the timers that those set are due by either clock. */
-static void take_leases(void)
-{
-	struct node *const nodes[] = { &p.origin, &target };
-	struct timespec now;
-	uint64_t end;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	wound_to = now.tv_sec * UINT64_C(1000000000) + now.tv_nsec;
-	winds = true;
-	for (end = wound_to + 2000000; wound_to < end;) {
-		assert_cq_empty(p.origin.tx_cq);
-		assert_cq_empty(target.tx_cq);
-	}
-	sleep_ms(3);
-	/* After that a thread only checks the lease, without the domain's lock. */
-	for (size_t i = 0; i < COUNT_OF(nodes); i++) {
-		for (end = stat_of(nodes[i], "wakeups") + 3; stat_of(nodes[i], "wakeups") < end;)
-			sleep_ms(1);
-	}
-}
-
 static void run_rounds_by_wound_clock(void)
 {
-	winds = true;
+	wound_clock_join();
 	run_rounds();
 }
 
 static void ring_needs_no_allocation_or_system_call_and_a_frame_each_way(void)
 {
-	uint64_t requests, replies, by_ring;
+	uint64_t requests, replies, by_ring, began, settings;
 
 	count_calls();
-	assert_true(hook_provider("clock_gettime", wound_clock, &real_clock));
+	wound_clock_install();
 	node_open(&target, &opts);
 	peer_wrap(&p.target, &target);
 	pair_join(&p, 8, &opts);
 	with_messages = true;
 	warm_up();
-	take_leases();
+	wound_clock_take_leases(&p.origin, &target);
 
 	requests = stat_of(&p.origin, "frames_sent");
 	replies = stat_of(&target, "frames_sent");
 	by_ring = ops_on(&p.origin, "shm", "ring");
 	allocations = 0;
+	began = wound_clock_ns();
+	settings = wound_clock_settings();
 	without_system_calls(run_rounds_by_wound_clock);
+	/* Each side renews its lease about once a millisecond, however many the operations. */
+	assert_in_range(wound_clock_settings() - settings, 0,
+			2 + (wound_clock_ns() - began) / 400000);
 	assert_int_equal(allocations, 0);
 	assert_int_equal(ops_on(&p.origin, "shm", "ring") - by_ring, OPERATIONS + ROUNDS);
 	assert_int_equal(stat_of(&p.origin, "frames_sent") - requests, OPERATIONS + ROUNDS);
 	assert_int_equal(stat_of(&target, "frames_sent") - replies, OPERATIONS + ROUNDS);
-	wound_to = 0;
+	wound_clock_end();
 	pair_close(&p);
 	node_close(&target);
 }
@@ -264,7 +229,7 @@ static void tcp_needs_no_allocation_and_one_write_each_way(void)
 
 static void open_over_tcp_in_one_process(void)
 {
-	assert_true(hook_provider("clock_gettime", wound_clock, &real_clock));
+	wound_clock_install();
 	config_use(&configs[CONFIG_TCP4]);
 	node_open(&target, &opts);
 	peer_wrap(&p.target, &target);
@@ -290,7 +255,7 @@ static uint64_t flood(uint64_t count)
 
 static void close_leased(void)
 {
-	wound_to = 0;
+	wound_clock_end();
 	pair_close(&p);
 	node_close(&target);
 }
@@ -300,7 +265,7 @@ static void flood_over_tcp_gets_few_acks(void)
 	uint64_t writes;
 
 	open_over_tcp_in_one_process();
-	take_leases();
+	wound_clock_take_leases(&p.origin, &target);
 	assert_in_range(flood(ROUNDS), 1, ROUNDS / 32);
 	/* The last ones come while the target keeps its lease. */
 	assert_in_range(flood(1), 0, 1);
@@ -323,7 +288,7 @@ static void filling_transmit_queue_gets_its_acks_at_once(void)
 	addr = node_insert(&p.origin, &stopped.name);
 	for (size_t i = 0; i < TX_DEPTH / 2; i++)
 		assert_ok(fi_tinject(p.ep, NULL, 0, addr, 7));
-	take_leases();
+	wound_clock_take_leases(&p.origin, &target);
 	assert_int_equal(flood(10), 10);
 	peer_continue(&stopped);
 	close_leased();

@@ -143,20 +143,43 @@ uint64_t thread_status(pid_t tid, const char *field, int base)
 	return strtoull(line + strlen(field) + 1, NULL, base);
 }
 
-bool thread_sleeps(pid_t tid)
+/* The number of the system call that it is blocked in, or 0, and that call's second argument. */
+static long blocked_in(pid_t tid, unsigned long *second)
 {
 	char line[256] = "", *rest;
 	FILE *file;
+	long call;
 
 	snprintf(line, sizeof(line), "/proc/self/task/%d/syscall", tid);
 	file = fopen(line, "re");
 	if (!file || !fgets(line, sizeof(line), file))
 		skip_test("this kernel does not show a thread's system call");
 	fclose(file);
-	/* The call's number, then the futex's address and the operation. */
-	if (strtol(line, &rest, 10) != SYS_futex || !strtoull(rest, &rest, 16))
-		return false;
-	return (strtol(rest, NULL, 16) & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET;
+	call = strtol(line, &rest, 10);
+	strtoul(rest, &rest, 16);
+	*second = strtoul(rest, NULL, 16);
+	return call;
+}
+
+bool thread_sleeps(pid_t tid)
+{
+	unsigned long operation;
+	const long call = blocked_in(tid, &operation);
+
+	return call == SYS_ppoll ||
+	       (call == SYS_futex && (operation & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET);
+}
+
+bool thread_is_in_epoll(pid_t tid)
+{
+	unsigned long events;
+	const long call = blocked_in(tid, &events);
+
+#ifdef SYS_epoll_wait
+	if (call == SYS_epoll_wait)
+		return true;
+#endif
+	return call == SYS_epoll_pwait;
 }
 
 static bool thread_in_a_library(pid_t tid)

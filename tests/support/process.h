@@ -38,8 +38,9 @@ size_t mapping_count(const char *text);
 size_t named_threads(pid_t pid, pid_t *tids, size_t room);
 /* A number from /proc/TID/status, such as "SigBlk" in base 16. */
 uint64_t thread_status(pid_t tid, const char *field, int base);
-/* Asleep on a condition variable, as opposed to running or waiting for a mutex. */
+/* Asleep in a blocking call, as opposed to running or waiting for a mutex. */
 bool thread_sleeps(pid_t tid);
+bool thread_is_in_epoll(pid_t tid);
 /* Whether a thread of this stopped fork of ours was running code of a library other than ptrma. */
 bool stopped_in_a_library(pid_t pid);
 

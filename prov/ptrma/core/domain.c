@@ -22,7 +22,7 @@ PTRMA_OUT_OF_LINE void ptrma_domain_run_work(struct ptrma_domain *domain)
 	}
 }
 
-bool ptrma_domain_poll(struct ptrma_domain *domain, uint64_t now)
+static inline bool poll_links(struct ptrma_domain *domain, uint64_t now, bool is_armed)
 {
 	bool any = false;
 
@@ -31,6 +31,8 @@ bool ptrma_domain_poll(struct ptrma_domain *domain, uint64_t now)
 	/* Before the links, so that frames which were waiting to share a write leave at once. */
 	ptrma_domain_drain(domain);
 	for (struct ptrma_link **link = domain->polled; *link; link++) {
+		if (is_armed && (*link)->ops->input_fd)
+			continue;
 		if ((*link)->ops->poll(*link, now)) {
 			any = true;
 			domain->progress.did_work |= !(*link)->ops->same_host;
@@ -41,11 +43,22 @@ bool ptrma_domain_poll(struct ptrma_domain *domain, uint64_t now)
 	return any;
 }
 
-void ptrma_domain_set_poll_state(struct ptrma_domain *domain, enum ptrma_poll_state poll_state)
+bool ptrma_domain_poll(struct ptrma_domain *domain, uint64_t now)
+{
+	return poll_links(domain, now, false);
+}
+
+void ptrma_domain_poll_armed(struct ptrma_domain *domain, uint64_t now)
+{
+	poll_links(domain, now, true);
+}
+
+void ptrma_domain_set_poll_state_but(struct ptrma_domain *domain, enum ptrma_poll_state poll_state,
+				     const struct ptrma_link *spared)
 {
 	assert(ptrma_lock_held(&domain->lock));
 	ptrma_for_each_link (&domain->env, link) {
-		if (link->ops->set_poll_state)
+		if (link->ops->set_poll_state && link != spared)
 			link->ops->set_poll_state(link, poll_state);
 	}
 }

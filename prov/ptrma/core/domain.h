@@ -6,23 +6,23 @@
 #include "core/channel.h"
 #include "core/peer.h"
 #include "link/link.h"
+#include "util/spin.h"
 
-/* The state of progress.c. */
+/* The state of progress.c and wait.c. */
 struct ptrma_progress {
 	pthread_t thread;
 	atomic_bool stop;
 	_Atomic uint64_t wakeups;
-	/* The thread also reads these without the mutex, to leave a busy poller alone. */
-	_Atomic uint64_t last_poll, mutual_until;
+	uint64_t last_poll, mutual_until;
 	uint64_t dense_for;
 	unsigned int untimed_polls;
 	bool did_work; /* the present poll has done something that may take long */
 	bool leased;
-	bool after_gap;	   /* the next lease would be the first since a gap in the polls */
-	bool for_one_wait; /* the present lease ends with the application's wait for a reply */
-	bool attended;	   /* a caller polls for a moment, so peers wake nobody */
-	bool checking;	   /* the thread's present sleep ends in time to check a lease */
-	struct ptrma_timer first_check; /* of a lease that began during an endless sleep */
+	bool after_gap;	    /* the next lease would be the first since a gap in the polls */
+	bool for_one_wait;  /* the present lease ends with the application's wait for a reply */
+	bool has_delivered; /* the thread has completed an operation since the last poll */
+	bool attended;	    /* a caller polls for a moment, so peers wake nobody */
+	struct ptrma_timer lease_timer; /* wakes the thread unless polls keep putting it off */
 	struct ptrma_list delayed;
 	struct ptrma_list leased_work;	/* delayed work that polls leave until it is due */
 	struct ptrma_timer delay_timer; /* off under a lease, whose end is soon enough */
@@ -30,10 +30,15 @@ struct ptrma_progress {
 	/* For ptrma_progress_serve(), which reads the first without the mutex. */
 	atomic_bool is_costly; /* a poll would take system calls, and no peer has asked of late */
 	uint64_t requests_seen, seen_at;
-	unsigned int spin_skips, spin_penalty;
+	struct ptrma_spin_record thread_spin, wait_spin;
 	unsigned int sleepers; /* in blocking calls */
 	bool handed_over; /* the application sleeps by its own means, and has not polled since */
 	unsigned int slow_replies; /* in a row, to blocking calls */
+	/* One blocking call may sleep on this link's descriptor, and on `wake_fd`. It may be NULL.
+	 */
+	struct ptrma_link *input;
+	int wake_fd;
+	bool sleeps_on_input;
 };
 
 /* A lock that is taken under the domain's mutex, and also without it. */
@@ -70,7 +75,16 @@ bool ptrma_domain_inherited(const struct ptrma_domain *domain);
 
 /* Looks at every link once and acts on what it finds; true if there was anything. */
 bool ptrma_domain_poll(struct ptrma_domain *domain, uint64_t now);
-void ptrma_domain_set_poll_state(struct ptrma_domain *domain, enum ptrma_poll_state poll_state);
+/* The same after a change to PTRMA_ASLEEP, for what has come without waking the thread. */
+void ptrma_domain_poll_armed(struct ptrma_domain *domain, uint64_t now);
+void ptrma_domain_set_poll_state_but(struct ptrma_domain *domain, enum ptrma_poll_state poll_state,
+				     const struct ptrma_link *spared);
+
+static inline void ptrma_domain_set_poll_state(struct ptrma_domain *domain,
+					       enum ptrma_poll_state poll_state)
+{
+	ptrma_domain_set_poll_state_but(domain, poll_state, NULL);
+}
 
 void ptrma_domain_run_work(struct ptrma_domain *domain);
 

@@ -196,7 +196,7 @@ static void flush_with_replies(struct ptrma_conn *conn, bool is_mutual)
 		return;
 	}
 	ptrma_conn_wake(conn);
-	link->ops->poll(link, atomic_load_explicit(&progress->last_poll, memory_order_relaxed));
+	link->ops->poll(link, progress->last_poll);
 }
 
 /* Returns whether the peer has been fetching from us, over a link whose writes are costly. */

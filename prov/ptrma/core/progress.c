@@ -1,12 +1,17 @@
 /* SPDX-License-Identifier: MIT */
 #include "core/progress.h"
 
+#include "util/fd.h"
 #include "util/log.h"
 #include "util/thread.h"
 
 #include <stdlib.h>
+#include <sys/eventfd.h>
 
-/* Polls at most DENSE_GAP apart earn a lease after DENSE_FOR. A gap of LAPSE_GAP ends it. */
+/*
+ * Polls at most DENSE_GAP apart earn a lease after DENSE_FOR. A gap of LAPSE_GAP ends it. While a
+ * reply is due any shorter gap counts, since it is likely spent in sending the request.
+ */
 #define DENSE_GAP (20 * PTRMA_US)
 #define DENSE_FOR (50 * PTRMA_US)
 #define LAPSE_GAP (60 * PTRMA_US)
@@ -16,7 +21,9 @@
  */
 #define MUTUAL_GAP (150 * PTRMA_US)
 #define MUTUAL_FOR (2 * PTRMA_MS)
-#define LEASE_CHECK_MS 1
+/* The timer of a lease, which pollers renew when so little of it is left. */
+#define LEASE_CHECK PTRMA_MS
+#define LEASE_RENEWAL (MUTUAL_GAP + 50 * PTRMA_US)
 /* The first wait after a gap earns one so soon, or its reply would wake the thread as well. */
 #define AWAITING_FOR (2 * PTRMA_US)
 /* That one is checked sooner, since a few polls promise little. */
@@ -29,61 +36,53 @@
 #define SPIN_AFTER (150 * PTRMA_US)
 #define SPIN_GAP (15 * PTRMA_US)
 #define SPIN_MAX PTRMA_MS
-#define SPIN_PENALTY_MAX 255
-
-/* A blocking call polls this long for replies that are due, which is less than a sleep costs. */
-#define WAIT_SPIN (40 * PTRMA_US)
-/* After so many replies in a row that took this long, the CPU is better left to who owes them. */
-#define SLOW_REPLIES 2
-#define SLOW_REPLY (3 * WAIT_SPIN)
 
 /* A caller that only serves polls a network for so long after a request. */
 #define SERVE_FOR (2 * PTRMA_MS)
 
-static uint64_t since_poll(struct ptrma_progress *progress, uint64_t now)
+static uint64_t since_poll(const struct ptrma_progress *progress, uint64_t now)
 {
-	uint64_t last = atomic_load_explicit(&progress->last_poll, memory_order_relaxed);
-
-	return now > last ? now - last : 0;
+	return now > progress->last_poll ? now - progress->last_poll : 0;
 }
 
-/* Relaxed: the thread may judge by an old value, and then looks again under the mutex or later. */
 static uint64_t gap_for(const struct ptrma_progress *progress, uint64_t usual, uint64_t now)
 {
-	return now < atomic_load_explicit(&progress->mutual_until, memory_order_relaxed)
-		       ? MUTUAL_GAP
-		       : usual;
+	return now < progress->mutual_until ? MUTUAL_GAP : usual;
 }
 
-static bool has_lapsed(struct ptrma_progress *progress, uint64_t now)
+static bool has_lapsed(const struct ptrma_progress *progress, uint64_t now)
 {
 	return since_poll(progress, now) >= gap_for(progress, LAPSE_GAP, now);
 }
 
 void ptrma_progress_set_mutual(struct ptrma_domain *domain)
 {
-	atomic_store_explicit(&domain->progress.mutual_until, ptrma_now() + MUTUAL_FOR,
-			      memory_order_relaxed);
+	domain->progress.mutual_until = ptrma_now() + MUTUAL_FOR;
+}
+
+/* Returns the first work that is not due, or NULL. */
+static const struct ptrma_work *run_due(struct ptrma_list *list, uint64_t now)
+{
+	while (!ptrma_list_empty(list)) {
+		struct ptrma_work *first = ptrma_list_first(list, struct ptrma_work, node);
+
+		if (first->due > now)
+			return first;
+		ptrma_list_shift(list);
+		first->run(first);
+	}
+	return NULL;
 }
 
 static void run_delayed(struct ptrma_domain *domain, uint64_t now)
 {
 	struct ptrma_progress *progress = &domain->progress;
+	const struct ptrma_work *next = run_due(&progress->delayed, now);
 
-	while (!ptrma_list_empty(&progress->delayed)) {
-		struct ptrma_work *first =
-			ptrma_list_first(&progress->delayed, struct ptrma_work, node);
-
-		if (first->due > now) {
-			if (!ptrma_timer_running(&progress->delay_timer))
-				ptrma_timer_start(&domain->env.loop, &progress->delay_timer,
-						  first->due - now);
-			return;
-		}
-		ptrma_list_shift(&progress->delayed);
-		first->run(first);
-	}
-	ptrma_timer_stop(&domain->env.loop, &progress->delay_timer);
+	if (!next)
+		ptrma_timer_stop(&domain->env.loop, &progress->delay_timer);
+	else if (!ptrma_timer_running(&progress->delay_timer))
+		ptrma_timer_start(&domain->env.loop, &progress->delay_timer, next->due - now);
 }
 
 static void on_delay_timer(struct ptrma_timer *timer)
@@ -111,42 +110,46 @@ void ptrma_progress_delay_past_polls(struct ptrma_domain *domain, struct ptrma_w
 	assert(progress->leased);
 	if (ptrma_list_linked(&work->node))
 		return;
-	work->due = atomic_load_explicit(&progress->last_poll, memory_order_relaxed) +
-		    domain->env.params.flush_delay;
+	work->due = progress->last_poll + domain->env.params.flush_delay;
 	ptrma_list_append(&progress->leased_work, &work->node);
 }
 
-static void run_leased_work(struct ptrma_progress *progress, uint64_t now)
-{
-	while (!ptrma_list_empty(&progress->leased_work)) {
-		struct ptrma_work *first =
-			ptrma_list_first(&progress->leased_work, struct ptrma_work, node);
-
-		if (first->due > now)
-			return;
-		ptrma_list_shift(&progress->leased_work);
-		first->run(first);
-	}
-}
-
 /* Arm, fence, look again: whatever a peer sent without ringing is found by this poll. */
-static void arm(struct ptrma_domain *domain)
+void ptrma_progress_arm_but(struct ptrma_domain *domain, const struct ptrma_link *spared)
 {
-	uint64_t now = ptrma_now();
+	struct ptrma_progress *progress = &domain->progress;
+	const uint64_t now = ptrma_now();
 
-	/* The other is left to run out, since setting the kernel's timer costs as much as a write.
-	 */
-	if (domain->progress.for_one_wait)
-		ptrma_timer_stop(&domain->env.loop, &domain->progress.first_check);
-	domain->progress.leased = domain->progress.for_one_wait = false;
-	ptrma_domain_set_poll_state(domain,
-				    domain->progress.attended ? PTRMA_ATTENDED : PTRMA_ASLEEP);
-	run_delayed(domain, now);
-	run_leased_work(&domain->progress, PTRMA_NEVER);
-	ptrma_domain_poll(domain, now);
+	ptrma_domain_set_poll_state_but(domain, progress->attended ? PTRMA_ATTENDED : PTRMA_ASLEEP,
+					spared);
+	run_delayed(domain, spared ? PTRMA_NEVER : now);
+	run_due(&progress->leased_work, PTRMA_NEVER);
+	ptrma_domain_poll_armed(domain, now);
 }
 
-static void take_lease(struct ptrma_domain *domain)
+void ptrma_progress_arm(struct ptrma_domain *domain)
+{
+	struct ptrma_progress *progress = &domain->progress;
+
+	/* A longer lease may well come back first, and the kernel's timer is costly to set. */
+	if (progress->for_one_wait)
+		ptrma_timer_stop(&domain->env.loop, &progress->lease_timer);
+	progress->leased = progress->for_one_wait = false;
+	ptrma_progress_arm_but(domain, NULL);
+}
+
+/* Waking the thread to look would cost the poller's CPU several times as much. */
+static void renew_lease(struct ptrma_domain *domain, uint64_t now)
+{
+	struct ptrma_progress *progress = &domain->progress;
+	struct ptrma_timer *timer = &progress->lease_timer;
+
+	if (!ptrma_timer_running(timer) ||
+	    (progress->dense_for >= DENSE_FOR && timer->due < now + LEASE_RENEWAL))
+		ptrma_timer_start(&domain->env.loop, timer, LEASE_CHECK);
+}
+
+static void take_lease(struct ptrma_domain *domain, uint64_t now)
 {
 	struct ptrma_progress *progress = &domain->progress;
 
@@ -155,14 +158,13 @@ static void take_lease(struct ptrma_domain *domain)
 	progress->after_gap = false;
 	ptrma_domain_set_poll_state(domain, PTRMA_POLLING);
 	if (progress->for_one_wait)
-		ptrma_timer_start(&domain->env.loop, &progress->first_check, AWAITING_CHECK);
-	else if (!progress->checking && !ptrma_timer_running(&progress->first_check))
-		ptrma_timer_start(&domain->env.loop, &progress->first_check,
-				  LEASE_CHECK_MS * PTRMA_MS);
+		ptrma_timer_start(&domain->env.loop, &progress->lease_timer, AWAITING_CHECK);
+	else
+		renew_lease(domain, now);
 }
 
 /* The thread checks the lease whenever it is awake. */
-static void on_first_check(struct ptrma_timer *timer)
+static void on_lease_timer(struct ptrma_timer *timer)
 {
 }
 
@@ -178,22 +180,27 @@ static uint64_t lease_price(const struct ptrma_domain *domain)
 static bool judge_pace(struct ptrma_domain *domain, uint64_t now)
 {
 	struct ptrma_progress *progress = &domain->progress;
+	const bool had_reply_due = domain->outstanding || progress->has_delivered;
 	uint64_t gap = since_poll(progress, now);
 
-	progress->handed_over = false;
+	progress->handed_over = progress->has_delivered = false;
 	if (has_lapsed(progress, now)) {
 		progress->after_gap = true;
 		progress->dense_for = 0;
-	} else if (gap <= gap_for(progress, DENSE_GAP, now)) {
+	} else if (had_reply_due || gap <= gap_for(progress, DENSE_GAP, now)) {
 		progress->dense_for += gap;
 	}
-	atomic_store_explicit(&progress->last_poll, now, memory_order_relaxed);
-	run_leased_work(progress, now);
+	progress->last_poll = now;
+	run_due(&progress->leased_work, now);
 	progress->untimed_polls = gap < BRISK_GAP ? UNTIMED_POLLS : 0;
-	if (progress->leased && !progress->dense_for)
-		arm(domain);
-	else if (!progress->leased && progress->dense_for >= lease_price(domain))
-		take_lease(domain);
+	if (progress->leased && progress->dense_for) {
+		renew_lease(domain, now);
+		return false;
+	}
+	if (progress->leased)
+		ptrma_progress_arm(domain);
+	else if (progress->dense_for >= lease_price(domain))
+		take_lease(domain, now);
 	else
 		return false;
 	return true;
@@ -214,16 +221,15 @@ PTRMA_OUT_OF_LINE void ptrma_progress_poll(struct ptrma_domain *domain)
 		busy = true;
 	}
 	progress->did_work = false;
-	busy |= ptrma_domain_poll(domain,
-				  atomic_load_explicit(&progress->last_poll, memory_order_relaxed));
+	busy |= ptrma_domain_poll(domain, progress->last_poll);
 	/* The application may well go back to computing now, and peers must not wait for that. */
 	if (progress->for_one_wait && !domain->outstanding) {
 		progress->dense_for = 0;
-		arm(domain);
+		ptrma_progress_arm(domain);
 	}
 	/* Time spent in here is no gap. */
 	if (progress->did_work || (busy && !(progress->leased && progress->untimed_polls)))
-		atomic_store_explicit(&progress->last_poll, ptrma_now(), memory_order_relaxed);
+		progress->last_poll = ptrma_now();
 }
 
 void ptrma_progress_try_poll(struct ptrma_domain *domain)
@@ -245,7 +251,7 @@ bool ptrma_progress_serve(struct ptrma_domain *domain)
 	    !ptrma_lock_try_behind_gate(&domain->lock))
 		return false;
 	ptrma_progress_poll(domain);
-	now = atomic_load_explicit(&progress->last_poll, memory_order_relaxed);
+	now = progress->last_poll;
 	asked = domain->requests != progress->requests_seen;
 	if (asked) {
 		progress->requests_seen = domain->requests;
@@ -273,10 +279,9 @@ void ptrma_progress_stop_attending(struct ptrma_domain *domain)
 	domain->progress.attended = false;
 	if (domain->progress.leased)
 		return;
-	/* As in arm(). */
+	/* As in ptrma_progress_arm_but(). */
 	ptrma_domain_set_poll_state(domain, PTRMA_ASLEEP);
-	ptrma_domain_poll(domain,
-			  atomic_load_explicit(&domain->progress.last_poll, memory_order_relaxed));
+	ptrma_domain_poll_armed(domain, domain->progress.last_poll);
 }
 
 void ptrma_progress_hand_over(struct ptrma_domain *domain)
@@ -284,7 +289,7 @@ void ptrma_progress_hand_over(struct ptrma_domain *domain)
 	domain->progress.dense_for = 0;
 	run_delayed(domain, PTRMA_NEVER);
 	if (domain->progress.leased)
-		arm(domain);
+		ptrma_progress_arm(domain);
 	else if (!ptrma_list_empty(&domain->stalled))
 		ptrma_domain_poll(domain, ptrma_now());
 	ptrma_domain_drain(domain);
@@ -297,68 +302,6 @@ bool ptrma_progress_is_awaited(struct ptrma_domain *domain, uint64_t within)
 
 	return progress->sleepers || progress->handed_over ||
 	       since_poll(progress, ptrma_now()) < within;
-}
-
-/* A lock's next holder spins all the same: asleep, it would hold up the whole queue. */
-static void begin_wait(struct ptrma_progress *progress, struct ptrma_wait *wait, uint64_t now)
-{
-	wait->began = now;
-	wait->slow_before = progress->slow_replies;
-	wait->spin_end = now + (wait->slow_before < SLOW_REPLIES || wait->expects ? WAIT_SPIN : 0);
-	progress->slow_replies = 0;
-}
-
-static bool sleep_in_wait(struct ptrma_domain *domain, struct ptrma_wait *wait)
-{
-	bool reply_due = domain->outstanding, in_time;
-
-	ptrma_for_each_link (&domain->env, link) {
-		if (link->ops->nudge)
-			link->ops->nudge(link);
-	}
-	domain->progress.sleepers++;
-	if (wait->interruptible) {
-		int ret = ptrma_cond_wait_interruptible(wait->cond, &domain->lock, wait->deadline);
-
-		in_time = ret != -ETIMEDOUT;
-		wait->interrupted = ret == -EINTR;
-	} else {
-		in_time = ptrma_cond_wait(wait->cond, &domain->lock, wait->deadline);
-	}
-	domain->progress.sleepers--;
-	if (reply_due && ptrma_now() - wait->began >= SLOW_REPLY)
-		domain->progress.slow_replies = wait->slow_before + 1;
-	return in_time;
-}
-
-bool ptrma_progress_wait(struct ptrma_domain *domain, struct ptrma_wait *wait)
-{
-	uint64_t now = ptrma_now();
-
-	if (!wait->spin_end) {
-		begin_wait(&domain->progress, wait, now);
-		ptrma_progress_poll(domain);
-		return true;
-	}
-	if (now >= wait->deadline && wait->timeout)
-		wait->deadline = ptrma_run_time_wake_at(wait->timeout);
-	if (now >= wait->deadline || wait->interrupted)
-		return false;
-	if (now < wait->spin_end && (domain->outstanding || wait->expects) &&
-	    !ptrma_lock_wanted(&domain->lock)) {
-		ptrma_progress_poll(domain);
-		return true;
-	}
-	domain->progress.dense_for = 0;
-	if (domain->progress.leased) {
-		arm(domain);
-	} else if (wait->before_sleep) {
-		wait->before_sleep(wait);
-		wait->before_sleep = NULL;
-	} else {
-		return sleep_in_wait(domain, wait) || wait->timeout;
-	}
-	return true;
 }
 
 /* Returns whether another request came. */
@@ -389,38 +332,33 @@ static void spin_if_it_pays(struct ptrma_domain *domain)
 	uint64_t now = ptrma_now(), gap = now - progress->last_request;
 
 	progress->last_request = now;
-	if (gap > SPIN_AFTER)
-		return;
-	if (progress->spin_skips) {
-		progress->spin_skips--;
-	} else if (await_requests(domain, now)) {
-		progress->spin_penalty = 0;
-	} else {
-		progress->spin_penalty =
-			(unsigned int)ptrma_min(2 * progress->spin_penalty + 1, SPIN_PENALTY_MAX);
-		progress->spin_skips = progress->spin_penalty;
-	}
+	if (gap <= SPIN_AFTER && !ptrma_spin_skips(&progress->thread_spin))
+		ptrma_spin_judge(&progress->thread_spin, await_requests(domain, now));
 }
 
 static void serve(struct ptrma_domain *domain, const struct ptrma_events *events)
 {
 	struct ptrma_progress *progress = &domain->progress;
+	const size_t outstanding = domain->outstanding;
 	uint64_t requests = domain->requests, now = ptrma_now();
 
-	if (has_lapsed(progress, now)) {
+	/* A caller that sleeps looks at one link only, and peers ring once for each arming. */
+	if (has_lapsed(progress, now) || progress->sleeps_on_input) {
 		progress->leased = false;
 		progress->dense_for = 0;
 	}
 	ptrma_loop_dispatch(&domain->env.loop, events);
 	ptrma_domain_poll(domain, now);
+	progress->has_delivered |= domain->outstanding < outstanding;
 	if (domain->requests != requests)
 		atomic_store_explicit(&progress->is_costly, false, memory_order_relaxed);
-	if (!progress->leased) {
-		if (domain->requests != requests)
-			spin_if_it_pays(domain);
-		arm(domain);
+	if (progress->leased) {
+		renew_lease(domain, now);
+		return;
 	}
-	progress->checking = progress->leased;
+	if (domain->requests != requests)
+		spin_if_it_pays(domain);
+	ptrma_progress_arm(domain);
 }
 
 static void *run(void *arg)
@@ -428,21 +366,17 @@ static void *run(void *arg)
 	struct ptrma_domain *domain = arg;
 	struct ptrma_progress *progress = &domain->progress;
 	struct ptrma_events events;
-	bool checking = false;
 
 	pthread_setname_np(pthread_self(), "ptrma-progress");
 	ptrma_thread_ask_to_preempt();
 	ptrma_local_thread_started(&domain->env.local);
 	for (;;) {
-		ptrma_loop_wait(&domain->env.loop, &events, checking ? LEASE_CHECK_MS : -1);
+		ptrma_loop_wait(&domain->env.loop, &events);
 		if (atomic_load(&progress->stop))
 			return NULL;
 		atomic_fetch_add_explicit(&progress->wakeups, 1, memory_order_relaxed);
-		if (!events.count && !has_lapsed(progress, ptrma_now()))
-			continue;
 		ptrma_lock_ahead(&domain->lock);
 		serve(domain, &events);
-		checking = progress->checking;
 		ptrma_unlock(&domain->lock);
 		/* Under a flood of requests we would be back before a woken caller could run. */
 		if (ptrma_lock_wanted(&domain->lock))
@@ -450,17 +384,26 @@ static void *run(void *arg)
 	}
 }
 
-int ptrma_progress_start(struct ptrma_domain *domain)
+static int open_wake_fd(struct ptrma_domain *domain)
+{
+	struct ptrma_progress *progress = &domain->progress;
+
+	ptrma_for_each_link (&domain->env, link) {
+		if (link->ops->input_fd)
+			progress->input = link;
+	}
+	progress->wake_fd = progress->input ? PTRMA_FD(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) : -1;
+	return progress->input && progress->wake_fd < 0
+		       ? PTRMA_FAIL_ERRNO(DOMAIN, "cannot make a descriptor for blocking calls")
+		       : 0;
+}
+
+static int start_thread(struct ptrma_domain *domain)
 {
 	const cpu_set_t *cpus = &domain->env.params.progress_cpus;
-	int ret;
+	int ret = ptrma_thread_start(&domain->progress.thread, CPU_COUNT(cpus) ? cpus : NULL, run,
+				     domain);
 
-	ptrma_list_init(&domain->progress.delayed);
-	ptrma_list_init(&domain->progress.leased_work);
-	ptrma_timer_init(&domain->progress.delay_timer, on_delay_timer);
-	ptrma_timer_init(&domain->progress.first_check, on_first_check);
-	ret = ptrma_thread_start(&domain->progress.thread, CPU_COUNT(cpus) ? cpus : NULL, run,
-				 domain);
 	if (ret == EINVAL && CPU_COUNT(cpus))
 		return ptrma_params_refuse(
 			FI_EINVAL,
@@ -470,6 +413,20 @@ int ptrma_progress_start(struct ptrma_domain *domain)
 	return ret ? PTRMA_FAIL(FI_ENOMEM, DOMAIN, "cannot start the progress thread: %s",
 				fi_strerror(ret))
 		   : 0;
+}
+
+int ptrma_progress_start(struct ptrma_domain *domain)
+{
+	int ret;
+
+	ptrma_list_init(&domain->progress.delayed);
+	ptrma_list_init(&domain->progress.leased_work);
+	ptrma_timer_init(&domain->progress.delay_timer, on_delay_timer);
+	ptrma_timer_init(&domain->progress.lease_timer, on_lease_timer);
+	ret = open_wake_fd(domain);
+	if (!ret && (ret = start_thread(domain)))
+		ptrma_fd_close(&domain->progress.wake_fd);
+	return ret;
 }
 
 void ptrma_progress_stop(struct ptrma_domain *domain, uint64_t patience)

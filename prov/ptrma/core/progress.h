@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Who looks at the links. Whoever calls in does. An application that polls densely gets a lease,
- * during which peers do not wake the domain's thread, and the thread only checks that the polls go
- * on. Otherwise the thread sleeps, with no timeout, until a link or a timer wakes it.
+ * during which peers do not wake the domain's thread, and a timer does once the polls have stopped.
+ * The thread sleeps, with no timeout, until a link or a timer wakes it.
  */
 #ifndef PTRMA_CORE_PROGRESS_H
 #define PTRMA_CORE_PROGRESS_H
@@ -39,11 +39,26 @@ void ptrma_progress_delay(struct ptrma_domain *domain, struct ptrma_work *work);
 /* Under a lease only: runs it after FI_PTRMA_FLUSH_DELAY, or when the lease ends. */
 void ptrma_progress_delay_past_polls(struct ptrma_domain *domain, struct ptrma_work *work);
 
+/* Ends a lease, if there is one: from here on, peers wake the thread. */
+void ptrma_progress_arm(struct ptrma_domain *domain);
+/* For a caller that is about to sleep on `spared`, and keeps its lease. */
+void ptrma_progress_arm_but(struct ptrma_domain *domain, const struct ptrma_link *spared);
+
 /* The caller is about to sleep by its own means: delayed work runs, and the thread takes over. */
 void ptrma_progress_hand_over(struct ptrma_domain *domain);
 
 /* Whether the application sleeps for an event, or has polled for one `within` that time. */
 bool ptrma_progress_is_awaited(struct ptrma_domain *domain, uint64_t within);
+
+/*
+ * At the start of a blocking call. Once the thread delivers the replies, no call has to wait, so
+ * none would poll and earn the lease that spares those wake-ups.
+ */
+static inline void ptrma_progress_keep_pace(struct ptrma_domain *domain)
+{
+	if (domain->progress.has_delivered)
+		ptrma_progress_poll(domain);
+}
 
 struct ptrma_wait {
 	struct ptrma_cond *cond;

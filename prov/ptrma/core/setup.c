@@ -88,6 +88,7 @@ void ptrma_domain_close(struct ptrma_domain *domain)
 {
 	set_listed(domain, false);
 	ptrma_progress_stop(domain, PTRMA_NEVER);
+	ptrma_fd_close(&domain->progress.wake_fd);
 	assert(ptrma_list_empty(&domain->eps) && !domain->outstanding);
 	ptrma_links_close(&domain->env);
 	ptrma_fd_close(&domain->env.maps_fd);

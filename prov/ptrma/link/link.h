@@ -196,6 +196,11 @@ struct ptrma_link_ops {
 	/* Reports what has arrived; true if there was anything. */
 	bool (*poll)(struct ptrma_link *link, uint64_t now);
 	void (*set_poll_state)(struct ptrma_link *link, enum ptrma_poll_state poll_state);
+	/*
+	 * A descriptor that is readable for as long as poll() has work. So input wakes the thread
+	 * even if it came before PTRMA_ASLEEP.
+	 */
+	int (*input_fd)(struct ptrma_link *link);
 	/* The caller is about to sleep, instead of polling for the replies that are due. */
 	void (*nudge)(struct ptrma_link *link);
 	/* The process exits with the domain open, and its endpoints have sent their last. */

@@ -106,6 +106,7 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	int ret = 0;
 
 	ptrma_ofi_domain_lock(cntr->domain);
+	ptrma_progress_keep_pace(&cntr->domain->core);
 	/* Progress is automatic, so the operation may have failed before this call. */
 	errors = cntr->errors_known;
 	while ((value = cntr->value) < threshold && !ret) {

@@ -212,6 +212,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 	bool ready;
 
 	ptrma_ofi_domain_lock(cq->domain);
+	ptrma_progress_keep_pace(&cq->domain->core);
 	/* fi_cq_signal() ends every wait that is under way, or else the next one. */
 	signals = cq->signals;
 	/* Again if a reader that needs no mutex has taken the entries first. */

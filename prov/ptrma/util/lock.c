@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <linux/futex.h>
+#include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -142,6 +143,11 @@ int ptrma_cond_wait_interruptible(struct ptrma_cond *cond, struct ptrma_lock *lo
 
 PTRMA_OUT_OF_LINE void ptrma_cond_wake_sleepers(struct ptrma_cond *cond)
 {
+	if (cond->wake_fd)
+		eventfd_write(*cond->wake_fd, 1);
+	cond->wake_fd = NULL;
+	if (!cond->sleepers)
+		return;
 	assert(ptrma_lock_held(cond->lock));
 	atomic_fetch_add_explicit(&cond->lock->callers_waiting, cond->sleepers,
 				  memory_order_relaxed);

@@ -104,6 +104,9 @@ struct ptrma_cond {
 	uint32_t wakes;	       /* a futex, which only the kernel reads without the mutex */
 	unsigned int sleepers; /* since the last wake-up; those before count as callers that wait */
 	struct ptrma_lock *lock;
+	/* NULL, or the eventfd of one who sleeps in poll(). A wake-up writes to it and clears this.
+	 */
+	const int *wake_fd;
 };
 
 /* False once the deadline has passed. May return early: test the condition again. */
@@ -115,7 +118,7 @@ void ptrma_cond_wake_sleepers(struct ptrma_cond *cond);
 
 static inline void ptrma_cond_wake(struct ptrma_cond *cond)
 {
-	if (cond->sleepers)
+	if (cond->sleepers || cond->wake_fd)
 		ptrma_cond_wake_sleepers(cond);
 }
 

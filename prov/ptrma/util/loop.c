@@ -146,9 +146,9 @@ void ptrma_loop_remove(struct ptrma_loop *loop, struct ptrma_watch *watch)
 	loop->by_fd[watch->fd] = NULL;
 }
 
-void ptrma_loop_wait(struct ptrma_loop *loop, struct ptrma_events *events, int timeout_ms)
+void ptrma_loop_wait(struct ptrma_loop *loop, struct ptrma_events *events)
 {
-	int count = epoll_wait(loop->epoll_fd, events->event, count_of(events->event), timeout_ms);
+	int count = epoll_wait(loop->epoll_fd, events->event, count_of(events->event), -1);
 
 	events->count = count < 0 ? 0 : count;
 }

@@ -51,7 +51,7 @@ void ptrma_loop_replace(struct ptrma_loop *loop, struct ptrma_watch *watch);
 /* Harmless on a watch that was not added. */
 void ptrma_loop_remove(struct ptrma_loop *loop, struct ptrma_watch *watch);
 
-void ptrma_loop_wait(struct ptrma_loop *loop, struct ptrma_events *events, int timeout_ms);
+void ptrma_loop_wait(struct ptrma_loop *loop, struct ptrma_events *events);
 void ptrma_loop_dispatch(struct ptrma_loop *loop, const struct ptrma_events *events);
 void ptrma_loop_kick(struct ptrma_loop *loop);
 

@@ -84,6 +84,11 @@ static void tcp_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state po
 	link->watched = watched;
 }
 
+static int tcp_input_fd(struct ptrma_link *base)
+{
+	return tcp_link_of(base)->sockets.fd;
+}
+
 /* Nothing to do: the progress thread polls every link once it is awake. */
 static void on_sockets_ready(struct ptrma_watch *watch)
 {
@@ -216,4 +221,5 @@ const struct ptrma_link_ops ptrma_tcp_ops = {
 	.start = tcp_start,
 	.poll = tcp_poll,
 	.set_poll_state = tcp_set_poll_state,
+	.input_fd = tcp_input_fd,
 };
