@@ -89,6 +89,38 @@ static void boundaries_are_kept_up_to_the_stated_size(void)
 	close_both();
 }
 
+#define BURST ((size_t)50)
+
+static void do_send_burst(struct node *node, void *name)
+{
+	const fi_addr_t to = node_insert(node, name);
+
+	for (size_t len = 1; len <= BURST; len++)
+		assert_ok(fi_injectdata(node->ep, bytes, len, len, to));
+}
+
+static void do_receive_burst(struct node *node, void *arg)
+{
+	for (size_t expected = 1, len; expected <= BURST; expected++) {
+		do_receive(node, &len);
+		assert_int_equal(len, expected);
+	}
+	assert_int_equal(stat_of(node, "errors"), 0);
+}
+
+/* The first burst must wait for the handshake. Both sides send before they post a receive. */
+static void first_contact_from_both_sides_loses_none(void)
+{
+	open_both();
+	peer_stop(&receiver);
+	do_send_burst(&sender, &receiver.name);
+	peer_continue(&receiver);
+	peer_call(&receiver, do_send_burst, &sender.name, sizeof(sender.name));
+	do_receive_burst(&sender, NULL);
+	peer_call(&receiver, do_receive_burst, NULL, 0);
+	close_both();
+}
+
 static void stopped_receiver_holds_up_no_send(void)
 {
 	const size_t count = 2 * TX_DEPTH;
@@ -167,6 +199,7 @@ int main(int argc, char **argv)
 {
 	static const struct link_test tests[] = {
 		OVER(PRIVATE | NETWORK, boundaries_are_kept_up_to_the_stated_size),
+		OVER(PRIVATE | NETWORK, first_contact_from_both_sides_loses_none),
 		OVER(PRIVATE | NETWORK, stopped_receiver_holds_up_no_send),
 		OVER(PRIVATE | NETWORK, stopped_receiver_holds_up_no_close),
 		OVER(PRIVATE | NETWORK, dead_receiver_gives_no_error),
