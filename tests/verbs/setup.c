@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "../support/pair.h"
+#include "../support/connected.h"
+#include "../support/mail.h"
 #include "pinning.h"
 
 static void open_target(struct pair *p, const char *links)
@@ -21,6 +22,27 @@ static void verbs_comes_before_tcp_by_default(void)
 	unsetenv("FI_PTRMA_LINKS");
 	pair_join(&p, 8, NULL);
 	close_after(&p, "verbs");
+}
+
+/* The listener's queue pair is made by fi_accept, in another domain than heard the request. */
+static void connected_endpoints_use_the_link_until_a_peer_dies(void)
+{
+	struct config connected = *config;
+	struct pair p;
+
+	connected.connected = true;
+	config_use(&connected);
+	mail_open(&p, NULL);
+	assert_pair_works(&p);
+	learn_key(&p, 0);
+	mail_exchange(&p, (struct letter){ .len = 1 }, (struct receive){ .len = 1 }, true);
+	mail_exchange(&p, (struct letter){ .len = LARGE }, (struct receive){ .len = LARGE }, false);
+	assert_route(&p.origin, "verbs", NULL);
+	do_post_idle_receive(&p.origin, NULL);
+	peer_kill(&p.target);
+	do_await_shutdown(&p.origin, NULL);
+	region_close(&p.region);
+	node_close(&p.origin);
 }
 
 static void peer_without_verbs_is_reached_by_the_next_link(void)
@@ -191,6 +213,7 @@ int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
 		TEST(verbs_comes_before_tcp_by_default),
+		TEST(connected_endpoints_use_the_link_until_a_peer_dies),
 		TEST(peer_without_verbs_is_reached_by_the_next_link),
 		TEST(job_on_one_host_pins_nothing),
 		TEST(missing_port_is_named),
