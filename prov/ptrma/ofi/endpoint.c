@@ -118,8 +118,7 @@ static enum fi_ep_type type_of(const struct fi_info *info)
 static int open_core(struct ptrma_ofi_ep *ep, const struct fi_info *info)
 {
 	struct ptrma_ofi_domain *domain = ep->domain;
-	const char *key = domain->core.env.params.auth_key;
-	struct ptrma_listener_attr attr = { .job_key = key, .job_key_len = strlen(key) };
+	struct ptrma_listener_attr attr = { .type = PTRMA_EP_RDM };
 	size_t tx_depth =
 		info->tx_attr && info->tx_attr->size ? info->tx_attr->size : PTRMA_QUEUE_SIZE;
 	union ptrma_address address = { .v6.sin6_family = domain->addr_format == FI_SOCKADDR_IN6
@@ -136,13 +135,8 @@ static int open_core(struct ptrma_ofi_ep *ep, const struct fi_info *info)
 			return PTRMA_FAIL(FI_EINVAL, EP_CTRL, "src_addr is neither IPv4 nor IPv6");
 		attr.address = &address;
 	}
-	if (info->ep_attr && info->ep_attr->auth_key && info->ep_attr->auth_key_size) {
-		attr.job_key = info->ep_attr->auth_key;
-		attr.job_key_len = info->ep_attr->auth_key_size;
-	} else if (domain->auth_key) {
-		attr.job_key = domain->auth_key;
-		attr.job_key_len = domain->auth_key_size;
-	}
+	ptrma_choose_job_key(&attr, info->ep_attr, domain->auth_key, domain->auth_key_size,
+			     &domain->core.env.params);
 	attr.tclass =
 		info->tx_attr && info->tx_attr->tclass ? info->tx_attr->tclass : domain->tclass;
 	if (type_of(info) == FI_EP_DGRAM)

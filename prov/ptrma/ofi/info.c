@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "ofi/info.h"
 
+#include "link/connect/listener.h"
+#include "util/params.h"
 #include "util/util.h"
 
 #include <stdlib.h>
@@ -40,6 +42,22 @@ uint64_t ptrma_caps_complete(uint64_t caps)
 			caps |= groups[i].modifiers;
 	}
 	return caps;
+}
+
+void ptrma_choose_job_key(struct ptrma_listener_attr *attr, const struct fi_ep_attr *ep_attr,
+			  const void *domain_key, size_t domain_key_size,
+			  const struct ptrma_params *params)
+{
+	if (ep_attr && ep_attr->auth_key && ep_attr->auth_key_size) {
+		attr->job_key = ep_attr->auth_key;
+		attr->job_key_len = ep_attr->auth_key_size;
+	} else if (domain_key && domain_key_size) {
+		attr->job_key = domain_key;
+		attr->job_key_len = domain_key_size;
+	} else {
+		attr->job_key = params->auth_key;
+		attr->job_key_len = strlen(params->auth_key);
+	}
 }
 
 int ptrma_format_family(uint32_t addr_format)

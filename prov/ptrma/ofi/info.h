@@ -32,6 +32,9 @@
 #define PTRMA_QUEUE_SIZE 1024
 #define PTRMA_QUEUE_SIZE_MAX 65536
 
+struct ptrma_listener_attr;
+struct ptrma_params;
+
 int ptrma_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		  const struct fi_info *hints, struct fi_info **info);
 
@@ -52,6 +55,11 @@ static inline uint64_t ptrma_caps_for_call(uint64_t caps, uint64_t flags)
 	return (flags & FI_TRIGGER) && (caps & (FI_MSG | FI_TAGGED)) ? caps | FI_MSG | FI_TAGGED
 								     : caps;
 }
+
+/* The endpoint's key, or else the domain's, or else FI_PTRMA_AUTH_KEY. `ep_attr` may be NULL. */
+void ptrma_choose_job_key(struct ptrma_listener_attr *attr, const struct fi_ep_attr *ep_attr,
+			  const void *domain_key, size_t domain_key_size,
+			  const struct ptrma_params *params);
 
 /* The address family of a format that ptrma takes, AF_UNSPEC for either or opaque; else -1. */
 int ptrma_format_family(uint32_t addr_format);

@@ -35,14 +35,6 @@ static void on_request(struct ptrma_listener *listener, struct ptrma_handshake *
 	ptrma_connreq_reject(handle ? ptrma_connreq_take(handle) : request, NULL);
 }
 
-static void take_key(struct ptrma_listener_attr *attr, const void *key, size_t len)
-{
-	if (key && len) {
-		attr->job_key = key;
-		attr->job_key_len = len;
-	}
-}
-
 static void unbind_address(struct ptrma_pep *pep)
 {
 	if (!pep->is_bound)
@@ -56,7 +48,6 @@ static void unbind_address(struct ptrma_pep *pep)
 static int bind_address(struct ptrma_pep *pep, const void *addr, size_t len)
 {
 	const struct fi_info *info = pep->info;
-	const char *key = pep->domain.env.params.auth_key;
 	struct ptrma_listener_attr attr = { .type = PTRMA_EP_MSG };
 	union ptrma_address address = { .v6.sin6_family = info->addr_format == FI_SOCKADDR_IN6
 								  ? AF_INET6
@@ -69,9 +60,8 @@ static int bind_address(struct ptrma_pep *pep, const void *addr, size_t len)
 					  "the address is neither IPv4 nor IPv6");
 		attr.address = &address;
 	}
-	take_key(&attr, key, strlen(key));
-	take_key(&attr, info->domain_attr->auth_key, info->domain_attr->auth_key_size);
-	take_key(&attr, info->ep_attr->auth_key, info->ep_attr->auth_key_size);
+	ptrma_choose_job_key(&attr, info->ep_attr, info->domain_attr->auth_key,
+			     info->domain_attr->auth_key_size, &pep->domain.env.params);
 	unbind_address(pep);
 	ret = ptrma_listener_open(&pep->listener, &pep->domain.env, &attr);
 	if (ret)
