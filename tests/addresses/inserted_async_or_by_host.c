@@ -78,7 +78,6 @@ static struct fid_eq *open_asynchronous(struct node *node, uint32_t addr_format)
 static void close_asynchronous(struct node *node, struct fid_eq *eq)
 {
 	CLOSE(node->ep);
-	assert_busy(eq);
 	CLOSE(node->av);
 	CLOSE(eq);
 	node->ep = NULL;

@@ -157,7 +157,6 @@ static void registrations_are_reported_if_asked(void)
 		assert_eq_empty(eq);
 		CLOSE(mr);
 		CLOSE(node.av);
-		assert_busy(eq);
 		CLOSE(node.domain);
 		assert_busy(node.fabric);
 		CLOSE(eq);

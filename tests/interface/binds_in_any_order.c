@@ -404,33 +404,97 @@ static void context_takes_a_counter_after_enabling(void)
 	fixture_close(&f);
 }
 
-static void bind_that_could_not_take_effect_is_refused(void)
+static void expect_sent_and_received(struct fixture *f, struct fid_ep *tx, struct fid_ep *rx,
+				     uint64_t count)
 {
-	struct fid_ptrma_win *win;
-	struct fid_cntr *cntr;
-	struct fid_ep *srx;
+	assert_exchanges(f, tx, rx);
+	expect_count(f->node.sends, count);
+	expect_count(f->node.receives, count);
+}
+
+/* Context 0 of each direction is enabled before the binds, and then opened anew after them. */
+static void contexts_take_what_is_bound_to_their_endpoint(void)
+{
+	struct fid_ep *tx, *rx;
+	struct fid_cq *own_cq;
 	struct fixture f;
-	uint64_t word = 0;
 
 	fixture_open(&f);
-	cntr = node_counter(&f.node);
-	assert_ok(fi_srx_context(f.node.domain, NULL, &srx, NULL));
-	assert_ok(fi_ep_bind(f.ep, &f.node.av->fid, 0));
-	assert_ok(fi_enable(f.ep));
-	assert_ok(fi_recv(f.ep, &word, 8, NULL, FI_ADDR_UNSPEC, NULL));
-	assert_returns(fi_ep_bind(f.ep, &f.node.rx_cq->fid, FI_RECV), -FI_EBUSY);
-	assert_returns(fi_ep_bind(f.ep, &srx->fid, 0), -FI_EBUSY);
+	CLOSE(f.ep);
+	assert_ok(fi_scalable_ep(f.node.domain, f.node.info, &f.node.ep, NULL));
+	f.ep = f.node.ep;
+	f.own_addr = partner_learn(&f.partner, f.ep);
+	f.node.sends = node_counter(&f.node);
+	f.node.receives = node_counter(&f.node);
+	for (uint64_t round = 1; round <= 2; round++) {
+		assert_ok(fi_tx_context(f.ep, 0, NULL, &tx, NULL));
+		assert_ok(fi_rx_context(f.ep, 0, NULL, &rx, NULL));
+		assert_ok(fi_enable(tx));
+		assert_ok(fi_enable(rx));
+		if (round == 1) {
+			bind_all(&f);
+			assert_ok(fi_scalable_ep_bind(f.ep, &f.node.sends->fid, FI_SEND));
+			assert_ok(fi_scalable_ep_bind(f.ep, &f.node.receives->fid, FI_RECV));
+		}
+		expect_sent_and_received(&f, tx, rx, round);
+		CLOSE(tx);
+		CLOSE(rx);
+	}
 
-	win = window_open(&f.node);
-	assert_returns(fi_ep_bind(f.ep, &cntr->fid, FI_WRITE), -FI_EBUSY);
-	CLOSE(win);
+	own_cq = cq_open(&f.node);
+	assert_ok(fi_tx_context(f.ep, 0, NULL, &tx, NULL));
+	assert_ok(fi_ep_bind(tx, &own_cq->fid, FI_TRANSMIT));
+	assert_ok(fi_enable(tx));
+	assert_ok(fi_send(tx, NULL, 0, NULL, f.partner_addr, tx));
+	expect_entry(own_cq, tx, 0);
+	expect_count(f.node.sends, 3);
+	assert_cq_empty(f.node.tx_cq);
+	CLOSE(tx);
+	CLOSE(own_cq);
+	fixture_close(&f);
+}
 
-	peer_stop(&f.partner);
-	assert_ok(fi_inject(f.ep, &word, 8, f.partner_addr));
-	assert_returns(fi_ep_bind(f.ep, &f.node.tx_cq->fid, FI_TRANSMIT), -FI_EBUSY);
-	peer_continue(&f.partner);
-	CLOSE(cntr);
-	CLOSE(srx);
+static void counter_closes_before_its_regions(void)
+{
+	struct fid_cntr *cntr;
+	struct fid_mr *mr, *idle;
+	struct fixture f;
+	uint64_t word;
+
+	fixture_enable(&f);
+	mr = word_register(&f.node, &word, KEY);
+	idle = word_register(&f.node, &word, KEY + 1);
+	for (uint64_t round = 0; round < 2; round++) {
+		cntr = node_counter(&f.node);
+		assert_ok(fi_mr_bind(mr, &cntr->fid, FI_REMOTE_WRITE));
+		assert_ok(fi_mr_bind(idle, &cntr->fid, FI_REMOTE_WRITE));
+		partner_writes(&f, WRITE, 1);
+		expect_count(cntr, 1);
+		CLOSE(cntr);
+		partner_writes(&f, WRITE, 2);
+		assert_written(&f, &word, 2);
+	}
+	CLOSE(mr);
+	CLOSE(idle);
+	fixture_close(&f);
+}
+
+/* The registration has an event, which nobody can read. */
+static void event_queue_closes_before_its_domain(void)
+{
+	struct fid_eq *eq;
+	struct fixture f;
+	struct fid_mr *mr;
+	uint64_t word;
+
+	fixture_enable(&f);
+	eq = eq_open(&f.node, 0);
+	assert_ok(fi_domain_bind(f.node.domain, &eq->fid, FI_REG_MR));
+	CLOSE(eq);
+	mr = word_register(&f.node, &word, KEY);
+	partner_writes(&f, WRITE, 1);
+	assert_written(&f, &word, 1);
+	CLOSE(mr);
 	fixture_close(&f);
 }
 
@@ -527,7 +591,9 @@ int main(int argc, char **argv)
 		OVER(LINKS, shared_receive_context_closes_first),
 		OVER(LINKS, name_is_set_before_enabling),
 		OVER(ONCE, context_takes_a_counter_after_enabling),
-		OVER(ONCE, bind_that_could_not_take_effect_is_refused),
+		OVER(ONCE, contexts_take_what_is_bound_to_their_endpoint),
+		OVER(LINKS, counter_closes_before_its_regions),
+		OVER(ONCE, event_queue_closes_before_its_domain),
 		OVER(LINKS, region_takes_any_access_bits),
 		OVER(ONCE, raw_key_reaches_its_region),
 		OVER(ONCE, limits_and_defaults_suit_careless_callers),

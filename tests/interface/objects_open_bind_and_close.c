@@ -133,7 +133,7 @@ static void objects_in_use_do_not_close(void)
 	pair_close(&p);
 }
 
-static void region_holds_its_key_counter_and_domain(void)
+static void region_holds_its_key_and_domain(void)
 {
 	struct fid_domain *domain;
 	struct fid_mr *mr, *other;
@@ -154,7 +154,6 @@ static void region_holds_its_key_counter_and_domain(void)
 	cntr = node_counter(&node);
 	assert_ok(fi_mr_bind(other, &cntr->fid, FI_REMOTE_WRITE));
 	assert_ok(fi_mr_enable(other));
-	assert_returns(fi_close(&cntr->fid), -FI_EBUSY);
 
 	assert_ok(fi_close(&other->fid));
 	assert_ok(fi_close(&cntr->fid));
@@ -369,7 +368,7 @@ int main(int argc, char **argv)
 		TEST(addresses_are_cut_to_fit),
 		TEST(malformed_name_is_not_inserted),
 		TEST(objects_in_use_do_not_close),
-		TEST(region_holds_its_key_counter_and_domain),
+		TEST(region_holds_its_key_and_domain),
 		TEST(queue_past_the_limit_is_refused),
 		TEST(malformed_registration_is_refused),
 		TEST(region_has_no_auth_key_but_its_domains),

@@ -94,6 +94,23 @@ static void a_handle_that_is_seldom_used_costs_no_membarrier(void)
 	custom_close();
 }
 
+/* It must not become light again, since that path counts nothing. */
+static void a_late_counter_counts_every_access(void)
+{
+	const size_t uses = 3 * (size_t)USES_BEFORE_LIGHT;
+
+	open_team();
+	open_window();
+	hold(0, SHARED);
+	make_light();
+	me.node->reads = node_counter(me.node);
+	assert_ok(fi_ep_bind(me.node->ep, &me.node->reads->fid, FI_READ));
+	use(uses);
+	release(0);
+	assert_int_equal(fi_cntr_read(me.node->reads), uses);
+	custom_close();
+}
+
 static void fence_all(uint64_t flags)
 {
 	call_start(target, FENCE, 0, flags);
@@ -312,6 +329,7 @@ int main(int argc, char **argv)
 {
 	static const struct link_test tests[] = {
 		OVER(MAPPED, a_handle_that_is_seldom_used_costs_no_membarrier),
+		OVER(MAPPED, a_late_counter_counts_every_access),
 		OVER(MAPPED, the_last_fence_spares_the_owner_its_membarrier),
 		OVER(MAPPED, so_does_the_close_of_the_origin),
 		OVER(MAPPED, a_light_handle_needs_its_epoch_and_its_range),

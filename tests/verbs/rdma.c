@@ -54,6 +54,33 @@ static void large_first_use_waits_for_the_key(void)
 	pair_close(&p);
 }
 
+static void do_bind_counter(struct node *node, void *arg)
+{
+	node->remote_writes = node_counter(node);
+	assert_ok(fi_ep_bind(node->ep, &node->remote_writes->fid, FI_REMOTE_WRITE));
+}
+
+static void do_read_counter(struct node *node, void *count)
+{
+	*(uint64_t *)count = fi_cntr_read(node->remote_writes);
+}
+
+static void late_counter_revokes_the_keys(void)
+{
+	uint64_t count = 0;
+	struct pair p;
+
+	pair_open(&p, MIB, NULL);
+	learn_key(&p, 0);
+	peer_call(&p.target, do_bind_counter, NULL, 0);
+	pair_write(&p, 0, 8);
+	pair_write(&p, 0, MIB);
+	peer_call(&p.target, do_read_counter, &count, sizeof(count));
+	assert_int_equal(count, 2);
+	assert_int_equal(by_rdma(&p), 1);
+	close_after(&p, "verbs");
+}
+
 static void long_run_of_writes_outgrows_the_send_queue(void)
 {
 	struct pair p;
@@ -497,6 +524,7 @@ int main(int argc, char **argv)
 	static const struct test tests[] = {
 		TEST(known_region_needs_nothing_of_a_stopped_target),
 		TEST(large_first_use_waits_for_the_key),
+		TEST(late_counter_revokes_the_keys),
 		TEST(long_run_of_writes_outgrows_the_send_queue),
 		TEST(many_regions_are_learned_at_once),
 		TEST(stale_key_costs_only_a_reset),

@@ -17,7 +17,7 @@ int ptrma_ep_open(struct ptrma_ep *ep, struct ptrma_domain *domain,
 /* Before the endpoint is enabled. If this fails, it keeps the name that it has. */
 int ptrma_ep_set_address(struct ptrma_ep *ep, const union ptrma_address *address);
 int ptrma_ep_enable(struct ptrma_ep *ep);
-/* From now on, every operation of a peer is reported by served(). */
+/* From now on, every operation of a peer is reported by served(). A drain must follow. */
 int ptrma_ep_count_access(struct ptrma_ep *ep);
 
 /* close.c */

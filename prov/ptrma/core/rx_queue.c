@@ -298,6 +298,26 @@ PTRMA_OUT_OF_LINE static int take_claimed(struct ptrma_rx_queue *rx_queue,
 	return PTRMA_FAIL(FI_EINVAL, EP_DATA, "no message was claimed with this context");
 }
 
+/* Gives the receive the messages that wait for it. False if it takes no more. */
+static inline bool match_or_post(struct ptrma_rx_queue *rx_queue, struct ptrma_matcher *matcher,
+				 struct ptrma_receive *receive)
+{
+	for (struct held_message *message;
+	     (message = find_unexpected(matcher, &receive->posted));) {
+		bool takes_more;
+
+		if (!ptrma_receive_admit(receive, &message->envelope))
+			return false;
+		ptrma_matcher_remove_unexpected(matcher, &message->unexpected);
+		takes_more = ptrma_receive_fill(receive, &message->envelope);
+		forget(rx_queue, message);
+		if (!takes_more)
+			return false;
+	}
+	ptrma_matcher_add_posted(matcher, &receive->posted);
+	return true;
+}
+
 int ptrma_rx_queue_post(struct ptrma_rx_queue *rx_queue, const struct ptrma_receive_attr *attr)
 {
 	struct ptrma_matcher *matcher = &rx_queue->matchers[attr->tagged];
@@ -312,19 +332,8 @@ int ptrma_rx_queue_post(struct ptrma_rx_queue *rx_queue, const struct ptrma_rece
 	receive = ptrma_receive_new(rx_queue, attr);
 	if (!receive)
 		return no_memory();
-	for (struct held_message *message;
-	     (message = find_unexpected(matcher, &receive->posted));) {
-		bool takes_more;
-
-		if (!ptrma_receive_admit(receive, &message->envelope))
-			return 0;
-		ptrma_matcher_remove_unexpected(matcher, &message->unexpected);
-		takes_more = ptrma_receive_fill(receive, &message->envelope);
-		forget(rx_queue, message);
-		if (!takes_more)
-			return 0;
-	}
-	ptrma_matcher_add_posted(matcher, &receive->posted);
+	if (!match_or_post(rx_queue, matcher, receive))
+		return 0;
 	if (!ptrma_list_empty(&rx_queue->backlogs))
 		ptrma_backlogs_missed(rx_queue, attr);
 	if (PTRMA_UNLIKELY(rx_queue->disconnected))
@@ -345,4 +354,61 @@ bool ptrma_rx_queue_cancel(struct ptrma_rx_queue *rx_queue, void *context)
 		}
 	}
 	return false;
+}
+
+/* A receive has a reservation, and so has each message that is on its way into it. */
+static void move_receive(struct ptrma_receive *receive, struct ptrma_rx_queue *to)
+{
+	struct ptrma_rx_queue *from = receive->rx_queue;
+
+	for (size_t i = 0; i <= receive->remote_gets; i++) {
+		from->up->unreserve(from);
+		to->up->reserve(to);
+	}
+	from->remote_gets -= receive->remote_gets;
+	to->remote_gets += receive->remote_gets;
+	receive->rx_queue = to;
+}
+
+static void take_posted(struct ptrma_matcher *matcher, struct ptrma_list *receives)
+{
+	struct ptrma_posted *posted;
+
+	ptrma_list_for_each (&matcher->posted, posted, order) {
+		ptrma_matcher_remove_posted(posted);
+		posted->pattern = NULL;
+		ptrma_list_append(receives, &posted->order);
+	}
+}
+
+void ptrma_rx_queue_merge(struct ptrma_rx_queue *shared, struct ptrma_rx_queue *own)
+{
+	ptrma_backlogs_end(own);
+	ptrma_backlogs_end(shared);
+	shared->unexpected_count += own->unexpected_count;
+	shared->unexpected_bytes += own->unexpected_bytes;
+	own->unexpected_count = own->unexpected_bytes = 0;
+	while (!ptrma_list_empty(&own->claimed))
+		ptrma_list_append(&shared->claimed, ptrma_list_shift(&own->claimed));
+	for (size_t i = 0; i < count_of(own->matchers); i++) {
+		struct ptrma_matcher *from = &own->matchers[i], *to = &shared->matchers[i];
+		struct ptrma_unexpected *message;
+		struct ptrma_receive *receive;
+		struct ptrma_list receives;
+
+		ptrma_list_for_each (&from->unexpected, message, order) {
+			ptrma_matcher_remove_unexpected(from, message);
+			ptrma_matcher_add_unexpected(to, message);
+		}
+		ptrma_list_for_each (&from->posted, receive, posted.order)
+			move_receive(receive, shared);
+		/* Those of either queue may fit the other's messages, so all are posted anew. */
+		ptrma_list_init(&receives);
+		take_posted(to, &receives);
+		take_posted(from, &receives);
+		while (!ptrma_list_empty(&receives))
+			match_or_post(
+				shared, to,
+				ptrma_list_pop(&receives, struct ptrma_receive, posted.order));
+	}
 }

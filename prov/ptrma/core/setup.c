@@ -159,19 +159,28 @@ int ptrma_ep_set_address(struct ptrma_ep *ep, const union ptrma_address *address
 	return 0;
 }
 
+/* A peer's adapter tells nobody when it uses a key. It has to ask again for one that is revoked. */
+static int revoke_keys(struct ptrma_link *link)
+{
+	for (struct ptrma_region *region = link->env->regions.by_key; region;
+	     region = region->hh.next) {
+		if (!link->ops->rdma->withdraw(link, region))
+			return PTRMA_FAIL(FI_EIO, EP_CTRL,
+					  "the %s adapter keeps a region open to uncounted access",
+					  link->ops->name);
+	}
+	return 0;
+}
+
 int ptrma_ep_count_access(struct ptrma_ep *ep)
 {
-	struct ptrma_conn *conn;
+	int ret;
 
 	if (ep->counting.on)
 		return 0;
-	/* Its adapter may hold keys to our regions, and tells nobody when it uses them. */
-	ptrma_list_for_each (&ep->conns, conn, node) {
-		if (conn->stream && conn->stream->link->ops->rdma)
-			return PTRMA_FAIL(
-				FI_EBUSY, EP_CTRL,
-				"bind a counter of remote access before the endpoint meets a peer on %s",
-				conn->stream->link->ops->name);
+	ptrma_for_each_link (&ep->domain->env, link) {
+		if (link->ops->rdma && !ptrma_list_empty(&ep->conns) && (ret = revoke_keys(link)))
+			return ret;
 	}
 	ptrma_counting_start(&ep->counting);
 	return 0;

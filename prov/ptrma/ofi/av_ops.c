@@ -57,7 +57,7 @@ static const char *av_straddr(struct fid_av *fid, const void *addr, char *buf, s
 static int av_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	return flags ? PTRMA_FAIL(FI_EBADFLAGS, AV, "fi_av_bind takes no flags")
-		     : ptrma_eq_bind(&ptrma_av_of(fid)->eq, other);
+		     : ptrma_eq_get(&ptrma_av_of(fid)->eq, other);
 }
 
 static int av_close(struct fid *fid)
@@ -71,7 +71,7 @@ static int av_close(struct fid *fid)
 		ptrma_shared_av_close(av->domain, av->shared);
 	else
 		free(av->names);
-	ptrma_eq_unbind(av->eq);
+	ptrma_eq_put(av->eq);
 	free(av);
 	return 0;
 }

@@ -26,6 +26,7 @@ struct ptrma_cntr {
 	struct ptrma_waiter waiter;
 	struct ptrma_list thresholds; /* lowest first */
 	size_t bindings;
+	struct ptrma_list regions; /* that it counts for; these are no bindings */
 	/* Apart from other counters', so that each thread's stay in its own cache. */
 	_Alignas(2 * PTRMA_CACHE_LINE) _Atomic uint64_t value;
 	_Atomic uint64_t errors;

@@ -3,6 +3,7 @@
 
 #include "local/watch.h"
 #include "ofi/hook.h"
+#include "ofi/mr.h"
 #include "ofi/trigger.h"
 #include "ofi/unsupported.h"
 
@@ -170,6 +171,10 @@ static int cntr_close(struct fid *fid)
 	if (ret <= 0)
 		return ret;
 	ptrma_ofi_domain_lock(cntr->domain);
+	/* Its regions may be closed later, as on the sockets and psm2 providers. */
+	while (!ptrma_list_empty(&cntr->regions))
+		ptrma_list_pop(&cntr->regions, struct ptrma_mr, counter_node)->region.counter =
+			NULL;
 	if (cntr->watched)
 		ptrma_local_watch(&cntr->domain->core.env.local, false);
 	ptrma_ofi_domain_unlock(cntr->domain);
@@ -215,6 +220,7 @@ int ptrma_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct
 					       &cntr_ops } };
 	cntr->domain = ptrma_ofi_domain_of(&domain->fid);
 	ptrma_list_init(&cntr->thresholds);
+	ptrma_list_init(&cntr->regions);
 	ret = ptrma_waiter_open(&cntr->waiter, attr->wait_obj, attr->wait_set, cntr_look);
 	if (ret) {
 		free(cntr);

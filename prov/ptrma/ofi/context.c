@@ -10,6 +10,7 @@
 struct context {
 	struct ptrma_ctx ctx;
 	unsigned int index;
+	struct ptrma_list node; /* in its scalable endpoint's contexts */
 	struct ptrma_transmitter tx;
 	struct ptrma_receiver receiver;
 };
@@ -49,13 +50,32 @@ static int context_bind(struct fid *fid, struct fid *other, uint64_t flags)
 static int enable(struct ptrma_ctx *ctx)
 {
 	struct ptrma_ofi_ep *ep = ctx->ep;
-	/* Some users enable only the contexts. */
-	int ret = ep && !ep->ctx.enabled ? ptrma_ofi_ep_enable(&ep->ctx) : 0;
+	int ret;
 
-	if (ep && ctx->rx && !ret)
-		ep->receivers[context_of(ctx)->index] = ctx->rx;
-	ctx->enabled = !ret;
-	return ret;
+	if (ep) {
+		/* Some users enable only the contexts. */
+		if ((!ep->ctx.enabled && (ret = ptrma_ofi_ep_enable(&ep->ctx))) ||
+		    (ret = ptrma_bind_defaults(ctx)))
+			return ret;
+		if (ctx->rx)
+			ep->receivers[context_of(ctx)->index] = ctx->rx;
+		ptrma_list_append(&ep->contexts, &context_of(ctx)->node);
+	}
+	ctx->enabled = true;
+	return 0;
+}
+
+int ptrma_ofi_ep_bind_contexts(struct ptrma_ofi_ep *ep)
+{
+	struct context *context;
+
+	ptrma_list_for_each (&ep->contexts, context, node) {
+		int ret = ptrma_bind_defaults(&context->ctx);
+
+		if (ret)
+			return ret;
+	}
+	return 0;
 }
 
 static int context_control(struct fid *fid, int command, void *arg)
@@ -129,6 +149,7 @@ static int context_close(struct fid *fid)
 		}
 		if (ctx->ep)
 			mark_open(ctx, context->index, false);
+		ptrma_list_remove(&context->node);
 		--*(ctx->ep ? &ctx->ep->ctx.dependents : &domain->children);
 		if (ctx->tx)
 			ptrma_tx_destroy(&ctx->tx->core);
@@ -163,6 +184,7 @@ static struct context *create(struct ptrma_ofi_domain *domain, size_t class, voi
 		return NULL;
 	ptrma_ctx_init(&context->ctx, domain,
 		       (struct fid){ class, user_context, &context_fid_ops });
+	ptrma_list_init(&context->node);
 	ptrma_receiver_init(&context->receiver, domain);
 	if (class == FI_CLASS_TX_CTX)
 		context->ctx.tx = &context->tx;
@@ -251,12 +273,6 @@ int ptrma_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fi
 	return 0;
 }
 
-static bool is_empty(const struct ptrma_rx_queue *queue)
-{
-	return !queue->unexpected_count && ptrma_list_empty(&queue->matchers[0].posted) &&
-	       ptrma_list_empty(&queue->matchers[1].posted);
-}
-
 static void receive_by(struct ptrma_ofi_ep *ep, struct ptrma_ctx *shared)
 {
 	struct ptrma_ctx *alias;
@@ -283,11 +299,11 @@ int ptrma_ofi_ep_share(struct ptrma_ofi_ep *ep, struct fid *other)
 	if (ep->shared_rx)
 		return PTRMA_FAIL(FI_EINVAL, EP_CTRL,
 				  "the endpoint has a shared receive context already");
-	if (!is_empty(&ep->receiver.rx_queue))
-		return PTRMA_FAIL(FI_EBUSY, EP_CTRL,
-				  "receives or messages wait in the endpoint's own receive queue");
 	receive_by(ep, shared);
 	ptrma_list_append(&shared->rx->endpoints, &ep->shared_node);
+	ptrma_triggers_share(ep);
+	ptrma_rx_queue_merge(&shared->rx->rx_queue, &ep->receiver.rx_queue);
+	ptrma_domain_drain(&ep->domain->core);
 	return 0;
 }
 

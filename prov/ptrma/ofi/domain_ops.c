@@ -82,7 +82,7 @@ static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	struct ptrma_ofi_domain *domain = ptrma_ofi_domain_of(fid);
 	int ret = flags & ~FI_REG_MR ? PTRMA_FAIL(FI_EBADFLAGS, DOMAIN,
 						  "binding a domain takes only FI_REG_MR")
-				     : ptrma_eq_bind(&domain->eq, other);
+				     : ptrma_eq_get(&domain->eq, other);
 
 	if (!ret)
 		domain->reports_regions = flags;
@@ -110,7 +110,7 @@ static int domain_close(struct fid *fid)
 		return PTRMA_FAIL(FI_EBUSY, DOMAIN, "the domain still has %zu open objects",
 				  domain->children);
 	ptrma_domain_close(&domain->core);
-	ptrma_eq_unbind(domain->eq);
+	ptrma_eq_put(domain->eq);
 	atomic_fetch_sub(&domain->fabric->children, 1);
 	free(domain->auth_key);
 	free(domain);

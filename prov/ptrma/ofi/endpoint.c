@@ -39,13 +39,10 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		ret = 0;
 	else if (other->fclass == FI_CLASS_AV)
 		ret = bind_av(ep, ptrma_av_of(other));
-	else if (!ep->ctx.tx && !ep->ctx.rx)
-		ret = PTRMA_FAIL(FI_EINVAL, EP_CTRL,
-				 "this is bound to a scalable endpoint's contexts, not to itself");
 	else if (other->fclass == FI_CLASS_STX_CTX || other->fclass == FI_CLASS_SRX_CTX)
 		ret = ptrma_ofi_ep_share(ep, other);
-	else
-		ret = ptrma_bind(&ep->ctx, other, flags);
+	else if (!(ret = ptrma_bind(&ep->ctx, other, flags)))
+		ret = ptrma_ofi_ep_bind_contexts(ep);
 	ptrma_ofi_domain_unlock(ep->domain);
 	return ret;
 }
@@ -210,6 +207,8 @@ static int open_ep(struct fid_domain *domain, const struct fi_info *info, size_t
 	ptrma_receiver_init(&ep->receiver, ep->domain);
 	ptrma_work_queue_init(&ep->work_queue);
 	ptrma_list_init(&ep->async_calls);
+	ptrma_list_init(&ep->contexts);
+	ptrma_list_init(&ep->wins);
 	ptrma_ofi_domain_lock(ep->domain);
 	ret = open_core(ep, info);
 	if (!ret) {

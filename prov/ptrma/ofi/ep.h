@@ -20,7 +20,6 @@ struct ptrma_binding {
 	struct ptrma_cq *cq;
 	uint64_t forced_flags; /* FI_COMPLETION, unless completion is selective */
 	struct ptrma_cntr *counters[PTRMA_COUNTED];
-	bool unreserved; /* a receive or a triggered operation was posted while there was no CQ */
 };
 
 struct ptrma_transmitter {
@@ -33,6 +32,7 @@ struct ptrma_transmitter {
 struct ptrma_receiver {
 	struct ptrma_rx_queue rx_queue;
 	struct ptrma_binding binding;
+	size_t unreserved; /* while there is no CQ: the reservations that it would hold */
 	/*
 	 * A shared one reports through the endpoint at which a message arrived, and reserves
 	 * nothing.
@@ -64,12 +64,14 @@ struct ptrma_ofi_ep {
 	struct ptrma_receiver receiver;
 	size_t tx_contexts, rx_contexts; /* 1 for a direction that is not scalable */
 	uint64_t tx_opened[PTRMA_CONTEXTS_MAX / 64], rx_opened[PTRMA_CONTEXTS_MAX / 64];
+	struct ptrma_list contexts; /* those that are enabled */
 	struct ptrma_ctx *shared_rx;
 	struct ptrma_list shared_node;
 	struct ptrma_av *av;
 	struct ptrma_av_user av_user;
 	struct ptrma_eq *eq;
 	struct ptrma_cm *cm; /* NULL unless it is a connected endpoint */
+	struct ptrma_list wins;
 	size_t windows;
 	atomic_size_t unmapped_windows; /* of those; waits read it without the mutex */
 	atomic_bool crowded;		/* a wait has found another thread on its CPU */
@@ -126,6 +128,8 @@ extern const struct ptrma_rx_queue_upcalls ptrma_receiver_upcalls;
 /* binding.c. What is in use needs the domain's mutex. */
 /* Binds a CQ or a counter to the directions that `ctx` has, also once it is enabled. */
 int ptrma_bind(struct ptrma_ctx *ctx, struct fid *other, uint64_t flags);
+/* Gives a context the CQ and the counters of its scalable endpoint, where it has none. */
+int ptrma_bind_defaults(struct ptrma_ctx *ctx);
 void ptrma_binding_unbind(struct ptrma_ofi_domain *domain, struct ptrma_binding *binding);
 /* Before a close: the caller may have seen the completion of a call that has yet to return. */
 void ptrma_transmitter_await_local(struct ptrma_transmitter *tx, struct ptrma_ofi_domain *domain);
@@ -146,7 +150,9 @@ int ptrma_tx_context(struct fid_ep *sep, int index, struct fi_tx_attr *attr, str
 		     void *context);
 int ptrma_rx_context(struct fid_ep *sep, int index, struct fi_rx_attr *attr, struct fid_ep **rx,
 		     void *context);
-/* With the mutex. `other` is a shared context. */
+/* These need the mutex. The first follows a bind to the endpoint. */
+int ptrma_ofi_ep_bind_contexts(struct ptrma_ofi_ep *ep);
+/* `other` is a shared context. */
 int ptrma_ofi_ep_share(struct ptrma_ofi_ep *ep, struct fid *other);
 void ptrma_ofi_ep_unshare(struct ptrma_ofi_ep *ep);
 

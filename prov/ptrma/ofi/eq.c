@@ -17,24 +17,31 @@ struct ptrma_eq_event {
 	_Alignas(struct fi_eq_cm_entry) char bytes[];
 };
 
-/* Frees it unless it fits. */
+static void free_event(struct ptrma_eq_event *event)
+{
+	if (event->cm)
+		fi_freeinfo(event->cm->info);
+	free(event);
+}
+
+/* Frees it unless it is queued. */
 static int append(struct ptrma_eq *eq, struct ptrma_eq_event *event, size_t limit)
 {
-	bool fits;
+	bool fits, queued;
 
 	ptrma_lock(&eq->lock);
 	fits = eq->count < limit;
-	if (fits) {
+	queued = fits && !eq->closed;
+	if (queued) {
 		ptrma_list_append(&eq->events, &event->node);
 		eq->count++;
 		ptrma_cond_wake(&eq->changed);
 		ptrma_waiter_update(&eq->waiter, true);
 	}
 	ptrma_unlock(&eq->lock);
-	if (fits)
-		return 0;
-	free(event);
-	return -FI_EAGAIN;
+	if (!queued)
+		free_event(event);
+	return fits ? 0 : -FI_EAGAIN;
 }
 
 static int add_event(struct ptrma_eq *eq, uint32_t type, const void *bytes, size_t len, int error,
@@ -86,8 +93,7 @@ void ptrma_eq_drop_cm(struct ptrma_eq *eq, const struct fid *fid)
 		if (!event->cm || event->cm->fid != fid)
 			continue;
 		ptrma_list_remove(&event->node);
-		fi_freeinfo(event->cm->info);
-		free(event);
+		free_event(event);
 		ptrma_waiter_update(&eq->waiter, --eq->count);
 	}
 	ptrma_unlock(&eq->lock);
@@ -232,24 +238,28 @@ static int eq_control(struct fid *fid, int command, void *arg)
 
 static void destroy(struct ptrma_eq *eq)
 {
-	while (!ptrma_list_empty(&eq->events))
-		free(ptrma_list_pop(&eq->events, struct ptrma_eq_event, node));
 	ptrma_lock_destroy(&eq->lock);
 	free(eq);
 }
 
+/* Its domain and address vectors may be closed later, as on the sockets provider. */
 static int eq_close(struct fid *fid)
 {
 	struct ptrma_eq *eq = ptrma_eq_of(fid);
 	bool inherited = eq->generation != ptrma_fork_generation();
 
-	if (!inherited && atomic_load(&eq->bindings))
-		return PTRMA_FAIL(FI_EBUSY, EQ, "the event queue is still bound to an open object");
+	if (!inherited && atomic_load(&eq->endpoints))
+		return PTRMA_FAIL(FI_EBUSY, EQ, "the event queue is still bound to an endpoint");
 	atomic_fetch_sub(&eq->fabric->children, 1);
-	if (!inherited) {
-		ptrma_waiter_close(&eq->waiter);
-		destroy(eq);
-	}
+	if (inherited)
+		return 0;
+	ptrma_lock(&eq->lock);
+	eq->closed = true;
+	for (; eq->count; eq->count--)
+		free_event(ptrma_list_pop(&eq->events, struct ptrma_eq_event, node));
+	ptrma_unlock(&eq->lock);
+	ptrma_waiter_close(&eq->waiter);
+	ptrma_eq_put(eq);
 	return 0;
 }
 
@@ -286,6 +296,7 @@ int ptrma_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid
 	eq->eq = (struct fid_eq){ { FI_CLASS_EQ, context, &eq_fid_ops }, &eq_ops };
 	eq->fabric = container_of(fabric, struct ptrma_fabric, fabric);
 	eq->generation = ptrma_fork_generation();
+	eq->references = 1;
 	eq->writable = attr->flags & FI_WRITE;
 	eq->limit = ptrma_max(attr->size, MIN_LIMIT);
 	ptrma_lock_init(&eq->lock);
@@ -300,7 +311,7 @@ int ptrma_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid
 	return 0;
 }
 
-int ptrma_eq_bind(struct ptrma_eq **place, struct fid *fid)
+int ptrma_eq_get(struct ptrma_eq **place, struct fid *fid)
 {
 	if (*place == ptrma_eq_of(fid))
 		return 0;
@@ -308,12 +319,29 @@ int ptrma_eq_bind(struct ptrma_eq **place, struct fid *fid)
 		return PTRMA_FAIL(FI_EINVAL, EQ,
 				  "only one of ptrma's event queues can be bound here");
 	*place = ptrma_eq_of(fid);
-	atomic_fetch_add(&(*place)->bindings, 1);
+	atomic_fetch_add(&(*place)->references, 1);
 	return 0;
+}
+
+void ptrma_eq_put(struct ptrma_eq *eq)
+{
+	if (eq && atomic_fetch_sub(&eq->references, 1) == 1)
+		destroy(eq);
+}
+
+int ptrma_eq_bind(struct ptrma_eq **place, struct fid *fid)
+{
+	const bool is_first = !*place;
+	int ret = ptrma_eq_get(place, fid);
+
+	if (!ret && is_first)
+		atomic_fetch_add(&(*place)->endpoints, 1);
+	return ret;
 }
 
 void ptrma_eq_unbind(struct ptrma_eq *eq)
 {
 	if (eq)
-		atomic_fetch_sub(&eq->bindings, 1);
+		atomic_fetch_sub(&eq->endpoints, 1);
+	ptrma_eq_put(eq);
 }

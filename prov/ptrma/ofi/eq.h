@@ -11,8 +11,10 @@ struct ptrma_eq {
 	struct ptrma_fabric *fabric;
 	unsigned int generation;
 	bool writable;
-	atomic_uint bindings;
+	atomic_uint references; /* the user's, and one for each object that it is bound to */
+	atomic_uint endpoints;	/* of those objects */
 	struct ptrma_lock lock;
+	bool closed; /* by the user, so events are dropped */
 	struct ptrma_cond changed;
 	struct ptrma_list events;
 	size_t count, limit; /* the limit is for the user's own events */
@@ -47,9 +49,12 @@ void ptrma_eq_report_cm(struct ptrma_eq *eq, struct ptrma_eq_event *event,
 /* Drops those of an endpoint that closes, since they point at it. `eq` may be NULL. */
 void ptrma_eq_drop_cm(struct ptrma_eq *eq, const struct fid *fid);
 
-/* *place must be empty. */
+/* For a domain or an address vector. *place must be empty. */
+int ptrma_eq_get(struct ptrma_eq **place, struct fid *fid);
+/* The same for an endpoint, which also keeps the user from closing the EQ. */
 int ptrma_eq_bind(struct ptrma_eq **place, struct fid *fid);
-/* `eq` may be NULL. */
+/* These undo them. `eq` may be NULL. */
+void ptrma_eq_put(struct ptrma_eq *eq);
 void ptrma_eq_unbind(struct ptrma_eq *eq);
 
 #endif

@@ -23,7 +23,6 @@ static struct ptrma_mr *mr_of(struct fid *fid)
 static int mr_close(struct fid *fid)
 {
 	struct ptrma_mr *mr = mr_of(fid);
-	struct ptrma_cntr *cntr = mr->region.counter;
 	int ret;
 
 	if (ptrma_domain_inherited(&mr->domain->core))
@@ -37,8 +36,7 @@ static int mr_close(struct fid *fid)
 		mr->domain->children--;
 		if (mr->base)
 			mr->base->subregions--;
-		if (cntr)
-			cntr->bindings--;
+		ptrma_list_remove(&mr->counter_node);
 	}
 	ptrma_ofi_domain_unlock(mr->domain);
 	if (!ret)
@@ -63,7 +61,8 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 				  "a region takes one counter of its domain, for FI_REMOTE_WRITE");
 	ptrma_ofi_domain_lock(mr->domain);
 	ret = ptrma_domain_count_region(&mr->domain->core, &mr->region, ptrma_cntr_of(other));
-	ptrma_cntr_of(other)->bindings += !ret;
+	if (!ret)
+		ptrma_list_move(&ptrma_cntr_of(other)->regions, &mr->counter_node);
 	ptrma_ofi_domain_unlock(mr->domain);
 	return ret;
 }
@@ -121,6 +120,7 @@ int ptrma_mr_open(struct ptrma_ofi_domain *domain, const void *buf, size_t len,
 	if (!mr)
 		return -FI_ENOMEM;
 	mr->domain = domain;
+	ptrma_list_init(&mr->counter_node);
 	mr->region.base = (uintptr_t)buf;
 	mr->region.bounds = (struct ptrma_bounds){ domain->virtual_addresses ? (uintptr_t)buf : 0,
 						   len, access & REMOTE_ACCESS };

@@ -9,6 +9,7 @@ struct ptrma_mr {
 	struct fid_mr mr;
 	struct ptrma_ofi_domain *domain;
 	struct ptrma_region region;
+	struct ptrma_list counter_node;
 	struct ptrma_mr *base; /* of a sub-region */
 	size_t subregions;
 };

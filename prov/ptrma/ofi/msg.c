@@ -108,13 +108,10 @@ static int queue_receive(struct ptrma_ctx *ctx, struct ptrma_receive_attr *attr,
 		ptrma_progress_poll(&ctx->domain->core);
 	if (cq && !ptrma_cq_has_room(cq))
 		return -FI_EAGAIN;
-	if (cq)
-		cq->reserved++;
-	else
-		ctx->rx->binding.unreserved = true;
+	++*(cq ? &cq->reserved : &ctx->rx->unreserved);
 	ret = ptrma_rx_queue_post(&ctx->rx->rx_queue, attr);
-	if (ret && cq)
-		cq->reserved--;
+	if (ret)
+		ctx->rx->rx_queue.up->unreserve(&ctx->rx->rx_queue);
 	ptrma_domain_drain(&ctx->domain->core);
 	return ret;
 }

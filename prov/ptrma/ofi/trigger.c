@@ -97,10 +97,14 @@ static void start(struct ptrma_trigger *work, enum ptrma_status status)
 		release(work);
 		return;
 	}
+	if (work->type == WORK_RECEIVE && !work->reserved_in)
+		ctx->rx->unreserved++;
 	if (!status && work->type == WORK_TRANSFER) {
 		/* Copies, as the operation can complete and free the work within the call. */
-		const struct ptrma_transfer transfer = work->transfer;
+		struct ptrma_transfer transfer = work->transfer;
 
+		/* The CQ may have been bound meanwhile. */
+		transfer.flags |= work->binding->forced_flags;
 		ret = ptrma_post_triggered(ctx, &transfer);
 	} else if (!status) {
 		const struct ptrma_receive_attr attr = work->receive;
@@ -193,8 +197,6 @@ static int enqueue(struct ptrma_trigger *work, struct ptrma_cq *cq)
 	}
 	if (cq)
 		cq->reserved++;
-	else if (work->binding)
-		work->binding->unreserved = true;
 	work->reserved_in = cq;
 	if (work->report.counter)
 		work->report.counter->bindings++;
@@ -288,6 +290,56 @@ void ptrma_triggers_drop_binding(struct ptrma_ofi_domain *domain,
 	ptrma_list_for_each (&domain->triggers, work, all) {
 		if (work->binding == binding && (started_too || !has_started(work)))
 			release(work);
+	}
+}
+
+size_t ptrma_triggers_count_waiting(const struct ptrma_ofi_domain *domain,
+				    const struct ptrma_binding *binding)
+{
+	struct ptrma_trigger *work;
+	size_t count = 0;
+
+	ptrma_list_for_each (&domain->triggers, work, all)
+		count += work->binding == binding && !has_started(work);
+	return count;
+}
+
+void ptrma_triggers_give_cq(struct ptrma_ofi_domain *domain, const struct ptrma_binding *binding,
+			    struct ptrma_cq *cq)
+{
+	struct ptrma_trigger *work;
+
+	ptrma_list_for_each (&domain->triggers, work, all) {
+		if (work->binding == binding)
+			work->reserved_in = cq;
+	}
+}
+
+static void share(struct ptrma_trigger *work, struct ptrma_ctx *shared)
+{
+	if (work->reserved_in && !has_started(work))
+		work->reserved_in->reserved--;
+	work->reserved_in = NULL;
+	work->ctx = shared;
+	work->binding = &shared->rx->binding;
+}
+
+/* A receive that takes no more messages stays, and ends in the endpoint's own queue. */
+void ptrma_triggers_share(struct ptrma_ofi_ep *ep)
+{
+	struct ptrma_rx_queue *own = &ep->receiver.rx_queue;
+	struct ptrma_receive *receive;
+	struct ptrma_trigger *work;
+
+	ptrma_list_for_each (&ep->domain->triggers, work, all) {
+		if (work->binding == &ep->receiver.binding && !has_started(work))
+			share(work, ep->shared_rx);
+	}
+	for (size_t i = 0; i < count_of(own->matchers); i++) {
+		ptrma_list_for_each (&own->matchers[i].posted, receive, posted.order) {
+			if (receive->flags & PTRMA_IS_TRIGGERED)
+				share(receive->context, ep->shared_rx);
+		}
 	}
 }
 

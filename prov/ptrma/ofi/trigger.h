@@ -38,6 +38,13 @@ bool ptrma_triggers_cancel(struct ptrma_ctx *ctx, void *context);
 /* With `started_too`, also the receives that its receive queue has just dropped. */
 void ptrma_triggers_drop_binding(struct ptrma_ofi_domain *domain,
 				 const struct ptrma_binding *binding, bool started_too);
+/* For a CQ that is bound late: how many have yet to start, and then that they have room in it. */
+size_t ptrma_triggers_count_waiting(const struct ptrma_ofi_domain *domain,
+				    const struct ptrma_binding *binding);
+void ptrma_triggers_give_cq(struct ptrma_ofi_domain *domain, const struct ptrma_binding *binding,
+			    struct ptrma_cq *cq);
+/* Before the endpoint's receives move to the shared context that it has just been given. */
+void ptrma_triggers_share(struct ptrma_ofi_ep *ep);
 /* Drops what waits for it, unless something else keeps the counter from closing. */
 void ptrma_triggers_drop_counter(struct ptrma_cntr *cntr);
 

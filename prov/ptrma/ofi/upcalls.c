@@ -154,8 +154,7 @@ static bool reserve_receipt(struct ptrma_rx_queue *rx_queue)
 
 	if (cq && !has_room_past_limit(cq))
 		return false;
-	if (cq)
-		cq->reserved++;
+	++*(cq ? &cq->reserved : &receiver_of(rx_queue)->unreserved);
 	return true;
 }
 
@@ -163,6 +162,8 @@ static void unreserve_receipt(struct ptrma_rx_queue *rx_queue)
 {
 	if (reserving_cq(rx_queue))
 		reserving_cq(rx_queue)->reserved--;
+	else
+		receiver_of(rx_queue)->unreserved--;
 }
 
 static struct ptrma_binding *binding_for(struct ptrma_receiver *receiver, struct ptrma_ep *core)

@@ -11,6 +11,7 @@ struct ptrma_win_handle;
 struct ptrma_win {
 	struct fid_ptrma_win win;
 	struct ptrma_ofi_ep *ep;
+	struct ptrma_list node;	     /* in the endpoint's */
 	struct ptrma_window *window; /* NULL once a close has begun */
 	struct ptrma_mr *mr;
 	bool owns_mr;
@@ -58,6 +59,9 @@ bool ptrma_win_pause(struct ptrma_win *win, struct ptrma_spin *spin, bool soon);
 
 /* The rest need the mutex. */
 void ptrma_win_unmap_all(struct ptrma_win *win);
+/* Each handle's next operation takes the mutex, and binds it again. */
+void ptrma_win_unbind_access(struct ptrma_win *win);
+/* For good. */
 void ptrma_win_unbind_handles(struct ptrma_win *win);
 void ptrma_win_free_handles(struct ptrma_win *win);
 int ptrma_win_find_ranks(const struct ptrma_win *win, const fi_addr_t *addrs, size_t count,

@@ -15,7 +15,7 @@ struct ptrma_win_handle {
 	fi_addr_t target;
 	/* Calls that a light handle would have served. Threads may lose a few. */
 	atomic_uint accesses, locks;
-	bool may_be_light;
+	atomic_bool may_be_light; /* a hint, which spares the counting */
 	UT_hash_handle hh;
 };
 

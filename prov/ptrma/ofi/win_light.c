@@ -21,10 +21,23 @@ static bool is_plain_mapping(const struct ptrma_handle *handle)
 	       handle->bounds.rights == (FI_REMOTE_READ | FI_REMOTE_WRITE);
 }
 
+/* A later bind of a CQ or a counter unbinds the handles. */
+static bool completes_silently(const struct ptrma_ofi_ep *ep)
+{
+	const uint64_t caps = FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE;
+	const struct ptrma_transmitter *tx = ep->ctx.tx;
+
+	return tx && (ep->ctx.caps & caps) == caps && !tx->binding.forced_flags &&
+	       !ep->av->shared && !tx->binding.counters[PTRMA_COUNT_READS] &&
+	       !tx->binding.counters[PTRMA_COUNT_WRITES];
+}
+
 PTRMA_OUT_OF_LINE static void make_light(struct ptrma_win_handle *own, bool for_locks)
 {
 	ptrma_ofi_domain_lock(own->win->ep->domain);
-	if (own->member && for_locks && own->member->delegated) {
+	if (!completes_silently(own->win->ep)) {
+		own->may_be_light = false;
+	} else if (own->member && for_locks && own->member->delegated) {
 		ptrma_handle_make_light(own->member->area);
 		own->light.area = own->member->area;
 	} else if (!for_locks && is_plain_mapping(&own->handle)) {
@@ -40,7 +53,7 @@ void ptrma_win_handle_used(struct ptrma_win_handle *own, atomic_uint *count)
 	unsigned int uses;
 
 	/* Or threads that operate side by side would pass the count's cache line about for ever. */
-	if (!own->may_be_light ||
+	if (!atomic_load_explicit(&own->may_be_light, memory_order_relaxed) ||
 	    (!for_locks && atomic_load_explicit(&own->handle.light, memory_order_relaxed)))
 		return;
 	uses = atomic_load_explicit(count, memory_order_relaxed) + 1;

@@ -84,6 +84,7 @@ static int win_close(struct fid *fid)
 		return ret;
 	ptrma_ofi_domain_lock(domain);
 	win->ep->windows--;
+	ptrma_list_remove(&win->node);
 	ptrma_win_free_handles(win);
 	ptrma_ofi_domain_unlock(domain);
 	ptrma_ranges_clear(&win->attached);
@@ -199,6 +200,7 @@ static int open_window(struct ptrma_win *win, const struct fi_ptrma_win_attr *at
 		/* Operations with this key now belong to its epochs. */
 		ptrma_ep_unbind_handles(&ep->core);
 		ep->windows++;
+		ptrma_list_append(&ep->wins, &win->node);
 		win->unmapped = win->mr->region.bounds.len && !win->mr->region.mappable;
 		ep->unmapped_windows += win->unmapped;
 	}

@@ -245,17 +245,6 @@ PTRMA_SPECIALIZED static int handle_atomic(struct fi_ptrma_handle *handle, unsig
 	return atomic_any(handle, op, datatype, addr, operand, result);
 }
 
-/* See win_light.c. Nothing of this changes while a window is open. */
-static bool completes_silently(const struct ptrma_ofi_ep *ep)
-{
-	const uint64_t caps = FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE;
-	const struct ptrma_transmitter *tx = ep->ctx.tx;
-
-	return tx && (ep->ctx.caps & caps) == caps && !tx->binding.forced_flags &&
-	       !ep->av->shared && !tx->binding.counters[PTRMA_COUNT_READS] &&
-	       !tx->binding.counters[PTRMA_COUNT_WRITES];
-}
-
 static int find_or_add(struct ptrma_win *win, fi_addr_t member, struct fi_ptrma_handle **out)
 {
 	static const struct fi_ptrma_ops_handle ops = { sizeof(ops),
@@ -284,8 +273,7 @@ static int find_or_add(struct ptrma_win *win, fi_addr_t member, struct fi_ptrma_
 			state,
 			.win = win,
 			.target = member,
-			.may_be_light =
-				win->window->local->has_heavy_fence && completes_silently(win->ep)
+			.may_be_light = win->window->local->has_heavy_fence
 		};
 		HASH_ADD(hh, win->handles, target, sizeof(member), own);
 	}
@@ -311,11 +299,17 @@ int ptrma_win_handle(struct fid_ptrma_win *fid, fi_addr_t member, struct fi_ptrm
 	return ret;
 }
 
-void ptrma_win_unbind_handles(struct ptrma_win *win)
+void ptrma_win_unbind_access(struct ptrma_win *win)
 {
 	ptrma_win_make_handles_heavy_locked(win);
-	for (struct ptrma_win_handle *own = win->handles; own; own = own->hh.next) {
+	for (struct ptrma_win_handle *own = win->handles; own; own = own->hh.next)
 		ptrma_handle_unbind(&own->handle);
+}
+
+void ptrma_win_unbind_handles(struct ptrma_win *win)
+{
+	ptrma_win_unbind_access(win);
+	for (struct ptrma_win_handle *own = win->handles; own; own = own->hh.next) {
 		own->window = NULL;
 		own->member = NULL;
 	}
