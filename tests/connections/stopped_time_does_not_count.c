@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /* A process is stopped at first contact for longer than every timeout, as by a batch system. */
+#include <netinet/in.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "../support/calls.h"
+#include "../support/pair.h"
 #include "../support/process.h"
 
 #define TIMEOUT_MS 1000
@@ -105,11 +107,58 @@ static void stopped_initiator_goes_on(void)
 	team_close();
 }
 
+static void listener_that_dies_while_it_is_stopped_gives_an_error(void)
+{
+	uint64_t word;
+	struct pair p;
+
+	setenv("FI_PTRMA_TIMEOUT", "1", 1);
+	config_use(&configs[CONFIG_TCP4]);
+	pair_open(&p, 8, NULL);
+	peer_stop(&p.target);
+	assert_ok(fi_read(p.ep, &word, 8, NULL, p.addr, 0, p.key, NULL));
+	await_log("listens and does not answer");
+	peer_kill(&p.target);
+	await_entry(&p.origin, NULL, FI_ECONNRESET);
+	region_close(&p.region);
+	node_close(&p.origin);
+}
+
+/* This process is that program, a server that reads for as long as its client sends. */
+static void other_program_on_the_port_is_not_taken_for_a_stopped_peer(void)
+{
+	struct sockaddr_in address = { AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	int server = socket(AF_INET, SOCK_STREAM, 0), client;
+	socklen_t len = sizeof(address);
+	struct node node;
+	uint64_t word = 0;
+	fi_addr_t addr;
+
+	assert_int_equal(bind(server, (struct sockaddr *)&address, len), 0);
+	assert_int_equal(getsockname(server, (struct sockaddr *)&address, &len), 0);
+	assert_int_equal(listen(server, 1), 0);
+	setenv("FI_PTRMA_TIMEOUT", "1", 1);
+	config_use(&configs[CONFIG_TCP4]);
+	node_open(&node, &(struct node_opts){ .addr_format = FI_SOCKADDR_IN, .auth_key = "key" });
+	assert_int_equal(fi_av_insert(node.av, &address, 1, &addr, 0, NULL), 1);
+	assert_ok(fi_write(node.ep, &word, 8, NULL, addr, 0, 0, NULL));
+	client = accept(server, NULL, NULL);
+	while (read(client, &(char){ 0 }, 1) > 0)
+		;
+	close(client);
+	await_entry(&node, NULL, FI_ECONNREFUSED);
+	assert_logged("no ptrma endpoint");
+	close(server);
+	node_close(&node);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
 		TEST(peers_wait_for_a_stopped_listener),
 		TEST(stopped_initiator_goes_on),
+		TEST(listener_that_dies_while_it_is_stopped_gives_an_error),
+		TEST(other_program_on_the_port_is_not_taken_for_a_stopped_peer),
 	};
 
 	return run_plain(argc, argv, tests, COUNT_OF(tests));

@@ -27,6 +27,7 @@ struct ptrma_connector {
 	struct ptrma_list attempts;
 	struct ptrma_timer timer;
 	bool looked_up, dropped;
+	bool patient;	/* see struct ptrma_handshake_attr */
 	bool extended;	/* the head start */
 	bool not_found; /* the lookup found no endpoint at this host's address */
 	unsigned int link, address, retries;
@@ -35,11 +36,16 @@ struct ptrma_connector {
 
 static void attempt_done(struct ptrma_handshake *handshake, enum ptrma_status status);
 
-void ptrma_connector_cancel(struct ptrma_connector *connector)
+static void drop_attempts(struct ptrma_connector *connector)
 {
 	while (!ptrma_list_empty(&connector->attempts))
 		ptrma_handshake_free(
 			ptrma_list_pop(&connector->attempts, struct ptrma_handshake, node));
+}
+
+void ptrma_connector_cancel(struct ptrma_connector *connector)
+{
+	drop_attempts(connector);
 	ptrma_timer_stop(&connector->listener->env->loop, &connector->timer);
 	free(connector);
 }
@@ -220,7 +226,8 @@ static bool try_link(struct ptrma_connector *connector, enum ptrma_link_id id)
 {
 	struct ptrma_handshake_attr attr = { .link = id,
 					     .credential = PTRMA_BY_SECRET,
-					     .secret = connector->name.secret };
+					     .secret = connector->name.secret,
+					     .patient = connector->patient };
 	struct ptrma_id peer;
 	struct ptrma_link_env *env = connector->listener->env;
 	int ret;
@@ -294,6 +301,13 @@ static void attempt_done(struct ptrma_handshake *handshake, enum ptrma_status st
 	}
 	if (status == PTRMA_REJECTED) {
 		finish(connector, NULL, NULL, status);
+		return;
+	}
+	if (handshake->answered_late) {
+		drop_attempts(connector);
+		connector->patient = true;
+		connector->address = 0;
+		advance(connector);
 		return;
 	}
 	if ((status == PTRMA_PEER_GONE || status == PTRMA_SILENT) &&

@@ -262,6 +262,9 @@ static enum ptrma_status on_challenge(struct ptrma_handshake *hs)
 	struct ptrma_cm_exchange *exchange = hs->listener->exchange;
 	int ret;
 
+	hs->answered_late = hs->half_closed;
+	if (hs->answered_late)
+		return PTRMA_SILENT;
 	/* Several addresses may lead to the listener, which must hear of the request only once. */
 	if (exchange && exchange->asking)
 		return PTRMA_REFUSED;
@@ -346,10 +349,24 @@ static enum ptrma_status on_name(struct ptrma_handshake *hs)
 	return hs->finished ? PTRMA_OK : PTRMA_PROTOCOL;
 }
 
+/* Our listener answers a HELLO that it has read, and closing without reading it gives a reset. */
+static bool is_stranger(const struct ptrma_handshake *hs)
+{
+	if (!hs->half_closed || hs->received || recv(hs->watch.fd, &(char){ 0 }, 1, MSG_PEEK))
+		return false;
+	PTRMA_WARN(EP_CTRL,
+		   "the process at %s has hung up without an answer, so it is no ptrma endpoint",
+		   hs->where.text);
+	return true;
+}
+
 static enum ptrma_status on_readable(struct ptrma_handshake *hs)
 {
-	int ret = receive_some(hs);
+	int ret;
 
+	if (is_stranger(hs))
+		return PTRMA_REFUSED;
+	ret = receive_some(hs);
 	if (ret)
 		return ret == -EAGAIN ? PTRMA_OK : status_of(ret);
 	if (hs->received < offsetof(struct ptrma_greeting, step))
@@ -419,6 +436,25 @@ static void step(struct ptrma_watch *watch)
 	conclude(hs, status);
 }
 
+/*
+ * The listener may be stopped. Keepalive tells if its host goes, and its kernel if it dies. Another
+ * program may have the port and wait for more; that one hangs up when it reads the end of the
+ * stream.
+ */
+static void outwait_silence(struct ptrma_handshake *hs)
+{
+	if (hs->half_closed)
+		return;
+	PTRMA_WARN(EP_CTRL, "waiting for the process at %s, which listens and does not answer",
+		   hs->where.text);
+	ptrma_socket_keep_alive(hs->watch.fd, hs->listener->env->params.timeout);
+	if (hs->awaited == PTRMA_GREETING_CHALLENGE && !hs->received && !hs->patient)
+		hs->half_closed = !shutdown(hs->watch.fd, SHUT_WR);
+	/* Keepalive rests until that is acknowledged too. */
+	if (hs->half_closed)
+		start_timeout(hs);
+}
+
 static void on_timer(struct ptrma_timer *timer)
 {
 	struct ptrma_handshake *hs = container_of(timer, struct ptrma_handshake, timer);
@@ -429,11 +465,7 @@ static void on_timer(struct ptrma_timer *timer)
 		conclude(hs, has_link(hs) && !hs->received ? welcome(hs) : PTRMA_REFUSED);
 	} else if (hs->initiator && hs->awaited != PTRMA_GREETING_CONNECTED && hs->watch.fd >= 0 &&
 		   ptrma_socket_acknowledged(hs->watch.fd)) {
-		/* The listener may be stopped. Keepalive tells if its host goes. */
-		PTRMA_WARN(EP_CTRL,
-			   "waiting for the process at %s, which listens and does not answer",
-			   hs->where.text);
-		ptrma_socket_keep_alive(hs->watch.fd, hs->listener->env->params.timeout);
+		outwait_silence(hs);
 	} else {
 		hs->done(hs, PTRMA_SILENT);
 	}
@@ -525,6 +557,7 @@ struct ptrma_handshake *ptrma_handshake_initiate(struct ptrma_listener *listener
 	if (!hs)
 		return NULL;
 	hs->address = attr->address;
+	hs->patient = attr->patient;
 	hs->hello = ptrma_greeting(PTRMA_GREETING_HELLO);
 	hs->hello.link = (uint8_t)attr->link;
 	hs->hello.credential = (uint8_t)attr->credential;

@@ -29,6 +29,9 @@ struct ptrma_handshake {
 	struct ptrma_timer timer;
 	uint64_t stopped_before; /* how long this process had been, as the timer started */
 	bool initiator, same_host, finished;
+	bool patient;	    /* as in its attributes */
+	bool half_closed;   /* to see whether a silent listener is running */
+	bool answered_late; /* after that, so it has failed although the listener is ours */
 	enum ptrma_greeting_step awaited;
 	uint8_t secret[PTRMA_SECRET_SIZE];
 	struct ptrma_stream *stream;
@@ -53,6 +56,7 @@ struct ptrma_handshake_attr {
 	const union ptrma_address *address; /* NULL: a Unix socket */
 	const struct ptrma_id
 		*peer; /* on shm, if a connection that the peer makes would do as well */
+	bool patient;  /* the listener has answered before, so silence means that it is stopped */
 };
 
 struct ptrma_handshake *ptrma_handshake_initiate(struct ptrma_listener *listener, int fd,
