@@ -97,15 +97,19 @@ static uint64_t word_at(size_t offset)
 	return word;
 }
 
-static void halt_victim(enum config_id id, bool atomic)
+static void open_all(enum config_id id)
 {
-	int status;
-
 	if (under_valgrind())
 		skip_test("valgrind cannot resume after a fault, and reports the bad address");
 	config_use(&configs[id]);
 	peer_fork(&victim);
 	pair_open(&p, LEN, NULL);
+}
+
+static void halt_victim(bool atomic)
+{
+	int status;
+
 	assert_pair_works(&p);
 	region_zero(&p.region);
 	if (!atomic)
@@ -134,9 +138,16 @@ static void do_close_region(struct node *node, void *mr)
 	assert_ok(fi_close(&(*(struct fid_mr **)mr)->fid));
 }
 
+static void assert_target_waits(void)
+{
+	assert_int_equal(poll(&(struct pollfd){ .fd = p.target.replies, .events = POLLIN }, 1, 50),
+			 0);
+}
+
 static void check_killed_in_put(enum config_id id)
 {
-	halt_victim(id, false);
+	open_all(id);
+	halt_victim(false);
 	if (id == CONFIG_COPY)
 		assert_int_equal(word_at(HALF - 8), 1);
 	accept_any_of_first_half();
@@ -145,8 +156,7 @@ static void check_killed_in_put(enum config_id id)
 
 	/* The close has to wait, which shows that the victim is inside. */
 	peer_start(&p.target, do_close_region, &p.region.mr, sizeof(void *));
-	assert_int_equal(poll(&(struct pollfd){ .fd = p.target.replies, .events = POLLIN }, 1, 50),
-			 0);
+	assert_target_waits();
 	peer_kill(&victim);
 	peer_finish(&p.target, &p.region.mr, sizeof(void *));
 	region_register(&p.region);
@@ -162,6 +172,36 @@ static void origin_killed_in_a_kernel_copy_holds_up_no_close(void)
 static void origin_killed_in_a_mapped_copy_holds_up_no_close(void)
 {
 	check_killed_in_put(CONFIG_MAPPED);
+}
+
+/* Replaces the counter's address by its value. */
+static void do_close_endpoint_and_count(struct node *node, void *arg)
+{
+	struct fid_cntr *cntr = *(struct fid_cntr **)arg;
+
+	assert_ok(fi_close(&node->ep->fid));
+	node->ep = NULL;
+	*(uint64_t *)arg = fi_cntr_read(cntr);
+}
+
+/* The victim's put succeeds, and follows the pair's own write and atomic. */
+static void put_that_meets_the_close_of_an_endpoint_is_counted(void)
+{
+	uint64_t count;
+
+	open_all(CONFIG_MAPPED);
+	pair_set_region(&p, (struct region){ .len = LEN, .counted = true });
+	halt_victim(false);
+	peer_start(&p.target, do_close_endpoint_and_count, &p.region.cntr, sizeof(count));
+	assert_target_waits();
+	peer_continue(&victim);
+	peer_finish(&victim, &errand, sizeof(errand));
+	peer_finish(&p.target, &count, sizeof(count));
+	assert_int_equal(count, 3);
+	peer_exit(&victim);
+	for (size_t offset = 0; offset < LEN; offset += 8)
+		add_u64(p.model + offset, 1);
+	pair_close(&p);
 }
 
 /* The pair's origin waits for the stripe itself, and the target waits on behalf of this one. */
@@ -202,7 +242,8 @@ static void assert_contenders_finish(void)
 
 static void check_killed_with_stripe(enum config_id id)
 {
-	halt_victim(id, true);
+	open_all(id);
+	halt_victim(true);
 	contend_in_vain(50);
 	peer_kill(&victim);
 	accept_any_of_first_half();
@@ -223,7 +264,8 @@ static void origin_killed_in_a_mapped_atomic_frees_its_stripe(void)
 static void stopped_holder_of_a_stripe_keeps_it_and_goes_on(void)
 {
 	setenv("FI_PTRMA_TIMEOUT", "1", 1);
-	halt_victim(CONFIG_COPY, true);
+	open_all(CONFIG_COPY);
+	halt_victim(true);
 	contend_in_vain(1300);
 	peer_continue(&victim);
 	peer_finish(&victim, &errand, sizeof(errand));
@@ -257,7 +299,8 @@ static void triggered_atomic_does_not_sleep_for_a_stripe(void)
 	struct node node;
 
 	assert_true(hook_provider("syscall", count_sleeps, &real_syscall));
-	halt_victim(CONFIG_MAPPED, true);
+	open_all(CONFIG_MAPPED);
+	halt_victim(true);
 	node_open(&node, &(struct node_opts){ .caps = FI_RMA | FI_ATOMIC | FI_TRIGGER });
 	msg.addr = node_insert(&node, &p.target.name);
 	assert_ok(fi_read(node.ep, fetched, 8, NULL, msg.addr, 0, p.key, NULL));
@@ -284,6 +327,7 @@ int main(int argc, char **argv)
 	static const struct test tests[] = {
 		TEST(origin_killed_in_a_kernel_copy_holds_up_no_close),
 		TEST(origin_killed_in_a_mapped_copy_holds_up_no_close),
+		TEST(put_that_meets_the_close_of_an_endpoint_is_counted),
 		TEST(origin_killed_in_an_atomic_by_copy_frees_its_stripe),
 		TEST(origin_killed_in_a_mapped_atomic_frees_its_stripe),
 		TEST(stopped_holder_of_a_stripe_keeps_it_and_goes_on),

@@ -68,6 +68,11 @@ enum ptrma_status ptrma_ep_shut_down(struct ptrma_ep *ep);
 
 /* events.c. When a receive context closes, so that local peers learn of that. */
 void ptrma_ep_refuse_events(struct ptrma_ep *ep, unsigned int context);
+/*
+ * Before its connections end: takes the event of every access that a local peer has begun, and lets
+ * it begin no other. May sleep without the mutex, up to FI_PTRMA_TIMEOUT if that peer is stopped.
+ */
+void ptrma_ep_take_last_events(struct ptrma_ep *ep);
 
 /* regions.c */
 int ptrma_domain_add_region(struct ptrma_domain *domain, struct ptrma_region *region);

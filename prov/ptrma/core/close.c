@@ -160,6 +160,7 @@ void ptrma_ep_close(struct ptrma_ep *ep)
 {
 	ptrma_ep_finish(ep);
 	ptrma_listener_close(&ep->listener);
+	ptrma_ep_take_last_events(ep);
 	ep->closing = true;
 	/* First, so that nothing which ends below can find a connection that is gone. */
 	for (; ep->page_count; ep->page_count--)

@@ -43,6 +43,7 @@ enum ptrma_status ptrma_ep_shut_down(struct ptrma_ep *ep)
 {
 	const enum ptrma_status lost = ptrma_ep_finish(ep);
 
+	ptrma_ep_take_last_events(ep);
 	if (!ptrma_list_empty(&ep->listener.pending))
 		on_welcomed(ptrma_list_first(&ep->listener.pending, struct ptrma_handshake, node),
 			    PTRMA_CANCELED);

@@ -40,6 +40,36 @@ void ptrma_ep_refuse_events(struct ptrma_ep *ep, unsigned int context)
 		ptrma_events_allow(conn, context, false);
 }
 
+static bool expects_events(const struct ptrma_ep *ep, const struct ptrma_local_peer *peer)
+{
+	return ep->counting.on || ep->domain->env.regions.counted ||
+	       atomic_load_explicit(&peer->ours->open_cqs, memory_order_relaxed);
+}
+
+/* False while one of them is inside. A peer sends its event before it leaves. */
+static bool shut_out_senders(struct ptrma_ep *ep)
+{
+	struct ptrma_conn *conn;
+	bool vacant = true;
+
+	ptrma_list_for_each (&ep->conns, conn, node) {
+		struct ptrma_local_peer *peer = conn->stream ? conn->stream->local : NULL;
+
+		if (peer && expects_events(ep, peer))
+			vacant &= ptrma_local_shut_out(peer);
+	}
+	return vacant;
+}
+
+/* Their origins have had a success, and a region's counter outlives the endpoint. */
+void ptrma_ep_take_last_events(struct ptrma_ep *ep)
+{
+	for (uint64_t waited = 0;
+	     !shut_out_senders(ep) && ptrma_domain_await_vacancy(ep->domain, &waited);)
+		;
+	ptrma_domain_poll(ep->domain, ptrma_now());
+}
+
 static void report(struct ptrma_conn *conn, const struct ptrma_event *event)
 {
 	struct ptrma_ep *ep = conn->ep;

@@ -42,6 +42,11 @@ bool ptrma_hazard_is_set(struct ptrma_hazard_table *table, uint64_t value, uint6
 	return false;
 }
 
+bool ptrma_hazard_is_set_locked(struct ptrma_hazard_table *table, uint64_t value, uint64_t mask)
+{
+	return matches(atomic_load(&table->slots[PTRMA_LOCKED_SLOT].word), value, mask);
+}
+
 bool ptrma_hazards_drain(struct ptrma_hazards *hazards, uint64_t value, uint64_t mask,
 			 uint64_t timeout)
 {

@@ -90,6 +90,8 @@ static inline void ptrma_hazard_clear(struct ptrma_hazards *hazards, unsigned in
 
 /* Whether a slot of a peer's table matches `value` in the bits of `mask`. */
 bool ptrma_hazard_is_set(struct ptrma_hazard_table *table, uint64_t value, uint64_t mask);
+/* The same for PTRMA_LOCKED_SLOT alone. */
+bool ptrma_hazard_is_set_locked(struct ptrma_hazard_table *table, uint64_t value, uint64_t mask);
 
 /*
  * Waits until this process's threads have ended the matching accesses that are under way. The

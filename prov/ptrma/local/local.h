@@ -135,6 +135,8 @@ void ptrma_local_forget_regions(struct ptrma_local_peer *peer);
  * peer is still inside one of our regions: then keep it until it hangs up.
  */
 bool ptrma_local_detach(struct ptrma_local_peer *peer);
+/* Before that: the peer begins no more accesses. False during one that may yet send an event. */
+bool ptrma_local_shut_out(struct ptrma_local_peer *peer);
 /* The peer is dead, or has detached and closed its socket: either way it is inside no region. */
 void ptrma_local_hung_up(struct ptrma_local_peer *peer);
 void ptrma_local_peer_destroy(struct ptrma_local_peer *peer);

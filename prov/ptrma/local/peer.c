@@ -90,6 +90,23 @@ void ptrma_local_forget_regions(struct ptrma_local_peer *peer)
 	ptrma_mappings_drop_all(peer);
 }
 
+/* seq_cst, as when a region is withdrawn. */
+static void set_closed(struct ptrma_local_peer *peer)
+{
+	atomic_store(&peer->ours->closed, true);
+	atomic_store(&peer->ours->counts_access, true);
+}
+
+bool ptrma_local_shut_out(struct ptrma_local_peer *peer)
+{
+	if (peer->self || peer->hung_up)
+		return true;
+	set_closed(peer);
+	return !ptrma_hazard_is_set_locked(&peer->control->hazards,
+					   ptrma_hazard_value(peer->terms.conn_id, 0),
+					   PTRMA_HAZARD_CONN);
+}
+
 bool ptrma_local_detach(struct ptrma_local_peer *peer)
 {
 	ptrma_handles_unbind(&peer->handles);
@@ -98,9 +115,7 @@ bool ptrma_local_detach(struct ptrma_local_peer *peer)
 	ptrma_list_remove(&peer->counting_node);
 	if (!ptrma_list_linked(&peer->node) || peer->hung_up)
 		return false;
-	/* seq_cst, as when a region is withdrawn. */
-	atomic_store(&peer->ours->closed, true);
-	atomic_store(&peer->ours->counts_access, true);
+	set_closed(peer);
 	if (atomic_load(&peer->theirs->lights))
 		ptrma_heavy_fence_everywhere();
 	return ptrma_hazard_is_set(&peer->control->hazards,
