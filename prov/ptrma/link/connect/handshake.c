@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "link/connect/handshake.h"
 
+#include "link/connect/steps.h"
 #include "link/socket.h"
 #include "util/fd.h"
 #include "util/log.h"
@@ -9,18 +10,6 @@
 #include <netinet/tcp.h>
 #include <sodium.h>
 #include <stdlib.h>
-
-#define FIRST_BLOCKED_DELAY (200 * PTRMA_US)
-#define MAX_BLOCKED_DELAY (25 * PTRMA_MS)
-
-static void begin_session(struct ptrma_handshake *hs, const struct ptrma_greeting *challenge)
-{
-	const struct ptrma_greeting both[] = { hs->hello, *challenge };
-
-	crypto_generichash(hs->session.transcript, sizeof(hs->session.transcript),
-			   (const uint8_t *)both, sizeof(both), NULL, 0);
-	hs->session.name_asked = challenge->asks_name;
-}
 
 static bool has_greeting(const struct ptrma_handshake *hs)
 {
@@ -49,11 +38,6 @@ static int receive_some(struct ptrma_handshake *hs)
 	return 0;
 }
 
-static enum ptrma_status status_of(int ret)
-{
-	return ret ? ptrma_status_of_errno(-ret) : PTRMA_OK;
-}
-
 static uint64_t time_stopped(void)
 {
 	const uint64_t run_time = ptrma_run_time();
@@ -79,296 +63,15 @@ bool ptrma_handshake_was_stopped(const struct ptrma_handshake *hs)
 	       time_stopped() > hs->stopped_before + 2 * PTRMA_RUN_TIME_TICK;
 }
 
-static int prepare_stream(struct ptrma_handshake *hs)
-{
-	struct ptrma_link *link = hs->listener->env->links[hs->hello.link];
-	struct ptrma_stream_attr attr = hs->listener->stream_attr;
-
-	assert(!hs->stream);
-	attr.initiator = hs->initiator;
-	return link->ops->prepare(link, &attr, &hs->stream, &hs->ours);
-}
-
-static void close_their_fds(struct ptrma_handshake *hs)
-{
-	for (unsigned int i = 0; i < hs->theirs.fd_count; i++)
-		ptrma_fd_close(&hs->theirs.fds[i]);
-}
-
-/* On a network the socket then belongs to the connection. On one host, finish() follows. */
-static int take_offer(struct ptrma_handshake *hs)
-{
-	int ret;
-
-	if (!hs->same_host)
-		ptrma_loop_remove(&hs->listener->env->loop, &hs->watch);
-	memcpy(hs->theirs.body, hs->in.body, sizeof(hs->theirs.body));
-	ret = hs->stream->link->ops->start(hs->stream, hs->watch.fd, &hs->theirs);
-	close_their_fds(hs);
-	if (!ret && !hs->same_host)
-		hs->watch.fd = -1;
-	return ret;
-}
-
-static void finish(struct ptrma_handshake *hs)
-{
-	if (hs->same_host) {
-		hs->stream->link->ops->adopt(hs->stream, hs->watch.fd);
-		hs->watch.fd = -1;
-	}
-	hs->finished = true;
-}
-
-/* Starts the timer of the blocked handshakes, for longer each time until one gets through. */
-static void await_room(struct ptrma_listener *listener)
-{
-	if (ptrma_timer_running(&listener->blocked.retry))
-		return;
-	if (!listener->blocked.delay)
-		listener->blocked.timeout = ptrma_run_time() + listener->env->params.timeout;
-	listener->blocked.delay =
-		ptrma_min(2 * listener->blocked.delay + FIRST_BLOCKED_DELAY, MAX_BLOCKED_DELAY);
-	ptrma_timer_start(&listener->env->loop, &listener->blocked.retry, listener->blocked.delay);
-}
-
-/*
- * Sends PROOF or WELCOME. A user may have only `ulimit -n` descriptors on their way, in all
- * processes together, and a crowd exceeds that. The greeting then waits until receivers take some.
- */
-static enum ptrma_status send_offer(struct ptrma_handshake *hs, int fd)
-{
-	struct ptrma_greeting out =
-		ptrma_greeting(hs->initiator ? PTRMA_GREETING_PROOF : PTRMA_GREETING_WELCOME);
-	const struct ptrma_cm_exchange *exchange = hs->listener->exchange;
-	int ret;
-
-	out.proof = ptrma_session_prove(
-		&hs->session, hs->initiator ? PTRMA_PROOF_INITIATOR : PTRMA_PROOF_LISTENER,
-		hs->secret);
-	ret = ptrma_greeting_send_with_data(fd, out, &hs->ours, exchange ? &exchange->ours : NULL);
-	if (ret == -ETOOMANYREFS) {
-		if (!ptrma_list_linked(&hs->blocked))
-			ptrma_list_append(&hs->listener->blocked.handshakes, &hs->blocked);
-		await_room(hs->listener);
-		return PTRMA_OK;
-	}
-	ptrma_list_remove(&hs->blocked);
-	hs->listener->blocked.delay = 0;
-	if (!ret && !hs->initiator)
-		finish(hs);
-	return status_of(ret);
-}
-
-static enum ptrma_status on_connected(struct ptrma_handshake *hs)
-{
-	int ret = ptrma_greeting_send(hs->watch.fd, hs->hello, NULL);
-
-	if (ret == -EAGAIN)
-		return PTRMA_OK;
-	hs->awaited = hs->hello.credential == PTRMA_BY_USER ? PTRMA_GREETING_NAME
-							    : PTRMA_GREETING_CHALLENGE;
-	ptrma_loop_change(&hs->listener->env->loop, &hs->watch, EPOLLIN);
-	/* A listener that has hung up may have said why. */
-	return status_of(ret) == PTRMA_PEER_GONE ? PTRMA_OK : status_of(ret);
-}
-
-static bool have_same_peer(const struct ptrma_handshake *a, const struct ptrma_handshake *b)
-{
-	return a->session.identified && b->session.identified &&
-	       !memcmp(&a->session.peer, &b->session.peer, sizeof(a->session.peer));
-}
-
-/*
- * Of two attempts that cross on shm, the one that was answered first goes on, or else that of the
- * lower id. Both ends agree, because an answer is in the socket as soon as it has been sent.
- */
-static bool must_hold(const struct ptrma_handshake *hs)
-{
-	const struct ptrma_listener *listener = hs->listener;
-	struct ptrma_handshake *own;
-
-	ptrma_list_for_each (&listener->outgoing, own, outgoing) {
-		if (have_same_peer(own, hs))
-			return memcmp(&listener->id, &hs->session.peer, sizeof(listener->id)) < 0 ||
-			       own->awaited == PTRMA_GREETING_WELCOME ||
-			       ptrma_socket_readable(own->watch.fd);
-	}
-	return false;
-}
-
-/* If our attempt has succeeded, the peer has dropped its own, and the challenge finds nobody. */
-static void release_held(const struct ptrma_handshake *own)
-{
-	struct ptrma_handshake *hs;
-
-	ptrma_list_for_each (&own->listener->pending, hs, node) {
-		if (hs->awaited == PTRMA_GREETING_RELEASE && have_same_peer(own, hs))
-			ptrma_timer_start(&own->listener->env->loop, &hs->timer, 0);
-	}
-}
-
-static enum ptrma_status challenge(struct ptrma_handshake *hs)
-{
-	struct ptrma_greeting out = ptrma_greeting(PTRMA_GREETING_CHALLENGE);
-
-	if (must_hold(hs)) {
-		hs->awaited = PTRMA_GREETING_RELEASE;
-		return PTRMA_OK;
-	}
-	out.asks_name = hs->listener->asks_names;
-	randombytes_buf(out.nonce, sizeof(out.nonce));
-	begin_session(hs, &out);
-	hs->awaited = PTRMA_GREETING_PROOF;
-	return status_of(ptrma_greeting_send(hs->watch.fd, out, NULL));
-}
-
-static bool has_link(const struct ptrma_handshake *hs)
-{
-	const struct ptrma_link *link =
-		hs->hello.link < PTRMA_LINK_COUNT ? hs->listener->env->links[hs->hello.link] : NULL;
-
-	return link && link->ops->start && link->ops->same_host == hs->same_host;
-}
-
-static enum ptrma_status on_hello(struct ptrma_handshake *hs)
-{
-	const struct ptrma_listener *listener = hs->listener;
-
-	hs->hello = hs->in;
-	if (hs->hello.credential == PTRMA_BY_USER && hs->same_host && listener->alias.form) {
-		struct ptrma_greeting out = ptrma_greeting(PTRMA_GREETING_NAME);
-
-		memcpy(out.body, &listener->name, sizeof(listener->name));
-		hs->finished = true;
-		return status_of(ptrma_greeting_send(hs->watch.fd, out, NULL));
-	}
-	if (!has_link(hs) || hs->hello.ep_type != listener->type)
-		return PTRMA_REFUSED;
-	if (hs->hello.credential == PTRMA_BY_SECRET)
-		memcpy(hs->secret, listener->name.secret, sizeof(hs->secret));
-	else if (hs->hello.credential == PTRMA_BY_JOB_KEY && listener->has_job_key)
-		memcpy(hs->secret, listener->job_key, sizeof(hs->secret));
-	else
-		return PTRMA_BAD_SECRET;
-	/* The id is not proved yet, but the caller is our own user. */
-	memcpy(&hs->session.peer, hs->hello.body, sizeof(hs->session.peer));
-	hs->session.identified =
-		hs->same_host && !sodium_is_zero(hs->session.peer.bytes, sizeof(hs->session.peer));
-	return challenge(hs);
-}
-
-static enum ptrma_status on_challenge(struct ptrma_handshake *hs)
-{
-	struct ptrma_cm_exchange *exchange = hs->listener->exchange;
-	int ret;
-
-	hs->answered_late = hs->half_closed;
-	if (hs->answered_late)
-		return PTRMA_SILENT;
-	/* Several addresses may lead to the listener, which must hear of the request only once. */
-	if (exchange && exchange->asking)
-		return PTRMA_REFUSED;
-	if (exchange)
-		exchange->asking = hs;
-	ret = prepare_stream(hs);
-	if (ret)
-		return status_of(ret);
-	begin_session(hs, &hs->in);
-	hs->awaited = PTRMA_GREETING_WELCOME;
-	return send_offer(hs, hs->watch.fd);
-}
-
-static enum ptrma_status welcome(struct ptrma_handshake *hs)
-{
-	int fd = hs->watch.fd, ret;
-
-	hs->awaited = PTRMA_GREETING_SENT;
-	if ((ret = prepare_stream(hs)) || (ret = take_offer(hs)))
-		return status_of(ret);
-	return send_offer(hs, fd);
-}
-
-static bool has_right_data(const struct ptrma_handshake *hs)
-{
-	if (hs->listener->type != PTRMA_EP_MSG)
-		return !hs->in.has_data;
-	return hs->in.has_data && hs->data.len <= sizeof(hs->data.bytes);
-}
-
-static enum ptrma_status on_proof(struct ptrma_handshake *hs)
-{
-	if (!ptrma_session_verify(&hs->session, PTRMA_PROOF_INITIATOR, hs->secret, &hs->in.proof))
-		return PTRMA_BAD_SECRET;
-	if (!has_right_data(hs) || (hs->in.has_data && !ptrma_name_valid(&hs->data.name)))
-		return PTRMA_PROTOCOL;
-	if (!hs->listener->requested)
-		return welcome(hs);
-	hs->awaited = PTRMA_GREETING_ACCEPT;
-	hs->finished = true;
-	return PTRMA_OK;
-}
-
-/* Of a WELCOME or a rejection. */
-static enum ptrma_status take_answer(struct ptrma_handshake *hs)
-{
-	if (!ptrma_session_verify(&hs->session, PTRMA_PROOF_LISTENER, hs->secret, &hs->in.proof))
-		return PTRMA_BAD_SECRET;
-	if (!has_right_data(hs))
-		return PTRMA_PROTOCOL;
-	if (hs->listener->exchange)
-		hs->listener->exchange->theirs = hs->data;
-	return PTRMA_OK;
-}
-
-static enum ptrma_status on_refusal(struct ptrma_handshake *hs)
-{
-	enum ptrma_status status = PTRMA_OK;
-
-	if (hs->in.status == PTRMA_REJECTED)
-		status = hs->awaited == PTRMA_GREETING_WELCOME ? take_answer(hs) : PTRMA_PROTOCOL;
-	return status ? status : (enum ptrma_status)hs->in.status;
-}
-
-static enum ptrma_status on_welcome(struct ptrma_handshake *hs)
-{
-	enum ptrma_status status = take_answer(hs);
-	int ret;
-
-	if (status)
-		return status;
-	ret = take_offer(hs);
-	if (!ret)
-		finish(hs);
-	return status_of(ret);
-}
-
-static enum ptrma_status on_name(struct ptrma_handshake *hs)
-{
-	memcpy(&hs->found, hs->in.body, sizeof(hs->found));
-	hs->finished = hs->found.form == PTRMA_NAME_OPAQUE && ptrma_name_valid(&hs->found);
-	return hs->finished ? PTRMA_OK : PTRMA_PROTOCOL;
-}
-
-/* Our listener answers a HELLO that it has read, and closing without reading it gives a reset. */
-static bool is_stranger(const struct ptrma_handshake *hs)
-{
-	if (!hs->half_closed || hs->received || recv(hs->watch.fd, &(char){ 0 }, 1, MSG_PEEK))
-		return false;
-	PTRMA_WARN(EP_CTRL,
-		   "the process at %s has hung up without an answer, so it is no ptrma endpoint",
-		   hs->where.text);
-	return true;
-}
-
 static enum ptrma_status on_readable(struct ptrma_handshake *hs)
 {
 	int ret;
 
-	if (is_stranger(hs))
+	if (ptrma_hs_is_stranger(hs))
 		return PTRMA_REFUSED;
 	ret = receive_some(hs);
 	if (ret)
-		return ret == -EAGAIN ? PTRMA_OK : status_of(ret);
+		return ret == -EAGAIN ? PTRMA_OK : ptrma_hs_status_of(ret);
 	if (hs->received < offsetof(struct ptrma_greeting, step))
 		return PTRMA_OK;
 	if (hs->in.magic != PTRMA_GREETING_MAGIC)
@@ -383,18 +86,18 @@ static enum ptrma_status on_readable(struct ptrma_handshake *hs)
 	hs->received = 0;
 	if (hs->in.step == PTRMA_GREETING_REFUSAL && hs->in.status &&
 	    hs->in.status < PTRMA_STATUS_COUNT)
-		return on_refusal(hs);
+		return ptrma_hs_on_refusal(hs);
 	switch (hs->in.step == hs->awaited ? hs->awaited : PTRMA_GREETING_REFUSAL) {
 	case PTRMA_GREETING_HELLO:
-		return on_hello(hs);
+		return ptrma_hs_on_hello(hs);
 	case PTRMA_GREETING_CHALLENGE:
-		return on_challenge(hs);
+		return ptrma_hs_on_challenge(hs);
 	case PTRMA_GREETING_PROOF:
-		return on_proof(hs);
+		return ptrma_hs_on_proof(hs);
 	case PTRMA_GREETING_WELCOME:
-		return on_welcome(hs);
+		return ptrma_hs_on_welcome(hs);
 	case PTRMA_GREETING_NAME:
-		return on_name(hs);
+		return ptrma_hs_on_name(hs);
 	default:
 		return PTRMA_PROTOCOL;
 	}
@@ -428,7 +131,7 @@ static void step(struct ptrma_watch *watch)
 	struct ptrma_handshake *hs = container_of(watch, struct ptrma_handshake, watch);
 	const enum ptrma_greeting_step awaited = hs->awaited;
 	enum ptrma_status status =
-		awaited == PTRMA_GREETING_CONNECTED ? on_connected(hs) : on_readable(hs);
+		awaited == PTRMA_GREETING_CONNECTED ? ptrma_hs_on_connected(hs) : on_readable(hs);
 
 	/* An initiator gives each step the whole timeout. */
 	if (!status && hs->initiator && (hs->awaited != awaited || hs->finished))
@@ -460,9 +163,10 @@ static void on_timer(struct ptrma_timer *timer)
 	struct ptrma_handshake *hs = container_of(timer, struct ptrma_handshake, timer);
 
 	if (hs->awaited == PTRMA_GREETING_RELEASE) {
-		conclude(hs, challenge(hs));
+		conclude(hs, ptrma_hs_challenge(hs));
 	} else if (hs->awaited == PTRMA_GREETING_ACCEPT) {
-		conclude(hs, has_link(hs) && !hs->received ? welcome(hs) : PTRMA_REFUSED);
+		conclude(hs, ptrma_hs_has_link(hs) && !hs->received ? ptrma_hs_welcome(hs)
+								    : PTRMA_REFUSED);
 	} else if (hs->initiator && hs->awaited != PTRMA_GREETING_CONNECTED && hs->watch.fd >= 0 &&
 		   ptrma_socket_acknowledged(hs->watch.fd)) {
 		outwait_silence(hs);
@@ -478,7 +182,7 @@ static void retry_blocked(struct ptrma_timer *timer)
 	while (!ptrma_list_empty(&listener->blocked.handshakes)) {
 		struct ptrma_handshake *hs = ptrma_list_first(&listener->blocked.handshakes,
 							      struct ptrma_handshake, blocked);
-		enum ptrma_status status = send_offer(hs, hs->watch.fd);
+		enum ptrma_status status = ptrma_hs_send_offer(hs, hs->watch.fd);
 
 		if (ptrma_list_linked(&hs->blocked)) {
 			if (ptrma_run_time() < listener->blocked.timeout)
@@ -596,20 +300,12 @@ int ptrma_handshake_resume(struct ptrma_handshake *hs, struct ptrma_listener *li
 	return 0;
 }
 
-static void send_rejection(const struct ptrma_handshake *hs, const struct ptrma_cm_data *data)
-{
-	struct ptrma_greeting out = ptrma_greeting_refusal(PTRMA_REJECTED);
-
-	out.proof = ptrma_session_prove(&hs->session, PTRMA_PROOF_LISTENER, hs->secret);
-	ptrma_greeting_send_with_data(hs->watch.fd, out, NULL, data);
-}
-
 void ptrma_handshake_reject(struct ptrma_handshake *hs, const struct ptrma_cm_data *data)
 {
 	assert(!hs->listener);
-	send_rejection(hs, data);
+	ptrma_hs_send_rejection(hs, data);
 	ptrma_fd_close(&hs->watch.fd);
-	close_their_fds(hs);
+	ptrma_hs_close_their_fds(hs);
 	free(hs);
 }
 
@@ -629,9 +325,9 @@ void ptrma_handshake_free(struct ptrma_handshake *hs)
 
 	/* After a mere hang-up the caller would try again, and its request would come twice. */
 	if (listener->exchange && !hs->initiator && hs->watch.fd >= 0)
-		send_rejection(hs, &(struct ptrma_cm_data){ .len = 0 });
+		ptrma_hs_send_rejection(hs, &(struct ptrma_cm_data){ .len = 0 });
 	if (ptrma_list_linked(&hs->outgoing))
-		release_held(hs);
+		ptrma_hs_release_held(hs);
 	if (listener->exchange && listener->exchange->asking == hs)
 		listener->exchange->asking = NULL;
 	ptrma_list_remove(&hs->node);
@@ -644,7 +340,7 @@ void ptrma_handshake_free(struct ptrma_handshake *hs)
 	ptrma_timer_stop(loop, &hs->timer);
 	ptrma_loop_remove(loop, &hs->watch);
 	ptrma_fd_close(&hs->watch.fd);
-	close_their_fds(hs);
+	ptrma_hs_close_their_fds(hs);
 	if (hs->stream)
 		hs->stream->ops->disconnect(hs->stream);
 	free(hs);
