@@ -2,65 +2,15 @@
 /* Two hosts, as network namespaces, and a network between them that loses, cuts and resets. */
 #include <netinet/in.h>
 #include <rdma/fi_tagged.h>
-#include <sched.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "../support/connected.h"
-#include "../support/hooks.h"
-#include "../support/pair.h"
-#include "../support/process.h"
-#include "../support/sandbox.h"
+#include "hosts.h"
 
 #define LARGE (2 * MIB)
 #define WINDOW_KEY 0x77
-
-static struct pair p;
-/* On the origin's host. */
-static struct peer neighbour;
-
-static void do_move_away(struct node *node, void *arg)
-{
-	assert_int_equal(unshare(CLONE_NEWNET), 0);
-}
-
-static void do_shell(struct node *node, void *command)
-{
-	shell("%s", (const char *)command);
-}
-
-static void shell_there(const char *command)
-{
-	char copy[512];
-
-	snprintf(copy, sizeof(copy), "%s", command);
-	peer_call(&p.target, do_shell, copy, sizeof(copy));
-}
-
-/* The origin is 10.9.0.1 and the target 10.9.0.2. `first` runs on both, before they are joined. */
-static void build_hosts(enum config_id id, const char *timeout, const char *first)
-{
-	enter_namespaces(CLONE_NEWNET);
-	config_use(&configs[id]);
-	unsetenv("FI_PTRMA_IFACE");
-	setenv("FI_PTRMA_TIMEOUT", timeout, 1);
-	peer_fork(&neighbour);
-	peer_fork(&p.target);
-	peer_call(&p.target, do_move_away, NULL, 0);
-	shell("ip link set lo up; %s", first);
-	shell_there(first);
-	shell("ip link add here type veth peer name there netns %d;"
-	      "ip address add 10.9.0.1/24 dev here; ip link set here up;"
-	      "nft add table inet faults;"
-	      "nft 'add chain inet faults in { type filter hook input priority 0; }'",
-	      p.target.pid);
-	shell_there("ip link set lo up; ip address add 10.9.0.2/24 dev there; ip link set there up;"
-		    "nft add table inet faults;"
-		    "nft 'add chain inet faults in { type filter hook input priority 0; }';"
-		    "until ip -brief link show there | grep -qw UP; do sleep 0.01; done");
-}
 
 static void open_hosts(const char *timeout)
 {
@@ -78,37 +28,10 @@ static void connect_hosts(const char *timeout)
 	pair_join(&p, LARGE, &opts);
 }
 
-static void close_hosts(void)
-{
-	pair_close(&p);
-	peer_exit(&neighbour);
-}
-
-/* Where they arrive, so that their sender learns nothing. */
-static void treat_answers(const char *verdict)
-{
-	shell("nft 'add rule inet faults in iif here meta l4proto tcp %s'", verdict);
-}
-
-static void treat_requests(const char *verdict)
-{
-	char command[256];
-
-	snprintf(command, sizeof(command),
-		 "nft 'add rule inet faults in iif there meta l4proto tcp %s'", verdict);
-	shell_there(command);
-}
-
 static void partition(void)
 {
 	treat_requests("drop");
 	treat_answers("drop");
-}
-
-static void heal(void)
-{
-	shell("nft flush chain inet faults in");
-	shell_there("nft flush chain inet faults in");
 }
 
 static void post_increments(size_t count)
@@ -472,80 +395,6 @@ static void others_are_reached_during_a_partition(void)
 	close_hosts();
 }
 
-/* Both hosts have 172.17.0.1, and the target's first address leads nowhere. */
-static void decoy_addresses_are_passed_over(void)
-{
-	build_hosts(
-		CONFIG_TCP4, "30",
-		"ip link add docker0 type bridge; ip address add 172.17.0.1/16 dev docker0;"
-		"ip link set docker0 up;"
-		"ip link add dead type veth peer name end; ip link set end up; ip link set dead up");
-	shell("ip address add 10.8.0.1/24 dev dead");
-	shell_there("ip address add 10.8.0.2/24 dev dead;"
-		    "until ip -brief link show dead | grep -qw UP; do sleep 0.01; done");
-	peer_open(&p.target, NULL);
-	pair_join(&p, 8, NULL);
-	assert_pair_works(&p);
-	close_hosts();
-}
-
-#define DEAD_ADDRESSES 7
-
-static hook_fn *real_connect, *real_epoll_wait;
-/* Each call of connect() goes by the turn of its thread's loop. */
-static _Thread_local unsigned int turn;
-static atomic_uint connect_count;
-static struct {
-	atomic_uint turn, to;
-} connects[2 + DEAD_ADDRESSES];
-
-static long count_turn(long fd, long events, long room, long timeout, long e, long f)
-{
-	turn++;
-	return real_epoll_wait(fd, events, room, timeout, e, f);
-}
-
-static long count_connect(long fd, long address, long len, long d, long e, long f)
-{
-	unsigned int i = connect_count++;
-
-	if (i < COUNT_OF(connects)) {
-		connects[i].turn = turn;
-		connects[i].to = ((const struct sockaddr_in *)address)->sin_addr.s_addr;
-	}
-	return real_connect(fd, address, len, d, e, f);
-}
-
-static void addresses_are_tried_side_by_side_and_once_for_a_host(void)
-{
-	build_hosts(CONFIG_TCP4, "30", "true");
-	assert_true(hook_provider("connect", count_connect, &real_connect));
-	assert_true(hook_provider("epoll_wait", count_turn, &real_epoll_wait));
-	shell_there("for i in 2 3 4 5 6 7 8; do ip address add 10.8.0.$i/32 dev there; done;"
-		    "ip address del 10.9.0.2/24 dev there; ip address add 10.9.0.2/24 dev there");
-	shell("ip route add 10.8.0.0/24 dev here");
-	treat_requests("ip daddr 10.8.0.0/24 drop");
-	peer_open(&p.target, NULL);
-	pair_join(&p, 8, NULL);
-	assert_pair_works(&p);
-	assert_int_equal(connect_count, 1 + DEAD_ADDRESSES);
-	assert_int_not_equal(connects[0].turn, connects[1].turn);
-	assert_int_equal(connects[1].turn, connects[DEAD_ADDRESSES].turn);
-
-	/* Another endpoint on that host. The address that worked is now tried first.
-	 */
-	region_close(&p.region);
-	peer_close(&p.target);
-	peer_open(&p.target, NULL);
-	p.addr = node_insert(&p.origin, &p.target.name);
-	p.region = (struct region){ .len = 8, .keyed = true, .key = p.key };
-	region_open(&p.region, &p.target);
-	p.model = p.region.model;
-	assert_pair_works(&p);
-	assert_int_equal(connects[1 + DEAD_ADDRESSES].to, connects[DEAD_ADDRESSES].to);
-	close_hosts();
-}
-
 static struct fid_ptrma_win *win;
 
 static void do_open_window(struct node *node, void *names)
@@ -607,8 +456,6 @@ int main(int argc, char **argv)
 		TEST(reset_shuts_connected_endpoints_down),
 		TEST(stopped_peer_with_a_full_socket_is_waited_for),
 		TEST(others_are_reached_during_a_partition),
-		TEST(decoy_addresses_are_passed_over),
-		TEST(addresses_are_tried_side_by_side_and_once_for_a_host),
 		TEST(lock_of_a_vanished_host_is_reported),
 	};
 
