@@ -3,7 +3,7 @@
 #ifndef PTRMA_LINK_CONNECT_STEPS_H
 #define PTRMA_LINK_CONNECT_STEPS_H
 
-#include "link/connect/handshake.h"
+#include "link/connect/handshake_def.h"
 
 static inline enum ptrma_status ptrma_hs_status_of(int ret)
 {
