@@ -46,27 +46,34 @@ static bool expects_events(const struct ptrma_ep *ep, const struct ptrma_local_p
 	       atomic_load_explicit(&peer->ours->open_cqs, memory_order_relaxed);
 }
 
-/* False while one of them is inside. A peer sends its event before it leaves. */
-static bool shut_out_senders(struct ptrma_ep *ep)
+/* False if there is none. A peer sends its event before it leaves the region. */
+static bool shut_out_senders(struct ptrma_ep *ep, bool *vacant)
 {
 	struct ptrma_conn *conn;
-	bool vacant = true;
+	bool any = false;
 
+	*vacant = true;
 	ptrma_list_for_each (&ep->conns, conn, node) {
 		struct ptrma_local_peer *peer = conn->stream ? conn->stream->local : NULL;
 
-		if (peer && expects_events(ep, peer))
-			vacant &= ptrma_local_shut_out(peer);
+		if (peer && expects_events(ep, peer)) {
+			*vacant &= ptrma_local_shut_out(peer);
+			any = true;
+		}
 	}
-	return vacant;
+	return any;
 }
 
 /* Their origins have had a success, and a region's counter outlives the endpoint. */
 void ptrma_ep_take_last_events(struct ptrma_ep *ep)
 {
-	for (uint64_t waited = 0;
-	     !shut_out_senders(ep) && ptrma_domain_await_vacancy(ep->domain, &waited);)
-		;
+	uint64_t waited = 0;
+	bool vacant;
+
+	if (!shut_out_senders(ep, &vacant))
+		return;
+	while (!vacant && ptrma_domain_await_vacancy(ep->domain, &waited))
+		shut_out_senders(ep, &vacant);
 	ptrma_domain_poll(ep->domain, ptrma_now());
 }
 

@@ -12,8 +12,7 @@ void ptrma_rx_queue_disconnect(struct ptrma_rx_queue *rx_queue);
 /* With no remote get under way. Each RTS that it holds gets a FIN, unread. */
 void ptrma_rx_queue_destroy(struct ptrma_rx_queue *rx_queue);
 
-/* Moves an endpoint's receives and messages, behind those there. ptrma_domain_drain() must follow.
- */
+/* Appends an endpoint's receives and messages. ptrma_domain_drain() must follow. */
 void ptrma_rx_queue_merge(struct ptrma_rx_queue *shared, struct ptrma_rx_queue *own);
 /* For a shared queue, after closing one of its endpoints: drops the messages that came by it. */
 void ptrma_rx_queue_forget_ep(struct ptrma_rx_queue *rx_queue, const struct ptrma_ep *ep);
