@@ -58,12 +58,23 @@ PTRMA_OUT_OF_LINE static bool find_room(struct ptrma_ring_end *writer, uint64_t 
 	return has_room(writer, lines);
 }
 
-/* Release: the frame's bytes are there before its stamp. */
+/*
+ * The reader looks at the line behind the frame next, where an earlier lap's payload could pass for
+ * a stamp. Such a line has been consumed, so it is ours to clear. The reader does not clear
+ * payload, since it would have to take every line from our cache for that.
+ */
 static void publish(struct ptrma_ring_end *writer, uint64_t len, uint64_t lines)
 {
-	atomic_store_explicit(&next_line(writer)->stamp, stamp_for(writer->position) | len,
-			      memory_order_release);
+	_Atomic uint64_t *own = &next_line(writer)->stamp, *next;
+	const uint64_t stamp = stamp_for(writer->position) | len;
+
 	advance(writer, lines);
+	next = &next_line(writer)->stamp;
+	if (PTRMA_UNLIKELY((atomic_load_explicit(next, memory_order_relaxed) ^
+			    stamp_for(writer->position)) <= WRAP))
+		atomic_store_explicit(next, 0, memory_order_relaxed);
+	/* Release: the frame's bytes, and that zero, are there before its stamp. */
+	atomic_store_explicit(own, stamp, memory_order_release);
 }
 
 char *ptrma_ring_reserve(struct ptrma_ring_end *writer, size_t len)
@@ -138,9 +149,6 @@ int ptrma_ring_deliver(struct ptrma_ring_end *reader, struct ptrma_stream *strea
 		} else {
 			stream->link->env->up->frame(stream, (const char *)line + sizeof(uint64_t),
 						     len);
-			/* Or payload could pass for a stamp on the next lap. */
-			for (uint64_t i = 1; i < LINES_FOR(len); i++)
-				atomic_store_explicit(&line[i].stamp, 0, memory_order_relaxed);
 			advance(reader, LINES_FOR(len));
 			frames++;
 		}
