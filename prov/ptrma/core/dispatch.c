@@ -2,6 +2,9 @@
 /* A connection that is up: hands each frame to the file that reads it, and runs the queues. */
 #include "core/internal.h"
 
+/* A few polls that take frames of this size add up to what would pass for a gap between polls. */
+#define LONG_FRAME 512
+
 static void send_own(struct ptrma_conn *conn)
 {
 	struct ptrma_queue *queue;
@@ -105,6 +108,8 @@ static void on_frame(struct ptrma_stream *stream, const char *frame, size_t len)
 	if (conn->failure)
 		return;
 	stream->stats->frames_received++;
+	if (PTRMA_UNLIKELY(len >= LONG_FRAME))
+		conn->ep->domain->progress.did_work = true;
 	switch (type) {
 	case PTRMA_FRAME_REPLY:
 		ptrma_origin_reply(conn->receiving[PTRMA_REPLIES], frame, len);
@@ -151,7 +156,10 @@ static void on_bulk_received(struct ptrma_stream *stream)
 
 static void on_writable(struct ptrma_stream *stream)
 {
-	ptrma_conn_wake(stream->owner);
+	struct ptrma_conn *conn = stream->owner;
+
+	conn->ep->domain->progress.did_work = true;
+	ptrma_conn_wake(conn);
 }
 
 static void on_closed(struct ptrma_stream *stream, enum ptrma_status status)

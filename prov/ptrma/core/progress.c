@@ -350,6 +350,9 @@ static void serve(struct ptrma_domain *domain, const struct ptrma_events *events
 	ptrma_loop_dispatch(&domain->env.loop, events);
 	ptrma_domain_poll(domain, now);
 	progress->has_delivered |= domain->outstanding < outstanding;
+	/* That time is no gap either, as we may have had the poller's CPU, and did have its mutex.
+	 */
+	progress->last_poll += ptrma_now() - now;
 	if (domain->requests != requests)
 		atomic_store_explicit(&progress->is_costly, false, memory_order_relaxed);
 	if (progress->leased) {
