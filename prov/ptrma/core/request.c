@@ -57,7 +57,7 @@ void ptrma_request_write(const struct ptrma_request *request, const struct ptrma
 	ptrma_request_store(request, frame);
 	if (ptrma_request_is_bulk(request) || !ptrma_request_payload(request) || !rest.operand)
 		return;
-	ptrma_copy(payload, rest.operand, request->len);
+	ptrma_copy_to_frame(payload, rest.operand, request->len);
 	if (op->result.kind == PTRMA_KIND_COMPARE_ATOMIC && rest.compare)
 		ptrma_copy(payload + request->len, rest.compare, request->len);
 }

@@ -100,6 +100,23 @@ static inline void ptrma_copy(void *to, const void *from, size_t len)
 		memmove(to, from, len);
 }
 
+/*
+ * The same into a frame. From about 2 KiB on, glibc copies by `rep movsb`. On AMD's processors that
+ * takes a ring's lines three times as long from their reader, for about half of all alignments.
+ */
+static inline void ptrma_copy_to_frame(char *to, const char *from, size_t len)
+{
+	const size_t most = 2 * PTRMA_KIB;
+
+	for (size_t piece; PTRMA_UNLIKELY(len > most); to += piece, from += piece, len -= piece) {
+		piece = most;
+		/* Or the compiler would know the length, and use that instruction itself. */
+		__asm__("" : "+r"(piece));
+		memcpy(to, from, piece);
+	}
+	ptrma_copy(to, from, len);
+}
+
 /* Keeps an earlier store from passing a later load: the middle of "announce, then look". */
 static inline void ptrma_fence(void)
 {
