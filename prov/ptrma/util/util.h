@@ -6,6 +6,7 @@
 #include <assert.h>
 #include <rdma/fabric.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
