@@ -110,7 +110,7 @@ static void receive(struct world *world, size_t slot, size_t first_mask, size_t 
 	} else {
 		ptrma_matcher_add_posted(&world->matcher, posted);
 		world->posted_since[slot] = ++world->now;
-		world->unhashed += !posted->pattern;
+		world->unhashed += !posted->pattern && world->matcher.posted.next != &posted->order;
 	}
 }
 
@@ -200,8 +200,9 @@ static void check_cost(struct layout layout, size_t count)
 		ptrma_matcher_add_unexpected(&matcher, &unexpected[i]);
 	}
 	assert_int_equal(matcher.pattern_count, 1);
-	assert_true(ptrma_list_empty(&matcher.unhashed));
-	assert_flat(&matcher.patterns[0].posted, count);
+	/* The first was alone, and needed no table. */
+	assert_int_equal(length_of(&matcher.unhashed), 1);
+	assert_flat(&matcher.patterns[0].posted, count - 1);
 	assert_flat(&matcher.patterns[0].unexpected, count);
 	for (size_t i = 0; i < count; i++) {
 		assert_ptr_equal(ptrma_matcher_find_unexpected(&matcher, &posted[i]),
@@ -232,9 +233,11 @@ static void cost_is_flat(void **state)
 /* Patterns that were used once must not leave a program's main one to the slow search. */
 static void unused_patterns_give_way(void **state)
 {
+	struct ptrma_posted oldest = { .tag = 1 };
 	struct ptrma_matcher matcher;
 
 	ptrma_matcher_init(&matcher);
+	ptrma_matcher_add_posted(&matcher, &oldest);
 	for (uint64_t ignore = 0; ignore < UINT64_C(3) * PTRMA_PATTERNS; ignore++) {
 		struct ptrma_posted posted = { .ignore = ignore };
 

@@ -128,7 +128,9 @@ static struct ptrma_pattern *pattern_for(struct ptrma_matcher *matcher,
 
 void ptrma_matcher_add_posted(struct ptrma_matcher *matcher, struct ptrma_posted *posted)
 {
-	struct ptrma_pattern *pattern = pattern_for(matcher, posted);
+	/* The oldest is tried before any table, so one that is alone needs none. */
+	struct ptrma_pattern *pattern =
+		ptrma_list_empty(&matcher->posted) ? NULL : pattern_for(matcher, posted);
 	struct ptrma_posted *other;
 
 	posted->pattern = pattern;
@@ -172,8 +174,14 @@ static struct ptrma_posted *older_fit(struct ptrma_list *list, struct ptrma_post
 struct ptrma_posted *ptrma_matcher_find_posted(struct ptrma_matcher *matcher, uint64_t tag,
 					       const void *peer)
 {
+	struct ptrma_posted *oldest =
+		ptrma_list_first(&matcher->posted, struct ptrma_posted, order);
 	struct ptrma_posted *best = NULL;
 
+	if (ptrma_list_empty(&matcher->posted))
+		return NULL;
+	if (fits(oldest, tag, peer))
+		return oldest;
 	for (unsigned int i = 0; i < matcher->pattern_count; i++) {
 		const struct ptrma_pattern *pattern = &matcher->patterns[i];
 
@@ -217,11 +225,13 @@ void ptrma_matcher_remove_unexpected(struct ptrma_matcher *matcher,
 struct ptrma_unexpected *ptrma_matcher_find_unexpected(struct ptrma_matcher *matcher,
 						       const struct ptrma_posted *posted)
 {
-	const struct ptrma_pattern *pattern =
-		matcher->unexpected_count ? pattern_for(matcher, posted) : NULL;
+	const struct ptrma_pattern *pattern;
 	struct ptrma_list *list = &matcher->unexpected;
 	size_t offset = offsetof(struct ptrma_unexpected, order);
 
+	if (!matcher->unexpected_count)
+		return NULL;
+	pattern = pattern_for(matcher, posted);
 	if (pattern) {
 		list = bucket(pattern, &pattern->unexpected, posted->tag, posted->peer);
 		offset = offsetof(struct ptrma_unexpected, links) +

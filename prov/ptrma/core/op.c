@@ -61,34 +61,35 @@ PTRMA_OUT_OF_LINE static int copy_strided(struct ptrma_op *op,
 	return 0;
 }
 
-static int copy_iovs(struct ptrma_op *op, const struct ptrma_transfer *transfer)
+static int copy_iovs(struct ptrma_op *op, const struct ptrma_transfer *transfer, size_t count)
 {
 	bool inject = transfer->flags & FI_INJECT;
 	size_t injected =
 		inject ? transfer->len * ptrma_kind_inputs(transfer->kind, transfer->op) : 0;
 	struct ptrma_iov *iovs = op->own_iovs, *last;
+	struct ptrma_transfer_copy copy;
 	char *room = op->injected;
 
 	if (transfer->strides)
-		return copy_strided(op, transfer, injected);
+		return copy_strided(op, ptrma_transfer_copy(&copy, transfer), injected);
 	op->strides = NULL;
-	op->blocks = transfer->pieces ? transfer->count : 1;
-	if ((transfer->pieces && transfer->count > 1) || injected > sizeof(op->injected)) {
-		iovs = malloc(transfer->count * sizeof(*iovs) + injected);
+	op->blocks = transfer->pieces ? count : 1;
+	if ((transfer->pieces && count > 1) || injected > sizeof(op->injected)) {
+		iovs = malloc(count * sizeof(*iovs) + injected);
 		if (!iovs)
 			return PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a list of pieces");
 		op->iovs = iovs;
-		room = (char *)(iovs + transfer->count);
+		room = (char *)(iovs + count);
 	}
-	for (size_t i = 0; i < transfer->count; i++) {
+	for (size_t i = 0; i < count; i++) {
 		iovs[i] = ptrma_transfer_iov(transfer, i);
 		if (inject) {
 			iovs[i].operand = keep(&room, iovs[i].operand, iovs[i].len);
 			iovs[i].compare = keep(&room, iovs[i].compare, iovs[i].len);
 		}
 	}
-	op->iov_count = (unsigned int)transfer->count;
-	last = &iovs[op->iov_count - 1];
+	op->iov_count = (unsigned int)count;
+	last = &iovs[count - 1];
 	/*
 	 * The target may have to wait for room in its CQ, and cannot hold bulk data back meanwhile.
 	 */
@@ -113,7 +114,9 @@ int ptrma_op_new(struct ptrma_tx *tx, const struct ptrma_transfer *transfer, boo
 	if (ptrma_list_empty(&ep->spare_ops) && (ret = add_spare(tx)))
 		return ret;
 	op = ptrma_list_first(&ep->spare_ops, struct ptrma_op, node);
-	ret = copy_iovs(op, transfer);
+	/* Most have one, and get a specialized copy. */
+	ret = transfer->count == 1 ? copy_iovs(op, transfer, 1)
+				   : copy_iovs(op, transfer, transfer->count);
 	if (ret)
 		return ret;
 	ptrma_list_remove(&op->node);

@@ -18,23 +18,28 @@ void ptrma_origin_conclude(struct ptrma_queue *queue, struct ptrma_op *op)
 static bool send_range(struct ptrma_queue *queue, struct ptrma_op *op)
 {
 	struct ptrma_conn *conn = queue->conn;
-	const struct ptrma_request request = ptrma_request_next(op, conn->stream->ops->bulk_max);
+	const struct ptrma_iov rest = ptrma_op_rest(op);
+	const struct ptrma_request request =
+		ptrma_request_next(op, &rest, conn->stream->ops->bulk_max);
 	const enum ptrma_path path_of_data = op->result.path;
 	char *frame = ptrma_queue_reserve_request(queue, &request);
 
 	if (!frame)
 		return false;
-	ptrma_request_write(&request, op, frame);
+	ptrma_request_write(&request, &rest, frame);
 	ptrma_queue_commit_request(queue, op, &request);
 	if (!request.len && op->result.len)
 		op->result.path = path_of_data;
 	if (ptrma_request_is_bulk(&request) && op->result.kind != PTRMA_KIND_READ) {
 		assert(!conn->out.queue && !conn->stream->out.left);
-		conn->stream->out = (struct ptrma_bulk){ (char *)ptrma_op_rest(op).operand,
-							 request.len, .vital = true };
+		conn->stream->out =
+			(struct ptrma_bulk){ (char *)rest.operand, request.len, .vital = true };
 		conn->in_bulk = op;
 	}
-	ptrma_cursor_advance(&op->next, op, request.len);
+	if (request.flags & PTRMA_REQUEST_LAST)
+		op->next = (struct ptrma_cursor){ op->iov_count, 0 };
+	else
+		ptrma_cursor_advance(&op->next, op, request.len);
 	return true;
 }
 

@@ -49,9 +49,10 @@ void ptrma_piggyback_pack(struct ptrma_conn *conn, struct ptrma_list *ops, char 
 	struct ptrma_op *op;
 
 	ptrma_list_for_each (ops, op, node) {
-		const struct ptrma_request request = ptrma_request_next(op, 0);
+		const struct ptrma_iov rest = ptrma_op_rest(op);
+		const struct ptrma_request request = ptrma_request_next(op, &rest, 0);
 
-		ptrma_request_write(&request, op, body);
+		ptrma_request_write(&request, &rest, body);
 		body += sizeof(request) + ptrma_request_payload(&request);
 		conn->ep->stats.bundled_operations++;
 	}

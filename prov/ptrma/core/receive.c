@@ -28,18 +28,21 @@ struct ptrma_receive *ptrma_receive_new(struct ptrma_rx_queue *rx_queue,
 
 	if (!receive)
 		return NULL;
-	*receive = (struct ptrma_receive){
-		.posted = { .tag = attr->tag, .ignore = attr->ignore, .peer = attr->peer },
-		.rx_queue = rx_queue,
-		.peer = attr->peer,
-		.context = attr->context,
-		.flags = attr->flags,
-		.tagged = attr->tagged,
-		.active = true,
-		.len = attr->len,
-		.min_room = rx_queue->min_multi_recv,
-		.iov_count = attr->iov_count,
-	};
+	/* Field by field, which spares clearing the vector. */
+	receive->posted.tag = attr->tag;
+	receive->posted.ignore = attr->ignore;
+	receive->posted.peer = receive->peer = attr->peer;
+	receive->posted.pattern = NULL;
+	receive->rx_queue = rx_queue;
+	receive->context = attr->context;
+	receive->flags = attr->flags;
+	receive->tagged = attr->tagged;
+	receive->active = true;
+	receive->remote_gets = receive->used = 0;
+	receive->ending = PTRMA_OK;
+	receive->len = attr->len;
+	receive->min_room = rx_queue->min_multi_recv;
+	receive->iov_count = attr->iov_count;
 	ptrma_list_init(&receive->posted.order);
 	ptrma_list_init(&receive->posted.link);
 	for (size_t i = 0; i < attr->iov_count; i++)
@@ -266,11 +269,11 @@ bool ptrma_receive_fill(struct ptrma_receive *receive, const struct ptrma_envelo
 	envelope->ep->stats.messages_by_rndv += envelope->sender != NULL;
 
 	if (envelope->sender && receipt.len) {
-		if (start_remote_get(receive, offset, envelope, &receipt))
+		if (start_remote_get(receive, offset, PTRMA_COPY_OF(envelope), &receipt))
 			return posted;
 		receipt.status = PTRMA_NO_MEMORY;
 	} else if (envelope->sender) {
-		ptrma_envelope_discard(envelope);
+		ptrma_envelope_discard(PTRMA_COPY_OF(envelope));
 	} else if (!envelope->status) {
 		copy_in(receive, offset, envelope->payload, receipt.len);
 	}

@@ -12,9 +12,9 @@ static size_t most_as_bulk(enum ptrma_kind kind, size_t bulk_max)
 	return ptrma_kind_is_atomic(kind) ? 0 : bulk_max;
 }
 
-struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_max)
+struct ptrma_request ptrma_request_next(const struct ptrma_op *op, const struct ptrma_iov *rest,
+					size_t bulk_max)
 {
-	const struct ptrma_iov rest = ptrma_op_rest(op);
 	size_t as_bulk = most_as_bulk(op->result.kind, bulk_max);
 	bool bulk =
 		as_bulk && op->iovs[op->next.iov].len > PTRMA_INLINE_MAX &&
@@ -28,13 +28,13 @@ struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_m
 			 (op->by_frames ? PTRMA_REQUEST_PROBE : 0),
 		.op = op->op,
 		.datatype = op->datatype,
-		.len = (uint32_t)ptrma_min(rest.len, most),
+		.len = (uint32_t)ptrma_min(rest->len, most),
 		.context = op->rx_context,
-		.key = rest.key,
-		.addr = rest.addr,
+		.key = rest->key,
+		.addr = rest->addr,
 	};
 
-	request.beyond = rest.reach - request.len;
+	request.beyond = rest->reach - request.len;
 	if (op->next.iov + 1 == op->iov_count &&
 	    op->next.offset + request.len == ptrma_op_iov_len(op, op->next.iov)) {
 		request.flags |= PTRMA_REQUEST_LAST;
@@ -48,18 +48,17 @@ struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_m
 	return request;
 }
 
-void ptrma_request_write(const struct ptrma_request *request, const struct ptrma_op *op,
+void ptrma_request_write(const struct ptrma_request *request, const struct ptrma_iov *rest,
 			 char *frame)
 {
-	const struct ptrma_iov rest = ptrma_op_rest(op);
 	char *payload = frame + sizeof(*request);
 
 	ptrma_request_store(request, frame);
-	if (ptrma_request_is_bulk(request) || !ptrma_request_payload(request) || !rest.operand)
+	if (ptrma_request_is_bulk(request) || !ptrma_request_payload(request) || !rest->operand)
 		return;
-	ptrma_copy_to_frame(payload, rest.operand, request->len);
-	if (op->result.kind == PTRMA_KIND_COMPARE_ATOMIC && rest.compare)
-		ptrma_copy(payload + request->len, rest.compare, request->len);
+	ptrma_copy_to_frame(payload, rest->operand, request->len);
+	if (request->kind == PTRMA_KIND_COMPARE_ATOMIC && rest->compare)
+		ptrma_copy(payload + request->len, rest->compare, request->len);
 }
 
 /* The bytes from its address on that it may touch. */
@@ -140,12 +139,11 @@ bool ptrma_request_needs_probe(const struct ptrma_request *request,
 enum ptrma_status ptrma_request_probe(const struct ptrma_request *request,
 				      const struct ptrma_region *region, struct ptrma_probed *known)
 {
-	struct ptrma_probed none = { 0 };
-
 	if (!ptrma_request_needs_probe(request, region, known))
 		return PTRMA_OK;
-	return ptrma_memory_probe(known ? known : &none, ptrma_region_at(region, request->addr),
-				  extent_of(request), ptrma_kind_inputs(request->kind, request->op))
+	return ptrma_memory_probe(known ? known : &(struct ptrma_probed){ 0 },
+				  ptrma_region_at(region, request->addr), extent_of(request),
+				  ptrma_kind_inputs(request->kind, request->op))
 		       ? PTRMA_OK
 		       : PTRMA_UNMAPPED;
 }

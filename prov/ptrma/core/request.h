@@ -6,10 +6,11 @@
 #include "core/op.h"
 #include "local/atomic.h"
 
-/* The request for what is next in the operation. */
-struct ptrma_request ptrma_request_next(const struct ptrma_op *op, size_t bulk_max);
+/* The request for what is next in the operation; `rest` is its ptrma_op_rest(). */
+struct ptrma_request ptrma_request_next(const struct ptrma_op *op, const struct ptrma_iov *rest,
+					size_t bulk_max);
 /* Writes that request and, unless it is bulk, its payload. */
-void ptrma_request_write(const struct ptrma_request *request, const struct ptrma_op *op,
+void ptrma_request_write(const struct ptrma_request *request, const struct ptrma_iov *rest,
 			 char *frame);
 
 /* `payload`: the bytes that came with it. */

@@ -201,7 +201,7 @@ enum ptrma_status ptrma_rx_queue_arrive(struct ptrma_rx_queue *rx_queue, struct 
 			return PTRMA_OK;
 		}
 	}
-	return keep(rx_queue, conn, class, &envelope);
+	return keep(rx_queue, conn, class, PTRMA_COPY_OF(&envelope));
 }
 
 void ptrma_rx_queue_sender_lost(struct ptrma_conn *conn, enum ptrma_status status)
@@ -324,18 +324,18 @@ int ptrma_rx_queue_post(struct ptrma_rx_queue *rx_queue, const struct ptrma_rece
 	struct ptrma_receive *receive;
 
 	if (attr->flags & FI_PEEK) {
-		peek(rx_queue, attr);
+		peek(rx_queue, PTRMA_COPY_OF(attr));
 		return 0;
 	}
 	if (attr->flags & FI_CLAIM)
-		return take_claimed(rx_queue, attr);
+		return take_claimed(rx_queue, PTRMA_COPY_OF(attr));
 	receive = ptrma_receive_new(rx_queue, attr);
 	if (!receive)
 		return no_memory();
 	if (!match_or_post(rx_queue, matcher, receive))
 		return 0;
 	if (!ptrma_list_empty(&rx_queue->backlogs))
-		ptrma_backlogs_missed(rx_queue, attr);
+		ptrma_backlogs_missed(rx_queue, PTRMA_COPY_OF(attr));
 	if (PTRMA_UNLIKELY(rx_queue->disconnected))
 		ptrma_receive_retire(receive, PTRMA_CANCELED);
 	return 0;

@@ -16,6 +16,7 @@ _Static_assert(sizeof(struct ptrma_deferred_request) <= 2 * sizeof(struct ptrma_
 	       "within its cost");
 
 #define POSTS_AFTER_A_FETCH 4
+#define PLAIN_FLAGS (PTRMA_REQUEST_LAST | PTRMA_REQUEST_CQ_DATA | PTRMA_REQUEST_DELAY_ACK)
 
 static char *reserve_reply(struct ptrma_queue *queue, size_t data)
 {
@@ -114,7 +115,7 @@ PTRMA_OUT_OF_LINE static void end_bulk(struct ptrma_bulk_request *state,
 /* The next three return false, having changed nothing, if the request must wait. */
 
 PTRMA_OUT_OF_LINE static bool begin_bulk_read(struct ptrma_queue *queue,
-					      const struct ptrma_request *request,
+					      struct ptrma_request request,
 					      struct ptrma_region *region)
 {
 	struct ptrma_conn *conn = queue->conn;
@@ -122,9 +123,9 @@ PTRMA_OUT_OF_LINE static bool begin_bulk_read(struct ptrma_queue *queue,
 
 	if (!frame)
 		return false;
-	ptrma_reply_commit(queue, frame, PTRMA_OUTCOME_BULK, request->len);
+	ptrma_reply_commit(queue, frame, PTRMA_OUTCOME_BULK, request.len);
 	begin_bulk(&conn->out, &conn->stream->out,
-		   (struct ptrma_bulk_request){ queue, *request, region, PTRMA_OK });
+		   (struct ptrma_bulk_request){ queue, request, region, PTRMA_OK });
 	return true;
 }
 
@@ -152,9 +153,10 @@ static bool apply(struct ptrma_queue *queue, const struct ptrma_request *request
 					 request->len <= sizeof(small)
 				 ? small
 				 : frame + sizeof(struct ptrma_reply);
-	if (frame || !fetches)
-		(ptrma_request_has_pieces(request) ? ptrma_pieces_apply : ptrma_request_apply)(
-			request, region, payload, result);
+	if ((frame || !fetches) && ptrma_request_has_pieces(request))
+		ptrma_pieces_apply(PTRMA_COPY_OF(request), region, payload, result);
+	else if (frame || !fetches)
+		ptrma_request_apply(request, region, payload, result);
 	ptrma_request_release(domain, request, region);
 	if (result == small)
 		ptrma_copy(frame + sizeof(struct ptrma_reply), small, request->len);
@@ -164,8 +166,8 @@ static bool apply(struct ptrma_queue *queue, const struct ptrma_request *request
 	return true;
 }
 
-PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static enum ptrma_status
-deliver(struct ptrma_conn *conn, const struct ptrma_request *request, const char *payload)
+static enum ptrma_status deliver(struct ptrma_conn *conn, const struct ptrma_request *request,
+				 const char *payload)
 {
 	struct ptrma_rx_queue *rx = conn->ep->up->rx_queue_at(conn->ep, request->context);
 
@@ -179,7 +181,7 @@ static enum ptrma_status probe(struct ptrma_queue *queue, const struct ptrma_req
 	struct ptrma_probed *known = stream->ops->probes ? &stream->link->env->probed : NULL;
 
 	return ptrma_request_has_pieces(request)
-		       ? ptrma_pieces_probe(request, region, payload, known,
+		       ? ptrma_pieces_probe(PTRMA_COPY_OF(request), region, payload, known,
 					    &queue->target.op_probed, &stream->link->env->maps_fd)
 		       : ptrma_request_probe(request, region, known);
 }
@@ -207,7 +209,7 @@ static bool serve(struct ptrma_queue *queue, const struct ptrma_request *request
 	}
 	if (!status && request->len) {
 		if (request->kind == PTRMA_KIND_READ && ptrma_request_is_bulk(request))
-			return begin_bulk_read(queue, request, region);
+			return begin_bulk_read(queue, *request, region);
 		status = probe(queue, request, region, payload);
 		if (!status)
 			return apply(queue, request, payload, region);
@@ -257,42 +259,78 @@ static bool is_allowed(const struct ptrma_stream *stream, const struct ptrma_req
 	       (request->kind == PTRMA_KIND_READ && (request->flags & PTRMA_REQUEST_RNDV));
 }
 
-PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_target_request(struct ptrma_queue *queue,
-							      const char *frame, size_t len)
+static void take_request(struct ptrma_queue *queue, const struct ptrma_request *request,
+			 const char *payload, size_t len)
 {
 	bool may_serve = ptrma_list_empty(&queue->target.deferred) && !held_up(queue);
 	struct ptrma_conn *conn = queue->conn;
-	struct ptrma_request request;
 
-	/* Judge a copy: a peer can still write to a shared ring. */
-	if (len >= sizeof(request))
-		memcpy(&request, frame, sizeof(request));
-	if (len < sizeof(request) ||
-	    !ptrma_request_valid(&request, len - sizeof(request), conn->stream->ops->bulk_max) ||
-	    !is_allowed(conn->stream, &request)) {
+	if (!ptrma_request_valid(request, len, conn->stream->ops->bulk_max) ||
+	    !is_allowed(conn->stream, request)) {
 		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
 		return;
 	}
 	conn->ep->domain->requests++;
-	if (ptrma_kind_fetches(request.kind))
+	if (ptrma_kind_fetches(request->kind))
 		conn->asks_too = POSTS_AFTER_A_FETCH;
-	if (may_serve && ptrma_request_is_bulk(&request) && request.kind == PTRMA_KIND_WRITE) {
+	if (may_serve && ptrma_request_is_bulk(request) && request->kind == PTRMA_KIND_WRITE) {
 		struct ptrma_region *region;
-		enum ptrma_status status = locate(queue, &request, &region);
+		enum ptrma_status status = locate(queue, request, &region);
 
 		begin_bulk(&conn->in, &conn->stream->in,
-			   (struct ptrma_bulk_request){ queue, request, status ? NULL : region,
+			   (struct ptrma_bulk_request){ queue, *request, status ? NULL : region,
 							status });
 	} else if (!may_serve ||
-		   (ptrma_request_is_bulk(&request) && request.kind == PTRMA_KIND_ATOMIC) ||
-		   !serve(queue, &request, frame + sizeof(request))) {
-		defer(queue, &request, frame + sizeof(request));
+		   (ptrma_request_is_bulk(request) && request->kind == PTRMA_KIND_ATOMIC) ||
+		   !serve(queue, request, payload)) {
+		defer(queue, PTRMA_COPY_OF(request), payload);
 	} else if (queue->target.ack_now && conn->stream->local &&
 		   !ptrma_list_linked(&conn->work.node)) {
 		/* A poll's first request is often its only one, and the origin waits. */
 		ptrma_acks_send(queue);
 	}
 	ptrma_queue_wake(queue);
+}
+
+/* For a request of this kind that has only PLAIN_FLAGS. It tells the compiler so. */
+static void take_plain(struct ptrma_queue *queue, enum ptrma_kind kind,
+		       struct ptrma_request request, const char *payload, size_t len)
+{
+	request.kind = (uint8_t)kind;
+	request.flags &= PLAIN_FLAGS;
+	take_request(queue, &request, payload, len);
+}
+
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_target_request(struct ptrma_queue *queue,
+							      const char *frame, size_t len)
+{
+	struct ptrma_request request;
+
+	if (len < sizeof(request)) {
+		ptrma_conn_fail(queue->conn, PTRMA_PROTOCOL);
+		return;
+	}
+	/* Judge a copy: a peer can still write to a shared ring. */
+	memcpy(&request, frame, sizeof(request));
+	frame += sizeof(request);
+	len -= sizeof(request);
+	/* The commonest requests get specialized copies. */
+	switch (request.flags & ~PLAIN_FLAGS ? PTRMA_KIND_COUNT : request.kind) {
+	case PTRMA_KIND_WRITE:
+		take_plain(queue, PTRMA_KIND_WRITE, request, frame, len);
+		break;
+	case PTRMA_KIND_READ:
+		take_plain(queue, PTRMA_KIND_READ, request, frame, len);
+		break;
+	case PTRMA_KIND_FETCH_ATOMIC:
+		take_plain(queue, PTRMA_KIND_FETCH_ATOMIC, request, frame, len);
+		break;
+	case PTRMA_KIND_TAGGED_SEND:
+		take_plain(queue, PTRMA_KIND_TAGGED_SEND, request, frame, len);
+		break;
+	default:
+		take_request(queue, &request, frame, len);
+	}
 }
 
 PTRMA_OUT_OF_LINE static void serve_deferred(struct ptrma_queue *queue)

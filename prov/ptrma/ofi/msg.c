@@ -103,7 +103,7 @@ static int queue_receive(struct ptrma_ctx *ctx, struct ptrma_receive_attr *attr,
 	if (ret)
 		return ret;
 	if (attr->flags & FI_TRIGGER)
-		return ptrma_triggers_add_receive(ctx, attr);
+		return ptrma_triggers_add_receive(ctx, PTRMA_COPY_OF(attr));
 	if (attr->flags & FI_PEEK)
 		ptrma_progress_poll(&ctx->domain->core);
 	if (cq && !ptrma_cq_has_room(cq))

@@ -131,6 +131,7 @@ static int find_route(struct ptrma_ctx *ctx, const struct ptrma_transfer *transf
 		      struct route *route)
 {
 	struct ptrma_ofi_ep *ep = ctx->ep;
+	struct ptrma_transfer_copy copy;
 	struct ptrma_conn *conn;
 	int ret;
 
@@ -141,7 +142,7 @@ static int find_route(struct ptrma_ctx *ctx, const struct ptrma_transfer *transf
 	ret = ptrma_ep_reach(&ep->core, transfer->target, &conn);
 	if (ret)
 		return ret;
-	if (conn->pauses && is_refused(conn, &ctx->tx->core, transfer))
+	if (conn->pauses && is_refused(conn, &ctx->tx->core, ptrma_transfer_copy(&copy, transfer)))
 		return -FI_EAGAIN;
 	route->queue = ptrma_conn_queue(conn, ctx->tx->core.queue);
 	return route->queue ? 0 : PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a context's queue");
@@ -253,23 +254,24 @@ PTRMA_OUT_OF_LINE static void bind_handle(struct ptrma_ctx *ctx, struct ptrma_ha
 	ptrma_handle_bind(handle);
 }
 
-PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static int
-post_with_mutex(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
-		const struct ptrma_transfer *transfer)
+static int post_with_mutex(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
+			   const struct ptrma_transfer *transfer)
 {
 	struct ptrma_cq *cq = ctx->tx->binding.cq;
 	struct route route = { .queue = NULL };
+	struct ptrma_transfer_copy copy;
 	int ret;
 
 	ptrma_ofi_domain_lock(ctx->domain);
 	if (cq && !ptrma_cq_has_room(cq))
 		ret = -FI_EAGAIN;
 	else if (PTRMA_UNLIKELY(ptrma_ep_is(&ctx->ep->core, PTRMA_EP_DGRAM)))
-		ret = send_datagram(ctx, transfer);
+		ret = send_datagram(ctx, ptrma_transfer_copy(&copy, transfer));
 	else
 		ret = enqueue(ctx, transfer, &route);
 	if (ret > 0 && may_be_local(transfer))
-		bind_handle(ctx, handle, transfer, &route);
+		bind_handle(ctx, handle, ptrma_transfer_copy(&copy, transfer),
+			    PTRMA_COPY_OF(&route));
 	/* A peer that polls is served by frames, so trying its handle first would waste time. */
 	else if (handle && ptrma_handle_is_bound(handle) && handle->path == PTRMA_LOCAL_COPY)
 		ptrma_handle_unbind(handle);
@@ -281,6 +283,19 @@ post_with_mutex(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 		ptrma_progress_poll(&ctx->domain->core);
 	ptrma_ofi_domain_unlock(ctx->domain);
 	return ret > 0 ? 0 : ret;
+}
+
+/* Out of line, so that the local path needs few registers. */
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static int post_access(struct ptrma_ctx *ctx,
+							   struct ptrma_handle *handle,
+							   const struct ptrma_transfer *transfer)
+{
+	return post_with_mutex(ctx, handle, transfer);
+}
+
+int ptrma_post_message(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer)
+{
+	return post_with_mutex(ctx, NULL, transfer);
 }
 
 static bool join_batch(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer)
@@ -313,7 +328,7 @@ int ptrma_post(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 	if ((transfer->flags & FI_MORE) && (transfer->flags & PTRMA_NEEDS_EPOCH) &&
 	    join_batch(ctx, transfer))
 		return 0;
-	return post_with_mutex(ctx, handle, ptrma_transfer_copy(&copy, transfer));
+	return post_access(ctx, handle, ptrma_transfer_copy(&copy, transfer));
 }
 
 int ptrma_post_triggered(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer)

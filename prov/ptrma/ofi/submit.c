@@ -181,7 +181,8 @@ static int post_or_defer(struct ptrma_ctx *ctx, const struct ptrma_transfer *tra
 		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA, "a datagram cannot be triggered");
 	if (transfer->flags & FI_TRIGGER)
 		return ptrma_triggers_add_transfer(ctx, ptrma_transfer_copy(&copy, transfer));
-	return ptrma_post(ctx, NULL, transfer);
+	return ptrma_kind_is_message(transfer->kind) ? ptrma_post_message(ctx, transfer)
+						     : ptrma_post(ctx, NULL, transfer);
 }
 
 PTRMA_OUT_OF_LINE static int submit_vectors(struct ptrma_ctx *ctx, struct ptrma_args args,

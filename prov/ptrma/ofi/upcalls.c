@@ -225,7 +225,8 @@ static void write_entry(struct ptrma_cq *cq, const struct ptrma_receipt *receipt
 		ptrma_cq_notify(cq);
 }
 
-static void on_received(struct ptrma_rx_queue *rx_queue, const struct ptrma_receipt *receipt)
+PTRMA_SPECIALIZED static void on_received(struct ptrma_rx_queue *rx_queue,
+					  const struct ptrma_receipt *receipt)
 {
 	struct ptrma_binding *binding = binding_for(receiver_of(rx_queue), receipt->ep);
 	bool last = receipt->releases || !(receipt->flags & FI_MULTI_RECV);

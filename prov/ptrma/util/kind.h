@@ -37,9 +37,9 @@ static inline bool ptrma_kind_fetches(enum ptrma_kind kind)
 /* How many buffers of the operation's length go to the target. */
 static inline unsigned int ptrma_kind_inputs(enum ptrma_kind kind, unsigned int op)
 {
-	if (kind == PTRMA_KIND_READ || (kind == PTRMA_KIND_FETCH_ATOMIC && op == FI_ATOMIC_READ))
-		return 0;
-	return kind == PTRMA_KIND_COMPARE_ATOMIC ? 2 : 1;
+	/* Without a branch, so that a function which asks often works it out once. */
+	return 1U + (kind == PTRMA_KIND_COMPARE_ATOMIC) - (kind == PTRMA_KIND_READ) -
+	       ((kind == PTRMA_KIND_FETCH_ATOMIC) & (op == FI_ATOMIC_READ));
 }
 
 static inline uint64_t ptrma_kind_rights(enum ptrma_kind kind, unsigned int op)
