@@ -24,14 +24,14 @@ static bool resize(struct ptrma_cq *cq, size_t capacity)
 
 	if (!ring)
 		return false;
-	ptrma_lock(&cq->entries.lock);
+	ptrma_leaf_lock(&cq->entries.lock);
 	for (size_t i = 0; i < ptrma_cq_count(cq); i++)
 		ring[i] = *entry_at(cq, i);
 	cq->ring = ring;
 	cq->head = 0;
 	cq->capacity = capacity;
 	cq->local_limit = ptrma_min(capacity / 2, cq->limit - PTRMA_HAZARD_SLOTS);
-	ptrma_unlock(&cq->entries.lock);
+	ptrma_leaf_unlock(&cq->entries.lock);
 	free(old);
 	return true;
 }
@@ -50,9 +50,9 @@ static void update_watched(struct ptrma_cq *cq)
 	assert(ptrma_lock_held(&cq->domain->core.lock));
 	if (cq->watched == watched)
 		return;
-	ptrma_lock(&cq->entries.lock);
+	ptrma_leaf_lock(&cq->entries.lock);
 	cq->watched = watched;
-	ptrma_unlock(&cq->entries.lock);
+	ptrma_leaf_unlock(&cq->entries.lock);
 	ptrma_local_watch(&cq->domain->core.env.local, watched);
 }
 
@@ -117,9 +117,9 @@ static ssize_t take_with_mutex(struct ptrma_cq *cq, char *buf, size_t count, fi_
 	ssize_t ret = -FI_EAGAIN;
 
 	if (ptrma_cq_count(cq)) {
-		ptrma_lock(&cq->entries.lock);
+		ptrma_leaf_lock(&cq->entries.lock);
 		ret = take(cq, buf, count, sources);
-		ptrma_unlock(&cq->entries.lock);
+		ptrma_leaf_unlock(&cq->entries.lock);
 	}
 	if (cq->watched && ret != -FI_EAVAIL)
 		after_reading(cq);
@@ -134,10 +134,10 @@ static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_
 	ssize_t ret = -FI_EAGAIN;
 
 	if (at_hand) {
-		ptrma_lock(&cq->entries.lock);
+		ptrma_leaf_lock(&cq->entries.lock);
 		if (!cq->watched)
 			ret = take(cq, buf, count, sources);
-		ptrma_unlock(&cq->entries.lock);
+		ptrma_leaf_unlock(&cq->entries.lock);
 		if (ret != -FI_EAGAIN)
 			return ret;
 	}
@@ -182,10 +182,10 @@ static bool worth_reading(struct ptrma_cq *cq, size_t threshold)
 
 	if (!count || count >= threshold)
 		return count;
-	ptrma_lock(&cq->entries.lock);
+	ptrma_leaf_lock(&cq->entries.lock);
 	for (size_t i = 0; i < ptrma_cq_count(cq) && !any_error; i++)
 		any_error = entry_at(cq, i)->status;
-	ptrma_unlock(&cq->entries.lock);
+	ptrma_leaf_unlock(&cq->entries.lock);
 	return any_error;
 }
 
@@ -294,12 +294,12 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *error, uin
 	struct ptrma_completion first = { .status = PTRMA_OK };
 
 	ptrma_ofi_domain_lock(cq->domain);
-	ptrma_lock(&cq->entries.lock);
+	ptrma_leaf_lock(&cq->entries.lock);
 	if (ptrma_cq_count(cq) && entry_at(cq, 0)->status) {
 		first = *entry_at(cq, 0);
 		drop_first(cq);
 	}
-	ptrma_unlock(&cq->entries.lock);
+	ptrma_leaf_unlock(&cq->entries.lock);
 	if (first.status) {
 		run_callback(&first);
 		fill_error(cq, error, &first);

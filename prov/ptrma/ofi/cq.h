@@ -79,7 +79,7 @@ static inline struct ptrma_completion *ptrma_cq_begin_entry(struct ptrma_cq *cq)
 {
 	size_t count;
 
-	ptrma_lock(&cq->entries.lock);
+	ptrma_leaf_lock(&cq->entries.lock);
 	count = ptrma_cq_count(cq);
 	assert(count < cq->capacity);
 	atomic_store_explicit(&cq->count, count + 1, memory_order_relaxed);
@@ -91,7 +91,7 @@ static inline bool ptrma_cq_end_entry(struct ptrma_cq *cq)
 {
 	bool watched = cq->watched;
 
-	ptrma_unlock(&cq->entries.lock);
+	ptrma_leaf_unlock(&cq->entries.lock);
 	return watched;
 }
 

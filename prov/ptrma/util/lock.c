@@ -9,6 +9,8 @@
 
 /* About a microsecond: most holders are done by then, and sleeping costs far more. */
 #define SPINS 32
+/* The release of a leaf can miss a sleeper, which therefore looks again after this long. */
+#define LEAF_NAP (200 * PTRMA_US)
 
 void ptrma_lock_init(struct ptrma_lock *lock)
 {
@@ -41,14 +43,14 @@ static bool take_or_sleep(struct ptrma_lock *lock, const struct timespec *nap)
 	return false;
 }
 
-static void spin_then_sleep(struct ptrma_lock *lock)
+static void spin_then_sleep(struct ptrma_lock *lock, const struct timespec *nap)
 {
 	for (int i = 0; i < SPINS; i++) {
 		if (ptrma_lock_try(lock))
 			return;
 		ptrma_cpu_relax();
 	}
-	while (!take_or_sleep(lock, NULL))
+	while (!take_or_sleep(lock, nap))
 		;
 }
 
@@ -59,8 +61,15 @@ PTRMA_OUT_OF_LINE void ptrma_lock_contended(struct ptrma_lock *lock)
 		pthread_mutex_lock(&lock->gate);
 		pthread_mutex_unlock(&lock->gate);
 	}
-	spin_then_sleep(lock);
+	spin_then_sleep(lock, NULL);
 	atomic_fetch_sub_explicit(&lock->callers_waiting, 1, memory_order_relaxed);
+}
+
+PTRMA_OUT_OF_LINE void ptrma_leaf_lock_contended(struct ptrma_lock *lock)
+{
+	const struct timespec nap = ptrma_timespec(LEAF_NAP);
+
+	spin_then_sleep(lock, &nap);
 }
 
 void ptrma_lock_ahead(struct ptrma_lock *lock)
@@ -69,7 +78,7 @@ void ptrma_lock_ahead(struct ptrma_lock *lock)
 		return;
 	pthread_mutex_lock(&lock->gate);
 	atomic_store_explicit(&lock->gate_closed, true, memory_order_relaxed);
-	spin_then_sleep(lock);
+	spin_then_sleep(lock, NULL);
 	atomic_store_explicit(&lock->gate_closed, false, memory_order_relaxed);
 	pthread_mutex_unlock(&lock->gate);
 }
@@ -112,7 +121,7 @@ static bool sleep_on(struct ptrma_cond *cond, struct ptrma_lock *lock, const str
 	interrupted = syscall(SYS_futex, &cond->wakes, FUTEX_WAIT_BITSET_PRIVATE, wakes, until,
 			      NULL, FUTEX_BITSET_MATCH_ANY) &&
 		      errno == EINTR;
-	spin_then_sleep(lock);
+	spin_then_sleep(lock, NULL);
 	if (cond->wakes == wakes)
 		cond->sleepers--;
 	else

@@ -84,6 +84,31 @@ static inline void ptrma_unlock(struct ptrma_lock *lock)
 		ptrma_lock_wake(lock);
 }
 
+void ptrma_leaf_lock_contended(struct ptrma_lock *lock);
+
+/* For a lock that is held for a few instructions, and whose gate is not used. */
+static inline void ptrma_leaf_lock(struct ptrma_lock *lock)
+{
+	assert(!ptrma_lock_held(lock));
+	if (!ptrma_lock_try(lock))
+		ptrma_leaf_lock_contended(lock);
+}
+
+/*
+ * Not an exchange, which would wait for the holder's stores. So a sleeper that arrives between the
+ * two steps is not woken, and ends its sleep by itself.
+ */
+static inline void ptrma_leaf_unlock(struct ptrma_lock *lock)
+{
+	uint32_t state = atomic_load_explicit(&lock->state, memory_order_relaxed);
+
+	assert(ptrma_lock_held(lock));
+	ptrma_lock_set_holder(lock, false);
+	atomic_store_explicit(&lock->state, PTRMA_LOCK_FREE, memory_order_release);
+	if (PTRMA_UNLIKELY(state == PTRMA_LOCK_AWAITED))
+		ptrma_lock_wake(lock);
+}
+
 /* These two are for the way out of a process, where this very thread may be the holder. */
 bool ptrma_lock_at_exit(struct ptrma_lock *lock, uint64_t patience);
 bool ptrma_lock_within(pthread_mutex_t *mutex, uint64_t patience);
