@@ -227,20 +227,21 @@ static void tcp_needs_no_allocation_and_one_write_each_way(void)
 	pair_close(&p);
 }
 
-static void open_over_tcp_in_one_process(void)
+static void open_in_one_process(enum config_id id)
 {
 	wound_clock_install();
-	config_use(&configs[CONFIG_TCP4]);
+	config_use(&configs[id]);
 	node_open(&target, &opts);
 	peer_wrap(&p.target, &target);
 	pair_join(&p, 8, &opts);
+	p.served = true;
 	warm_up();
 }
 
-/* Returns the target's writes. It polls again after each message, as a runtime would. */
+/* Returns the target's frames. It polls again after each message, as a runtime would. */
 static uint64_t flood(uint64_t count)
 {
-	const uint64_t writes = stat_of(&target, "socket_writes");
+	const uint64_t frames = stat_of(&target, "frames_sent");
 
 	for (uint64_t i = 0, received = UINT64_MAX; i < count; i++) {
 		assert_ok(fi_trecv(target.ep, &received, 8, NULL, FI_ADDR_UNSPEC, 7, 0, NULL));
@@ -250,7 +251,7 @@ static uint64_t flood(uint64_t count)
 		assert_cq_empty(target.rx_cq);
 		assert_cq_empty(p.origin.tx_cq);
 	}
-	return stat_of(&target, "socket_writes") - writes;
+	return stat_of(&target, "frames_sent") - frames;
 }
 
 static void close_leased(void)
@@ -260,19 +261,113 @@ static void close_leased(void)
 	node_close(&target);
 }
 
-static void flood_over_tcp_gets_few_acks(void)
+static void check_flood(enum config_id id)
 {
-	uint64_t writes;
+	uint64_t frames;
 
-	open_over_tcp_in_one_process();
+	open_in_one_process(id);
 	wound_clock_take_leases(&p.origin, &target);
 	assert_in_range(flood(ROUNDS), 1, ROUNDS / 32);
 	/* The last ones come while the target keeps its lease. */
 	assert_in_range(flood(1), 0, 1);
-	for (writes = stat_of(&target, "socket_writes");
-	     stat_of(&target, "socket_writes") == writes;)
+	frames = stat_of(&target, "frames_sent");
+	for (uint64_t end = wound_clock_ns() + 200000; wound_clock_ns() < end;)
 		assert_cq_empty(target.rx_cq);
+	assert_int_equal(stat_of(&target, "frames_sent") - frames, 1);
 	close_leased();
+}
+
+static void flood_over_tcp_gets_few_acks(void)
+{
+	check_flood(CONFIG_TCP4);
+}
+
+static void flood_over_shm_gets_few_acks(void)
+{
+	check_flood(CONFIG_MAPPED);
+}
+
+static void writes_with_cq_data_get_few_acks(void)
+{
+	uint64_t frames;
+
+	open_in_one_process(CONFIG_RING);
+	wound_clock_take_leases(&p.origin, &target);
+	frames = stat_of(&target, "frames_sent");
+	for (uint64_t i = 0; i < ROUNDS; i++) {
+		assert_ok(fi_inject_writedata(p.ep, p.model, 8, i, p.addr, 0, p.key));
+		complete(target.rx_cq);
+		assert_cq_empty(p.origin.tx_cq);
+	}
+	assert_in_range(stat_of(&target, "frames_sent") - frames, 1, ROUNDS / 32);
+	close_leased();
+}
+
+/* The clock hardly moves, so no delay ends. */
+static void local_put_follows_a_message_without_waiting_for_a_delayed_ack(void)
+{
+	struct fi_cq_data_entry entry;
+	uint64_t frames;
+
+	open_in_one_process(CONFIG_MAPPED);
+	wound_clock_take_leases(&p.origin, &target);
+	frames = stat_of(&target, "frames_sent");
+	assert_int_equal(flood(3), 0);
+	assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, p.key, NULL));
+	assert_returns(fi_cq_read(p.origin.tx_cq, &entry, 1), 1);
+
+	/* Behind one that the target has yet to take, it must wait for just that. */
+	assert_ok(fi_tinject(p.ep, NULL, 0, p.addr, 7));
+	assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, p.key, NULL));
+	assert_cq_empty(p.origin.tx_cq);
+	assert_cq_empty(target.rx_cq);
+	assert_returns(fi_cq_read(p.origin.tx_cq, &entry, 1), 1);
+	assert_int_equal(stat_of(&target, "frames_sent") - frames, 1);
+	close_leased();
+}
+
+static void delayed_ack_rings_nobody(void)
+{
+	uint64_t doorbells;
+
+	open_in_one_process(CONFIG_MAPPED);
+	wound_clock_take_leases(&p.origin, &target);
+	doorbells = stat_of(&p.origin, "doorbells");
+	assert_int_equal(flood(1), 0);
+	/* Past the time of a nudge, and within the target's lease. */
+	for (uint64_t end = wound_clock_ns() + 30000; wound_clock_ns() < end;)
+		assert_cq_empty(p.origin.tx_cq);
+	assert_int_equal(stat_of(&p.origin, "doorbells"), doorbells);
+	close_leased();
+}
+
+/* Its clock then hardly moves, so that it dies with the ack unsent. */
+static void do_take_lease_and_post_receive(struct node *node, void *arg)
+{
+	wound_clock_take_leases(node, node);
+	assert_ok(fi_trecv(node->ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 7, 0, NULL));
+}
+
+static void do_complete_receive(struct node *node, void *arg)
+{
+	complete(node->rx_cq);
+}
+
+static void inject_that_arrived_does_not_fail_with_its_receiver(void)
+{
+	struct fi_cq_err_entry entry;
+
+	wound_clock_install();
+	config_use(&configs[CONFIG_MAPPED]);
+	pair_open(&p, 8, &opts);
+	assert_pair_works(&p);
+	peer_call(&p.target, do_take_lease_and_post_receive, NULL, 0);
+	assert_ok(fi_tinject(p.ep, NULL, 0, p.addr, 7));
+	peer_call(&p.target, do_complete_receive, NULL, 0);
+	peer_kill(&p.target);
+	assert_ok(fi_tsend(p.ep, NULL, 0, NULL, p.addr, 7, &p));
+	assert_true(cq_next(p.origin.tx_cq, &entry) && entry.op_context == &p);
+	node_close(&p.origin);
 }
 
 static void filling_transmit_queue_gets_its_acks_at_once(void)
@@ -284,7 +379,7 @@ static void filling_transmit_queue_gets_its_acks_at_once(void)
 	peer_fork(&stopped);
 	peer_open(&stopped, &opts);
 	peer_stop(&stopped);
-	open_over_tcp_in_one_process();
+	open_in_one_process(CONFIG_TCP4);
 	addr = node_insert(&p.origin, &stopped.name);
 	for (size_t i = 0; i < TX_DEPTH / 2; i++)
 		assert_ok(fi_tinject(p.ep, NULL, 0, addr, 7));
@@ -393,6 +488,11 @@ int main(int argc, char **argv)
 		TEST(copy_path_needs_one_call_and_an_atomic_two),
 		TEST(tcp_needs_no_allocation_and_one_write_each_way),
 		TEST(flood_over_tcp_gets_few_acks),
+		TEST(flood_over_shm_gets_few_acks),
+		TEST(writes_with_cq_data_get_few_acks),
+		TEST(local_put_follows_a_message_without_waiting_for_a_delayed_ack),
+		TEST(delayed_ack_rings_nobody),
+		TEST(inject_that_arrived_does_not_fail_with_its_receiver),
 		TEST(filling_transmit_queue_gets_its_acks_at_once),
 		TEST(fence_does_not_wait_for_the_ack_of_an_inject),
 		TEST(waits_for_slow_answers_go_to_sleep_at_once),

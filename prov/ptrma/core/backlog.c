@@ -231,8 +231,8 @@ static struct ptrma_backlog *get(struct ptrma_rx_queue *rx_queue, struct ptrma_c
 	return backlog;
 }
 
-bool ptrma_backlog_admit(struct ptrma_rx_queue *rx_queue, struct ptrma_conn *conn,
-			 struct ptrma_message_class class, size_t size)
+PTRMA_OUT_OF_LINE bool ptrma_backlog_admit(struct ptrma_rx_queue *rx_queue, struct ptrma_conn *conn,
+					   struct ptrma_message_class class, size_t size)
 {
 	struct ptrma_backlog *backlog = conn->peer->unexpected_bytes > fair_share(rx_queue)
 						? get(rx_queue, conn, class)
@@ -282,7 +282,8 @@ static void resume_for(struct ptrma_backlog *backlog, const struct ptrma_receive
 		resume_sender(backlog, ALLOWANCE);
 }
 
-void ptrma_backlogs_missed(struct ptrma_rx_queue *rx_queue, const struct ptrma_receive_attr *attr)
+PTRMA_OUT_OF_LINE void ptrma_backlogs_missed(struct ptrma_rx_queue *rx_queue,
+					     const struct ptrma_receive_attr *attr)
 {
 	struct ptrma_backlog *backlog;
 

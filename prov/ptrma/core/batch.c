@@ -57,7 +57,7 @@ static bool takes_frames(const struct ptrma_queue *queue, const struct ptrma_op 
 		(struct ptrma_shape){ op->result.kind, op->result.len, 1, true });
 }
 
-bool ptrma_batch_post(struct ptrma_queue *queue, struct ptrma_op *op)
+PTRMA_OUT_OF_LINE bool ptrma_batch_post(struct ptrma_queue *queue, struct ptrma_op *op)
 {
 	const struct ptrma_local_peer *peer;
 	struct ptrma_iov *iovs = NULL;

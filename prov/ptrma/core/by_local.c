@@ -196,19 +196,19 @@ PTRMA_OUT_OF_LINE static bool get_by_rows(struct ptrma_conn *conn, struct ptrma_
 	return true;
 }
 
-static enum ptrma_step run(struct ptrma_conn *conn, struct ptrma_op *op, bool in_order,
-			   struct turn *turn)
+static struct ptrma_shape shape_of(const struct ptrma_op *op)
+{
+	return (struct ptrma_shape){ op->result.kind, op->result.len, op->blocks,
+				     op->result.flags & FI_MORE };
+}
+
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static enum ptrma_step
+run_by_handles(struct ptrma_conn *conn, struct ptrma_op *op, bool in_order, struct turn *turn)
 {
 	struct ptrma_local_peer *peer = conn->stream->local;
-	const struct ptrma_shape shape = { op->result.kind, op->result.len, op->blocks,
-					   op->result.flags & FI_MORE };
+	const struct ptrma_shape shape = shape_of(op);
 	struct ptrma_handle handle;
 
-	if (op->strides && shape.kind == PTRMA_KIND_READ && in_order && *turn->budget &&
-	    get_by_rows(conn, op, turn->budget))
-		return PTRMA_STEP_DONE;
-	if (ptrma_local_prefers_frames(peer, &op->iovs[op->next.iov], shape))
-		return PTRMA_STEP_FRAMES;
 	atomic_init(&handle.bound, 0);
 	for (unsigned int waits = STRIPE_WAITS; *turn->budget;) {
 		enum ptrma_step step = PTRMA_STEP_WAIT;
@@ -235,13 +235,24 @@ static enum ptrma_step run(struct ptrma_conn *conn, struct ptrma_op *op, bool in
 	return PTRMA_STEP_WAIT;
 }
 
+static enum ptrma_step run(struct ptrma_conn *conn, struct ptrma_op *op, bool in_order,
+			   struct turn turn)
+{
+	if (op->strides && op->result.kind == PTRMA_KIND_READ && in_order && *turn.budget &&
+	    get_by_rows(conn, op, turn.budget))
+		return PTRMA_STEP_DONE;
+	if (ptrma_local_prefers_frames(conn->stream->local, &op->iovs[op->next.iov], shape_of(op)))
+		return PTRMA_STEP_FRAMES;
+	return run_by_handles(conn, op, in_order, &turn);
+}
+
 enum ptrma_step ptrma_run_locally(struct ptrma_conn *conn, struct ptrma_op *op, bool in_order,
 				  bool may_sleep, size_t *budget)
 {
 	const bool has_cq_data = op->result.flags & FI_REMOTE_CQ_DATA;
-	struct turn turn = { may_sleep, budget,
-			     .awaits_room =
-				     has_cq_data && !ptrma_events_allowed(conn, op->rx_context) };
+	const struct turn turn = { may_sleep, budget,
+				   .awaits_room = has_cq_data &&
+						  !ptrma_events_allowed(conn, op->rx_context) };
 	const bool is_long =
 		op->result.kind == PTRMA_KIND_WRITE && op->result.len > PTRMA_INLINE_MAX;
 	enum ptrma_step step = PTRMA_STEP_FRAMES;
@@ -250,7 +261,7 @@ enum ptrma_step ptrma_run_locally(struct ptrma_conn *conn, struct ptrma_op *op, 
 	if (turn.awaits_room && is_long)
 		add_trailer(op);
 	if ((!turn.awaits_room || is_long) && !only_trailer_is_left(op))
-		step = run(conn, op, in_order, &turn);
+		step = run(conn, op, in_order, turn);
 	/* The owner sees only the rest, and learns the whole length from the trailer. */
 	if (has_cq_data && step == PTRMA_STEP_FRAMES && (op->next.iov || op->next.offset))
 		add_trailer(op);

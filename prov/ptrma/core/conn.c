@@ -64,7 +64,7 @@ PTRMA_OUT_OF_LINE void ptrma_conn_retry(struct ptrma_conn *conn)
 	ptrma_timer_back_off(&conn->ep->domain->env.loop, &conn->retry, &conn->backoff);
 }
 
-PTRMA_OUT_OF_LINE void ptrma_conn_fail(struct ptrma_conn *conn, enum ptrma_status status)
+PTRMA_RARE void ptrma_conn_fail(struct ptrma_conn *conn, enum ptrma_status status)
 {
 	assert(status);
 	if (!conn->failure)

@@ -36,11 +36,16 @@ struct ptrma_target {
 	enum ptrma_status op_status;
 	uint64_t op_len;
 	struct ptrma_probed op_probed;
-	/* Owed to the origin: acks, then perhaps one failure. */
-	uint32_t acks, credit;
+	/*
+	 * Owed to the origin: acks, then perhaps one failure. These fields lie apart, or the
+	 * compiler would load two at once, which waits for all stores if one was just written.
+	 */
+	uint32_t acks;
 	enum ptrma_status failure;
-	bool ack_now; /* somebody waits for them */
+	uint32_t credit;
+	bool left_acks; /* older ones are in the ack word, unless the origin has taken them */
 	struct ptrma_work delayed_ack;
+	bool ack_now;	       /* somebody waits for them */
 	uint64_t last_delayed; /* `finished`, as of the start of that delay */
 	uint64_t overfill; /* requests with CQ data that may pass a full CQ, as the origin closes */
 };

@@ -164,7 +164,12 @@ static void on_writable(struct ptrma_stream *stream)
 
 static void on_closed(struct ptrma_stream *stream, enum ptrma_status status)
 {
-	ptrma_conn_fail(stream->owner, status);
+	struct ptrma_conn *conn = stream->owner;
+
+	/* What the peer had served before it went has not failed. */
+	if (stream->their_acks && status == PTRMA_PEER_GONE && !conn->failure)
+		ptrma_origin_take_left_acks(conn);
+	ptrma_conn_fail(conn, status);
 }
 
 static void on_vacated(struct ptrma_link_env *env, unsigned int local_rank)

@@ -29,12 +29,14 @@ void ptrma_reply_commit(struct ptrma_queue *queue, char *frame, enum ptrma_outco
 void ptrma_acks_send(struct ptrma_queue *queue);
 /* The same, unless they had better wait for a later write. */
 void ptrma_acks_send_or_delay(struct ptrma_queue *queue);
+/* Leaves the acks in the stream's ack word. After false they must be sent as usual. */
+bool ptrma_acks_leave(struct ptrma_queue *queue);
 /* Hands what has been committed to the link, with any acks. */
 void ptrma_conn_flush(struct ptrma_conn *conn);
 
 static inline void ptrma_conn_update_awaited(struct ptrma_conn *conn)
 {
-	conn->stream->awaited = conn->credits_used || !ptrma_list_empty(&conn->control.awaited);
+	conn->stream->awaited = conn->credits_used + !ptrma_list_empty(&conn->control.awaited);
 }
 
 /* regions.c */
@@ -103,6 +105,13 @@ void ptrma_origin_send(struct ptrma_queue *queue, bool may_sleep);
 void ptrma_queue_open_batch(struct ptrma_queue *queue, struct ptrma_op *op, unsigned int room);
 void ptrma_queue_send_batch(struct ptrma_queue *queue);
 void ptrma_origin_conclude(struct ptrma_queue *queue, struct ptrma_op *op);
+/* For the oldest unanswered requests. They return false if the peer has broken the protocol. */
+bool ptrma_origin_answer(struct ptrma_queue *queue, enum ptrma_status status);
+bool ptrma_origin_take_acks(struct ptrma_queue *queue, uint32_t acks, uint32_t credit);
+/* Empties the ack word, when no reply can be on its way. Returns whether it held any. */
+bool ptrma_origin_take_left_acks(struct ptrma_conn *conn);
+/* For whoever waits for delayed acks. True if it has taken them all; else they will be sent. */
+bool ptrma_origin_claim_acks(struct ptrma_queue *queue);
 
 /* replies.c */
 void ptrma_origin_reply(struct ptrma_queue *queue, const char *frame, size_t len);
@@ -139,6 +148,14 @@ static inline struct ptrma_op *ptrma_origin_after(const struct ptrma_origin *ori
 {
 	return op->node.next == &origin->ops ? NULL
 					     : container_of(op->node.next, struct ptrma_op, node);
+}
+
+/* The operation that the next answer is about, or NULL. */
+static inline struct ptrma_op *ptrma_origin_awaiting(const struct ptrma_origin *origin)
+{
+	struct ptrma_op *op = ptrma_list_first(&origin->ops, struct ptrma_op, node);
+
+	return !ptrma_list_empty(&origin->ops) && op->answered < op->frames ? op : NULL;
 }
 
 /* Only the last operation can be an open batch, and only while it is unsent. */

@@ -150,7 +150,7 @@ void ptrma_op_hold(struct ptrma_op *op, struct ptrma_list *held)
 	ptrma_list_append(held, &op->node);
 }
 
-PTRMA_OUT_OF_LINE void ptrma_op_log_failure(const struct ptrma_op *op, const char *where)
+PTRMA_RARE void ptrma_op_log_failure(const struct ptrma_op *op, const char *where)
 {
 	PTRMA_WARN(EP_DATA,
 		   "%s of %" PRIu64 " bytes at %#" PRIx64 ", key %#" PRIx64 ", on %s failed: %s",

@@ -34,7 +34,7 @@ struct ptrma_op {
 	uint64_t cq_data;
 	uint8_t op, datatype;
 	uint16_t rx_context;
-	bool awaited;	/* of a message: its success will be reported */
+	bool awaited;	/* its success will be reported */
 	bool held;	/* it has waited for a grant, and takes no place in the transmit queue */
 	bool by_frames; /* RDMA or a kernel copy was refused, so the rest goes by frames */
 	bool invited;	/* the target was asked to copy data past `next`; see coop.c */
@@ -89,6 +89,14 @@ static inline bool ptrma_op_is_listed(const struct ptrma_op *op)
 static inline bool ptrma_needs_rndv(uint64_t flags, uint64_t len)
 {
 	return !(flags & FI_INJECT) && (len > PTRMA_INLINE_MAX || (flags & FI_MATCH_COMPLETE));
+}
+
+/* Nobody is to hear of its success, and its place in the transmit queue is not needed soon. */
+static inline bool ptrma_op_ack_can_wait(const struct ptrma_op *op)
+{
+	const struct ptrma_tx *tx = op->result.tx;
+
+	return (!op->awaited || op->rndv) && tx->queued <= tx->ep->tx_depth / 2;
 }
 
 /* Shared requests then cost less than an adapter's transfer for each block. */

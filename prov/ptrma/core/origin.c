@@ -15,17 +15,81 @@ void ptrma_origin_conclude(struct ptrma_queue *queue, struct ptrma_op *op)
 	ptrma_queue_complete(queue, op);
 }
 
+bool ptrma_origin_answer(struct ptrma_queue *queue, enum ptrma_status status)
+{
+	struct ptrma_op *op = ptrma_origin_awaiting(&queue->origin);
+
+	if (!op)
+		return false;
+	if (!op->result.status)
+		op->result.status = status;
+	if (++op->answered < op->frames || op == queue->origin.unsent)
+		return true;
+	if (!op->result.status && op->result.len && ptrma_kind_fetches(op->result.kind) &&
+	    !ptrma_cursor_at_end(&op->fetched, op) && op->iovs[op->fetched.iov].len)
+		return false;
+	ptrma_origin_conclude(queue, op);
+	return true;
+}
+
+bool ptrma_origin_take_acks(struct ptrma_queue *queue, uint32_t acks, uint32_t credit)
+{
+	if (credit > queue->origin.credits_used)
+		return false;
+	queue->origin.credits_used -= credit;
+	queue->conn->credits_used -= credit;
+	for (; acks; acks--) {
+		if (!ptrma_origin_answer(queue, PTRMA_OK))
+			return false;
+	}
+	return true;
+}
+
+bool ptrma_origin_take_left_acks(struct ptrma_conn *conn)
+{
+	struct ptrma_queue *queue = conn->queues[0];
+	/* Acquire: a local operation that follows sees what those requests did. */
+	uint64_t word = atomic_exchange_explicit(conn->stream->their_acks, 0, memory_order_acquire);
+
+	if (!ptrma_origin_take_acks(queue, ptrma_ack_word_acks(word),
+				    ptrma_ack_word_credit(word)) ||
+	    !queue->origin.credits_used != !ptrma_origin_awaiting(&queue->origin))
+		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
+	ptrma_conn_update_awaited(conn);
+	return ptrma_ack_word_credit(word);
+}
+
+/* Only all of them may be taken, since otherwise a reply about older requests may be unread. */
+PTRMA_OUT_OF_LINE bool ptrma_origin_claim_acks(struct ptrma_queue *queue)
+{
+	const struct ptrma_origin *origin = &queue->origin;
+	struct ptrma_conn *conn = queue->conn;
+	uint64_t word;
+
+	if (!origin->credits_used || origin->prompt || queue->id || !conn->stream->their_acks ||
+	    conn->failure)
+		return false;
+	/* Relaxed: all changes of one word have one order, so the target's next sees this. */
+	word = atomic_fetch_or_explicit(conn->stream->their_acks, PTRMA_ACKS_WANTED,
+					memory_order_relaxed);
+	return ptrma_ack_word_credit(word) == origin->credits_used &&
+	       ptrma_origin_take_left_acks(conn);
+}
+
 static bool send_range(struct ptrma_queue *queue, struct ptrma_op *op)
 {
 	struct ptrma_conn *conn = queue->conn;
 	const struct ptrma_iov rest = ptrma_op_rest(op);
-	const struct ptrma_request request =
-		ptrma_request_next(op, &rest, conn->stream->ops->bulk_max);
+	struct ptrma_request request = ptrma_request_next(op, &rest, conn->stream->ops->bulk_max);
 	const enum ptrma_path path_of_data = op->result.path;
 	char *frame = ptrma_queue_reserve_request(queue, &request);
 
 	if (!frame)
 		return false;
+	/* Like a message, it is likely to be answered by the application. */
+	if ((request.flags & PTRMA_REQUEST_CQ_DATA) && conn->stream->their_acks &&
+	    !op->epoch.epoch && !ptrma_kind_fetches(op->result.kind) && ptrma_op_ack_can_wait(op))
+		request.flags |= PTRMA_REQUEST_DELAY_ACK;
 	ptrma_request_write(&request, &rest, frame);
 	ptrma_queue_commit_request(queue, op, &request);
 	if (!request.len && op->result.len)
@@ -43,21 +107,27 @@ static bool send_range(struct ptrma_queue *queue, struct ptrma_op *op)
 	return true;
 }
 
+PTRMA_OUT_OF_LINE static bool send_pieces(struct ptrma_queue *queue, struct ptrma_op *op,
+					  const struct ptrma_request *request)
+{
+	char *frame = ptrma_queue_reserve_request(queue, request);
+	struct ptrma_cursor next;
+
+	if (!frame)
+		return false;
+	next = ptrma_pieces_write(request, op, frame);
+	ptrma_queue_commit_request(queue, op, request);
+	op->next = next;
+	return true;
+}
+
 static bool send_request(struct ptrma_queue *queue, struct ptrma_op *op)
 {
 	struct ptrma_request request;
-	struct ptrma_cursor next;
-	char *frame;
 
-	if (!ptrma_op_is_listed(op) || !ptrma_pieces_next(op, &request))
-		return send_range(queue, op);
-	frame = ptrma_queue_reserve_request(queue, &request);
-	if (!frame)
-		return false;
-	next = ptrma_pieces_write(&request, op, frame);
-	ptrma_queue_commit_request(queue, op, &request);
-	op->next = next;
-	return true;
+	return ptrma_op_is_listed(op) && ptrma_pieces_next(op, &request)
+		       ? send_pieces(queue, op, &request)
+		       : send_range(queue, op);
 }
 
 /*
@@ -88,10 +158,8 @@ static enum ptrma_step begin(struct ptrma_queue *queue, struct ptrma_op *op, boo
 		return PTRMA_STEP_WAIT;
 	if (ptrma_kind_is_message(op->result.kind))
 		return origin->rdmas ? PTRMA_STEP_WAIT : ptrma_send_message(queue, op);
-	if (stream->link->ops->rdma)
-		return ptrma_run_by_rdma(queue, op);
 	if (!stream->local)
-		return PTRMA_STEP_FRAMES;
+		return stream->link->ops->rdma ? ptrma_run_by_rdma(queue, op) : PTRMA_STEP_FRAMES;
 	/* Remote gets read buffers of their own, so they need no order. */
 	if (queue->id == PTRMA_QUEUE_RNDV)
 		return ptrma_get_locally(queue->conn, op, budget);
@@ -121,6 +189,8 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_origin_send(struct ptrma_queue *q
 				step = PTRMA_STEP_WAIT;
 		}
 		if (step == PTRMA_STEP_WAIT) {
+			if (ptrma_origin_claim_acks(queue))
+				continue;
 			ptrma_queue_activate(queue);
 			return;
 		}

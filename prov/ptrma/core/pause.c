@@ -153,7 +153,7 @@ static void on_answered(const struct ptrma_op *op)
 }
 
 /* Without memory the send completes as usual, and the next one tries again. */
-void ptrma_pause_withhold(struct ptrma_conn *conn, struct ptrma_op *op)
+PTRMA_OUT_OF_LINE void ptrma_pause_withhold(struct ptrma_conn *conn, struct ptrma_op *op)
 {
 	struct ptrma_pause *pause = pause_for(conn, op->rx_context, op->result.kind);
 

@@ -74,7 +74,7 @@ static const struct ptrma_work *run_due(struct ptrma_list *list, uint64_t now)
 	return NULL;
 }
 
-static void run_delayed(struct ptrma_domain *domain, uint64_t now)
+PTRMA_OUT_OF_LINE static void run_delayed(struct ptrma_domain *domain, uint64_t now)
 {
 	struct ptrma_progress *progress = &domain->progress;
 	const struct ptrma_work *next = run_due(&progress->delayed, now);
@@ -127,7 +127,7 @@ void ptrma_progress_arm_but(struct ptrma_domain *domain, const struct ptrma_link
 	ptrma_domain_poll_armed(domain, now);
 }
 
-void ptrma_progress_arm(struct ptrma_domain *domain)
+PTRMA_OUT_OF_LINE void ptrma_progress_arm(struct ptrma_domain *domain)
 {
 	struct ptrma_progress *progress = &domain->progress;
 
@@ -177,7 +177,7 @@ static uint64_t lease_price(const struct ptrma_domain *domain)
 }
 
 /* Returns whether the lease has begun or ended. */
-static bool judge_pace(struct ptrma_domain *domain, uint64_t now)
+PTRMA_OUT_OF_LINE static bool judge_pace(struct ptrma_domain *domain, uint64_t now)
 {
 	struct ptrma_progress *progress = &domain->progress;
 	const bool had_reply_due = domain->outstanding || progress->has_delivered;
@@ -206,7 +206,7 @@ static bool judge_pace(struct ptrma_domain *domain, uint64_t now)
 	return true;
 }
 
-PTRMA_OUT_OF_LINE void ptrma_progress_poll(struct ptrma_domain *domain)
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_progress_poll(struct ptrma_domain *domain)
 {
 	struct ptrma_progress *progress = &domain->progress;
 	bool timed = !progress->leased || !progress->untimed_polls;

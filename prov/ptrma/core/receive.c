@@ -70,7 +70,8 @@ static void hand_up(struct ptrma_receive *receive, struct ptrma_receipt *receipt
 	/* Each of a multi-receive buffer's messages has made a reservation of its own. */
 	if (receipt->releases && receipt->has_message)
 		rx_queue->up->unreserve(rx_queue);
-	ptrma_peer_put(peers_of(receive), receive->peer);
+	if (receive->peer)
+		ptrma_peer_put(peers_of(receive), receive->peer);
 	ptrma_list_append(rx_queue->spare.next, &receive->posted.order);
 }
 
@@ -109,9 +110,17 @@ bool ptrma_receive_admit(struct ptrma_receive *receive, const struct ptrma_envel
 
 struct ptrma_receipt ptrma_envelope_receipt(const struct ptrma_envelope *envelope)
 {
-	return (struct ptrma_receipt){ .has_message = true,
+	/* Every field is named, which spares clearing it first. */
+	return (struct ptrma_receipt){ .context = NULL,
+				       .flags = 0,
+				       .tagged = false,
+				       .has_message = true,
+				       .releases = false,
 				       .has_cq_data = envelope->has_cq_data,
+				       .buf = NULL,
+				       .status = PTRMA_OK,
 				       .len = envelope->len,
+				       .overflow = 0,
 				       .tag = envelope->tag,
 				       .cq_data = envelope->cq_data,
 				       .peer = envelope->peer,
@@ -131,6 +140,10 @@ static struct iovec room_at(const struct ptrma_receive *receive, size_t offset)
 static void copy_in(const struct ptrma_receive *receive, size_t offset, const char *data,
 		    size_t len)
 {
+	if (receive->iov_count == 1) {
+		ptrma_copy((char *)receive->iov->iov_base + offset, data, len);
+		return;
+	}
 	for (size_t done = 0, piece; done < len; done += piece) {
 		struct iovec room = room_at(receive, offset + done);
 

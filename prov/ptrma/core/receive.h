@@ -16,8 +16,8 @@ struct ptrma_receipt {
 	bool has_message; /* not if it only releases a multi-receive buffer */
 	bool releases;
 	bool has_cq_data;
-	enum ptrma_status status;
 	void *buf;
+	enum ptrma_status status; /* apart from those, as in struct ptrma_target */
 	uint64_t len, overflow, tag, cq_data;
 	struct ptrma_peer *peer;
 	struct ptrma_ep *ep; /* at which the message arrived */

@@ -4,32 +4,6 @@
 
 #include "core/pieces.h"
 
-/* The operation that the next answer is about. */
-static struct ptrma_op *awaiting(struct ptrma_queue *queue)
-{
-	struct ptrma_op *op = ptrma_list_first(&queue->origin.ops, struct ptrma_op, node);
-
-	return !ptrma_list_empty(&queue->origin.ops) && op->answered < op->frames ? op : NULL;
-}
-
-/* These return false if the peer has broken the protocol. */
-static bool answer(struct ptrma_queue *queue, enum ptrma_status status)
-{
-	struct ptrma_op *op = awaiting(queue);
-
-	if (!op)
-		return false;
-	if (!op->result.status)
-		op->result.status = status;
-	if (++op->answered < op->frames || op == queue->origin.unsent)
-		return true;
-	if (!op->result.status && op->result.len && ptrma_kind_fetches(op->result.kind) &&
-	    !ptrma_cursor_at_end(&op->fetched, op) && op->iovs[op->fetched.iov].len)
-		return false;
-	ptrma_origin_conclude(queue, op);
-	return true;
-}
-
 /* Where `len` fetched bytes belong; NULL if they were not asked for. */
 static char *place_fetched(struct ptrma_op *op, size_t len)
 {
@@ -45,6 +19,7 @@ static char *place_fetched(struct ptrma_op *op, size_t len)
 	return rest.result;
 }
 
+/* These return false if the peer has broken the protocol. */
 static bool take_data(struct ptrma_op *op, const char *data, size_t len)
 {
 	char *place;
@@ -60,7 +35,9 @@ static bool take_data(struct ptrma_op *op, const char *data, size_t len)
 static bool expect_bulk(struct ptrma_queue *queue, size_t len)
 {
 	struct ptrma_stream *stream = queue->conn->stream;
-	char *place = stream->ops->bulk_max ? place_fetched(awaiting(queue), len) : NULL;
+	char *place = stream->ops->bulk_max
+			      ? place_fetched(ptrma_origin_awaiting(&queue->origin), len)
+			      : NULL;
 
 	if (!place)
 		return false;
@@ -77,9 +54,10 @@ static bool take_outcome(struct ptrma_queue *queue, const struct ptrma_reply *re
 		return true;
 	case PTRMA_OUTCOME_FAILED:
 		return reply->status && reply->status < PTRMA_STATUS_COUNT &&
-		       answer(queue, (enum ptrma_status)reply->status);
+		       ptrma_origin_answer(queue, (enum ptrma_status)reply->status);
 	case PTRMA_OUTCOME_DATA:
-		return take_data(awaiting(queue), data, reply->len) && answer(queue, PTRMA_OK);
+		return take_data(ptrma_origin_awaiting(&queue->origin), data, reply->len) &&
+		       ptrma_origin_answer(queue, PTRMA_OK);
 	case PTRMA_OUTCOME_BULK:
 		return expect_bulk(queue, reply->len);
 	default:
@@ -95,16 +73,10 @@ static bool take_reply(struct ptrma_queue *queue, const char *frame, size_t len)
 		return false;
 	memcpy(&reply, frame, sizeof(reply));
 	if (len - sizeof(reply) != (reply.outcome == PTRMA_OUTCOME_DATA ? reply.len : 0) ||
-	    reply.credit > queue->origin.credits_used)
+	    !ptrma_origin_take_acks(queue, reply.acks, reply.credit))
 		return false;
-	queue->origin.credits_used -= reply.credit;
-	queue->conn->credits_used -= reply.credit;
-	for (; reply.acks; reply.acks--) {
-		if (!answer(queue, PTRMA_OK))
-			return false;
-	}
 	return take_outcome(queue, &reply, frame + sizeof(reply)) &&
-	       !queue->origin.credits_used == !awaiting(queue);
+	       !queue->origin.credits_used == !ptrma_origin_awaiting(&queue->origin);
 }
 
 PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_origin_reply(struct ptrma_queue *queue,
@@ -118,7 +90,7 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_origin_reply(struct ptrma_queue *
 
 void ptrma_origin_bulk_received(struct ptrma_conn *conn)
 {
-	struct ptrma_op *op = awaiting(conn->bulk_reply);
+	struct ptrma_op *op = ptrma_origin_awaiting(&conn->bulk_reply->origin);
 
 	conn->bulk_reply = NULL;
 	if (op && conn->stream->in.faulted && !op->result.status)

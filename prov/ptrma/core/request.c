@@ -28,8 +28,8 @@ struct ptrma_request ptrma_request_next(const struct ptrma_op *op, const struct 
 			 (op->by_frames ? PTRMA_REQUEST_PROBE : 0),
 		.op = op->op,
 		.datatype = op->datatype,
-		.len = (uint32_t)ptrma_min(rest->len, most),
-		.context = op->rx_context,
+		.len_and_context =
+			ptrma_len_and_context(ptrma_min(rest->len, most), op->rx_context),
 		.key = rest->key,
 		.addr = rest->addr,
 	};

@@ -141,14 +141,6 @@ static void write_payload(const struct ptrma_op *op, char *payload)
 	}
 }
 
-/* Only the ack frees its place in the transmit queue. */
-static bool ack_can_wait(const struct ptrma_op *op, bool rts)
-{
-	const struct ptrma_tx *tx = op->result.tx;
-
-	return (rts || !op->awaited) && tx->queued <= tx->ep->tx_depth / 2;
-}
-
 enum ptrma_step ptrma_send_message(struct ptrma_queue *queue, struct ptrma_op *op)
 {
 	const struct ptrma_result *result = &op->result;
@@ -156,10 +148,10 @@ enum ptrma_step ptrma_send_message(struct ptrma_queue *queue, struct ptrma_op *o
 	struct ptrma_request request = {
 		.kind = (uint8_t)result->kind,
 		.flags = PTRMA_REQUEST_LAST | (rts ? PTRMA_REQUEST_RNDV : 0) |
-			 (result->flags & FI_REMOTE_CQ_DATA ? PTRMA_REQUEST_CQ_DATA : 0) |
-			 (ack_can_wait(op, rts) ? PTRMA_REQUEST_DELAY_ACK : 0),
-		.len = (uint32_t)(rts ? op->iov_count * sizeof(struct ptrma_span) : result->len),
-		.context = op->rx_context,
+			 (result->flags & FI_REMOTE_CQ_DATA ? PTRMA_REQUEST_CQ_DATA : 0),
+		.len_and_context = ptrma_len_and_context(
+			rts ? op->iov_count * sizeof(struct ptrma_span) : result->len,
+			op->rx_context),
 		.key = op->iovs[0].key,
 		.cq_data = op->cq_data,
 	};
@@ -171,6 +163,8 @@ enum ptrma_step ptrma_send_message(struct ptrma_queue *queue, struct ptrma_op *o
 		ptrma_conn_fail(queue->conn, PTRMA_NO_MEMORY);
 		return PTRMA_STEP_WAIT;
 	}
+	if (ptrma_op_ack_can_wait(op))
+		request.flags |= PTRMA_REQUEST_DELAY_ACK;
 	ptrma_request_store(&request, frame);
 	write_payload(op, frame + sizeof(request));
 	ptrma_queue_commit_request(queue, op, &request);

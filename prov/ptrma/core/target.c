@@ -270,6 +270,9 @@ static void take_request(struct ptrma_queue *queue, const struct ptrma_request *
 		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
 		return;
 	}
+	/* The reply to a poll's first request leaves at once. */
+	if (!(request->flags & PTRMA_REQUEST_DELAY_ACK) && !ptrma_list_linked(&conn->work.node))
+		ptrma_stream_prefetch(conn->stream);
 	conn->ep->domain->requests++;
 	if (ptrma_kind_fetches(request->kind))
 		conn->asks_too = POSTS_AFTER_A_FETCH;
@@ -284,6 +287,10 @@ static void take_request(struct ptrma_queue *queue, const struct ptrma_request *
 		   (ptrma_request_is_bulk(request) && request->kind == PTRMA_KIND_ATOMIC) ||
 		   !serve(queue, request, payload)) {
 		defer(queue, PTRMA_COPY_OF(request), payload);
+	} else if ((request->flags & PTRMA_REQUEST_DELAY_ACK) && ptrma_acks_leave(queue)) {
+		/* Unless a control message has passed it, nothing is left to do. */
+		if (ptrma_list_empty(&conn->control.early))
+			return;
 	} else if (queue->target.ack_now && conn->stream->local &&
 		   !ptrma_list_linked(&conn->work.node)) {
 		/* A poll's first request is often its only one, and the origin waits. */
@@ -294,10 +301,19 @@ static void take_request(struct ptrma_queue *queue, const struct ptrma_request *
 
 /* For a request of this kind that has only PLAIN_FLAGS. It tells the compiler so. */
 static void take_plain(struct ptrma_queue *queue, enum ptrma_kind kind,
-		       struct ptrma_request request, const char *payload, size_t len)
+		       const struct ptrma_request *plain, const char *payload, size_t len)
 {
-	request.kind = (uint8_t)kind;
-	request.flags &= PLAIN_FLAGS;
+	const struct ptrma_request request = {
+		.kind = (uint8_t)kind,
+		.flags = plain->flags & PLAIN_FLAGS,
+		.op = plain->op,
+		.datatype = plain->datatype,
+		.len_and_context = plain->len_and_context,
+		.key = plain->key,
+		.addr = plain->addr,
+		.beyond = plain->beyond,
+	};
+
 	take_request(queue, &request, payload, len);
 }
 
@@ -317,16 +333,16 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_target_request(struct ptrma_queue
 	/* The commonest requests get specialized copies. */
 	switch (request.flags & ~PLAIN_FLAGS ? PTRMA_KIND_COUNT : request.kind) {
 	case PTRMA_KIND_WRITE:
-		take_plain(queue, PTRMA_KIND_WRITE, request, frame, len);
+		take_plain(queue, PTRMA_KIND_WRITE, &request, frame, len);
 		break;
 	case PTRMA_KIND_READ:
-		take_plain(queue, PTRMA_KIND_READ, request, frame, len);
+		take_plain(queue, PTRMA_KIND_READ, &request, frame, len);
 		break;
 	case PTRMA_KIND_FETCH_ATOMIC:
-		take_plain(queue, PTRMA_KIND_FETCH_ATOMIC, request, frame, len);
+		take_plain(queue, PTRMA_KIND_FETCH_ATOMIC, &request, frame, len);
 		break;
 	case PTRMA_KIND_TAGGED_SEND:
-		take_plain(queue, PTRMA_KIND_TAGGED_SEND, request, frame, len);
+		take_plain(queue, PTRMA_KIND_TAGGED_SEND, &request, frame, len);
 		break;
 	default:
 		take_request(queue, &request, frame, len);

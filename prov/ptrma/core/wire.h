@@ -73,6 +73,8 @@ enum ptrma_request_flag {
 	PTRMA_REQUEST_PROBE = 1 << 6, /* a direct way was refused: the memory may not be there */
 };
 
+#define PTRMA_REQUEST_LEN_BITS 21
+
 /*
  * Followed by the data of a write or a message, an atomic's operands and then its compare values,
  * or the spans of an RTS. A message's tag is in `key`, and the id of its rendezvous in `addr`. An
@@ -81,9 +83,15 @@ enum ptrma_request_flag {
 struct ptrma_request {
 	uint8_t kind, flags;
 	uint8_t op, datatype;
-	uint32_t len : 21;
-	/* The receive context, at a scalable endpoint; PTRMA_CONTEXTS_MAX for any higher one. */
-	uint32_t context : 11;
+	union {
+		struct {
+			uint32_t len : PTRMA_REQUEST_LEN_BITS;
+			/* Of a scalable endpoint; PTRMA_CONTEXTS_MAX for any higher one. */
+			uint32_t context : 32 - PTRMA_REQUEST_LEN_BITS;
+		};
+		/* Set at once, since reading `len` after a narrower store waits for all stores. */
+		uint32_t len_and_context;
+	};
 	uint64_t key, addr;
 	union {
 		uint64_t beyond;  /* bytes of the range in later frames; it is judged whole */
@@ -177,6 +185,12 @@ _Static_assert(sizeof(struct ptrma_introduction) == 104, "wire format");
 _Static_assert(sizeof(struct ptrma_request) + PTRMA_INLINE_MAX <= PTRMA_FRAME_MAX,
 	       "fits every link");
 
+static inline uint32_t ptrma_len_and_context(uint64_t len, unsigned int context)
+{
+	assert(!(len >> PTRMA_REQUEST_LEN_BITS));
+	return (uint32_t)len | context << PTRMA_REQUEST_LEN_BITS;
+}
+
 /* Field by field, since a wide load of fields just stored would wait for all earlier stores. */
 static inline void ptrma_request_store(const struct ptrma_request *request, char *frame)
 {
@@ -188,8 +202,7 @@ static inline void ptrma_request_store(const struct ptrma_request *request, char
 	to->request.flags = request->flags;
 	to->request.op = request->op;
 	to->request.datatype = request->datatype;
-	to->request.len = request->len;
-	to->request.context = request->context;
+	to->request.len_and_context = request->len_and_context;
 	to->request.key = request->key;
 	to->request.addr = request->addr;
 	to->request.beyond = request->beyond;

@@ -88,6 +88,27 @@ static inline void ptrma_bulk_fault(struct ptrma_bulk *bulk)
 	bulk->faulted = true;
 }
 
+/*
+ * An ack word holds acks that the target has not sent, and their credit. Either end may take them
+ * out; see core/acks.c. A change here is a change of PTRMA_PROTOCOL_VERSION.
+ */
+#define PTRMA_ACKS_WANTED (UINT64_C(1) << 63) /* the origin waits: send them at once */
+
+static inline uint64_t ptrma_ack_word(uint32_t acks, uint32_t credit)
+{
+	return (uint64_t)acks << 32 | credit;
+}
+
+static inline uint32_t ptrma_ack_word_acks(uint64_t word)
+{
+	return (uint32_t)((word & ~PTRMA_ACKS_WANTED) >> 32);
+}
+
+static inline uint32_t ptrma_ack_word_credit(uint64_t word)
+{
+	return (uint32_t)word;
+}
+
 struct ptrma_stream {
 	const struct ptrma_stream_ops *ops;
 	struct ptrma_link *link;
@@ -97,8 +118,22 @@ struct ptrma_stream {
 	struct ptrma_bulk in, out;
 	struct ptrma_list starved; /* disconnect() unlinks it */
 	bool trusted; /* it has shown our name or key, and may reach more than rendezvous buffers */
-	bool awaited; /* the core expects a reply from the peer */
+	/* The cost of our requests that are unanswered, and 1 more if another reply is due. */
+	size_t awaited;
+	/* Only shm. The ack words, for the peer's requests and for ours. */
+	_Atomic uint64_t *our_acks, *their_acks;
+	const void *polled_line; /* only shm: where the peer looks for our next frame */
 };
+
+/*
+ * A few hundred instructions before a frame: takes its cache line from the peer meanwhile. Any
+ * sooner, and the peer would take it back.
+ */
+static inline void ptrma_stream_prefetch(const struct ptrma_stream *stream)
+{
+	if (stream && stream->polled_line)
+		ptrma_prefetch_for_write(stream->polled_line);
+}
 
 struct ptrma_stream_attr {
 	struct ptrma_stats *stats;

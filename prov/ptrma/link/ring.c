@@ -11,11 +11,6 @@ _Static_assert(sizeof(struct ptrma_ring_line) == PTRMA_CACHE_LINE, "a line is a 
 _Static_assert(2 * LINES_FOR(PTRMA_FRAME_MAX) + TELL_EVERY <= PTRMA_RING_LINES,
 	       "a reader that empties a full ring must reach the point where it tells the writer");
 
-static struct ptrma_ring_line *next_line(const struct ptrma_ring_end *end)
-{
-	return &end->ring->line[end->index];
-}
-
 /* No frame reaches past the ring's end. */
 static void advance(struct ptrma_ring_end *end, uint64_t lines)
 {
@@ -65,11 +60,11 @@ PTRMA_OUT_OF_LINE static bool find_room(struct ptrma_ring_end *writer, uint64_t 
  */
 static void publish(struct ptrma_ring_end *writer, uint64_t len, uint64_t lines)
 {
-	_Atomic uint64_t *own = &next_line(writer)->stamp, *next;
+	_Atomic uint64_t *own = &ptrma_ring_next_line(writer)->stamp, *next;
 	const uint64_t stamp = stamp_for(writer->position) | len;
 
 	advance(writer, lines);
-	next = &next_line(writer)->stamp;
+	next = &ptrma_ring_next_line(writer)->stamp;
 	if (PTRMA_UNLIKELY((atomic_load_explicit(next, memory_order_relaxed) ^
 			    stamp_for(writer->position)) <= WRAP))
 		atomic_store_explicit(next, 0, memory_order_relaxed);
@@ -85,7 +80,7 @@ char *ptrma_ring_reserve(struct ptrma_ring_end *writer, size_t len)
 		return NULL;
 	if (skip)
 		publish(writer, WRAP, skip);
-	return (char *)next_line(writer) + sizeof(uint64_t);
+	return (char *)ptrma_ring_next_line(writer) + sizeof(uint64_t);
 }
 
 void ptrma_ring_commit(struct ptrma_ring_end *writer, size_t len)
@@ -97,7 +92,7 @@ void ptrma_ring_commit(struct ptrma_ring_end *writer, size_t len)
 void ptrma_ring_prefetch(const struct ptrma_ring_end *writer)
 {
 	if (lines_to_end(writer) > 2)
-		ptrma_prefetch_for_write(next_line(writer) + 2);
+		ptrma_prefetch_for_write(ptrma_ring_next_line(writer) + 2);
 }
 
 bool ptrma_ring_drained(const struct ptrma_ring_end *writer)
@@ -113,7 +108,7 @@ bool ptrma_ring_half_full(const struct ptrma_ring_end *writer)
 /* More than WRAP while nothing has arrived. */
 static uint64_t next_len(const struct ptrma_ring_end *reader)
 {
-	return atomic_load_explicit(&next_line(reader)->stamp, memory_order_acquire) ^
+	return atomic_load_explicit(&ptrma_ring_next_line(reader)->stamp, memory_order_acquire) ^
 	       stamp_for(reader->position);
 }
 
@@ -140,16 +135,17 @@ int ptrma_ring_deliver(struct ptrma_ring_end *reader, struct ptrma_stream *strea
 	int frames = 0;
 
 	while (reader->position < stop && (len = next_len(reader)) <= WRAP) {
-		struct ptrma_ring_line *line = next_line(reader);
+		struct ptrma_ring_line *line = ptrma_ring_next_line(reader);
+		const uint64_t lines = LINES_FOR(len);
 
 		if (len == WRAP) {
 			advance(reader, lines_to_end(reader));
-		} else if (len > PTRMA_FRAME_MAX || LINES_FOR(len) > lines_to_end(reader)) {
+		} else if (len > PTRMA_FRAME_MAX || lines > lines_to_end(reader)) {
 			return -1;
 		} else {
 			stream->link->env->up->frame(stream, (const char *)line + sizeof(uint64_t),
 						     len);
-			advance(reader, LINES_FOR(len));
+			advance(reader, lines);
 			frames++;
 		}
 		if (reader->position - reader->consumed >= TELL_EVERY && tell_writer(reader))

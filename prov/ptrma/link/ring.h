@@ -28,6 +28,11 @@ struct ptrma_ring_end {
 	uint64_t consumed; /* as last seen, or as last told */
 };
 
+static inline struct ptrma_ring_line *ptrma_ring_next_line(const struct ptrma_ring_end *end)
+{
+	return &end->ring->line[end->index];
+}
+
 char *ptrma_ring_reserve(struct ptrma_ring_end *writer, size_t len);
 void ptrma_ring_commit(struct ptrma_ring_end *writer, size_t len);
 /* In a run of frames: takes a line from the reader's cache before a store has to wait for that. */

@@ -66,17 +66,39 @@ bool ptrma_coop_pays(const struct ptrma_handle *handle, enum ptrma_kind kind, si
 	       reads_its_ring(handle->peer);
 }
 
+/* Relaxed, here and below: it is only a guess. */
+PTRMA_OUT_OF_LINE static bool find_unmappable(struct ptrma_local_peer *peer,
+					      const struct ptrma_iov *iov)
+{
+	uint32_t index = ptrma_directory_find(ptrma_local_view(peer), iov->key, PTRMA_ENTRY_REGION);
+	const struct ptrma_dir_entry *entry = &peer->view.entries[index];
+	uint32_t generation;
+
+	if (!index) {
+		index = ptrma_attached_find(peer->view, iov->key, iov->addr, true);
+		return !index ||
+		       ptrma_entry_block(&peer->view.entries[index]) == PTRMA_NOT_MAPPABLE;
+	}
+	generation = atomic_load_explicit(&entry->generation, memory_order_relaxed);
+	if (ptrma_entry_block(entry) != PTRMA_NOT_MAPPABLE)
+		return false;
+	peer->unmappable.entry = generation ? entry : NULL;
+	peer->unmappable.key = iov->key;
+	peer->unmappable.generation = generation;
+	return true;
+}
+
 bool ptrma_local_prefers_frames(struct ptrma_local_peer *peer, const struct ptrma_iov *iov,
 				struct ptrma_shape shape)
 {
-	uint32_t index;
+	const struct ptrma_dir_entry *known = peer->unmappable.entry;
 
 	if (peer->self || !ring_beats_copy(peer, shape))
 		return false;
-	index = ptrma_directory_find(ptrma_local_view(peer), iov->key, PTRMA_ENTRY_REGION);
-	if (!index)
-		index = ptrma_attached_find(peer->view, iov->key, iov->addr, true);
-	return !index || ptrma_entry_block(&peer->view.entries[index]) == PTRMA_NOT_MAPPABLE;
+	return (known && peer->unmappable.key == iov->key &&
+		atomic_load_explicit(&known->generation, memory_order_relaxed) ==
+			peer->unmappable.generation) ||
+	       find_unmappable(peer, iov);
 }
 
 bool ptrma_handle_suits(const struct ptrma_handle *handle, struct ptrma_shape shape)

@@ -74,6 +74,12 @@ struct ptrma_local_peer {
 	void (*wake)(struct ptrma_local_peer *peer); /* its progress thread */
 	struct ptrma_dir_view view;		     /* see view.h */
 	struct ptrma_view_mapping *views;
+	/* The region that was last found not to be mappable, for as long as its entry lasts. */
+	struct {
+		const struct ptrma_dir_entry *entry;
+		uint64_t key;
+		uint32_t generation;
+	} unmappable;
 	char *control_seed;
 	char *heap_seed; /* the first page again; the mappings of blocks grow out of it */
 	char *user_seed; /* the same for its application's file; MAP_FAILED if that is out of reach

@@ -80,7 +80,7 @@ static void record_change(struct ptrma_av *av)
 	av->version = ++av->domain->av_changes;
 }
 
-void ptrma_av_catch_up(struct ptrma_av *av)
+PTRMA_OUT_OF_LINE void ptrma_av_catch_up(struct ptrma_av *av)
 {
 	uint64_t removals = atomic_load(&av->shared->header->removals);
 	struct ptrma_av_user *user;

@@ -12,15 +12,20 @@ struct ptrma_report {
 	struct ptrma_cntr *counter; /* counts it too */
 };
 
+static inline struct ptrma_cntr *ptrma_binding_counter(const struct ptrma_binding *binding,
+						       enum ptrma_kind kind)
+{
+	return binding->counters[ptrma_kind_is_message(kind) ? PTRMA_COUNT_MESSAGES
+				 : ptrma_kind_fetches(kind)  ? PTRMA_COUNT_READS
+							     : PTRMA_COUNT_WRITES];
+}
+
 /* The endpoint's counter for it, or NULL. */
 static inline struct ptrma_cntr *ptrma_report_counter(const struct ptrma_report *report,
 						      const struct ptrma_binding *binding,
 						      enum ptrma_kind kind)
 {
-	struct ptrma_cntr *cntr =
-		binding->counters[ptrma_kind_is_message(kind) ? PTRMA_COUNT_MESSAGES
-				  : ptrma_kind_fetches(kind)  ? PTRMA_COUNT_READS
-							      : PTRMA_COUNT_WRITES];
+	struct ptrma_cntr *cntr = ptrma_binding_counter(binding, kind);
 
 	return report->silent || cntr == report->counter ? NULL : cntr;
 }

@@ -142,6 +142,8 @@ static int find_route(struct ptrma_ctx *ctx, const struct ptrma_transfer *transf
 	ret = ptrma_ep_reach(&ep->core, transfer->target, &conn);
 	if (ret)
 		return ret;
+	if (!conn->unflushed)
+		ptrma_stream_prefetch(conn->stream);
 	if (conn->pauses && is_refused(conn, &ctx->tx->core, ptrma_transfer_copy(&copy, transfer)))
 		return -FI_EAGAIN;
 	route->queue = ptrma_conn_queue(conn, ctx->tx->core.queue);
@@ -174,8 +176,8 @@ static int enqueue(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer,
 
 	if (ret || (ret = ptrma_op_new(&tx->core, transfer, triggered, &op)))
 		return ret;
-	op->awaited =
-		triggered || (flags & FI_COMPLETION) || tx->binding.counters[PTRMA_COUNT_MESSAGES];
+	op->awaited = triggered || (flags & FI_COMPLETION) ||
+		      ptrma_binding_counter(&tx->binding, transfer->kind);
 	tx->outstanding++;
 	if (tx->binding.cq && !triggered)
 		tx->binding.cq->reserved++;

@@ -127,7 +127,7 @@ void ptrma_window_refuse_counters(struct ptrma_window *window)
 	}
 }
 
-void ptrma_window_meet(struct ptrma_window *window, const struct ptrma_conn *conn)
+PTRMA_OUT_OF_LINE void ptrma_window_meet(struct ptrma_window *window, const struct ptrma_conn *conn)
 {
 	if (window->uses_counters && ptrma_channel_is_remote(conn))
 		ptrma_window_refuse_counters(window);

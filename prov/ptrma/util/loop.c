@@ -174,7 +174,8 @@ void ptrma_timer_init(struct ptrma_timer *timer, void (*expired)(struct ptrma_ti
 	ptrma_list_init(&timer->node);
 }
 
-void ptrma_timer_start(struct ptrma_loop *loop, struct ptrma_timer *timer, uint64_t delay)
+PTRMA_OUT_OF_LINE void ptrma_timer_start(struct ptrma_loop *loop, struct ptrma_timer *timer,
+					 uint64_t delay)
 {
 	bool was_soonest = is_soonest(loop, timer);
 

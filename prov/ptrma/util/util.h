@@ -39,7 +39,9 @@ _Static_assert(sizeof(void *) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
  */
 #define PTRMA_SPECIALIZED __attribute__((flatten))
 #define PTRMA_OUT_OF_LINE __attribute__((noinline))
-/* An argument for such a call. The original, whose address is not taken, can stay in registers. */
+/* The same for the end of a failure. The compiler takes the branches to it for unlikely. */
+#define PTRMA_RARE __attribute__((noinline, cold))
+/* An argument for either. The original, whose address is not taken, can stay in registers. */
 #define PTRMA_COPY_OF(pointer) ((const __typeof__(*(pointer))[]){ *(pointer) })
 #define PTRMA_LIKELY(condition) __builtin_expect(!!(condition), true)
 #define PTRMA_UNLIKELY(condition) __builtin_expect(!!(condition), false)

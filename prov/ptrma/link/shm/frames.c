@@ -102,11 +102,17 @@ PTRMA_SPECIALIZED char *ptrma_shm_reserve(struct ptrma_stream *stream, size_t le
 	return frame;
 }
 
-void ptrma_shm_commit(struct ptrma_stream *stream, size_t len)
+static void commit(struct shm_stream *shm, size_t len)
+{
+	ptrma_ring_commit(&shm->writer, len);
+	shm->stream.polled_line = ptrma_ring_next_line(&shm->writer);
+}
+
+PTRMA_SPECIALIZED void ptrma_shm_commit(struct ptrma_stream *stream, size_t len)
 {
 	struct shm_stream *shm = shm_stream_of(stream);
 
-	ptrma_ring_commit(&shm->writer, len);
+	commit(shm, len);
 	if (shm->unflushed)
 		ptrma_ring_prefetch(&shm->writer);
 	shm->unflushed = true;
@@ -116,7 +122,7 @@ PTRMA_SPECIALIZED void ptrma_shm_commit_event(struct ptrma_stream *stream, size_
 {
 	struct shm_stream *shm = shm_stream_of(stream);
 
-	ptrma_ring_commit(&shm->writer, len);
+	commit(shm, len);
 	notify(shm, true);
 }
 
@@ -151,8 +157,12 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE bool ptrma_shm_receive(struct shm_stream *sh
 /* Otherwise the answer would wait until the peer's lease lapses. */
 static void nudge(struct shm_stream *shm)
 {
+	/* Relaxed: it only tells whether the peer has anything left to serve. */
+	uint64_t acks = atomic_load_explicit(&shm->theirs->acks, memory_order_relaxed);
+
 	shm->nudge_at = 0;
-	if (ptrma_local_peer_polls(&shm->local))
+	if (ptrma_local_peer_polls(&shm->local) &&
+	    ptrma_ack_word_credit(acks) != shm->stream.awaited)
 		ring_doorbell(shm);
 }
 

@@ -81,6 +81,8 @@ static void take_segment(struct shm_stream *shm, void *segment, bool initiator)
 	shm->theirs = &shm->segment->ends[!initiator];
 	shm->reader.ring = &shm->ours->incoming;
 	shm->writer.ring = &shm->theirs->incoming;
+	shm->stream.our_acks = &shm->ours->acks;
+	shm->stream.their_acks = &shm->theirs->acks;
 	ptrma_local_set_flags(&shm->local, &shm->ours->flags, &shm->theirs->flags);
 }
 

@@ -12,6 +12,8 @@ struct shm_segment {
 	struct shm_end {
 		struct ptrma_local_flags flags;
 		atomic_bool dormant; /* this end is not polling its ring; either end clears it */
+		/* In a line that stays in this end's cache until the other needs it. */
+		_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t acks;
 		struct ptrma_ring incoming;
 	} ends[2]; /* the listener's, then the initiator's */
 };
