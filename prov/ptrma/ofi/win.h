@@ -22,6 +22,7 @@ struct ptrma_win {
 	struct ptrma_win_handle *handles;   /* by address */
 	atomic_bool has_light_handles;	    /* perhaps */
 	atomic_uint threads_in_line;	    /* for a lock, and so on no list of pending calls */
+	atomic_uint conflicts;		    /* locks that were found taken */
 	int timeout_ms;
 	unsigned int (*idle)(struct fid_ptrma_win *win, uint64_t waited_us);
 	struct ptrma_cond changed;
@@ -54,6 +55,8 @@ struct ptrma_spin {
 	uint64_t waited; /* when the clock was last read */
 };
 
+/* For a caller that has found a lock taken: whether other threads are waiting for its CPU. */
+bool ptrma_win_is_crowded(struct ptrma_win *win);
 /* Between two looks. `soon`: what it waits for is probably running. False if it is to sleep. */
 bool ptrma_win_pause(struct ptrma_win *win, struct ptrma_spin *spin, bool soon);
 

@@ -67,12 +67,13 @@ static enum ptrma_take wait_in_line(struct ptrma_win *win, struct ptrma_member *
 	enum ptrma_take taken = PTRMA_BUSY;
 	uint64_t moved = 0;
 
+	if (ptrma_win_is_crowded(win))
+		wait->tries = PTRMA_TRIES_WITHOUT_TICKET;
 	while (taken == PTRMA_BUSY && ptrma_win_pause(win, spin, wait->first || !wait->in_line)) {
 		uint32_t oldest = wait->oldest;
 
-		if (!wait->in_line)
+		if (wait->tries < PTRMA_TRIES_WITHOUT_TICKET && !wait->in_line)
 			ptrma_back_off();
-
 		taken = ptrma_window_lock_locally(win->window, member, exclusive, NULL, wait);
 		if (wait->oldest != oldest)
 			moved = spin->waited;

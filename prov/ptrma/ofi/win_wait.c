@@ -10,6 +10,7 @@
 #define UNTIMED_LOOKS 32
 /* A process that has its CPU to itself yields this seldom, only to find out whether that holds. */
 #define YIELD_EVERY (10 * PTRMA_US)
+#define CONFLICTS_PER_YIELD 32
 /* A yield that takes this long has run another thread, which may be the one that we wait for. */
 #define CROWDED_YIELD (2 * PTRMA_US)
 
@@ -19,13 +20,33 @@ static uint64_t clock_of(const struct ptrma_win *win)
 	return win->timeout_ms > 0 ? ptrma_run_time() : ptrma_now();
 }
 
-static void yield(struct ptrma_win *win, struct ptrma_spin *spin, uint64_t now)
+/* Returns the time after it. */
+static uint64_t yield(struct ptrma_win *win, uint64_t now)
 {
+	uint64_t after;
+
 	sched_yield();
-	spin->yielded = clock_of(win);
+	after = clock_of(win);
 	/* Relaxed: it is only a hint. */
-	atomic_store_explicit(&win->ep->crowded, spin->yielded - now >= CROWDED_YIELD,
+	atomic_store_explicit(&win->ep->crowded, after - now >= CROWDED_YIELD,
 			      memory_order_relaxed);
+	return after;
+}
+
+/*
+ * Two contenders that never wait for long would never yield. A third, which one of them has
+ * preempted before it drew a ticket, would then wait for a whole time slice.
+ */
+bool ptrma_win_is_crowded(struct ptrma_win *win)
+{
+	/* Relaxed, and threads may lose a count: both are only hints. */
+	const unsigned int conflicts = atomic_load_explicit(&win->conflicts, memory_order_relaxed);
+
+	atomic_store_explicit(&win->conflicts, conflicts + 1, memory_order_relaxed);
+	if (conflicts % CONFLICTS_PER_YIELD == CONFLICTS_PER_YIELD - 1 &&
+	    !atomic_load_explicit(&win->ep->crowded, memory_order_relaxed))
+		yield(win, clock_of(win));
+	return atomic_load_explicit(&win->ep->crowded, memory_order_relaxed);
 }
 
 static bool must_look_at_clock(const struct ptrma_win *win, struct ptrma_spin *spin, bool soon)
@@ -53,7 +74,7 @@ static bool give_way(struct ptrma_win *win, struct ptrma_spin *spin, uint64_t no
 	}
 	if (atomic_load_explicit(&win->ep->crowded, memory_order_relaxed) ||
 	    now - spin->yielded >= YIELD_EVERY)
-		yield(win, spin, now);
+		spin->yielded = yield(win, now);
 	return true;
 }
 

@@ -7,12 +7,6 @@
 #include "local/lock.h"
 #include "sync/window.h"
 
-/*
- * A lock for which nobody waits is tried so often before a ticket is drawn. Most are held for less
- * time than a ticket costs.
- */
-#define TRIES_WITHOUT_TICKET 4
-
 /* Enters the handle of a delegated member's sync area, and returns it; or NULL. */
 static const struct ptrma_handle *enter(struct ptrma_window *window, struct ptrma_member *member,
 					const struct ptrma_light *light, struct ptrma_stay *stay)
@@ -36,7 +30,7 @@ static enum ptrma_take retry(const struct ptrma_handle *handle, uint32_t rank, b
 	const uint32_t drawn = wait->ticket;
 	enum ptrma_take taken;
 
-	wait->in_line |= ++wait->tries > TRIES_WITHOUT_TICKET ||
+	wait->in_line |= ++wait->tries > PTRMA_TRIES_WITHOUT_TICKET ||
 			 ptrma_lockword_is_awaited(ptrma_handle_lockword(handle));
 	taken = ptrma_local_lock(handle, rank, exclusive, wait->in_line ? &wait->oldest : NULL);
 	if (wait->in_line)

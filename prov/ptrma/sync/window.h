@@ -133,6 +133,12 @@ bool ptrma_windows_cancel_op(struct ptrma_windows *windows, const struct ptrma_t
 
 /* local_lock.c: the local path for locks and flushes, without the mutex. */
 
+/*
+ * A lock for which nobody waits is tried so often before a ticket is drawn. Most are held for less
+ * time than a ticket costs.
+ */
+#define PTRMA_TRIES_WITHOUT_TICKET 4
+
 /* A lock that has to wait. Zero at first. */
 struct ptrma_lock_wait {
 	unsigned int tries;
