@@ -92,7 +92,7 @@ static void add_trailer(struct ptrma_op *op)
 
 static bool only_trailer_is_left(const struct ptrma_op *op)
 {
-	return op->next.iov + 1 == op->iov_count && has_trailer(op);
+	return op->next.iov && op->next.iov + 1 == op->iov_count && has_trailer(op);
 }
 
 /* One turn of an operation at the head of its queue. */

@@ -171,17 +171,11 @@ static struct ptrma_posted *older_fit(struct ptrma_list *list, struct ptrma_post
 	return best;
 }
 
-struct ptrma_posted *ptrma_matcher_find_posted(struct ptrma_matcher *matcher, uint64_t tag,
-					       const void *peer)
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static struct ptrma_posted *
+search_posted(struct ptrma_matcher *matcher, uint64_t tag, const void *peer)
 {
-	struct ptrma_posted *oldest =
-		ptrma_list_first(&matcher->posted, struct ptrma_posted, order);
 	struct ptrma_posted *best = NULL;
 
-	if (ptrma_list_empty(&matcher->posted))
-		return NULL;
-	if (fits(oldest, tag, peer))
-		return oldest;
 	for (unsigned int i = 0; i < matcher->pattern_count; i++) {
 		const struct ptrma_pattern *pattern = &matcher->patterns[i];
 
@@ -190,6 +184,17 @@ struct ptrma_posted *ptrma_matcher_find_posted(struct ptrma_matcher *matcher, ui
 					 peer);
 	}
 	return older_fit(&matcher->unhashed, best, tag, peer);
+}
+
+struct ptrma_posted *ptrma_matcher_find_posted(struct ptrma_matcher *matcher, uint64_t tag,
+					       const void *peer)
+{
+	struct ptrma_posted *oldest =
+		ptrma_list_first(&matcher->posted, struct ptrma_posted, order);
+
+	if (ptrma_list_empty(&matcher->posted))
+		return NULL;
+	return fits(oldest, tag, peer) ? oldest : search_posted(matcher, tag, peer);
 }
 
 void ptrma_matcher_add_unexpected(struct ptrma_matcher *matcher,

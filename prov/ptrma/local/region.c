@@ -14,7 +14,10 @@ struct ptrma_region *ptrma_regions_find(struct ptrma_regions *regions, uint64_t 
 {
 	struct ptrma_region *region;
 
+	if (regions->last_found && regions->last_found->key == key)
+		return regions->last_found;
 	HASH_FIND(hh, regions->by_key, &key, sizeof(key), region);
+	regions->last_found = region;
 	return region;
 }
 
@@ -32,6 +35,7 @@ int ptrma_regions_add(struct ptrma_regions *regions, struct ptrma_region *region
 void ptrma_regions_remove(struct ptrma_regions *regions, struct ptrma_region *region)
 {
 	HASH_DELETE(hh, regions->by_key, region);
+	regions->last_found = NULL;
 }
 
 bool ptrma_regions_add_counted(struct ptrma_regions *regions, struct ptrma_region *region,

@@ -40,6 +40,7 @@ struct ptrma_region {
 };
 
 struct ptrma_regions {
+	struct ptrma_region *last_found; /* by its key; NULL, or still in that table */
 	struct ptrma_region *by_key;
 	/* A closing region stays here until no peer is inside, though its key is free again. */
 	struct ptrma_region *counted;

@@ -23,7 +23,8 @@ static ssize_t post_send(struct fid_ep *ep, enum ptrma_kind kind, struct ptrma_v
 						      .peer = peer,
 						      .context = context,
 						      .flags = flags,
-						      .cq_data = cq_data });
+						      .cq_data = cq_data,
+						      .never_local = true });
 }
 
 PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static ssize_t tagged_one(struct fid_ep *ep, const void *buf,

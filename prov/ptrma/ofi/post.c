@@ -295,7 +295,7 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static int post_access(struct ptrma_ctx *ctx
 	return post_with_mutex(ctx, handle, transfer);
 }
 
-int ptrma_post_message(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer)
+int ptrma_post_with_mutex(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer)
 {
 	return post_with_mutex(ctx, NULL, transfer);
 }

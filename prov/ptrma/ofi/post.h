@@ -28,8 +28,8 @@ static inline bool ptrma_is_next_in_epoch(const struct ptrma_handle *handle)
 int ptrma_post(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 	       const struct ptrma_transfer *transfer);
 
-/* The same for a send, which has no local path. It is inlined whole into a specialized call. */
-int ptrma_post_message(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer);
+/* The same for a send, or with CQ data. It is inlined whole into a specialized call. */
+int ptrma_post_with_mutex(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer);
 
 /* With the mutex. It has reserved its room in the CQ already, and is never told to wait. */
 int ptrma_post_triggered(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer);

@@ -28,6 +28,21 @@ write_one(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t peer, uint64
 		    context);
 }
 
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static ssize_t
+write_with_data(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t peer, uint64_t addr,
+		uint64_t key, uint64_t flags, uint64_t data, void *context)
+{
+	return ptrma_submit(ep, &(struct ptrma_args){ .kind = PTRMA_KIND_WRITE,
+						      .operand = PTRMA_ONE(buf, len),
+						      .addr = addr,
+						      .key = key,
+						      .peer = peer,
+						      .context = context,
+						      .flags = flags | FI_REMOTE_CQ_DATA,
+						      .cq_data = data,
+						      .never_local = true });
+}
+
 PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static ssize_t read_one(struct fid_ep *ep, void *buf,
 							    size_t len, fi_addr_t peer,
 							    uint64_t addr, uint64_t key,
@@ -114,14 +129,14 @@ static ssize_t rma_writedata(struct fid_ep *ep, const void *buf, size_t len, voi
 			     uint64_t data, fi_addr_t peer, uint64_t addr, uint64_t key,
 			     void *context)
 {
-	return write_one(ep, buf, len, peer, addr, key, ptrma_default_flags(ep) | FI_REMOTE_CQ_DATA,
-			 data, context);
+	return write_with_data(ep, buf, len, peer, addr, key, ptrma_default_flags(ep), data,
+			       context);
 }
 
 static ssize_t rma_injectdata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data,
 			      fi_addr_t peer, uint64_t addr, uint64_t key)
 {
-	return write_one(ep, buf, len, peer, addr, key, FI_INJECT | FI_REMOTE_CQ_DATA, data, NULL);
+	return write_with_data(ep, buf, len, peer, addr, key, FI_INJECT, data, NULL);
 }
 
 struct fi_ops_rma ptrma_rma_ops = {

@@ -173,7 +173,8 @@ static int check_size(const struct ptrma_args *args, uint64_t flags, size_t unit
 	return args->remote ? check_remote(args, units) : 0;
 }
 
-static int post_or_defer(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer)
+static int post_or_defer(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer,
+			 bool never_local)
 {
 	struct ptrma_transfer_copy copy;
 
@@ -181,8 +182,7 @@ static int post_or_defer(struct ptrma_ctx *ctx, const struct ptrma_transfer *tra
 		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA, "a datagram cannot be triggered");
 	if (transfer->flags & FI_TRIGGER)
 		return ptrma_triggers_add_transfer(ctx, ptrma_transfer_copy(&copy, transfer));
-	return ptrma_kind_is_message(transfer->kind) ? ptrma_post_message(ctx, transfer)
-						     : ptrma_post(ctx, NULL, transfer);
+	return never_local ? ptrma_post_with_mutex(ctx, transfer) : ptrma_post(ctx, NULL, transfer);
 }
 
 PTRMA_OUT_OF_LINE static int submit_vectors(struct ptrma_ctx *ctx, struct ptrma_args args,
@@ -194,7 +194,7 @@ PTRMA_OUT_OF_LINE static int submit_vectors(struct ptrma_ctx *ctx, struct ptrma_
 	transfer.iovs = iovs;
 	transfer.count = cut(iovs, &args, args.remote ? args.remote : &whole,
 			     args.remote ? args.remote_count : 1, shift);
-	return post_or_defer(ctx, &transfer);
+	return post_or_defer(ctx, &transfer, false);
 }
 
 static char *only_buffer(const struct ptrma_vector *vector)
@@ -243,5 +243,5 @@ PTRMA_SPECIALIZED ssize_t ptrma_submit(struct fid_ep *fid, const struct ptrma_ar
 					 transfer.len, only_buffer(&args->operand),
 					 only_buffer(&args->compare), only_buffer(&args->result) };
 	transfer.pieces = &piece;
-	return post_or_defer(ctx, &transfer);
+	return post_or_defer(ctx, &transfer, args->never_local);
 }

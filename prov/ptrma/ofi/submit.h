@@ -21,6 +21,7 @@ struct ptrma_args {
 	fi_addr_t peer;
 	void *context;
 	uint64_t flags, cq_data;
+	bool never_local; /* a constant of the call, for ptrma_post_with_mutex() */
 };
 
 #define PTRMA_ONE(buf, len) \

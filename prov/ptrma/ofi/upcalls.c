@@ -91,10 +91,14 @@ static int event_room(struct ptrma_ep *core, unsigned int context, bool overfill
 	return !overfill && ptrma_cq_has_room(cq) ? 0 : -FI_EAGAIN;
 }
 
+static bool reports_sources(struct ptrma_ep *core)
+{
+	return core && (ptrma_ofi_ep_of_core(core)->ctx.caps & FI_SOURCE);
+}
+
 static fi_addr_t address_of(struct ptrma_ep *core, struct ptrma_peer *peer)
 {
-	if (!core || !peer || !(ptrma_ofi_ep_of_core(core)->ctx.caps & FI_SOURCE) ||
-	    !ptrma_ofi_ep_of_core(core)->av)
+	if (!reports_sources(core) || !peer || !ptrma_ofi_ep_of_core(core)->av)
 		return FI_ADDR_NOTAVAIL;
 	return ptrma_av_find(ptrma_ofi_ep_of_core(core)->av, peer);
 }
@@ -178,12 +182,6 @@ static struct ptrma_binding *binding_for(struct ptrma_receiver *receiver, struct
 			->receiver.binding;
 }
 
-static bool reports_unknown_sources(struct ptrma_ep *core)
-{
-	return core && (ptrma_ofi_ep_of_core(core)->ctx.caps & (FI_SOURCE | FI_SOURCE_ERR)) ==
-			       (FI_SOURCE | FI_SOURCE_ERR);
-}
-
 static uint64_t flags_of(const struct ptrma_receipt *receipt)
 {
 	uint64_t flags = (receipt->releases ? FI_MULTI_RECV : 0) |
@@ -196,26 +194,28 @@ static uint64_t flags_of(const struct ptrma_receipt *receipt)
 
 /* Unless it was `asked` for, only a failure or the release of a buffer has an entry. */
 static void write_entry(struct ptrma_cq *cq, const struct ptrma_receipt *receipt, void *context,
-			bool asked)
+			bool asked, bool reserved)
 {
-	fi_addr_t source = address_of(receipt->ep, receipt->peer);
+	fi_addr_t source = FI_ADDR_NOTAVAIL;
 	enum ptrma_status status = receipt->status;
-	uint64_t flags = flags_of(receipt);
 	struct ptrma_name *name = NULL;
 
-	if (!status && source == FI_ADDR_NOTAVAIL && reports_unknown_sources(receipt->ep))
-		status = PTRMA_UNKNOWN_SOURCE;
+	if (reports_sources(receipt->ep)) {
+		source = address_of(receipt->ep, receipt->peer);
+		if (!status && source == FI_ADDR_NOTAVAIL &&
+		    (ptrma_ofi_ep_of_core(receipt->ep)->ctx.caps & FI_SOURCE_ERR))
+			status = PTRMA_UNKNOWN_SOURCE;
+	}
 	if (!status && !receipt->releases && !asked)
 		return;
-	/* Only a shared receiver has reserved nothing. */
-	if (!ptrma_cq_make_room(cq)) {
+	if (!reserved && !ptrma_cq_make_room(cq)) {
 		PTRMA_WARN(CQ, "no memory for the completion of a shared receive");
 		return;
 	}
 	if (status == PTRMA_UNKNOWN_SOURCE && (name = malloc(sizeof(*name))))
 		*name = receipt->peer->name;
 	*ptrma_cq_begin_entry(cq) =
-		(struct ptrma_completion){ { context, flags, receipt->len, receipt->buf,
+		(struct ptrma_completion){ { context, flags_of(receipt), receipt->len, receipt->buf,
 					     receipt->cq_data, receipt->tag },
 					   status,
 					   source,
@@ -237,11 +237,12 @@ PTRMA_SPECIALIZED static void on_received(struct ptrma_rx_queue *rx_queue,
 	unreserve_receipt(rx_queue);
 	if (!rx_queue->remote_gets)
 		ptrma_cond_wake(&rx_queue->domain->drained);
-	if (receipt->has_message && receipt->status)
+	if (PTRMA_UNLIKELY(receipt->status) && receipt->has_message)
 		PTRMA_WARN(EP_DATA, "receiving a message of %" PRIu64 " bytes failed: %s",
 			   receipt->len + receipt->overflow, ptrma_status_text(receipt->status));
 	if (binding->cq)
-		write_entry(binding->cq, receipt, report.context, asked);
+		write_entry(binding->cq, receipt, report.context, asked,
+			    !receiver_of(rx_queue)->shared);
 	/* FI_PEEK and FI_DISCARD receive nothing. */
 	if ((!receipt->has_message && !receipt->status) ||
 	    (receipt->flags & (FI_PEEK | FI_DISCARD)))
