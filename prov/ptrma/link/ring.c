@@ -65,7 +65,12 @@ static void publish(struct ptrma_ring_end *writer, uint64_t len, uint64_t lines)
 
 	advance(writer, lines);
 	next = &ptrma_ring_next_line(writer)->stamp;
-	if (PTRMA_UNLIKELY((atomic_load_explicit(next, memory_order_relaxed) ^
+	if (lines > 1)
+		writer->payload_until =
+			ptrma_max(writer->payload_until, writer->position + PTRMA_RING_LINES);
+	/* Only if need be, since a reader that keeps up may have taken that line. */
+	if (writer->position < writer->payload_until &&
+	    PTRMA_UNLIKELY((atomic_load_explicit(next, memory_order_relaxed) ^
 			    stamp_for(writer->position)) <= WRAP))
 		atomic_store_explicit(next, 0, memory_order_relaxed);
 	/* Release: the frame's bytes, and that zero, are there before its stamp. */

@@ -24,8 +24,10 @@ struct ptrma_ring {
 struct ptrma_ring_end {
 	struct ptrma_ring *ring;
 	uint64_t position;
-	uint64_t index;	   /* the position within a lap, to save a division */
-	uint64_t consumed; /* as last seen, or as last told */
+	uint64_t index;		/* the position within a lap, to save a division */
+	uint64_t consumed;	/* as last seen, or as last told */
+	uint64_t payload_until; /* for a writer: from this position on, every line has an old stamp
+				 */
 };
 
 static inline struct ptrma_ring_line *ptrma_ring_next_line(const struct ptrma_ring_end *end)

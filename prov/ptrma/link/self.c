@@ -44,6 +44,8 @@ static int self_prepare(struct ptrma_link *link, const struct ptrma_stream_attr 
 	memset(self, 0, sizeof(*self));
 	ptrma_stream_init(&self->stream, link, attr);
 	self->writer.ring = self->reader.ring = &self->ring;
+	/* Its laps end anywhere. */
+	self->writer.payload_until = UINT64_MAX;
 	ptrma_local_peer_init(&self->local, &link->env->local, attr->counting);
 	ptrma_local_attach_self(&self->local, &self->flags);
 	self->stream.local = &self->local;

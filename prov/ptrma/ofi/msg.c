@@ -36,6 +36,15 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static ssize_t tagged_one(struct fid_ep *ep,
 			 context);
 }
 
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static ssize_t inject_one(struct fid_ep *ep, const void *buf,
+							      size_t len, fi_addr_t peer,
+							      uint64_t tag, bool has_cq_data,
+							      uint64_t cq_data)
+{
+	return post_send(ep, PTRMA_KIND_TAGGED_SEND, PTRMA_ONE(buf, len), peer, tag,
+			 FI_INJECT | (has_cq_data ? FI_REMOTE_CQ_DATA : 0), cq_data, NULL);
+}
+
 /*
  * fabtests posts receives with a length and no buffer on connected endpoints, for empty messages.
  * Stock providers take them. Here they have no room, so a longer message is truncated.
@@ -259,7 +268,7 @@ static ssize_t tagged_sendmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg
 static ssize_t tagged_inject(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t peer,
 			     uint64_t tag)
 {
-	return tagged_one(ep, buf, len, peer, tag, FI_INJECT, 0, NULL);
+	return inject_one(ep, buf, len, peer, tag, false, 0);
 }
 
 static ssize_t tagged_senddata(struct fid_ep *ep, const void *buf, size_t len, void *desc,
@@ -272,7 +281,7 @@ static ssize_t tagged_senddata(struct fid_ep *ep, const void *buf, size_t len, v
 static ssize_t tagged_injectdata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data,
 				 fi_addr_t peer, uint64_t tag)
 {
-	return tagged_one(ep, buf, len, peer, tag, FI_INJECT | FI_REMOTE_CQ_DATA, data, NULL);
+	return inject_one(ep, buf, len, peer, tag, true, data);
 }
 
 struct fi_ops_tagged ptrma_tagged_ops = {
