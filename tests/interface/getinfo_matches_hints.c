@@ -226,7 +226,7 @@ static void hints_without_attributes(void)
 
 static void what_cannot_be_met_is_refused(void)
 {
-	assert_refuses(ep_attr->type, FI_EP_DGRAM); /* which has no RMA */
+	assert_refuses(ep_attr->type, FI_EP_SOCK_STREAM);
 	assert_refuses(caps, FI_RMA | FI_HMEM);
 	assert_refuses(caps, FI_RMA | FI_COLLECTIVE);
 	assert_refuses(caps, FI_RMA | FI_RMA_PMEM);

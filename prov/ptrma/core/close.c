@@ -74,7 +74,8 @@ static bool awaits_only_peer(struct ptrma_queue *queue, const struct ptrma_close
 		if (op == queue->origin.unsent && (op->result.flags & FI_FENCE) &&
 		    queue->origin.rndvs)
 			break;
-		if (is_inject_of(closer, op))
+		if (is_inject_of(closer, op) &&
+		    !ptrma_is_datagram(queue->conn->ep, op->result.kind))
 			return true;
 	}
 	return false;
@@ -87,7 +88,7 @@ bool ptrma_ep_wait_to_close(struct ptrma_ep *ep, const struct ptrma_closer *clos
 
 	if (ptrma_progress_wait(ep->domain, wait))
 		return true;
-	if (ep->domain->impatient || ptrma_ep_is(ep, PTRMA_EP_DGRAM))
+	if (ep->domain->impatient)
 		return false;
 	ptrma_list_for_each (&ep->conns, conn, node) {
 		ptrma_for_each_queue (conn, queue) {
@@ -105,27 +106,33 @@ bool ptrma_ep_wait_to_close(struct ptrma_ep *ep, const struct ptrma_closer *clos
 	return false;
 }
 
-static uint64_t patience(const struct ptrma_ep *ep)
+static uint64_t give_up_at(const struct ptrma_ep *ep, bool for_datagrams)
 {
-	return ptrma_min(ep->domain->env.params.timeout,
-			 ptrma_ep_is(ep, PTRMA_EP_DGRAM) ? DATAGRAM_PATIENCE : PTRMA_NEVER);
+	return ptrma_run_time() + ptrma_min(ep->domain->env.params.timeout,
+					    for_datagrams ? DATAGRAM_PATIENCE : PTRMA_NEVER);
+}
+
+static void await_datagrams(struct ptrma_ep *ep)
+{
+	struct ptrma_wait wait = { .cond = &ep->discharged, .timeout = give_up_at(ep, true) };
+
+	while (ep->datagrams && ptrma_progress_wait(ep->domain, &wait))
+		;
 }
 
 static enum ptrma_status deliver_injects(struct ptrma_ep *ep)
 {
-	struct ptrma_wait wait = { .cond = &ep->discharged,
-				   .timeout = ptrma_run_time() + patience(ep) };
+	struct ptrma_wait wait = { .cond = &ep->discharged, .timeout = give_up_at(ep, false) };
 	struct ptrma_closer closer;
 
 	ptrma_ep_add_closer(ep, &closer, NULL);
 	/* This also sends the acks that were delayed. */
 	ptrma_progress_poll(ep->domain);
-	while (ep->obligations && ptrma_ep_wait_to_close(ep, &closer, &wait))
+	while (ep->obligations > ep->datagrams && ptrma_ep_wait_to_close(ep, &closer, &wait))
 		;
+	await_datagrams(ep);
 	ptrma_list_remove(&closer.node);
-	if (ptrma_ep_is(ep, PTRMA_EP_DGRAM))
-		return PTRMA_OK;
-	if (ep->obligations && !closer.lost)
+	if (ep->obligations > ep->datagrams && !closer.lost)
 		closer.lost = PTRMA_SILENT;
 	if (closer.lost)
 		PTRMA_WARN(EP_CTRL, "closing, and not every inject was delivered: %s",
@@ -148,7 +155,8 @@ enum ptrma_status ptrma_ep_finish(struct ptrma_ep *ep)
 	/* Replies that were waiting to share a write leave now. */
 	ptrma_progress_hand_over(ep->domain);
 	lost = deliver_injects(ep);
-	timeout = ptrma_run_time() + patience(ep);
+	/* Nobody misses the ack of a datagram. */
+	timeout = give_up_at(ep, ptrma_ep_is(ep, PTRMA_EP_DGRAM) && !ep->stats.served);
 	while ((slot = unsent_replies(ep)) && (wake_at = ptrma_run_time_wake_at(timeout)))
 		ptrma_pool_await(&env->pool, *slot, wake_at);
 	ptrma_timer_stop(&env->loop, &ep->report);

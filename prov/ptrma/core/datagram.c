@@ -2,6 +2,7 @@
 /*
  * Datagrams at their sender. Each travels as an injected message, whose outcome nobody hears of.
  * One that finds too many waiting for the same receiver is dropped, so no sender is ever held up.
+ * That includes those which wait behind an RMA request, with which they keep their order.
  */
 #include "core/internal.h"
 
@@ -20,6 +21,7 @@ static void on_done(const struct ptrma_op *op)
 	const struct ptrma_result *result = &op->result;
 	struct ptrma_conn *conn = result->context;
 
+	conn->ep->datagrams--;
 	conn->datagram_bytes -= cost_of(result->len);
 	if (result->status)
 		conn->ep->stats.errors++;
@@ -54,6 +56,7 @@ int ptrma_datagram_send(struct ptrma_conn *conn, struct ptrma_tx *tx,
 	if (ret)
 		return ret;
 	op->done = on_done;
+	conn->ep->datagrams++;
 	conn->datagram_bytes += cost_of(copy.len);
 	ptrma_queue_post(conn->queues[0], op, false);
 	return 0;

@@ -86,6 +86,7 @@ struct ptrma_ep {
 	uint64_t last_id; /* of a control message or a rendezvous */
 	/* Injects, and the FINs of rendezvous: the application believes them done. */
 	size_t obligations;
+	size_t datagrams; /* among them, which take no place in the transmit queue */
 	struct ptrma_cond discharged;
 	struct ptrma_list closers;
 };
@@ -93,6 +94,11 @@ struct ptrma_ep {
 static inline bool ptrma_ep_is(const struct ptrma_ep *ep, enum ptrma_ep_type type)
 {
 	return ep->listener.type == type;
+}
+
+static inline bool ptrma_is_datagram(const struct ptrma_ep *ep, enum ptrma_kind kind)
+{
+	return ptrma_ep_is(ep, PTRMA_EP_DGRAM) && ptrma_kind_is_message(kind);
 }
 
 /* A close that is waiting for injects. */
@@ -117,7 +123,7 @@ void ptrma_ep_report(const struct ptrma_result *result);
 static inline void ptrma_ep_discharge(struct ptrma_ep *ep)
 {
 	assert(ep->obligations);
-	if (!--ep->obligations)
+	if (--ep->obligations <= ep->datagrams)
 		ptrma_cond_wake(&ep->discharged);
 }
 

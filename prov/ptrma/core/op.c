@@ -109,7 +109,7 @@ int ptrma_op_new(struct ptrma_tx *tx, const struct ptrma_transfer *transfer, boo
 	int ret;
 
 	assert(ptrma_lock_held(&ep->domain->lock) && transfer->count);
-	if (tx->queued >= ep->tx_depth && !past_limit)
+	if (tx->queued >= ep->tx_depth && !past_limit && tx->queued >= ep->tx_depth + ep->datagrams)
 		return -FI_EAGAIN;
 	if (ptrma_list_empty(&ep->spare_ops) && (ret = add_spare(tx)))
 		return ret;
@@ -167,6 +167,8 @@ PTRMA_OUT_OF_LINE static void tell_closers(const struct ptrma_result *result)
 	 * GASNet, for one, aborts on any.
 	 */
 	if (result->status == PTRMA_PEER_GONE || result->status == PTRMA_REFUSED)
+		return;
+	if (ptrma_is_datagram(result->tx->ep, result->kind))
 		return;
 	ptrma_list_for_each (&result->tx->ep->closers, closer, node) {
 		if (!closer->lost && (!closer->tx || closer->tx == result->tx))

@@ -14,6 +14,10 @@
 	 FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | \
 	 FI_ORDER_ATOMIC_WAW)
 
+/* A datagram endpoint has these only on request. */
+#define RMA_CAPS \
+	(FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RMA_EVENT)
+
 static const struct fi_tx_attr tx_offer = {
 	.caps = PTRMA_TX_CAPS,
 	.msg_order = ALL_ORDERS,
@@ -93,10 +97,8 @@ static struct fi_info *make_offer(uint32_t version, enum fi_ep_type type)
 	offer_newer(info);
 	info->caps &= ptrma_caps_of_type(type);
 	info->ep_attr->type = type;
-	if (type == FI_EP_DGRAM) {
+	if (type == FI_EP_DGRAM)
 		info->ep_attr->max_msg_size = PTRMA_INLINE_MAX;
-		info->tx_attr->msg_order = info->rx_attr->msg_order = FI_ORDER_SAS;
-	}
 	if (type != FI_EP_RDM)
 		info->domain_attr->max_ep_tx_ctx = info->domain_attr->max_ep_rx_ctx = 1;
 	if (FI_VERSION_LT(version, FI_VERSION(1, 5)))
@@ -113,6 +115,7 @@ static void narrow_caps(struct fi_info *info, const struct fi_info *hints)
 {
 	uint64_t tx = hints && hints->tx_attr ? hints->tx_attr->caps : 0;
 	uint64_t rx = hints && hints->rx_attr ? hints->rx_attr->caps : 0;
+	uint64_t asked = hints ? hints->caps | tx | rx : 0;
 
 	/* These change what a receive does or reports, and MPICH asks for whatever it is offered.
 	 */
@@ -126,6 +129,8 @@ static void narrow_caps(struct fi_info *info, const struct fi_info *hints)
 	if (hints && hints->caps)
 		info->caps = ptrma_caps_complete(hints->caps) | PTRMA_DOMAIN_CAPS | FI_FENCE;
 	info->caps = (info->caps | tx | rx) & ptrma_caps_of_type(info->ep_attr->type);
+	if (info->ep_attr->type == FI_EP_DGRAM && !(asked & RMA_CAPS))
+		info->caps &= ~RMA_CAPS;
 	info->tx_attr->caps = info->caps & PTRMA_TX_CAPS;
 	info->rx_attr->caps = info->caps & PTRMA_RX_CAPS;
 	if (tx)

@@ -17,8 +17,8 @@ uint64_t ptrma_caps_of_type(enum fi_ep_type type)
 		return PTRMA_CAPS & ~(FI_DIRECTED_RECV | FI_TAGGED_DIRECTED_RECV | FI_SOURCE |
 				      FI_SOURCE_ERR | FI_NAMED_RX_CTX);
 	case FI_EP_DGRAM:
-		return FI_MSG | FI_TAGGED | FI_SEND | FI_RECV | FI_MULTI_RECV | FI_DIRECTED_RECV |
-		       FI_SOURCE | FI_SOURCE_ERR | PTRMA_CAPS_OF_V2 | PTRMA_DOMAIN_CAPS;
+		/* A datagram completes at once, so it cannot wait for what was posted before. */
+		return PTRMA_CAPS & ~PTRMA_TX_OPTIONS;
 	default:
 		return 0;
 	}

@@ -267,7 +267,7 @@ static int post_with_mutex(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 	ptrma_ofi_domain_lock(ctx->domain);
 	if (cq && !ptrma_cq_has_room(cq))
 		ret = -FI_EAGAIN;
-	else if (PTRMA_UNLIKELY(ptrma_ep_is(&ctx->ep->core, PTRMA_EP_DGRAM)))
+	else if (PTRMA_UNLIKELY(ptrma_is_datagram(&ctx->ep->core, transfer->kind)))
 		ret = send_datagram(ctx, ptrma_transfer_copy(&copy, transfer));
 	else
 		ret = enqueue(ctx, transfer, &route);

@@ -179,7 +179,7 @@ static int post_or_defer(struct ptrma_ctx *ctx, const struct ptrma_transfer *tra
 	struct ptrma_transfer_copy copy;
 
 	if ((transfer->flags & FI_TRIGGER) && ptrma_ep_is(&ctx->ep->core, PTRMA_EP_DGRAM))
-		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA, "a datagram cannot be triggered");
+		return PTRMA_FAIL(FI_EOPNOTSUPP, EP_DATA, "a datagram endpoint has no triggers");
 	if (transfer->flags & FI_TRIGGER)
 		return ptrma_triggers_add_transfer(ctx, ptrma_transfer_copy(&copy, transfer));
 	return never_local ? ptrma_post_with_mutex(ctx, transfer) : ptrma_post(ctx, NULL, transfer);
