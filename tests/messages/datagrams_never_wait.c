@@ -22,6 +22,7 @@ static uint8_t bytes[MAX_SIZE + 1];
 
 static void open_both(void)
 {
+	config_use(link_config(on_link));
 	random_fill(bytes, sizeof(bytes));
 	peer_fork(&receiver);
 	peer_open(&receiver, &opts);
@@ -87,7 +88,7 @@ static void boundaries_are_kept_up_to_the_stated_size(void)
 		send_one(lens[i]);
 	assert_int_equal(fi_cntr_read(sender.sends), COUNT_OF(lens));
 	await_outcomes(COUNT_OF(lens));
-	assert_int_equal(sends_on(&sender, NULL), COUNT_OF(lens));
+	assert_int_equal(ops_on(&sender, config->link, NULL), COUNT_OF(lens));
 	for (size_t i = 0; i < COUNT_OF(lens); i++)
 		assert_int_equal(receive_one(), lens[i]);
 	close_both();
@@ -181,10 +182,12 @@ static struct pair p;
 
 static void open_with_rma(void)
 {
+	config_use(link_config(on_link));
 	random_fill(bytes, sizeof(bytes));
 	pair_open(&p, 8 * MAX_SIZE,
 		  &(struct node_opts){ FI_MSG | FI_RMA | FI_ATOMIC, .type = FI_EP_DGRAM });
 	assert_pair_works(&p);
+	assert_route(&p.origin, config->link, config->paths);
 	sender = p.origin;
 	addr = p.addr;
 }
@@ -323,6 +326,7 @@ static void stranger_is_not_heard(void)
 {
 	struct peer stranger;
 
+	config_use(link_config(on_link));
 	peer_fork_as_nobody(&stranger);
 	node_open(&sender,
 		  &(struct node_opts){ FI_MSG | FI_RMA, FI_EP_DGRAM, .addr_format = FI_SOCKADDR_IN,
