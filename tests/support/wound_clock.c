@@ -72,6 +72,8 @@ void wound_clock_take_leases(struct node *one, struct node *other)
 {
 	struct timespec now;
 
+	/* Or a thread that keeps its mutex for all of the polls below would deny us the lease. */
+	await_threads_asleep();
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	wound_to = now.tv_sec * SECOND_NS + now.tv_nsec;
 	wound_clock_join();

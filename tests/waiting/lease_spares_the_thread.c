@@ -35,23 +35,33 @@ static void close_leased(void)
 	node_close(&target);
 }
 
-static void *read_one(void *unused)
+static void *read_one(void *cq)
 {
 	struct fi_cq_data_entry entry;
 
 	wound_clock_join();
 	reader.tid = gettid();
-	reader.got = fi_cq_sread(p.origin.tx_cq, &entry, 1, NULL, -1);
+	reader.got = fi_cq_sread(cq, &entry, 1, NULL, -1);
 	return NULL;
+}
+
+static void await_reader_asleep(void)
+{
+	while (!reader.tid || !thread_sleeps(reader.tid))
+		sleep_ms(1);
+}
+
+static void sleep_on(struct fid_cq *cq)
+{
+	assert_int_equal(pthread_create(&reader.thread, NULL, read_one, cq), 0);
+	await_reader_asleep();
 }
 
 /* Posts a write, for whose reply a second thread goes to sleep. */
 static void sleep_for_a_reply(void)
 {
 	assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, p.key, NULL));
-	assert_int_equal(pthread_create(&reader.thread, NULL, read_one, NULL), 0);
-	while (!reader.tid || !thread_sleeps(reader.tid))
-		sleep_ms(1);
+	sleep_on(p.origin.tx_cq);
 }
 
 static void answer(void)
@@ -61,6 +71,12 @@ static void answer(void)
 		assert_cq_empty(target.tx_cq);
 }
 
+static void poll_for(struct node *node, uint64_t ns)
+{
+	for (const uint64_t end = wound_clock_ns() + ns; wound_clock_ns() < end;)
+		assert_cq_empty(node->tx_cq);
+}
+
 static void polls_put_the_timer_off(void)
 {
 	uint64_t wakeups, settings;
@@ -68,8 +84,7 @@ static void polls_put_the_timer_off(void)
 	open_leased();
 	wakeups = stat_of(&p.origin, "wakeups");
 	settings = wound_clock_settings();
-	for (const uint64_t end = wound_clock_ns() + 4000000; wound_clock_ns() < end;)
-		assert_cq_empty(p.origin.tx_cq);
+	poll_for(&p.origin, 4000000);
 	sleep_ms(5);
 	assert_int_equal(stat_of(&p.origin, "wakeups"), wakeups);
 	assert_in_range(wound_clock_settings() - settings, 4, 6);
@@ -102,12 +117,52 @@ static void signal_ends_a_sleep_on_the_sockets(void)
 	close_leased();
 }
 
+/* Without a poll at the origin. Returns how often the reader has gone to sleep. */
+static uint64_t pass_the_reader_by(void)
+{
+	const uint64_t done = ops_on(&p.origin, NULL, NULL);
+
+	assert_ok(fi_inject_write(p.ep, p.model, 8, p.addr, 0, p.key));
+	answer();
+	while (ops_on(&p.origin, NULL, NULL) == done)
+		sleep_ms(1);
+	await_reader_asleep();
+	return thread_status(reader.tid, "voluntary_ctxt_switches", 10);
+}
+
+/* It would miss the signal handlers that run while it is awake. */
+static void long_wait_leaves_the_sockets(void)
+{
+	struct peer silent;
+	uint64_t sleeps;
+
+	config_use(&configs[CONFIG_TCP4]);
+	peer_fork(&silent);
+	peer_open(&silent, &opts);
+	open_leased();
+	peer_stop(&silent);
+	assert_ok(fi_write(p.ep, p.model, 8, NULL, node_insert(&p.origin, &silent.name), 0, p.key,
+			   &silent));
+	poll_for(&p.origin, 100000);
+	sleep_on(p.origin.rx_cq);
+	poll_for(&p.origin, 2000000);
+	sleeps = pass_the_reader_by();
+	assert_int_equal(pass_the_reader_by(), sleeps);
+	assert_ok(fi_cq_signal(p.origin.rx_cq));
+	pthread_join(reader.thread, NULL);
+	assert_ok(fi_cancel(&p.ep->fid, &silent));
+	await_entry(&p.origin, &silent, FI_ECANCELED);
+	peer_kill(&silent);
+	close_leased();
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
 		TEST(polls_put_the_timer_off),
 		TEST(reply_wakes_only_the_caller),
 		TEST(signal_ends_a_sleep_on_the_sockets),
+		TEST(long_wait_leaves_the_sockets),
 	};
 
 	return run_plain(argc, argv, tests, COUNT_OF(tests));

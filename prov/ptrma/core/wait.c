@@ -10,6 +10,8 @@
 /* After so many replies in a row that took this long, the CPU is better left to who owes them. */
 #define SLOW_REPLIES 2
 #define SLOW_REPLY (3 * WAIT_SPIN)
+/* A caller that is woken by input misses the signal handlers that run while it is awake. */
+#define INPUT_SLEEP_MAX PTRMA_MS
 
 /* A lock's next holder spins all the same: asleep, it would hold up the whole queue. */
 static void begin_wait(struct ptrma_domain *domain, struct ptrma_wait *wait, uint64_t now)
@@ -119,7 +121,8 @@ bool ptrma_progress_wait(struct ptrma_domain *domain, struct ptrma_wait *wait)
 			ptrma_spin_judge(&progress->wait_spin, true);
 		return true;
 	}
-	if (!expects_input(domain) || progress->sleeps_on_input) {
+	if (!expects_input(domain) || progress->sleeps_on_input ||
+	    (wait->interruptible && now - wait->began >= INPUT_SLEEP_MAX)) {
 		progress->dense_for = 0;
 		if (progress->leased) {
 			ptrma_progress_arm(domain);
