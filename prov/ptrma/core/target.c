@@ -288,6 +288,8 @@ static void take_request(struct ptrma_queue *queue, const struct ptrma_request *
 		   !serve(queue, request, payload)) {
 		defer(queue, PTRMA_COPY_OF(request), payload);
 	} else if ((request->flags & PTRMA_REQUEST_DELAY_ACK) && ptrma_acks_leave(queue)) {
+		/* The application's answer may be the next frame. */
+		ptrma_stream_prefetch(conn->stream);
 		/* Unless a control message has passed it, nothing is left to do. */
 		if (ptrma_list_empty(&conn->control.early))
 			return;
