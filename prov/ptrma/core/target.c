@@ -270,8 +270,8 @@ static void take_request(struct ptrma_queue *queue, const struct ptrma_request *
 		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
 		return;
 	}
-	/* The reply to a poll's first request leaves at once. */
-	if (!(request->flags & PTRMA_REQUEST_DELAY_ACK) && !ptrma_list_linked(&conn->work.node))
+	/* A poll's first request gets its reply at once, or soon the application's answer. */
+	if (!ptrma_list_linked(&conn->work.node))
 		ptrma_stream_prefetch(conn->stream);
 	conn->ep->domain->requests++;
 	if (ptrma_kind_fetches(request->kind))
@@ -288,8 +288,6 @@ static void take_request(struct ptrma_queue *queue, const struct ptrma_request *
 		   !serve(queue, request, payload)) {
 		defer(queue, PTRMA_COPY_OF(request), payload);
 	} else if ((request->flags & PTRMA_REQUEST_DELAY_ACK) && ptrma_acks_leave(queue)) {
-		/* The application's answer may be the next frame. */
-		ptrma_stream_prefetch(conn->stream);
 		/* Unless a control message has passed it, nothing is left to do. */
 		if (ptrma_list_empty(&conn->control.early))
 			return;
