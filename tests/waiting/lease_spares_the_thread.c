@@ -156,10 +156,23 @@ static void long_wait_leaves_the_sockets(void)
 	close_leased();
 }
 
+/* After so many polls the only socket is in no epoll. */
+static void thread_takes_over_a_bare_socket(void)
+{
+	struct fi_cq_data_entry entry;
+
+	open_leased();
+	wound_clock_end();
+	assert_ok(fi_write(p.ep, p.model, 8, NULL, p.addr, 0, p.key, NULL));
+	assert_returns(fi_cq_sread(p.origin.tx_cq, &entry, 1, NULL, -1), 1);
+	close_leased();
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
 		TEST(polls_put_the_timer_off),
+		TEST(thread_takes_over_a_bare_socket),
 		TEST(reply_wakes_only_the_caller),
 		TEST(signal_ends_a_sleep_on_the_sockets),
 		TEST(long_wait_leaves_the_sockets),

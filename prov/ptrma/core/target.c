@@ -15,6 +15,8 @@
 _Static_assert(sizeof(struct ptrma_deferred_request) <= 2 * sizeof(struct ptrma_request),
 	       "within its cost");
 
+_Static_assert(sizeof(struct ptrma_reply) == PTRMA_TRAILER_SIZE, "a bulk read's ack");
+
 #define POSTS_AFTER_A_FETCH 4
 #define PLAIN_FLAGS (PTRMA_REQUEST_LAST | PTRMA_REQUEST_CQ_DATA | PTRMA_REQUEST_DELAY_ACK)
 
@@ -120,12 +122,17 @@ PTRMA_OUT_OF_LINE static bool begin_bulk_read(struct ptrma_queue *queue,
 {
 	struct ptrma_conn *conn = queue->conn;
 	char *frame = conn->out.queue ? NULL : reserve_reply(queue, 0);
+	/* No other request of the queue finishes meanwhile, so the ack is known already. */
+	const struct ptrma_reply ack = { .type = PTRMA_FRAME_REPLY,
+					 .acks = 1,
+					 .credit = (uint32_t)ptrma_request_cost(&request) };
 
 	if (!frame)
 		return false;
 	ptrma_reply_commit(queue, frame, PTRMA_OUTCOME_BULK, request.len);
 	begin_bulk(&conn->out, &conn->stream->out,
 		   (struct ptrma_bulk_request){ queue, request, region, PTRMA_OK });
+	memcpy(conn->stream->out.trailer, &ack, sizeof(ack));
 	return true;
 }
 
@@ -389,6 +396,11 @@ bool ptrma_target_end_read(struct ptrma_conn *conn)
 	if (!queue || conn->stream->out.left)
 		return false;
 	end_bulk(&conn->out, &conn->stream->out);
+	if (conn->stream->out.has_sent_trailer) {
+		assert(queue->target.acks == 1);
+		queue->target.acks = queue->target.credit = 0;
+		queue->target.ack_now = false;
+	}
 	ptrma_acks_send(queue);
 	return true;
 }

@@ -64,6 +64,8 @@ struct ptrma_link {
 	struct ptrma_link_env *env;
 };
 
+#define PTRMA_TRAILER_SIZE 16
+
 /*
  * Bytes that follow a frame, moved straight from or to their final place. The core starts one by
  * filling this in, right after commit() or during frame(); the link advances it.
@@ -73,6 +75,12 @@ struct ptrma_bulk {
 	size_t left;
 	bool vital; /* outgoing: a fault breaks the connection, as zeroes would do harm */
 	bool faulted;
+	/*
+	 * Outgoing, unless `vital`: the frame that is to follow if all bytes come from `addr`. A
+	 * link may send it in the same write, and then says so.
+	 */
+	bool has_sent_trailer;
+	char trailer[PTRMA_TRAILER_SIZE];
 };
 
 static inline void ptrma_bulk_advance(struct ptrma_bulk *bulk, size_t len)

@@ -12,6 +12,8 @@ struct tcp_link {
 	/* An epoll of the sockets, nested in the thread's, so that one call unwatches them all. */
 	struct ptrma_watch sockets;
 	bool watched;
+	unsigned int direct_polls; /* of the only socket, in a row and unwatched */
+	struct tcp_stream *bare;   /* NULL, or that socket, which has been taken out of the epoll */
 	struct ptrma_list streams;
 	size_t stream_count;
 	struct ptrma_slot scratch; /* where every connection receives */
@@ -31,7 +33,7 @@ struct tcp_stream {
 
 	char *partial; /* the start of a frame whose end has not arrived */
 	size_t partial_len;
-	bool expect_bulk;
+	unsigned int short_reads; /* to come, as more bulk data is likely */
 };
 
 static inline struct tcp_stream *tcp_stream_of(struct ptrma_stream *stream)
@@ -57,6 +59,17 @@ static inline int tcp_watch_socket(struct tcp_stream *tcp, int command, int fd)
 	struct epoll_event event = { EPOLLIN | (tcp->socket_full ? EPOLLOUT : 0), { .ptr = tcp } };
 
 	return epoll_ctl(tcp_link_of(tcp->stream.link)->sockets.fd, command, fd, &event);
+}
+
+/* Puts the bare socket back into the epoll. */
+static inline void tcp_watch_all(struct tcp_link *link)
+{
+	struct tcp_stream *bare = link->bare;
+
+	link->direct_polls = 0;
+	link->bare = NULL;
+	if (bare && tcp_watch_socket(bare, EPOLL_CTL_ADD, bare->fd))
+		ptrma_tcp_fail(bare, PTRMA_NO_MEMORY);
 }
 
 /* send.c */

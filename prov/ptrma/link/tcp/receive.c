@@ -13,6 +13,8 @@
 #define READS_AT_ONCE 16
 /* More bulk data is likely to follow, so read little more than its frame, to avoid a copy. */
 #define PEEK_AFTER_BULK 256
+/* For so many reads, as a read's ack comes between. */
+#define SHORT_READS 2
 #define PARTIAL_SIZE (sizeof(uint32_t) + PTRMA_FRAME_MAX)
 
 static void bulk_arrived(struct tcp_stream *tcp, size_t len)
@@ -67,7 +69,7 @@ static void parse_frames(struct tcp_stream *tcp, const char *bytes, size_t len)
 						 frame_len);
 		bytes += sizeof(frame_len) + frame_len;
 		if (tcp->stream.in.left) {
-			tcp->expect_bulk = true;
+			tcp->short_reads = SHORT_READS;
 			bytes += take_bulk_head(tcp, bytes, (size_t)(end - bytes));
 		}
 	}
@@ -77,13 +79,14 @@ static void parse_frames(struct tcp_stream *tcp, const char *bytes, size_t len)
 /* These two return what recv() did, and set *more if it filled the room that it had. */
 static ssize_t read_frames(struct tcp_stream *tcp, char *scratch, size_t size, bool *more)
 {
-	size_t room = tcp->expect_bulk ? PEEK_AFTER_BULK : size - tcp->partial_len;
+	size_t room = tcp->short_reads ? PEEK_AFTER_BULK : size - tcp->partial_len;
 	ssize_t got = recv(tcp->fd, scratch + tcp->partial_len, room, 0);
 
 	if (got <= 0)
 		return got;
 	*more = (size_t)got == room;
-	tcp->expect_bulk = false;
+	if (tcp->short_reads)
+		tcp->short_reads = *more ? 0 : tcp->short_reads - 1;
 	tcp->stream.link->env->probed.end = 0;
 	if (tcp->partial_len)
 		memcpy(scratch, tcp->partial, tcp->partial_len);

@@ -30,6 +30,7 @@ void ptrma_tcp_release_slot(struct tcp_stream *tcp)
 
 void ptrma_tcp_set_socket_full(struct tcp_stream *tcp, bool full)
 {
+	tcp_watch_all(tcp_link_of(tcp->stream.link));
 	tcp->socket_full = full;
 	tcp_watch_socket(tcp, EPOLL_CTL_MOD, tcp->fd);
 }
@@ -47,13 +48,18 @@ void ptrma_tcp_expect_ack(struct tcp_stream *tcp)
 static ssize_t write_once(struct tcp_stream *tcp)
 {
 	static char zeroes[16 * PTRMA_KIB];
-	const struct ptrma_bulk *bulk = &tcp->stream.out;
+	struct ptrma_bulk *bulk = &tcp->stream.out;
+	uint32_t trailer_len = sizeof(bulk->trailer);
 	struct iovec iov[] = {
 		{ tcp->batch.slot.data + tcp->batch.sent, tcp->batch.filled - tcp->batch.sent },
 		{ bulk->addr ? bulk->addr : zeroes,
 		  bulk->addr ? bulk->left : ptrma_min(bulk->left, sizeof(zeroes)) },
+		/* The kernel stops at a fault, so these leave only behind all of the data. */
+		{ &trailer_len, sizeof(trailer_len) },
+		{ bulk->trailer, trailer_len },
 	};
-	const struct msghdr msg = { .msg_iov = iov, .msg_iovlen = count_of(iov) };
+	const struct msghdr msg = { .msg_iov = iov,
+				    .msg_iovlen = bulk->addr && !bulk->vital ? count_of(iov) : 2 };
 
 	tcp->stream.stats->socket_writes++;
 	if (!bulk->left)
@@ -76,6 +82,24 @@ static void on_write_error(struct tcp_stream *tcp, int code)
 	}
 }
 
+/* What is left of a trailer goes on as any other frame. */
+static void advance(struct tcp_stream *tcp, size_t written)
+{
+	struct ptrma_bulk *bulk = &tcp->stream.out;
+	const size_t framed = ptrma_min(written, tcp->batch.filled - tcp->batch.sent);
+	const size_t bulky = ptrma_min(written - framed, bulk->left);
+
+	tcp->batch.sent += framed;
+	ptrma_bulk_advance(bulk, bulky);
+	if (written == framed + bulky)
+		return;
+	bulk->has_sent_trailer = true;
+	tcp->batch.filled = 0;
+	memcpy(tcp->batch.slot.data + sizeof(uint32_t), bulk->trailer, sizeof(bulk->trailer));
+	ptrma_batch_commit(&tcp->batch, sizeof(bulk->trailer));
+	tcp->batch.sent = written - framed - bulky;
+}
+
 void ptrma_tcp_flush(struct ptrma_stream *stream)
 {
 	struct tcp_stream *tcp = tcp_stream_of(stream);
@@ -83,7 +107,6 @@ void ptrma_tcp_flush(struct ptrma_stream *stream)
 	tcp->batch.refused |= stream->out.left != 0;
 	while (tcp->batch.sent < tcp->batch.filled || stream->out.left) {
 		ssize_t written;
-		size_t framed;
 
 		if (tcp->socket_full || tcp->broken || tcp->closed)
 			return;
@@ -92,9 +115,7 @@ void ptrma_tcp_flush(struct ptrma_stream *stream)
 			on_write_error(tcp, errno);
 			continue;
 		}
-		framed = ptrma_min((size_t)written, tcp->batch.filled - tcp->batch.sent);
-		tcp->batch.sent += framed;
-		ptrma_bulk_advance(&stream->out, (size_t)written - framed);
+		advance(tcp, (size_t)written);
 		if (!tcp->unconfirmed)
 			ptrma_tcp_expect_ack(tcp);
 	}

@@ -11,6 +11,8 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 
+#define POLLS_UNTIL_BARE 256
+
 /*
  * Keepalive covers only an idle connection. TCP_USER_TIMEOUT would cover the rest, but also drops
  * a peer that is alive and not reading, as in a debugger. So look for retransmissions or window
@@ -61,6 +63,18 @@ static bool poll_by_epoll(struct tcp_link *link)
 	return count > 0;
 }
 
+/*
+ * Each segment for a socket in an epoll costs the sender's CPU a callback, a twentieth of a round
+ * trip. Taking the socket out and putting it back costs as much as a few of those.
+ */
+static bool poll_directly(struct tcp_link *link, struct tcp_stream *only)
+{
+	if (!link->watched && !link->bare && ++link->direct_polls >= POLLS_UNTIL_BARE &&
+	    !tcp_watch_socket(only, EPOLL_CTL_DEL, only->fd))
+		link->bare = only;
+	return ptrma_tcp_receive(only);
+}
+
 /* Trying one socket is quicker than asking epoll first. Trying two in vain is already slower. */
 static bool tcp_poll(struct ptrma_link *base, uint64_t now)
 {
@@ -71,7 +85,7 @@ static bool tcp_poll(struct ptrma_link *base, uint64_t now)
 		return false;
 	first = ptrma_list_first(&link->streams, struct tcp_stream, node);
 	return link->stream_count > 1 || first->socket_full ? poll_by_epoll(link)
-							    : ptrma_tcp_receive(first);
+							    : poll_directly(link, first);
 }
 
 static void tcp_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state poll_state)
@@ -79,6 +93,8 @@ static void tcp_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state po
 	struct tcp_link *link = tcp_link_of(base);
 	bool watched = poll_state < PTRMA_POLLING;
 
+	if (watched)
+		tcp_watch_all(link);
 	if (watched != link->watched)
 		ptrma_loop_change(&base->env->loop, &link->sockets, watched ? EPOLLIN : 0);
 	link->watched = watched;
@@ -86,6 +102,7 @@ static void tcp_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state po
 
 static int tcp_input_fd(struct ptrma_link *base)
 {
+	tcp_watch_all(tcp_link_of(base));
 	return tcp_link_of(base)->sockets.fd;
 }
 
@@ -153,6 +170,7 @@ static int tcp_start(struct ptrma_stream *stream, int fd, const struct ptrma_off
 	struct tcp_link *link = tcp_link_of(stream->link);
 	struct tcp_stream *tcp = tcp_stream_of(stream);
 
+	tcp_watch_all(link);
 	if (tcp_watch_socket(tcp, EPOLL_CTL_ADD, fd))
 		return -ptrma_errno();
 	tcp->fd = fd;
@@ -170,7 +188,9 @@ static void tcp_disconnect(struct ptrma_stream *stream)
 	ptrma_list_remove(&stream->starved);
 	ptrma_tcp_release_slot(tcp);
 	if (tcp->fd >= 0) {
-		tcp_watch_socket(tcp, EPOLL_CTL_DEL, tcp->fd);
+		if (link->bare != tcp)
+			tcp_watch_socket(tcp, EPOLL_CTL_DEL, tcp->fd);
+		link->bare = NULL;
 		ptrma_fd_close(&tcp->fd);
 		ptrma_list_remove(&tcp->node);
 		assert(link->stream_count);
