@@ -65,6 +65,7 @@ struct ptrma_domain {
 	size_t outstanding;	   /* operations posted and not complete */
 	uint64_t requests;	   /* ever received */
 	size_t remote_streams;	   /* whose links poll by system calls */
+	size_t input_streams;	   /* of the link `progress.input` */
 	bool impatient; /* at exit: a close gives up at the timeout, even on a connected peer */
 	unsigned int generation;
 	struct ptrma_list node; /* among the process's domains */

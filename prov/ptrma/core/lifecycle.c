@@ -85,6 +85,7 @@ static void disconnect(struct ptrma_conn *conn, enum ptrma_status status)
 	/* First, since this waits for the local operations, which look at the queues. */
 	if (conn->stream) {
 		conn->ep->domain->remote_streams -= !conn->stream->local;
+		conn->ep->domain->input_streams -= !!conn->stream->link->ops->input_fd;
 		conn->stream->ops->disconnect(conn->stream);
 	}
 	conn->connector = NULL;
@@ -181,6 +182,7 @@ static void attach(struct ptrma_conn *conn, struct ptrma_stream *stream, bool in
 	assert(!conn->stream);
 	conn->stream = stream;
 	conn->ep->domain->remote_streams += !stream->local;
+	conn->ep->domain->input_streams += !!stream->link->ops->input_fd;
 	stream->owner = conn;
 	conn->initiator = conn->must_introduce = initiator;
 	/* A connected endpoint has chosen its only peer, which has proved the secret or the key. */

@@ -120,11 +120,13 @@ void ptrma_progress_arm_but(struct ptrma_domain *domain, const struct ptrma_link
 	struct ptrma_progress *progress = &domain->progress;
 	const uint64_t now = ptrma_now();
 
-	ptrma_domain_set_poll_state_but(domain, progress->attended ? PTRMA_ATTENDED : PTRMA_ASLEEP,
-					spared);
+	ptrma_domain_set_poll_state_but(
+		domain, progress->attended && !spared ? PTRMA_ATTENDED : PTRMA_ASLEEP, spared);
+	ptrma_domain_poll_armed(domain, now);
+	/* After the poll, which under a lease may delay more. */
 	run_delayed(domain, spared ? PTRMA_NEVER : now);
 	run_due(&progress->leased_work, PTRMA_NEVER);
-	ptrma_domain_poll_armed(domain, now);
+	ptrma_domain_drain(domain);
 }
 
 PTRMA_OUT_OF_LINE void ptrma_progress_arm(struct ptrma_domain *domain)

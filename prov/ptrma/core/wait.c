@@ -68,7 +68,7 @@ static int sleep_on_input(struct ptrma_domain *domain, const struct ptrma_wait *
 /* Whether a reply is due that may come by the link on which a caller can sleep. */
 static bool expects_input(const struct ptrma_domain *domain)
 {
-	return domain->outstanding && domain->remote_streams && domain->progress.input;
+	return domain->outstanding && domain->input_streams;
 }
 
 static bool sleep_in_wait(struct ptrma_domain *domain, struct ptrma_wait *wait, uint64_t now)
@@ -95,7 +95,8 @@ static bool sleep_in_wait(struct ptrma_domain *domain, struct ptrma_wait *wait, 
 	/* A short sleep is no gap, so calls that follow each other closely earn a lease too. */
 	if (is_networked && now - wait->began < SLOW_REPLY)
 		progress->last_poll = now;
-	if (has_input)
+	/* The poll also ends a lease that was only for this wait. */
+	if (has_input || (progress->leased && progress->for_one_wait && !domain->outstanding))
 		ptrma_progress_poll(domain);
 	return ret != -ETIMEDOUT;
 }
