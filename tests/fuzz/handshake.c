@@ -43,7 +43,7 @@ static struct ptrma_handshake *start(struct ptrma_listener *listener, int ends[2
 	const struct ptrma_handshake_attr call = {
 		options & SAME_HOST ? PTRMA_LINK_SHM : PTRMA_LINK_TCP,
 		options & LOOKS_UP ? PTRMA_BY_USER : PTRMA_BY_SECRET, listener->name.secret,
-		options & SAME_HOST ? NULL : &nowhere, options & CROSSES ? &peer : NULL
+		options & SAME_HOST ? NULL : &nowhere, .peer = options & CROSSES ? &peer : NULL
 	};
 	struct ptrma_handshake *handshake;
 	int fd;
