@@ -240,8 +240,9 @@ struct ptrma_link_ops {
 	bool (*poll)(struct ptrma_link *link, uint64_t now);
 	void (*set_poll_state)(struct ptrma_link *link, enum ptrma_poll_state poll_state);
 	/*
-	 * A descriptor that is readable for as long as poll() has work. So input wakes the thread
-	 * even if it came before PTRMA_ASLEEP.
+	 * For a caller to sleep on, until the next set_poll_state(): a descriptor that is readable
+	 * for as long as poll() has work. So input wakes the thread even if it came before
+	 * PTRMA_ASLEEP.
 	 */
 	int (*input_fd)(struct ptrma_link *link);
 	/* The caller is about to sleep, instead of polling for the replies that are due. */

@@ -12,6 +12,7 @@ struct tcp_link {
 	/* An epoll of the sockets, nested in the thread's, so that one call unwatches them all. */
 	struct ptrma_watch sockets;
 	bool watched;
+	bool slept_on;		   /* by a caller, until the next change of the poll state */
 	unsigned int direct_polls; /* of the only socket, in a row and unwatched */
 	struct tcp_stream *bare;   /* NULL, or that socket, which has been taken out of the epoll */
 	struct ptrma_list streams;

@@ -69,7 +69,8 @@ static bool poll_by_epoll(struct tcp_link *link)
  */
 static bool poll_directly(struct tcp_link *link, struct tcp_stream *only)
 {
-	if (!link->watched && !link->bare && ++link->direct_polls >= POLLS_UNTIL_BARE &&
+	if (!link->watched && !link->slept_on && !link->bare &&
+	    ++link->direct_polls >= POLLS_UNTIL_BARE &&
 	    !tcp_watch_socket(only, EPOLL_CTL_DEL, only->fd))
 		link->bare = only;
 	return ptrma_tcp_receive(only);
@@ -93,6 +94,7 @@ static void tcp_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state po
 	struct tcp_link *link = tcp_link_of(base);
 	bool watched = poll_state < PTRMA_POLLING;
 
+	link->slept_on = false;
 	if (watched)
 		tcp_watch_all(link);
 	if (watched != link->watched)
@@ -102,8 +104,11 @@ static void tcp_set_poll_state(struct ptrma_link *base, enum ptrma_poll_state po
 
 static int tcp_input_fd(struct ptrma_link *base)
 {
-	tcp_watch_all(tcp_link_of(base));
-	return tcp_link_of(base)->sockets.fd;
+	struct tcp_link *link = tcp_link_of(base);
+
+	tcp_watch_all(link);
+	link->slept_on = true;
+	return link->sockets.fd;
 }
 
 /* Nothing to do: the progress thread polls every link once it is awake. */
