@@ -41,6 +41,7 @@ struct floor_case {
 	enum target_kind target; /* what its main thread does */
 	void *(*echo)(void *);	 /* its second thread, on the same CPU */
 	bool wakes;		 /* the echo thread sleeps between samples */
+	bool sparse;		 /* the samples are as far apart as if it did */
 	bool short_slice;
 };
 
@@ -191,6 +192,7 @@ static const struct floor_case cases[] = {
 	{ "cma_write_8", cross_write_8, 16, .target = COMPUTING },
 	{ "cma_write_8_guarded", cross_write_8_guarded, 16, .target = COMPUTING },
 	{ "cma_read_then_write_8", cross_read_then_write_8, 16, .target = COMPUTING },
+	{ "cma_read_then_write_8_sparse", cross_read_then_write_8, 1, COMPUTING, .sparse = true },
 	{ "cma_write_1m", cross_write_1m, 1, .target = COMPUTING },
 	{ "cacheline_round_trip", ping_spinner, 16, SLEEPING, .echo = echo_memory },
 	{ "tcp_round_trip_polling", ping_tcp, 1, SLEEPING, .echo = echo_tcp },
@@ -300,7 +302,7 @@ static void run_case(void)
 		.call = running->call,
 		.calls = running->calls,
 		.ops = 1,
-		.gap = running->wakes ? SPARSE_GAP : 0,
+		.gap = running->wakes || running->sparse ? SPARSE_GAP : 0,
 		.duration = DURATION,
 	};
 

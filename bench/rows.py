@@ -363,7 +363,7 @@ ROWS = (
     Row(SHM_COMPUTING, "put_8", "copy", floor("cma_write_8"), 1.25),
     Row(SHM_COMPUTING, "get_8", "copy", floor("cma_write_8"), 1.25),
     Row(SHM_COMPUTING, "fetch_add", "copy", floor("cma_read_then_write_8"), 1.25),
-    Row(SHM_COMPUTING, SPARSE, "copy", FUTEX_WAKE, 0.35),
+    Row(SHM_COMPUTING, SPARSE, "copy", floor("cma_read_then_write_8_sparse"), 1.25),
     Row(SHM_COMPUTING, SPARSE, "copy", (), 97, KEPT),
     Row(SHM_COMPUTING, "idle", None, (), 0.1, "cpu_percent"),
     Row(TCP_POLLING, "put_8", "batched", TCP_ROUND_TRIP, 1.2),
