@@ -220,7 +220,7 @@ __attribute__((destructor)) static void register_clean_up(void)
 /*
  * Only a request's operations have a context. If any other operation fails, the flush reports it.
  */
-void fabric_poll(void)
+static void empty_cq(bool sets_aside)
 {
 	struct fi_cq_entry entries[ENTRIES_AT_ONCE];
 	ssize_t count;
@@ -229,9 +229,24 @@ void fabric_poll(void)
 		struct fi_cq_err_entry error = { 0 };
 
 		count = fi_cq_read(cq, entries, ENTRIES_AT_ONCE);
-		for (ssize_t i = 0; i < count; i++)
-			request_end_op(entries[i].op_context, 0);
+		for (ssize_t i = 0; i < count; i++) {
+			if (sets_aside)
+				request_set_op_aside(entries[i].op_context);
+			else
+				request_end_op(entries[i].op_context, 0);
+		}
 		if (count == -FI_EAVAIL && fi_cq_readerr(cq, &error, 0) == 1 && error.op_context)
 			request_end_op(error.op_context, -error.err);
 	} while (count == ENTRIES_AT_ONCE || count == -FI_EAVAIL);
+}
+
+void fabric_poll(void)
+{
+	requests_end_ops_set_aside();
+	empty_cq(false);
+}
+
+void fabric_make_room(void)
+{
+	empty_cq(true);
 }

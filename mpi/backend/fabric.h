@@ -27,6 +27,8 @@ void fabric_check_descriptors(void);
 
 /* Makes progress and empties the completion queue, which completes the requests that are due. */
 void fabric_poll(void);
+/* The same for a post that gave -FI_EAGAIN. It leaves the requests to the next poll. */
+void fabric_make_room(void);
 
 /* Serves the peers once, without waiting for another thread. True if one had sent a request. */
 bool fabric_serve(void);

@@ -47,7 +47,7 @@ void progress_mpi(void)
 
 void progress_before_retry(void)
 {
-	fabric_poll();
+	fabric_make_room();
 	progress_mpi();
 	sched_yield();
 }

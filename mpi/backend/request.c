@@ -11,6 +11,9 @@ struct table requests_open = TABLE_INITIALIZER(requests_open);
 static pthread_mutex_t lost_lock = PTHREAD_MUTEX_INITIALIZER;
 struct request *_Atomic requests_lost;
 
+/* Those with `ops_set_aside`. It is only ever emptied whole, so it needs no lock. */
+static struct request *_Atomic set_aside;
+
 int request_release(void *state)
 {
 	struct request *request = state;
@@ -43,6 +46,27 @@ void request_end_op(struct request *request, int code)
 	NEXT(PMPI_Grequest_complete)(request->handle);
 	request_release(request);
 	requests_incomplete--;
+}
+
+void request_set_op_aside(struct request *request)
+{
+	if (request->ops_set_aside++)
+		return;
+	request->next = set_aside;
+	while (!atomic_compare_exchange_weak(&set_aside, &request->next, request))
+		;
+}
+
+void requests_end_ops_set_aside(void)
+{
+	struct request *request = set_aside ? atomic_exchange(&set_aside, NULL) : NULL;
+
+	for (struct request *next; request; request = next) {
+		/* First, since another thread may list it again once its count is 0. */
+		next = request->next;
+		for (int ops = atomic_exchange(&request->ops_set_aside, 0); ops; ops--)
+			request_end_op(request, 0);
+	}
 }
 
 int request_take_lost_error(MPI_Win win)

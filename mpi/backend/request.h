@@ -13,11 +13,12 @@ struct request {
 	MPI_Win win;
 	const char *call;
 	atomic_int ops_left;
-	atomic_int refs; /* from the MPI, the operations, and `found` */
-	atomic_int code; /* the first error */
+	atomic_int ops_set_aside; /* of those */
+	atomic_int refs;	  /* from the MPI, the operations, and `found` */
+	atomic_int code;	  /* the first error */
 	bool is_found, reported;
 	bool is_claimed;      /* by a wait, which counts as one of its operations */
-	struct request *next; /* in one of grequest.c's lists, or in `requests_lost` */
+	struct request *next; /* in one list of request.c or grequest.c */
 };
 
 extern atomic_size_t requests_incomplete __attribute__((visibility("hidden")));
@@ -34,6 +35,13 @@ static inline bool requests_pending(void)
 void request_add_op(struct request *request);
 /* `code` is 0 or a negative libfabric code. The last operation completes the request. */
 void request_end_op(struct request *request, int code);
+
+/*
+ * For an operation that has succeeded, but is to count as under way until the second call. A wait
+ * that comes before then can still keep its request from the MPI.
+ */
+void request_set_op_aside(struct request *request);
+void requests_end_ops_set_aside(void);
 
 /*
  * Drops a reference: MPI_Request_free() may come before the operations complete. This is also the

@@ -3,7 +3,8 @@
  * usage: remote_costs WINDOWS, with a rank on each of two hosts
  *
  * Opens and frees the windows, whose frames tests/mpi/remote reads in the statistics. On the last,
- * rank 1 has to serve requests from within MPI_Barrier while its thread sleeps.
+ * rank 1 has to serve requests from within MPI_Barrier while its thread sleeps. Then rank 0 has
+ * more requests under way than the provider's queues hold.
  */
 #include <mpi.h>
 #include <pthread.h>
@@ -21,8 +22,19 @@
 #define IN_A_ROW 5
 #define REQUESTS 50
 #define MAX_ROUNDS 1000
+#define MANY_REQUESTS 20000
 
 static atomic_int replies_in_a_row, has_served, has_seen_thread;
+
+static _Thread_local long allocations;
+
+void *__libc_malloc(size_t size); /* NOLINT(bugprone-reserved-identifier) */
+
+void *malloc(size_t size)
+{
+	allocations++;
+	return __libc_malloc(size);
+}
 
 static int is_ptrmas_thread(void)
 {
@@ -86,6 +98,28 @@ static void is_served_in_a_barrier(MPI_Win win, int rank)
 	}
 }
 
+static void many_requests_are_used_again(MPI_Win win)
+{
+	static MPI_Request requests[MANY_REQUESTS];
+	static long got[MANY_REQUESTS];
+
+	MPI_Win_lock(MPI_LOCK_SHARED, 1, MPI_MODE_NOCHECK, win);
+	for (int round = 0; round < 2; round++) {
+		memset(got, 0, sizeof(got));
+		allocations = 0;
+		for (int i = 0; i < MANY_REQUESTS; i++)
+			MPI_Rget(&got[i], 1, MPI_LONG, 1, 0, 1, MPI_LONG, win, &requests[i]);
+		MPI_Waitall(MANY_REQUESTS, requests, MPI_STATUSES_IGNORE);
+		for (int i = 0; i < MANY_REQUESTS; i++) {
+			if (got[i] < REQUESTS || got[i] != got[0])
+				fail("one of many gets fetched the wrong value");
+		}
+	}
+	if (allocations > MANY_REQUESTS / 2)
+		fail("the second round of requests was allocated anew");
+	MPI_Win_unlock(1, win);
+}
+
 int main(int argc, char **argv)
 {
 	long counter = 0;
@@ -101,6 +135,8 @@ int main(int argc, char **argv)
 		MPI_Win_create(&counter, sizeof(counter), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
 		if (left == 1)
 			is_served_in_a_barrier(win, rank);
+		if (left == 1 && !rank)
+			many_requests_are_used_again(win);
 		MPI_Win_free(&win);
 	}
 	MPI_Finalize();
