@@ -71,7 +71,9 @@ void ptrma_bulk_leave_region(struct ptrma_bulk_request *bulk)
 static void cut_bulk(struct ptrma_bulk_request *state, struct ptrma_bulk *bulk)
 {
 	ptrma_bulk_leave_region(state);
-	state->status = PTRMA_BAD_KEY;
+	/* The trailer has told the origin of a success, and its FIN may be what brings us here. */
+	if (!bulk->has_sent_trailer)
+		state->status = PTRMA_BAD_KEY;
 	bulk->addr = NULL;
 }
 
