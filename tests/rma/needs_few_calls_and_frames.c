@@ -326,6 +326,47 @@ static void local_put_follows_a_message_without_waiting_for_a_delayed_ack(void)
 	close_leased();
 }
 
+static hook_fn *real_free;
+static _Thread_local bool closes_at_free;
+
+static long close_origin_and_free(long memory, long b, long c, long d, long e, long f)
+{
+	if (closes_at_free) {
+		closes_at_free = false;
+		assert_ok(fi_close(&p.ep->fid));
+		p.origin.ep = NULL;
+	}
+	return real_free(memory, b, c, d, e, f);
+}
+
+/* The close takes the ack just before the target would send it, so no reply ever comes. */
+static void close_that_claims_an_ack_starts_what_waited_for_it(void)
+{
+	static char sent[20000], received[2][sizeof(sent)];
+	const uint64_t value = 42;
+
+	assert_true(hook_provider("free", close_origin_and_free, &real_free));
+	open_in_one_process(CONFIG_COPY);
+	assert_ok(fi_trecv(target.ep, received[0], sizeof(sent), NULL, FI_ADDR_UNSPEC, 7, 0, NULL));
+	assert_ok(fi_tsend(target.ep, sent, sizeof(sent), NULL,
+			   node_insert(&target, &p.origin.name), 7, NULL));
+	wound_clock_take_leases(&p.origin, &target);
+
+	/* The target finds an RTS, and behind it a FIN that makes it free its rendezvous. */
+	assert_ok(fi_tsend(p.ep, sent, sizeof(sent), NULL, p.addr, 7, NULL));
+	assert_ok(fi_inject_write(p.ep, &value, 8, p.addr, 0, p.key));
+	assert_ok(fi_trecv(p.ep, received[1], sizeof(sent), NULL, FI_ADDR_UNSPEC, 7, 0, NULL));
+	closes_at_free = true;
+	assert_ok(cq_poll(target.tx_cq, &(struct fi_cq_err_entry){ 0 }));
+	assert_null(p.origin.ep);
+
+	wound_clock_end();
+	memcpy(p.model, &value, 8);
+	region_close(&p.region);
+	node_close(&p.origin);
+	node_close(&target);
+}
+
 static void delayed_ack_rings_nobody(void)
 {
 	uint64_t doorbells;
@@ -491,6 +532,7 @@ int main(int argc, char **argv)
 		TEST(flood_over_shm_gets_few_acks),
 		TEST(writes_with_cq_data_get_few_acks),
 		TEST(local_put_follows_a_message_without_waiting_for_a_delayed_ack),
+		TEST(close_that_claims_an_ack_starts_what_waited_for_it),
 		TEST(delayed_ack_rings_nobody),
 		TEST(inject_that_arrived_does_not_fail_with_its_receiver),
 		TEST(filling_transmit_queue_gets_its_acks_at_once),

@@ -55,7 +55,9 @@ void ptrma_ep_add_closer(struct ptrma_ep *ep, struct ptrma_closer *closer,
 	ptrma_list_for_each (&ep->conns, conn, node) {
 		ptrma_for_each_queue (conn, queue)
 			announce_closing(queue, closer);
-		ptrma_origin_claim_acks(conn->queues[0]);
+		/* No reply comes for them now, which would have started what waits behind them. */
+		if (ptrma_origin_claim_acks(conn->queues[0]))
+			ptrma_conn_wake(conn);
 		ptrma_pauses_release(conn, tx);
 	}
 }
