@@ -64,8 +64,8 @@ void requests_end_ops_set_aside(void)
 	for (struct request *next; request; request = next) {
 		/* First, since another thread may list it again once its count is 0. */
 		next = request->next;
-		for (int ops = atomic_exchange(&request->ops_set_aside, 0); ops; ops--)
-			request_end_op(request, 0);
+		request->ops_left -= atomic_exchange(&request->ops_set_aside, 0) - 1;
+		request_end_op(request, 0);
 	}
 }
 

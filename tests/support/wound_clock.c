@@ -25,7 +25,7 @@ static long wound_clock(long clock, long out, long c, long d, long e, long f)
 	if (!now)
 		return real_clock(clock, out, c, d, e, f);
 	if (winds)
-		now = wound_to += STEP_NS;
+		now = atomic_fetch_add(&wound_to, STEP_NS) + STEP_NS;
 	*(struct timespec *)out = (struct timespec){ now / SECOND_NS, now % SECOND_NS };
 	return 0;
 }

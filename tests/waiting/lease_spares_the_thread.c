@@ -171,10 +171,8 @@ static void thread_takes_over_a_bare_socket(void)
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
-		TEST(polls_put_the_timer_off),
-		TEST(thread_takes_over_a_bare_socket),
-		TEST(reply_wakes_only_the_caller),
-		TEST(signal_ends_a_sleep_on_the_sockets),
+		TEST(polls_put_the_timer_off),	    TEST(thread_takes_over_a_bare_socket),
+		TEST(reply_wakes_only_the_caller),  TEST(signal_ends_a_sleep_on_the_sockets),
 		TEST(long_wait_leaves_the_sockets),
 	};
 
