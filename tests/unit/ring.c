@@ -191,6 +191,32 @@ static void old_payload_does_not_pass_for_a_stamp(void **state)
 	}
 }
 
+static void abandoned_payload_does_not_pass_for_a_stamp(void **state)
+{
+	const size_t lines = 4;
+	char *frame = ptrma_ring_reserve(&writer, LINES(lines));
+
+	for (size_t line = 1; line < lines; line++) {
+		uint64_t stamp = stamp_at(line);
+
+		memcpy(frame + LINES(line), &stamp, sizeof(stamp));
+	}
+	for (size_t line = 0; line < lines; line++) {
+		pass(1, ONE_LINE);
+		assert_false(ptrma_ring_pending(&reader));
+	}
+}
+
+static void shortened_payload_does_not_pass_for_a_stamp(void **state)
+{
+	const uint64_t stamp = stamp_at(1);
+
+	memcpy(ptrma_ring_reserve(&writer, LINES(2)) + ONE_LINE, &stamp, sizeof(stamp));
+	ptrma_ring_commit(&writer, ONE_LINE);
+	on_frame = NULL;
+	assert_int_equal(deliver(), 1);
+}
+
 static void a_length_past_the_limit_is_corruption(void **state)
 {
 	ptrma_ring_commit(&writer, PTRMA_FRAME_MAX + 1);
@@ -269,6 +295,8 @@ int main(void)
 		TEST(a_full_ring_refuses_and_then_wakes_its_writer),
 		TEST(old_frames_are_not_delivered_again),
 		TEST(old_payload_does_not_pass_for_a_stamp),
+		TEST(abandoned_payload_does_not_pass_for_a_stamp),
+		TEST(shortened_payload_does_not_pass_for_a_stamp),
 		TEST(a_length_past_the_limit_is_corruption),
 		TEST(a_length_past_the_end_is_corruption),
 		TEST(a_busy_writer_cannot_keep_the_reader),

@@ -65,9 +65,6 @@ static void publish(struct ptrma_ring_end *writer, uint64_t len, uint64_t lines)
 
 	advance(writer, lines);
 	next = &ptrma_ring_next_line(writer)->stamp;
-	if (lines > 1)
-		writer->payload_until =
-			ptrma_max(writer->payload_until, writer->position + PTRMA_RING_LINES);
 	/* Only if need be, since a reader that keeps up may have taken that line. */
 	if (writer->position < writer->payload_until &&
 	    PTRMA_UNLIKELY((atomic_load_explicit(next, memory_order_relaxed) ^
@@ -79,10 +76,15 @@ static void publish(struct ptrma_ring_end *writer, uint64_t len, uint64_t lines)
 
 char *ptrma_ring_reserve(struct ptrma_ring_end *writer, size_t len)
 {
-	uint64_t skip = LINES_FOR(len) > lines_to_end(writer) ? lines_to_end(writer) : 0;
+	const uint64_t lines = LINES_FOR(len);
+	const uint64_t skip = lines > lines_to_end(writer) ? lines_to_end(writer) : 0;
 
-	if (!has_room(writer, skip + LINES_FOR(len)) && !find_room(writer, skip + LINES_FOR(len)))
+	if (!has_room(writer, skip + lines) && !find_room(writer, skip + lines))
 		return NULL;
+	/* Here, since the caller may fill these lines and then commit fewer, or none. */
+	if (lines > 1)
+		writer->payload_until = ptrma_max(
+			writer->payload_until, writer->position + skip + lines + PTRMA_RING_LINES);
 	if (skip)
 		publish(writer, WRAP, skip);
 	return (char *)ptrma_ring_next_line(writer) + sizeof(uint64_t);
