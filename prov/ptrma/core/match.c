@@ -126,20 +126,18 @@ static struct ptrma_pattern *pattern_for(struct ptrma_matcher *matcher,
 	return pattern;
 }
 
-void ptrma_matcher_add_posted(struct ptrma_matcher *matcher, struct ptrma_posted *posted)
+/* For the newest receive. False if it gets no pattern. */
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static bool hash_posted(struct ptrma_matcher *matcher,
+							    struct ptrma_posted *posted)
 {
-	/* The oldest is tried before any table, so one that is alone needs none. */
-	struct ptrma_pattern *pattern =
-		ptrma_list_empty(&matcher->posted) ? NULL : pattern_for(matcher, posted);
+	struct ptrma_pattern *pattern = pattern_for(matcher, posted);
 	struct ptrma_posted *other;
 
+	if (!pattern)
+		return false;
 	posted->pattern = pattern;
-	posted->ticket = ++matcher->clock;
-	ptrma_list_append(&matcher->posted, &posted->order);
-	if (!pattern) {
-		ptrma_list_append(&matcher->unhashed, &posted->link);
-	} else if (is_full(&pattern->posted, ++pattern->posted_count) &&
-		   renew(&pattern->posted, pattern->posted_count)) {
+	if (is_full(&pattern->posted, ++pattern->posted_count) &&
+	    renew(&pattern->posted, pattern->posted_count)) {
 		ptrma_list_for_each (&matcher->posted, other, order) {
 			if (other->pattern == pattern)
 				link_posted(other);
@@ -147,6 +145,19 @@ void ptrma_matcher_add_posted(struct ptrma_matcher *matcher, struct ptrma_posted
 	} else {
 		link_posted(posted);
 	}
+	return true;
+}
+
+void ptrma_matcher_add_posted(struct ptrma_matcher *matcher, struct ptrma_posted *posted)
+{
+	/* The oldest is tried before any table, so one that is alone needs none. */
+	const bool is_alone = ptrma_list_empty(&matcher->posted);
+
+	posted->pattern = NULL;
+	posted->ticket = ++matcher->clock;
+	ptrma_list_append(&matcher->posted, &posted->order);
+	if (is_alone || !hash_posted(matcher, posted))
+		ptrma_list_append(&matcher->unhashed, &posted->link);
 }
 
 void ptrma_matcher_remove_posted(struct ptrma_posted *posted)
@@ -227,16 +238,13 @@ void ptrma_matcher_remove_unexpected(struct ptrma_matcher *matcher,
 	}
 }
 
-struct ptrma_unexpected *ptrma_matcher_find_unexpected(struct ptrma_matcher *matcher,
-						       const struct ptrma_posted *posted)
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static struct ptrma_unexpected *
+search_unexpected(struct ptrma_matcher *matcher, const struct ptrma_posted *posted)
 {
-	const struct ptrma_pattern *pattern;
+	const struct ptrma_pattern *pattern = pattern_for(matcher, posted);
 	struct ptrma_list *list = &matcher->unexpected;
 	size_t offset = offsetof(struct ptrma_unexpected, order);
 
-	if (!matcher->unexpected_count)
-		return NULL;
-	pattern = pattern_for(matcher, posted);
 	if (pattern) {
 		list = bucket(pattern, &pattern->unexpected, posted->tag, posted->peer);
 		offset = offsetof(struct ptrma_unexpected, links) +
@@ -250,4 +258,10 @@ struct ptrma_unexpected *ptrma_matcher_find_unexpected(struct ptrma_matcher *mat
 			return unexpected;
 	}
 	return NULL;
+}
+
+struct ptrma_unexpected *ptrma_matcher_find_unexpected(struct ptrma_matcher *matcher,
+						       const struct ptrma_posted *posted)
+{
+	return matcher->unexpected_count ? search_unexpected(matcher, posted) : NULL;
 }

@@ -121,10 +121,20 @@ PTRMA_OUT_OF_LINE static bool send_pieces(struct ptrma_queue *queue, struct ptrm
 	return true;
 }
 
+static bool is_write_of_one_frame(const struct ptrma_op *op)
+{
+	return op->result.kind == PTRMA_KIND_WRITE && !ptrma_op_is_listed(op) && !op->strides &&
+	       op->iov_count == 1 && !op->next.iov && !op->next.offset &&
+	       op->iovs->len <= PTRMA_INLINE_MAX;
+}
+
 static bool send_request(struct ptrma_queue *queue, struct ptrma_op *op)
 {
 	struct ptrma_request request;
 
+	/* The commonest gets a specialized copy. */
+	if (is_write_of_one_frame(op))
+		return send_range(queue, op);
 	return ptrma_op_is_listed(op) && ptrma_pieces_next(op, &request)
 		       ? send_pieces(queue, op, &request)
 		       : send_range(queue, op);

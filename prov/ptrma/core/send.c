@@ -130,15 +130,24 @@ void ptrma_rndvs_fail(struct ptrma_conn *conn, enum ptrma_status status)
 	}
 }
 
-static void write_payload(const struct ptrma_op *op, char *payload)
+PTRMA_OUT_OF_LINE static void write_spans(const struct ptrma_op *op, char *payload)
 {
-	for (const struct ptrma_iov *iov = op->iovs; iov < op->iovs + op->iov_count; iov++) {
-		const struct ptrma_span span = { (uintptr_t)iov->operand, iov->len };
-		size_t len = op->rndv ? sizeof(span) : iov->len;
+	for (unsigned int i = 0; i < op->iov_count; i++) {
+		const struct ptrma_span span = { (uintptr_t)op->iovs[i].operand, op->iovs[i].len };
 
-		ptrma_copy(payload, op->rndv ? (const char *)&span : iov->operand, len);
-		payload += len;
+		memcpy(payload + i * sizeof(span), &span, sizeof(span));
 	}
+}
+
+static void write_data(const struct ptrma_op *op, char *payload)
+{
+	const struct ptrma_iov *iov = op->iovs;
+
+	for (const struct ptrma_iov *last = iov + op->iov_count - 1; iov < last; iov++) {
+		ptrma_copy(payload, iov->operand, iov->len);
+		payload += iov->len;
+	}
+	ptrma_copy(payload, iov->operand, iov->len);
 }
 
 enum ptrma_step ptrma_send_message(struct ptrma_queue *queue, struct ptrma_op *op)
@@ -166,7 +175,10 @@ enum ptrma_step ptrma_send_message(struct ptrma_queue *queue, struct ptrma_op *o
 	if (ptrma_op_ack_can_wait(op))
 		request.flags |= PTRMA_REQUEST_DELAY_ACK;
 	ptrma_request_store(&request, frame);
-	write_payload(op, frame + sizeof(request));
+	if (rts)
+		write_spans(op, frame + sizeof(request));
+	else
+		write_data(op, frame + sizeof(request));
 	ptrma_queue_commit_request(queue, op, &request);
 	op->next.iov = op->iov_count;
 	if (queue->conn->pauses && !rts)

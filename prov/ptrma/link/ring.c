@@ -74,19 +74,32 @@ static void publish(struct ptrma_ring_end *writer, uint64_t len, uint64_t lines)
 	atomic_store_explicit(own, stamp, memory_order_release);
 }
 
-char *ptrma_ring_reserve(struct ptrma_ring_end *writer, size_t len)
+static bool make_room(struct ptrma_ring_end *writer, uint64_t lines)
 {
-	const uint64_t lines = LINES_FOR(len);
+	return has_room(writer, lines) || find_room(writer, lines);
+}
+
+/* Only a frame of several lines can reach past the ring's end, or cover a stamp. */
+static bool make_room_for_several(struct ptrma_ring_end *writer, uint64_t lines)
+{
 	const uint64_t skip = lines > lines_to_end(writer) ? lines_to_end(writer) : 0;
 
-	if (!has_room(writer, skip + lines) && !find_room(writer, skip + lines))
-		return NULL;
-	/* Here, since the caller may fill these lines and then commit fewer, or none. */
-	if (lines > 1)
-		writer->payload_until = ptrma_max(
-			writer->payload_until, writer->position + skip + lines + PTRMA_RING_LINES);
+	if (!make_room(writer, skip + lines))
+		return false;
 	if (skip)
 		publish(writer, WRAP, skip);
+	/* Not at the commit, since the caller may fill these lines and then commit fewer, or none.
+	 */
+	writer->payload_until =
+		ptrma_max(writer->payload_until, writer->position + lines + PTRMA_RING_LINES);
+	return true;
+}
+
+char *ptrma_ring_reserve(struct ptrma_ring_end *writer, size_t len)
+{
+	if (LINES_FOR(len) == 1 ? !make_room(writer, 1)
+				: !make_room_for_several(writer, LINES_FOR(len)))
+		return NULL;
 	return (char *)ptrma_ring_next_line(writer) + sizeof(uint64_t);
 }
 

@@ -180,10 +180,12 @@ static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **d
 			    fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
 {
 	const struct ptrma_ctx *ctx = ptrma_ctx_of(&ep->fid);
+	/* The mask only tells the compiler that this is no probe. */
+	const uint64_t flags = ctx->rx_flags & PTRMA_RX_OP_FLAGS;
 
 	return tagged_recvmsg(
 		ep, &(struct fi_msg_tagged){ iov, desc, count, source, tag, ignore, context, 0 },
-		ctx->rx_flags & ~(ctx->caps & FI_TAGGED_MULTI_RECV ? 0 : FI_MULTI_RECV));
+		flags & ~(ctx->caps & FI_TAGGED_MULTI_RECV ? 0 : FI_MULTI_RECV));
 }
 
 PTRMA_SPECIALIZED static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc,

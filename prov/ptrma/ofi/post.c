@@ -9,6 +9,9 @@
 
 /* Operations of an endpoint that may wait for a grant. */
 #define HELD_MAX 1024
+#define PLAIN_FLAGS                                                              \
+	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
+	 FI_DELIVERY_COMPLETE)
 
 /* Whether an operation like this can ever take the local path. */
 static bool may_be_local(const struct ptrma_transfer *transfer)
@@ -295,6 +298,29 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static int post_access(struct ptrma_ctx *ctx
 	return post_with_mutex(ctx, handle, transfer);
 }
 
+/* The same for the commonest: a write of one piece. It tells the compiler so. */
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static int
+post_write(struct ptrma_ctx *ctx, struct ptrma_handle *handle, const struct ptrma_transfer *write)
+{
+	const struct ptrma_transfer transfer = { .kind = PTRMA_KIND_WRITE,
+						 .rx_context = write->rx_context,
+						 .target = write->target,
+						 .key = write->key,
+						 .pieces = PTRMA_COPY_OF(write->pieces),
+						 .count = 1,
+						 .len = write->len,
+						 .flags = write->flags & PLAIN_FLAGS,
+						 .context = write->context };
+
+	return post_with_mutex(ctx, handle, &transfer);
+}
+
+static bool is_plain_write(const struct ptrma_transfer *transfer)
+{
+	return transfer->kind == PTRMA_KIND_WRITE && transfer->pieces && transfer->count == 1 &&
+	       !transfer->strides && !(transfer->flags & ~PLAIN_FLAGS);
+}
+
 int ptrma_post_with_mutex(struct ptrma_ctx *ctx, const struct ptrma_transfer *transfer)
 {
 	return post_with_mutex(ctx, NULL, transfer);
@@ -330,6 +356,8 @@ int ptrma_post(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 	if ((transfer->flags & FI_MORE) && (transfer->flags & PTRMA_NEEDS_EPOCH) &&
 	    join_batch(ctx, transfer))
 		return 0;
+	if (is_plain_write(transfer))
+		return post_write(ctx, handle, ptrma_transfer_copy(&copy, transfer));
 	return post_access(ctx, handle, ptrma_transfer_copy(&copy, transfer));
 }
 
