@@ -98,7 +98,7 @@ PTRMA_OUT_OF_LINE void ptrma_receive_retire(struct ptrma_receive *receive, enum 
 
 bool ptrma_receive_admit(struct ptrma_receive *receive, const struct ptrma_envelope *envelope)
 {
-	if (!(receive->flags & FI_MULTI_RECV))
+	if (PTRMA_LIKELY(!(receive->flags & FI_MULTI_RECV)))
 		return true;
 	/* What would not fit an empty buffer either is cut; anything else waits for the next. */
 	if ((envelope->len <= receive->len - receive->used || !receive->used) &&
@@ -137,19 +137,24 @@ static struct iovec room_at(const struct ptrma_receive *receive, size_t offset)
 	return (struct iovec){ (char *)iov->iov_base + offset, iov->iov_len - offset };
 }
 
-static void copy_in(const struct ptrma_receive *receive, size_t offset, const char *data,
-		    size_t len)
+PTRMA_OUT_OF_LINE static void scatter(const struct ptrma_receive *receive, size_t offset,
+				      const char *data, size_t len)
 {
-	if (receive->iov_count == 1) {
-		ptrma_copy((char *)receive->iov->iov_base + offset, data, len);
-		return;
-	}
 	for (size_t done = 0, piece; done < len; done += piece) {
 		struct iovec room = room_at(receive, offset + done);
 
 		piece = ptrma_min(room.iov_len, len - done);
 		ptrma_copy(room.iov_base, data + done, piece);
 	}
+}
+
+static void copy_in(const struct ptrma_receive *receive, size_t offset, const char *data,
+		    size_t len)
+{
+	if (PTRMA_LIKELY(receive->iov_count == 1))
+		ptrma_copy((char *)receive->iov->iov_base + offset, data, len);
+	else
+		scatter(receive, offset, data, len);
 }
 
 /* Cuts wherever the sender's spans or the receive's buffers have a gap. Returns the count. */

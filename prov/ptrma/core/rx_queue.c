@@ -155,12 +155,11 @@ static bool read_rndv(struct ptrma_envelope *envelope, struct ptrma_span *spans)
 	return true;
 }
 
-/* The oldest receive that fits, by whichever address it names the source. */
-static struct ptrma_posted *find_posted(struct ptrma_matcher *matcher, uint64_t tag,
-					const struct ptrma_peer *peer)
+PTRMA_OUT_OF_LINE static struct ptrma_posted *older_by_alias(struct ptrma_matcher *matcher,
+							     uint64_t tag,
+							     const struct ptrma_peer *peer,
+							     struct ptrma_posted *best)
 {
-	struct ptrma_posted *best = ptrma_matcher_find_posted(matcher, tag, peer);
-
 	for (const struct ptrma_peer *alias = peer->aliases; alias; alias = alias->next_alias) {
 		struct ptrma_posted *posted = ptrma_matcher_find_posted(matcher, tag, alias);
 
@@ -168,6 +167,15 @@ static struct ptrma_posted *find_posted(struct ptrma_matcher *matcher, uint64_t 
 			best = posted;
 	}
 	return best;
+}
+
+/* The oldest receive that fits, by whichever address it names the source. */
+static struct ptrma_posted *find_posted(struct ptrma_matcher *matcher, uint64_t tag,
+					const struct ptrma_peer *peer)
+{
+	struct ptrma_posted *best = ptrma_matcher_find_posted(matcher, tag, peer);
+
+	return PTRMA_UNLIKELY(peer->aliases) ? older_by_alias(matcher, tag, peer, best) : best;
 }
 
 enum ptrma_status ptrma_rx_queue_arrive(struct ptrma_rx_queue *rx_queue, struct ptrma_conn *conn,

@@ -274,6 +274,7 @@ static int post_with_mutex(struct ptrma_ctx *ctx, struct ptrma_handle *handle,
 		ret = send_datagram(ctx, ptrma_transfer_copy(&copy, transfer));
 	else
 		ret = enqueue(ctx, transfer, &route);
+	assert(ret <= 0 || route.queue);
 	if (ret > 0 && may_be_local(transfer))
 		bind_handle(ctx, handle, ptrma_transfer_copy(&copy, transfer),
 			    PTRMA_COPY_OF(&route));

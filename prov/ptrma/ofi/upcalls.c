@@ -225,8 +225,7 @@ static void write_entry(struct ptrma_cq *cq, const struct ptrma_receipt *receipt
 		ptrma_cq_notify(cq);
 }
 
-PTRMA_SPECIALIZED static void on_received(struct ptrma_rx_queue *rx_queue,
-					  const struct ptrma_receipt *receipt)
+static void report_receipt(struct ptrma_rx_queue *rx_queue, const struct ptrma_receipt *receipt)
 {
 	struct ptrma_binding *binding = binding_for(receiver_of(rx_queue), receipt->ep);
 	bool last = receipt->releases || !(receipt->flags & FI_MULTI_RECV);
@@ -249,6 +248,34 @@ PTRMA_SPECIALIZED static void on_received(struct ptrma_rx_queue *rx_queue,
 		return;
 	ptrma_cntr_tick(ptrma_report_counter(&report, binding, PTRMA_KIND_SEND), receipt->status);
 	ptrma_cntr_tick(report.counter, receipt->status);
+}
+
+PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE static void
+report_any_receipt(struct ptrma_rx_queue *rx_queue, const struct ptrma_receipt *receipt)
+{
+	report_receipt(rx_queue, receipt);
+}
+
+/* The commonest, a whole message in an ordinary receive, gets a specialized copy. */
+PTRMA_SPECIALIZED static void on_received(struct ptrma_rx_queue *rx_queue,
+					  const struct ptrma_receipt *receipt)
+{
+	if (receipt->status || !receipt->has_message || (receipt->flags & ~FI_COMPLETION) ||
+	    receiver_of(rx_queue)->shared) {
+		report_any_receipt(rx_queue, receipt);
+		return;
+	}
+	report_receipt(rx_queue, &(struct ptrma_receipt){ .context = receipt->context,
+							  .flags = receipt->flags & FI_COMPLETION,
+							  .tagged = receipt->tagged,
+							  .has_message = true,
+							  .has_cq_data = receipt->has_cq_data,
+							  .buf = receipt->buf,
+							  .len = receipt->len,
+							  .tag = receipt->tag,
+							  .cq_data = receipt->cq_data,
+							  .peer = receipt->peer,
+							  .ep = receipt->ep });
 }
 
 const struct ptrma_rx_queue_upcalls ptrma_receiver_upcalls = {
