@@ -113,6 +113,9 @@ PTRMA_OUT_OF_LINE bool ptrma_memory_usable(const void *addr, size_t len, bool wr
 {
 	uintptr_t start = (uintptr_t)addr, mask = ptrma_page_size() - 1;
 
+	/* For one page that is the quicker call. */
+	if (len && len <= mask + 1 - (start & mask))
+		return word_usable(start & ~(sizeof(uint32_t) - 1), write);
 	if (!len || !madvise((void *)(start & ~mask), len + (start & mask),
 			     write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
 		return true;

@@ -73,6 +73,9 @@ static bool poll_directly(struct tcp_link *link, struct tcp_stream *only)
 	    ++link->direct_polls >= POLLS_UNTIL_BARE &&
 	    !tcp_watch_socket(only, EPOLL_CTL_DEL, only->fd))
 		link->bare = only;
+	/* An empty read takes the socket's lock, and so holds up the segments that are arriving. */
+	if (only->stream.in.left && !ptrma_socket_readable(only->fd))
+		return false;
 	return ptrma_tcp_receive(only);
 }
 
