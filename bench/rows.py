@@ -271,7 +271,7 @@ def counted(plain: Setup, path: str, size: str) -> Row:
     return Row(setup, f"put_{size}", path, (Figure(plain, f"put_{size}"),), 1.2)
 
 
-def notified_rows(computing: Setup, polling: Setup, path: str, small: str) -> tuple[Row, ...]:
+def notified_rows(computing: Setup, polling: Setup, path: str) -> tuple[Row, ...]:
     """An event costs little beside its data, and a small write with one no more than a message."""
     sizes = ("64k", "1m")
     return (
@@ -280,7 +280,7 @@ def notified_rows(computing: Setup, polling: Setup, path: str, small: str) -> tu
             Row(polling, f"writedata_{size}", path, (Figure(polling, f"put_{size}"),), 1.2)
             for size in sizes
         ),
-        Row(polling, "writedata_round_trip", small, (Figure(polling, TAGGED),), 1.0),
+        Row(polling, "writedata_round_trip", "ring", (Figure(polling, TAGGED),), 1.0),
     )
 
 
@@ -385,8 +385,8 @@ ROWS = (
     accumulate(SHM_MAPPED, "mapped", "put_1m"),
     accumulate(SHM_COMPUTING, "copy", "get_put_1m"),
     accumulate(TCP_POLLING, "bulk", "put_1m"),
-    *notified_rows(SHM_MAPPED, SHM_MAPPED_POLLING, "mapped", "mapped"),
-    *notified_rows(SHM_COMPUTING, SHM_POLLING, "copy", "ring"),
+    *notified_rows(SHM_MAPPED, SHM_MAPPED_POLLING, "mapped"),
+    *notified_rows(SHM_COMPUTING, SHM_POLLING, "copy"),
     overlap(SHM_COMPUTING),
     overlap(TCP_COMPUTING),
     Row(at_scale("shm", "address"), "address", None, (), 64, "bytes"),

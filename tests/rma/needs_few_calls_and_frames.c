@@ -367,6 +367,28 @@ static void close_that_claims_an_ack_starts_what_waited_for_it(void)
 	node_close(&target);
 }
 
+static void small_inject_shares_a_line_with_its_cq_data(void)
+{
+	const uint64_t value = 42;
+	uint64_t by_ring;
+
+	configs[CONFIG_MAPPED].shm_paths = "mapped,ring";
+	configs[CONFIG_MAPPED].served_paths = "ring,doorbell";
+	open_in_one_process(CONFIG_MAPPED);
+	/* The first tells the origin that the owner's CQ has room for events. */
+	assert_ok(fi_inject_writedata(p.ep, &value, 8, 7, p.addr, 0, p.key));
+	complete(target.rx_cq);
+	assert_pair_works(&p);
+	wound_clock_take_leases(&p.origin, &target);
+	by_ring = ops_on(&p.origin, "shm", "ring");
+	assert_ok(fi_inject_writedata(p.ep, &value, 8, 7, p.addr, 0, p.key));
+	complete(target.rx_cq);
+	memcpy(p.model, &value, 8);
+	pair_read(&p, 0, 8);
+	assert_int_equal(ops_on(&p.origin, "shm", "ring") - by_ring, 1);
+	close_leased();
+}
+
 static void delayed_ack_rings_nobody(void)
 {
 	uint64_t doorbells;
@@ -533,6 +555,7 @@ int main(int argc, char **argv)
 		TEST(writes_with_cq_data_get_few_acks),
 		TEST(local_put_follows_a_message_without_waiting_for_a_delayed_ack),
 		TEST(close_that_claims_an_ack_starts_what_waited_for_it),
+		TEST(small_inject_shares_a_line_with_its_cq_data),
 		TEST(delayed_ack_rings_nobody),
 		TEST(inject_that_arrived_does_not_fail_with_its_receiver),
 		TEST(filling_transmit_queue_gets_its_acks_at_once),

@@ -18,6 +18,8 @@
 #define STRIPE_WAITS 16
 /* Up to this, an atomic by kernel copy needs no slot. */
 #define SMALL_ATOMIC 512
+/* What a line of the ring holds beside its stamp and a request. */
+#define NOTICE_MAX (PTRMA_CACHE_LINE - sizeof(uint64_t) - sizeof(struct ptrma_request))
 
 /* `ret` is from the local path, and `len` is what that has moved. */
 static enum ptrma_step account(struct ptrma_conn *conn, struct ptrma_op *op,
@@ -235,13 +237,25 @@ run_by_handles(struct ptrma_conn *conn, struct ptrma_op *op, bool in_order, stru
 	return PTRMA_STEP_WAIT;
 }
 
+/*
+ * A polling owner gets a few injected bytes with CQ data in one cache line of its ring. Stored
+ * directly, they would follow their event in a second.
+ */
+static bool is_a_notice(const struct ptrma_conn *conn, const struct ptrma_op *op)
+{
+	return (op->result.flags & FI_REMOTE_CQ_DATA) && !op->awaited &&
+	       op->result.len <= NOTICE_MAX && !conn->stream->local->self &&
+	       ptrma_local_reads_its_ring(conn->stream->local);
+}
+
 static enum ptrma_step run(struct ptrma_conn *conn, struct ptrma_op *op, bool in_order,
 			   struct turn turn)
 {
 	if (op->strides && op->result.kind == PTRMA_KIND_READ && in_order && *turn.budget &&
 	    get_by_rows(conn, op, turn.budget))
 		return PTRMA_STEP_DONE;
-	if (ptrma_local_prefers_frames(conn->stream->local, &op->iovs[op->next.iov], shape_of(op)))
+	if (is_a_notice(conn, op) ||
+	    ptrma_local_prefers_frames(conn->stream->local, &op->iovs[op->next.iov], shape_of(op)))
 		return PTRMA_STEP_FRAMES;
 	return run_by_handles(conn, op, in_order, &turn);
 }

@@ -45,7 +45,7 @@ static bool is_aliased(const struct ptrma_handle *handle)
 	return seen != PTRMA_NOT_ALIASED && (seen == PTRMA_ALIASED || find_aliasing(handle, seen));
 }
 
-static bool reads_its_ring(const struct ptrma_local_peer *peer)
+bool ptrma_local_reads_its_ring(const struct ptrma_local_peer *peer)
 {
 	return (peer->local->shm_paths & PTRMA_SHM_RING) && ptrma_local_peer_polls(peer);
 }
@@ -57,13 +57,13 @@ static bool ring_beats_copy(const struct ptrma_local_peer *peer, struct ptrma_sh
 	/* One wake-up serves them all, where the kernel would take a call for each. */
 	if (small && (shape.in_burst || shape.blocks >= WAKE_UP_COPIES))
 		return true;
-	return (small || ptrma_kind_is_atomic(shape.kind)) && reads_its_ring(peer);
+	return (small || ptrma_kind_is_atomic(shape.kind)) && ptrma_local_reads_its_ring(peer);
 }
 
 bool ptrma_coop_pays(const struct ptrma_handle *handle, enum ptrma_kind kind, size_t len)
 {
 	return ptrma_may_coop(kind, len) && handle->path == PTRMA_LOCAL_COPY &&
-	       reads_its_ring(handle->peer);
+	       ptrma_local_reads_its_ring(handle->peer);
 }
 
 /* Relaxed, here and below: it is only a guess. */

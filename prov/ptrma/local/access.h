@@ -48,6 +48,9 @@ static inline bool ptrma_may_coop(enum ptrma_kind kind, size_t len)
 	return kind == PTRMA_KIND_WRITE && len >= 128 * PTRMA_KIB;
 }
 
+/* Whether the peer polls, and frames may go to it by the ring. */
+bool ptrma_local_reads_its_ring(const struct ptrma_local_peer *peer);
+
 /* Whether the target should be invited to do a part of the copy; see core/coop.c. */
 bool ptrma_coop_pays(const struct ptrma_handle *handle, enum ptrma_kind kind, size_t len);
 /* A guess at the opposite of ptrma_handle_suits() that needs no handle, and so spares a request the
