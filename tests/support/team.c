@@ -178,9 +178,14 @@ void team_connect(void)
 static void leave(void)
 {
 	const char *link = has_only_network(me.rank) ? config_of_network()->link : config->link;
+	/* One reading, since the operations of an epoch that ended locally may still complete. */
+	json_t *stats = stats_read(me.node);
+	const struct rows own = { .link = "self" },
+			  others = { .link = link, .path = config->paths };
 
-	assert_int_equal(ops_on(me.node, "self", NULL) + ops_on(me.node, link, config->paths),
-			 ops_on(me.node, NULL, NULL));
+	assert_int_equal(stats_sum(stats, own, "count") + stats_sum(stats, others, "count"),
+			 stats_sum(stats, (struct rows){ 0 }, "count"));
+	json_decref(stats);
 	assert_cq_empty(me.node->tx_cq);
 	for (size_t i = 0; i < options.windows; i++) {
 		if (me.wins[i])
