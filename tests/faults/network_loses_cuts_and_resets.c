@@ -206,19 +206,31 @@ static void first_contact_times_out_naming_the_address(void)
 	close_hosts();
 }
 
-static void host_that_vanishes_with_a_stopped_listener_ends_in_errors(void)
+static void check_vanishing_listener(unsigned int after_ms)
 {
 	open_hosts("1");
 	peer_stop(&p.target);
 	post_increments(1);
 	while (!log_count("listens and does not answer"))
 		sleep_ms(10);
+	sleep_ms(after_ms);
 	lose_answers();
 	assert_fail(1, FI_ETIMEDOUT);
 	peer_continue(&p.target);
 	heal();
 	assert_pair_works(&p);
 	close_hosts();
+}
+
+static void host_that_vanishes_with_a_stopped_listener_ends_in_errors(void)
+{
+	check_vanishing_listener(0);
+}
+
+/* By then its kernel has acknowledged the origin's shutdown, so only keepalive can tell. */
+static void host_that_vanishes_later_with_a_stopped_listener_does_too(void)
+{
+	check_vanishing_listener(300);
 }
 
 static void reset_fails_what_is_under_way_and_no_more(void)
@@ -449,6 +461,7 @@ int main(int argc, char **argv)
 		TEST(host_that_vanishes_with_a_request_ends_in_errors),
 		TEST(first_contact_times_out_naming_the_address),
 		TEST(host_that_vanishes_with_a_stopped_listener_ends_in_errors),
+		TEST(host_that_vanishes_later_with_a_stopped_listener_does_too),
 		TEST(reset_fails_what_is_under_way_and_no_more),
 		TEST(atomic_that_was_applied_before_a_reset_is_not_repeated),
 		TEST(reset_in_a_bulk_put_fails_it_and_what_follows),

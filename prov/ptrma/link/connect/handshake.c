@@ -65,10 +65,11 @@ bool ptrma_handshake_was_stopped(const struct ptrma_handshake *hs)
 
 static enum ptrma_status on_readable(struct ptrma_handshake *hs)
 {
+	enum ptrma_status status = ptrma_hs_check_for_stranger(hs);
 	int ret;
 
-	if (ptrma_hs_is_stranger(hs))
-		return PTRMA_REFUSED;
+	if (status)
+		return status;
 	ret = receive_some(hs);
 	if (ret)
 		return ret == -EAGAIN ? PTRMA_OK : ptrma_hs_status_of(ret);

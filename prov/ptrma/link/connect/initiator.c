@@ -80,12 +80,18 @@ enum ptrma_status ptrma_hs_on_name(struct ptrma_handshake *hs)
 }
 
 /* Our listener answers a HELLO that it has read, and closing without reading it gives a reset. */
-bool ptrma_hs_is_stranger(const struct ptrma_handshake *hs)
+enum ptrma_status ptrma_hs_check_for_stranger(const struct ptrma_handshake *hs)
 {
-	if (!hs->half_closed || hs->received || recv(hs->watch.fd, &(char){ 0 }, 1, MSG_PEEK))
-		return false;
+	ssize_t got;
+
+	if (!hs->half_closed || hs->received)
+		return PTRMA_OK;
+	got = recv(hs->watch.fd, &(char){ 0 }, 1, MSG_PEEK);
+	/* Even a peek takes the socket's error, and the next read would find a mere hang-up. */
+	if (got)
+		return got > 0 || errno == EAGAIN ? PTRMA_OK : ptrma_hs_status_of(-ptrma_errno());
 	PTRMA_WARN(EP_CTRL,
 		   "the process at %s has hung up without an answer, so it is no ptrma endpoint",
 		   hs->where.text);
-	return true;
+	return PTRMA_REFUSED;
 }

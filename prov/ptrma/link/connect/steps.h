@@ -30,8 +30,8 @@ enum ptrma_status ptrma_hs_on_challenge(struct ptrma_handshake *hs);
 enum ptrma_status ptrma_hs_on_refusal(struct ptrma_handshake *hs);
 enum ptrma_status ptrma_hs_on_welcome(struct ptrma_handshake *hs);
 enum ptrma_status ptrma_hs_on_name(struct ptrma_handshake *hs);
-/* Whether the listener has read all and hung up without a word, after our shutdown. */
-bool ptrma_hs_is_stranger(const struct ptrma_handshake *hs);
+/* PTRMA_REFUSED if the listener has read all and hung up without a word, after our shutdown. */
+enum ptrma_status ptrma_hs_check_for_stranger(const struct ptrma_handshake *hs);
 
 /* acceptor.c */
 /* If our attempt has succeeded, the peer has dropped its own, and the challenge finds nobody. */
