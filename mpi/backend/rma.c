@@ -3,6 +3,7 @@
 
 #include "error.h"
 #include "layout_cache.h"
+#include "serve.h"
 #include "transfer.h"
 
 /* So that each call gets its own copy, in which its constant arguments take most checks away. */
@@ -59,7 +60,7 @@ SPECIALIZED bool give(struct fi_ptrma_handle *handle, const struct transfer *tra
 		return !fi_ptrma_handle_get(handle, piece.result, piece.len, piece.addr, flags,
 					    NULL);
 	if (transfer->kind != FI_PTRMA_COMPARE_ATOMIC && transfer->target.count == 1 &&
-	    !(flags & FI_PTRMA_NOW))
+	    !(flags & (FI_PTRMA_NOW | FI_MORE)))
 		return !fi_ptrma_handle_atomic(handle, msg->op, msg->datatype, piece.addr,
 					       piece.operand, piece.result);
 	/* Copies, so that only this case has these in memory. */
@@ -85,12 +86,9 @@ static int carry_out(struct window *window, const char *name, MPI_Request *reque
 	if (is_one_piece(window, transfer, layout, &msg, &piece) &&
 	    window_admit(window, transfer->target.rank)) {
 		struct member *member = &window->members[transfer->target.rank];
-		const uint64_t flags = post_flags(window, member, piece.len);
 
-		if (!request && flags == FI_INJECT && piece.len == layout->element.size &&
-		    give(member_handle(member), transfer, &msg, piece, 0))
-			return MPI_SUCCESS;
-		ret = post(&call, member_handle(member), &msg, NULL, flags);
+		ret = post(&call, member_handle(member), &msg, NULL,
+			   post_flags(window, member, piece.len));
 	} else {
 		ret = transfer_post(&call, transfer);
 	}
@@ -107,8 +105,19 @@ static int carry_out_with_request(struct window *window, const char *name, MPI_R
 	return carry_out(window, name, request, transfer);
 }
 
+/* One piece of a predefined datatype, in an open epoch. */
+SPECIALIZED bool is_plain(const struct window *window, const struct transfer *transfer,
+			  struct fi_ptrma_msg *msg, struct fi_ptrma_piece *piece)
+{
+	return LIKELY(is_one_piece(
+		       window, transfer,
+		       table_glance(&predefined_layouts, (uintptr_t)transfer->target.type), msg,
+		       piece)) &&
+	       LIKELY(window_is_open_to(window, transfer->target.rank));
+}
+
 /*
- * What carry_out() comes to for one piece of a predefined datatype, with no call but the
+ * What carry_out() comes to for a plain operation on mapped memory, with no call but the
  * provider's. After false nothing has happened.
  */
 SPECIALIZED bool carry_out_at_once(struct window *window, const struct transfer *transfer,
@@ -118,14 +127,28 @@ SPECIALIZED bool carry_out_at_once(struct window *window, const struct transfer 
 	struct fi_ptrma_piece piece;
 	struct fi_ptrma_msg msg;
 
-	return LIKELY(window) &&
-	       LIKELY(is_one_piece(
-		       window, transfer,
-		       table_glance(&predefined_layouts, (uintptr_t)transfer->target.type), &msg,
-		       &piece)) &&
+	return LIKELY(window) && window_has_rank(window, rank) &&
 	       LIKELY(!window->members[rank].is_private) &&
-	       LIKELY(window_is_open_to(window, rank)) &&
+	       is_plain(window, transfer, &msg, &piece) &&
 	       give(member_handle(&window->members[rank]), transfer, &msg, piece, flags);
+}
+
+/* The same on any memory. */
+SPECIALIZED bool post_at_once(struct window *window, const struct transfer *transfer)
+{
+	struct fi_ptrma_piece piece;
+	struct fi_ptrma_msg msg;
+	struct member *member;
+
+	if (!is_plain(window, transfer, &msg, &piece))
+		return false;
+	member = &window->members[transfer->target.rank];
+	/* Most likely it polls a flag of its own, and the request that sets it may be waiting. */
+	if (transfer_has_result(transfer) && transfer->target.rank == window->rank &&
+	    window->one_host)
+		serve_in_call();
+	return give(member_handle(member), transfer, &msg, piece,
+		    post_flags(window, member, piece.len));
 }
 
 SPECIALIZED bool complete_at_once(struct window *window, const struct transfer *transfer,
@@ -190,8 +213,11 @@ SPECIALIZED bool complete_at_once(struct window *window, const struct transfer *
 	__attribute__((noinline)) static int any_##name(CALL##_PARAMETERS(C), MPI_Win win) \
 	{ \
 		struct window *window = window_find(win); \
-		return window ? carry_out(window, &#name[1], NULL, TRANSFER(CALL)) \
-			      : NEXT(name)(CALL##_NAMES, win); \
+		if (!window) \
+			return NEXT(name)(CALL##_NAMES, win); \
+		return post_at_once(window, TRANSFER(CALL)) \
+			       ? MPI_SUCCESS \
+			       : carry_out(window, &#name[1], NULL, TRANSFER(CALL)); \
 	} \
 	int name(CALL##_PARAMETERS(C), MPI_Win win) \
 	{ \

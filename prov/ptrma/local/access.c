@@ -201,6 +201,22 @@ static size_t stripe_step(uint64_t address, size_t len, size_t size)
 	return ptrma_max((PTRMA_STRIPE_SPAN - address % PTRMA_STRIPE_SPAN) & ~(size - 1), size);
 }
 
+/* An atomic read of one aligned word needs no stripe. False if it is to take it all the same. */
+static bool read_word(const struct ptrma_handle *handle, const struct ptrma_access *access,
+		      uint64_t offset)
+{
+	const size_t size = ptrma_datatype_size(access->datatype);
+	const uint64_t address = handle->address + offset;
+	uint64_t word;
+
+	if (access->iov.len != size || (size != sizeof(uint64_t) && size != sizeof(uint32_t)) ||
+	    (address & (size - 1)) ||
+	    !ptrma_stripe_read(handle->peer->stripes, address, handle->base + offset, size, &word))
+		return false;
+	ptrma_copy(access->iov.result, (const char *)&word, size);
+	return true;
+}
+
 static int apply(const struct ptrma_handle *handle, struct ptrma_access *access, uint64_t offset)
 {
 	const struct ptrma_operands operands = { access->op, access->datatype, access->iov.operand,
@@ -211,6 +227,8 @@ static int apply(const struct ptrma_handle *handle, struct ptrma_access *access,
 	bool mapped = handle->path != PTRMA_LOCAL_COPY, aliased = mapped && is_aliased(handle);
 	int ret = PTRMA_OK;
 
+	if (mapped && !aliased && access->op == FI_ATOMIC_READ && read_word(handle, access, offset))
+		return PTRMA_OK;
 	/* The mappings in a whole address space come and go, so no answer holds for long. */
 	if (!mapped && handle->unbounded && !ptrma_copy_pages_are_private(peer, address, len))
 		return PTRMA_LOCAL_REFUSED;

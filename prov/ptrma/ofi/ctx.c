@@ -33,9 +33,11 @@ static int ep_stats(struct fid_ep *fid, char *buf, size_t *len)
 
 static int ep_progress(struct fid_ep *fid)
 {
-	struct ptrma_domain *domain = &ptrma_ofi_ep_of(ptrma_unhook(&fid->fid))->domain->core;
+	/* Asking for the object behind a hook would cost as much as the poll. */
+	struct fid *own =
+		fid->fid.ops->ops_open == ptrma_ctx_ops_open ? &fid->fid : ptrma_unhook(&fid->fid);
 
-	return ptrma_progress_serve(domain);
+	return ptrma_progress_serve(&ptrma_ofi_ep_of(own)->domain->core);
 }
 
 int ptrma_ctx_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)

@@ -11,7 +11,7 @@
 #define HELD_MAX 1024
 #define PLAIN_FLAGS                                                              \
 	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
-	 FI_DELIVERY_COMPLETE)
+	 FI_DELIVERY_COMPLETE | PTRMA_NEEDS_EPOCH)
 
 /* Whether an operation like this can ever take the local path. */
 static bool may_be_local(const struct ptrma_transfer *transfer)
