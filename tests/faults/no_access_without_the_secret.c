@@ -341,14 +341,14 @@ static void check_another_version(void)
 	fd = config == &configs[CONFIG_TCP4] ? intercept_call(&p) : intercept_shm_call(&p);
 	send_greeting(fd, greeting);
 	await_entry(&p.origin, &p, FI_EKEYREJECTED);
-	assert_int_equal(log_count("version 77, and this process version 4"), 1);
+	assert_int_equal(log_count("version 77, and this process version 5"), 1);
 	close(fd);
 
 	fd = call_target(&p);
 	send_greeting(fd, greeting);
 	receive_greeting(fd, greeting);
 	assert_memory_equal(greeting, MAGIC "\4", 6);
-	assert_int_equal(log_count("version 77, and this process version 4"), 2);
+	assert_int_equal(log_count("version 77, and this process version 5"), 2);
 	assert_int_equal(recv(fd, greeting, 1, 0), 0);
 	close(fd);
 	assert_pair_works(&p);

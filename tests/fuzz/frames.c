@@ -238,7 +238,7 @@ static void take_coop(struct ptrma_conn *conn, struct fuzz_input *input)
 {
 	static char source[LARGE];
 	struct ptrma_local *local = &rig.core->domain->env.local;
-	struct ptrma_local_flags flags = { .coop = PTRMA_COOP_OPEN };
+	struct ptrma_local_flags flags = { .coop = PTRMA_COOP_OPEN, .wanted = UINT16_MAX };
 	struct ptrma_local_peer stand_in = { .local = local,
 					     .control = local->directory.control,
 					     .ours = &flags,

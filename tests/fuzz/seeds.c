@@ -348,6 +348,11 @@ static void seed_frame(enum ptrma_frame_type type)
 			put(&(struct ptrma_coop_frame){ PTRMA_FRAME_COOP, .len = SMALL,
 							.word = PTRMA_COOP_OPEN, .key = key },
 			    sizeof(struct ptrma_coop_frame));
+			begin(0);
+			put_byte(LOCAL_COOP);
+			put(&(struct ptrma_coop_frame){ PTRMA_FRAME_COOP, .is_read = true,
+							.len = SMALL, .key = key },
+			    sizeof(struct ptrma_coop_frame));
 		}
 		break;
 	case PTRMA_FRAME_PAUSE:

@@ -21,6 +21,17 @@
 /* What a line of the ring holds beside its stamp and a request. */
 #define NOTICE_MAX (PTRMA_CACHE_LINE - sizeof(uint64_t) - sizeof(struct ptrma_request))
 
+/* One turn of an operation at the head of its queue. */
+struct turn {
+	bool may_sleep;
+	size_t *budget;
+	bool awaits_room; /* its CQ data must go in a request, which the owner can defer */
+	bool busy;	  /* it has met a held stripe, or an invitation that is taken */
+	bool ring_full;
+	bool has_room;	     /* in the ring, for an event; no other frame can be sent meanwhile */
+	unsigned int ranges; /* that it has finished in the present region */
+};
+
 /* `ret` is from the local path, and `len` is what that has moved. */
 static enum ptrma_step account(struct ptrma_conn *conn, struct ptrma_op *op,
 			       enum ptrma_local_path path, int ret, size_t len, size_t *budget)
@@ -55,10 +66,11 @@ static int access_with_bounce(struct ptrma_pool *pool, const struct ptrma_handle
 }
 
 /* The next range, or on mapped memory as many blocks as it can. Sets *len to the bytes moved. */
-static int step_in_region(struct ptrma_pool *pool, const struct ptrma_op *op,
+static int step_in_region(struct ptrma_conn *conn, const struct ptrma_op *op,
 			  const struct ptrma_handle *handle, struct ptrma_access *access,
-			  size_t budget, size_t *len)
+			  const struct turn *turn, size_t *len)
 {
+	const size_t budget = *turn->budget;
 	struct fi_ptrma_stride stride = ptrma_op_blocks_at(op, &op->next);
 	int ret;
 
@@ -71,7 +83,11 @@ static int step_in_region(struct ptrma_pool *pool, const struct ptrma_op *op,
 	}
 	/* Whole elements, whatever is left of the budget. */
 	access->iov.len = ptrma_min(access->iov.len, ptrma_round_up(budget, PTRMA_ELEMENT_MAX));
-	ret = access_with_bounce(pool, handle, access);
+	if (access->kind == PTRMA_KIND_READ && !turn->has_room &&
+	    ptrma_coop_pays(handle, access->kind, access->iov.len))
+		ret = ptrma_staged_read(conn, handle, access->iov);
+	else
+		ret = access_with_bounce(&conn->ep->domain->env.pool, handle, access);
 	*len = access->iov.len;
 	return ret;
 }
@@ -97,16 +113,6 @@ static bool only_trailer_is_left(const struct ptrma_op *op)
 	return op->next.iov && op->next.iov + 1 == op->iov_count && has_trailer(op);
 }
 
-/* One turn of an operation at the head of its queue. */
-struct turn {
-	bool may_sleep;
-	size_t *budget;
-	bool awaits_room; /* its CQ data must go in a request, which the owner can defer */
-	bool busy;	  /* it has met a held stripe, or an invitation that is taken */
-	bool ring_full;
-	unsigned int ranges; /* that it has finished in the present region */
-};
-
 /* Goes on while the operation stays in the handle's region. */
 PTRMA_OUT_OF_LINE static enum ptrma_step run_in_region(struct ptrma_conn *conn, struct ptrma_op *op,
 						       const struct ptrma_handle *handle,
@@ -122,8 +128,7 @@ PTRMA_OUT_OF_LINE static enum ptrma_step run_in_region(struct ptrma_conn *conn, 
 		access.iov = ptrma_op_rest(op);
 		if (!ptrma_handle_covers(handle, access.kind, access.op, &access.iov))
 			return PTRMA_STEP_FRAMES;
-		ret = step_in_region(&conn->ep->domain->env.pool, op, handle, &access,
-				     *turn->budget, &len);
+		ret = step_in_region(conn, op, handle, &access, turn, &len);
 		step = account(conn, op, handle->path, ret, len, turn->budget);
 		turn->busy = ret == PTRMA_LOCAL_BUSY;
 		/* A list of pieces counts as one range, as it does in frames. */
@@ -159,6 +164,7 @@ static enum ptrma_step run_and_notify(struct ptrma_conn *conn, struct ptrma_op *
 	if (turn->ring_full)
 		return PTRMA_STEP_WAIT;
 	turn->ranges = 0;
+	turn->has_room = true;
 	step = run_in_region(conn, op, handle, turn);
 	ranges = for_region ? (uint8_t)turn->ranges : 0;
 	if (for_endpoint && step == PTRMA_STEP_DONE && !op->result.status)
@@ -220,7 +226,8 @@ run_by_handles(struct ptrma_conn *conn, struct ptrma_op *op, bool in_order, stru
 			return PTRMA_STEP_FRAMES;
 		if (!ptrma_handle_suits(&handle, shape))
 			step = PTRMA_STEP_FRAMES;
-		else if (in_order && ptrma_may_coop(shape.kind, shape.len) &&
+		else if (in_order && shape.kind == PTRMA_KIND_WRITE &&
+			 ptrma_may_coop(shape.kind, shape.len) &&
 			 !ptrma_coop_write(conn, op, &handle, turn->budget))
 			turn->busy = true;
 		else if (in_order)

@@ -114,22 +114,42 @@ PTRMA_OUT_OF_LINE bool ptrma_coop_write(struct ptrma_conn *conn, struct ptrma_op
 	return state_of(handle->peer) != PTRMA_COOP_TAKEN;
 }
 
-static bool take(struct ptrma_conn *conn, const struct ptrma_coop_frame *coop)
+/* NULL if the invitation is to be declined. */
+static char *memory_of(struct ptrma_conn *conn, const struct ptrma_coop_frame *coop)
 {
 	const struct ptrma_region *region =
 		ptrma_regions_find(&conn->ep->domain->env.regions, coop->key);
 
-	return region &&
-	       !ptrma_bounds_check(&region->bounds, coop->addr, coop->len, FI_REMOTE_WRITE) &&
-	       (!region->attached || ptrma_ranges_cover(region->attached, coop->addr, coop->len)) &&
-	       !ptrma_local_get(conn->stream->local, ptrma_region_at(region, coop->addr),
-				coop->source, coop->len);
+	if (!region ||
+	    ptrma_bounds_check(&region->bounds, coop->addr, coop->len,
+			       coop->is_read ? FI_REMOTE_READ : FI_REMOTE_WRITE) ||
+	    (region->attached && !ptrma_ranges_cover(region->attached, coop->addr, coop->len)))
+		return NULL;
+	/* A whole address space has guard pages, which only the kernel can try. */
+	if (coop->is_read && ptrma_region_unbounded(region) && !region->attached)
+		return NULL;
+	return ptrma_region_at(region, coop->addr);
+}
+
+static void take_half(struct ptrma_local_peer *peer, const struct ptrma_coop_frame *coop,
+		      char *memory)
+{
+	bool written;
+
+	if (!leave_open_state(&peer->theirs->coop, coop->word, PTRMA_COOP_TAKEN))
+		return;
+	written = memory && !ptrma_local_get(peer, memory, coop->source, coop->len);
+	/* Release: the origin may now complete the write, and reuse its buffer. */
+	atomic_store_explicit(&peer->theirs->coop,
+			      in_state(coop->word, written ? PTRMA_COOP_DONE : PTRMA_COOP_VOID),
+			      memory_order_release);
 }
 
 PTRMA_OUT_OF_LINE void ptrma_coop_receive(struct ptrma_conn *conn, const char *frame, size_t len)
 {
 	struct ptrma_local_peer *peer = conn->stream->local;
 	struct ptrma_coop_frame coop = { .len = 0 };
+	char *memory;
 
 	/* Judge a copy: a peer can still write to a shared ring. */
 	if (len == sizeof(coop))
@@ -139,12 +159,10 @@ PTRMA_OUT_OF_LINE void ptrma_coop_receive(struct ptrma_conn *conn, const char *f
 		ptrma_conn_fail(conn, PTRMA_PROTOCOL);
 		return;
 	}
-	if (!leave_open_state(&peer->theirs->coop, coop.word, PTRMA_COOP_TAKEN))
-		return;
 	conn->ep->domain->progress.did_work = true;
-	/* Release: the origin may now complete the write, and reuse its buffer. */
-	atomic_store_explicit(
-		&peer->theirs->coop,
-		in_state(coop.word, take(conn, &coop) ? PTRMA_COOP_DONE : PTRMA_COOP_VOID),
-		memory_order_release);
+	memory = memory_of(conn, &coop);
+	if (!coop.is_read)
+		take_half(peer, &coop, memory);
+	else if (memory)
+		ptrma_staged_serve(peer, coop.word, memory, coop.len);
 }

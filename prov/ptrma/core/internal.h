@@ -86,6 +86,14 @@ bool ptrma_coop_write(struct ptrma_conn *conn, struct ptrma_op *op,
 		      const struct ptrma_handle *handle, size_t *budget);
 void ptrma_coop_receive(struct ptrma_conn *conn, const char *frame, size_t len);
 
+/* staged.c */
+/* Inside the handle, with no frame reserved. As ptrma_local_access(). */
+int ptrma_staged_read(struct ptrma_conn *conn, const struct ptrma_handle *handle,
+		      struct ptrma_iov range);
+/* At the target, for a range that the peer may read. */
+void ptrma_staged_serve(struct ptrma_local_peer *peer, uint64_t number, const char *source,
+			size_t len);
+
 /* by_local.c. `budget`: the bytes that may still be copied in this hold of the mutex. */
 enum ptrma_step ptrma_run_locally(struct ptrma_conn *conn, struct ptrma_op *op, bool in_order,
 				  bool may_sleep, size_t *budget);

@@ -113,12 +113,14 @@ struct ptrma_event_frame {
 	uint64_t len, cq_data; /* of the whole operation */
 };
 
-/* From a local origin: the target may copy this part of a write. Like an event, it gets no reply.
+/*
+ * From a local origin: the target may copy this part of a write, or stage this part of a read. Like
+ * an event, it gets no reply.
  */
 struct ptrma_coop_frame {
-	uint8_t type, padding[3];
+	uint8_t type, is_read, padding[2];
 	uint32_t len;
-	uint64_t word; /* the origin's `coop` flag, for as long as this one is open */
+	uint64_t word; /* a write's `coop` flag while this one is open; a read's number */
 	uint64_t key, addr;
 	uint64_t source; /* at the origin */
 };

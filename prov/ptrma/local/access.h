@@ -42,16 +42,17 @@ struct ptrma_shape {
 /* False if the operation is to go by frames instead. */
 bool ptrma_handle_suits(const struct ptrma_handle *handle, struct ptrma_shape shape);
 
-/* Below this, two more copies by the kernel cost about what the target's help would save. */
+/* Below this, asking for the target's help costs about what it would save. */
 static inline bool ptrma_may_coop(enum ptrma_kind kind, size_t len)
 {
-	return kind == PTRMA_KIND_WRITE && len >= 128 * PTRMA_KIB;
+	return kind == PTRMA_KIND_WRITE ? len >= 128 * PTRMA_KIB
+					: kind == PTRMA_KIND_READ && len > 8 * PTRMA_KIB;
 }
 
 /* Whether the peer polls, and frames may go to it by the ring. */
 bool ptrma_local_reads_its_ring(const struct ptrma_local_peer *peer);
 
-/* Whether the target should be invited to do a part of the copy; see core/coop.c. */
+/* Whether the target should be invited to do a part of the copy; see coop.c and staged.c. */
 bool ptrma_coop_pays(const struct ptrma_handle *handle, enum ptrma_kind kind, size_t len);
 /* A guess at the opposite of ptrma_handle_suits() that needs no handle, and so spares a request the
  * cost of opening one. */

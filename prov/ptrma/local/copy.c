@@ -38,9 +38,7 @@ void ptrma_guard_destroy(struct ptrma_guard *guard)
 static bool is_known_to_live(const struct ptrma_local_peer *peer)
 {
 	/* After a copy's loads: the kernel marks a death before it gives the PID to another. */
-#ifndef __SANITIZE_THREAD__ /* which has no fences, and does not see the other process */
-	atomic_thread_fence(memory_order_acquire);
-#endif
+	ptrma_load_fence();
 	return atomic_load_explicit(&peer->control->life, memory_order_relaxed) & FUTEX_TID_MASK;
 }
 

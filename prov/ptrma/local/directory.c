@@ -12,7 +12,7 @@
 
 _Static_assert(PTRMA_AREA_LINES_MAX < PTRMA_DIR_STEP, "growing once makes room for any run");
 
-#define SEGMENT_SIZE sizeof(struct ptrma_control_segment)
+#define SEGMENT_SIZE (PTRMA_STAGING_OFFSET + PTRMA_STAGING_SIZE)
 #define OFFSET_OF(field) offsetof(struct ptrma_control_segment, field)
 
 /* Returns the descriptor. */
@@ -49,6 +49,15 @@ void ptrma_directory_close(struct ptrma_directory *directory)
 	if (directory->fd >= 0)
 		ptrma_fd_close(&directory->fd);
 	free(directory->next_spare);
+}
+
+char *ptrma_directory_staging(struct ptrma_directory *directory)
+{
+	if (!directory->has_staging && directory->fd >= 0 &&
+	    ptrma_memfd_reserve(directory->fd, PTRMA_STAGING_OFFSET, PTRMA_STAGING_SIZE))
+		return NULL;
+	directory->has_staging = true;
+	return (char *)directory->control + PTRMA_STAGING_OFFSET;
 }
 
 /* The link in the chain that leads to the key's entry, and that entry; or the chain's last link. */

@@ -18,6 +18,7 @@ struct ptrma_directory {
 	/* Lists of free runs of lines, by their length. A run is never split or joined. */
 	uint32_t spare[1 + PTRMA_AREA_LINES_MAX + 1], *next_spare;
 	uint32_t generations;
+	bool has_staging; /* that buffer has its pages */
 };
 
 /* As much of a directory as this process has mapped. */
@@ -36,6 +37,8 @@ static inline struct ptrma_dir_view ptrma_directory_view(const struct ptrma_dire
 /* If the segment cannot be shared it is private, since the domain's own endpoints use it too. */
 int ptrma_directory_open(struct ptrma_directory *directory, bool shared);
 void ptrma_directory_close(struct ptrma_directory *directory);
+/* The staging buffer, which takes its pages at the first call; or NULL. */
+char *ptrma_directory_staging(struct ptrma_directory *directory);
 
 /* An entry to fill in and then publish, and the next of its `lines`. 0 if there is no room. */
 uint32_t ptrma_directory_add(struct ptrma_directory *directory, uint64_t key,

@@ -114,11 +114,20 @@ struct ptrma_control_segment {
 	uint64_t user_device, user_inode;
 	/* The ready bitmap: a bit for each group of dormant rings in which one has frames again. */
 	_Alignas(PTRMA_CACHE_LINE) _Atomic uint64_t ready;
+	/* The `conn_id` of the origin whose chunks are in the staging buffer. */
+	_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t staging_for;
 	_Alignas(PTRMA_CACHE_LINE) struct ptrma_tickets tickets;
 	/* Last, so that a peer maps only those in use. The first share a page with the fields
 	 * above. */
 	struct ptrma_dir_entry entries[PTRMA_DIR_ENTRIES];
 };
+
+/* The staging buffer (core/staged.c) follows the segment in its file, at a page of any size. */
+#define PTRMA_STAGING_OFFSET (33 * PTRMA_MIB)
+#define PTRMA_STAGING_SIZE (256 * PTRMA_KIB)
+#define PTRMA_STAGING_CHUNK (8 * PTRMA_KIB)
+
+_Static_assert(sizeof(struct ptrma_control_segment) <= PTRMA_STAGING_OFFSET, "file layout");
 
 /* The low bits of an invitation's word; the rest is its number. See core/coop.c. */
 enum ptrma_coop_state {
@@ -142,6 +151,8 @@ struct ptrma_local_flags {
 	_Atomic uint64_t
 		open_cqs;      /* a bit for each receive context that takes events with CQ data */
 	_Atomic uint64_t coop; /* the other end takes it, and ends it */
+	/* Chunks of a staged read: of this end's, and of the other's. */
+	_Atomic uint64_t wanted, staged;
 };
 
 /* What each end tells the other at first contact. */

@@ -49,8 +49,18 @@ PTRMA_OUT_OF_LINE void ptrma_view_extend(struct ptrma_local_peer *peer, uint32_t
 	peer->view.count = count;
 }
 
+const char *ptrma_view_staging(struct ptrma_local_peer *peer)
+{
+	if (!peer->staging)
+		peer->staging = ptrma_mappings_range(&peer->control_seed, PTRMA_STAGING_OFFSET,
+						     PTRMA_STAGING_SIZE);
+	return peer->staging;
+}
+
 void ptrma_view_close(struct ptrma_local_peer *peer)
 {
+	if (peer->staging)
+		munmap(peer->staging, PTRMA_STAGING_SIZE);
 	for (struct ptrma_view_mapping *mapping; (mapping = peer->views); free(mapping)) {
 		peer->views = mapping->next;
 		munmap(mapping->base, mapping->len);

@@ -15,6 +15,8 @@ bool ptrma_view_open(struct ptrma_local_peer *peer, int fd);
 void ptrma_view_close(struct ptrma_local_peer *peer);
 /* If there is no room the view stays, and what lies past it is reached by frames. */
 void ptrma_view_extend(struct ptrma_local_peer *peer, uint32_t count);
+/* The peer's staging buffer, which is mapped at the first call; or NULL. */
+const char *ptrma_view_staging(struct ptrma_local_peer *peer);
 
 static inline struct ptrma_dir_view ptrma_local_view(struct ptrma_local_peer *peer)
 {

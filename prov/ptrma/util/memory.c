@@ -129,6 +129,14 @@ PTRMA_OUT_OF_LINE bool ptrma_memory_usable(const void *addr, size_t len, bool wr
 	return true;
 }
 
+/* Linux does nothing else for MS_ASYNC. */
+bool ptrma_memory_is_mapped(const void *addr, size_t len)
+{
+	const size_t lead = (uintptr_t)addr & (ptrma_page_size() - 1);
+
+	return !msync((char *)addr - lead, lead + len, MS_ASYNC);
+}
+
 PTRMA_OUT_OF_LINE bool ptrma_memory_probe(struct ptrma_probed *known, const void *addr, size_t len,
 					  bool write)
 {

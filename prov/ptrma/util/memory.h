@@ -22,6 +22,9 @@ void *ptrma_map_aligned(size_t len, size_t alignment, int protection);
 /* False if touching the range would fault. */
 bool ptrma_memory_usable(const void *addr, size_t len, bool write);
 
+/* Less than that: whether it has no hole. It visits no page, which would cost as much as a copy. */
+bool ptrma_memory_is_mapped(const void *addr, size_t len);
+
 /* Whole pages that were usable a moment ago; zero is none. */
 struct ptrma_probed {
 	uintptr_t start, end;

@@ -145,6 +145,16 @@ static inline void ptrma_store_fence(void)
 #endif
 }
 
+/* Keeps a later load from passing earlier ones. */
+static inline void ptrma_load_fence(void)
+{
+#ifdef __SANITIZE_THREAD__
+	ptrma_fence();
+#else
+	atomic_thread_fence(memory_order_acquire);
+#endif
+}
+
 /* The same as ptrma_fence(), just after a seq_cst read-modify-write. On x86 that has been a full
  * fence already. */
 static inline void ptrma_fence_after_atomic(void)

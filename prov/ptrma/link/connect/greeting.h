@@ -6,7 +6,7 @@
 #include "link/connect/name.h"
 #include "link/link.h"
 
-#define PTRMA_PROTOCOL_VERSION 4
+#define PTRMA_PROTOCOL_VERSION 5
 
 struct ptrma_proof {
 	uint8_t bytes[16];
