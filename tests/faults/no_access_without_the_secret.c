@@ -347,7 +347,7 @@ static void check_another_version(void)
 	fd = call_target(&p);
 	send_greeting(fd, greeting);
 	receive_greeting(fd, greeting);
-	assert_memory_equal(greeting, MAGIC "\4", 6);
+	assert_memory_equal(greeting, MAGIC "\5", 6);
 	assert_int_equal(log_count("version 77, and this process version 5"), 2);
 	assert_int_equal(recv(fd, greeting, 1, 0), 0);
 	close(fd);

@@ -233,7 +233,10 @@ static void make_call(enum call call)
 	}
 }
 
-/* This process stands in for the local peer, and `source` counts from a buffer that is not zero. */
+/*
+ * This process stands in for the local peer. `source` counts from a buffer that is not zero, and
+ * `address` from the right one.
+ */
 static void take_coop(struct ptrma_conn *conn, struct fuzz_input *input)
 {
 	static char source[LARGE];
@@ -247,7 +250,11 @@ static void take_coop(struct ptrma_conn *conn, struct fuzz_input *input)
 					     .copy = PTRMA_COPY_WORKS };
 	struct ptrma_coop_frame coop = { 0 };
 	size_t len = fuzz_bytes(input, &coop, sizeof(coop));
+	const struct ptrma_region *region =
+		ptrma_regions_find(&rig.core->domain->env.regions, coop.key);
 
+	if (region)
+		coop.address += (uintptr_t)ptrma_region_at(region, coop.addr);
 	memset(source, 1, sizeof(source));
 	coop.source += (uintptr_t)source;
 	conn->stream->local = &stand_in;

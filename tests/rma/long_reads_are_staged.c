@@ -32,10 +32,13 @@ static void (*_Atomic meanwhile)(void);
 /* The target makes this call just before it stages. */
 static long targets_msync(long addr, long len, long flags, long d, long e, long f)
 {
+	bool halts;
+
 	if (shared->is_late)
 		sleep_ms(1);
+	halts = atomic_exchange(&shared->halts, false);
 	shared->invitations++;
-	if (atomic_exchange(&shared->halts, false))
+	if (halts)
 		raise(SIGSTOP);
 	return real_msync(addr, len, flags, d, e, f);
 }
@@ -172,6 +175,38 @@ static void chunks_of_another_origin_are_not_taken(void)
 	pair_close(&p);
 }
 
+/* The close gives up, since the origin is inside, but it has freed the key. */
+static void do_reuse_key(struct node *node, void *arg)
+{
+	static uint8_t other[3 * LEN];
+	static struct fid_mr *mr;
+
+	assert_returns(fi_close(&((struct region *)arg)->mr->fid), -FI_EBUSY);
+	assert_ok(fi_mr_reg(node->domain, other, sizeof(other), FI_REMOTE_READ, 0,
+			    ((struct region *)arg)->key, 0, &mr, NULL));
+}
+
+static void give_key_to_other_memory(void)
+{
+	peer_call(&p.target, do_reuse_key, &p.region, sizeof(p.region));
+	shared->is_late = false;
+	/* Time for a new lease. */
+	sleep_ms(10);
+}
+
+static void read_stays_in_the_region_in_which_it_began(void)
+{
+	static uint8_t buf[3 * LEN];
+
+	setenv("FI_PTRMA_TIMEOUT", "1", 1);
+	start();
+	shared->is_late = true;
+	for (meanwhile = give_key_to_other_memory; meanwhile; sleep_ms(1))
+		read_into(buf, &p.origin, p.addr, 0, sizeof(buf), 0);
+	peer_kill(&p.target);
+	pair_close(&p);
+}
+
 static void do_make_hole(struct node *node, void *base)
 {
 	assert_ok(munmap((void *)((*(uintptr_t *)base + 2 * HOLE) & -HOLE), HOLE));
@@ -211,6 +246,7 @@ int main(int argc, char **argv)
 		TEST(any_range_arrives_whole),
 		TEST(read_does_not_wait_for_a_target_that_halts),
 		TEST(chunks_of_another_origin_are_not_taken),
+		TEST(read_stays_in_the_region_in_which_it_began),
 		TEST(hole_in_the_region_gives_an_error),
 		TEST(hole_in_the_buffer_gives_an_error),
 	};

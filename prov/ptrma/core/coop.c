@@ -32,7 +32,8 @@ static bool leave_open_state(_Atomic uint64_t *word, uint64_t open, enum ptrma_c
 }
 
 /* Returns the invitation's word, or 0 if the ring is full. */
-static uint64_t invite(struct ptrma_conn *conn, const struct ptrma_iov *half)
+static uint64_t invite(struct ptrma_conn *conn, const struct ptrma_handle *handle,
+		       const struct ptrma_iov *half)
 {
 	_Atomic uint64_t *word = &conn->stream->local->ours->coop;
 	const struct ptrma_coop_frame coop = {
@@ -42,6 +43,7 @@ static uint64_t invite(struct ptrma_conn *conn, const struct ptrma_iov *half)
 		.key = half->key,
 		.addr = half->addr,
 		.source = (uintptr_t)half->operand,
+		.address = ptrma_handle_address(handle, half->addr),
 	};
 	char *frame = ptrma_conn_reserve(conn, sizeof(coop), PTRMA_SLOT_DATA);
 
@@ -73,7 +75,7 @@ static bool write_halves(struct ptrma_conn *conn, struct ptrma_op *op,
 	other.operand += own.len;
 	other.addr += own.len;
 	other.reach = other.len -= own.len;
-	if (!(word = invite(conn, &other)))
+	if (!(word = invite(conn, handle, &other)))
 		return false;
 	op->invited = true;
 	began = ptrma_now();
@@ -120,7 +122,7 @@ static char *memory_of(struct ptrma_conn *conn, const struct ptrma_coop_frame *c
 	const struct ptrma_region *region =
 		ptrma_regions_find(&conn->ep->domain->env.regions, coop->key);
 
-	if (!region ||
+	if (!region || (uintptr_t)ptrma_region_at(region, coop->addr) != coop->address ||
 	    ptrma_bounds_check(&region->bounds, coop->addr, coop->len,
 			       coop->is_read ? FI_REMOTE_READ : FI_REMOTE_WRITE) ||
 	    (region->attached && !ptrma_ranges_cover(region->attached, coop->addr, coop->len)))

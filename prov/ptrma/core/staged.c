@@ -65,10 +65,14 @@ static void ask(const struct piece *piece)
 static void invite(struct ptrma_conn *conn, struct piece *piece)
 {
 	struct ptrma_local_peer *peer = piece->handle->peer;
-	const struct ptrma_coop_frame coop = {
-		PTRMA_FRAME_COOP,      .is_read = true,		.len = (uint32_t)piece->range.len,
-		.word = piece->number, .key = piece->range.key, .addr = piece->range.addr
-	};
+	const struct ptrma_coop_frame coop = { PTRMA_FRAME_COOP,
+					       .is_read = true,
+					       .len = (uint32_t)piece->range.len,
+					       .word = piece->number,
+					       .key = piece->range.key,
+					       .addr = piece->range.addr,
+					       .address = ptrma_handle_address(piece->handle,
+									       piece->range.addr) };
 	char *frame = ptrma_spin_skips(&peer->staging_spin)
 			      ? NULL
 			      : ptrma_conn_reserve(conn, sizeof(coop), PTRMA_SLOT_DATA);
@@ -201,8 +205,7 @@ void ptrma_staged_serve(struct ptrma_local_peer *peer, uint64_t number, const ch
 	char *buffer;
 
 	if (!count_in(&peer->theirs->wanted, number) ||
-	    !(buffer = ptrma_directory_staging(directory)) ||
-	    !ptrma_memory_is_mapped(source, len))
+	    !(buffer = ptrma_directory_staging(directory)) || !ptrma_memory_is_mapped(source, len))
 		return;
 	atomic_store_explicit(&directory->control->staging_for, peer->offered.conn_id,
 			      memory_order_relaxed);

@@ -123,6 +123,8 @@ struct ptrma_coop_frame {
 	uint64_t word; /* a write's `coop` flag while this one is open; a read's number */
 	uint64_t key, addr;
 	uint64_t source; /* at the origin */
+	uint64_t
+		address; /* of the range in the target, whose key may have gone to another region */
 };
 
 /* `count` blocks of `len` bytes, a stride apart. Their data follows without gaps. */
@@ -181,7 +183,7 @@ _Static_assert(sizeof(struct ptrma_control_header) == 24, "wire format");
 _Static_assert(sizeof(struct ptrma_request) == 32 && PTRMA_CONTEXTS_MAX < 1 << 11, "wire format");
 _Static_assert(sizeof(struct ptrma_piece) == 12 && PTRMA_INLINE_MAX <= UINT16_MAX, "wire format");
 _Static_assert(sizeof(struct ptrma_event_frame) == 32, "wire format");
-_Static_assert(sizeof(struct ptrma_coop_frame) == 40, "wire format");
+_Static_assert(sizeof(struct ptrma_coop_frame) == 48, "wire format");
 _Static_assert(sizeof(struct ptrma_reply) == 16, "wire format");
 _Static_assert(sizeof(struct ptrma_introduction) == 104, "wire format");
 _Static_assert(sizeof(struct ptrma_request) + PTRMA_INLINE_MAX <= PTRMA_FRAME_MAX,

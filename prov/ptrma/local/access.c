@@ -63,6 +63,7 @@ static bool ring_beats_copy(const struct ptrma_local_peer *peer, struct ptrma_sh
 bool ptrma_coop_pays(const struct ptrma_handle *handle, enum ptrma_kind kind, size_t len)
 {
 	return ptrma_may_coop(kind, len) && handle->path == PTRMA_LOCAL_COPY &&
+	       !(kind == PTRMA_KIND_READ && handle->unbounded) &&
 	       ptrma_local_reads_its_ring(handle->peer);
 }
 
@@ -282,15 +283,13 @@ static bool covers_extent(const struct ptrma_handle *handle, enum ptrma_kind kin
 static bool lock_extent(const struct ptrma_handle *handle, struct ptrma_extent extent,
 			uint64_t patience)
 {
-	return ptrma_stripes_lock(handle->peer->stripes,
-				  handle->address + (extent.low - handle->bounds.start),
+	return ptrma_stripes_lock(handle->peer->stripes, ptrma_handle_address(handle, extent.low),
 				  extent.high - extent.low, handle->peer->terms.conn_id, patience);
 }
 
 static void unlock_extent(const struct ptrma_handle *handle, struct ptrma_extent extent)
 {
-	ptrma_stripes_unlock(handle->peer->stripes,
-			     handle->address + (extent.low - handle->bounds.start),
+	ptrma_stripes_unlock(handle->peer->stripes, ptrma_handle_address(handle, extent.low),
 			     extent.high - extent.low);
 }
 
@@ -390,8 +389,7 @@ static bool is_one_step(const struct ptrma_handle *handle, const struct ptrma_tr
 	/* The kernel writes an aligned element whole or not at all. */
 	return handle->path != PTRMA_LOCAL_COPY ||
 	       (transfer->len == ptrma_datatype_size(transfer->datatype) &&
-		!((handle->address + transfer->pieces->addr - handle->bounds.start) &
-		  (transfer->len - 1)));
+		!(ptrma_handle_address(handle, transfer->pieces->addr) & (transfer->len - 1)));
 }
 
 bool ptrma_local_transfer(const struct ptrma_handle *handle, const struct ptrma_transfer *transfer)

@@ -92,6 +92,12 @@ static inline void ptrma_handle_leave(struct ptrma_local *local, unsigned int sl
 	ptrma_hazard_clear(&local->hazards, slot);
 }
 
+/* Where the owner has what an operation calls `addr`. */
+static inline uint64_t ptrma_handle_address(const struct ptrma_handle *handle, uint64_t addr)
+{
+	return handle->address + (addr - handle->bounds.start);
+}
+
 /* The rest need the mutex. */
 
 /* As ptrma_handle_enter(), by PTRMA_LOCKED_SLOT. It fails only if the entry is no longer live. */
