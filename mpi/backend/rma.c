@@ -105,15 +105,13 @@ static int carry_out_with_request(struct window *window, const char *name, MPI_R
 	return carry_out(window, name, request, transfer);
 }
 
-/* One piece of a predefined datatype, in an open epoch. */
+/* One piece of a predefined datatype. */
 SPECIALIZED bool is_plain(const struct window *window, const struct transfer *transfer,
 			  struct fi_ptrma_msg *msg, struct fi_ptrma_piece *piece)
 {
 	return LIKELY(is_one_piece(
-		       window, transfer,
-		       table_glance(&predefined_layouts, (uintptr_t)transfer->target.type), msg,
-		       piece)) &&
-	       LIKELY(window_is_open_to(window, transfer->target.rank));
+		window, transfer,
+		table_glance(&predefined_layouts, (uintptr_t)transfer->target.type), msg, piece));
 }
 
 /*
@@ -130,6 +128,7 @@ SPECIALIZED bool carry_out_at_once(struct window *window, const struct transfer 
 	return LIKELY(window) && window_has_rank(window, rank) &&
 	       LIKELY(!window->members[rank].is_private) &&
 	       is_plain(window, transfer, &msg, &piece) &&
+	       LIKELY(window_is_open_to(window, rank)) &&
 	       give(member_handle(&window->members[rank]), transfer, &msg, piece, flags);
 }
 
@@ -140,7 +139,8 @@ SPECIALIZED bool post_at_once(struct window *window, const struct transfer *tran
 	struct fi_ptrma_msg msg;
 	struct member *member;
 
-	if (!is_plain(window, transfer, &msg, &piece))
+	if (!is_plain(window, transfer, &msg, &piece) ||
+	    !window_admit(window, transfer->target.rank))
 		return false;
 	member = &window->members[transfer->target.rank];
 	/* Most likely it polls a flag of its own, and the request that sets it may be waiting. */

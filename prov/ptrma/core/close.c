@@ -181,6 +181,7 @@ void ptrma_ep_close(struct ptrma_ep *ep)
 	assert(!ep->obligations && !ep->held_ops && !ep->remote_gets.queued);
 	free(ep->by_addr);
 	free(ep->local_stats);
+	free(ep->kept_list);
 	while (!ptrma_list_empty(&ep->spare_ops))
 		free(ptrma_list_pop(&ep->spare_ops, struct ptrma_op, node));
 	ptrma_list_remove(&ep->node);

@@ -81,6 +81,8 @@ struct ptrma_ep {
 	struct ptrma_list txs;
 	struct ptrma_tx remote_gets; /* the core's own reads of rendezvous buffers */
 	struct ptrma_list spare_ops;
+	struct ptrma_iov *kept_list; /* NULL until an inject has needed it; see op.c */
+	bool kept_list_in_use;
 	size_t tx_depth;  /* of each context */
 	size_t held_ops;  /* waiting for a grant */
 	uint64_t last_id; /* of a control message or a rendezvous */

@@ -7,6 +7,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#define KEPT_LIST_SIZE (sizeof(struct ptrma_iov) + PTRMA_INLINE_MAX)
+
 PTRMA_OUT_OF_LINE static int add_spare(struct ptrma_tx *tx)
 {
 	struct ptrma_op *op = malloc(sizeof(*op));
@@ -61,7 +63,30 @@ PTRMA_OUT_OF_LINE static int copy_strided(struct ptrma_op *op,
 	return 0;
 }
 
-static int copy_iovs(struct ptrma_op *op, const struct ptrma_transfer *transfer, size_t count)
+/*
+ * malloc() takes longer than the copy for an inject of a few KiB, such as a halo. So the endpoint
+ * keeps one list of that size.
+ */
+static struct ptrma_iov *new_list(struct ptrma_ep *ep, size_t size)
+{
+	if (size > KEPT_LIST_SIZE || ep->kept_list_in_use)
+		return malloc(size);
+	if (!ep->kept_list)
+		ep->kept_list = malloc(KEPT_LIST_SIZE);
+	ep->kept_list_in_use = ep->kept_list;
+	return ep->kept_list;
+}
+
+static void free_list(struct ptrma_ep *ep, struct ptrma_iov *list)
+{
+	if (list == ep->kept_list)
+		ep->kept_list_in_use = false;
+	else
+		free(list);
+}
+
+static int copy_iovs(struct ptrma_ep *ep, struct ptrma_op *op,
+		     const struct ptrma_transfer *transfer, size_t count)
 {
 	bool inject = transfer->flags & FI_INJECT;
 	size_t injected =
@@ -75,7 +100,7 @@ static int copy_iovs(struct ptrma_op *op, const struct ptrma_transfer *transfer,
 	op->strides = NULL;
 	op->blocks = transfer->pieces ? count : 1;
 	if ((transfer->pieces && count > 1) || injected > sizeof(op->injected)) {
-		iovs = malloc(count * sizeof(*iovs) + injected);
+		iovs = new_list(ep, count * sizeof(*iovs) + injected);
 		if (!iovs)
 			return PTRMA_FAIL(FI_ENOMEM, EP_DATA, "no memory for a list of pieces");
 		op->iovs = iovs;
@@ -115,8 +140,8 @@ int ptrma_op_new(struct ptrma_tx *tx, const struct ptrma_transfer *transfer, boo
 		return ret;
 	op = ptrma_list_first(&ep->spare_ops, struct ptrma_op, node);
 	/* Most have one, and get a specialized copy. */
-	ret = transfer->count == 1 ? copy_iovs(op, transfer, 1)
-				   : copy_iovs(op, transfer, transfer->count);
+	ret = transfer->count == 1 ? copy_iovs(ep, op, transfer, 1)
+				   : copy_iovs(ep, op, transfer, transfer->count);
 	if (ret)
 		return ret;
 	ptrma_list_remove(&op->node);
@@ -197,7 +222,7 @@ void ptrma_op_complete(struct ptrma_op *op)
 		ptrma_ep_discharge(ep);
 	}
 	if (ptrma_op_is_listed(op)) {
-		free(op->iovs);
+		free_list(ep, op->iovs);
 		op->iovs = op->own_iovs;
 	}
 	/* At the front, so that the next operation finds it in the cache. */

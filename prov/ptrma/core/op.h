@@ -78,7 +78,7 @@ void ptrma_op_complete(struct ptrma_op *op);
 void ptrma_op_log_failure(const struct ptrma_op *op, const char *where);
 
 /*
- * Its iovs, with room behind them for strides and an inject's data, are from malloc() and freed at
+ * Its iovs, with room behind them for strides and an inject's data, are allocated, and freed at
  * its completion. They have one key, and may share requests.
  */
 static inline bool ptrma_op_is_listed(const struct ptrma_op *op)

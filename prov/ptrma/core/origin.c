@@ -123,9 +123,8 @@ PTRMA_OUT_OF_LINE static bool send_pieces(struct ptrma_queue *queue, struct ptrm
 
 static bool is_write_of_one_frame(const struct ptrma_op *op)
 {
-	return op->result.kind == PTRMA_KIND_WRITE && !ptrma_op_is_listed(op) && !op->strides &&
-	       op->iov_count == 1 && !op->next.iov && !op->next.offset &&
-	       op->iovs->len <= PTRMA_INLINE_MAX;
+	return op->result.kind == PTRMA_KIND_WRITE && !op->strides && op->iov_count == 1 &&
+	       !op->next.iov && !op->next.offset && op->iovs->len <= PTRMA_INLINE_MAX;
 }
 
 static bool send_request(struct ptrma_queue *queue, struct ptrma_op *op)

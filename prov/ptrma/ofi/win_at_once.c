@@ -6,6 +6,7 @@
 #include "ofi/win_at_once.h"
 
 #define LOOKS 64
+#define LOOKS_WITHOUT_POLL 8
 
 /* Only under a lease, since peers would otherwise wake our thread as well. */
 static bool may_poll(const struct ptrma_win *win)
@@ -39,8 +40,9 @@ static enum ptrma_attempt attempt(struct ptrma_win *win, const struct ptrma_win_
 
 	switch (request->verb) {
 	case PTRMA_VERB_FENCE:
-		/* If members reach our memory by frames, they cannot arrive unless we poll. */
-		return ptrma_sync_fence_at_once(sync, win->unmapped ? 1 : LOOKS);
+		/* A member cannot arrive until we have served its frames, as we mostly have by now.
+		 */
+		return ptrma_sync_fence_at_once(sync, win->unmapped ? LOOKS_WITHOUT_POLL : LOOKS);
 	case PTRMA_VERB_POST:
 		return ptrma_sync_post_at_once(sync, request->ranks, request->count);
 	case PTRMA_VERB_START:

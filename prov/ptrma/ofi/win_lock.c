@@ -60,6 +60,17 @@ static bool is_plain_lock(uint64_t flags)
 	return flags == FI_PTRMA_SHARED || flags == FI_PTRMA_EXCLUSIVE;
 }
 
+/* The holder may be waiting for us to serve its operations. */
+static void back_off(struct ptrma_win *win)
+{
+	if (!atomic_load_explicit(&win->ep->unmapped_windows, memory_order_relaxed)) {
+		ptrma_back_off();
+		return;
+	}
+	for (uint64_t end = ptrma_now() + PTRMA_BACK_OFF; ptrma_now() < end;)
+		ptrma_progress_try_poll(&win->ep->domain->core);
+}
+
 static enum ptrma_take wait_in_line(struct ptrma_win *win, struct ptrma_member *member,
 				    bool exclusive, struct ptrma_lock_wait *wait,
 				    struct ptrma_spin *spin)
@@ -73,7 +84,7 @@ static enum ptrma_take wait_in_line(struct ptrma_win *win, struct ptrma_member *
 		uint32_t oldest = wait->oldest;
 
 		if (wait->tries < PTRMA_TRIES_WITHOUT_TICKET && !wait->in_line)
-			ptrma_back_off();
+			back_off(win);
 		taken = ptrma_window_lock_locally(win->window, member, exclusive, NULL, wait);
 		if (wait->oldest != oldest)
 			moved = spin->waited;

@@ -198,13 +198,15 @@ static inline void ptrma_cpu_relax(void)
 #endif
 }
 
+#define PTRMA_BACK_OFF (PTRMA_US / 2)
+
 /*
  * After a failed try for a lock in shared memory. Looking again at once would take the cache line
  * from the holder, which can do many more operations in the time of that one transfer.
  */
 static inline void ptrma_back_off(void)
 {
-	for (uint64_t end = ptrma_now() + PTRMA_US / 2; ptrma_now() < end;)
+	for (uint64_t end = ptrma_now() + PTRMA_BACK_OFF; ptrma_now() < end;)
 		ptrma_cpu_relax();
 }
 
