@@ -404,6 +404,34 @@ static void delayed_ack_rings_nobody(void)
 	close_leased();
 }
 
+/* The origin waits for a read, while the target keeps its lease and does not poll. */
+static bool rings_within(uint64_t ns)
+{
+	const uint64_t doorbells = stat_of(&p.origin, "doorbells");
+	struct fi_cq_data_entry entry;
+	bool is_done = false, has_rung;
+	uint64_t word;
+
+	assert_ok(fi_read(p.ep, &word, 8, NULL, p.addr, 0, p.key, NULL));
+	for (uint64_t end = wound_clock_ns() + ns; wound_clock_ns() < end && !is_done;)
+		is_done = fi_cq_read(p.origin.tx_cq, &entry, 1) == 1;
+	has_rung = stat_of(&p.origin, "doorbells") != doorbells;
+	if (!is_done)
+		complete(p.origin.tx_cq);
+	return has_rung;
+}
+
+static void long_run_of_answers_puts_the_nudge_off(void)
+{
+	open_in_one_process(CONFIG_RING);
+	wound_clock_take_leases(&p.origin, &target);
+	run_rounds();
+	run_rounds();
+	assert_false(rings_within(40000));
+	assert_true(rings_within(70000));
+	close_leased();
+}
+
 /* Its clock then hardly moves, so that it dies with the ack unsent. */
 static void do_take_lease_and_post_receive(struct node *node, void *arg)
 {
@@ -557,6 +585,7 @@ int main(int argc, char **argv)
 		TEST(close_that_claims_an_ack_starts_what_waited_for_it),
 		TEST(small_inject_shares_a_line_with_its_cq_data),
 		TEST(delayed_ack_rings_nobody),
+		TEST(long_run_of_answers_puts_the_nudge_off),
 		TEST(inject_that_arrived_does_not_fail_with_its_receiver),
 		TEST(filling_transmit_queue_gets_its_acks_at_once),
 		TEST(fence_does_not_wait_for_the_ack_of_an_inject),

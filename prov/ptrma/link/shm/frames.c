@@ -17,6 +17,12 @@
 /* A peer that says it is polling, and has not answered by then, has probably stopped. */
 #define NUDGE_AFTER (10 * PTRMA_US)
 #define NUDGE_UNTIMED 1
+/*
+ * After a long run of answers an interrupt is the likelier cause, and waking its thread would hold
+ * it up further. So each answer adds a little time, and each nudge takes half of that away.
+ */
+#define PATIENCE_PER_ANSWER 16
+#define PATIENCE_MAX (50 * PTRMA_US)
 
 void ptrma_shm_stop_polling(struct shm_stream *shm)
 {
@@ -149,6 +155,8 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE bool ptrma_shm_receive(struct shm_stream *sh
 		notify(shm, false);
 	if (frames) {
 		shm->idle_polls = 0;
+		if (shm->nudge_at && shm->patience < PATIENCE_MAX)
+			shm->patience += PATIENCE_PER_ANSWER;
 		shm->nudge_at = shm->stream.awaited ? NUDGE_UNTIMED : 0;
 	}
 	return frames;
@@ -168,10 +176,12 @@ static void nudge(struct shm_stream *shm)
 
 static void nudge_if_late(struct shm_stream *shm, uint64_t now)
 {
-	if (shm->nudge_at == NUDGE_UNTIMED)
-		shm->nudge_at = now + NUDGE_AFTER;
-	else if (now >= shm->nudge_at)
+	if (shm->nudge_at == NUDGE_UNTIMED) {
+		shm->nudge_at = now + NUDGE_AFTER + shm->patience;
+	} else if (now >= shm->nudge_at) {
+		shm->patience /= 2;
 		nudge(shm);
+	}
 }
 
 void ptrma_shm_nudge(struct ptrma_link *link)

@@ -43,6 +43,7 @@ struct shm_stream {
 	bool active, refused, unflushed;
 	unsigned int idle_polls;
 	uint32_t rung_for; /* the peer's sleep in which we last rang */
+	uint32_t patience; /* nanoseconds by which a nudge is put off */
 	uint64_t nudge_at; /* 0: no reply is awaited */
 };
 
