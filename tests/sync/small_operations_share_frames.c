@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* Small operations with FI_MORE travel in batches. */
+/* Small operations with FI_MORE travel in batches, and injects are cheap. */
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "../support/custom.h"
+#include "../support/hooks.h"
 
 #define MANY ((size_t)1000)
 #define FEW ((size_t)20)
@@ -12,6 +13,7 @@
 /* In words: the part of the window that mixed operations share, and the longest of them. */
 #define SPAN 96
 #define LONGEST 40
+#define HALO 128
 
 enum action {
 	PUT,
@@ -340,6 +342,38 @@ static void a_death_fails_an_open_batch(void)
 	team_close();
 }
 
+static hook_fn *real_malloc;
+static _Thread_local size_t allocations;
+
+static long count_malloc(long size, long b, long c, long d, long e, long f)
+{
+	allocations++;
+	return real_malloc(size, b, c, d, e, f);
+}
+
+/* The second of a round may find the first outstanding, and then allocates. */
+static void a_long_inject_needs_no_allocation(void)
+{
+	uint64_t halo[HALO];
+
+	assert_true(hook_provider("malloc", count_malloc, &real_malloc));
+	open_team();
+	hold(0, EXCLUSIVE);
+	for (size_t round = 0; round < FEW; round++) {
+		for (size_t i = 0; i < 2; i++) {
+			halo[HALO - 1] = 2 * round + i;
+			allocations = 0;
+			post(PUT, i * HALO, HALO, halo, NULL, FI_INJECT);
+			assert_true(i || !round || !allocations);
+		}
+		assert_ok(fi_ptrma_handle_flush(handle));
+		for (size_t i = 0; i < 2; i++)
+			assert_int_equal(peek(target, (i + 1) * HALO - 1), 2 * round + i);
+	}
+	assert_ok(fi_ptrma_handle_unlock(handle));
+	team_close();
+}
+
 int main(int argc, char **argv)
 {
 	static const struct link_test tests[] = {
@@ -355,6 +389,7 @@ int main(int argc, char **argv)
 		OVER(PRIVATE | NETWORK, a_complete_covers_an_open_batch),
 		OVER(PRIVATE | NETWORK, the_flush_reports_a_bad_address),
 		OVER(PRIVATE | NETWORK, a_death_fails_an_open_batch),
+		OVER(DOORBELL, a_long_inject_needs_no_allocation),
 	};
 
 	return run_over_links(argc, argv, tests, COUNT_OF(tests));
