@@ -9,11 +9,13 @@ from __future__ import annotations
 
 import csv
 import json
+import math
 import os
 import subprocess
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -26,6 +28,11 @@ PLOT = Path(__file__).resolve().with_name("patterns.gnuplot")
 # A case takes some 25 ms. A reference that needs this long is not the fastest.
 REFERENCE_SECONDS = 2
 PTRMA_SECONDS = 30
+# A virtual machine's cores move apart and back within a second. With one turn each, a job would be
+# held against the luckiest of four references. So each job's quickest of a few turns counts.
+TURNS = 3
+# A step as long as this gets only one.
+SLOW_US = 20000
 
 MAPPED = ("allocate", "alloc_mem")
 FLAVOURS = (*MAPPED, "create", "dynamic")
@@ -174,6 +181,8 @@ class Patterns:
                 key=lambda f: (f.case.removesuffix(COMPUTING), not f.setup.link, f.setup.name),
                 reverse=len(self.times) % 2 == 0,
             )
+            cases = groupby(figures, lambda f: f.case.removesuffix(COMPUTING))
+            figures = [f for _, of_case in cases for f in list(of_case) * TURNS]
             try:
                 self.take_turns(figures, seed)
             finally:
@@ -202,11 +211,13 @@ class Patterns:
             setup = figure.setup
             if setup not in self.jobs and figure not in self.failures:
                 self.start_jobs(figures[at:], seed)
-            if figure in self.failures:
+            earlier = self.times[-1].get(figure, math.inf)
+            if figure in self.failures or SLOW_US < earlier < math.inf:
                 continue
             seconds = PTRMA_SECONDS if setup.link else REFERENCE_SECONDS
             try:
-                self.times[-1][figure] = self.jobs[setup].time_of(figure.case, seconds)
+                time = self.jobs[setup].time_of(figure.case, seconds)
+                self.times[-1][figure] = min(earlier, time)
             except Failure as failure:
                 # The statistics of ptrma's earlier cases are lost with the job.
                 lost = figures[: at + 1] if setup.link else [figure]
