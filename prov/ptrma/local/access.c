@@ -210,6 +210,7 @@ static bool read_word(const struct ptrma_handle *handle, const struct ptrma_acce
 	const uint64_t address = handle->address + offset;
 	uint64_t word;
 
+	assert(access->iov.result);
 	if (access->iov.len != size || (size != sizeof(uint64_t) && size != sizeof(uint32_t)) ||
 	    (address & (size - 1)) ||
 	    !ptrma_stripe_read(handle->peer->stripes, address, handle->base + offset, size, &word))
