@@ -200,7 +200,7 @@ bool fabric_statistics(char *json, size_t len)
 	return written;
 }
 
-/* A program may exit with windows open. libfabric cleans up only the providers that it loaded. */
+/* A program may exit with windows open. */
 static void clean_up_at_exit(int status, void *unused)
 {
 	if (ep)

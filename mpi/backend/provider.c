@@ -5,25 +5,11 @@
 #include <pthread.h>
 #include <rdma/fi_errno.h>
 #include <rdma/providers/fi_prov.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define API_VERSION FI_VERSION(1, 17)
 
 static const struct fi_provider *provider;
-
-/*
- * libfabric sets up its log only together with all of its providers, which can take 0.2 s. ptrma
- * needs only the log, so we skip that unless FI_LOG_LEVEL is set.
- */
-static void start_log_if_wanted(void)
-{
-	struct fi_param *params;
-	int count;
-
-	if (getenv("FI_LOG_LEVEL") && !fi_getparams(&params, &count))
-		fi_freeparams(params);
-}
 
 bool provider_load(const char *path, struct failure *failure)
 {
@@ -36,7 +22,6 @@ bool provider_load(const char *path, struct failure *failure)
 		snprintf(failure->cause, sizeof(failure->cause), "%s", dlerror());
 		return false;
 	}
-	start_log_if_wanted();
 	pthread_mutex_lock(&lock);
 	if (!provider)
 		provider = entry();

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The provider that was installed with the back end. fi_getinfo() would not do: FI_PROVIDER and
- * FI_PROVIDER_PATH are the site's, and may hide ptrma.
+ * The provider that was installed with the back end, which runs without libfabric. A site's
+ * FI_PROVIDER and FI_PROVIDER_PATH therefore cannot hide it.
  */
 #ifndef PTRMA_MPI_PROVIDER_H
 #define PTRMA_MPI_PROVIDER_H

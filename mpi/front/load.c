@@ -6,7 +6,6 @@
 
 #include <dlfcn.h>
 #include <limits.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,33 +31,6 @@ static struct path beside_front(const char *name)
 	return path;
 }
 
-/* libfabric may bring a library that takes signals as it loads, as libinfinipath does. */
-static void *open_keeping_signals(const char *path)
-{
-	struct sigaction before[NSIG] = { 0 }, now;
-	struct link_map *object = NULL;
-	sigset_t deferred, mask;
-	void *library;
-
-	sigemptyset(&deferred);
-	sigaddset(&deferred, SIGINT);
-	sigaddset(&deferred, SIGTERM);
-	pthread_sigmask(SIG_BLOCK, &deferred, &mask);
-	for (int number = 1; number < SIGRTMIN; number++)
-		sigaction(number, NULL, &before[number]);
-	library = dlopen(path, RTLD_NOW);
-	if (library)
-		dlinfo(library, RTLD_DI_LINKMAP, &object);
-	for (int number = 1; object && number < SIGRTMIN; number++) {
-		/* Not one that another thread of the program has installed meanwhile. */
-		if (!sigaction(number, NULL, &now) && now.sa_handler != before[number].sa_handler &&
-		    symbols_is_after(now.sa_handler, object->l_ld))
-			sigaction(number, &before[number], NULL);
-	}
-	pthread_sigmask(SIG_SETMASK, &mask, NULL);
-	return library;
-}
-
 static void *open_backend(const char *abi, struct failure *failure)
 {
 	const char *version;
@@ -77,7 +49,7 @@ static void *open_backend(const char *abi, struct failure *failure)
 		return NULL;
 	}
 	failure->step = "cannot load the back end";
-	if (!(library = open_keeping_signals(path.text))) {
+	if (!(library = dlopen(path.text, RTLD_NOW))) {
 		snprintf(failure->cause, sizeof(failure->cause), "%s", dlerror());
 		return NULL;
 	}
@@ -99,7 +71,7 @@ const struct backend *load_backend(const char *abi, const struct front *front,
 	if (backend || !(library = open_backend(abi, failure)))
 		return backend;
 	entry = dlsym(library, BACKEND_ENTRY);
-	if ((backend = entry(front, beside_front("libptrma-fi.so").text, failure))) {
+	if ((backend = entry(front, beside_front("provider.so").text, failure))) {
 		calls_use_backend(library);
 		loaded = backend;
 	}

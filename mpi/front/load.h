@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Loading the back end, and with it libfabric and the provider. All lie beside the front. */
+/* Loading the back end, and with it the provider. Both lie beside the front. */
 #ifndef PTRMA_MPI_LOAD_H
 #define PTRMA_MPI_LOAD_H
 

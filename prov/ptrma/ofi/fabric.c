@@ -119,8 +119,6 @@ struct fi_provider *fi_prov_ini(void);
 
 FI_EXT_INI
 {
-	static bool has_parameters;
-
 	ptrma_provider.version = FI_VERSION(PTRMA_VERSION_MAJOR, PTRMA_VERSION_MINOR);
 	/*
 	 * The running core's, not our headers': a core skips providers older than the caller asks.
@@ -129,10 +127,7 @@ FI_EXT_INI
 	ptrma_provider.getinfo = ptrma_getinfo;
 	ptrma_provider.fabric = fabric_open;
 	ptrma_provider.cleanup = ptrma_domains_abandon;
-	/* libptrma-mpi calls this too: before libfabric has started, or after it has called. */
-	if (!has_parameters && ptrma_filter_read()) {
-		ptrma_params_define();
-		has_parameters = true;
-	}
+	ptrma_filter_read();
+	ptrma_params_define();
 	return &ptrma_provider;
 }

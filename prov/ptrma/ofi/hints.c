@@ -29,17 +29,15 @@ static bool list_names(const char *list, const char *separators, const char *nam
 	return false;
 }
 
-bool ptrma_filter_read(void)
+void ptrma_filter_read(void)
 {
 	char *filter = NULL;
 
 	/* The core's own parameter, which may also come from libfabric.conf. */
-	if (fi_param_get_str(NULL, "provider", &filter) == -FI_ENOENT)
-		return false;
+	fi_param_get_str(NULL, "provider", &filter);
 	named_by_filter = filter && *filter != '^' && list_names(filter, ",;", PTRMA_NAME);
 	rxm_is_named = named_by_filter && list_names(filter, ",;", "ofi_rxm");
 	rxd_is_named = named_by_filter && list_names(filter, ",;", "ofi_rxd");
-	return true;
 }
 
 bool ptrma_is_named(const struct fi_info *hints)

@@ -64,11 +64,8 @@ void ptrma_choose_job_key(struct ptrma_listener_attr *attr, const struct fi_ep_a
 /* The address family of a format that ptrma takes, AF_UNSPEC for either or opaque; else -1. */
 int ptrma_format_family(uint32_t addr_format);
 
-/*
- * hints.c: reads FI_PROVIDER. The core does that only once too, just before it loads providers.
- * False if the core has not started.
- */
-bool ptrma_filter_read(void);
+/* hints.c: reads FI_PROVIDER. The core does that only once too, just before it loads providers. */
+void ptrma_filter_read(void);
 /* Whether FI_PROVIDER or the hints, which may be NULL, ask for ptrma by name. */
 bool ptrma_is_named(const struct fi_info *hints);
 /* Whether the caller of fi_getinfo() is a utility provider that must not get this type. */

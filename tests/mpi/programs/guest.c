@@ -115,7 +115,7 @@ static void make_no_window(void)
 	dlerror();
 	MPI_Wait(&request, MPI_STATUS_IGNORE); /* NOLINT(clang-analyzer-optin.mpi.MPI-Checker) */
 	REQUIRE(errno == ENOTTY && !dlerror());
-	REQUIRE(!has_mapped("/backend-") && !has_mapped("/libptrma-fi"));
+	REQUIRE(!has_mapped("/backend-") && !has_mapped("/provider.so"));
 	REQUIRE(runs("grep -q /tool.so /proc/self/maps && ! grep -q libptrma /proc/self/maps"));
 }
 
@@ -127,15 +127,18 @@ static void on_signal(int number)
 static void keep_handlers(void)
 {
 	struct sigaction before[32], after;
+	bool had_libfabric;
 	sigset_t mask;
 
 	start();
+	had_libfabric = has_mapped("/libfabric");
 	signal(SIGINT, SIG_DFL);
 	signal(SIGTERM, on_signal);
 	unsetenv("IPATH_NO_BACKTRACE");
 	for (int number = 1; number < 32; number++)
 		sigaction(number, NULL, &before[number]);
 	REQUIRE(use_window(NULL));
+	REQUIRE(has_mapped("/libfabric") == had_libfabric);
 	for (int number = 1; number < 32; number++)
 		REQUIRE(!sigaction(number, NULL, &after) &&
 			after.sa_handler == before[number].sa_handler);
