@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A staged read is a long one from the private memory of a local peer that polls. The peer copies
- * chunks from the front into its staging buffer, which the origin maps. Two plain copies side by
- * side are quicker than one by the kernel, which pins every page. Whenever no chunk comes, the
- * origin has the kernel copy from the back. So it depends on the peer for nothing, and a late peer
- * writes only to its own buffer. tests/model/staged.pml checks this.
+ * chunks from the front into its staging buffer, which the origin maps. Whenever no chunk
+ * comes, the origin has the kernel copy from the back. So it depends on the peer for nothing, and a
+ * late peer writes only to its own buffer. tests/model/staged.pml checks this.
+ *
+ * Between cores that share a cache, the two plain copies take half the time of the kernel's, which
+ * pins every page. Between others they can take four times as long. So the origin times both ways.
  */
 #include "core/internal.h"
 
@@ -26,6 +28,8 @@
 #define COUNT_MASK UINT64_C(0xffff)
 
 _Static_assert(PIECE_MAX / CHUNK < COUNT_MASK && !(KERNEL_STEP % CHUNK), "whole chunks");
+_Static_assert(PIECE_MAX / CHUNK < 1 << count_of(((struct ptrma_local_peer *)NULL)->stages),
+	       "a choice for each size");
 
 /* Acquire: the other end has written those chunks, or has finished with their slots. */
 static size_t count_in(const _Atomic uint64_t *word, uint64_t number)
@@ -64,7 +68,6 @@ static void ask(const struct piece *piece)
 
 static void invite(struct ptrma_conn *conn, struct piece *piece)
 {
-	struct ptrma_local_peer *peer = piece->handle->peer;
 	const struct ptrma_coop_frame coop = { PTRMA_FRAME_COOP,
 					       .is_read = true,
 					       .len = (uint32_t)piece->range.len,
@@ -73,9 +76,7 @@ static void invite(struct ptrma_conn *conn, struct piece *piece)
 					       .addr = piece->range.addr,
 					       .address = ptrma_handle_address(piece->handle,
 									       piece->range.addr) };
-	char *frame = ptrma_spin_skips(&peer->staging_spin)
-			      ? NULL
-			      : ptrma_conn_reserve(conn, sizeof(coop), PTRMA_SLOT_DATA);
+	char *frame = ptrma_conn_reserve(conn, sizeof(coop), PTRMA_SLOT_DATA);
 
 	if (!frame)
 		return;
@@ -139,14 +140,16 @@ static int copy_back_by_kernel(struct piece *piece)
 static int read_piece(struct ptrma_conn *conn, struct piece piece)
 {
 	struct ptrma_local_peer *peer = piece.handle->peer;
+	struct ptrma_choice *choice = &peer->stages[ptrma_log2_up(chunks_in(piece.range.len))];
+	const bool invites = ptrma_choice_next(choice);
+	const uint64_t began = ptrma_now();
 	int ret = PTRMA_OK;
-	bool was_invited;
 
 	/* Relaxed: only we write it. */
 	piece.number =
 		(atomic_load_explicit(&peer->ours->wanted, memory_order_relaxed) | COUNT_MASK) + 1;
-	invite(conn, &piece);
-	was_invited = piece.is_staged;
+	if (invites)
+		invite(conn, &piece);
 	while (!ret && piece.low < piece.high) {
 		if (piece.is_staged && await_chunk(&piece)) {
 			piece.is_staged = take_chunk(&piece);
@@ -159,8 +162,7 @@ static int read_piece(struct ptrma_conn *conn, struct piece piece)
 			count_in(&peer->theirs->staged, piece.number) > piece.low / CHUNK;
 	}
 	publish(&peer->ours->wanted, piece.number, 0);
-	if (was_invited)
-		ptrma_spin_judge(&peer->staging_spin, piece.low);
+	ptrma_choice_record(choice, invites, (ptrma_now() - began) * CHUNK / piece.range.len);
 	return ret;
 }
 

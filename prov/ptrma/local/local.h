@@ -9,8 +9,8 @@
 
 #include "local/directory.h"
 #include "local/stripe.h"
+#include "util/choice.h"
 #include "util/params.h"
-#include "util/spin.h"
 
 #include <linux/futex.h>
 #include <rdma/fi_ext_ptrma.h>
@@ -81,8 +81,8 @@ struct ptrma_local_peer {
 		uint64_t key;
 		uint32_t generation;
 	} unmappable;
-	char *staging; /* NULL until it is mapped */
-	struct ptrma_spin_record staging_spin;
+	char *staging;		       /* NULL until it is mapped */
+	struct ptrma_choice stages[8]; /* whether to stage a read, by the log of its chunks */
 	char *control_seed;
 	char *heap_seed; /* the first page again; the mappings of blocks grow out of it */
 	char *user_seed; /* the same for its application's file; MAP_FAILED if that is out of reach
