@@ -15,7 +15,7 @@
 
 #define SMALLEST_CLASS 4
 /* Anything larger has an extent of its own, which goes with it. */
-#define LARGEST_CLASS 25
+#define LARGEST_CLASS 26
 #define OWN_EXTENT 0
 
 #define FIRST_EXTENT ((size_t)1 << 20)
@@ -26,7 +26,7 @@
  * earlier ones lose theirs, since the latest is the likeliest to be used again.
  */
 #define LARGE_CLASS 17
-#define KEPT_MAX ((size_t)64 << 20)
+#define KEPT_MAX ((size_t)1 << LARGEST_CLASS)
 
 struct free_block {
 	struct free_block *next;

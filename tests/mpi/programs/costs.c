@@ -161,7 +161,7 @@ static void *alloc_mem(MPI_Aint size)
 static void alloc_mem_loads_nothing(void)
 {
 	const long threads = count_threads(), fabric = count_lines("/proc/self/maps", "/libfabric");
-	void *small = alloc_mem(8), *large = alloc_mem(40 * MIB);
+	void *small = alloc_mem(8), *large = alloc_mem(72 * MIB);
 
 	begin(__func__);
 	EXPECT(count_lines("/proc/self/maps", "memfd:ptrma-alloc-mem"), >, 0);
@@ -175,7 +175,7 @@ static void alloc_mem_loads_nothing(void)
 /* One of the pages is a guard page, which the fork must not stumble over. */
 static void alloc_mem_is_private_across_fork(void)
 {
-	const long page = sysconf(_SC_PAGESIZE), size = 40 * MIB;
+	const long page = sysconf(_SC_PAGESIZE), size = 72 * MIB;
 	unsigned char *small = alloc_mem(1), *large = alloc_mem(size), byte = 0;
 	int ends[2], status = -1;
 	pid_t child;
@@ -223,6 +223,14 @@ static void alloc_mem_keeps_the_pages_of_a_busy_block(void)
 	busy = memset(alloc_mem(MIB), 1, MIB);
 	touched = bytes_in_memfds();
 	MPI_Free_mem(busy);
+	EXPECT(bytes_in_memfds(), ==, touched);
+	/* ARMCI takes and frees such a buffer for every few transfers. */
+	MPI_Free_mem(memset(alloc_mem(40 * MIB), 1, MIB));
+	busy = memset(alloc_mem(40 * MIB), 1, MIB);
+	touched = bytes_in_memfds();
+	MPI_Free_mem(busy);
+	EXPECT(bytes_in_memfds(), ==, touched);
+	MPI_Free_mem(memset(alloc_mem(72 * MIB), 1, MIB));
 	EXPECT(bytes_in_memfds(), ==, touched);
 }
 
