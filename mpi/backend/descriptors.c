@@ -30,26 +30,15 @@ static rlim_t count_open(void)
 }
 
 static int provided_for;
+/* The soft limit at the last descriptors_check() for these peers, or 0. */
+static rlim_t checked_under;
 
-void descriptors_reserve(struct fid_fabric *fabric, int peers)
-{
-	if (peers <= provided_for)
-		return;
-	/* With room to grow, as peers are added one by one. */
-	provided_for = peers + peers / 4;
-	descriptors_check(fabric);
-}
-
-void descriptors_check(struct fid_fabric *fabric)
+static void make_room(struct fid_fabric *fabric, struct rlimit limit)
 {
 	/* The soft limit that the program had, and the one that we have raised it to. */
 	static rlim_t original, raised;
-	struct rlimit limit;
-	rlim_t needed;
+	const rlim_t needed = BASE_DESCRIPTORS + PER_PEER * (rlim_t)provided_for;
 
-	if (getrlimit(RLIMIT_NOFILE, &limit))
-		return;
-	needed = BASE_DESCRIPTORS + PER_PEER * (rlim_t)provided_for;
 	/* We have not raised it yet, or the program has set it since. */
 	if (limit.rlim_cur != raised) {
 		if (needed * SMALL_SHARE <= limit.rlim_cur - MIN(count_open(), limit.rlim_cur))
@@ -61,4 +50,28 @@ void descriptors_check(struct fid_fabric *fabric)
 		return;
 	raised = limit.rlim_cur;
 	fi_ptrma_lowest_descriptor(fabric, (int)original);
+}
+
+void descriptors_reserve(struct fid_fabric *fabric, int peers)
+{
+	struct rlimit limit;
+
+	if (peers <= provided_for)
+		return;
+	/* With room to grow, as peers are added one by one. */
+	provided_for = peers + peers / 4;
+	checked_under = 0;
+	if (!getrlimit(RLIMIT_NOFILE, &limit))
+		make_room(fabric, limit);
+}
+
+/* Counting takes longer than opening a window, and some programs open thousands. */
+void descriptors_check(struct fid_fabric *fabric)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur == checked_under)
+		return;
+	checked_under = limit.rlim_cur;
+	make_room(fabric, limit);
 }

@@ -10,7 +10,10 @@
  * limit, and tells the provider to use only descriptors above the old limit. Not thread-safe.
  */
 void descriptors_reserve(struct fid_fabric *fabric, int peers);
-/* The same for the peers so far, since the program may have taken descriptors or set the limit. */
+/*
+ * The same for the peers so far, since the program may have taken descriptors or set the limit. A
+ * second call does nothing unless the limit or the peers have changed.
+ */
 void descriptors_check(struct fid_fabric *fabric);
 
 #endif

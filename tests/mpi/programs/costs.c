@@ -5,6 +5,8 @@
  * What libptrma-mpi's fast paths must not spend: allocations, pages, threads and frames. The
  * program counts the first three itself, and tests/mpi/costs reads the frames in the statistics.
  */
+#include <dirent.h>
+#include <dlfcn.h>
 #include <glob.h>
 #include <mpi.h>
 #include <pthread.h>
@@ -516,6 +518,31 @@ static void get_from_an_attached_range(void)
 	MPI_Win_free(&win);
 }
 
+static long listings;
+
+DIR *opendir(const char *name)
+{
+	listings++;
+	return ((DIR * (*)(const char *)) dlsym(RTLD_NEXT, "opendir"))(name);
+}
+
+static void descriptors_are_not_counted_for_each_window(void)
+{
+	long in_locks = 0, *words;
+	MPI_Win win;
+
+	begin(__func__);
+	for (int round = 0; round < 10; round++) {
+		MPI_Win_allocate(sizeof(long), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &words, &win);
+		listings = 0;
+		MPI_Win_lock_all(0, win);
+		in_locks += listings;
+		MPI_Win_unlock_all(win);
+		MPI_Win_free(&win);
+	}
+	EXPECT(in_locks, <=, 1);
+}
+
 int main(int argc, char **argv)
 {
 	MPI_Init(NULL, NULL);
@@ -528,6 +555,7 @@ int main(int argc, char **argv)
 		if (!never_overcommits())
 			alloc_mem_keeps_the_pages_of_a_busy_block();
 		use_mapped_windows();
+		descriptors_are_not_counted_for_each_window();
 		a_vector_costs_its_description();
 		if (!never_overcommits())
 			a_window_takes_the_pages_that_are_touched();
