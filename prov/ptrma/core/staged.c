@@ -145,6 +145,7 @@ static int read_piece(struct ptrma_conn *conn, struct piece piece)
 	const uint64_t began = ptrma_now();
 	int ret = PTRMA_OK;
 
+	assert(piece.range.len);
 	/* Relaxed: only we write it. */
 	piece.number =
 		(atomic_load_explicit(&peer->ours->wanted, memory_order_relaxed) | COUNT_MASK) + 1;
