@@ -12,6 +12,9 @@
 /* A lock here could deadlock with the loader's. Threads that load at once get the same result. */
 static const struct backend *_Atomic loaded;
 
+/* By this our copy of the provider and libfabric's find each other (local/process.h). */
+const void *_Atomic ptrma_process_1;
+
 struct path {
 	char text[PATH_MAX + NAME_MAX + 1];
 };

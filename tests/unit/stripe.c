@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The locks that make one atomic domain. */
 
-#include "local/stripe.h"
+#include "local/process.h"
 #include "unit.h"
 #include "util/memory.h"
 
@@ -332,7 +332,7 @@ static void a_word_that_is_written_in_parts_is_never_read_torn(void **state)
 
 static void peers_get_names_of_their_own(void **state)
 {
-	uint32_t first = ptrma_stripes_new_holder(), second = ptrma_stripes_new_holder();
+	uint32_t first = ptrma_process()->new_holder(), second = ptrma_process()->new_holder();
 
 	assert_true(first > PTRMA_HOLDER_OWNER && second > PTRMA_HOLDER_OWNER);
 	assert_int_not_equal(first, second);
@@ -343,8 +343,8 @@ static void a_process_has_one_set_which_peers_map(void **state)
 	struct ptrma_stripes *own, *again, *mapped;
 	int fd, fd_again;
 
-	assert_int_equal(ptrma_stripes_own(&own, &fd), 0);
-	assert_int_equal(ptrma_stripes_own(&again, &fd_again), 0);
+	assert_int_equal(ptrma_process()->own_stripes(&own, &fd), 0);
+	assert_int_equal(ptrma_process()->own_stripes(&again, &fd_again), 0);
 	assert_ptr_equal(own, again);
 	assert_int_equal(fd, fd_again);
 	mapped = ptrma_memfd_map(fd, sizeof(*mapped));
@@ -361,12 +361,12 @@ static void a_forked_child_gets_a_new_set(void **state)
 	int fd, status;
 	pid_t child;
 
-	assert_int_equal(ptrma_stripes_own(&own, &fd), 0);
+	assert_int_equal(ptrma_process()->own_stripes(&own, &fd), 0);
 	assert_true(ptrma_stripes_lock(own, 0, 8, PTRMA_HOLDER_OWNER, 0));
 	child = fork();
 	assert_true(child >= 0);
 	if (!child)
-		_exit(ptrma_stripes_own(&own, &fd) ||
+		_exit(ptrma_process()->own_stripes(&own, &fd) ||
 		      !ptrma_stripes_lock(own, 0, 8, PTRMA_HOLDER_OWNER, 0));
 	assert_int_equal(waitpid(child, &status, 0), child);
 	assert_int_equal(status, 0);

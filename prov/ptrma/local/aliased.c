@@ -1,10 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "local/aliased.h"
 
-#include "util/fd.h"
+#include "local/process.h"
 #include "util/util.h"
-
-#include <sched.h>
 
 #if defined(__x86_64__) || defined(__GCC_HAVE_SYNC_COMPARE_AND_SWAP_16)
 #define WIDEST_SWAP 16
@@ -135,19 +133,12 @@ static void apply_by_swaps(const struct ptrma_operands *operands, char *target, 
 	}
 }
 
-/*
- * No instruction fits, so this excludes only the process's other mappings. The lock is a leaf. It
- * names the holder's fork generation, so that a child does not wait for a thread of its parent.
- */
+/* No instruction fits, so this excludes only the process's other mappings. */
 static void apply_under_lock(const struct ptrma_operands *operands, char *target, size_t len)
 {
-	static atomic_uint lock;
-	unsigned int ours = ptrma_fork_generation() + 1;
-
-	while (atomic_exchange_explicit(&lock, ours, memory_order_acquire) == ours)
-		sched_yield();
+	ptrma_process()->lock_aliased();
 	ptrma_atomic_apply(operands, target, len);
-	atomic_store_explicit(&lock, 0, memory_order_release);
+	ptrma_process()->unlock_aliased();
 }
 
 PTRMA_OUT_OF_LINE void ptrma_atomic_apply_aliased(const struct ptrma_operands *operands,

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "local/mappings.h"
 
+#include "local/process.h"
 #include "util/log.h"
 #include "util/memory.h"
 
@@ -10,9 +11,6 @@
 
 /* An owner waits this long before it wakes its peers, so that many closes cost one wake-up. */
 #define NOTICE_DELAY (100 * PTRMA_MS)
-
-/* Of all domains. The application keeps half of what the kernel allows a process. */
-static atomic_size_t mapping_count;
 
 void *ptrma_mappings_seed(int fd)
 {
@@ -83,7 +81,7 @@ static void drop(struct ptrma_local_peer *peer, struct ptrma_block_mapping *mapp
 	if (!peer->mappings)
 		atomic_store_explicit(&peer->ours->has_mappings, false, memory_order_relaxed);
 	munmap(mapping->base, ptrma_block_len(mapping->block));
-	atomic_fetch_sub_explicit(&mapping_count, 1, memory_order_relaxed);
+	atomic_fetch_sub_explicit(ptrma_process()->mappings, 1, memory_order_relaxed);
 	free(mapping);
 }
 
@@ -133,7 +131,7 @@ add(struct ptrma_local_peer *peer, uint64_t block, uint64_t key, enum ptrma_entr
 	bool of_user = block & PTRMA_BLOCK_OF_USER;
 	struct ptrma_block_mapping *mapping;
 
-	if (atomic_load_explicit(&mapping_count, memory_order_relaxed) >=
+	if (atomic_load_explicit(ptrma_process()->mappings, memory_order_relaxed) >=
 		    peer->local->mapping_limit ||
 	    (of_user && !seed_user_file(peer)))
 		return NULL;
@@ -155,7 +153,7 @@ add(struct ptrma_local_peer *peer, uint64_t block, uint64_t key, enum ptrma_entr
 		return NULL;
 	}
 	HASH_ADD(by_key, peer->mappings_by_key, key, sizeof(key), mapping);
-	atomic_fetch_add_explicit(&mapping_count, 1, memory_order_relaxed);
+	atomic_fetch_add_explicit(ptrma_process()->mappings, 1, memory_order_relaxed);
 	/* Relaxed: the owner reads it after our hazard is gone, and clearing that is a release. */
 	atomic_store_explicit(&peer->ours->has_mappings, true, memory_order_relaxed);
 	return mapping;
@@ -228,5 +226,6 @@ void ptrma_mappings_notify_peers(struct ptrma_local *local)
 void ptrma_mappings_init(struct ptrma_local *local)
 {
 	ptrma_timer_init(&local->notice, send_notices);
+	/* The application keeps half of what the kernel allows a process. */
 	local->mapping_limit = ptrma_max_map_count() / 2;
 }

@@ -2,6 +2,7 @@
 /* The beginning and the end of access to a local peer. */
 #include "local/copy.h"
 #include "local/mappings.h"
+#include "local/process.h"
 #include "local/view.h"
 #include "util/heavy_fence.h"
 #include "util/log.h"
@@ -29,7 +30,7 @@ void ptrma_local_peer_init(struct ptrma_local_peer *peer, struct ptrma_local *lo
 		.counting = counting,
 		.offered = { .guard = (uintptr_t)local->guard,
 			     .cookie = local->guard ? local->guard->cookie : 0,
-			     .conn_id = ptrma_stripes_new_holder(),
+			     .conn_id = ptrma_process()->new_holder(),
 			     .local_rank = take_rank(local),
 			     .has_heavy_fence = local->has_heavy_fence },
 	};

@@ -2,6 +2,7 @@
 /* Opens and closes a domain's part of local access. */
 #include "local/copy.h"
 #include "local/mappings.h"
+#include "local/process.h"
 #include "util/heavy_fence.h"
 
 #include <errno.h>
@@ -26,12 +27,12 @@ int ptrma_local_open(struct ptrma_local *local, const struct ptrma_params *param
 	*local = (struct ptrma_local){
 		.lock = lock, .loop = loop, .shm_paths = params->shm_paths, .user_file.fd = -1
 	};
-	ret = ptrma_stripes_own(&local->stripes, &local->stripes_fd);
+	ret = ptrma_process()->own_stripes(&local->stripes, &local->stripes_fd);
 	if (ret)
 		return ret;
 	ret = ptrma_directory_open(&local->directory, uses_shm(params));
 	if (ret) {
-		ptrma_stripes_release();
+		ptrma_process()->release_stripes();
 		return ret;
 	}
 	local->hazards.table = &local->directory.control->hazards;
@@ -51,7 +52,7 @@ void ptrma_local_close(struct ptrma_local *local)
 	free(local->row_buffer);
 	ptrma_heap_destroy(&local->heap);
 	ptrma_directory_close(&local->directory);
-	ptrma_stripes_release();
+	ptrma_process()->release_stripes();
 }
 
 int ptrma_local_share(struct ptrma_local *local, int fds[PTRMA_LOCAL_FDS])

@@ -1,107 +1,15 @@
 /* SPDX-License-Identifier: MIT */
 #include "local/stripe.h"
 
-#include "util/fd.h"
-#include "util/log.h"
-#include "util/memory.h"
-
 #include <linux/futex.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define SLEEPERS (UINT32_C(1) << 31)
+#define SLEEPERS (PTRMA_HOLDER_MAX + 1)
 /* Outlasts a holder that is reading and writing one element across processes. */
 #define SPIN (10 * PTRMA_US)
 /* A release can miss a sleeper, which therefore looks again after this long. */
 #define LONGEST_SLEEP (500 * PTRMA_US)
-
-/* Guarded by holding off forks. */
-static struct {
-	struct ptrma_stripes *stripes;
-	int fd;
-	unsigned int generation;
-	size_t users;
-} own;
-
-static int create_own(struct ptrma_stripes **stripes, int *fd)
-{
-	void *map = NULL;
-
-	*fd = ptrma_memfd_share("ptrma-stripes", sizeof(**stripes), &map);
-	if (*fd < 0) {
-		*fd = -1;
-		map = mmap(NULL, sizeof(**stripes), PROT_READ | PROT_WRITE,
-			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-		if (map == MAP_FAILED)
-			return PTRMA_FAIL_ERRNO(DOMAIN, "cannot map the atomic locks");
-	}
-	*stripes = map;
-	return 0;
-}
-
-/* Installs the candidate unless this process has stripes already, and returns those in force. */
-static struct ptrma_stripes *adopt(struct ptrma_stripes *candidate, int candidate_fd, int *fd)
-{
-	struct ptrma_stripes *stripes;
-
-	ptrma_fd_hold_forks();
-	/* A forked child must not go on using its parent's. */
-	if (!own.stripes || own.generation != ptrma_fork_generation()) {
-		own.stripes = candidate;
-		own.fd = candidate_fd;
-		own.users = 0;
-		own.generation = ptrma_fork_generation();
-	}
-	stripes = own.stripes;
-	own.users += stripes != NULL;
-	*fd = own.fd;
-	ptrma_fd_allow_forks();
-	return stripes;
-}
-
-int ptrma_stripes_own(struct ptrma_stripes **stripes, int *fd)
-{
-	struct ptrma_stripes *candidate = NULL;
-	int candidate_fd, ret;
-
-	*stripes = adopt(NULL, -1, fd);
-	if (*stripes)
-		return 0;
-	ret = create_own(&candidate, &candidate_fd);
-	if (ret)
-		return ret;
-	*stripes = adopt(candidate, candidate_fd, fd);
-	if (*stripes != candidate) {
-		munmap(candidate, sizeof(*candidate));
-		ptrma_fd_close(&candidate_fd);
-	}
-	return 0;
-}
-
-void ptrma_stripes_release(void)
-{
-	struct ptrma_stripes *unused = NULL;
-	int fd = -1;
-
-	ptrma_fd_hold_forks();
-	if (!--own.users) {
-		unused = own.stripes;
-		fd = own.fd;
-		own.stripes = NULL;
-	}
-	ptrma_fd_allow_forks();
-	if (unused)
-		munmap(unused, sizeof(*unused));
-	ptrma_fd_close(&fd);
-}
-
-uint32_t ptrma_stripes_new_holder(void)
-{
-	static _Atomic uint32_t issued;
-
-	return PTRMA_HOLDER_OWNER + 1 + atomic_fetch_add(&issued, 1) % (SLEEPERS - 2);
-}
 
 /* Acquire here and release in unlock_word() order the data between holders. */
 static bool try_word(_Atomic uint32_t *word, uint32_t value)

@@ -20,6 +20,7 @@
 
 /* The holder for the process's own threads. */
 #define PTRMA_HOLDER_OWNER 1
+#define PTRMA_HOLDER_MAX ((UINT32_C(1) << 31) - 1)
 
 struct ptrma_stripes {
 	struct {
@@ -33,16 +34,6 @@ struct ptrma_stripes {
 		_Alignas(PTRMA_CACHE_LINE) _Atomic uint32_t sequence;
 	} stripe[PTRMA_STRIPE_COUNT];
 };
-
-/*
- * This process's stripes, until the last user releases them. *fd is -1 if they could not be made
- * shareable.
- */
-int ptrma_stripes_own(struct ptrma_stripes **stripes, int *fd);
-void ptrma_stripes_release(void);
-
-/* A holder for one connection, below 2^31. */
-uint32_t ptrma_stripes_new_holder(void);
 
 /*
  * Locks the stripes of a range of 1 to PTRMA_STRIPES_EXTENT bytes. After a short spin it

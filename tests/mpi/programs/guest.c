@@ -182,20 +182,40 @@ static void run_short_of_descriptors(void)
 static void run_short_before_lock_all(void)
 {
 	int limit = 1;
-	MPI_Win win;
+	MPI_Win wins[2];
 
 	start();
 	set_soft_limit(1024);
-	win = open_window(NULL);
+	for (int i = 0; i < 2; i++)
+		wins[i] = open_window(NULL);
 	MPI_Barrier(MPI_COMM_WORLD);
 	while (!count_free_below(limit))
 		limit++;
-	set_soft_limit(limit);
-	MPI_Barrier(MPI_COMM_WORLD);
-	MPI_Win_lock_all(0, win);
-	MPI_Win_unlock_all(win);
-	REQUIRE(set_soft_limit(0) > limit);
-	MPI_Win_free(&win);
+	for (int i = 0; i < 2; i++) {
+		set_soft_limit(limit);
+		MPI_Barrier(MPI_COMM_WORLD);
+		MPI_Win_lock_all(0, wins[i]);
+		MPI_Win_unlock_all(wins[i]);
+		REQUIRE(set_soft_limit(0) > limit);
+		MPI_Win_free(&wins[i]);
+	}
+}
+
+/* The MPI has its messages on ptrma. Atomics exclude each other only if they lock the same file. */
+static void share_stripes(void)
+{
+	char link[64], target[64];
+	int files = 0;
+
+	start();
+	REQUIRE(use_window(NULL) && has_mapped("/libptrma-fi.so") && has_mapped("/provider.so"));
+	for (int fd = 0; fd < 1024; fd++) {
+		snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+		memset(target, 0, sizeof(target));
+		files += readlink(link, target, sizeof(target) - 1) > 0 &&
+			 strstr(target, "memfd:ptrma-stripes");
+	}
+	REQUIRE(files == 1);
 }
 
 static void have_enough_descriptors(void)
@@ -289,6 +309,7 @@ int main(int argc, char **argv)
 		{ "signals", keep_handlers },
 		{ "short", run_short_of_descriptors },
 		{ "late", run_short_before_lock_all },
+		{ "copies", share_stripes },
 		{ "enough", have_enough_descriptors },
 		{ "die", die_holding_a_lock },
 		{ "large", use_large_counts },
