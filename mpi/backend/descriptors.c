@@ -30,7 +30,7 @@ static rlim_t count_open(void)
 }
 
 static int provided_for;
-/* The soft limit at the last descriptors_check() for these peers, or 0. */
+/* The soft limit after the last descriptors_check() for these peers, or 0. */
 static rlim_t checked_under;
 
 static void make_room(struct fid_fabric *fabric, struct rlimit limit)
@@ -72,6 +72,7 @@ void descriptors_check(struct fid_fabric *fabric)
 
 	if (getrlimit(RLIMIT_NOFILE, &limit) || limit.rlim_cur == checked_under)
 		return;
-	checked_under = limit.rlim_cur;
 	make_room(fabric, limit);
+	if (!getrlimit(RLIMIT_NOFILE, &limit))
+		checked_under = limit.rlim_cur;
 }
