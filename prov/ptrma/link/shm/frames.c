@@ -169,6 +169,7 @@ static void nudge(struct shm_stream *shm)
 	uint64_t acks = atomic_load_explicit(&shm->theirs->acks, memory_order_relaxed);
 
 	shm->nudge_at = 0;
+	shm->patience /= 2;
 	if (ptrma_local_peer_polls(&shm->local) &&
 	    ptrma_ack_word_credit(acks) != shm->stream.awaited)
 		ring_doorbell(shm);
@@ -176,12 +177,10 @@ static void nudge(struct shm_stream *shm)
 
 static void nudge_if_late(struct shm_stream *shm, uint64_t now)
 {
-	if (shm->nudge_at == NUDGE_UNTIMED) {
+	if (shm->nudge_at == NUDGE_UNTIMED)
 		shm->nudge_at = now + NUDGE_AFTER + shm->patience;
-	} else if (now >= shm->nudge_at) {
-		shm->patience /= 2;
+	else if (now >= shm->nudge_at)
 		nudge(shm);
-	}
 }
 
 void ptrma_shm_nudge(struct ptrma_link *link)
