@@ -111,7 +111,12 @@ static void ranges_of_any_length_need_nothing_of_the_owner(void)
 			in_target(do_attach, ranges[count++]);
 		}
 	}
-	frames = frames_seen_by(0);
+	/* A target that is stopped while it has a lease would be sent frames. */
+	do {
+		nap();
+		frames = frames_seen_by(0);
+		assert_reached(ranges[0].offset);
+	} while (frames_seen_by(0) != frames);
 	peer_stop(member(target));
 	for (size_t i = 0; i < count; i++)
 		assert_reached(ranges[i].offset + ranges[i].len - 8);
