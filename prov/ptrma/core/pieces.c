@@ -9,10 +9,12 @@
 #define EXTENT_PROBED_WHOLE (64 * PTRMA_KIB)
 /* Asking for the mappings costs as much as so many probes, and more before Linux 6.11. */
 #define WORTH_MAPPINGS 32
+/* CPUs fetch cache lines in pairs. */
+#define MERGED_WIDTH (2 * PTRMA_CACHE_LINE)
 
 PTRMA_OUT_OF_LINE void ptrma_pieces_merge(struct ptrma_op *op)
 {
-	const size_t len = op->iovs->len, most = PTRMA_CACHE_LINE / len;
+	const size_t len = op->iovs->len, most = MERGED_WIDTH / len;
 	struct ptrma_columns columns;
 	unsigned int merged = 0;
 
