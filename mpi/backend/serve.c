@@ -24,12 +24,14 @@ static atomic_bool is_worthwhile, is_serving, is_ending;
 
 /* Turns for which the program counts as busy with windows, and not as waiting in the MPI. */
 static atomic_uint busy_turns;
-static atomic_uint turns; /* since the last request; threads may lose a few */
+static atomic_uint turns;      /* since the last request; threads may lose a few */
+static atomic_bool has_turned; /* see serve_take_turned() */
 
 static bool is_poll_due(unsigned int turns_per_poll)
 {
 	unsigned int turn = LOAD(turns) + 1;
 
+	STORE(has_turned, true);
 	STORE(turns, turn < EAGER_TURNS + turns_per_poll ? turn : EAGER_TURNS);
 	return turn <= EAGER_TURNS + 1;
 }
@@ -202,6 +204,14 @@ void serve_in_call(void)
 		return;
 	STORE(busy_turns, 2 * CALLS_PER_POLL);
 	fabric_serve();
+}
+
+bool serve_take_turned(void)
+{
+	const bool had_turned = LOAD(has_turned);
+
+	STORE(has_turned, false);
+	return had_turned;
 }
 
 void serve_forget(void)

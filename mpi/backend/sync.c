@@ -5,8 +5,14 @@
 
 int sync_finish_slowly(struct window *window, const char *call, int code)
 {
-	count_call(window, &window->calls);
-	serve_in_call();
+	/* Between hosts both cost system calls, and a turn of the loop has just done both. */
+	if (!window->one_host && serve_take_turned()) {
+		STORE(window->calls, LOAD(window->calls) + 1);
+	} else {
+		count_call(window, &window->calls);
+		serve_in_call();
+		serve_take_turned();
+	}
 	return code ? error_raise_code(window, call, code) : MPI_SUCCESS;
 }
 

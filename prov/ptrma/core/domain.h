@@ -30,6 +30,7 @@ struct ptrma_progress {
 	/* For ptrma_progress_serve(), which reads the first without the mutex. */
 	atomic_bool is_costly; /* a poll would take system calls, and no peer has asked of late */
 	uint64_t requests_seen, seen_at;
+	bool skips_serve; /* its next call does not poll */
 	struct ptrma_spin_record thread_spin, wait_spin;
 	unsigned int sleepers; /* in blocking calls */
 	bool handed_over; /* the application sleeps by its own means, and has not polled since */

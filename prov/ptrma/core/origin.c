@@ -266,40 +266,22 @@ static bool may_gather(const struct ptrma_origin *origin, const struct ptrma_op 
 	       (!ptrma_kind_is_message(op->result.kind) || (op->result.flags & FI_MORE));
 }
 
-/*
- * Peers that take turns at computing and fetching from each other mostly find the other's request
- * waiting as they post their own. Its reply can then share that write.
- */
-static void flush_with_replies(struct ptrma_conn *conn, bool is_mutual)
-{
-	const struct ptrma_progress *progress = &conn->ep->domain->progress;
-	struct ptrma_link *link = conn->stream->link;
-
-	if (!is_mutual || !progress->leased) {
-		ptrma_conn_flush(conn);
-		return;
-	}
-	ptrma_conn_wake(conn);
-	link->ops->poll(link, progress->last_poll);
-}
-
-/* Returns whether the peer has been fetching from us, over a link whose writes are costly. */
-static bool count_post(struct ptrma_conn *conn)
+/* Notices that the peer and we fetch from each other, over a link whose writes are costly. */
+static void count_post(struct ptrma_conn *conn)
 {
 	if (!conn->asks_too || !conn->stream || !conn->stream->ops->costly_flush)
-		return false;
+		return;
 	conn->asks_too--;
 	ptrma_progress_set_mutual(conn->ep->domain);
-	return true;
 }
 
 bool ptrma_queue_post(struct ptrma_queue *queue, struct ptrma_op *op, bool may_sleep)
 {
 	struct ptrma_conn *conn = queue->conn;
 	const bool has_more = (op->result.flags & FI_MORE) && op->epoch.epoch;
-	const bool is_mutual = count_post(conn);
-	bool gathers;
+	bool gathers, fits;
 
+	count_post(conn);
 	if (!has_more || !conn->stream || !conn->stream->ops->costly_flush)
 		ptrma_queue_send_batch(queue);
 	else if (ptrma_origin_batch_is_next(&queue->origin))
@@ -315,12 +297,11 @@ bool ptrma_queue_post(struct ptrma_queue *queue, struct ptrma_op *op, bool may_s
 	ptrma_origin_send(queue, may_sleep);
 	if (ptrma_list_empty(&queue->origin.ops))
 		return true;
-	if (queue->origin.unsent || conn->stream->out.left)
-		ptrma_conn_flush(conn);
-	else if (has_more && conn->stream->ops->costly_flush)
+	fits = !queue->origin.unsent && !conn->stream->out.left;
+	if (fits && has_more && conn->stream->ops->costly_flush)
 		hold_back(queue);
-	else if (!gathers)
-		flush_with_replies(conn, is_mutual);
+	else if (!fits || !gathers)
+		ptrma_conn_flush(conn);
 	else if (conn->unflushed)
 		ptrma_conn_stall(conn);
 	return false;

@@ -45,9 +45,14 @@ static uint64_t since_poll(const struct ptrma_progress *progress, uint64_t now)
 	return now > progress->last_poll ? now - progress->last_poll : 0;
 }
 
+static bool is_mutual(const struct ptrma_progress *progress, uint64_t now)
+{
+	return now < progress->mutual_until;
+}
+
 static uint64_t gap_for(const struct ptrma_progress *progress, uint64_t usual, uint64_t now)
 {
-	return now < progress->mutual_until ? MUTUAL_GAP : usual;
+	return is_mutual(progress, now) ? MUTUAL_GAP : usual;
 }
 
 static bool has_lapsed(const struct ptrma_progress *progress, uint64_t now)
@@ -242,18 +247,16 @@ void ptrma_progress_try_poll(struct ptrma_domain *domain)
 	ptrma_unlock(&domain->lock);
 }
 
-bool ptrma_progress_serve(struct ptrma_domain *domain)
+static bool serve_once(struct ptrma_domain *domain)
 {
 	struct ptrma_progress *progress = &domain->progress;
 	uint64_t now;
 	bool asked;
 
-	/* Relaxed: it is only a hint, since the thread serves whoever we do not. */
-	if (atomic_load_explicit(&progress->is_costly, memory_order_relaxed) ||
-	    !ptrma_lock_try_behind_gate(&domain->lock))
-		return false;
 	ptrma_progress_poll(domain);
 	now = progress->last_poll;
+	/* Such a caller mostly passes by without waiting, and calls again at once. */
+	progress->skips_serve = progress->leased && is_mutual(progress, now);
 	asked = domain->requests != progress->requests_seen;
 	if (asked) {
 		progress->requests_seen = domain->requests;
@@ -262,6 +265,22 @@ bool ptrma_progress_serve(struct ptrma_domain *domain)
 		atomic_store_explicit(&progress->is_costly, true, memory_order_relaxed);
 		ptrma_progress_hand_over(domain);
 	}
+	return asked;
+}
+
+bool ptrma_progress_serve(struct ptrma_domain *domain)
+{
+	struct ptrma_progress *progress = &domain->progress;
+	bool asked = false;
+
+	/* Relaxed: it is only a hint, since the thread serves whoever we do not. */
+	if (atomic_load_explicit(&progress->is_costly, memory_order_relaxed) ||
+	    !ptrma_lock_try_behind_gate(&domain->lock))
+		return false;
+	if (progress->skips_serve)
+		progress->skips_serve = false;
+	else
+		asked = serve_once(domain);
 	ptrma_unlock(&domain->lock);
 	return asked;
 }
@@ -334,7 +353,9 @@ static void spin_if_it_pays(struct ptrma_domain *domain)
 	uint64_t now = ptrma_now(), gap = now - progress->last_request;
 
 	progress->last_request = now;
-	if (gap <= SPIN_AFTER && !ptrma_spin_skips(&progress->thread_spin))
+	/* A peer that takes turns with the application may be waiting for it, too. */
+	if (gap <= SPIN_AFTER && !is_mutual(progress, now) &&
+	    !ptrma_spin_skips(&progress->thread_spin))
 		ptrma_spin_judge(&progress->thread_spin, await_requests(domain, now));
 }
 
