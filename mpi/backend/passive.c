@@ -41,12 +41,18 @@ static inline int lock_member(struct window *window, struct member *member, uint
 			      : lock_first_time(window, (int)(member - window->members), flags);
 }
 
+static inline void set_held(const struct window *window, struct member *member)
+{
+	STORE(member->held, true);
+	STORE(member->locked_at, LOAD(window->calls));
+}
+
 static inline int acquire(struct window *window, int rank, uint64_t flags)
 {
 	int code = lock_member(window, &window->members[rank], flags);
 
 	if (LIKELY(!code))
-		STORE(window->members[rank].held, true);
+		set_held(window, &window->members[rank]);
 	return code;
 }
 
@@ -146,7 +152,7 @@ int PMPI_Win_lock(int type, int rank, int assertions, MPI_Win win)
 		return lock_any(type, rank, assertions, win);
 	code = fi_ptrma_handle_lock(handle, mode_of(type) | FI_PTRMA_WAIT);
 	if (LIKELY(!code)) {
-		STORE(member->held, true);
+		set_held(window, member);
 		STORE(member->locked, true);
 		count_locks(window, 1);
 	}

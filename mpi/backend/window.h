@@ -17,10 +17,11 @@ struct member {
 
 	MPI_Aint size;
 	int unit;
-	atomic_bool locked; /* by MPI_Win_lock() */
-	atomic_bool held;   /* the provider has its lock for us */
-	bool is_private;    /* we cannot map its memory */
-	bool is_here;	    /* on this host */
+	atomic_bool locked;    /* by MPI_Win_lock() */
+	atomic_bool held;      /* the provider has its lock for us */
+	bool is_private;       /* we cannot map its memory */
+	bool is_here;	       /* on this host */
+	atomic_uint locked_at; /* the window's `calls` when it was last `held` */
 	struct burst burst;
 	/* The thread whose lazy lock this is, until its next MPI_Win_flush_all() or the unlock. */
 	const void *_Atomic lazy_locker;

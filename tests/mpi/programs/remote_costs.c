@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: MIT
 /*
- * usage: remote_costs WINDOWS, with a rank on each of two hosts
+ * usage: remote_costs WINDOWS [calls], with a rank on each of two hosts
  *
  * Opens and frees the windows, whose frames tests/mpi/remote reads in the statistics. On the last,
  * rank 1 has to serve requests from within MPI_Barrier while its thread sleeps. Then rank 0 has
- * more requests under way than the provider's queues hold.
+ * more requests under way than the provider's queues hold. With "calls", counts of system calls
+ * follow.
  */
 #include <mpi.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -23,10 +25,13 @@
 #define REQUESTS 50
 #define MAX_ROUNDS 1000
 #define MANY_REQUESTS 20000
+#define PROBES 8
+/* As many as make the library run the MPI once. */
+#define FLUSHES 256
 
 static atomic_int replies_in_a_row, has_served, has_seen_thread;
 
-static _Thread_local long allocations;
+static _Thread_local long allocations, writes, reads, turns;
 
 void *__libc_malloc(size_t size); /* NOLINT(bugprone-reserved-identifier) */
 
@@ -48,6 +53,7 @@ int epoll_wait(int fd, struct epoll_event *events, int count, int timeout)
 {
 	int ret = epoll_pwait(fd, events, count, timeout, NULL);
 
+	turns++;
 	if (is_ptrmas_thread()) {
 		has_seen_thread = 1;
 		replies_in_a_row = 0;
@@ -55,9 +61,24 @@ int epoll_wait(int fd, struct epoll_event *events, int count, int timeout)
 	return ret;
 }
 
-/* Open MPI writes its own messages with other calls. */
+int poll(struct pollfd *fds, nfds_t count, int timeout)
+{
+	const struct timespec time = { timeout / 1000, timeout % 1000 * 1000000L };
+
+	turns++;
+	return ppoll(fds, count, timeout < 0 ? NULL : &time, NULL);
+}
+
+/* Open MPI moves its own messages with other calls than these two. */
+ssize_t recv(int fd, void *bytes, size_t len, int flags)
+{
+	reads++;
+	return recvfrom(fd, bytes, len, flags, NULL, NULL);
+}
+
 ssize_t send(int fd, const void *bytes, size_t len, int flags)
 {
+	writes++;
 	if (!is_ptrmas_thread() && ++replies_in_a_row >= IN_A_ROW)
 		has_served = 1;
 	return sendto(fd, bytes, len, flags, NULL, 0);
@@ -120,12 +141,85 @@ static void many_requests_are_used_again(MPI_Win win)
 	MPI_Win_unlock(1, win);
 }
 
+/* Until the step has held often enough in a row on some rank. */
+static void repeat(int (*step)(MPI_Win win, int rank), MPI_Win win, int rank, const char *failure)
+{
+	for (int round = 0, has_held = 0; !has_held; round++) {
+		if (round == MAX_ROUNDS)
+			fail(failure);
+		for (int i = 0, in_a_row = 0; i < REQUESTS; i++) {
+			in_a_row = step(win, rank) ? in_a_row + 1 : 0;
+			has_held |= in_a_row >= IN_A_ROW;
+		}
+		MPI_Allreduce(MPI_IN_PLACE, &has_held, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
+	}
+}
+
+static int put_leaves_with_its_unlock(MPI_Win win, int rank)
+{
+	static const long one = 1;
+
+	if (rank)
+		return 0;
+	MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 1, 0, win);
+	writes = 0;
+	MPI_Put(&one, 1, MPI_LONG, 1, 0, 1, MPI_LONG, win);
+	MPI_Win_unlock(1, win);
+	return writes == 1;
+}
+
+static void probe(int times)
+{
+	for (int found; times--;)
+		MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+}
+
+/* As ARMCI-MPI does, which probes behind each fetch. */
+static int every_other_probe_reads(MPI_Win win, int rank)
+{
+	long got;
+
+	MPI_Get(&got, 1, MPI_LONG, !rank, 0, 1, MPI_LONG, win);
+	MPI_Win_flush(!rank, win);
+	reads = 0;
+	probe(PROBES);
+	return reads == PROBES / 2;
+}
+
+static long turns_with(int flushes, MPI_Win win)
+{
+	turns = 0;
+	for (int i = 0; i < PROBES; i++) {
+		probe(1);
+		for (int left = flushes; left > 0; left--)
+			MPI_Win_flush_local_all(win);
+	}
+	return turns;
+}
+
+static int flushes_leave_the_mpi_to_the_probes(MPI_Win win, int rank)
+{
+	const long alone = turns_with(0, win);
+
+	return alone && turns_with(FLUSHES, win) == alone;
+}
+
+static void spares_system_calls(MPI_Win win, int rank)
+{
+	repeat(put_leaves_with_its_unlock, win, rank, "a put never shared the write of its unlock");
+	MPI_Win_lock_all(0, win);
+	repeat(every_other_probe_reads, win, rank,
+	       "ranks that fetch from each other never spared reads");
+	repeat(flushes_leave_the_mpi_to_the_probes, win, rank, "flushes always ran the MPI again");
+	MPI_Win_unlock_all(win);
+}
+
 int main(int argc, char **argv)
 {
 	long counter = 0;
 	int rank;
 
-	if (argc != 2)
+	if (argc < 2)
 		return EXIT_FAILURE;
 	MPI_Init(NULL, NULL);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -137,6 +231,8 @@ int main(int argc, char **argv)
 			is_served_in_a_barrier(win, rank);
 		if (left == 1 && !rank)
 			many_requests_are_used_again(win);
+		if (left == 1 && argc == 3)
+			spares_system_calls(win, rank);
 		MPI_Win_free(&win);
 	}
 	MPI_Finalize();
