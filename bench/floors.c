@@ -20,13 +20,17 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
+#include <sys/timerfd.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define MESSAGE_SIZE 64
 #define SHORT_SLICE_NS 100000
+#define TAKE_OVER_NS 200000
 #define TARGET_START_US 20000
+/* As much as a transpose of the patterns has. */
+#define STREAM_SIZE (2 * MIB)
 
 enum target_kind {
 	NO_TARGET,
@@ -43,18 +47,21 @@ struct floor_case {
 	bool wakes;		 /* the echo thread sleeps between samples */
 	bool sparse;		 /* the samples are as far apart as if it did */
 	bool short_slice;
+	bool is_safe; /* the echo probes a word, and the origin has a sleeping thread too */
+	bool streams; /* the echo answers with STREAM_SIZE bytes */
 };
 
 static struct {
 	OWN_LINE atomic_uint ping;
 	OWN_LINE atomic_uint pong;
 	OWN_LINE atomic_ulong word;
+	OWN_LINE atomic_ulong work; /* the steps of a computing target */
 } * shared;
 
 static const struct floor_case *running;
-static char destination[MIB], source[MIB];
+static char destination[STREAM_SIZE], source[STREAM_SIZE];
 static pid_t target;
-static int connection, listener;
+static int connection, listener, origin_epoll, origin_timer;
 static unsigned int sequence;
 
 /* From Linux 6.12 a short slice lets a waking thread preempt a computing one, unprivileged. */
@@ -95,6 +102,15 @@ static void *echo_memory(void *arg)
 	return arg;
 }
 
+/* The quickest call that reports a word which cannot be written, and does not raise a signal. */
+static void probe(void *word)
+{
+	uint32_t unused = 0;
+
+	MUST(syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, NULL, word,
+		     FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_EQ, 0)) >= 0);
+}
+
 static void *echo_tcp(void *arg)
 {
 	int fd = accept(listener, NULL, NULL), epoll_fd = epoll_create1(0);
@@ -107,8 +123,11 @@ static void *echo_tcp(void *arg)
 	for (;;) {
 		if (running->wakes)
 			epoll_wait(epoll_fd, &event, 1, -1);
-		if (recv(fd, message, sizeof(message), MSG_DONTWAIT) > 0)
-			MUST(send(fd, message, sizeof(message), 0) > 0);
+		if (recv(fd, message, sizeof(message), MSG_DONTWAIT) <= 0)
+			continue;
+		if (running->is_safe)
+			probe(destination);
+		MUST(send(fd, destination, running->streams ? STREAM_SIZE : MESSAGE_SIZE, 0) > 0);
 	}
 	return arg;
 }
@@ -174,16 +193,63 @@ static void ping_sleeper(void)
 		;
 }
 
+static void ask_tcp(void)
+{
+	MUST(send(connection, source, MESSAGE_SIZE, 0) > 0);
+}
+
+static void await_tcp(size_t len)
+{
+	for (size_t done = 0; done < len;) {
+		const ssize_t got = recv(connection, destination + done, len - done, MSG_DONTWAIT);
+
+		MUST(got > 0 || errno == EAGAIN);
+		done += got > 0 ? (size_t)got : 0;
+	}
+}
+
 static void ping_tcp(void)
 {
-	char message[MESSAGE_SIZE] = { 0 };
-	ssize_t received;
+	ask_tcp();
+	await_tcp(MESSAGE_SIZE);
+}
 
-	MUST(send(connection, message, sizeof(message), 0) > 0);
-	do
-		received = recv(connection, message, sizeof(message), MSG_DONTWAIT);
-	while (received < 0 && errno == EAGAIN);
-	MUST(received == sizeof(message));
+static void ping_tcp_twice(void)
+{
+	ping_tcp();
+	ping_tcp();
+}
+
+static void fetch_tcp(void)
+{
+	ask_tcp();
+	await_tcp(STREAM_SIZE);
+}
+
+static void watch_connection(int command, uint32_t events)
+{
+	MUST(!epoll_ctl(origin_epoll, command, connection,
+			&(struct epoll_event){ .events = events }));
+}
+
+static void set_timer(long ns)
+{
+	MUST(!timerfd_settime(origin_timer, 0, &(struct itimerspec){ .it_value.tv_nsec = ns },
+			      NULL));
+}
+
+/*
+ * The origin's thread must not be woken by the reply. It must be by what comes later, and also if
+ * the origin stops polling.
+ */
+static void ping_tcp_beside_thread(void)
+{
+	ask_tcp();
+	watch_connection(EPOLL_CTL_MOD, 0);
+	set_timer(TAKE_OVER_NS);
+	await_tcp(MESSAGE_SIZE);
+	set_timer(0);
+	watch_connection(EPOLL_CTL_MOD, EPOLLIN);
 }
 
 static const struct floor_case cases[] = {
@@ -196,24 +262,33 @@ static const struct floor_case cases[] = {
 	{ "cma_write_1m", cross_write_1m, 1, .target = COMPUTING },
 	{ "cacheline_round_trip", ping_spinner, 16, SLEEPING, .echo = echo_memory },
 	{ "tcp_round_trip_polling", ping_tcp, 1, SLEEPING, .echo = echo_tcp },
+	{ "tcp_two_round_trips_polling", ping_tcp_twice, 1, SLEEPING, .echo = echo_tcp },
 	{ "futex_wake_computing", ping_sleeper, 1, COMPUTING, echo_memory, .wakes = true },
 	{ "tcp_wake_computing", ping_tcp, 1, COMPUTING, echo_tcp, .wakes = true },
 	{ "futex_wake_computing_short_slice", ping_sleeper, 1, COMPUTING, echo_memory,
 	  .wakes = true, .short_slice = true },
 	{ "tcp_wake_computing_short_slice", ping_tcp, 1, COMPUTING, echo_tcp, .wakes = true,
 	  .short_slice = true },
+	{ "tcp_wake_computing_safe", ping_tcp_beside_thread, 1, COMPUTING, echo_tcp, .wakes = true,
+	  .short_slice = true, .is_safe = true },
+	{ "tcp_stream_polling", fetch_tcp, 2, SLEEPING, echo_tcp, .streams = true },
+	{ "tcp_stream_computing", fetch_tcp, 2, COMPUTING, echo_tcp, .wakes = true,
+	  .short_slice = true, .streams = true },
 };
 
 static _Noreturn void be_target(void)
 {
 	pthread_t thread;
 
-	memset(destination, 1, MIB);
+	memset(destination, 1, sizeof(destination));
 	if (running->echo)
 		MUST(!(errno = pthread_create(&thread, NULL, running->echo, NULL)));
-	for (volatile unsigned long steps = 0;; steps++)
+	for (uint64_t steps = 0;; steps++) {
 		if (running->target == SLEEPING)
 			pause();
+		bench_compute_step(steps);
+		atomic_store_explicit(&shared->work, steps, memory_order_relaxed);
+	}
 }
 
 /* Returns the port. */
@@ -282,6 +357,11 @@ static void start_target(void)
 		if (running->echo == echo_tcp)
 			close(listener);
 	}
+	if (running->is_safe) {
+		origin_epoll = epoll_create1(0);
+		origin_timer = timerfd_create(CLOCK_MONOTONIC, 0);
+		watch_connection(EPOLL_CTL_ADD, EPOLLIN);
+	}
 	usleep(TARGET_START_US);
 }
 
@@ -294,6 +374,15 @@ static void stop_target(void)
 	MUST(waitpid(target, NULL, 0) == target);
 	if (running->echo == echo_tcp)
 		close(connection);
+	if (running->is_safe) {
+		close(origin_epoll);
+		close(origin_timer);
+	}
+}
+
+static double work_so_far(void)
+{
+	return (double)shared->work;
 }
 
 static void run_case(void)
@@ -302,7 +391,7 @@ static void run_case(void)
 		.call = running->call,
 		.calls = running->calls,
 		.ops = 1,
-		.gap = running->wakes || running->sparse ? SPARSE_GAP : 0,
+		.gap = (running->wakes && !running->streams) || running->sparse ? SPARSE_GAP : 0,
 		.duration = DURATION,
 	};
 
@@ -313,7 +402,10 @@ static void run_case(void)
 	if (running->target != NO_TARGET)
 		start_target();
 
-	bench_print(running->name, bench_measure(&method));
+	if (method.gap && !bench_remote_host())
+		bench_print_disturbed(running->name, &method, work_so_far);
+	else
+		bench_print(running->name, bench_measure(&method));
 	putchar('\n');
 
 	if (running->target != NO_TARGET)

@@ -12,6 +12,9 @@
 #include <unistd.h>
 
 #define MAX_SAMPLES 20000
+/* A core's speed drifts by more than sparse operations cost, so the two speeds take short turns. */
+#define TURNS 21
+#define TURN_US 1.2e4
 
 static cpu_set_t allowed;
 static int target_cpu;
@@ -63,6 +66,11 @@ void bench_sort(double *samples, size_t count)
 	qsort(samples, count, sizeof(*samples), by_value);
 }
 
+static double gap_of(const struct bench_method *method)
+{
+	return method->gap * (method->jitter ? 0.5 + drand48() : 1);
+}
+
 struct bench_times bench_measure(const struct bench_method *method)
 {
 	static double samples[MAX_SAMPLES];
@@ -70,8 +78,7 @@ struct bench_times bench_measure(const struct bench_method *method)
 	int count = 0;
 
 	do {
-		double gap = method->gap * (method->jitter ? 0.5 + drand48() : 1);
-		double start = bench_wait_until(end + gap);
+		double start = bench_wait_until(end + gap_of(method));
 
 		for (int i = 0; i < method->calls; i++)
 			method->call();
@@ -92,6 +99,35 @@ void bench_print(const char *name, struct bench_times times)
 {
 	printf("%-32s median %10.4f  mean %10.4f  p99 %10.4f", name, times.median, times.mean,
 	       times.p99);
+}
+
+/* Steps a microsecond, while the method's calls go on if there is one. */
+static double speed_of(double (*work)(void), const struct bench_method *method)
+{
+	const double work_before = work(), begin = bench_now();
+
+	while (bench_now() < begin + TURN_US) {
+		bench_wait_until(bench_now() + (method ? gap_of(method) : TURN_US));
+		if (method)
+			method->call();
+	}
+	return (work() - work_before) / (bench_now() - begin);
+}
+
+void bench_print_disturbed(const char *name, const struct bench_method *method,
+			   double (*work)(void))
+{
+	double kept[TURNS];
+
+	method->call();
+	bench_print(name, bench_measure(method));
+	for (size_t i = 0; i < TURNS; i++) {
+		const double undisturbed = speed_of(work, NULL);
+
+		kept[i] = speed_of(work, method) / undisturbed;
+	}
+	bench_sort(kept, TURNS);
+	printf("  compute_kept %.2f", 100 * kept[TURNS / 2]);
 }
 
 #define UNTIMED_TURNS 4

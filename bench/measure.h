@@ -46,6 +46,21 @@ void bench_sort(double *samples, size_t count);
 /* Begins a case's line; the caller may add fields, and ends it. */
 void bench_print(const char *name, struct bench_times times);
 
+/*
+ * Measures and prints, with compute_kept: the percentage of its undisturbed speed that the target
+ * keeps meanwhile. `work` returns the steps that it has computed.
+ */
+void bench_print_disturbed(const char *name, const struct bench_method *method,
+			   double (*work)(void));
+
+static inline void bench_compute_step(uint64_t value)
+{
+	for (int i = 0; i < 256; i++) {
+		value = value * 6364136223846793005u + 1;
+		__asm__ volatile("" : "+r"(value));
+	}
+}
+
 /* One process's share of a contended lock. */
 struct bench_turns {
 	uint64_t count;

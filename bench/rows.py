@@ -23,7 +23,7 @@ class Setup:
     def spans_hosts(self) -> bool:
         """Whether it goes by TCP, and has just two processes, which share no memory."""
         if self.job:
-            return self.job[2] == "2" and self.command[0] != "trips"
+            return self.job[2] == "2" and self.job[1] != "bare" and self.command[0] != "trips"
         return self.command[0] == "ofi" and (self.link or self.command[1]).startswith("tcp")
 
 
@@ -48,6 +48,7 @@ class Row:
     field: str = "median"
     counter: str | None = None  # a statistic that must also count the case's operations
     suffix: str = ""  # of its name, where another row has the same figure
+    is_floor: bool = False  # its figure is not ptrma's
 
     @property
     def figure(self) -> Figure:
@@ -56,7 +57,7 @@ class Row:
     @property
     def name(self) -> str:
         detail = "" if self.field == "median" else f".{self.field}"
-        return f"{self.setup.name}/{self.case}{detail}{self.suffix}"
+        return f"{'floor' if self.is_floor else self.setup.name}/{self.case}{detail}{self.suffix}"
 
     @property
     def more_is_better(self) -> bool:
@@ -86,9 +87,14 @@ def best(setups: tuple[Setup, ...], case: str, field: str = "median") -> tuple[F
     return tuple(Figure(setup, case, field) for setup in setups)
 
 
-def floor(*cases: str) -> tuple[Figure, ...]:
+def floor(*cases: str, field: str = "median") -> tuple[Figure, ...]:
     # A setup for each case, so that it runs next to the row that needs it.
-    return tuple(Figure(Setup(case, ("floors",)), case) for case in cases)
+    return tuple(Figure(Setup(case, ("floors",)), case, field) for case in cases)
+
+
+def floor_row(case: str, references: tuple[Figure, ...], field: str = "median") -> Row:
+    """What a program that does only the unavoidable work gets in the row before it."""
+    return Row(Setup(case, ("floors",)), case, None, references, None, field, is_floor=True)
 
 
 def open_mpi(ranks: int, case: str, field: str = "median") -> tuple[Figure, ...]:
@@ -142,6 +148,14 @@ def nwchem(case: str, hosts: int, reference: tuple[str, int], target: float) -> 
     theirs = replace(without_ptrma("ompi", *reference, *NWCHEM), only=case)
     row = library("shm" if hosts == 1 else "tcp", hosts, NWCHEM, case, best((theirs,), case), target)
     return row if reference[1] == hosts else replace(row, suffix="_over_one_host")
+
+
+def nwchem_floor(case: str) -> Row:
+    bare, shipped = (
+        replace(without_ptrma("ompi", way, hosts, *NWCHEM), only=case)
+        for way, hosts in (("bare", 2), ("shipped", 1))
+    )
+    return Row(bare, case, None, best((shipped,), case), None, is_floor=True)
 
 
 def btl(name: str, command: tuple[str, ...], case: str, reference: Setup, target: float) -> Row:
@@ -379,7 +393,11 @@ ROWS = (
     Row(TCP_COMPUTING, "get_8", "batched", best(STOCK_RXM, "get_8"), 0.5),
     Row(TCP_COMPUTING, "fetch_add", "batched", best(STOCK_RXM, "fetch_add"), 0.5),
     Row(TCP_COMPUTING, SPARSE, "batched", TCP_WAKE, 1.15),
-    Row(TCP_COMPUTING, SPARSE, "batched", best(STOCK_RXM, SPARSE, KEPT), 1.0, KEPT),
+    floor_row("tcp_wake_computing_safe", TCP_WAKE),
+    Row(TCP_COMPUTING, SPARSE, "batched", (), 97, KEPT),
+    floor_row("tcp_wake_computing_short_slice", (), KEPT),
+    floor_row("tcp_wake_computing_safe", (), KEPT),
+    Row(TCP_COMPUTING, SPARSE, "batched", best(STOCK_RXM, SPARSE, KEPT), 1, KEPT, suffix=".stock"),
     Row(TCP_COMPUTING, "idle", None, (), 0.1, "cpu_percent"),
     Row(TCP_INTERMITTENT, SPARSE, "batched", TCP_WAKE, 2.0),
     accumulate(SHM_MAPPED, "mapped", "put_1m"),
@@ -389,6 +407,10 @@ ROWS = (
     *notified_rows(SHM_COMPUTING, SHM_POLLING, "copy"),
     overlap(SHM_COMPUTING),
     overlap(TCP_COMPUTING),
+    *(
+        floor_row("tcp_stream_computing", floor("tcp_stream_polling", field=f), f)
+        for f in ("median", "mean")
+    ),
     Row(at_scale("shm", "address"), "address", None, (), 64, "bytes"),
     *scale_rows("shm"),
     *scale_rows("tcp"),
@@ -414,13 +436,18 @@ ROWS = (
         library("tcp-barrier", 2, IN_BARRIER, case, best(EVERY_MPI, case), 0.6)
         for case in ("accumulate_flush", "strided_get")
     ),
+    floor_row("tcp_round_trip_polling", best(EVERY_MPI, "accumulate_flush")),
     *(library("tcp-computing", 2, COMPUTING, case, TCP_WAKE, 1.0) for case in MPI_CASES),
+    floor_row("tcp_two_round_trips_polling", TCP_WAKE),
+    library("lazy-tcp-computing", 2, COMPUTING, EPOCH, TCP_WAKE, 1.0, "lazy"),
     *(Row(COUNTING, case, None, (), trips) for case, trips in TRIPS.items()),
     nwchem(SCF, 2, ("pt2pt", 2), 0.75),
     nwchem(SCF, 2, ("shipped", 1), 1.05),
+    nwchem_floor(SCF),
     nwchem(SCF, 1, ("shipped", 1), 1.0),
     nwchem(CCSD, 1, ("shipped", 1), 1.0),
     nwchem(CCSD, 2, ("shipped", 1), 2.0),
+    nwchem_floor(CCSD),
     demo("btl-ofi-shm", "btl"),
     demo("libptrma-mpi-shm", "library"),
     *(windowless(mpi, 2, "no_window", 1.02) for mpi in ("ompi", "ompi5", "mpich")),

@@ -12,6 +12,9 @@ every CPU and the other rows the first two; choose them with taskset.
 The rows that begin with "patterns" compare libptrma-mpi, on each MPI, with the fastest MPI as
 shipped in the same round. A reference that fails or hangs in a case is left out of that case.
 
+The rows that begin with "floor" show what a program that does only the unavoidable work gets in a
+row that ptrma may miss.
+
 The rows that begin with "round-trips" count the longest chain of messages in a step of each
 pattern, between two hosts. They need no clock, and are counted once.
 

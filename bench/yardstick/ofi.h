@@ -202,14 +202,6 @@ static inline void watch(double *since)
 		bench_fail("waiting for the target", "stalled");
 }
 
-static inline void compute_step(uint64_t value)
-{
-	for (int i = 0; i < 256; i++) {
-		value = value * 6364136223846793005u + 1;
-		__asm__ volatile("" : "+r"(value));
-	}
-}
-
 static inline void reap(void)
 {
 	struct fi_cq_entry entries[DEPTH];

@@ -53,9 +53,9 @@ static void verify(void)
 		enter(VERIFY);
 }
 
-static struct bench_times measure(const struct ofi_case *test, double gap)
+static struct bench_method method_of(const struct ofi_case *test, double gap)
 {
-	struct bench_method method = {
+	return (struct bench_method){
 		.call = test->call,
 		.calls = test->calls,
 		.ops = test->ops,
@@ -63,6 +63,11 @@ static struct bench_times measure(const struct ofi_case *test, double gap)
 		.jitter = true,
 		.duration = DURATION,
 	};
+}
+
+static struct bench_times measure(const struct ofi_case *test)
+{
+	const struct bench_method method = method_of(test, 0);
 
 	test->call();
 	return bench_measure(&method);
@@ -71,7 +76,7 @@ static struct bench_times measure(const struct ofi_case *test, double gap)
 static void run_dense(const struct ofi_case *test)
 {
 	enter(options.target == POLLING ? POLL : COMPUTE);
-	bench_print(test->name, measure(test, 0));
+	bench_print(test->name, measure(test));
 }
 
 /* So that no receive stays posted at the target. */
@@ -86,14 +91,14 @@ static void end_echo(const struct ofi_case *test)
 static void run_echo(const struct ofi_case *test)
 {
 	enter(ECHO);
-	bench_print(test->name, measure(test, 0));
+	bench_print(test->name, measure(test));
 	end_echo(test);
 }
 
 static void run_data_echo(const struct ofi_case *test)
 {
 	enter(ECHO_DATA);
-	bench_print(test->name, measure(test, 0));
+	bench_print(test->name, measure(test));
 }
 
 /* A field for each size, named by it. */
@@ -128,7 +133,7 @@ static void run_matching(const struct ofi_case *test, void (*queue)(uint64_t tag
 	queued = test->queued;
 	for (uint64_t tag = 0; tag < queued; tag++)
 		queue(tag);
-	bench_print(test->name, measure(test, 0));
+	bench_print(test->name, measure(test));
 	for (uint64_t tag = 0; tag < queued; tag++) {
 		match(tag);
 		await_mail(tag);
@@ -145,23 +150,12 @@ static void run_unexpected(const struct ofi_case *test)
 	run_matching(test, send_mail, receive_mail);
 }
 
-/* compute_kept is the percentage of its undisturbed speed that the target keeps meanwhile. */
 static void run_sparse(const struct ofi_case *test)
 {
-	double begin, middle, work_at_begin, work_at_middle, undisturbed, disturbed;
-	struct bench_times times;
+	const struct bench_method method = method_of(test, SPARSE_GAP);
 
 	enter(COMPUTE);
-	begin = bench_wait_until(bench_now() + SETTLE_US);
-	work_at_begin = work_so_far();
-	middle = bench_wait_until(begin + DURATION);
-	work_at_middle = work_so_far();
-	times = measure(test, SPARSE_GAP);
-	disturbed = (work_so_far() - work_at_middle) / (bench_now() - middle);
-	undisturbed = (work_at_middle - work_at_begin) / (middle - begin);
-
-	bench_print(test->name, times);
-	printf("  compute_kept %.2f", 100 * disturbed / undisturbed);
+	bench_print_disturbed(test->name, &method, work_so_far);
 }
 
 static void run_idle(const struct ofi_case *test)

@@ -95,7 +95,7 @@ static double time_of(size_t steps, bool put)
 	if (put)
 		POST(fi_write(ep, window->data, MAX_SIZE, desc, REMOTE(data), contexts));
 	for (size_t i = 0; i < steps; i++)
-		compute_step(i);
+		bench_compute_step(i);
 	drain();
 	return bench_now() - start;
 }

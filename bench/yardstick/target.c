@@ -19,7 +19,7 @@ static void compute(void)
 	static double next_call;
 	uint64_t steps = atomic_load_explicit(&board->work, memory_order_relaxed);
 
-	compute_step(steps);
+	bench_compute_step(steps);
 	atomic_store_explicit(&board->work, steps + 1, memory_order_relaxed);
 
 	if (options.target == INTERMITTENT && bench_now() > next_call) {
