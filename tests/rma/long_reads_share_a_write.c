@@ -19,9 +19,10 @@ static const struct node_opts opts = { .caps = FI_RMA | FI_ATOMIC | FI_TAGGED };
 static struct pair p;
 static struct node target; /* in this process, for the hook */
 
-static hook_fn *real_sendmsg;
+static hook_fn *real_sendmsg, *real_recv;
+static atomic_long slow_fd;
 static atomic_size_t left_out;
-static atomic_bool refuses_a_write, pauses_after_a_write;
+static atomic_bool refuses_a_write, pauses_after_a_write, is_armed, hangs_up;
 
 /* As a socket that is nearly full, which takes all but the last bytes of one write. */
 static long send_less(long fd, long message, long flags, long d, long e, long f)
@@ -130,12 +131,50 @@ static void fin_may_come_as_soon_as_the_write_is_done(void)
 	close_pair();
 }
 
+/* The peer's hang-up follows the write that was refused at first. */
+static long hang_up_after_write(long fd, long bytes, long len, long flags, long e, long f)
+{
+	if (fd == slow_fd && atomic_exchange(&hangs_up, false))
+		return 0;
+	return real_recv(fd, bytes, len, flags, e, f);
+}
+
+static long send_late(long fd, long message, long flags, long d, long e, long f)
+{
+	const bool was_refused = !refuses_a_write;
+	long ret;
+
+	slow_fd = fd;
+	ret = send_slowly(fd, message, flags, d, e, f);
+	hangs_up = was_refused && atomic_exchange(&is_armed, false);
+	return ret;
+}
+
+static void read_counts_although_the_hang_up_is_in_the_same_poll(void)
+{
+	struct fi_cq_err_entry entry;
+	uint64_t served;
+
+	assert_true(hook_provider("recv", hang_up_after_write, &real_recv));
+	open_pair(send_late);
+	served = stat_of(&target, "served");
+	refuses_a_write = is_armed = true;
+	assert_ok(fi_read(p.ep, p.model, LEN, NULL, p.addr, 0, p.key, NULL));
+	/* The read, and then the message that the target has never read. */
+	cq_next(p.origin.tx_cq, &entry);
+	assert_int_not_equal(cq_next(p.origin.tx_cq, &entry), 0);
+	assert_int_equal(stat_of(&target, "served"), served + 1);
+	pair_close(&p);
+	node_close(&target);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test tests[] = {
 		TEST(one_write_answers_a_read),
 		TEST(write_may_end_at_any_byte),
 		TEST(fin_may_come_as_soon_as_the_write_is_done),
+		TEST(read_counts_although_the_hang_up_is_in_the_same_poll),
 	};
 
 	return run_plain(argc, argv, tests, COUNT_OF(tests));

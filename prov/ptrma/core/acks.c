@@ -56,7 +56,7 @@ void ptrma_acks_send(struct ptrma_queue *queue)
 
 	if (queue->target.ack_now)
 		take_back(queue);
-	if (!queue->target.credit)
+	if (!queue->target.credit || queue->conn->failure)
 		return;
 	frame = ptrma_queue_reserve(queue, PTRMA_REPLIES, sizeof(struct ptrma_reply));
 	if (frame)

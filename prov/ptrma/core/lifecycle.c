@@ -270,6 +270,8 @@ PTRMA_OUT_OF_LINE static void tear_down(struct ptrma_conn *conn)
 		PTRMA_INFO(EP_CTRL, "%s: %s", who.text, cause);
 	else
 		PTRMA_WARN(EP_DATA, "operations with %s fail: %s", who.text, cause);
+	/* A read whose data has all left may have succeeded, and so it counts. */
+	ptrma_target_end_read(conn);
 	if (ptrma_ep_is(conn->ep, PTRMA_EP_MSG)) {
 		end_only_conn(conn);
 		return;
