@@ -44,7 +44,7 @@ static inline int lock_member(struct window *window, struct member *member, uint
 static inline void set_held(const struct window *window, struct member *member)
 {
 	STORE(member->held, true);
-	STORE(member->locked_at, LOAD(window->calls));
+	STORE(member->locked_at, window_steps(window));
 }
 
 static inline int acquire(struct window *window, int rank, uint64_t flags)

@@ -19,27 +19,30 @@ static inline uint64_t post_copies(size_t len)
 	return len <= FI_PTRMA_INJECT_MAX ? FI_INJECT : 0;
 }
 
-/* The lock itself and one flush, as in a read, modify and write. */
+/* The lock itself and one flush or request, as in a read, modify and write. */
 #define SHORT_EPOCH_CALLS 2
 
 /* Whether a message that ends the epoch is likely to come before anybody waits for an operation. */
-static inline bool post_precedes_end(const struct window *window, const struct member *member)
+static inline bool post_precedes_end(const struct window *window, const struct member *member,
+				     bool is_small_write)
 {
 	if (LOAD(member->held))
-		return LOAD(window->calls) - LOAD(member->locked_at) <= SHORT_EPOCH_CALLS;
+		return is_small_write &&
+		       window_steps(window) - LOAD(member->locked_at) <= SHORT_EPOCH_CALLS;
 	return (LOAD(window->epochs.started) || LOAD(window->epochs.fence)) &&
 	       !window_is_locked(window);
 }
 
 /* For all operations of a transfer of `len` bytes. */
-static inline uint64_t post_flags(struct window *window, struct member *member, size_t len)
+static inline uint64_t post_flags(struct window *window, struct member *member, size_t len,
+				  bool fetches)
 {
 	uint64_t flags = post_copies(len);
 
 	if (!member->is_private)
 		return flags;
 	/* It can then share that message's write. */
-	if (!member->is_here && post_precedes_end(window, member))
+	if (!member->is_here && post_precedes_end(window, member, !fetches && (flags & FI_INJECT)))
 		return flags | FI_MORE;
 	return burst_count(&member->burst, LOAD(window->calls)) ? flags | FI_MORE : flags;
 }

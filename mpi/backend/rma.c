@@ -88,7 +88,7 @@ static int carry_out(struct window *window, const char *name, MPI_Request *reque
 		struct member *member = &window->members[transfer->target.rank];
 
 		ret = post(&call, member_handle(member), &msg, NULL,
-			   post_flags(window, member, piece.len));
+			   post_flags(window, member, piece.len, transfer_has_result(transfer)));
 	} else {
 		ret = transfer_post(&call, transfer);
 	}
@@ -148,7 +148,7 @@ SPECIALIZED bool post_at_once(struct window *window, const struct transfer *tran
 	    window->one_host)
 		serve_in_call();
 	return give(member_handle(member), transfer, &msg, piece,
-		    post_flags(window, member, piece.len));
+		    post_flags(window, member, piece.len, transfer_has_result(transfer)));
 }
 
 SPECIALIZED bool complete_at_once(struct window *window, const struct transfer *transfer,

@@ -31,7 +31,6 @@ static bool is_poll_due(unsigned int turns_per_poll)
 {
 	unsigned int turn = LOAD(turns) + 1;
 
-	STORE(has_turned, true);
 	STORE(turns, turn < EAGER_TURNS + turns_per_poll ? turn : EAGER_TURNS);
 	return turn <= EAGER_TURNS + 1;
 }
@@ -51,6 +50,7 @@ static bool serve_turn(void)
 /* Returns the number of events, after which the loop does not yield. */
 static int on_turn(void)
 {
+	STORE(has_turned, true);
 	return LOAD(is_serving) && is_poll_due(TURNS_PER_POLL) && serve_turn();
 }
 

@@ -13,7 +13,8 @@ void serve_add(struct window *window);
 /* Harmless for a window that was not added. */
 void serve_remove(struct window *window);
 void serve_in_call(void);
-/* Whether the loop has turned since this was last asked. Always false without the hook. */
+/* Whether Open MPI's loop has turned since this was last asked. A turn of MPICH's may skip a
+ * transport. */
 bool serve_take_turned(void);
 /* Before MPI_Finalize(), in which MPICH waits for the hook before it deletes any attribute. */
 void serve_end(void);

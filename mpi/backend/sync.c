@@ -5,7 +5,7 @@
 
 int sync_finish_slowly(struct window *window, const char *call, int code)
 {
-	/* Between hosts both cost system calls, and a turn of the loop has just done both. */
+	/* Between hosts both cost system calls, and a turn of the loop stands for both. */
 	if (!window->one_host && serve_take_turned()) {
 		STORE(window->calls, LOAD(window->calls) + 1);
 	} else {

@@ -350,7 +350,7 @@ static int plan_handle(struct plan *plan)
 	if (!window_admit(window, rank))
 		return RAISE(plan, MPI_ERR_RMA_SYNC, "no epoch is open on rank %d", rank);
 	plan->msg.target = member->address;
-	plan->flags = post_flags(window, member, plan->len);
+	plan->flags = post_flags(window, member, plan->len, transfer_has_result(plan->transfer));
 	ret = window_get_handle(window, rank, &plan->handle);
 	return ret ? error_raise_code(window, plan->call->name, ret) : MPI_SUCCESS;
 }

@@ -21,7 +21,7 @@ struct member {
 	atomic_bool held;      /* the provider has its lock for us */
 	bool is_private;       /* we cannot map its memory */
 	bool is_here;	       /* on this host */
-	atomic_uint locked_at; /* the window's `calls` when it was last `held` */
+	atomic_uint locked_at; /* window_steps() when it was last `held` */
 	struct burst burst;
 	/* The thread whose lazy lock this is, until its next MPI_Win_flush_all() or the unlock. */
 	const void *_Atomic lazy_locker;
@@ -155,6 +155,12 @@ static inline bool window_admit(struct window *window, int rank)
 #define CALLS_PER_PROGRESS 256
 /* Where each is a few loads and stores, and a turn of the MPI's loop takes as long as fifty. */
 #define MAPPED_CALLS_PER_PROGRESS 4096
+
+/* The calls that may have waited for operations. */
+static inline unsigned int window_steps(const struct window *window)
+{
+	return LOAD(window->calls) + LOAD(window->requests);
+}
 
 static inline bool progress_is_due(const struct window *window, const atomic_uint *counter)
 {

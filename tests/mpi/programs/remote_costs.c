@@ -7,6 +7,7 @@
  * more requests under way than the provider's queues hold. With "calls", counts of system calls
  * follow.
  */
+#include <dlfcn.h>
 #include <mpi.h>
 #include <poll.h>
 #include <pthread.h>
@@ -31,7 +32,7 @@
 
 static atomic_int replies_in_a_row, has_served, has_seen_thread;
 
-static _Thread_local long allocations, writes, reads, turns;
+static _Thread_local long allocations, writes, reads, looks, turns;
 
 void *__libc_malloc(size_t size); /* NOLINT(bugprone-reserved-identifier) */
 
@@ -49,11 +50,21 @@ static int is_ptrmas_thread(void)
 	return !strcmp(name, "ptrma-progress");
 }
 
+static int is_ptrmas_code(void *address)
+{
+	Dl_info info;
+
+	return dladdr(address, &info) && strstr(info.dli_fname, "provider.so");
+}
+
 int epoll_wait(int fd, struct epoll_event *events, int count, int timeout)
 {
 	int ret = epoll_pwait(fd, events, count, timeout, NULL);
 
-	turns++;
+	if (is_ptrmas_code(__builtin_return_address(0)))
+		looks++;
+	else
+		turns++;
 	if (is_ptrmas_thread()) {
 		has_seen_thread = 1;
 		replies_in_a_row = 0;
@@ -181,9 +192,10 @@ static int every_other_probe_reads(MPI_Win win, int rank)
 
 	MPI_Get(&got, 1, MPI_LONG, !rank, 0, 1, MPI_LONG, win);
 	MPI_Win_flush(!rank, win);
-	reads = 0;
+	reads = looks = 0;
 	probe(PROBES);
-	return reads == PROBES / 2;
+	/* Ranks that have kept two sockets ask epoll first. */
+	return (looks ? looks : reads) == PROBES / 2;
 }
 
 static long turns_with(int flushes, MPI_Win win)
