@@ -54,9 +54,11 @@ void ptrma_acks_send(struct ptrma_queue *queue)
 {
 	char *frame;
 
+	if (queue->conn->failure)
+		return;
 	if (queue->target.ack_now)
 		take_back(queue);
-	if (!queue->target.credit || queue->conn->failure)
+	if (!queue->target.credit)
 		return;
 	frame = ptrma_queue_reserve(queue, PTRMA_REPLIES, sizeof(struct ptrma_reply));
 	if (frame)
