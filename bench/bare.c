@@ -2,9 +2,10 @@
 /*
  * The floor for an MPI job on two hosts, preloaded into both ranks of a job on one Open MPI host.
  *
- * The MPI moves the windows' data through shared memory as usual. This adds only what no library
- * could spare: the same number of bytes crosses the link between the pretend hosts, and a flush
- * waits for what was fetched. Nothing is acknowledged, checked or applied, and there is no thread.
+ * libptrma-mpi moves the windows' data through shared memory, as on one host. This adds only what
+ * no library could spare: the same number of bytes crosses the link between the pretend hosts, and
+ * a flush waits for what was fetched. Nothing is acknowledged, checked or applied, and there is no
+ * thread.
  */
 #include "measure.h"
 
@@ -29,8 +30,12 @@
  * and at no cost to the peer. That is a round trip and a wake-up.
  */
 #define PATIENCE_US 50
-/* Reading the socket at every turn of the MPI's loop would cost more than it saves. */
+/*
+ * Reading the socket at every turn of the MPI's loop would cost more than it saves. So would
+ * reading it long after the last request.
+ */
 #define SERVE_GAP_US 15
+#define SERVE_FOR_US 2000
 
 #define BUFFER_SIZE (64 * MIB)
 
@@ -46,7 +51,8 @@ static char output[BUFFER_SIZE], input[MIB];
 static size_t filled, sent, header_bytes, data_left;
 static struct header arriving;
 static unsigned long fetches, replies, awaited;
-static double last_read;
+static double last_read, last_use;
+static bool is_awaited; /* something in the output */
 
 static void append(struct header header)
 {
@@ -54,18 +60,17 @@ static void append(struct header header)
 		bench_fail("the floor", "has too much to send");
 	memcpy(output + filled, &header, sizeof(header));
 	filled += sizeof(header) + header.len;
+	is_awaited |= header.fetched || header.is_reply;
 }
 
 static void write_output(void)
 {
-	ssize_t written;
+	const ssize_t written = send(connection, output + sent, filled - sent, MSG_DONTWAIT);
 
-	if (!filled)
-		return;
-	written = send(connection, output + sent, filled - sent, MSG_DONTWAIT);
 	MUST(written > 0 || errno == EAGAIN);
 	sent += MAX(written, 0);
-	if (sent == filled)
+	is_awaited = sent < filled;
+	if (!is_awaited)
 		sent = filled = 0;
 }
 
@@ -73,6 +78,8 @@ static void read_input(void)
 {
 	const ssize_t got = recv(connection, input, sizeof(input), MSG_DONTWAIT);
 
+	if (got > 0)
+		last_use = last_read;
 	for (ssize_t at = 0; at < got;) {
 		size_t part;
 
@@ -95,17 +102,22 @@ static void read_input(void)
 	}
 }
 
-/* Replies share the write of our own requests. */
+/* Replies leave at once, and so do fetches. Other requests wait to share such a write. */
 static void exchange(void)
 {
+	if (is_awaited)
+		write_output();
 	read_input();
-	write_output();
+	if (is_awaited)
+		write_output();
 	last_read = bench_now();
 }
 
 static int on_turn(void)
 {
-	if (awaited != fetches ? filled > 0 : bench_now() - last_read >= SERVE_GAP_US)
+	const double now = bench_now();
+
+	if (is_awaited || (now - last_read >= SERVE_GAP_US && now - last_use < SERVE_FOR_US))
 		exchange();
 	return 0;
 }
@@ -114,8 +126,8 @@ static void await_replies(void)
 {
 	if (awaited == fetches)
 		return;
-	for (const double until = bench_now() + PATIENCE_US;
-	     replies < fetches && last_read < until;)
+	last_use = bench_now();
+	while (replies < fetches && last_read < last_use + PATIENCE_US)
 		exchange();
 	awaited = fetches;
 }
@@ -224,13 +236,15 @@ EXPORTED int MPI_Fetch_and_op(const void *origin, void *result, MPI_Datatype typ
 
 EXPORTED int MPI_Win_flush(int rank, MPI_Win win)
 {
-	await_replies();
+	if (rank != own_rank)
+		await_replies();
 	return PMPI_Win_flush(rank, win);
 }
 
 EXPORTED int MPI_Win_flush_local(int rank, MPI_Win win)
 {
-	await_replies();
+	if (rank != own_rank)
+		await_replies();
 	return PMPI_Win_flush_local(rank, win);
 }
 

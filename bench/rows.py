@@ -151,11 +151,10 @@ def nwchem(case: str, hosts: int, reference: tuple[str, int], target: float) -> 
 
 
 def nwchem_floor(case: str) -> Row:
-    bare, shipped = (
-        replace(without_ptrma("ompi", way, hosts, *NWCHEM), only=case)
-        for way, hosts in (("bare", 2), ("shipped", 1))
-    )
-    return Row(bare, case, None, best((shipped,), case), None, is_floor=True)
+    """Its windows are libptrma-mpi's on one host."""
+    row = nwchem(case, 1, ("shipped", 1), 1.0)
+    bare = replace(row.setup, name="floor", job=("ompi", "bare", "2", "2"))
+    return replace(row, setup=bare, target=None)
 
 
 def btl(name: str, command: tuple[str, ...], case: str, reference: Setup, target: float) -> Row:
