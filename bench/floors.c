@@ -29,8 +29,10 @@
 #define SHORT_SLICE_NS 100000
 #define TAKE_OVER_NS 200000
 #define TARGET_START_US 20000
-/* As much as a transpose of the patterns has. */
-#define STREAM_SIZE (2 * MIB)
+/* A matrix of words, like that of the patterns. */
+#define SIDE 528
+#define BAND 16
+#define STREAM_SIZE (sizeof(uint64_t) * SIDE * SIDE)
 
 enum target_kind {
 	NO_TARGET,
@@ -47,8 +49,9 @@ struct floor_case {
 	bool wakes;		 /* the echo thread sleeps between samples */
 	bool sparse;		 /* the samples are as far apart as if it did */
 	bool short_slice;
-	bool is_safe; /* the echo probes a word, and the origin has a sleeping thread too */
-	bool streams; /* the echo answers with STREAM_SIZE bytes */
+	bool probes;	 /* the echo first asks the kernel whether a word is writable */
+	bool is_watched; /* the origin has a sleeping thread too */
+	bool streams;	 /* the echo answers with STREAM_SIZE bytes */
 };
 
 static struct {
@@ -125,7 +128,7 @@ static void *echo_tcp(void *arg)
 			epoll_wait(epoll_fd, &event, 1, -1);
 		if (recv(fd, message, sizeof(message), MSG_DONTWAIT) <= 0)
 			continue;
-		if (running->is_safe)
+		if (running->probes)
 			probe(destination);
 		MUST(send(fd, destination, running->streams ? STREAM_SIZE : MESSAGE_SIZE, 0) > 0);
 	}
@@ -198,10 +201,11 @@ static void ask_tcp(void)
 	MUST(send(connection, source, MESSAGE_SIZE, 0) > 0);
 }
 
-static void await_tcp(size_t len)
+static void await_tcp(void *buffer, size_t len)
 {
 	for (size_t done = 0; done < len;) {
-		const ssize_t got = recv(connection, destination + done, len - done, MSG_DONTWAIT);
+		const ssize_t got =
+			recv(connection, (char *)buffer + done, len - done, MSG_DONTWAIT);
 
 		MUST(got > 0 || errno == EAGAIN);
 		done += got > 0 ? (size_t)got : 0;
@@ -211,7 +215,7 @@ static void await_tcp(size_t len)
 static void ping_tcp(void)
 {
 	ask_tcp();
-	await_tcp(MESSAGE_SIZE);
+	await_tcp(destination, MESSAGE_SIZE);
 }
 
 static void ping_tcp_twice(void)
@@ -220,10 +224,29 @@ static void ping_tcp_twice(void)
 	ping_tcp();
 }
 
-static void fetch_tcp(void)
+/* A band of rows at a time, while that is in the cache. */
+static void fetch_transposed(void)
 {
+	typedef uint64_t two_words __attribute__((vector_size(16)));
+	static two_words matrix[SIDE][SIDE / 2], band[BAND][SIDE / 2];
+
 	ask_tcp();
-	await_tcp(STREAM_SIZE);
+	for (size_t first = 0; first < SIDE; first += BAND) {
+		await_tcp(band, sizeof(band));
+		for (size_t column = 0; column < SIDE; column += 2) {
+#pragma GCC unroll 8
+			for (size_t row = 0; row < BAND; row += 2) {
+				const two_words upper = band[row][column / 2],
+						lower = band[row + 1][column / 2];
+
+				matrix[column][(first + row) / 2] =
+					(two_words){ upper[0], lower[0] };
+				matrix[column + 1][(first + row) / 2] =
+					(two_words){ upper[1], lower[1] };
+			}
+		}
+	}
+	__asm__ volatile("" : : "r"(matrix) : "memory");
 }
 
 static void watch_connection(int command, uint32_t events)
@@ -247,7 +270,7 @@ static void ping_tcp_beside_thread(void)
 	ask_tcp();
 	watch_connection(EPOLL_CTL_MOD, 0);
 	set_timer(TAKE_OVER_NS);
-	await_tcp(MESSAGE_SIZE);
+	await_tcp(destination, MESSAGE_SIZE);
 	set_timer(0);
 	watch_connection(EPOLL_CTL_MOD, EPOLLIN);
 }
@@ -262,6 +285,7 @@ static const struct floor_case cases[] = {
 	{ "cma_write_1m", cross_write_1m, 1, .target = COMPUTING },
 	{ "cacheline_round_trip", ping_spinner, 16, SLEEPING, .echo = echo_memory },
 	{ "tcp_round_trip_polling", ping_tcp, 1, SLEEPING, .echo = echo_tcp },
+	{ "tcp_round_trip_probing", ping_tcp, 1, SLEEPING, echo_tcp, .probes = true },
 	{ "tcp_two_round_trips_polling", ping_tcp_twice, 1, SLEEPING, .echo = echo_tcp },
 	{ "futex_wake_computing", ping_sleeper, 1, COMPUTING, echo_memory, .wakes = true },
 	{ "tcp_wake_computing", ping_tcp, 1, COMPUTING, echo_tcp, .wakes = true },
@@ -270,9 +294,9 @@ static const struct floor_case cases[] = {
 	{ "tcp_wake_computing_short_slice", ping_tcp, 1, COMPUTING, echo_tcp, .wakes = true,
 	  .short_slice = true },
 	{ "tcp_wake_computing_safe", ping_tcp_beside_thread, 1, COMPUTING, echo_tcp, .wakes = true,
-	  .short_slice = true, .is_safe = true },
-	{ "tcp_stream_polling", fetch_tcp, 2, SLEEPING, echo_tcp, .streams = true },
-	{ "tcp_stream_computing", fetch_tcp, 2, COMPUTING, echo_tcp, .wakes = true,
+	  .short_slice = true, .probes = true, .is_watched = true },
+	{ "tcp_transpose_polling", fetch_transposed, 2, SLEEPING, echo_tcp, .streams = true },
+	{ "tcp_transpose_computing", fetch_transposed, 2, COMPUTING, echo_tcp, .wakes = true,
 	  .short_slice = true, .streams = true },
 };
 
@@ -357,7 +381,7 @@ static void start_target(void)
 		if (running->echo == echo_tcp)
 			close(listener);
 	}
-	if (running->is_safe) {
+	if (running->is_watched) {
 		origin_epoll = epoll_create1(0);
 		origin_timer = timerfd_create(CLOCK_MONOTONIC, 0);
 		watch_connection(EPOLL_CTL_ADD, EPOLLIN);
@@ -374,7 +398,7 @@ static void stop_target(void)
 	MUST(waitpid(target, NULL, 0) == target);
 	if (running->echo == echo_tcp)
 		close(connection);
-	if (running->is_safe) {
+	if (running->is_watched) {
 		close(origin_epoll);
 		close(origin_timer);
 	}

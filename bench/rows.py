@@ -407,7 +407,7 @@ ROWS = (
     overlap(SHM_COMPUTING),
     overlap(TCP_COMPUTING),
     *(
-        floor_row("tcp_stream_computing", floor("tcp_stream_polling", field=f), f)
+        floor_row("tcp_transpose_computing", floor("tcp_transpose_polling", field=f), f)
         for f in ("median", "mean")
     ),
     Row(at_scale("shm", "address"), "address", None, (), 64, "bytes"),
@@ -435,7 +435,7 @@ ROWS = (
         library("tcp-barrier", 2, IN_BARRIER, case, best(EVERY_MPI, case), 0.6)
         for case in ("accumulate_flush", "strided_get")
     ),
-    floor_row("tcp_round_trip_polling", best(EVERY_MPI, "accumulate_flush")),
+    floor_row("tcp_round_trip_probing", best(EVERY_MPI, "accumulate_flush")),
     *(library("tcp-computing", 2, COMPUTING, case, TCP_WAKE, 1.0) for case in MPI_CASES),
     floor_row("tcp_two_round_trips_polling", TCP_WAKE),
     library("lazy-tcp-computing", 2, COMPUTING, EPOCH, TCP_WAKE, 1.0, "lazy"),
