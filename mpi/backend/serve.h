@@ -13,8 +13,7 @@ void serve_add(struct window *window);
 /* Harmless for a window that was not added. */
 void serve_remove(struct window *window);
 void serve_in_call(void);
-/* Whether Open MPI's loop has turned since this was last asked. A turn of MPICH's may skip a
- * transport. */
+/* Whether Open MPI's loop has turned since the last call. MPICH's may leave a transport out. */
 bool serve_take_turned(void);
 /* Before MPI_Finalize(), in which MPICH waits for the hook before it deletes any attribute. */
 void serve_end(void);

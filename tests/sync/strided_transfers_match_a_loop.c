@@ -375,6 +375,27 @@ static struct transfer of_words(enum fi_ptrma_kind kind, uint64_t addr, size_t c
 				  { { count, stride, 8, 8 } } };
 }
 
+/* By their extent, the target probes the pages or asks for its mappings. */
+static void a_few_words_meet_an_unreadable_page(void)
+{
+	if (under_valgrind() || on_an_adapter())
+		skip_test("valgrind reports the bad address, and an adapter has pinned the page");
+	begin(256 * KIB);
+	for (size_t extent = 8 * KIB; extent <= 128 * KIB; extent *= 2) {
+		struct transfer t =
+			of_words(FI_PTRMA_GET, 128 * KIB - extent / 2, extent / 512, 512);
+
+		protect_a_page(PROT_NONE);
+		assert_ok(post(&t, 0));
+		await_entry(me.node, &t, FI_EFAULT);
+		assert_returns(fi_ptrma_handle_flush(handle), -FI_EFAULT);
+		protect_a_page(PROT_READ | PROT_WRITE);
+		run(&t, 0);
+		assert_as_modelled();
+	}
+	end();
+}
+
 static void blocks_share_frames(void)
 {
 	const size_t words = 4096;
@@ -506,6 +527,7 @@ int main(int argc, char **argv)
 		OVER(PRIVATE | NETWORK, overlapping_columns_keep_their_order),
 		OVER(PRIVATE, columns_of_a_computing_target_are_copied_by_rows),
 		OVER(PRIVATE | NETWORK, an_unreadable_row_gives_an_error),
+		OVER(NETWORK, a_few_words_meet_an_unreadable_page),
 		OVER(PRIVATE | DOORBELL | NETWORK, blocks_share_frames),
 		OVER(SINGLE, an_extent_out_of_range_changes_nothing),
 		OVER(DIRECT | NETWORK, a_late_refusal_touches_only_earlier_blocks),

@@ -7,6 +7,8 @@
 
 /* A probe faults in the gaps too. */
 #define EXTENT_PROBED_WHOLE (64 * PTRMA_KIB)
+/* A probe of so many pages costs more than Linux 6.11's query for one mapping. */
+#define EXTENT_WORTH_A_QUERY (16 * PTRMA_KIB)
 /* Asking for the mappings costs as much as so many probes, and more before Linux 6.11. */
 #define WORTH_MAPPINGS 32
 /* CPUs fetch cache lines in pairs. */
@@ -225,17 +227,19 @@ static bool extent_is_usable(const struct ptrma_request *request, const struct p
 	const char *memory = ptrma_region_at(region, request->addr);
 	bool write = ptrma_kind_inputs(request->kind, request->op);
 	uint64_t extent = request->pieces.extent;
+	const bool is_narrow = extent <= EXTENT_PROBED_WHOLE;
 
 	if (region->attached && !ptrma_ranges_cover(region->attached, request->addr, extent))
 		return false;
 	if (!ptrma_request_needs_probe(request, region, known) ||
-	    ptrma_probed_covers(for_op, memory, extent, write))
+	    ptrma_probed_covers(for_op, memory, extent, write) ||
+	    (known && ptrma_probed_covers(known, memory, extent, write)))
 		return true;
-	if (extent <= EXTENT_PROBED_WHOLE)
-		return !ptrma_request_probe(request, region, known);
-	if (request->len >= WORTH_MAPPINGS * sizeof(uint64_t))
+	if (is_narrow ? extent > EXTENT_WORTH_A_QUERY && *maps_fd != PTRMA_MAPS_ARE_SLOW
+		      : request->len >= WORTH_MAPPINGS * sizeof(uint64_t))
 		ptrma_memory_probe_mappings(maps_fd, for_op, memory, extent, write);
-	return ptrma_probed_covers(for_op, memory, extent, write);
+	return ptrma_probed_covers(for_op, memory, extent, write) ||
+	       (is_narrow && !ptrma_request_probe(request, region, known));
 }
 
 PTRMA_OUT_OF_LINE enum ptrma_status ptrma_pieces_probe(const struct ptrma_request *request,

@@ -160,8 +160,11 @@ void ptrma_memory_probe_mappings(int *kept, struct ptrma_probed *known, const vo
 	struct ptrma_maps maps = { .fd = *kept, .only_queries = *kept >= 0 };
 	struct ptrma_map map;
 
-	if (*kept < 0 && !ptrma_maps_open(&maps, 0))
-		return;
+	if (*kept < 0) {
+		*kept = PTRMA_MAPS_ARE_SLOW;
+		if (!ptrma_maps_open(&maps, 0))
+			return;
+	}
 	/* A file may end before its mapping does. */
 	while (found.end - (uintptr_t)addr < len && ptrma_maps_next(&maps, found.end, &map) &&
 	       map.start <= found.end && !map.of_file && map.readable && (map.writable || !write)) {

@@ -48,7 +48,11 @@ static inline bool ptrma_probed_covers(const struct ptrma_probed *known, const v
  * For a range with large gaps, whose pages a probe would fill. If it lies in anonymous mappings
  * that allow the access, this records those in `known`.
  */
-/* *kept is a descriptor for the next call, or -1. The caller closes it in the end. */
+/*
+ * *kept is a descriptor for the next call, which the caller closes in the end. It is -1 at first,
+ * and PTRMA_MAPS_ARE_SLOW if each call has to read the whole list.
+ */
+#define PTRMA_MAPS_ARE_SLOW (-2)
 void ptrma_memory_probe_mappings(int *kept, struct ptrma_probed *known, const void *addr,
 				 size_t len, bool write);
 
