@@ -95,7 +95,7 @@ static int post(struct transfer *t, uint64_t flags)
 	return fi_ptrma_handle_strided(handle, &t->msg, t->strides, flags);
 }
 
-static void run(struct transfer *t, uint64_t flags)
+static void start(struct transfer *t, uint64_t flags)
 {
 	assert_ok(post(t, flags));
 	for (size_t p = 0; p < t->msg.count; p++) {
@@ -112,6 +112,11 @@ static void run(struct transfer *t, uint64_t flags)
 	/* The lists are the caller's again. */
 	memset(t->pieces, 0xff, sizeof(t->pieces));
 	memset(t->strides, 0xff, sizeof(t->strides));
+}
+
+static void run(struct transfer *t, uint64_t flags)
+{
+	start(t, flags);
 	assert_ok(fi_ptrma_handle_flush(handle));
 }
 
@@ -366,6 +371,54 @@ static void an_unreadable_row_gives_an_error(void)
 	end();
 }
 
+static struct transfer of_whole_rows(size_t len, size_t rows, size_t columns)
+{
+	struct transfer t = of_columns(of_kind(FI_PTRMA_GET), len, rows, columns);
+
+	for (size_t i = 0; i < columns; i++)
+		t.strides[i].addr = (ptrdiff_t)(columns * len);
+	return t;
+}
+
+static void whole_rows_come_as_bulk(void)
+{
+	static const size_t lengths[] = { 1, 3, 4, 8, 16, 24 };
+
+	begin(MIB);
+	for (size_t i = 0; i < COUNT_OF(lengths); i++) {
+		const size_t len = lengths[i], columns = 2 + below(MOST_COLUMNS - 1);
+		const size_t rows = (280 * KIB + below(600 * KIB)) / (columns * len);
+		struct transfer t = of_whole_rows(len, rows, columns);
+		struct transfer over = of_columns(of_kind(FI_PTRMA_PUT), len, rows / 2, columns);
+		const uint64_t bulks = operations(0, "tcp", "bulk");
+
+		/* The put is under way with the get, and must not pass it. */
+		start(&t, 0);
+		run(&over, 0);
+		if (!on_an_adapter())
+			assert_int_equal(operations(0, "tcp", "bulk"), bulks + 1);
+		assert_as_modelled();
+	}
+	end();
+}
+
+static void whole_rows_fail_as_one(void)
+{
+	struct transfer t;
+
+	if (under_valgrind() || on_an_adapter())
+		skip_test("valgrind reports the bad address, and an adapter has pinned the page");
+	begin(MIB);
+	t = of_whole_rows(8, 1001, 65);
+	protect_a_page(PROT_NONE);
+	assert_ok(post(&t, 0));
+	await_entry(me.node, &t, FI_EFAULT);
+	assert_returns(fi_ptrma_handle_flush(handle), -FI_EFAULT);
+	protect_a_page(PROT_READ | PROT_WRITE);
+	run(&t, 0);
+	end();
+}
+
 static struct transfer of_words(enum fi_ptrma_kind kind, uint64_t addr, size_t count,
 				ptrdiff_t stride)
 {
@@ -527,6 +580,8 @@ int main(int argc, char **argv)
 		OVER(PRIVATE | NETWORK, overlapping_columns_keep_their_order),
 		OVER(PRIVATE, columns_of_a_computing_target_are_copied_by_rows),
 		OVER(PRIVATE | NETWORK, an_unreadable_row_gives_an_error),
+		OVER(NETWORK, whole_rows_come_as_bulk),
+		OVER(NETWORK, whole_rows_fail_as_one),
 		OVER(NETWORK, a_few_words_meet_an_unreadable_page),
 		OVER(PRIVATE | DOORBELL | NETWORK, blocks_share_frames),
 		OVER(SINGLE, an_extent_out_of_range_changes_nothing),

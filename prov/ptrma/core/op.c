@@ -158,6 +158,8 @@ int ptrma_op_new(struct ptrma_tx *tx, const struct ptrma_transfer *transfer, boo
 	op->frames = op->answered = op->rndv = 0;
 	op->column.len = 0;
 	op->column.distance = 0;
+	op->band.is_used = false;
+	op->band.data = NULL;
 	op->done = NULL;
 	op->epoch.epoch = NULL;
 	tx->queued++;
@@ -222,6 +224,7 @@ void ptrma_op_complete(struct ptrma_op *op)
 		ptrma_ep_discharge(ep);
 	}
 	if (ptrma_op_is_listed(op)) {
+		free(op->band.data);
 		free_list(ep, op->iovs);
 		op->iovs = op->own_iovs;
 	}

@@ -62,6 +62,11 @@ struct ptrma_op {
 		size_t len;	    /* 0 unless they are merged */
 		ptrdiff_t distance; /* between their buffers */
 	} column;
+	struct {
+		bool is_used; /* see bands.h */
+		uint32_t len; /* of the one that is arriving */
+		char *data;   /* allocated for the first, and freed at completion */
+	} band;
 	struct ptrma_iov own_iovs[PTRMA_OP_IOV_MAX];
 	char injected[2 * PTRMA_INJECT_SIZE];
 };

@@ -2,6 +2,7 @@
 /* The posted path at the origin: a queue starts its operations in order, each by the best way. */
 #include "core/internal.h"
 
+#include "core/bands.h"
 #include "core/pieces.h"
 #include "core/progress.h"
 #include "local/access.h"
@@ -121,6 +122,19 @@ PTRMA_OUT_OF_LINE static bool send_pieces(struct ptrma_queue *queue, struct ptrm
 	return true;
 }
 
+PTRMA_OUT_OF_LINE static bool send_band(struct ptrma_queue *queue, struct ptrma_op *op)
+{
+	const struct ptrma_request request = ptrma_bands_next(op);
+	char *frame = ptrma_queue_reserve_request(queue, &request);
+
+	if (!frame)
+		return false;
+	ptrma_request_store(&request, frame);
+	ptrma_queue_commit_request(queue, op, &request);
+	ptrma_cursor_advance(&op->next, op, request.len);
+	return true;
+}
+
 static bool is_write_of_one_frame(const struct ptrma_op *op)
 {
 	return op->result.kind == PTRMA_KIND_WRITE && !op->strides && op->iov_count == 1 &&
@@ -134,6 +148,8 @@ static bool send_request(struct ptrma_queue *queue, struct ptrma_op *op)
 	/* The commonest gets a specialized copy. */
 	if (is_write_of_one_frame(op))
 		return send_range(queue, op);
+	if (op->band.is_used)
+		return send_band(queue, op);
 	return ptrma_op_is_listed(op) && ptrma_pieces_next(op, &request)
 		       ? send_pieces(queue, op, &request)
 		       : send_range(queue, op);
@@ -190,7 +206,7 @@ PTRMA_SPECIALIZED PTRMA_OUT_OF_LINE void ptrma_origin_send(struct ptrma_queue *q
 		} else {
 			step = begin(queue, op, may_sleep, &budget);
 			if (step == PTRMA_STEP_FRAMES && op->strides)
-				ptrma_pieces_merge(op);
+				ptrma_pieces_merge(op, queue->conn->stream->ops->bulk_max);
 		}
 
 		while (step == PTRMA_STEP_FRAMES && !ptrma_cursor_at_end(&op->next, op)) {

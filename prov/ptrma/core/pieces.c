@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "core/pieces.h"
 
-#include "local/columns.h"
+#include "core/bands.h"
 #include "local/order.h"
 #include "local/strided.h"
 
@@ -14,9 +14,10 @@
 /* CPUs fetch cache lines in pairs. */
 #define MERGED_WIDTH (2 * PTRMA_CACHE_LINE)
 
-PTRMA_OUT_OF_LINE void ptrma_pieces_merge(struct ptrma_op *op)
+PTRMA_OUT_OF_LINE void ptrma_pieces_merge(struct ptrma_op *op, bool has_bulk)
 {
-	const size_t len = op->iovs->len, most = MERGED_WIDTH / len;
+	const size_t len = op->iovs->len;
+	size_t most = MERGED_WIDTH / len;
 	struct ptrma_columns columns;
 	unsigned int merged = 0;
 
@@ -25,6 +26,9 @@ PTRMA_OUT_OF_LINE void ptrma_pieces_merge(struct ptrma_op *op)
 	     (op->result.kind != PTRMA_KIND_ATOMIC || ptrma_datatypes[op->datatype].locate)) ||
 	    !ptrma_columns_of(op->iovs, op->strides, op->iov_count, &columns))
 		return;
+	op->band.is_used = has_bulk && ptrma_bands_pay(op, &columns);
+	if (op->band.is_used)
+		most = op->iov_count;
 	op->column.len = len;
 	op->column.distance = columns.buffer.column;
 	for (size_t first = 0; first < op->iov_count; first += most, merged++) {

@@ -8,9 +8,9 @@
 /*
  * For a strided operation that is to go as frames. If its pieces are narrow columns, it merges
  * those that share a cache line. The target then visits each line once, and we transpose to or from
- * frames.
+ * frames. If they are to go in bands, it merges all.
  */
-void ptrma_pieces_merge(struct ptrma_op *op);
+void ptrma_pieces_merge(struct ptrma_op *op, bool has_bulk);
 
 /* The request for a listed operation's next blocks; false unless two or more can share one. */
 bool ptrma_pieces_next(const struct ptrma_op *op, struct ptrma_request *request);

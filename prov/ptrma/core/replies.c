@@ -2,6 +2,7 @@
 /* Replies at the origin, which complete a queue's operations in order. */
 #include "core/internal.h"
 
+#include "core/bands.h"
 #include "core/pieces.h"
 
 /* Where `len` fetched bytes belong; NULL if they were not asked for. */
@@ -35,12 +36,18 @@ static bool take_data(struct ptrma_op *op, const char *data, size_t len)
 static bool expect_bulk(struct ptrma_queue *queue, size_t len)
 {
 	struct ptrma_stream *stream = queue->conn->stream;
-	char *place = stream->ops->bulk_max
-			      ? place_fetched(ptrma_origin_awaiting(&queue->origin), len)
-			      : NULL;
+	struct ptrma_op *op = ptrma_origin_awaiting(&queue->origin);
+	char *place;
 
-	if (!place)
+	if (!stream->ops->bulk_max || !op)
 		return false;
+	if (op->band.is_used) {
+		if (!ptrma_bands_expect(op, len))
+			return false;
+		place = op->band.data;
+	} else if (!(place = place_fetched(op, len))) {
+		return false;
+	}
 	stream->in = (struct ptrma_bulk){ .addr = place, .left = len };
 	queue->conn->bulk_reply = queue;
 	return true;
@@ -95,4 +102,8 @@ void ptrma_origin_bulk_received(struct ptrma_conn *conn)
 	conn->bulk_reply = NULL;
 	if (op && conn->stream->in.faulted && !op->result.status)
 		op->result.status = PTRMA_UNMAPPED;
+	if (op && op->band.is_used && op->band.data)
+		ptrma_pieces_scatter(op, op->band.data, op->band.len);
+	else if (op && op->band.is_used)
+		ptrma_cursor_advance(&op->fetched, op, op->band.len);
 }
