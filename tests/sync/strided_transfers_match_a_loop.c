@@ -352,22 +352,33 @@ static void protect_a_page(int protection)
 	peer_call(member(target), do_protect_a_page, &protection, sizeof(protection));
 }
 
+static void need_faults(void)
+{
+	if (under_valgrind() || on_an_adapter())
+		skip_test("valgrind reports the bad address, and an adapter has pinned the page");
+}
+
+/* It fails while the page is unreadable, and then succeeds. */
+static void run_after_a_fault(struct transfer *t)
+{
+	protect_a_page(PROT_NONE);
+	assert_ok(post(t, 0));
+	await_entry(me.node, t, FI_EFAULT);
+	assert_returns(fi_ptrma_handle_flush(handle), -FI_EFAULT);
+	protect_a_page(PROT_READ | PROT_WRITE);
+	run(t, 0);
+}
+
 static void an_unreadable_row_gives_an_error(void)
 {
 	struct transfer t;
 
-	if (under_valgrind() || on_an_adapter())
-		skip_test("valgrind reports the bad address, and an adapter has pinned the page");
+	need_faults();
 	begin(256 * KIB);
 	if (on_link == PRIVATE)
 		get_by_rows(8, 401, 65);
-	protect_a_page(PROT_NONE);
 	t = of_columns(of_kind(FI_PTRMA_GET), 8, 401, 65);
-	assert_ok(post(&t, 0));
-	await_entry(me.node, &t, FI_EFAULT);
-	assert_returns(fi_ptrma_handle_flush(handle), -FI_EFAULT);
-	protect_a_page(PROT_READ | PROT_WRITE);
-	run(&t, 0);
+	run_after_a_fault(&t);
 	end();
 }
 
@@ -406,16 +417,10 @@ static void whole_rows_fail_as_one(void)
 {
 	struct transfer t;
 
-	if (under_valgrind() || on_an_adapter())
-		skip_test("valgrind reports the bad address, and an adapter has pinned the page");
+	need_faults();
 	begin(MIB);
 	t = of_whole_rows(8, 1001, 65);
-	protect_a_page(PROT_NONE);
-	assert_ok(post(&t, 0));
-	await_entry(me.node, &t, FI_EFAULT);
-	assert_returns(fi_ptrma_handle_flush(handle), -FI_EFAULT);
-	protect_a_page(PROT_READ | PROT_WRITE);
-	run(&t, 0);
+	run_after_a_fault(&t);
 	end();
 }
 
@@ -431,19 +436,13 @@ static struct transfer of_words(enum fi_ptrma_kind kind, uint64_t addr, size_t c
 /* By their extent, the target probes the pages or asks for its mappings. */
 static void a_few_words_meet_an_unreadable_page(void)
 {
-	if (under_valgrind() || on_an_adapter())
-		skip_test("valgrind reports the bad address, and an adapter has pinned the page");
+	need_faults();
 	begin(256 * KIB);
 	for (size_t extent = 8 * KIB; extent <= 128 * KIB; extent *= 2) {
 		struct transfer t =
 			of_words(FI_PTRMA_GET, 128 * KIB - extent / 2, extent / 512, 512);
 
-		protect_a_page(PROT_NONE);
-		assert_ok(post(&t, 0));
-		await_entry(me.node, &t, FI_EFAULT);
-		assert_returns(fi_ptrma_handle_flush(handle), -FI_EFAULT);
-		protect_a_page(PROT_READ | PROT_WRITE);
-		run(&t, 0);
+		run_after_a_fault(&t);
 		assert_as_modelled();
 	}
 	end();
