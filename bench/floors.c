@@ -207,7 +207,7 @@ static void await_tcp(void *buffer, size_t len)
 		const ssize_t got =
 			recv(connection, (char *)buffer + done, len - done, MSG_DONTWAIT);
 
-		MUST(got > 0 || errno == EAGAIN);
+		MUST(got > 0 || (got < 0 && errno == EAGAIN));
 		done += got > 0 ? (size_t)got : 0;
 	}
 }
